@@ -1,0 +1,44 @@
+PYTHON ?= python3.11
+BIN := .venv/bin
+FOLDERS := assets audit checks curation dbt_project models orchestration
+
+.PHONY: install demo test test-slow lint format reference lock
+
+install: .venv/installed
+
+.venv/installed: requirements.lock pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --requirement requirements.lock
+	$(BIN)/pip install --quiet --no-deps --editable .
+	touch $@
+
+demo: install
+	$(BIN)/headwater demo
+
+test: install
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# The browser, the installs outside the checkout, and the real models.
+test-slow: install
+	$(BIN)/pytest -m slow
+
+# Type checkers cannot follow `package-dir`, so they get a tree of links shaped like the package.
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf .tree && mkdir -p .tree/headwater
+	ln -s $(foreach path,$(filter-out %/__pycache__,$(wildcard core/*)) $(FOLDERS),../../$(path)) .tree/headwater
+	$(BIN)/mypy
+	PYTHONPATH=.tree $(BIN)/lint-imports --no-cache
+
+format: install
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+reference: install
+	$(BIN)/python docs/reference.py
+
+# Pins what is installed in .venv. A local label such as +cpu is not on the package index.
+lock:
+	{ echo '# Written by `make lock`, for Python 3.11.'; \
+	  $(BIN)/pip freeze --exclude-editable | sed 's/+[a-z0-9.]*$$//'; } > requirements.lock

@@ -1,0 +1,113 @@
+"""Make a software-defined asset of each step, with the step's checks as its asset checks."""
+
+import inspect
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from graphlib import TopologicalSorter
+from typing import Any
+
+import dagster as dg
+from dagster_dbt import DagsterDbtTranslator, DagsterDbtTranslatorSettings, build_dbt_asset_specs
+
+from headwater.assets.adapter.metadata import describe
+from headwater.assets.adapter.resource import ProjectResource, as_failure
+from headwater.assets.dbt import data_tests, manifest
+from headwater.assets.graph import GRAPH
+from headwater.errors import HeadwaterError
+from headwater.ledger.entries import Verdict
+from headwater.progress import log
+from headwater.steps.code import code_version
+from headwater.steps.contract import Step
+from headwater.steps.runner import run_step
+
+# dbt's two sources, the rows and the settings, both hang from `raw`.
+_TRANSLATOR = DagsterDbtTranslator(DagsterDbtTranslatorSettings(enable_duplicate_source_asset_keys=True))
+
+
+def build_assets() -> list[dg.AssetsDefinition]:
+    return [_asset(step) for step in GRAPH.values()]
+
+
+def _asset(step: Step) -> dg.AssetsDefinition:
+    checks = [(step.name, check) for check in step.checks]
+    if "dbt" in step.kinds:
+        # One dbt build makes all the models, and each of them shows in the graph.
+        parsed = manifest()
+        specs = list(build_dbt_asset_specs(manifest=parsed, dagster_dbt_translator=_TRANSLATOR))
+        checks += data_tests(parsed).values()
+    else:
+        description = inspect.getdoc(step)
+        specs = [
+            dg.AssetSpec(
+                step.name,
+                deps=step.inputs,
+                description=description,
+                group_name=step.group,
+                kinds=set(step.kinds),
+            )
+        ]
+    code = code_version(type(step).__module__)
+    owner = {check.name: dg.AssetKey(asset) for asset, check in checks}
+
+    @dg.multi_asset(
+        name=step.name,
+        specs=[spec.replace_attributes(code_version=code, skippable=True) for spec in specs],
+        check_specs=[
+            dg.AssetCheckSpec(
+                check.name, asset=asset, description=check.description, blocking=check.blocking
+            )
+            for asset, check in checks
+        ],
+        can_subset=True,
+    )
+    def materialize(context: dg.AssetExecutionContext, headwater: ProjectResource) -> Iterator[Any]:
+        try:
+            with _forwarding_progress(context):
+                outcome = run_step(step, GRAPH, headwater.open())
+        except HeadwaterError as error:
+            raise as_failure(error) from None
+        for key in _in_order(specs, context.selected_asset_keys):
+            yield dg.MaterializeResult(
+                asset_key=key,
+                data_version=dg.DataVersion(outcome.build.version),
+                metadata=describe(outcome, headwater.open()) if key.path == [step.name] else {},
+            )
+        for verdict in outcome.review.verdicts:
+            if (
+                dg.AssetCheckKey(owner[verdict.check], verdict.check)
+                in context.selected_asset_check_keys
+            ):
+                yield _check_result(owner[verdict.check], verdict)
+        if failed := outcome.error:
+            raise as_failure(failed)
+
+    return materialize
+
+
+def _in_order(specs: list[dg.AssetSpec], selected: Any) -> list[dg.AssetKey]:
+    parents = {spec.key: [dep.asset_key for dep in spec.deps] for spec in specs}
+    return [key for key in TopologicalSorter(parents).static_order() if key in selected]
+
+
+def _check_result(asset: dg.AssetKey, verdict: Verdict) -> dg.AssetCheckResult:
+    return dg.AssetCheckResult(
+        asset_key=asset,
+        check_name=verdict.check,
+        passed=verdict.passed,
+        description=verdict.message,
+        severity=dg.AssetCheckSeverity.ERROR if verdict.blocking else dg.AssetCheckSeverity.WARN,
+    )
+
+
+@contextmanager
+def _forwarding_progress(context: dg.AssetExecutionContext) -> Iterator[None]:
+    class Forward(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            context.log.log(record.levelno, record.getMessage())
+
+    log.addHandler(handler := Forward())
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)

@@ -1,0 +1,82 @@
+"""Run the packaged dbt project through dagster-dbt, in folders that can be written to."""
+
+import json
+import logging
+import os
+import shutil
+import sysconfig
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from dagster_dbt import DbtCliResource
+
+from headwater.dbt_project import FOLDER
+from headwater.errors import HeadwaterError
+from headwater.hashing import digest
+from headwater.steps.code import code_version
+from headwater.steps.contract import Check
+
+DATABASE = "feedback.duckdb"  # as in profiles.yml
+
+
+def parsed_project() -> Path:
+    """A copy of the dbt project with its manifest, parsed once per release. It holds no data."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "headwater"
+    versions = [code_version("headwater.dbt_project"), version("dbt-core"), version("dbt-duckdb")]
+    folder = cache / f"dbt-{digest(versions)[:16]}"
+    if not folder.exists():
+        try:
+            cache.mkdir(parents=True, exist_ok=True)
+            scratch = tempfile.TemporaryDirectory(dir=cache)
+        except OSError:
+            raise HeadwaterError(
+                f"Cannot write to {cache}. Set XDG_CACHE_HOME to a folder of yours."
+            ) from None
+        with scratch:
+            draft = shutil.copytree(
+                FOLDER, Path(scratch.name, "dbt"), ignore=shutil.ignore_patterns("__*")
+            )
+            invoke(draft, "parse")
+            try:
+                draft.rename(folder)
+            except OSError:
+                if not folder.exists():  # otherwise another process got there first
+                    raise
+    return folder
+
+
+def manifest() -> dict[str, Any]:
+    return dict(json.loads((parsed_project() / "target" / "manifest.json").read_bytes()))
+
+
+def data_tests(manifest: dict[str, Any]) -> dict[str, tuple[str, Check]]:
+    """Each dbt test by its id, with the model that it is about."""
+    tests = {}
+    for test_id, node in manifest["nodes"].items():
+        if node["resource_type"] == "test":
+            model = manifest["nodes"][node["attached_node"]]["name"]
+            tests[test_id] = model, Check(node["name"], f"A dbt test on `{model}`.")
+    return tests
+
+
+def invoke(project: Path, *arguments: str) -> list[dict[str, Any]]:
+    """Run dbt and return its results. Its output is dropped, since a database error can quote rows."""
+    executable = shutil.which("dbt", path=sysconfig.get_path("scripts")) or "dbt"
+    logging.getLogger("dagster.builtin").setLevel(logging.WARNING)
+    dbt = DbtCliResource(project, profiles_dir=project, dbt_executable=executable)
+    flags = ["--log-level-file", "none", "--target", "scratch"]
+    process = dbt.cli(
+        [*arguments, *flags], target_path=project / "target", raise_on_error=False
+    ).process
+    output, _ = process.communicate()
+    results_file = project / "target" / "run_results.json"
+    results = json.loads(results_file.read_bytes())["results"] if results_file.exists() else []
+    if process.returncode:
+        broken = [r["unique_id"].split(".")[2] for r in results if r["status"] in ("error", "fail")]
+        raise HeadwaterError(
+            f"dbt {arguments[0]} failed{' in ' + ', '.join(broken) if broken else ''}."
+            " Its output may quote your data, so it is hidden; set HEADWATER_DEBUG=1 to see it."
+        ) from RuntimeError(output.decode(errors="replace"))
+    return list(results)

@@ -1,0 +1,132 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from headwater.checks.sources import NOTHING_SET_ASIDE, READABLE, check_readable
+from headwater.checks.suites import check_rows, data_checks
+from headwater.curation.intake.files import find_files, was_rotated_away
+from headwater.errors import InputError
+from headwater.hashing import digest
+from headwater.ledger.entries import Build, Verdict
+from headwater.progress import log
+from headwater.steps.code import code_version
+from headwater.steps.contract import Attempt, Context, Rows, Step
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_TERMS = {"licence", "legal_basis", "purpose", "retention_days"}
+
+
+class Raw(Step):
+    """Every source in one record schema, with its people and its declared terms.
+
+    An unreadable line is recorded by file, line and reason. An edited file replaces its rows, and
+    a file that was rotated away keeps them.
+    """
+
+    name = "raw"
+    group = "data"
+    kinds = frozenset({"polars", "parquet"})
+    checks = (READABLE, NOTHING_SET_ASIDE, *data_checks("raw"))
+    stateful = True
+
+    def prepare(self, context: Context) -> None:
+        if not context.settings.sources:
+            raise InputError(
+                "The project has no sources. Declare one with `headwater add FILE --name NAME`."
+            )
+        for name, source in context.settings.sources.items():
+            if not _present(context, name) and not _rotated(context, name):
+                raise InputError(
+                    f"The source {name} has no files: nothing matches {', '.join(source.path)}."
+                    f" Correct sources.{name}.path."
+                )
+
+    def parameters(self, context: Context) -> dict[str, Any]:
+        sources = context.settings.sources
+        return {
+            "sources": {name: s.model_dump(exclude={"withdrawn"}) for name, s in sources.items()},
+            "files": {name: digest(_present(context, name)) for name in sources},
+        }
+
+    def compute(self, context: Context, attempt: Attempt) -> Rows:
+        from headwater.curation.intake.assembly import assemble
+
+        files: list[dict[str, Any]] = []
+        for name in context.settings.sources:
+            present = [_read(context, name, *file) for file in _present(context, name).items()]
+            renamed = {file["content"] for file in present}
+            rotated = [file for file in _rotated(context, name) if file["content"] not in renamed]
+            if rotated:
+                log.info(
+                    f"raw: keeping the rows of {len(rotated)} file(s) that {name} no longer has"
+                )
+            files += present + rotated
+        store = context.workspace.store
+        snapshots = [
+            (f["source"], f["path"], store.read_frame("snapshots", f["snapshot"])) for f in files
+        ]
+        output = assemble(snapshots, context.settings.sources, context.workspace.key)
+        output.details["files"] = files
+        return output
+
+    def check(self, context: Context, build: Build) -> list[Verdict]:
+        thresholds = context.settings.checks
+        set_aside = context.table(build, "decisions").to_dicts()
+        readable = check_readable(
+            build.details["files"], set_aside, thresholds.max_unreadable_share
+        )
+        verdicts = check_rows(self.name, context.rows(build), thresholds)
+        empty = build.counts is not None and not build.counts.rows
+        return readable + [v.model_copy(update={"blames_input": empty}) for v in verdicts]
+
+
+def _present(context: Context, name: str) -> dict[str, str]:
+    """Each of a source's files, with its SHA-256."""
+    folder, cache = context.workspace.folder, context.workspace.cache
+    paths = find_files(folder, name, context.settings.sources[name])
+    try:
+        return {path: cache.digest_file(folder / path) for path in paths}
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {error.filename}: {error.strerror}. Check the file."
+        ) from None
+
+
+def _rotated(context: Context, name: str) -> list[dict[str, Any]]:
+    last, source = context.workspace.ledger.current("raw"), context.settings.sources[name]
+    return [
+        file
+        for file in (last.details["files"] if last else [])
+        if file["source"] == name
+        and was_rotated_away(context.workspace.folder, source, file["path"])
+    ]
+
+
+def _read(context: Context, name: str, path: str, sha256: str) -> dict[str, Any]:
+    """Describe a file's snapshot, reading the file only if there is none for these bytes."""
+    from headwater.curation.intake.snapshot import read_snapshot
+
+    workspace, source = context.workspace, context.settings.sources[name]
+    reading = source.model_dump(exclude={"path", "withdrawn", *_TERMS})
+    snapshot = digest([sha256, reading, code_version(read_snapshot.__module__)])
+    if not workspace.store.is_intact("snapshots", snapshot):
+        lines = read_snapshot(workspace.folder / path, path, source, workspace.key)
+        if workspace.cache.digest_file(workspace.folder / path) != sha256:
+            raise InputError(
+                f"{path} changed while it was being read. Run again once it is complete."
+            )
+        workspace.store.put_frame("snapshots", snapshot, lines)
+    described = _describe(workspace.store.read_frame("snapshots", snapshot))
+    return {"source": name, "path": path, "sha256": sha256, "snapshot": snapshot} | described
+
+
+def _describe(lines: pl.DataFrame) -> dict[str, Any]:
+    ids = lines["id"].drop_nulls()
+    return {
+        "content": digest(ids.sort().to_list()),  # the same after renaming or compressing
+        "layouts": lines["layout"].drop_nulls().unique().sort().to_list(),
+        "rows": len(ids),
+        "unreadable": lines.height - len(ids),
+    }

@@ -1,0 +1,21 @@
+"""What became of each row, beside the place that it came from."""
+
+import polars as pl
+
+from headwater.errors import InputError
+from headwater.ledger.entries import Build
+from headwater.steps.contract import Context
+
+
+def locate_decisions(context: Context, build: Build) -> pl.DataFrame:
+    if "decisions" not in build.tables:
+        raise InputError(
+            f"{build.topic} makes no decisions about rows. Ask a data or a model asset."
+        )
+    decisions = context.table(build, "decisions")
+    if build.topic != "raw":
+        # Lines move when a file is edited, so the newest `raw` that still has the row says where.
+        raws = [context.current("raw"), context.workspace.ledger.build(build.ancestors["raw"])]
+        places = pl.concat(context.table(raw, "index").select("id", "file", "line") for raw in raws)
+        decisions = decisions.drop("file", "line").join(places.unique("id", keep="first"), on="id")
+    return decisions.sort("file", "line")

@@ -1,0 +1,51 @@
+"""Run Great Expectations on a narrow frame. It never sees text, and only counts are kept."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from headwater.errors import HeadwaterError
+from headwater.ledger.entries import Verdict
+from headwater.steps.contract import Check
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+@dataclass(frozen=True)
+class Expectation:
+    check: Check
+    type: str  # a class in `great_expectations.expectations`
+    arguments: dict[str, Any]
+    remedy: str = "This is a bug in Headwater."
+
+
+def validate(facts: "pl.DataFrame", suite: Sequence[Expectation]) -> list[Verdict]:
+    import great_expectations as gx
+    from great_expectations.data_context.types.base import ProgressBarsConfig
+
+    logging.getLogger("great_expectations").setLevel(logging.ERROR)
+    context = gx.get_context(mode="ephemeral")
+    context.variables.progress_bars = ProgressBarsConfig(globally=False)
+    asset = context.data_sources.add_pandas("headwater").add_dataframe_asset("facts")
+    batch = asset.add_batch_definition_whole_dataframe("all").get_batch(
+        {"dataframe": facts.to_pandas()}
+    )
+    expectations = [
+        getattr(gx.expectations, e.type)(**e.arguments, meta={"check": e.check.name}) for e in suite
+    ]
+    results = batch.validate(gx.ExpectationSuite("headwater", expectations), result_format="BASIC")
+    by_name = {result.expectation_config.meta["check"]: result for result in results.results}
+    return [_verdict(expectation, by_name[expectation.check.name]) for expectation in suite]
+
+
+def _verdict(expectation: Expectation, result: Any) -> Verdict:
+    if not result.result:  # it crashed, which says nothing about the data
+        raise HeadwaterError(f"The check {expectation.check.name} could not be run. This is a bug.")
+    if "unexpected_count" in result.result:
+        found = f"{result.result['unexpected_count']:,} of {result.result['element_count']:,} rows fail."
+    else:
+        found = f"Found {result.result['observed_value']:,}."
+    message = found if result.success else f"{found} {expectation.remedy}"
+    return expectation.check.verdict(bool(result.success), message)

@@ -1,0 +1,60 @@
+"""The release gate: whether a candidate becomes champion, and why."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from headwater.ledger.entries import Verdict
+
+Champion = Literal["none", "clean", "tainted", "the candidate"]
+
+
+@dataclass(frozen=True)
+class Ruling:
+    outcome: Literal["promoted", "unchanged", "held", "inconclusive"]
+    reason: str
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome in ("promoted", "unchanged")
+
+
+def judge(
+    metrics: Mapping[str, float],
+    sample_size: Verdict,
+    tainted_rows: int,
+    champion: Champion,
+    margin: float,
+) -> Ruling:
+    """Judge one model on its own metrics from `evaluation`."""
+    if tainted_rows:
+        return Ruling("held", f"It learned from {tainted_rows:,} rows that may no longer be used.")
+    if champion == "the candidate":
+        return Ruling("unchanged", "These weights are already the champion.")
+    if not sample_size.passed:
+        return Ruling("inconclusive", sample_size.message)
+    if champion != "clean":
+        aside = " The champion is tainted, so it was no yardstick." if champion == "tainted" else ""
+        return _against(metrics, "accuracy", 0.5, "Its accuracy", "chance, 0.5", aside)
+    if "gain" not in metrics:
+        return Ruling("inconclusive", "It has not been compared with the champion.")
+    return _against(
+        metrics, "gain", -margin, "Its gain over the champion", f"the margin, {-margin:g}"
+    )
+
+
+def _against(
+    metrics: Mapping[str, float],
+    name: str,
+    bar: float,
+    subject: str,
+    bar_name: str,
+    aside: str = "",
+) -> Ruling:
+    value, low, high = (metrics[name + suffix] for suffix in ("", "_low", "_high"))
+    finding = f"{subject} is {value:.3f}, and the interval ({low:.3f} to {high:.3f})"
+    if low > bar:
+        return Ruling("promoted", f"{finding} lies above {bar_name}.{aside}")
+    if high < bar:
+        return Ruling("held", f"{finding} lies below {bar_name}.{aside}")
+    return Ruling("inconclusive", f"{finding} includes {bar_name}.{aside}")

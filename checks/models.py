@@ -1,0 +1,29 @@
+"""Checks on checkpoints and evaluations. The assets measure; this file judges."""
+
+from headwater.ledger.entries import Verdict
+from headwater.steps.contract import Check
+
+FINITE = Check("finite_weights", "No weight is infinite or NaN.")
+RELOADS = Check("reloads", "The stored files load again, as the weights that were trained.")
+CHECKPOINT_CHECKS = (FINITE, RELOADS)
+
+
+def check_checkpoint(version: str, reloaded_version: str, non_finite: int) -> list[Verdict]:
+    same = version == reloaded_version
+    remedy = " Lower the learning rate, and run again." if non_finite else ""
+    return [
+        FINITE.verdict(non_finite == 0, f"{non_finite:,} weights are not finite.{remedy}"),
+        RELOADS.verdict(same, f"It reloads as {reloaded_version[:12]}, and is {version[:12]}."),
+    ]
+
+
+def sample_size_check(model: str) -> Check:
+    description = f"At least `checks.min_test_pairs` held-out pairs judge the {model}."
+    return Check(f"{model}_sample_size", description, blocking=False)
+
+
+def check_sample_size(model: str, pairs: int, least: int) -> Verdict:
+    message = f"The {model} was judged on {pairs:,} held-out pairs"
+    if pairs < least:
+        message += f", and checks.min_test_pairs asks for {least:,}"
+    return sample_size_check(model).verdict(pairs >= least, f"{message}.")

@@ -1,0 +1,42 @@
+"""Checks on what could not be read."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from headwater.ledger.entries import Verdict
+from headwater.steps.contract import Check
+
+READABLE = Check("mostly_readable", "No source passes `checks.max_unreadable_share`.")
+NOTHING_SET_ASIDE = Check("nothing_set_aside", "Every line was read.", blocking=False)
+
+
+def check_readable(
+    files: Sequence[Mapping[str, Any]], set_aside: Sequence[Mapping[str, Any]], max_share: float
+) -> list[Verdict]:
+    """`files` are the entries of `raw`'s details, and `set_aside` its decisions."""
+    unreadable: Counter[str] = Counter()
+    total: Counter[str] = Counter()
+    for file in files:
+        unreadable[file["source"]] += file["unreadable"]
+        total[file["source"]] += file["unreadable"] + file["rows"]
+    problems = []
+    for source, count in unreadable.items():
+        if count > max_share * total[source]:
+            names = {file["path"] for file in files if file["source"] == source}
+            problems.append(
+                f"{count:,} of {total[source]:,} lines in the source {source} are unreadable"
+                f" ({_first_few([line for line in set_aside if line['file'] in names])})."
+                f" Repair them, or raise checks.max_unreadable_share from {max_share:g}."
+            )
+    summary = f"{len(set_aside):,} of {total.total():,} lines were set aside"
+    details = f" ({_first_few(set_aside)}). `headwater show raw --decisions` lists them."
+    return [
+        READABLE.verdict(not problems, " ".join(problems) or f"{summary}.", blames_input=True),
+        NOTHING_SET_ASIDE.verdict(not set_aside, summary + (details if set_aside else ".")),
+    ]
+
+
+def _first_few(lines: Sequence[Mapping[str, Any]], most: int = 3) -> str:
+    named = [f"{line['file']}, line {line['line']}: {line['reason']}" for line in lines[:most]]
+    return "; ".join(named + ["and more"] * (len(lines) > most))

@@ -1,0 +1,15 @@
+"""Headwater: from raw feedback on a language model to a registered model."""
+
+import os
+
+__version__ = "0.1.0"
+
+# Set before any dependency is imported, and inherited by every child process.
+os.environ.update(
+    DAGSTER_DISABLE_TELEMETRY="1",
+    DBT_SEND_ANONYMOUS_USAGE_STATS="false",
+    DO_NOT_TRACK="1",
+    GX_ANALYTICS_ENABLED="false",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    MLFLOW_DISABLE_TELEMETRY="true",
+)

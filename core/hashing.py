@@ -1,0 +1,52 @@
+"""Content hashes. These definitions are part of the stored format and must never change."""
+
+import hashlib
+import hmac
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return [_without_nulls(item) for item in value]
+    return value.isoformat() if isinstance(value, date) else value
+
+
+def canonical(value: Any) -> bytes:
+    """One spelling per value. Null fields are left out, so a new optional one moves no hash."""
+    return json.dumps(_without_nulls(value), sort_keys=True, separators=(",", ":")).encode()
+
+
+def digest(value: Any) -> str:
+    """The SHA-256 of a value. It needs no key, so two installs agree on it."""
+    return hashlib.sha256(canonical(value)).hexdigest()
+
+
+def digest_unordered(values: Iterable[Any]) -> str:
+    """The SHA-256 of a collection, whatever its order."""
+    parts = sorted(hashlib.sha256(canonical(value)).digest() for value in values)
+    return hashlib.sha256(b"".join(parts)).hexdigest()
+
+
+def digest_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@dataclass(frozen=True)
+class Key:
+    """The project's secret. Without it, an id cannot be tested against a guessed name or text."""
+
+    secret: bytes = field(repr=False)
+
+    def hash(self, purpose: str, value: Any) -> str:
+        return hmac.digest(self.secret, canonical([purpose, value]), "sha256")[:16].hex()
+
+    def pseudonym(self, person: str, namespace: str | None = None) -> str:
+        return self.hash("person", [namespace, person.strip()])

@@ -1,0 +1,1 @@
+"""The project's text-free, hash-chained history."""

@@ -1,0 +1,135 @@
+"""The one record schema, shared by every data stage.
+
+kind      prompt       a             b             label
+pair      shared turns one side      the other     1: a is better, 0: b is, 0.5: a tie
+rating    shared turns the reply     empty         0 (bad) to 1 (good)
+chat      empty        every turn    empty         none; a turn may carry its own score
+episode   the task     every step    empty         the final reward
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NotRequired, TypedDict
+
+import polars as pl
+
+from headwater.hashing import digest, digest_unordered
+
+Row = dict[str, Any]
+KINDS = ("pair", "rating", "chat", "episode")
+CONVERSATION = ("prompt", "a", "b")
+
+
+class Message(TypedDict):
+    role: str
+    content: str
+    tool_calls: NotRequired[str | None]  # JSON
+    score: NotRequired[float | None]
+
+
+MESSAGES = pl.List(
+    pl.Struct(
+        {"role": pl.String, "content": pl.String, "tool_calls": pl.String, "score": pl.Float64}
+    )
+)
+
+SCHEMA = pl.Schema(
+    {
+        "id": pl.String(),
+        "source": pl.String(),
+        "kind": pl.String(),
+        "prompt": MESSAGES,
+        "a": MESSAGES,
+        "b": MESSAGES,
+        "label": pl.Float64(),
+        "tools": pl.String(),  # JSON
+        "people": pl.List(pl.Struct({"role": pl.String, "pseudonym": pl.String})),
+        "model_a": pl.String(),
+        "model_b": pl.String(),
+        "segment": pl.String(),
+        "time": pl.Datetime("us"),  # UTC
+        "terms": pl.Struct(
+            {
+                "licence": pl.String,
+                "legal_basis": pl.String,
+                "purpose": pl.String,
+                "retention_days": pl.Int64,
+            }
+        ),
+        # Shared by exact copies: the same people saying the same thing, in either order of sides.
+        "copy_key": pl.String(),
+        # Set by `filtered`.
+        "split": pl.String(),
+        # Set by `relabelled`: each row that voted on this one, with its label as seen from here.
+        "votes": pl.List(pl.Struct({"id": pl.String, "label": pl.Float64})),
+        "original_label": pl.Float64(),
+    }
+)
+
+# What became of a row that did not pass through a stage untouched. It holds no text.
+DECISIONS = pl.Schema(
+    {
+        "id": pl.String(),
+        "action": pl.String(),  # dropped, merged or changed
+        "reason": pl.String(),
+        "into": pl.String(),  # the survivor of a merge
+        "file": pl.String(),  # with `line`, names a row too broken to have an id
+        "line": pl.Int64(),
+    }
+)
+
+
+def to_frame(rows: Iterable[Mapping[str, Any]], schema: pl.Schema = SCHEMA) -> pl.DataFrame:
+    return pl.DataFrame(list(rows), schema=schema)
+
+
+def conform(frame: pl.DataFrame, schema: pl.Schema = SCHEMA) -> pl.DataFrame:
+    """Put a frame in a schema, with nulls for the columns that it lacks."""
+    return frame.with_columns(
+        (pl.col(name) if name in frame.columns else pl.lit(None)).cast(dtype).alias(name)
+        for name, dtype in schema.items()
+    ).select(schema.names())
+
+
+def version_of(rows: pl.DataFrame) -> str:
+    return digest_unordered(rows.iter_rows(named=True))
+
+
+def opening_prompt() -> pl.Expr:
+    """The first user message, without case, spacing or punctuation. The split follows it."""
+    turn = pl.element().struct
+    first = (
+        pl.concat_list("prompt", "a")
+        .list.eval(turn.field("content").filter(turn.field("role") == "user"))
+        .list.first()
+    )
+    folded = first.fill_null("").str.normalize("NFKC").str.to_lowercase()
+    return folded.str.replace_all(r"[^\p{L}\p{N}\p{M}]+", " ").str.strip_chars().alias("opening")
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A decided comparison, as the models see it."""
+
+    id: str
+    prompt: list[Message]
+    chosen: list[Message]
+    rejected: list[Message]
+    tools: str | None = None
+    opening: str = ""
+    voters: tuple[str, ...] = ()  # the id of every row that had a say in the label
+
+
+def ranked_pairs(rows: pl.DataFrame, split: str, seed: int) -> list[Pair]:
+    """One split's pairs, ordered by content alone: a cap takes the same ones on every install."""
+    decided = rows.filter(
+        pl.col("kind") == "pair", pl.col("split") == split, pl.col("label") != 0.5
+    )
+    pairs = []
+    for row in decided.with_columns(opening_prompt()).iter_rows(named=True):
+        chosen, rejected = (row["a"], row["b"]) if row["label"] > 0.5 else (row["b"], row["a"])
+        voters = tuple(vote["id"] for vote in row["votes"] or [row])
+        pairs.append(
+            Pair(row["id"], row["prompt"], chosen, rejected, row["tools"], row["opening"], voters)
+        )
+    return sorted(pairs, key=lambda p: digest([seed, p.prompt, p.chosen, p.rejected, p.tools]))

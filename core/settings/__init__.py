@@ -1,0 +1,1 @@
+"""The contents of headwater.toml, and how they are read."""

@@ -1,0 +1,78 @@
+"""95% intervals for results on pairs.
+
+A margin is the chosen reply's score less the rejected one's. Pairs from one conversation are not
+independent, so every interval takes a cluster number for each pair.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Clusters = NDArray[np.int64]
+
+_Z = 1.959963984540054
+_RESAMPLES = 1000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float
+    high: float
+
+
+def wins(margins: Floats) -> Floats:
+    """1 for a pair ranked as labelled, 0 for one ranked the other way, 0.5 for a tie."""
+    return (np.sign(margins) + 1) / 2
+
+
+def accuracy(margins: Floats, clusters: Clusters) -> Estimate:
+    """Wilson's interval, at the sample size that the clustering leaves."""
+    won = wins(margins)
+    p, variance = float(won.mean()), _variance_of_mean(won, clusters)
+    n = min(len(won), p * (1 - p) / variance) if variance > 1e-15 else len(np.unique(clusters))
+    centre = (p + _Z**2 / (2 * n)) / (1 + _Z**2 / n)
+    half = _Z * float(np.sqrt(p * (1 - p) / n + _Z**2 / (4 * n**2))) / (1 + _Z**2 / n)
+    return Estimate(p, max(0.0, centre - half), min(1.0, centre + half))
+
+
+def accuracy_gain(margins: Floats, others: Floats, clusters: Clusters) -> Estimate:
+    """The paired difference in accuracy.
+
+    As in Agresti and Min's interval, half a disagreement is added each way, so that two models
+    which agree on a few pairs are not declared equal with certainty.
+    """
+    gains = wins(margins) - wins(others)
+    gain = float(gains.mean())
+    half = _Z * float(np.sqrt(_variance_of_mean(gains, clusters) + 1 / len(gains) ** 2))
+    return Estimate(gain, max(-1.0, gain - half), min(1.0, gain + half))
+
+
+def auc(margins: Floats, clusters: Clusters) -> Estimate:
+    """The AUC for telling which side was chosen, each pair shown in both orders.
+
+    The interval is a percentile bootstrap over clusters.
+    """
+    order = np.argsort(margins)
+    ranked = margins[order]
+    _, members = np.unique(clusters[order], return_inverse=True)
+    # Pair i outranks the mirror image of pair j where margin j exceeds minus margin i.
+    below, up_to = np.searchsorted(ranked, -ranked), np.searchsorted(ranked, -ranked, "right")
+
+    def weighted(weights: NDArray[np.int64]) -> float:
+        running = np.concatenate([[0], np.cumsum(weights)])
+        beaten = running[-1] - (running[below] + running[up_to]) / 2
+        return float((weights * beaten).sum() / running[-1] ** 2)
+
+    count, random = members.max() + 1, np.random.default_rng(0)
+    draws = (random.integers(count, size=count) for _ in range(_RESAMPLES))
+    resampled = [weighted(np.bincount(draw, minlength=count)[members]) for draw in draws]
+    low, high = np.quantile(resampled, [0.025, 0.975])
+    return Estimate(weighted(np.ones_like(members)), float(low), float(high))
+
+
+def _variance_of_mean(values: Floats, clusters: Clusters) -> float:
+    totals = np.bincount(clusters, weights=values - values.mean())
+    return float((totals**2).sum() / len(values) ** 2)

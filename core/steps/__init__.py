@@ -1,0 +1,1 @@
+"""The step contract, and the one wrapper that runs every step."""

@@ -1,0 +1,45 @@
+"""Prove that a step accounted for every row."""
+
+import polars as pl
+
+from headwater.errors import HeadwaterError
+from headwater.ledger.entries import Counts
+from headwater.records import CONVERSATION
+
+_CONTENT = ["id", *CONVERSATION, "label", "tools"]
+
+
+def reconcile(before: pl.DataFrame | None, after: pl.DataFrame, decisions: pl.DataFrame) -> Counts:
+    """Count a step's rows, or refuse if one vanished, appeared or changed without a reason.
+
+    `before` is None for the step that reads the sources. `after` holds at least the ids.
+    """
+    gone = decisions.filter(pl.col("action") != "changed")
+    changed = decisions.filter(pl.col("action") == "changed")
+    _require(decisions["reason"].null_count() == 0, "a decision has no reason")
+    if before is not None:
+        accounted = pl.concat([after["id"], gone["id"]]).sort()
+        _require(
+            accounted.equals(before["id"].sort()),
+            f"the {before.height} rows that went in are not the {after.height} kept"
+            f" and the {gone.height} dropped",
+        )
+        if set(_CONTENT) <= set(after.columns):
+            same = after.join(changed, on="id", how="anti").select(_CONTENT).sort("id")
+            original = before.select(_CONTENT).join(same, on="id", how="semi").sort("id")
+            _require(same.equals(original), "a row was changed without a reason")
+    return Counts(
+        rows_in=after.height + gone.height,
+        rows=after.height,
+        dropped=_by_reason(gone),
+        changed=_by_reason(changed),
+    )
+
+
+def _by_reason(decisions: pl.DataFrame) -> dict[str, int]:
+    return dict(sorted(decisions["reason"].value_counts().iter_rows()))
+
+
+def _require(condition: bool, fault: str) -> None:
+    if not condition:
+        raise HeadwaterError(f"The step's output was discarded, because {fault}. This is a bug.")

@@ -1,0 +1,146 @@
+"""What a step declares, what it is given, and what it returns."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from headwater.errors import InputError
+from headwater.ledger.entries import Build, Verdict
+from headwater.settings.schema import Settings
+from headwater.store import Shelf
+from headwater.tracking import Tracker
+from headwater.workspace import Workspace
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    description: str
+    blocking: bool = True
+
+    def verdict(self, passed: bool, message: str, blames_input: bool = False) -> Verdict:
+        return Verdict(
+            check=self.name,
+            passed=passed,
+            blocking=self.blocking,
+            message=message,
+            blames_input=blames_input,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    metrics: dict[str, float] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)  # for the ledger, so free of text
+    tables: dict[str, pl.DataFrame] = field(default_factory=dict)  # per-row facts, free of text
+
+
+@dataclass(frozen=True)
+class Rows(Output):
+    """A data version, and a decision for each row of the first input that was not left as it was."""
+
+    rows: pl.DataFrame
+    decisions: pl.DataFrame
+
+
+@dataclass(frozen=True)
+class Files(Output):
+    """Whatever the step wrote into its folder.
+
+    A step that learns from rows gives a table `consumed`, with the `id` of each row that influenced
+    it, and `decisions` for the rows of its first input that it did not train on.
+    """
+
+    shelf: Shelf
+    version: str
+    decisions: pl.DataFrame | None = None
+
+
+@dataclass(frozen=True)
+class Context:
+    """A project, under the settings of one run."""
+
+    workspace: Workspace
+    settings: Settings
+
+    @cached_property
+    def tracker(self) -> Tracker:
+        return Tracker(self.workspace, self.settings.name)
+
+    def current(self, asset: str) -> Build:
+        build = self.workspace.ledger.current(asset)
+        if build is None:
+            raise InputError(f"{asset} has no version yet. Make one with `headwater run {asset}`.")
+        return build
+
+    def folder(self, build: Build) -> Path:
+        return self.workspace.store.open(build.shelf, build.version)
+
+    def rows(self, build: Build | str) -> pl.DataFrame:
+        from headwater.records import conform
+
+        build = self.current(build) if isinstance(build, str) else build
+        return conform(self.workspace.store.read_frame("rows", build.version))
+
+    def table(self, build: Build, name: str) -> pl.DataFrame:
+        return self.workspace.store.read_frame("tables", build.tables[name])
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One computation of a step."""
+
+    folder: Path  # empty, and inside the store
+    run_id: str  # in MLflow
+
+
+class Step(ABC):
+    """One asset of the graph. A subclass's docstring is the asset's description."""
+
+    name: ClassVar[str]
+    group: ClassVar[str]
+    kinds: ClassVar[frozenset[str]]
+    inputs: ClassVar[tuple[str, ...]] = ()
+    checks: ClassVar[tuple[Check, ...]] = ()
+
+    # It builds on its own last result, so an older result with the same recipe is no substitute.
+    stateful: ClassVar[bool] = False
+    # Nothing downstream may run, or be exported, while its parameters are out of date.
+    binding: ClassVar[bool] = False
+
+    def prepare(self, context: Context) -> None:  # noqa: B027
+        """Fetch what the step needs, or fail before anything has changed."""
+
+    @abstractmethod
+    def parameters(self, context: Context) -> dict[str, Any]:
+        """All that the output depends on besides code and inputs, as text-free JSON values.
+
+        `status` calls this, so it is quick and downloads nothing.
+        """
+
+    @abstractmethod
+    def compute(self, context: Context, attempt: Attempt) -> Rows | Files: ...
+
+    def check(self, context: Context, build: Build) -> list[Verdict]:
+        """Judge the output as it was stored."""
+        return []
+
+
+Graph = Mapping[str, Step]  # by name, with every step after its inputs
+
+
+def with_ancestors(graph: Graph, names: list[str] | tuple[str, ...]) -> list[Step]:
+    """These steps and all that they need, in running order."""
+    wanted = set(names)
+    for step in reversed(list(graph.values())):
+        if step.name in wanted:
+            wanted.update(step.inputs)
+    return [step for step in graph.values() if step.name in wanted]

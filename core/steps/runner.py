@@ -1,0 +1,148 @@
+"""The one wrapper around every step: it guards, skips, stores, reconciles, records and checks."""
+
+import time
+from dataclasses import dataclass
+from itertools import islice
+
+import polars as pl
+
+from headwater.errors import CheckError, HeadwaterError, InputError, without_text
+from headwater.ledger.entries import Build, Counts, Recipe, Review
+from headwater.progress import duration, log
+from headwater.records import DECISIONS, conform, version_of
+from headwater.steps.accounting import reconcile
+from headwater.steps.contract import Attempt, Context, Files, Graph, Rows, Step, with_ancestors
+from headwater.steps.freshness import recipe_of, require_sound, thresholds_of
+from headwater.store import Shelf
+
+
+@dataclass(frozen=True)
+class Outcome:
+    build: Build
+    review: Review
+    skipped: bool
+
+    @property
+    def error(self) -> HeadwaterError | None:
+        """Why the version did not become current, if it did not."""
+        if not (failures := self.review.failures):
+            return None
+        lines = [f"{self.build.topic} failed the check {v.check}. {v.message}" for v in failures]
+        blames_input = any(verdict.blames_input for verdict in failures)
+        return (InputError if blames_input else CheckError)("\n".join(lines))
+
+
+def run_step(step: Step, graph: Graph, context: Context) -> Outcome:
+    """Bring one asset up to date. Whatever goes wrong, the error that leaves here has no text."""
+    try:
+        with context.workspace.locked():
+            require_sound(graph, context, step.inputs, f"build {step.name}")
+            step.prepare(context)
+            recipe = recipe_of(step, context)
+            reused = _reusable(step, context, recipe)
+            build = reused or _compute(step, graph, context, recipe)
+            review = _review(step, context, build)
+    except Exception as error:
+        failure = without_text(error, step.name)
+    else:
+        _announce(build, review, skipped=reused is not None)
+        return Outcome(build, review, skipped=reused is not None)
+    raise failure  # outside the handler, so that the original is not chained into Dagster's logs
+
+
+def _reusable(step: Step, context: Context, recipe: Recipe) -> Build | None:
+    store, builds = context.workspace.store, context.workspace.ledger.history(Build, step.name)
+    for build in islice(builds, 1 if step.stateful else None):
+        if build.recipe.fingerprint == recipe.fingerprint:
+            objects: list[tuple[Shelf, str]] = [("tables", name) for name in build.tables.values()]
+            objects.append((build.shelf, build.version))
+            return build if all(store.is_intact(*found) for found in objects) else None
+    return None
+
+
+def _compute(step: Step, graph: Graph, context: Context, recipe: Recipe) -> Build:
+    log.info(f"{step.name}: started")
+    started, store = time.monotonic(), context.workspace.store
+    inputs = [context.current(name) for name in step.inputs]
+    with context.tracker.run(step.name, recipe, inputs) as run_id, store.scratch() as folder:
+        output = step.compute(context, Attempt(folder, run_id))
+        tables, counts = dict(output.tables), None
+        if output.decisions is not None:
+            tables["decisions"] = conform(output.decisions, DECISIONS)
+            counts = _count(
+                output, tables["decisions"], context.rows(inputs[0]) if inputs else None
+            )
+        shelf: Shelf
+        if isinstance(output, Rows):
+            rows = conform(output.rows).sort("id")
+            shelf, version = "rows", version_of(rows)
+            store.put_frame(shelf, version, rows)
+        else:
+            shelf, version = output.shelf, output.version
+            store.put(shelf, version, folder)
+        names = {name: version_of(table) for name, table in tables.items()}
+        for name, table in tables.items():
+            store.put_frame("tables", names[name], table)
+        metrics = _count_metrics(counts) | output.metrics
+        context.tracker.log_result(run_id, version, metrics)
+    ancestors = with_ancestors(graph, step.inputs)
+    return context.workspace.ledger.append(
+        Build(
+            topic=step.name,
+            recipe=recipe,
+            shelf=shelf,
+            version=version,
+            ancestors={other.name: context.current(other.name).number for other in ancestors},
+            counts=counts,
+            metrics=metrics,
+            details=output.details,
+            tables=names,
+            mlflow_run_id=run_id,
+            seconds=round(time.monotonic() - started, 2),
+        )
+    )
+
+
+def _count(output: Rows | Files, decisions: pl.DataFrame, before: pl.DataFrame | None) -> Counts:
+    if isinstance(output, Rows):
+        return reconcile(before, conform(output.rows), decisions)
+    # `consumed` also names the votes that were merged into a row further up.
+    used = output.tables["consumed"].select("id")
+    return reconcile(
+        before, used if before is None else used.join(before, on="id", how="semi"), decisions
+    )
+
+
+def _count_metrics(counts: Counts | None) -> dict[str, float]:
+    if counts is None:
+        return {}
+    dropped = {f"dropped.{reason}": count for reason, count in counts.dropped.items()}
+    return {"rows_in": counts.rows_in, "rows": counts.rows, **dropped}
+
+
+def _review(step: Step, context: Context, build: Build) -> Review:
+    ledger, thresholds = context.workspace.ledger, thresholds_of(context)
+    for age, review in enumerate(ledger.history(Review, step.name)):
+        if (review.build, review.thresholds) == (build.number, thresholds):
+            # An older verdict still holds, and appending it makes its version the latest again.
+            return review if age == 0 else ledger.append(review)
+    verdicts = step.check(context, build)
+    context.tracker.log_verdicts(build.mlflow_run_id, verdicts)
+    return ledger.append(
+        Review(
+            topic=step.name,
+            build=build.number,
+            version=build.version,
+            thresholds=thresholds,
+            verdicts=verdicts,
+        )
+    )
+
+
+def _announce(build: Build, review: Review, skipped: bool) -> None:
+    if not review.failures:
+        how = "unchanged" if skipped else f"built in {duration(build.seconds)}"
+        log.info(f"{build.topic}: {how} ({build.version[:12]})")
+    for verdict in review.verdicts:
+        if not verdict.passed and not verdict.blocking:
+            log.warning(f"{build.topic}: {verdict.message}")

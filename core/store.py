@@ -1,0 +1,116 @@
+"""The object store: the only place where text and weights are kept.
+
+An object is a folder, named by its content, that appears whole or not at all.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from headwater.errors import HeadwaterError
+from headwater.hashing import digest_file
+
+if TYPE_CHECKING:
+    import polars as pl
+
+# `tables` hold ids and counts only. Everything else may hold text, or derive from it.
+Shelf = Literal["rows", "weights", "documents", "snapshots", "tables"]
+
+CHECKSUMS = ".checksums.json"
+TABLE = "table.parquet"
+
+
+class Store:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._scratch = root / "scratch"
+
+    def path(self, shelf: Shelf, name: str) -> Path:
+        return self.root / shelf / name
+
+    def is_intact(self, shelf: Shelf, name: str) -> bool:
+        folder = self.path(shelf, name)
+        try:
+            return bool(json.loads((folder / CHECKSUMS).read_bytes()) == _checksums(folder))
+        except (FileNotFoundError, ValueError):
+            return False
+
+    def open(self, shelf: Shelf, name: str) -> Path:
+        """An object's folder, once its bytes are known to be those that were written."""
+        if not self.is_intact(shelf, name):
+            raise HeadwaterError(
+                f"The stored object {self.path(shelf, name)} is missing or damaged."
+                " `headwater run` rebuilds what it can; otherwise restore it from a backup."
+            )
+        return self.path(shelf, name)
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A working folder inside the store, so that text never lands in the system's own."""
+        self._scratch.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self._scratch) as parent:
+            folder = Path(parent, "work")
+            folder.mkdir()
+            yield folder
+
+    def sweep(self) -> None:
+        """Remove what a killed run left behind. The caller holds the project's lock."""
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def put(self, shelf: Shelf, name: str, draft: Path) -> Path:
+        """Move a finished scratch folder into place."""
+        checksums, target = _checksums(draft), self.path(shelf, name)
+        if self.is_intact(shelf, name) and checksums == _checksums(target):
+            return target
+        (draft / CHECKSUMS).write_text(json.dumps(checksums))
+        for path in draft.rglob("*"):
+            _flush(path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with self.scratch() as discarded:
+            if target.exists():
+                target.rename(discarded / name)
+            draft.rename(target)
+        _flush(target.parent)
+        return target
+
+    def put_frame(self, shelf: Shelf, name: str, frame: pl.DataFrame) -> Path:
+        with self.scratch() as draft:
+            frame.write_parquet(draft / TABLE)
+            return self.put(shelf, name, draft)
+
+    def read_frame(self, shelf: Shelf, name: str) -> pl.DataFrame:
+        import polars as pl
+
+        return pl.read_parquet(self.open(shelf, name) / TABLE, glob=False)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Write a file outside the store through a neighbour that replaces it when complete."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        yield draft
+        _flush(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _checksums(folder: Path) -> dict[str, str]:
+    files = (path for path in sorted(folder.rglob("*")) if path.is_file())
+    return {f.relative_to(folder).as_posix(): digest_file(f) for f in files if f.name != CHECKSUMS}
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

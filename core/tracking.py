@@ -1,0 +1,162 @@
+"""MLflow: a run for every computed step, and the model registry.
+
+Everything goes through a client bound to the project, never through MLflow's global state.
+"""
+
+import json
+import logging
+import sqlite3
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from headwater import __version__
+from headwater.ledger.entries import Build, Recipe, Verdict
+from headwater.workspace import Workspace
+
+_MAX_PARAMETER = 6000  # characters, MLflow's limit
+_LOCATIONS = {
+    "experiments": ["artifact_location"],
+    "runs": ["artifact_uri"],
+    "model_versions": ["source", "storage_location"],
+}
+
+
+class Tracker:
+    def __init__(self, workspace: Workspace, experiment: str) -> None:
+        self._workspace, self._experiment_name = workspace, experiment
+
+    @cached_property
+    def client(self) -> Any:
+        from mlflow import MlflowClient
+
+        logging.getLogger("mlflow").setLevel(logging.ERROR)
+        return MlflowClient(self._workspace.mlflow_uri, self._workspace.mlflow_uri)
+
+    @cached_property
+    def _experiment(self) -> str:
+        found = self.client.get_experiment_by_name(self._experiment_name)
+        if found is None:
+            location = _artifacts_uri(self._workspace)
+            return str(self.client.create_experiment(self._experiment_name, location))
+        if found.lifecycle_stage == "deleted":
+            self.client.restore_experiment(found.experiment_id)
+        # Steps hold the project's lock, so one that still seems to be running was killed.
+        ours = "status = 'RUNNING' and tags.`headwater.asset` like '%'"
+        for run in self.client.search_runs([found.experiment_id], ours):
+            self.client.set_terminated(run.info.run_id, "KILLED")
+        return str(found.experiment_id)
+
+    @contextmanager
+    def run(self, asset: str, recipe: Recipe, inputs: Sequence[Build]) -> Iterator[str]:
+        from mlflow.entities import Param
+
+        tags = {
+            "headwater.asset": asset,
+            "headwater.code_version": recipe.code,
+            "headwater.release": __version__,
+        } | {f"headwater.input.{build.topic}": build.version for build in inputs}
+        run_id = self.client.create_run(self._experiment, run_name=asset, tags=tags).info.run_id
+        status = "FAILED"
+        try:
+            params = [Param(name, value) for name, value in _flatten(recipe.parameters)]
+            self.client.log_batch(run_id, params=params)
+            for build in inputs:
+                self.log_input(run_id, build.topic, build.version)
+            yield run_id
+            status = "FINISHED"
+        finally:
+            self.client.set_terminated(run_id, status)
+
+    def log_input(self, run_id: str, name: str, version: str) -> None:
+        from mlflow.entities import Dataset, DatasetInput, InputTag
+
+        # MLflow's digest field is too short for a SHA-256, so the whole hash is a tag as well.
+        source = json.dumps({"tags": {"sha256": version}})
+        dataset = Dataset(name, version[:32], "code", source)
+        self.client.log_inputs(run_id, [DatasetInput(dataset, [InputTag("sha256", version)])])
+
+    def log_metrics(self, run_id: str, metrics: Mapping[str, float], step: int = 0) -> None:
+        from mlflow.entities import Metric
+        from mlflow.utils.time import get_current_time_millis
+
+        now = get_current_time_millis()
+        self.client.log_batch(run_id, [Metric(k, v, now, step) for k, v in metrics.items()])
+
+    def log_result(self, run_id: str, version: str, metrics: Mapping[str, float]) -> None:
+        self.client.set_tag(run_id, "headwater.version", version)
+        self.log_metrics(run_id, metrics)
+
+    def log_verdicts(self, run_id: str, verdicts: Sequence[Verdict]) -> None:
+        from mlflow.entities import RunTag
+
+        if self.client.get_run(run_id).info.lifecycle_stage == "active":
+            tags = [
+                RunTag(f"check.{v.check}", "passed" if v.passed else "failed") for v in verdicts
+            ]
+            self.client.log_batch(run_id, tags=tags)
+
+    def register(
+        self, name: str, checkpoint: Build, run_id: str, package: Callable[[Path], None]
+    ) -> str:
+        """The registry version that holds a checkpoint, created if there is none yet."""
+        if not self.client.search_registered_models(f"name = '{name}'"):
+            self.client.create_registered_model(name)
+        same = f"name = '{name}' and tags.`headwater.version` = '{checkpoint.version}'"
+        if existing := self.client.search_model_versions(same):
+            return str(existing[0].version)
+        with self._workspace.store.scratch() as folder:
+            package(folder / "model")
+            self.client.log_artifacts(run_id, str(folder / "model"), name)
+        tags = {
+            "headwater.version": checkpoint.version,
+            "headwater.code_version": checkpoint.recipe.code,
+            "headwater.training_run": checkpoint.mlflow_run_id,
+        } | {f"headwater.input.{k}": v for k, v in checkpoint.recipe.inputs.items()}
+        source = f"{self.client.get_run(run_id).info.artifact_uri}/{name}"
+        return str(self.client.create_model_version(name, source, run_id, tags).version)
+
+    def set_alias(self, name: str, alias: str, registry_version: str | None) -> None:
+        if registry_version is None:
+            self.client.delete_registered_model_alias(name, alias)
+        else:
+            self.client.set_registered_model_alias(name, alias, registry_version)
+
+
+def follow_move(workspace: Workspace) -> None:
+    """Repoint MLflow's absolute paths after a project was moved or copied.
+
+    MLflow has no call for this, and without it a copy would use the original's artifacts.
+    """
+    if not workspace.mlflow_db.exists():
+        return
+    here = _artifacts_uri(workspace)
+    with closing(sqlite3.connect(workspace.mlflow_db, timeout=60)) as db, db:
+        if not db.execute("select 1 from sqlite_master where name = 'experiments'").fetchone():
+            return
+        elsewhere = db.execute(
+            "select artifact_location from experiments"
+            " where artifact_location like '%/.headwater/artifacts' and artifact_location != ?",
+            (here,),
+        ).fetchall()
+        for (old,) in elsewhere:
+            for table, columns in _LOCATIONS.items():
+                for column in columns:
+                    db.execute(
+                        f"update {table} set {column} = replace({column}, ?, ?)", (old, here)
+                    )
+
+
+def _artifacts_uri(workspace: Workspace) -> str:
+    return (workspace.home / "artifacts").as_uri()
+
+
+def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in values.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{name}.")
+        elif value is not None:
+            text = value if isinstance(value, str) else json.dumps(value)
+            yield f"{prefix}{name}", text[:_MAX_PARAMETER]

@@ -1,0 +1,1 @@
+"""The data stages as plain functions: rows in, rows and decisions out."""

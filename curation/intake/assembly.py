@@ -1,0 +1,37 @@
+"""Join the snapshots of every source into the rows of `raw`."""
+
+from collections.abc import Mapping, Sequence
+
+import polars as pl
+
+from headwater.hashing import Key
+from headwater.records import SCHEMA
+from headwater.settings.schema import Source
+from headwater.steps.contract import Rows
+
+# Enough to decide later whether a row may still be used, and to say where it came from.
+_INDEX = ["id", "source", "people", "time", "copy_key", "file", "line"]
+
+
+def assemble(
+    snapshots: Sequence[tuple[str, str, pl.DataFrame]], sources: Mapping[str, Source], key: Key
+) -> Rows:
+    """Snapshots come as (source, file, lines)."""
+    lines = pl.concat(
+        frame.with_columns(source=pl.lit(name), file=pl.lit(file), terms=_terms(sources[name]))
+        for name, file, frame in snapshots
+    )
+    unreadable = lines.filter(pl.col("problem").is_not_null())
+    # Identical rows are numbered by what little differs between them, not by their place.
+    rows = lines.filter(pl.col("problem").is_null()).sort("time", "segment", maintain_order=True)
+    numbered = rows.select("source", "id", n=pl.int_range(pl.len()).over("source", "id"))
+    ids = pl.Series("id", [key.hash("id", row) for row in numbered.iter_rows()], pl.String)
+    rows = rows.with_columns(ids)
+    decisions = unreadable.select("file", "line", action=pl.lit("dropped"), reason="problem")
+    return Rows(rows, decisions, tables={"index": rows.select(_INDEX)})
+
+
+def _terms(source: Source) -> pl.Expr:
+    schema = SCHEMA["terms"]
+    assert isinstance(schema, pl.Struct)
+    return pl.struct(pl.lit(getattr(source, f.name), f.dtype).alias(f.name) for f in schema.fields)

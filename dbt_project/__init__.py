@@ -1,0 +1,5 @@
+"""The filter rules, as a dbt project."""
+
+from pathlib import Path
+
+FOLDER = Path(__file__).parent

@@ -1,0 +1,12 @@
+models:
+  - name: filtered
+    description: >
+      Rows that pass the rules, without exact duplicates, split into train and test by the
+      conversation's opening prompt.
+    data_tests:
+      - one_value_per_group:
+          name: no_prompt_on_both_sides
+          arguments: {value: split, group: opening}
+      - one_value_per_group:
+          name: no_copy_is_left
+          arguments: {value: id, group: copy_key}

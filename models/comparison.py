@@ -1,0 +1,31 @@
+"""Compare a candidate with its baselines and the champion, on the same held-out pairs."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from headwater.records import Pair
+from headwater.statistics import Estimate, Floats, accuracy, accuracy_gain, auc
+
+
+def compare(pairs: Sequence[Pair], margins: Mapping[str, Floats]) -> dict[str, float]:
+    """Flat metrics: `accuracy` and `auc` for the candidate, `<name>.accuracy` for the others.
+
+    Each has a `_low` and a `_high`. `gain` is the candidate's accuracy less the champion's.
+    """
+    _, clusters = np.unique([pair.opening for pair in pairs], return_inverse=True)
+    estimates: dict[str, Estimate] = {}
+    for name, values in margins.items():
+        prefix = "" if name == "candidate" else f"{name}."
+        estimates[f"{prefix}accuracy"] = accuracy(values, clusters)
+        estimates[f"{prefix}auc"] = auc(values, clusters)
+    if "champion" in margins:
+        estimates["gain"] = accuracy_gain(margins["candidate"], margins["champion"], clusters)
+    metrics = {"pairs": float(len(pairs))}
+    for name, estimate in estimates.items():
+        metrics |= {
+            name: estimate.value,
+            f"{name}_low": estimate.low,
+            f"{name}_high": estimate.high,
+        }
+    return metrics

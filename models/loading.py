@@ -1,0 +1,60 @@
+"""Load a model's files onto a device, in the number type that suits the device."""
+
+from typing import Any
+
+import torch
+import transformers
+
+from headwater.errors import InputError
+from headwater.models.hub import ModelFiles
+
+# A text is padded to its own length rounded up to this, never to its neighbours' length. The low
+# bits of a result depend on the padded length, and a cached value must depend on its text alone.
+PAD_MULTIPLE = 16
+
+
+def padded_length(length: int) -> int:
+    return -(-length // PAD_MULTIPLE) * PAD_MULTIPLE
+
+
+def choose_device(setting: str) -> torch.device:
+    if setting == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = torch.device(setting)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(f'device is "{setting}", but PyTorch sees no such GPU. Set it to "auto".')
+    return device
+
+
+def dtype_for(device: torch.device) -> torch.dtype:
+    """Most CPUs multiply bfloat16 many times slower than float32, whatever the model was saved in."""
+    fast_bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(
+        including_emulation=False
+    )
+    return torch.bfloat16 if fast_bfloat16 else torch.float32
+
+
+def load_tokenizer(files: ModelFiles) -> Any:
+    return _load("AutoTokenizer", files)
+
+
+def load_config(files: ModelFiles) -> Any:
+    return _load("AutoConfig", files)
+
+
+def load_model(files: ModelFiles, kind: str, device: torch.device, dtype: torch.dtype) -> Any:
+    return _load(kind, files, dtype=dtype, use_safetensors=True).to(device).eval()
+
+
+def _load(kind: str, files: ModelFiles, **options: Any) -> Any:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        loader = getattr(transformers, kind)
+        return loader.from_pretrained(files.folder, trust_remote_code=False, **options)
+    except Exception as error:  # no row is involved yet, so the library's message is safe to show
+        cause = str(error).strip().partition("\n")[0][:200]
+        raise InputError(
+            f"{files.setting} names {files.reference}, which does not load with {kind} ({cause})."
+            " Choose a model that transformers supports without remote code."
+        ) from None

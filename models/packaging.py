@@ -1,0 +1,68 @@
+"""Package a checkpoint as an MLflow model that loads without Headwater, and without pickles.
+
+The base model is named, with its revision, and not copied.
+"""
+
+import shutil
+import warnings
+from importlib.metadata import version
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import mlflow.pyfunc
+from mlflow.models import ModelSignature
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
+from mlflow.types.schema import Array, Object, Property
+
+from headwater.models.embedding import MAX_TOKENS
+from headwater.models.policy.rendering import PLAIN_TEMPLATE
+
+_LIBRARIES = ["mlflow", "pandas", "safetensors", "torch", "transformers"]
+
+
+def package_reward_model(checkpoint: Path, base: dict[str, Any], target: Path) -> None:
+    inputs = Schema([ColSpec("string", "prompt"), ColSpec("string", "response")])
+    signature = ModelSignature(inputs, Schema([ColSpec("double")]))
+    _package("reward.py", checkpoint, base | {"max_tokens": MAX_TOKENS}, signature, [], target)
+
+
+def package_policy(checkpoint: Path, base: dict[str, Any], target: Path) -> None:
+    messages = Array(Object([Property("role", "string"), Property("content", "string")]))
+    signature = ModelSignature(
+        Schema([ColSpec("string", "prompt", False), ColSpec(messages, "messages", False)]),
+        Schema([ColSpec("string")]),
+        ParamSchema(
+            [ParamSpec("max_tokens", "long", 128), ParamSpec("temperature", "double", 0.0)]
+        ),
+    )
+    config = base | {"plain_template": PLAIN_TEMPLATE}
+    _package("policy.py", checkpoint, config, signature, ["peft"], target)
+
+
+PACKAGERS = {"reward_model": package_reward_model, "policy": package_policy}
+
+
+def _package(
+    script: str,
+    checkpoint: Path,
+    config: dict[str, Any],
+    signature: ModelSignature,
+    libraries: list[str],
+    target: Path,
+) -> None:
+    # A local version such as 2.13.0+cpu is not on the package index.
+    pins = [f"{name}=={version(name).partition('+')[0]}" for name in sorted(_LIBRARIES + libraries)]
+    copy = shutil.copytree(
+        checkpoint, target.with_name("checkpoint"), ignore=shutil.ignore_patterns(".*")
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # advice on type hints and examples, meant for notebooks
+        mlflow.pyfunc.save_model(
+            str(target),
+            python_model=str(files("headwater.models.serving") / script),
+            artifacts={"checkpoint": str(copy)},
+            model_config={name: value for name, value in config.items() if value is not None},
+            signature=signature,
+            pip_requirements=pins,
+        )

@@ -1,0 +1,1 @@
+"""The policy: rendering, scoring, losses and the training loop."""

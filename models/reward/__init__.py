@@ -1,0 +1,1 @@
+"""The reward model: Bradley-Terry over sentence embeddings."""

@@ -1,0 +1,1 @@
+"""What a registered model runs. These scripts do not import Headwater."""

@@ -1,0 +1,54 @@
+"""The registered policy: a `prompt` or a list of `messages` in, the assistant's reply out."""
+
+from typing import Any
+
+import pandas as pd
+import torch
+from mlflow.models import set_model
+from mlflow.pyfunc import PythonModel
+from peft import PeftModel
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+
+class Policy(PythonModel):  # type: ignore[misc]
+    _skip_type_hint_validation = True
+
+    def load_context(self, context: Any) -> None:
+        config = context.model_config
+        origin = {"revision": config.get("revision"), "trust_remote_code": False}
+        self.tokenizer = AutoTokenizer.from_pretrained(config["base"], **origin)
+        self.tokenizer.chat_template = self.tokenizer.chat_template or config["plain_template"]
+        device, dtype = ("cuda", "auto") if torch.cuda.is_available() else ("cpu", torch.float32)
+        base = AutoModelForCausalLM.from_pretrained(config["base"], dtype=dtype, **origin)
+        self.model = (
+            PeftModel.from_pretrained(base, context.artifacts["checkpoint"]).to(device).eval()
+        )
+
+    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> list[str]:
+        return [self._reply(row, **params) for row in model_input.to_dict("records")]
+
+    def _reply(self, row: dict[str, Any], max_tokens: int, temperature: float) -> str:
+        if isinstance(row.get("prompt"), str):
+            messages = [{"role": "user", "content": row["prompt"]}]
+        elif pd.api.types.is_list_like(row.get("messages")):
+            messages = list(row["messages"])
+        else:
+            raise ValueError("Give each row a `prompt`, or a list of `messages`.")
+        inputs = self.tokenizer.apply_chat_template(
+            messages, add_generation_prompt=True, return_dict=True, return_tensors="pt"
+        ).to(self.model.device)
+        output = self.model.generate(
+            input_ids=inputs["input_ids"],
+            attention_mask=inputs["attention_mask"],
+            max_new_tokens=max_tokens,
+            **(
+                {"do_sample": True, "temperature": temperature}
+                if temperature
+                else {"do_sample": False}
+            ),
+        )
+        reply = output[0, inputs["input_ids"].shape[1] :]
+        return str(self.tokenizer.decode(reply, skip_special_tokens=True)).strip()
+
+
+set_model(Policy())

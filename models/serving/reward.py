@@ -1,0 +1,44 @@
+"""The registered reward model: a `prompt` and a `response` in, a score out."""
+
+import math
+from typing import Any
+
+import pandas as pd
+import torch
+from mlflow.models import set_model
+from mlflow.pyfunc import PythonModel
+from safetensors.torch import load_file
+from transformers import AutoModel, AutoTokenizer
+
+
+class RewardModel(PythonModel):  # type: ignore[misc]
+    _skip_type_hint_validation = True
+
+    def load_context(self, context: Any) -> None:
+        config = context.model_config
+        origin = {"revision": config.get("revision"), "trust_remote_code": False}
+        self.tokenizer = AutoTokenizer.from_pretrained(config["base"], **origin)
+        self.encoder = AutoModel.from_pretrained(
+            config["base"], dtype=torch.float32, **origin
+        ).eval()
+        positions = getattr(self.encoder.config, "max_position_embeddings", config["max_tokens"])
+        self.max_tokens = min(config["max_tokens"], positions)
+        self.weights = load_file(f"{context.artifacts['checkpoint']}/reward.safetensors")["weights"]
+
+    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> list[float]:
+        rows = zip(model_input["prompt"], model_input["response"], strict=True)
+        return [self._score(prompt.strip(), response.strip()) for prompt, response in rows]
+
+    @torch.inference_mode()
+    def _score(self, prompt: str, response: str) -> float:
+        reply = self._embed(response)
+        others = torch.tensor([math.log1p(len(response)), reply @ self._embed(prompt)])
+        return float(torch.cat([reply, others]) @ self.weights)
+
+    def _embed(self, text: str) -> torch.Tensor:
+        ids = self.tokenizer(text, truncation=True, max_length=self.max_tokens).input_ids
+        states = self.encoder(torch.tensor([ids or [self.tokenizer.pad_token_id or 0]]))
+        return torch.nn.functional.normalize(states.last_hidden_state[0].mean(0), dim=0)
+
+
+set_model(RewardModel())

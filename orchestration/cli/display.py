@@ -1,0 +1,167 @@
+"""Results, laid out for a terminal. Markup is off: a file's name stays text."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+Json = Mapping[str, Any]
+
+_COLOURS = {
+    **dict.fromkeys(["fresh", "passed", "promoted", "unchanged"], "green"),
+    **dict.fromkeys(["stale", "warning", "inconclusive", "open"], "yellow"),
+    **dict.fromkeys(["blocked", "failed", "held"], "red"),
+}
+_SCORERS = {
+    "": "candidate",
+    "champion.": "champion",
+    "base.": "base model",
+    "length.": "length alone",
+}
+
+
+def say(text: str = "", style: str | None = None) -> None:
+    Console(markup=False, highlight=False, emoji=False).print(text, style=style, soft_wrap=True)
+
+
+def table(headers: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
+    """A header that starts with > is over a column of numbers."""
+    grid = Table(box=None, pad_edge=False, header_style="bold")
+    for header in headers:
+        justify = "right" if header.startswith(">") else "left"
+        grid.add_column(header.lstrip(">"), justify=justify, overflow="fold")  # type: ignore[arg-type]
+    for row in rows:
+        cells = ("" if v is None else f"{v:,}" if isinstance(v, int) else str(v) for v in row)
+        grid.add_row(*(Text(cell, _COLOURS.get(cell, "")) for cell in cells))
+    console = Console()
+    if not console.is_terminal:
+        console.width = 160
+    console.print(grid)
+    say()
+
+
+def show_run(result: Json) -> None:
+    assets = result["assets"]
+    say()
+    _accounting([asset for asset in assets.values() if "rows" in asset])
+    if "evaluation" in assets:
+        _evaluation(assets["evaluation"])
+    if "release" in assets:
+        _models(assets["release"]["models"])
+    if not result["recomputed"]:
+        say("Nothing had changed, so nothing was recomputed.")
+
+
+def show_status(status: Json) -> None:
+    assets = status["assets"].items()
+    table(
+        ["Asset", "State", "Version", ">Rows", "Why"],
+        (
+            [name, a["state"], (a["version"] or "")[:12], a["rows"], a["reason"]]
+            for name, a in assets
+        ),
+    )
+    _models(status["models"])
+    if status["open_requests"]:
+        say(f"Open requests: {', '.join(status['open_requests'])}. See `headwater requests`.")
+    say(f"MLflow: {status['mlflow_uri']}")
+
+
+def show_asset(asset: Json) -> None:
+    say(f"{asset['asset']} {asset['version']}", "bold")
+    say(
+        f"Built {asset['built_at']} in {asset['seconds']:g} s, as MLflow run {asset['mlflow_run_id']}"
+    )
+    say(f"Stored in {asset['path']}\n")
+    if "files" in asset:
+        files = (
+            [f["source"], f["path"], ", ".join(f["layouts"]), f["rows"], f["unreadable"]]
+            for f in asset["files"]
+        )
+        table(["Source", "File", "Layout", ">Rows", ">Unreadable"], files)
+    if "rows" in asset:
+        _accounting([asset])
+        own = {
+            k: v
+            for k, v in asset["metrics"].items()
+            if k not in asset and not k.startswith("dropped.")
+        }
+        if own:
+            table(["Metric", ">Value"], ([name, f"{value:,.6g}"] for name, value in own.items()))
+    if asset["asset"] == "evaluation":
+        _evaluation(asset)
+    _models(asset.get("models", {}))
+    table(
+        ["Check", "Result", "Finding"],
+        ([c["check"], _result(c), c["message"]] for c in asset["checks"]),
+    )
+
+
+def show_decisions(decisions: list[Json]) -> None:
+    columns = ["file", "line", "action", "reason", "id"]
+    table(
+        ["File", ">Line", "Action", "Reason", "Row"], ([d[c] for c in columns] for d in decisions)
+    )
+
+
+def show_requests(requests: list[Json]) -> None:
+    columns = ["id", "action", "target", "state", "opened", "rows"]
+    table(
+        ["Request", "Action", "Of a", "State", "Opened", ">Rows"],
+        ([r[c] for c in columns] for r in requests),
+    )
+
+
+def _result(check: Json) -> str:
+    return "passed" if check["passed"] else "failed" if check["blocking"] else "warning"
+
+
+def _accounting(assets: list[Json]) -> None:
+    def reasons(counts: Json) -> str:
+        return "\n".join(f"{count:,} {reason}" for reason, count in counts.items())
+
+    table(
+        ["Asset", ">Rows in", ">Kept", "Dropped", "Changed"],
+        (
+            [a["asset"], a["rows_in"], a["rows"], reasons(a["dropped"]), reasons(a["changed"])]
+            for a in assets
+        ),
+    )
+
+
+def _evaluation(evaluation: Json) -> None:
+    metrics, rows = evaluation["metrics"], []
+
+    def interval(name: str) -> str:
+        return (
+            f"{metrics[name]:.3f} ({metrics[name + '_low']:.2f} to {metrics[name + '_high']:.2f})"
+        )
+
+    for model in (name.removesuffix(".pairs") for name in metrics if name.endswith(".pairs")):
+        label = [model, int(metrics[f"{model}.pairs"])]
+        for prefix, scorer in _SCORERS.items():
+            if (name := f"{model}.{prefix}accuracy") in metrics:
+                rows.append([*label, scorer, interval(name), interval(f"{model}.{prefix}auc")])
+                label = [None, None]
+    if rows:
+        table(["Held out", ">Pairs", "Scorer", "Accuracy (95%)", "AUC (95%)"], rows)
+    say(f"Report: {evaluation['report']}\n")
+
+
+def _models(models: Json) -> None:
+    for model in models.values():
+        champion = f"version {model['champion']}" if model["champion"] else "none"
+        say(
+            f"{model['name']} version {model['candidate']}: {model['outcome']}. Champion: {champion}.",
+            _COLOURS[model["outcome"]],
+        )
+        say(f"  {model['reason']}")
+        if model.get("champion_tainted"):
+            say(
+                "  The champion learned from rows that may no longer be used. Run `headwater run`.",
+                "red",
+            )
+    if models:
+        say()

@@ -1,0 +1,238 @@
+"""The `headwater` command. Each command calls the `Project` method of the same name."""
+
+import json
+import logging
+import shlex
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from headwater import __version__
+from headwater.errors import without_text
+from headwater.orchestration.cli import display
+from headwater.orchestration.project import Project
+from headwater.progress import log
+from headwater.settings.loading import FILE_NAME, parse_overrides
+
+Result = TypeVar("Result")
+HELD = 3  # the exit status of a run that finished, when the gate held a release
+
+
+def _remember_json(context: click.Context, _: click.Parameter, value: bool) -> None:
+    context.meta["json"] = value or context.meta.get("json", False)
+
+
+json_option = click.option(
+    "--json", is_flag=True, expose_value=False, callback=_remember_json, help="Print JSON alone."
+)
+set_option = click.option(
+    "--set", "assignments", multiple=True, metavar="TABLE.KEY=VALUE", help="Override a setting."
+)
+
+
+def _report(result: Result, show: Callable[[Result], object]) -> None:
+    if click.get_current_context().meta["json"]:
+        click.echo(json.dumps(result, indent=2))
+    else:
+        show(result)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.option("-C", "folder", metavar="DIR", help="Run as if started in DIR.")
+@json_option
+@click.version_option(__version__)
+def cli(folder: str | None) -> None:
+    """Turn raw feedback on a language model into a registered model.
+
+    Exit status: 0 done, 1 a step or a check failed, 2 bad input or settings, 3 the run finished and
+    the gate held the release.
+    """
+    click.get_current_context().obj = Path(folder or ".")
+
+
+@cli.command()
+@click.argument("folder", metavar="[DIR]", default="headwater-demo")
+@set_option
+@json_option
+@click.pass_obj
+def demo(here: Path, folder: str, assignments: tuple[str, ...]) -> None:
+    """Run the whole pipeline on generated feedback."""
+    project = Project.demo(here / folder)
+    log.info(f"The demo's feedback is generated, with planted faults. It is in {project.folder}.")
+    command = f"headwater -C {shlex.quote(str(here / folder))}"
+    suggestions = {
+        "show filtered --decisions": "why each row was dropped",
+        "export relabelled clean.jsonl": "the data that the models learned from",
+        "requests open --subject customer-7": "stop using one person's data",
+        "run": "retrain without it",
+        "ui": "the graph in Dagster, the models in MLflow",
+    }
+
+    def show(result: dict[str, Any]) -> None:
+        display.show_run(result)
+        display.say("Try next:", "bold")
+        for arguments, effect in suggestions.items():
+            display.say(f"  {command} {arguments:<35} # {effect}")
+
+    _run(project, (), assignments, show)
+
+
+@cli.command()
+@click.argument("folder", metavar="[DIR]", default=".")
+@click.option("--name", help="The models' name in the registry. By default, the folder's.")
+@json_option
+@click.pass_obj
+def init(here: Path, folder: str, name: str | None) -> None:
+    """Start a project, with commented settings."""
+    path = Project.init(here / folder, name=name).folder / FILE_NAME
+    message = f"Wrote {path}. Next, declare feedback: headwater add FILE --name NAME"
+    _report({"path": str(path)}, lambda _: display.say(message))
+
+
+@cli.command()
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.option("--name", required=True, help="The source's name.")
+@click.option("--format", help="The layout, to override detection.")
+@click.option("--subject-field", help="The field that says whose conversation it is.")
+@click.option("--annotator-field", help="The field that says who gave the label.")
+@click.option("--time-field", help="The field that holds the row's time.")
+@click.option("--licence", help="The licence under which you hold the data.")
+@click.option("--legal-basis", help="Your legal basis for processing it.")
+@click.option("--purpose", help="What it was collected for.")
+@click.option("--retention-days", type=int, help="Stop using rows older than this.")
+@json_option
+@click.pass_obj
+def add(here: Path, files: tuple[str, ...], name: str, **options: Any) -> None:
+    """Declare files, folders or quoted patterns as a source."""
+    # With -C a path is the project's, as in git; failing that, it is where the shell found it.
+    paths = [
+        Path(f) if Path(f).exists() and not (here / f).exists() else here / Path(f).expanduser()
+        for f in files
+    ]
+    Project(here).add(*paths, name=name, **{k: v for k, v in options.items() if v is not None})
+    _report(
+        {"source": name}, lambda _: display.say(f"Declared the source {name}. Next: headwater run")
+    )
+
+
+@cli.command()
+@click.argument("assets", metavar="[ASSET]...", nargs=-1)
+@set_option
+@json_option
+@click.pass_obj
+def run(here: Path, assets: tuple[str, ...], assignments: tuple[str, ...]) -> None:
+    """Materialize assets and whatever they need; by default, release."""
+    _run(Project(here), assets, assignments, display.show_run)
+
+
+def _run(
+    project: Project,
+    assets: tuple[str, ...],
+    assignments: tuple[str, ...],
+    show: Callable[[dict[str, Any]], None],
+) -> None:
+    with redirect_stdout(sys.stderr):  # whatever a library prints is not the result
+        result = project.run(*assets, overrides=parse_overrides(assignments))
+    _report(result, show)
+    if result["held"]:
+        sys.exit(HELD)
+
+
+@cli.command()
+@json_option
+@click.pass_obj
+def status(here: Path) -> None:
+    """Say what is fresh, stale, blocked or under a request."""
+    _report(Project(here).status(), display.show_status)
+
+
+@cli.command()
+@click.argument("asset")
+@click.option("--decisions", is_flag=True, help="List the rows it dropped, merged or changed.")
+@click.option("--latest", is_flag=True, help="Take the newest version, even if it failed a check.")
+@json_option
+@click.pass_obj
+def show(here: Path, asset: str, decisions: bool, latest: bool) -> None:
+    """Describe an asset's current version."""
+    if decisions:
+        _report(Project(here).decisions(asset, latest=latest), display.show_decisions)
+    else:
+        _report(Project(here).show(asset, latest=latest), display.show_asset)
+
+
+@cli.command()
+@click.argument("asset")
+@click.argument("file")
+@json_option
+@click.pass_obj
+def export(here: Path, asset: str, file: str) -> None:
+    """Write a data asset as TRL's conversational JSON Lines."""
+    path = (here / Path(file).expanduser()).absolute()
+    rows = Project(here).export(asset, path)
+    _report(
+        {"path": str(path), "rows": rows}, lambda _: display.say(f"Wrote {rows:,} rows to {path}.")
+    )
+
+
+@cli.group(invoke_without_command=True)
+@json_option
+@click.pass_context
+def requests(context: click.Context) -> None:
+    """List, open and cancel requests to stop using data."""
+    if context.invoked_subcommand is None:
+        _report(Project(context.obj).requests(), display.show_requests)
+
+
+@requests.command("open")
+@click.option("--subject", metavar="ID", help="A person's id, as it stands in the sources.")
+@click.option("--row", metavar="ID", help="A row's id, from an export.")
+@click.option("--source", metavar="NAME", help="A whole source.")
+@click.option(
+    "--restrict", is_flag=True, help="Record it as a restriction, not an erasure request."
+)
+@json_option
+@click.pass_obj
+def open_request(here: Path, **options: Any) -> None:
+    """Keep data out of training and promotion from now on. Nothing is deleted."""
+    request = Project(here).open_request(**options)
+    advice = (
+        "`headwater run` retrains without them."
+        if request["rows"]
+        else "If you expected some, check the id and the source's subject_field."
+    )
+    message = f"Request {request['id']} is open, and covers {request['rows']:,} rows. {advice}"
+    _report(request, lambda _: display.say(message))
+
+
+@requests.command("cancel")
+@click.argument("request_id", metavar="ID")
+@json_option
+@click.pass_obj
+def cancel_request(here: Path, request_id: str) -> None:
+    """Withdraw an open request."""
+    message = f"Request {request_id} is cancelled. Its rows return with the next run."
+    _report(Project(here).cancel_request(request_id), lambda _: display.say(message))
+
+
+@cli.command()
+@click.option("--port", type=click.IntRange(1, 65535), default=3000, help="Dagster's port.")
+@click.option("--mlflow-port", type=click.IntRange(1, 65535), default=5000, help="MLflow's port.")
+@click.pass_obj
+def ui(here: Path, port: int, mlflow_port: int) -> None:
+    """Start the Dagster and MLflow interfaces on this machine."""
+    Project(here).ui(port=port, mlflow_port=mlflow_port)
+
+
+def main() -> None:
+    log.addHandler(logging.StreamHandler())
+    log.propagate = False
+    try:
+        cli()
+    except Exception as error:
+        failure = without_text(error, "The command")
+        click.echo(f"Error: {failure}", err=True)
+        sys.exit(failure.exit_status)

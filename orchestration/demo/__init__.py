@@ -1,0 +1,1 @@
+"""The demo: a project of generated support-desk feedback."""

@@ -1,0 +1,178 @@
+"""A project, and everything that can be done with one. The command line is a thin layer on this."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from headwater.assets.graph import GRAPH
+from headwater.audit.requests import Target, cancel_request, describe_request, open_request
+from headwater.errors import InputError
+from headwater.ledger.entries import Build, Review
+from headwater.orchestration.views import describe_build, describe_project
+from headwater.settings.loading import format_overrides, load_settings
+from headwater.steps.contract import Context, with_ancestors
+from headwater.steps.freshness import require_sound
+from headwater.tracking import follow_move
+from headwater.workspace import Workspace
+
+if TYPE_CHECKING:
+    from dagster import Definitions
+
+StrPath = str | PathLike[str]
+
+
+class Project:
+    """A folder with a headwater.toml. Methods return what the command of the same name prints
+    under `--json`, and raise `HeadwaterError` where it would exit with 1 or 2.
+    """
+
+    def __init__(self, folder: StrPath = ".") -> None:
+        self.folder = Path(folder).expanduser().resolve()
+
+    @classmethod
+    def init(cls, folder: StrPath = ".", *, name: str | None = None) -> Project:
+        """Start a project with commented settings."""
+        from headwater.orchestration.scaffold import write_settings
+
+        project = cls(folder)
+        write_settings(project.folder, name)
+        return project
+
+    @classmethod
+    def demo(cls, folder: StrPath = "headwater-demo") -> Project:
+        """Write a project of generated support-desk feedback, ready to run."""
+        from headwater.orchestration.demo.project import write_demo
+
+        project = cls(folder)
+        write_demo(project.folder)
+        return project
+
+    def add(self, *files: StrPath, name: str, **settings: Any) -> None:
+        """Declare a source, or add files to one. `settings` are those of `[sources.NAME]`."""
+        from headwater.orchestration.scaffold import add_source
+
+        add_source(self.folder, name, [Path(file) for file in files], settings)
+
+    def run(self, *assets: str, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Materialize assets and whatever they need; by default, `release`.
+
+        `overrides` maps `table.key` to a value. In the result, `held` says that the gate held a
+        release, and `recomputed` names the assets that were not skipped.
+        """
+        names = [_known(asset) for asset in assets] or ["release"]
+        context, steps = self._context(overrides), with_ancestors(GRAPH, names)
+        ledger = context.workspace.ledger
+        with context.workspace.locked():
+            for step in steps:  # so that a missing file or model stops the run before it starts
+                step.prepare(context)
+            from headwater.orchestration.execution import materialize
+
+            before = {step.name: ledger.latest(Build, step.name) for step in steps}
+            materialize(context.workspace, names, format_overrides(overrides or {}))
+            built = {
+                step.name: describe_build(context, context.current(step.name)) for step in steps
+            }
+            gates = built["release"]["checks"] if "release" in built else []
+            return {
+                "held": not all(gate["passed"] for gate in gates),
+                "recomputed": [
+                    name for name in built if ledger.latest(Build, name) != before[name]
+                ],
+                "assets": built,
+            }
+
+    def status(self) -> dict[str, Any]:
+        """What is fresh, stale, blocked or missing, the aliases, and the open requests."""
+        return describe_project(self._context())
+
+    def show(self, asset: str, *, latest: bool = False) -> dict[str, Any]:
+        """An asset's current version, or with `latest` its newest, even if that failed a check."""
+        context = self._context()
+        return describe_build(context, _build(context, asset, latest))
+
+    def decisions(self, asset: str, *, latest: bool = False) -> list[dict[str, Any]]:
+        """Each row that an asset dropped, merged or changed, with the reason, its file and line."""
+        from headwater.audit.decisions import locate_decisions
+
+        context = self._context()
+        return locate_decisions(context, _build(context, asset, latest)).to_dicts()
+
+    def export(self, asset: str, file: StrPath) -> int:
+        """Write a data asset as TRL's conversational JSON Lines, and return the number of rows."""
+        from headwater.audit.export import export_rows
+
+        context = self._context()
+        build = _build(context, asset, latest=False)
+        if build.shelf != "rows":
+            raise InputError(f"{asset} holds no rows. `headwater show {asset}` gives its path.")
+        require_sound(GRAPH, context, (asset,), f"export {asset}", checks=False)
+        rows = context.rows(build)
+        export_rows(rows, Path(file))
+        return rows.height
+
+    def requests(self) -> list[dict[str, Any]]:
+        """Every erasure or restriction request, with the number of rows in `raw` that it covers."""
+        context = self._context()
+        return [describe_request(context, r) for r in context.workspace.ledger.requests()]
+
+    def open_request(
+        self,
+        *,
+        subject: str | None = None,
+        row: str | None = None,
+        source: str | None = None,
+        restrict: bool = False,
+    ) -> dict[str, Any]:
+        """Stop using a person's, a row's or a source's data from now on. Nothing is deleted."""
+        given: dict[Target, str | None] = {"subject": subject, "row": row, "source": source}
+        named = [(target, str(value)) for target, value in given.items() if value is not None]
+        if len(named) != 1:
+            raise InputError("Name exactly one of a subject, a row and a source.")
+        context = self._context()
+        return describe_request(context, open_request(context, *named[0], erase=not restrict))
+
+    def cancel_request(self, request_id: str) -> dict[str, Any]:
+        """Withdraw an open request. Its rows return with the next run."""
+        context = self._context()
+        return describe_request(context, cancel_request(context, request_id))
+
+    def ui(self, *, port: int = 3000, mlflow_port: int = 5000) -> None:
+        """Serve the Dagster and MLflow interfaces on loopback, until interrupted."""
+        from headwater.orchestration.servers import serve
+
+        serve(self._context(), port, mlflow_port)
+
+    def definitions(self) -> Definitions:
+        """The graph, to mount in a Dagster deployment of your own."""
+        from headwater.orchestration.definitions import build_definitions
+
+        return build_definitions(self.folder)
+
+    def _context(self, overrides: Mapping[str, Any] | None = None) -> Context:
+        settings, workspace = load_settings(self.folder, overrides), Workspace(self.folder)
+        if workspace.ledger.path.exists():
+            _ = workspace.key
+            follow_move(workspace)
+        return Context(workspace, settings)
+
+
+def _known(asset: str) -> str:
+    if asset not in GRAPH:
+        hint = "".join(
+            f" Did you mean {name}?" for name in difflib.get_close_matches(asset, GRAPH, 1)
+        )
+        raise InputError(f"There is no asset {asset}.{hint} The assets are {', '.join(GRAPH)}.")
+    return asset
+
+
+def _build(context: Context, asset: str, latest: bool) -> Build:
+    review = context.workspace.ledger.latest(Review, _known(asset))
+    return (
+        context.workspace.ledger.build(review.build)
+        if latest and review
+        else context.current(asset)
+    )

@@ -1,0 +1,86 @@
+"""Write and edit headwater.toml, keeping the user's comments and order."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from headwater.curation.intake.files import find_files
+from headwater.errors import InputError
+from headwater.settings.loading import FILE_NAME, parse_settings, read_settings_text, tables
+from headwater.settings.schema import Source, Table
+from headwater.store import replacing
+
+# Shown in place of a default, for settings that have none.
+_EXAMPLES = {"as_of": "2026-01-31", "max_pairs": "512", "corrections": '"corrections.jsonl"'}
+
+
+def write_settings(folder: Path, name: str | None) -> None:
+    if (folder / FILE_NAME).exists():
+        raise InputError(
+            f"{folder} already holds a project. Edit its {FILE_NAME}, or choose another folder."
+        )
+    name = name or re.sub(r"[^A-Za-z0-9_]+", "-", folder.name).strip("-_")[:64] or "model"
+    lines = [
+        "# Headwater's settings. A line that is commented out shows the default, or an example.",
+        "# Declare feedback with: headwater add FILE --name NAME",
+        "",
+        "# Models are registered as <name>-policy and <name>-reward.",
+        f"name = {tomlkit.string(name).as_string()}",
+    ]
+    for prefix, table in tables():
+        if table is not Source:
+            lines += ["", f"[{prefix.rstrip('.')}]"] if prefix else []
+            lines += _commented(table)
+    text = "\n".join(lines) + "\n"
+    parse_settings(text)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / FILE_NAME).write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {folder}: {error.strerror}. Choose another folder."
+        ) from None
+
+
+def add_source(folder: Path, name: str, paths: Sequence[Path], options: Mapping[str, Any]) -> None:
+    """Declare a source, or add files to one. Files inside the project get relative paths."""
+    document = tomlkit.parse(_valid(read_settings_text(folder)))
+    sources = document.setdefault("sources", tomlkit.table(is_super_table=True))
+    entry = sources.setdefault(name, tomlkit.table())
+    known = entry.get("path", [])
+    spelled = [_relative_to(folder, path) for path in paths]
+    merged = list(dict.fromkeys([*([known] if isinstance(known, str) else known), *spelled]))
+    entry["path"] = merged[0] if len(merged) == 1 else merged
+    entry.update(options)
+    text = tomlkit.dumps(document)
+    source = parse_settings(text).sources[name]
+    for path in spelled:
+        if not find_files(folder, name, source.model_copy(update={"path": [path]})):
+            raise InputError(f"No feedback file matches {path}. Check the path.")
+    with replacing(folder / FILE_NAME) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def _valid(text: str) -> str:
+    parse_settings(text)
+    return text
+
+
+def _relative_to(folder: Path, path: Path) -> str:
+    absolute = Path(os.path.normpath(path.expanduser().absolute()))
+    return str(absolute.relative_to(folder) if absolute.is_relative_to(folder) else absolute)
+
+
+def _commented(table: type[Table]) -> list[str]:
+    lines = []
+    for key, field in table.model_fields.items():
+        if not field.is_required() and not isinstance(field.default, Table | dict):
+            value = (
+                _EXAMPLES[key] if field.default is None else tomlkit.item(field.default).as_string()
+            )
+            lines += [f"# {field.description}", f"# {key} = {value}"]
+    return lines

@@ -1,0 +1,68 @@
+"""What `status` and `show` say, as JSON values. Nothing heavy is imported for them."""
+
+from typing import Any
+
+from headwater.assets.graph import GRAPH
+from headwater.assets.steps.evaluation import REPORT
+from headwater.ledger.entries import Build, Review
+from headwater.releases import MODEL_ASSETS, is_tainted, last_release
+from headwater.steps.contract import Context
+from headwater.steps.freshness import standings
+
+
+def describe_project(context: Context) -> dict[str, Any]:
+    workspace, assets = context.workspace, {}
+    for name, standing in standings(GRAPH, context).items():
+        build = workspace.ledger.current(name)
+        assets[name] = {
+            "state": standing.state,
+            "reason": standing.reason,
+            "version": build and build.version,
+            "rows": build and build.counts and build.counts.rows,
+        }
+    models = {}
+    for asset in MODEL_ASSETS:
+        if release := last_release(workspace, context.settings, asset):
+            champion = release.champion
+            models[asset] = {
+                "name": release.candidate.name,
+                "candidate": release.candidate.registry_version,
+                "champion": champion and champion.registry_version,
+                "champion_tainted": bool(
+                    champion and is_tainted(workspace, context.settings, champion)
+                ),
+                "outcome": release.outcome,
+                "reason": release.reason,
+            }
+    return {
+        "name": context.settings.name,
+        "mlflow_uri": workspace.mlflow_uri,
+        "assets": assets,
+        "models": models,
+        "open_requests": [r.topic for r in workspace.ledger.requests() if r.state == "open"],
+    }
+
+
+def describe_build(context: Context, build: Build) -> dict[str, Any]:
+    reviews = context.workspace.ledger.history(Review, build.topic)
+    review = next(review for review in reviews if review.build == build.number)
+    path = context.workspace.store.path(build.shelf, build.version)
+    return {
+        "asset": build.topic,
+        "version": build.version,
+        "built_at": build.at and build.at.isoformat(timespec="seconds"),
+        "seconds": build.seconds,
+        "mlflow_run_id": build.mlflow_run_id,
+        "code_version": build.recipe.code,
+        "inputs": build.recipe.inputs,
+        "path": str(path),
+        **({"report": str(path / REPORT)} if (path / REPORT).exists() else {}),
+        **(build.counts.model_dump() if build.counts else {}),
+        "metrics": build.metrics,
+        "checks": [verdict.model_dump(exclude={"blames_input"}) for verdict in review.verdicts],
+        **{
+            name: build.details[name]
+            for name in ("files", "models", "base")
+            if name in build.details
+        },
+    }
