@@ -18,7 +18,7 @@ compute_logs:
   class: NoOpComputeLogManager
 # Runs start at once, and wait their turn at the project's lock.
 run_coordinator:
-  module: dagster
+  module: dagster.core.run_coordinator
   class: DefaultRunCoordinator
 """
 
