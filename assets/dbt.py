@@ -62,7 +62,7 @@ def data_tests(manifest: dict[str, Any]) -> dict[str, tuple[str, Check]]:
 
 
 def invoke(project: Path, *arguments: str) -> list[dict[str, Any]]:
-    """Run dbt and return its results. Its output is dropped, since a database error can quote rows."""
+    """Run dbt and return its results. Its output is dropped: a database error can quote rows."""
     executable = shutil.which("dbt", path=sysconfig.get_path("scripts")) or "dbt"
     logging.getLogger("dagster.builtin").setLevel(logging.WARNING)
     dbt = DbtCliResource(project, profiles_dir=project, dbt_executable=executable)

@@ -44,7 +44,7 @@ def _verdict(expectation: Expectation, result: Any) -> Verdict:
     if not result.result:  # it crashed, which says nothing about the data
         raise HeadwaterError(f"The check {expectation.check.name} could not be run. This is a bug.")
     if "unexpected_count" in result.result:
-        found = f"{result.result['unexpected_count']:,} of {result.result['element_count']:,} rows fail."
+        found = "{unexpected_count:,} of {element_count:,} rows fail.".format(**result.result)
     else:
         found = f"Found {result.result['observed_value']:,}."
     message = found if result.success else f"{found} {expectation.remedy}"

@@ -27,7 +27,7 @@ def choose_device(setting: str) -> torch.device:
 
 
 def dtype_for(device: torch.device) -> torch.dtype:
-    """Most CPUs multiply bfloat16 many times slower than float32, whatever the model was saved in."""
+    """Not the type that it was saved in: most CPUs multiply bfloat16 many times slower."""
     fast_bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(
         including_emulation=False
     )

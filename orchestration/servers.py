@@ -35,7 +35,7 @@ def serve(context: Context, port: int, mlflow_port: int) -> None:
     environment = os.environ | {
         "DAGSTER_HOME": str(workspace.dagster_home),
         "HEADWATER_PROJECT": str(workspace.folder),
-        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # several idle workers that nothing here uses
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # workers that nothing here uses
     }
     commands = {
         "Dagster": (port, ["dagster_webserver", "--workspace", str(locations)]),

@@ -22,7 +22,9 @@ from headwater.steps.contract import Step
 from headwater.steps.runner import run_step
 
 # dbt's two sources, the rows and the settings, both hang from `raw`.
-_TRANSLATOR = DagsterDbtTranslator(DagsterDbtTranslatorSettings(enable_duplicate_source_asset_keys=True))
+_TRANSLATOR = DagsterDbtTranslator(
+    DagsterDbtTranslatorSettings(enable_duplicate_source_asset_keys=True)
+)
 
 
 def build_assets() -> list[dg.AssetsDefinition]:

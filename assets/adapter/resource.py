@@ -21,7 +21,9 @@ class ProjectResource(dg.ConfigurableResource):  # type: ignore[type-arg]
     """A Headwater project. A run holds its lock, and sees one set of settings from start to end."""
 
     folder: str = Field(description="The folder that holds headwater.toml.")
-    overrides: list[str] = Field([], description="Settings for this run, as `table.key=value`.")
+    overrides: list[str] = Field(
+        default=[], description="Settings for this run, as `table.key=value`."
+    )
 
     _context: Context = PrivateAttr()
 

@@ -84,7 +84,7 @@ class Learner(Step):
         metrics: dict[str, float],
         truncated: Sequence[Pair] = (),
     ) -> Files:
-        """Record the weights, with what became of each row and every vote that they learned from."""
+        """Record the weights, what became of each row, and every vote that they learned from."""
         import polars as pl
 
         from headwater.models.weights import version_of_weights

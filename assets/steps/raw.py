@@ -63,6 +63,8 @@ class Raw(Step):
                     f"raw: keeping the rows of {len(rotated)} file(s) that {name} no longer has"
                 )
             files += present + rotated
+        for file in files:
+            context.tracker.log_input(attempt.run_id, file["source"], file["sha256"])
         store = context.workspace.store
         snapshots = [
             (f["source"], f["path"], store.read_frame("snapshots", f["snapshot"])) for f in files

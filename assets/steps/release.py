@@ -17,7 +17,7 @@ _GATES = {
 
 
 class ReleaseModels(Step):
-    """MLflow registry versions. `candidate` always moves; `champion` moves only through the gate."""
+    """MLflow registry versions. `candidate` always moves; `champion` only through the gate."""
 
     name = "release"
     group = "release"

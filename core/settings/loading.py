@@ -119,4 +119,5 @@ def _nearest(path: list[str]) -> str:
         prefix, key = candidate
         return difflib.SequenceMatcher(None, path[-1], key).ratio() + 0.15 * (prefix == here)
 
-    return "".join(max(known, key=likeness))
+    prefix, key = max(known, key=likeness)
+    return prefix + key

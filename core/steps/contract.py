@@ -45,7 +45,7 @@ class Output:
 
 @dataclass(frozen=True)
 class Rows(Output):
-    """A data version, and a decision for each row of the first input that was not left as it was."""
+    """A data version, and a decision for each row of the first input that was not left alone."""
 
     rows: pl.DataFrame
     decisions: pl.DataFrame

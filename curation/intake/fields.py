@@ -1,4 +1,4 @@
-"""The declared fields of a row: its people, its time and its segment. All others are left behind."""
+"""A row's declared fields: its people, its time and its segment. The others are left behind."""
 
 from datetime import UTC, date, datetime, time
 from decimal import Decimal

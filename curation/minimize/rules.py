@@ -80,7 +80,8 @@ _PHONE = re.compile(
 _NORTH_AMERICAN = re.compile(r"(?:1[ .-])?(?:\([2-9]\d\d\) ?|[2-9]\d\d[.-])\d{3}[ .-]\d{4}")
 _TRUNK_DIALLED = re.compile(r"\(?0[1-9]\d{0,3}\)?(?:[ .-]\d{2,8}){1,4}")
 _PHONE_WORD = re.compile(
-    r"\b(?:(?:tele)?phone|tel|call|mobile|cell|fax|whatsapp|text me|reach me|my number)\b[^\d\n]{0,20}$",
+    r"\b(?:(?:tele)?phone|tel|call|mobile|cell|fax|whatsapp|text me|reach me|my number)\b"
+    r"[^\d\n]{0,20}$",
     re.IGNORECASE,
 )
 _NOT_A_PHONE = re.compile(

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from os.path import commonprefix
 from typing import Any
 
 from jinja2 import TemplateError
@@ -82,11 +81,11 @@ class Renderer:
             raise UnusableError("identical_tokens")
         if not all(any(side.scored) and not side.scored[0] for side in sides):
             raise UnusableError("nothing_to_score")
-        shared = commonprefix([side.tokens[: side.scored.index(True)] for side in sides])
+        shared = _shared_length(*(side.tokens[: side.scored.index(True)] for side in sides))
         if not shared:
             raise UnusableError("nothing_to_score")
-        branches = tuple(Branch(s.tokens[len(shared) :], s.scored[len(shared) :]) for s in sides)
-        return Example(pair, list(shared), branches, truncated)
+        branches = tuple(Branch(s.tokens[shared:], s.scored[shared:]) for s in sides)
+        return Example(pair, sides[0].tokens[:shared], branches, truncated)
 
     def _side(self, prompt: list[Message], side: list[Message], tools: str | None) -> Branch:
         """Find each reply by rendering the conversation up to it, and verify what that finds."""
@@ -101,9 +100,7 @@ class Renderer:
                 if not (through.startswith(before) and text.startswith(through)):
                     raise UnusableError("template_rewrites_prompt")
                 # A token may straddle the boundary. It then belongs to the reply.
-                start, end = (
-                    len(commonprefix([self._encode(t), tokens])) for t in (before, through)
-                )
+                start, end = (_shared_length(self._encode(t), tokens) for t in (before, through))
                 scored[start:end] = [True] * (end - start)
         return Branch(tokens, scored)
 
@@ -128,3 +125,8 @@ class Renderer:
 
     def _encode(self, text: str) -> list[int]:
         return list(self._tokenizer(text, add_special_tokens=False).input_ids)
+
+
+def _shared_length(one: list[int], other: list[int]) -> int:
+    differing = (i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differing, min(len(one), len(other)))

@@ -82,7 +82,7 @@ class Scorer:
     def __init__(self, model: Any) -> None:
         self.model = model
         self._can_pack = _packs_correctly(model)
-        # Our mask replaces the model's own, which is safe only where its window makes no difference.
+        # Our mask replaces the model's own, which is safe only for what fits in its window.
         limits = ("sliding_window", "window_size", "attention_chunk_size")
         windows = [getattr(model.config.get_text_config(), name, None) for name in limits]
         self._window = min((window for window in windows if window), default=float("inf"))

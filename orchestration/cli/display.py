@@ -1,6 +1,6 @@
 """Results, laid out for a terminal. Markup is off: a file's name stays text."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rich.console import Console
@@ -71,9 +71,7 @@ def show_status(status: Json) -> None:
 
 def show_asset(asset: Json) -> None:
     say(f"{asset['asset']} {asset['version']}", "bold")
-    say(
-        f"Built {asset['built_at']} in {asset['seconds']:g} s, as MLflow run {asset['mlflow_run_id']}"
-    )
+    say("Built {built_at} in {seconds:g} s, as MLflow run {mlflow_run_id}".format(**asset))
     say(f"Stored in {asset['path']}\n")
     if "files" in asset:
         files = (
@@ -99,14 +97,14 @@ def show_asset(asset: Json) -> None:
     )
 
 
-def show_decisions(decisions: list[Json]) -> None:
+def show_decisions(decisions: Sequence[Json]) -> None:
     columns = ["file", "line", "action", "reason", "id"]
     table(
         ["File", ">Line", "Action", "Reason", "Row"], ([d[c] for c in columns] for d in decisions)
     )
 
 
-def show_requests(requests: list[Json]) -> None:
+def show_requests(requests: Sequence[Json]) -> None:
     columns = ["id", "action", "target", "state", "opened", "rows"]
     table(
         ["Request", "Action", "Of a", "State", "Opened", ">Rows"],
@@ -118,7 +116,7 @@ def _result(check: Json) -> str:
     return "passed" if check["passed"] else "failed" if check["blocking"] else "warning"
 
 
-def _accounting(assets: list[Json]) -> None:
+def _accounting(assets: Sequence[Json]) -> None:
     def reasons(counts: Json) -> str:
         return "\n".join(f"{count:,} {reason}" for reason, count in counts.items())
 
@@ -154,7 +152,7 @@ def _models(models: Json) -> None:
     for model in models.values():
         champion = f"version {model['champion']}" if model["champion"] else "none"
         say(
-            f"{model['name']} version {model['candidate']}: {model['outcome']}. Champion: {champion}.",
+            "{name} version {candidate}: {outcome}. Champion: {0}.".format(champion, **model),
             _COLOURS[model["outcome"]],
         )
         say(f"  {model['reason']}")

@@ -106,7 +106,7 @@ def init(here: Path, folder: str, name: str | None) -> None:
 @click.option("--retention-days", type=int, help="Stop using rows older than this.")
 @json_option
 @click.pass_obj
-def add(here: Path, files: tuple[str, ...], name: str, **options: Any) -> None:
+def add(here: Path, /, files: tuple[str, ...], name: str, **options: Any) -> None:
     """Declare files, folders or quoted patterns as a source."""
     # With -C a path is the project's, as in git; failing that, it is where the shell found it.
     paths = [
@@ -196,7 +196,7 @@ def requests(context: click.Context) -> None:
 )
 @json_option
 @click.pass_obj
-def open_request(here: Path, **options: Any) -> None:
+def open_request(here: Path, /, **options: Any) -> None:
     """Keep data out of training and promotion from now on. Nothing is deleted."""
     request = Project(here).open_request(**options)
     advice = (

@@ -12,7 +12,8 @@ from typing import Any
 
 Ticket = dict[str, Any]
 
-_ITEMS = ["kettle", "lamp", "router", "backpack", "blender", "keyboard", "jacket", "monitor", "toaster", "tent", "speaker", "chair", "printer", "watch", "fan"]  # fmt: skip
+_ITEMS = ["kettle", "lamp", "router", "backpack", "blender", "keyboard", "jacket", "monitor"]
+_ITEMS += ["toaster", "tent", "speaker", "chair", "printer", "watch", "fan"]
 # A problem in three wordings, and two useful answers to it.
 _PROBLEMS = [
     (
@@ -90,7 +91,7 @@ _START = datetime(2026, 1, 5, 9, tzinfo=UTC)
 def generate(seed: int = 0) -> list[str]:
     """The lines of a JSON Lines file. A ticket's `planted` field says what is wrong with it."""
     draw = random.Random(seed)
-    tickets = []
+    tickets: list[Ticket] = []
     for item, (questions, answers) in product(_ITEMS, _PROBLEMS):
         for question in questions:
             good, bad = draw.choice(answers).format(item), draw.choice(_BRUSH_OFFS).format(item)

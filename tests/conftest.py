@@ -1,0 +1,63 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from headwater.orchestration import Project
+from support import feedback, tiny_model, tiny_tokenizer, write_lines
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=100
+)
+settings.load_profile("seeded")
+os.environ.pop("HEADWATER_KEY", None)
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"  # the workers already fill the cores
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    """A folder with a tiny chat model in `chat` and a tiny encoder in `encoder`."""
+    folder = tmp_path_factory.mktemp("models")
+    for name, model in {"chat": tiny_model(), "encoder": tiny_model("bert", "AutoModel")}.items():
+        model.save_pretrained(folder / name)
+        tiny_tokenizer().save_pretrained(folder / name)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def new_project(models, tmp_path_factory):
+    def create(rows):
+        folder = tmp_path_factory.mktemp("project")
+        write_lines(folder / "data" / "week1.jsonl", rows)
+        (folder / "headwater.toml").write_text(
+            f"""name = "tiny"
+[reward_model]
+encoder = "{models / "encoder"}"
+[policy]
+model = "{models / "chat"}"
+max_pairs = 48
+learning_rate = 0.01
+[sources.desk]
+path = "data/*.jsonl"
+subject_field = "who"
+"""
+        )
+        return Project(folder)
+
+    return create
+
+
+@pytest.fixture(scope="session")
+def released(new_project):
+    """A project that has run once and promoted both models. Tests leave it as it is."""
+    project = new_project(feedback())
+    project.run()
+    return project
+
+
+@pytest.fixture
+def project(released, tmp_path):
+    """A copy of `released` to change."""
+    return Project(shutil.copytree(released.folder, tmp_path / "copy"))

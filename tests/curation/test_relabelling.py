@@ -1,0 +1,69 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from headwater.audit.export import as_trl
+from headwater.curation.corrections import read_corrections
+from headwater.curation.relabelling import relabel
+from headwater.errors import InputError
+from headwater.records import version_of
+from headwater.steps.accounting import reconcile
+from support import frame_of, row, write_lines
+
+
+def votes(folder, winners):
+    lines = [row("Q", w, "B" if w == "A" else "A", judge=n) for n, w in enumerate(winners)]
+    return frame_of(folder, lines, annotator_field="judge")
+
+
+def winners(output):
+    return [as_trl(record)["chosen"][0]["content"] for record in output.rows.iter_rows(named=True)]
+
+
+@given(st.text("AB", min_size=1, max_size=7))
+def test_the_majority_wins_whatever_the_order(tmp_path_factory, ballots):
+    rows = votes(tmp_path_factory.mktemp("votes"), ballots)
+    output, lead = relabel(rows, {}), ballots.count("A") - ballots.count("B")
+    assert winners(output) == (["A"] if lead > 0 else ["B"] if lead < 0 else [])
+    assert version_of(relabel(rows.reverse(), {}).rows) == version_of(output.rows)
+    counts = reconcile(rows, output.rows, output.decisions)
+    assert sum(counts.dropped.values()) == len(ballots) - bool(lead)
+    for record in output.rows.iter_rows(named=True):
+        assert len(record["votes"]) == len(record["people"]) == len(ballots)
+
+
+def test_flip_reverses_what_was_exported_and_keeps_the_original(tmp_path):
+    rows = votes(tmp_path, "BAA")
+    [shown] = relabel(rows, {}).rows["id"]
+    output = relabel(rows, {shown: "flip", "unknown": "flip"})
+    assert winners(output) == ["B"]
+    assert output.rows.select("id", "label", "original_label").row(0) == (shown, 0.0, 1.0)
+    assert output.decisions.filter(action="changed")["reason"].to_list() == ["correction"]
+    assert output.metrics["unmatched_corrections"] == 1
+
+
+def test_keep_settles_a_tie_and_drop_removes_the_comparison(tmp_path):
+    rows = votes(tmp_path, "AB")
+    first, second = rows["id"]
+    assert winners(relabel(rows, {second: "keep"})) == ["B"]
+    assert relabel(rows, {first: "drop"}).decisions["reason"].to_list() == ["correction"] * 2
+    with pytest.raises(InputError, match="contradict"):
+        relabel(rows, {first: "keep", second: "keep"})
+
+
+def test_thumbs_on_one_reply_are_combined(tmp_path):
+    lines = [
+        {"prompt": "Q", "completion": "A", "label": up, "judge": n}
+        for n, up in enumerate([True, False, False])
+    ]
+    assert relabel(frame_of(tmp_path, lines, annotator_field="judge"), {}).rows[
+        "label"
+    ].to_list() == [0.0]
+
+
+def test_a_bad_correction_names_its_line(tmp_path):
+    path = write_lines(
+        tmp_path / "c.jsonl", [{"id": "a", "action": "flip"}, {"id": "b", "action": "swap"}]
+    )
+    with pytest.raises(InputError, match=r"c\.jsonl, line 2"):
+        read_corrections(path, path.name)

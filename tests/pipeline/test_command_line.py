@@ -1,0 +1,79 @@
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from support import feedback, headwater, read_lines, write_lines
+
+
+def test_a_first_session(tmp_path):
+    write_lines(tmp_path / "export.jsonl", feedback(12))
+    headwater("init", "desk", cwd=tmp_path)
+
+    def command(*arguments):
+        done = headwater("-C", "desk", *arguments, cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    command("add", "export.jsonl", "--name", "desk", "--subject-field", "who")
+    assert json.loads(command("status", "--json"))["assets"]["raw"]["state"] == "missing"
+    with ThreadPoolExecutor() as pool:  # two runs at once do the work once
+        runs = list(pool.map(lambda _: json.loads(command("--json", "run", "raw")), range(2)))
+    assert sorted(run["recomputed"] for run in runs) == [[], ["raw"]]
+    assert "trl-preference" in command("show", "raw")
+    command("export", "raw", "out.jsonl")
+    [first, *_] = read_lines(tmp_path / "desk" / "out.jsonl")
+    opened = json.loads(command("requests", "open", "--row", first["id"], "--json"))
+    command("requests", "cancel", opened["id"])
+    assert json.loads(command("requests", "--json")) == [opened | {"state": "cancelled", "rows": 1}]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["-C", "nowhere", "status"], "headwater init"),
+        (["run"], "headwater add"),
+        (["run", "polcy"], "Did you mean policy?"),
+        (["run", "--set", "policy.epoch=2"], "policy.epochs"),
+        (["show", "raw"], "headwater run raw"),
+        (["add", "absent.jsonl", "--name", "x"], "does not exist"),
+        (["init"], "already holds a project"),
+        (["demo", "."], "not empty"),
+    ],
+)
+def test_bad_input_gets_one_line_and_status_2(tmp_path, arguments, message):
+    (tmp_path / "headwater.toml").write_text("name = 'x'")
+    done = headwater(*arguments, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    [line] = done.stderr.splitlines()
+    assert message in line
+
+
+def test_the_demo_finds_what_it_planted(models, tmp_path):
+    tiny = [
+        "--set",
+        f"policy.model={models / 'chat'}",
+        "--set",
+        f"reward_model.encoder={models / 'encoder'}",
+    ]
+    done = headwater("demo", "--json", *tiny, cwd=tmp_path)
+    assets = json.loads(done.stdout)["assets"]
+    assert assets["filtered"]["dropped"] == {
+        "empty_reply": 4,
+        "identical_replies": 3,
+        "overlong_reply": 2,
+        "exact_duplicate": 12,
+    }
+    assert assets["minimized"]["changed"] == {"redacted": 25}
+    assert assets["relabelled"]["dropped"] == {"vote_combined": 16, "tie": 4}
+    assert assets["relabelled"]["changed"] == {"correction": 6}
+
+    # `status` is quick because it imports none of the frameworks.
+    script = "import sys; from headwater.orchestration import Project\n"
+    script += "Project('headwater-demo').status(); print(*sys.modules)"
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", script], text=True, cwd=tmp_path
+    ).split()
+    assert not {"dagster", "mlflow", "torch", "polars", "great_expectations"} & set(loaded)

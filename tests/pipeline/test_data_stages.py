@@ -1,0 +1,115 @@
+"""One file with every fault planted, taken through the real data stages."""
+
+import hashlib
+import shutil
+
+import pytest
+
+from headwater.assets.dbt import invoke, parsed_project
+from headwater.orchestration import InputError
+from support import DATA_ASSETS, assistant, feedback, read_lines, row, user, write_lines
+
+PLANTED = [
+    "{broken",
+    row("Empty?", rejected=" \u200b"),
+    row("Same?", "Yes  indeed", "Yes indeed"),
+    row("Long?", "x" * 8001),
+    row("Just fits?", "x" * 8000),
+    *[row("Twice?", who="a")] * 2,
+    row("Twice?", who="b"),
+    row("Twice?", "Bad.", "Good.", who="c"),
+    row("Mail dana@example.com", "Sent to dana@example.com"),
+    row([user("QUESTION  3"), assistant("?"), user("Go on")]),
+    {"prompt": "Thumbs?", "completion": "Up", "label": True},
+]
+
+
+@pytest.fixture(scope="module")
+def planted(new_project):
+    project = new_project(feedback(30) + PLANTED)
+    project.run("relabelled")
+    return project
+
+
+def export(project, asset):
+    project.export(asset, project.folder / "out.jsonl")
+    return read_lines(project.folder / "out.jsonl")
+
+
+def test_every_row_is_accounted_for(planted):
+    shown = [planted.show(asset) for asset in DATA_ASSETS]
+    assert [asset["dropped"] for asset in shown] == [
+        {"invalid_json": 1},
+        {"empty_reply": 1, "identical_replies": 1, "overlong_reply": 1, "exact_duplicate": 1},
+        {},
+        {},
+        {"vote_combined": 2},
+    ]
+    assert [asset["rows_in"] for asset in shown] == [42, 41, 37, 37, 37]
+    assert [len(export(planted, asset)) for asset in DATA_ASSETS] == [41, 37, 37, 37, 35]
+    places = [(d["line"], d["reason"]) for d in planted.decisions("filtered")]
+    assert places[:3] == [(32, "empty_reply"), (33, "identical_replies"), (34, "overlong_reply")]
+
+
+def test_the_split_is_a_hash_of_the_seed_and_the_opening_prompt(planted):
+    splits = {r["prompt"][0]["content"]: r["split"] for r in export(planted, "filtered")}
+    for n in range(30):
+        position = int(hashlib.sha256(f"0:question {n}".encode()).hexdigest()[:8], 16) / 2**32
+        assert splits[f"Question {n}?"] == ("test" if position < 0.2 else "train")
+    assert splits["QUESTION  3"] == splits["Question 3?"]
+
+
+def test_personal_data_stops_at_minimized(planted):
+    assert "dana@" in str(export(planted, "filtered"))
+    assert "dana@" not in str(export(planted, "relabelled"))
+
+
+def test_the_dbt_unit_tests_pass(tmp_path):
+    import duckdb
+    import polars as pl
+
+    from headwater.records import opening_prompt, to_frame
+    from headwater.settings.schema import Filter
+
+    project = shutil.copytree(parsed_project(), tmp_path / "dbt")
+    with duckdb.connect(project / "feedback.duckdb") as db:
+        db.execute("create schema input")
+        db.from_arrow(to_frame([]).with_columns(opening_prompt()).to_arrow()).create("input.raw")
+        db.from_arrow(pl.DataFrame([Filter().model_dump() | {"seed": 0}]).to_arrow()).create(
+            "input.settings"
+        )
+    results = [
+        r["status"] for r in invoke(project, "build") if r["unique_id"].startswith("unit_test")
+    ]
+    assert set(results) == {"pass"}
+
+
+def test_an_edited_file_replaces_its_rows_and_a_rotated_one_keeps_them(new_project):
+    project = new_project(feedback(10))
+    data = project.folder / "data"
+
+    def rows():
+        return project.run("raw")["assets"]["raw"]["rows"]
+
+    assert rows() == 10
+    write_lines(data / "week1.jsonl", feedback(8))
+    assert rows() == 8
+    version = project.show("raw")["version"]
+    (data / "week1.jsonl").rename(data / "renamed.jsonl")
+    assert (rows(), project.show("raw")["version"]) == (8, version)
+    (data / "renamed.jsonl").unlink()
+    assert rows() == 8
+    write_lines(data / "week2.jsonl", feedback(3, start=50))
+    assert rows() == 11
+    assert project.run("raw")["recomputed"] == []
+
+    write_lines(data / "week3.jsonl", ["oops"] * 5)
+    with pytest.raises(InputError, match=r"5 of 16 lines .*week3\.jsonl, line 1: invalid_json"):
+        rows()
+    assert project.show("raw")["rows_in"] == 11
+    assert (
+        project.run("raw", overrides={"checks.max_unreadable_share": 0.5})["assets"]["raw"][
+            "rows_in"
+        ]
+        == 16
+    )

@@ -1,0 +1,125 @@
+"""Builders that the tests share: tiny models, generated feedback and small projects."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from headwater.curation.intake.assembly import assemble
+from headwater.curation.intake.snapshot import read_snapshot
+from headwater.hashing import Key
+from headwater.records import Pair, conform
+from headwater.settings.schema import Source
+
+ROOT = Path(__file__).parent.parent
+KEY = Key(b"a key for tests")
+CHAT_TEMPLATE = (
+    "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
+)
+DATA_ASSETS = ["raw", "filtered", "minimized", "unlearned", "relabelled"]
+
+
+def shared_data(name):
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"the public data set {name} is not beside the checkout")
+    return path
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def assistant(text):
+    return {"role": "assistant", "content": text}
+
+
+def pair(prompt, chosen, rejected):
+    return Pair(prompt, [user(prompt)], [assistant(chosen)], [assistant(rejected)])
+
+
+def row(prompt="Hello?", chosen="Good.", rejected="Bad.", **more):
+    return {"prompt": prompt, "chosen": chosen, "rejected": rejected, **more}
+
+
+def feedback(count=200, start=0):
+    """Generated pairs with a preference that even a tiny random model can learn."""
+    return [
+        row(
+            f"Question {n}?",
+            f"Gladly, here is {n}.",
+            f"No. Stop asking {n}!",
+            who=f"person-{n % 10}",
+        )
+        for n in range(start, start + count)
+    ]
+
+
+def write_lines(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join((r if isinstance(r, str) else json.dumps(r)) + "\n" for r in rows))
+    return path
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_text().split("\n") if line]
+
+
+def ingest(path, key=KEY, **settings):
+    """A file as the output of `raw`."""
+    source = Source(path=str(path), **settings)
+    return assemble(
+        [("s", path.name, read_snapshot(path, path.name, source, key))], {"s": source}, key
+    )
+
+
+def frame_of(folder, rows, **settings):
+    return conform(ingest(write_lines(folder / "rows.jsonl", rows), **settings).rows)
+
+
+def headwater(*arguments, **options):
+    """Run the installed command, as a user would."""
+    command = [Path(sys.executable).with_name("headwater"), *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+
+
+def tiny_tokenizer():
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+    from transformers import PreTrainedTokenizerFast
+
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=320,
+        special_tokens=["<|end|>", "<|start|>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(
+        ["user assistant Question Gladly, here is No. Stop asking"], trainer
+    )
+    return PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer,
+        eos_token="<|end|>",
+        pad_token="<|end|>",
+        chat_template=CHAT_TEMPLATE,
+    )
+
+
+def tiny_model(architecture="llama", loader="AutoModelForCausalLM", **options):
+    import torch
+    import transformers
+
+    sizes = {"vocab_size": 320, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    if architecture in ("llama", "qwen2", "mistral"):
+        sizes["num_key_value_heads"] = 2
+    tokens = {"bos_token_id": 1, "eos_token_id": 0, "pad_token_id": 0}
+    config = transformers.AutoConfig.for_model(
+        architecture, intermediate_size=64, initializer_range=0.1, **sizes, **tokens, **options
+    )
+    torch.manual_seed(0)
+    return getattr(transformers, loader).from_config(config).eval()
