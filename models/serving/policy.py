@@ -25,7 +25,9 @@ class Policy(PythonModel):  # type: ignore[misc]
         )
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> list[str]:
-        return [self._reply(row, **params) for row in model_input.to_dict("records")]
+        if "prompt" in model_input:  # MLflow hands over a list of prompts as one cell
+            model_input = model_input.explode("prompt")
+        return [self._reply(row, **params) for row in model_input.to_dict("records") or [{}]]
 
     def _reply(self, row: dict[str, Any], max_tokens: int, temperature: float) -> str:
         if isinstance(row.get("prompt"), str):

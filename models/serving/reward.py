@@ -26,7 +26,12 @@ class RewardModel(PythonModel):  # type: ignore[misc]
         self.weights = load_file(f"{context.artifacts['checkpoint']}/reward.safetensors")["weights"]
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> list[float]:
-        rows = zip(model_input["prompt"], model_input["response"], strict=True)
+        # MLflow hands over a dictionary of lists as one row, with a list in each cell.
+        lists = [
+            name for name in model_input if pd.api.types.is_list_like(model_input[name].iloc[0])
+        ]
+        table = model_input.explode(lists) if lists else model_input
+        rows = zip(table["prompt"], table["response"], strict=True)
         return [self._score(prompt.strip(), response.strip()) for prompt, response in rows]
 
     @torch.inference_mode()
