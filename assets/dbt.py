@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import shutil
 import sysconfig
 import tempfile
@@ -13,12 +14,17 @@ from typing import Any
 from dagster_dbt import DbtCliResource
 
 from headwater.dbt_project import FOLDER
-from headwater.errors import HeadwaterError
+from headwater.errors import HeadwaterError, InputError
 from headwater.hashing import digest
 from headwater.steps.code import code_version
 from headwater.steps.contract import Check
 
 DATABASE = "feedback.duckdb"  # as in profiles.yml
+LAST_MODEL = "screened"
+
+# These are raised before any row is read, so they quote SQL and never data.
+_STATIC_ERROR = re.compile(r"(?:Parser|Binder|Catalog) Error: [^\n\\]{1,200}")
+_OWN_RULE = re.compile(r"models/rules/rule_(\w+)\.sql")
 
 
 def parsed_project() -> Path:
@@ -74,9 +80,23 @@ def invoke(project: Path, *arguments: str) -> list[dict[str, Any]]:
     results_file = project / "target" / "run_results.json"
     results = json.loads(results_file.read_bytes())["results"] if results_file.exists() else []
     if process.returncode:
+        _blame_own_rule(output.decode(errors="replace"))
         broken = [r["unique_id"].split(".")[2] for r in results if r["status"] in ("error", "fail")]
         raise HeadwaterError(
             f"dbt {arguments[0]} failed{' in ' + ', '.join(broken) if broken else ''}."
             " Its output may quote your data, so it is hidden; set HEADWATER_DEBUG=1 to see it."
         ) from RuntimeError(output.decode(errors="replace"))
     return list(results)
+
+
+def _blame_own_rule(output: str) -> None:
+    events = (
+        json.loads(line).get("info", {}) for line in output.splitlines() if line.startswith("{")
+    )
+    errors = "\n".join(event["msg"] for event in events if event.get("level") == "error")
+    if rule := _OWN_RULE.search(errors):
+        cause = _STATIC_ERROR.search(errors)
+        raise InputError(
+            f"rules/{rule[1]}.sql does not run{f' ({cause[0]})' if cause else ''}. A rule selects"
+            " the `id` of each row to drop from {{ ref('stg_feedback') }}."
+        ) from RuntimeError(errors)

@@ -1,49 +1,85 @@
-"""Write rows as TRL's conversational JSON Lines."""
+"""Write rows to a file, whole or not at all."""
 
+import csv
 import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
+from headwater.audit.formats import LAYOUTS, as_trl
 from headwater.errors import InputError
 from headwater.records import Row
 from headwater.store import replacing
 
+FORMATS = (*LAYOUTS, "parquet", "csv")
+
+_FORMULA = re.compile(r"'*[=+\-@]")
+_ROLE_OF = {
+    "prompt": "user",
+    "chosen": "assistant",
+    "rejected": "assistant",
+    "completion": "assistant",
+}
+
+
+def export_rows(rows: pl.DataFrame, path: Path, format: str | None = None) -> int:
+    """The number of rows written. Without a format, the file's ending decides, or else TRL."""
+    format = format or {".csv": "csv", ".parquet": "parquet"}.get(path.suffix.lower(), "trl")
+    if format not in FORMATS:
+        raise InputError(f"There is no such format. Use one of {', '.join(FORMATS)}.")
+    converted = map(LAYOUTS.get(format, as_trl), rows.iter_rows(named=True))
+    objects = [found for found in converted if found is not None]
+    write = {"csv": _write_csv, "parquet": _write_parquet}.get(format, write_json_lines)
+    try:
+        with replacing(path) as draft:
+            write(objects, draft)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror or 'no such folder'}. Choose another place."
+        ) from None
+    return len(objects)
+
 
 def write_json_lines(objects: Iterable[Row], path: Path) -> None:
-    try:
-        with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
-            file.writelines(json.dumps(item, ensure_ascii=False) + "\n" for item in objects)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+    with path.open("w", encoding="utf-8") as file:
+        file.writelines(json.dumps(item, ensure_ascii=False) + "\n" for item in objects)
 
 
-def export_rows(rows: pl.DataFrame, path: Path) -> None:
-    write_json_lines(map(as_trl, rows.iter_rows(named=True)), path)
+def _write_parquet(objects: list[Row], path: Path) -> None:
+    """Tools and tool calls have no fixed shape, so they are JSON text."""
+
+    def flat(value: Any, name: str = "") -> Any:
+        if name in ("tools", "tool_calls"):
+            return json.dumps(value, ensure_ascii=False)
+        if isinstance(value, dict):
+            return {key: flat(item, key) for key, item in value.items()}
+        return [flat(item) for item in value] if isinstance(value, list) else value
+
+    pl.DataFrame([flat(item) for item in objects], infer_schema_length=None).write_parquet(path)
 
 
-def as_trl(row: Row) -> Row:
-    prompt, a, b = (_messages(row[name]) for name in ("prompt", "a", "b"))
-    label, original = row["label"], row["original_label"]
-    if row["kind"] == "pair":
-        chosen, rejected = (a, b) if label >= 0.5 else (b, a)
-        body: Row = {"prompt": prompt, "chosen": chosen, "rejected": rejected}
-    elif row["kind"] == "rating":
-        body = {"prompt": prompt, "completion": a, "label": label > 0.5}
-    else:
-        body = {"messages": prompt + a}
-    optional = {
-        "tools": row["tools"] and json.loads(row["tools"]),
-        "split": row["split"],
-        "relabelled": None if original is None else original != label,
-    }
-    return {"id": row["id"]} | body | {k: v for k, v in optional.items() if v is not None}
+def _write_csv(objects: list[Row], path: Path) -> None:
+    columns = list(dict.fromkeys(name for item in objects for name in item))
+    with path.open(
+        "w", encoding="utf-8-sig", newline=""
+    ) as file:  # the mark tells Excel it is UTF-8
+        writer = csv.DictWriter(file, columns)
+        writer.writeheader()
+        writer.writerows(
+            {name: _cell(name, value) for name, value in item.items()} for item in objects
+        )
 
 
-def _messages(messages: list[Row]) -> list[Row]:
-    return [
-        {"role": m["role"], "content": m["content"]}
-        | ({"tool_calls": json.loads(m["tool_calls"])} if m["tool_calls"] else {})
-        for m in messages
-    ]
+def _cell(column: str, value: Any) -> str:
+    """One plain message is its text, and anything else JSON. A formula gets an apostrophe."""
+    if column in _ROLE_OF and len(value) == 1:
+        text = value[0]["content"]
+        is_plain = value[0] == {"role": _ROLE_OF[column], "content": text}
+        if is_plain and text and not text.startswith(("[", "{", "Human:")) and "\0" not in text:
+            value = text
+    if not isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False)
+    return f"'{value}" if _FORMULA.match(value) else value

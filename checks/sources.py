@@ -10,11 +10,15 @@ from headwater.steps.contract import Check
 READABLE = Check("mostly_readable", "No source passes `checks.max_unreadable_share`.")
 NOTHING_SET_ASIDE = Check("nothing_set_aside", "Every line was read.", blocking=False)
 
+# Lines that were read, and hold no feedback. An export is often full of them.
+NO_FEEDBACK = ["no_label", "no_ranked_replies"]
+
 
 def check_readable(
     files: Sequence[Mapping[str, Any]], set_aside: Sequence[Mapping[str, Any]], max_share: float
 ) -> list[Verdict]:
     """`files` are the entries of `raw`'s details, and `set_aside` its decisions."""
+    set_aside = [line for line in set_aside if line["reason"] not in NO_FEEDBACK]
     unreadable: Counter[str] = Counter()
     total: Counter[str] = Counter()
     for file in files:
@@ -27,9 +31,10 @@ def check_readable(
             problems.append(
                 f"{count:,} of {total[source]:,} lines in the source {source} are unreadable"
                 f" ({_first_few([line for line in set_aside if line['file'] in names])})."
+                " `headwater preview FILE` shows how they are read."
                 f" Repair them, or raise checks.max_unreadable_share from {max_share:g}."
             )
-    summary = f"{len(set_aside):,} of {total.total():,} lines were set aside"
+    summary = f"{len(set_aside):,} of {total.total():,} lines are unreadable"
     details = f" ({_first_few(set_aside)}). `headwater show raw --decisions` lists them."
     return [
         READABLE.verdict(not problems, " ".join(problems) or f"{summary}.", blames_input=True),

@@ -22,7 +22,7 @@ def _suite(asset: str, thresholds: Checks) -> list[Expectation]:
             Check("enough_rows", "It holds at least `checks.min_rows` rows."),
             "ExpectTableRowCountToBeBetween",
             {"min_value": thresholds.min_rows},
-            f"checks.min_rows asks for {thresholds.min_rows:,} rows. Add data, or lower it."
+            f"checks.min_rows is {thresholds.min_rows:,}. Add data, or lower it."
             f" `headwater show {asset} --latest` says where the others went.",
         ),
         Expectation(

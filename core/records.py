@@ -3,7 +3,7 @@
 kind      prompt       a             b             label
 pair      shared turns one side      the other     1: a is better, 0: b is, 0.5: a tie
 rating    shared turns the reply     empty         0 (bad) to 1 (good)
-chat      empty        every turn    empty         none; a turn may carry its own score
+chat      empty        every turn    empty         any overall rating; a turn may have its own
 episode   the task     every step    empty         the final reward
 """
 
@@ -56,6 +56,7 @@ SCHEMA = pl.Schema(
                 "retention_days": pl.Int64,
             }
         ),
+        "deleted": pl.Boolean(),  # the source marks part of it as deleted
         # Shared by exact copies: the same people saying the same thing, in either order of sides.
         "copy_key": pl.String(),
         # Set by `filtered`.

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from headwater.curation.intake.containers import UnreadableError, read_objects
+from headwater.curation.intake.containers.detection import read_rows
+from headwater.curation.intake.rows import UnreadableError
 from headwater.errors import InputError
 
 ACTIONS = ("flip", "keep", "drop")
@@ -11,7 +12,7 @@ ACTIONS = ("flip", "keep", "drop")
 def read_corrections(path: Path, name: str) -> dict[str, str]:
     """Each row's action. Where an id has several lines, the last one stands."""
     corrections = {}
-    for line, row in read_objects(path, name):
+    for line, row in read_rows(path, name, {"id", "action"}.issubset):
         valid = (
             not isinstance(row, UnreadableError)
             and isinstance(row.get("id"), str)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,13 @@ from headwater.audit.requests import Target, cancel_request, describe_request, o
 from headwater.errors import InputError
 from headwater.ledger.entries import Build, Review
 from headwater.orchestration.views import describe_build, describe_project
-from headwater.settings.loading import format_overrides, load_settings
+from headwater.progress import log
+from headwater.settings.loading import (
+    format_overrides,
+    load_settings,
+    parse_settings,
+    read_settings_text,
+)
 from headwater.steps.contract import Context, with_ancestors
 from headwater.steps.freshness import require_sound
 from headwater.tracking import follow_move
@@ -55,7 +61,25 @@ class Project:
         """Declare a source, or add files to one. `settings` are those of `[sources.NAME]`."""
         from headwater.orchestration.scaffold import add_source
 
-        add_source(self.folder, name, [Path(file) for file in files], settings)
+        add_source(self.folder, name, [str(file) for file in files], settings)
+
+    def preview(
+        self, file: StrPath, *, source: str | None = None, settings: Mapping[str, Any] | None = None
+    ) -> Iterator[dict[str, Any]]:
+        """Yield each record of a file, or the `problem` with its line. This needs no project.
+
+        The file is read with a declared `source`'s settings, and with `settings` on top of them.
+        """
+        from headwater.orchestration.preview import preview_source
+
+        name = source or "preview"
+        overrides = {f"sources.{name}": {**(settings or {}), "path": str(file)}}
+        if source and source not in load_settings(self.folder).sources:
+            raise InputError(
+                f"The project has no source {source}. Declare it with `headwater add`."
+            )
+        text = read_settings_text(self.folder) if source else 'name = "preview"'
+        return preview_source(parse_settings(text, overrides).sources[name], self.folder)
 
     def run(self, *assets: str, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Materialize assets and whatever they need; by default, `release`.
@@ -101,8 +125,8 @@ class Project:
         context = self._context()
         return locate_decisions(context, _build(context, asset, latest)).to_dicts()
 
-    def export(self, asset: str, file: StrPath) -> int:
-        """Write a data asset as TRL's conversational JSON Lines, and return the number of rows."""
+    def export(self, asset: str, file: StrPath, *, format: str | None = None) -> int:
+        """Write a data asset's rows to a file, and return how many were written."""
         from headwater.audit.export import export_rows
 
         context = self._context()
@@ -111,8 +135,10 @@ class Project:
             raise InputError(f"{asset} holds no rows. `headwater show {asset}` gives its path.")
         require_sound(GRAPH, context, (asset,), f"export {asset}", checks=False)
         rows = context.rows(build)
-        export_rows(rows, Path(file))
-        return rows.height
+        written = export_rows(rows, Path(file), format)
+        if written < rows.height:
+            log.warning(f"Left out {rows.height - written:,} rows that this format cannot hold.")
+        return written
 
     def requests(self) -> list[dict[str, Any]]:
         """Every erasure or restriction request, with the number of rows in `raw` that it covers."""

@@ -9,9 +9,10 @@ from typing import Any
 import tomlkit
 
 from headwater.curation.intake.files import find_files
+from headwater.curation.intake.hub import PREFIX
 from headwater.errors import InputError
 from headwater.settings.loading import FILE_NAME, parse_settings, read_settings_text, tables
-from headwater.settings.schema import Source, Table
+from headwater.settings.schema import Table
 from headwater.store import replacing
 
 # Shown in place of a default, for settings that have none.
@@ -32,7 +33,7 @@ def write_settings(folder: Path, name: str | None) -> None:
         f"name = {tomlkit.string(name).as_string()}",
     ]
     for prefix, table in tables():
-        if table is not Source:
+        if not prefix.startswith("sources."):
             lines += ["", f"[{prefix.rstrip('.')}]"] if prefix else []
             lines += _commented(table)
     text = "\n".join(lines) + "\n"
@@ -46,7 +47,7 @@ def write_settings(folder: Path, name: str | None) -> None:
         ) from None
 
 
-def add_source(folder: Path, name: str, paths: Sequence[Path], options: Mapping[str, Any]) -> None:
+def add_source(folder: Path, name: str, paths: Sequence[str], options: Mapping[str, Any]) -> None:
     """Declare a source, or add files to one. Files inside the project get relative paths."""
     document = tomlkit.parse(_valid(read_settings_text(folder)))
     sources = document.setdefault("sources", tomlkit.table(is_super_table=True))
@@ -59,7 +60,7 @@ def add_source(folder: Path, name: str, paths: Sequence[Path], options: Mapping[
     text = tomlkit.dumps(document)
     source = parse_settings(text).sources[name]
     for path in spelled:
-        if not find_files(folder, name, source.model_copy(update={"path": [path]})):
+        if not find_files(folder, source.model_copy(update={"path": [path]}), download=True):
             raise InputError(f"No feedback file matches {path}. Check the path.")
     with replacing(folder / FILE_NAME) as draft:
         draft.write_text(text, encoding="utf-8")
@@ -70,8 +71,10 @@ def _valid(text: str) -> str:
     return text
 
 
-def _relative_to(folder: Path, path: Path) -> str:
-    absolute = Path(os.path.normpath(path.expanduser().absolute()))
+def _relative_to(folder: Path, path: str) -> str:
+    if path.startswith(PREFIX):
+        return path
+    absolute = Path(os.path.normpath(Path(path).expanduser().absolute()))
     return str(absolute.relative_to(folder) if absolute.is_relative_to(folder) else absolute)
 
 

@@ -12,7 +12,7 @@ from dagster_dbt import DagsterDbtTranslator, DagsterDbtTranslatorSettings, buil
 
 from headwater.assets.adapter.metadata import describe
 from headwater.assets.adapter.resource import ProjectResource, as_failure
-from headwater.assets.dbt import data_tests, manifest
+from headwater.assets.dbt import LAST_MODEL, data_tests, manifest
 from headwater.assets.graph import GRAPH
 from headwater.errors import HeadwaterError
 from headwater.ledger.entries import Verdict
@@ -21,7 +21,7 @@ from headwater.steps.code import code_version
 from headwater.steps.contract import Step
 from headwater.steps.runner import run_step
 
-# dbt's two sources, the rows and the settings, both hang from `raw`.
+# dbt's sources, the rows and the settings, all hang from `raw`.
 _TRANSLATOR = DagsterDbtTranslator(
     DagsterDbtTranslatorSettings(enable_duplicate_source_asset_keys=True)
 )
@@ -33,22 +33,22 @@ def build_assets() -> list[dg.AssetsDefinition]:
 
 def _asset(step: Step) -> dg.AssetsDefinition:
     checks = [(step.name, check) for check in step.checks]
+    specs, parents = [], step.inputs
     if "dbt" in step.kinds:
-        # One dbt build makes all the models, and each of them shows in the graph.
+        # One dbt build makes all the models. Each shows in the graph, ahead of the step's asset.
         parsed = manifest()
         specs = list(build_dbt_asset_specs(manifest=parsed, dagster_dbt_translator=_TRANSLATOR))
         checks += data_tests(parsed).values()
-    else:
-        description = inspect.getdoc(step)
-        specs = [
-            dg.AssetSpec(
-                step.name,
-                deps=step.inputs,
-                description=description,
-                group_name=step.group,
-                kinds=set(step.kinds),
-            )
-        ]
+        parents = (LAST_MODEL,)
+    specs.append(
+        dg.AssetSpec(
+            step.name,
+            deps=parents,
+            description=inspect.getdoc(step),
+            group_name=step.group,
+            kinds=set(step.kinds),
+        )
+    )
     code = code_version(type(step).__module__)
     owner = {check.name: dg.AssetKey(asset) for asset, check in checks}
 

@@ -1,14 +1,16 @@
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from headwater.checks.sources import NOTHING_SET_ASIDE, READABLE, check_readable
+from headwater.checks.sources import NO_FEEDBACK, NOTHING_SET_ASIDE, READABLE, check_readable
 from headwater.checks.suites import check_rows, data_checks
 from headwater.curation.intake.files import find_files, was_rotated_away
 from headwater.errors import InputError
 from headwater.hashing import digest
 from headwater.ledger.entries import Build, Verdict
 from headwater.progress import log
+from headwater.settings.schema import Source
 from headwater.steps.code import code_version
 from headwater.steps.contract import Attempt, Context, Rows, Step
 
@@ -37,7 +39,9 @@ class Raw(Step):
                 "The project has no sources. Declare one with `headwater add FILE --name NAME`."
             )
         for name, source in context.settings.sources.items():
-            if not _present(context, name) and not _rotated(context, name):
+            if not find_files(context.workspace.folder, source, download=True) and not _rotated(
+                context, name
+            ):
                 raise InputError(
                     f"The source {name} has no files: nothing matches {', '.join(source.path)}."
                     f" Correct sources.{name}.path."
@@ -47,7 +51,7 @@ class Raw(Step):
         sources = context.settings.sources
         return {
             "sources": {name: s.model_dump(exclude={"withdrawn"}) for name, s in sources.items()},
-            "files": {name: digest(_present(context, name)) for name in sources},
+            "files": {name: digest(_hashes(context, name)) for name in sources},
         }
 
     def compute(self, context: Context, attempt: Attempt) -> Rows:
@@ -55,7 +59,8 @@ class Raw(Step):
 
         files: list[dict[str, Any]] = []
         for name in context.settings.sources:
-            present = [_read(context, name, *file) for file in _present(context, name).items()]
+            found = find_files(context.workspace.folder, context.settings.sources[name])
+            present = [_read(context, name, *file) for file in found.items()]
             renamed = {file["content"] for file in present}
             rotated = [file for file in _rotated(context, name) if file["content"] not in renamed]
             if rotated:
@@ -71,6 +76,9 @@ class Raw(Step):
         ]
         output = assemble(snapshots, context.settings.sources, context.workspace.key)
         output.details["files"] = files
+        for name in context.settings.sources:
+            layouts = {layout for f in files if f["source"] == name for layout in f["layouts"]}
+            log.info(f"raw: {name} is read as {', '.join(sorted(layouts)) or 'no known layout'}")
         return output
 
     def check(self, context: Context, build: Build) -> list[Verdict]:
@@ -84,12 +92,20 @@ class Raw(Step):
         return readable + [v.model_copy(update={"blames_input": empty}) for v in verdicts]
 
 
-def _present(context: Context, name: str) -> dict[str, str]:
-    """Each of a source's files, with its SHA-256."""
-    folder, cache = context.workspace.folder, context.workspace.cache
-    paths = find_files(folder, name, context.settings.sources[name])
+def _hashes(context: Context, name: str) -> list[Any]:
+    source = context.settings.sources[name]
+    files = find_files(context.workspace.folder, source).items()
+    return [{path: _sha256(context, file) for path, file in files}, _joined(context, source)]
+
+
+def _joined(context: Context, source: Source) -> list[str]:
+    paths = (Path(join.path).expanduser() for join in source.join.values())
+    return [_sha256(context, context.workspace.folder / path) for path in paths]
+
+
+def _sha256(context: Context, file: Path) -> str:
     try:
-        return {path: cache.digest_file(folder / path) for path in paths}
+        return context.workspace.cache.digest_file(file)
     except OSError as error:
         raise InputError(
             f"Cannot read {error.filename}: {error.strerror}. Check the file."
@@ -106,16 +122,19 @@ def _rotated(context: Context, name: str) -> list[dict[str, Any]]:
     ]
 
 
-def _read(context: Context, name: str, path: str, sha256: str) -> dict[str, Any]:
+def _read(context: Context, name: str, path: str, file: Path) -> dict[str, Any]:
     """Describe a file's snapshot, reading the file only if there is none for these bytes."""
     from headwater.curation.intake.snapshot import read_snapshot
 
     workspace, source = context.workspace, context.settings.sources[name]
     reading = source.model_dump(exclude={"path", "withdrawn", *_TERMS})
-    snapshot = digest([sha256, reading, code_version(read_snapshot.__module__)])
+    sha256 = _sha256(context, file)
+    snapshot = digest(
+        [sha256, _joined(context, source), reading, code_version(read_snapshot.__module__)]
+    )
     if not workspace.store.is_intact("snapshots", snapshot):
-        lines = read_snapshot(workspace.folder / path, path, source, workspace.key)
-        if workspace.cache.digest_file(workspace.folder / path) != sha256:
+        lines = read_snapshot(file, path, source, workspace.key, workspace.folder)
+        if _sha256(context, file) != sha256:
             raise InputError(
                 f"{path} changed while it was being read. Run again once it is complete."
             )
@@ -130,5 +149,5 @@ def _describe(lines: pl.DataFrame) -> dict[str, Any]:
         "content": digest(ids.sort().to_list()),  # the same after renaming or compressing
         "layouts": lines["layout"].drop_nulls().unique().sort().to_list(),
         "rows": len(ids),
-        "unreadable": lines.height - len(ids),
+        "unreadable": int((~lines["problem"].is_in(NO_FEEDBACK)).sum()),
     }

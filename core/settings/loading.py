@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from headwater.errors import InputError
-from headwater.settings.schema import NAME_PATTERN, Settings, Source, Table
+from headwater.settings.schema import NAME_PATTERN, Join, Settings, Source, Table
 
 FILE_NAME = "headwater.toml"
 
@@ -78,6 +78,7 @@ def tables(source: str = "NAME") -> Iterator[tuple[str, type[Table]]]:
     """Each table's prefix and schema, in the order of the reference."""
     yield "", Settings
     yield f"sources.{source}.", Source
+    yield f"sources.{source}.join.NAME.", Join
     for name, field in Settings.model_fields.items():
         if isinstance(field.default, Table):
             yield f"{name}.", type(field.default)

@@ -20,19 +20,53 @@ class Table(BaseModel):
     )
 
 
+FieldName = Literal[
+    "prompt", "system", "tools", "chosen", "rejected",
+    "response_a", "response_b", "conversation_a", "conversation_b", "winner", "model_a", "model_b",
+    "replies", "ranked_replies", "scores", "ranks", "order",
+    "completion", "messages", "label", "rating", "model",
+    "user_turns", "assistant_turns", "turn_ratings", "conversation_id", "turn", "role", "content",
+    "steps", "reward",
+]  # fmt: skip
+
+
+class Join(Table):
+    """A second file, whose matching row becomes a field with this table's name."""
+
+    path: str
+    """The file, relative to the project."""
+    on: Annotated[dict[str, str], Field(min_length=1)]
+    """The fields that must be equal: the source's on the left, this file's on the right."""
+
+
 class Source(Table):
     """One source of feedback. Its files are read where they lie."""
 
     path: Annotated[OneOrMore, Field(min_length=1)]
-    """A file, a folder or a pattern, or a list of them, relative to the project."""
+    """A file, a folder, a pattern or `hf://datasets/OWNER/NAME`, or a list of them."""
     format: str = "auto"
     """The layout's name, to override detection."""
+    fields: dict[FieldName, str] = {}
+    """Headwater's name for a field on the left, the file's on the right."""
+    labels: dict[str, str | bool | float] = {}
+    """The file's spelling of a winner, label or rating on the left, its meaning on the right."""
+    decode: OneOrMore = []
+    """Fields whose text is JSON or a Python literal, so that dots can reach into them."""
+    join: dict[Name, Join] = {}
+    rating_scale: tuple[float, float] | None = None
+    """The worst and the best rating. Unset: 1 to 5 for `rating` and `stars`, 0 to 1 for `score`."""
+    encoding: str | None = None
+    """The text's encoding, where it is not UTF-8, UTF-16 or Windows-1252."""
+    sheet: str | None = None
+    """The sheet to read, where a workbook has several that hold feedback."""
     subject_field: OneOrMore = []
     """The field or fields that identify whose conversation it is. Dots reach into objects."""
     annotator_field: OneOrMore = []
     """The field or fields that identify who gave the label."""
     time_field: str | None = None
     """The field that holds the row's time, as ISO 8601 or a Unix time."""
+    time_format: str | None = None
+    """How any other time is written, for `strptime`, such as `%d/%m/%Y`."""
     segment_field: str | None = None
     """A field to keep as the row's segment, such as a product or a language."""
     namespace: str | None = None
@@ -49,7 +83,13 @@ class Source(Table):
     """Stop using the source, and treat models that learned from it as tainted."""
 
     @model_validator(mode="after")
-    def _retention_needs_a_time(self) -> Self:
+    def _is_consistent(self) -> Self:
+        if self.rating_scale and self.rating_scale[0] >= self.rating_scale[1]:
+            raise ValueError("rating_scale is the worst rating and then the best, such as [1, 10]")
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise ValueError('encoding is not one that Python knows, such as "cp1251"') from None
         if self.retention_days and not self.time_field:
             raise ValueError("retention_days needs time_field, to know each row's age")
         return self
@@ -60,6 +100,22 @@ class Filter(Table):
 
     max_reply_chars: Count = 8000
     """A row with a longer reply is dropped."""
+    min_reply_chars: Count = 1
+    """A row whose preferred or only reply is shorter is dropped."""
+    max_prompt_chars: Count = 32000
+    """A row with a longer prompt is dropped."""
+    max_repetition: Share = 0.7
+    """The largest share of a preferred reply's three-word phrases that may repeat earlier ones."""
+    languages: OneOrMore = []
+    """Keep only these, as ISO 639-1 codes such as `en`. Needs the extra `language`."""
+    block_list: OneOrMore = []
+    """A row with one of these words or phrases is dropped, whatever its case."""
+    near_duplicate_similarity: Annotated[float, Field(ge=0.5, le=1)] = 0.75
+    """The share of two-word phrases that two rows, or two prompts, must share to be near-copies."""
+    decontaminate: OneOrMore = []
+    """Evaluation files. A row that contains one of their questions is dropped."""
+    decontaminate_field: OneOrMore = []
+    """Their field that holds the question. Unset: `question`, `prompt`, `input` and the like."""
     test_share: Annotated[float, Field(ge=0, lt=1)] = 0.2
     """The share of opening prompts that is held out."""
 
@@ -75,7 +131,7 @@ class Relabel(Table):
     """How `relabelled` settles labels."""
 
     corrections: str | None = None
-    """A JSON Lines file of `{"id": ..., "action": "flip" or "keep" or "drop"}`."""
+    """A file with an `id` and an `action` in each row: `flip`, `keep` or `drop`."""
 
 
 class RewardModel(Table):
@@ -131,6 +187,14 @@ class Checks(Table):
     """Every data version must hold this many rows."""
     max_unreadable_share: Share = 0.1
     """A larger share of unreadable rows in one source stops the run."""
+    max_drop_share: Share = 0.75
+    """If filtering drops more of one source, not counting exact duplicates, the run stops."""
+    max_position_bias: Share = 0.1
+    """Warn if the reply shown first wins more or less than half the time by more than this."""
+    max_length_bias: Share = 0.25
+    """Warn if the longer reply wins more or less than half the time by more than this."""
+    max_drift: Share = 0.25
+    """Warn if the mix of sources, kinds or lengths moves this far from the last version."""
     min_test_pairs: Count = 30
     """With fewer held-out pairs, an evaluation is inconclusive."""
 

@@ -1,73 +1,81 @@
-"""A row's declared fields: its people, its time and its segment. The others are left behind."""
+"""A record's people, time, segment and models. All other fields of its row are left behind."""
 
-from datetime import UTC, date, datetime, time
-from decimal import Decimal
-from typing import Any
-from uuid import UUID
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
-from headwater.curation.intake.containers import UnreadableError
-from headwater.hashing import Key
+from headwater.curation.intake.rows import (
+    ABSENT,
+    Fields,
+    UnreadableError,
+    first,
+    identifiers,
+    look_up,
+)
+from headwater.curation.intake.values import parse_time
 from headwater.records import Row
 from headwater.settings.schema import Source
 
-ABSENT = object()
-_LATEST_IN_SECONDS = 1e11  # the year 5138: a larger Unix time is in a finer unit
+Value = TypeVar("Value")
+
+# Where the source declares no field, these are looked for.
+_AUTHOR = ("user_id", "userid", "author_id", "customer_id", "uid", "worker_id", "workerid")
+_ANNOTATOR = (
+    "annotator_id",
+    "annotator",
+    "judge",
+    "rater_id",
+    "rater",
+    "labeler",
+    "labeller",
+    "worker",
+)
+_TIME = ("time", "timestamp", "tstamp", "created_at", "created_date", "date")
+_SEGMENT = ("segment", "category", "language", "lang")
 
 
-def look_up(row: Row, name: str) -> Any:
-    """A field's value, or ABSENT. Dots reach into objects, unless a field has that very name."""
-    if name in row:
-        return row[name]
-    head, _, rest = name.partition(".")
-    return look_up(row[head], rest) if rest and isinstance(row.get(head), dict) else ABSENT
+def declared_fields(source: Source) -> list[str]:
+    names = [
+        *source.subject_field,
+        *source.annotator_field,
+        source.time_field,
+        source.segment_field,
+    ]
+    return [name for name in [*names, *source.fields.values()] if name]
 
 
-def read_fields(row: Row, source: Source, key: Key) -> Row:
-    def value(name: str | None) -> Any:
-        found = look_up(row, name) if name else None
-        return None if found is ABSENT else found
+def read_fields(record: Row, rows: Sequence[Fields], source: Source) -> Row:
+    """`rows` are all that the record was made from. It is as old as the oldest of them."""
 
-    roles = {"author": source.subject_field, "annotator": source.annotator_field}
-    people = {
-        (role, key.pseudonym(person, source.namespace))
-        for role, names in roles.items()
-        for name in names
-        for person in _identifiers(value(name))
-    }
+    def read(
+        declared: Sequence[str | None], usual: Sequence[str], parse: Callable[[Any], Value]
+    ) -> Iterator[Value]:
+        names = [name for name in declared if name]
+        for row in rows:
+            for value in [look_up(row, name) for name in names] or [first(row, *usual)]:
+                try:
+                    yield parse(None if value is ABSENT else value)
+                except UnreadableError:
+                    if names:  # a field that was only guessed at costs no row
+                        raise
+
+    def ids(declared: Sequence[str | None], usual: Sequence[str]) -> list[str]:
+        return sorted({found for listed in read(declared, usual, identifiers) for found in listed})
+
+    def name(value: Any) -> str | None:
+        return value.strip() or None if isinstance(value, str) else None
+
+    times = list(
+        read([source.time_field], _TIME, lambda value: parse_time(value, source.time_format))
+    )
+    model = None if record["kind"] == "pair" else first(rows[0], "model", "model_name")
     return {
-        "people": [{"role": role, "pseudonym": pseudonym} for role, pseudonym in sorted(people)],
-        "time": parse_time(value(source.time_field)),
-        "segment": next(iter(_identifiers(value(source.segment_field))), None),
+        "authors": ids(source.subject_field, _AUTHOR),
+        "annotators": sorted(
+            {*ids(source.annotator_field, _ANNOTATOR), *identifiers(record.get("annotators"))}
+        ),
+        "time": min(filter(None, times), default=None),
+        "time_unread": len(times) < len(rows),
+        "segment": min(ids([source.segment_field], _SEGMENT), default=None),
+        "model_a": name(record.get("model_a", model)),
+        "model_b": name(record.get("model_b")),
     }
-
-
-def parse_time(value: Any) -> datetime | None:
-    """A time in UTC, without its zone. One that names no zone is taken to be in UTC."""
-    try:
-        if isinstance(value, str):
-            text = value.strip().removesuffix(" UTC")
-            is_unix = len(text) > 8 and text.replace(".", "", 1).isdigit()
-            value = float(text) if is_unix else datetime.fromisoformat(text) if text else None
-        if isinstance(value, int | float) and not isinstance(value, bool):
-            unit = next((u for u in (1, 1e3, 1e6) if value / u < _LATEST_IN_SECONDS), 1e9)
-            value = datetime.fromtimestamp(value / unit, UTC)
-        if isinstance(value, datetime):
-            return value.astimezone(UTC).replace(tzinfo=None) if value.tzinfo else value
-        if value is None or isinstance(value, date):
-            return datetime.combine(value, time()) if value else None
-    except (ValueError, OverflowError, OSError):
-        pass
-    raise UnreadableError("time_is_not_iso_or_unix")
-
-
-def _identifiers(value: Any) -> list[str]:
-    """Ids as text, so that 7, 7.0 and "7" are one person while "007" is another."""
-    if isinstance(value, list):
-        return [identifier for item in value for identifier in _identifiers(item)]
-    if value is None or value != value:  # an empty cell comes from pandas as NaN
-        return []
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if not isinstance(value, str | int | float | Decimal | UUID):
-        raise UnreadableError("id_is_not_text_or_number")
-    return [text] if (text := str(value).strip()) else []

@@ -2,20 +2,27 @@
 
 import json
 import re
+from decimal import Decimal
 from typing import Any
 
-from headwater.curation.intake.containers import UnreadableError
+from headwater.curation.intake.rows import Cell, UnreadableError, first, folded, is_blank, named
+from headwater.curation.intake.values import decode, parse_rating, parse_thumb
 from headwater.records import Message
 
-_ROLES = {
-    "system": "system",
-    "developer": "system",
-    "user": "user",
-    "human": "user",
-    "assistant": "assistant",
-    "tool": "tool",
-    "function": "tool",
+_SPEAKERS = {
+    "system": "system developer",
+    "user": "user human prompter customer",
+    "assistant": "assistant gpt chatgpt bot ai model agent bard bing function_call tool_call",
+    "tool": "tool function observation ipython environment tool_response",
 }
+_ROLES = {name: role for role, names in _SPEAKERS.items() for name in names.split()}
+ROLE = ("role", "from", "speaker", "sender", "author")
+CONTENT = ("content", "value", "text", "message")
+THUMBS = ("thumbs", "thumb", "thumbs_up", "liked", "feedback", "vote")
+STARS = ("rating", "stars")
+Scale = tuple[float, float] | None
+FIVE_STARS = (1.0, 5.0)
+
 _OPENS_TRANSCRIPT = re.compile(r"\s*Human:")
 _TURN = re.compile(r"(?:\A|\r?\n\r?\n)(Human|Assistant):")
 
@@ -27,8 +34,9 @@ def is_transcript(value: Any) -> bool:
 def parse_transcript(text: str) -> list[Message]:
     """Split `Human: ... Assistant: ...` at its markers."""
     _, *parts = _TURN.split(text.lstrip())
-    turns = zip(parts[::2], parts[1::2], strict=True)
-    return [Message(role=_ROLES[who.lower()], content=said.strip()) for who, said in turns]
+    return [
+        say(_ROLES[who.lower()], said) for who, said in zip(parts[::2], parts[1::2], strict=True)
+    ]
 
 
 def parse_prompt(value: Any) -> list[Message]:
@@ -38,15 +46,51 @@ def parse_prompt(value: Any) -> list[Message]:
     return turns if turns[-1]["content"] else turns[:-1]
 
 
-def parse_messages(value: Any, role: str) -> list[Message]:
+def parse_messages(value: Any, role: str, scale: Scale = None) -> list[Message]:
     """A list of messages or a single one. Bare text is one message in the given role."""
     if value is None:
         raise UnreadableError("missing_field")
-    if isinstance(value, str):
-        return [Message(role=role, content=value.strip())]
+    if isinstance(value, Cell) and holds_messages(value):
+        value = decode(value)
     if not isinstance(value, dict | list):
+        return [say(role, value)]
+    return [parse_message(item, scale) for item in (value if isinstance(value, list) else [value])]
+
+
+def holds_messages(text: str) -> bool:
+    found = decode(text)
+    items = found if isinstance(found, list) else [found]
+    return bool(items) and all(isinstance(i, dict) and {"role", "from"} & i.keys() for i in items)
+
+
+def say(role: str, content: Any) -> Message:
+    return Message(role=role, content=re.sub(r"\r+\n?", "\n", _text(content)).strip())
+
+
+def parse_message(item: Any, scale: Scale = None) -> Message:
+    if not isinstance(item, dict) or not named(
+        item := folded(item), (*CONTENT, "tool_calls", "function_call")
+    ):
         raise UnreadableError("not_text_or_messages")
-    return [_message(item) for item in (value if isinstance(value, list) else [value])]
+    speaker, content = str(first(item, *ROLE)).strip().lower(), first(item, *CONTENT)
+    if speaker not in _ROLES:
+        raise UnreadableError("unknown_role")
+    calls = first(item, "tool_calls", "function_call")
+    if speaker.endswith("_call"):  # ShareGPT gives a call a turn of its own
+        calls, content = content, ""
+    elif isinstance(content, dict) and _ROLES[speaker] == "tool":
+        content = as_json(content)
+    message = say(_ROLES[speaker], content)
+    if calls := decode(calls):
+        listed = calls if isinstance(calls, list) else [calls]
+        if not all(isinstance(call, dict) for call in listed):
+            raise UnreadableError("invalid_tools")
+        message["tool_calls"] = as_json(
+            [c if "function" in c else {"type": "function", "function": c} for c in listed]
+        )
+    if message["role"] == "assistant" and (score := _score(item, scale)) is not None:
+        message["score"] = score
+    return message
 
 
 def split_shared(
@@ -61,31 +105,43 @@ def split_shared(
 
 def as_json(value: Any) -> str | None:
     """One spelling for tools and tool calls, whether the file held them as JSON or as text."""
-    if isinstance(value, str) and value.strip():
-        try:
-            value = json.loads(value)
-        except (ValueError, RecursionError):
-            raise UnreadableError("invalid_tools") from None
-    return json.dumps(value, sort_keys=True, ensure_ascii=False, default=str) if value else None
+    if is_blank(value):
+        return None
+    if isinstance(value := decode(value), str):
+        raise UnreadableError("invalid_tools")
+    try:
+        return (
+            json.dumps(value, sort_keys=True, ensure_ascii=False, default=_plain) if value else None
+        )
+    except (TypeError, ValueError):
+        raise UnreadableError("invalid_tools") from None
 
 
-def _message(item: Any) -> Message:
-    if not isinstance(item, dict) or not ("content" in item or "tool_calls" in item):
-        raise UnreadableError("not_text_or_messages")
-    role = _ROLES.get(str(item.get("role")).lower())
-    if role is None:
-        raise UnreadableError("unknown_role")
-    message = Message(role=role, content=_content(item.get("content")).strip())
-    if calls := as_json(item.get("tool_calls")):
-        message["tool_calls"] = calls
-    return message
+def _plain(value: Any) -> Any:
+    return float(value) if isinstance(value, Decimal) else str(value)
 
 
-def _content(value: Any) -> str:
+def _score(message: dict[str, Any], scale: Scale) -> float | None:
+    if not is_blank(stars := first(message, *STARS)):
+        return parse_rating(stars, scale or FIVE_STARS)
+    if not is_blank(score := message.get("turn_score")):  # as Headwater exports it
+        return parse_rating(score, (0, 1))
+    try:
+        return parse_thumb(first(message, *THUMBS))
+    except UnreadableError:  # `feedback` may be a comment
+        return None
+
+
+def _text(value: Any) -> str:
     if value is None or isinstance(value, str):
-        return value or ""
+        return str(value or "")
+    if isinstance(value, int | float | Decimal):  # an answer such as 42 or true, saved unquoted
+        return (
+            "" if is_blank(value) else json.dumps(value) if isinstance(value, bool) else str(value)
+        )
     if isinstance(value, list):
-        parts = [part.get("text") if isinstance(part, dict) else part for part in value]
-        if all(isinstance(part, str) for part in parts):
+        parts = [first(part, "text", "value") if isinstance(part, dict) else part for part in value]
+        kinds = {str(part.get("type") or "text") for part in value if isinstance(part, dict)}
+        if all(isinstance(part, str) for part in parts) and all(k.endswith("text") for k in kinds):
             return "\n".join(map(str, parts))
     raise UnreadableError("content_is_not_text")

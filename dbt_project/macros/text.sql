@@ -1,18 +1,10 @@
-{# A side's reply is everything that the assistant said or called in it. #}
-{% macro reply_text(side) -%}
-    coalesce(list_aggregate(
-        [m.content || coalesce(m.tool_calls, '') for m in {{ side }} if m.role = 'assistant'],
-        'string_agg', ''
-    ), '')
+{# Nothing but spaces and invisible characters. #}
+{% macro is_blank(text) -%}
+    not regexp_matches({{ text }}, '[^\pZ\p{Cc}\p{Cf}]')
 {%- endmacro %}
 
 {% macro longest_reply(side) -%}
     coalesce(list_max([length(m.content) for m in {{ side }} if m.role = 'assistant']), 0)
-{%- endmacro %}
-
-{# Nothing but spaces and invisible characters. #}
-{% macro is_blank(text) -%}
-    not regexp_matches({{ text }}, '[^\pZ\p{Cc}\p{Cf}]')
 {%- endmacro %}
 
 {% macro squeezed(side) -%}

@@ -26,9 +26,9 @@ def say(text: str = "", style: str | None = None) -> None:
     Console(markup=False, highlight=False, emoji=False).print(text, style=style, soft_wrap=True)
 
 
-def table(headers: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
+def table(headers: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
     """A header that starts with > is over a column of numbers."""
-    grid = Table(box=None, pad_edge=False, header_style="bold")
+    grid = Table(box=None, pad_edge=False, header_style="bold", show_header=bool(headers))
     for header in headers:
         justify = "right" if header.startswith(">") else "left"
         grid.add_column(header.lstrip(">"), justify=justify, overflow="fold")  # type: ignore[arg-type]

@@ -14,6 +14,7 @@ import click
 from headwater import __version__
 from headwater.errors import without_text
 from headwater.orchestration.cli import display
+from headwater.orchestration.cli.preview import show_preview
 from headwater.orchestration.project import Project
 from headwater.progress import log
 from headwater.settings.loading import FILE_NAME, parse_overrides
@@ -39,6 +40,16 @@ def _report(result: Result, show: Callable[[Result], object]) -> None:
         click.echo(json.dumps(result, indent=2))
     else:
         show(result)
+
+
+def _located(here: Path, file: str) -> str:
+    """With -C a path is the project's, as in git; failing that, it is where the shell found it."""
+    if "://" in file:
+        return file
+    in_project = here / Path(file).expanduser()
+    return str(
+        (Path(file) if Path(file).exists() and not in_project.exists() else in_project).absolute()
+    )
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -108,15 +119,29 @@ def init(here: Path, folder: str, name: str | None) -> None:
 @click.pass_obj
 def add(here: Path, /, files: tuple[str, ...], name: str, **options: Any) -> None:
     """Declare files, folders or quoted patterns as a source."""
-    # With -C a path is the project's, as in git; failing that, it is where the shell found it.
-    paths = [
-        Path(f) if Path(f).exists() and not (here / f).exists() else here / Path(f).expanduser()
-        for f in files
-    ]
+    paths = [_located(here, file) for file in files]
     Project(here).add(*paths, name=name, **{k: v for k, v in options.items() if v is not None})
     _report(
         {"source": name}, lambda _: display.say(f"Declared the source {name}. Next: headwater run")
     )
+
+
+@cli.command()
+@click.argument("file")
+@click.option("--all", "everything", is_flag=True, help="Show every record, not the first five.")
+@click.option("--source", metavar="NAME", help="Read it with this source's settings.")
+@click.option(
+    "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Try a source's setting."
+)
+@json_option
+@click.pass_obj
+def preview(
+    here: Path, file: str, everything: bool, source: str | None, assignments: tuple[str, ...]
+) -> None:
+    """Show how a file is read. It needs no project."""
+    path = file if (here / file).exists() else _located(here, file)
+    results = Project(here).preview(path, source=source, settings=parse_overrides(assignments))
+    show_preview(results, everything, as_json=click.get_current_context().meta["json"])
 
 
 @cli.command()
@@ -167,12 +192,17 @@ def show(here: Path, asset: str, decisions: bool, latest: bool) -> None:
 @cli.command()
 @click.argument("asset")
 @click.argument("file")
+@click.option(
+    "--format",
+    type=click.Choice(["trl", "openai", "sharegpt", "parquet", "csv"]),
+    help="By default the file's ending decides, or else TRL's conversational JSON Lines.",
+)
 @json_option
 @click.pass_obj
-def export(here: Path, asset: str, file: str) -> None:
-    """Write a data asset as TRL's conversational JSON Lines."""
+def export(here: Path, asset: str, file: str, format: str | None) -> None:
+    """Write a data asset's rows to a file."""
     path = (here / Path(file).expanduser()).absolute()
-    rows = Project(here).export(asset, path)
+    rows = Project(here).export(asset, path, format=format)
     _report(
         {"path": str(path), "rows": rows}, lambda _: display.say(f"Wrote {rows:,} rows to {path}.")
     )

@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headwater.audit.export import as_trl, export_rows
-from headwater.curation.intake.fields import parse_time
+from headwater.audit.formats import as_trl
 from headwater.curation.intake.files import find_files, was_rotated_away
+from headwater.curation.intake.values import parse_time
 from headwater.errors import InputError
 from headwater.records import conform, version_of
 from headwater.settings.schema import Source
-from support import KEY, assistant, feedback, frame_of, ingest, row, shared_data, user, write_lines
+from support import KEY, assistant, feedback, frame_of, ingest, row, user, write_lines
 
 TURNS = [user("Hi"), assistant("Hello"), user("Capital of France?")]
 TRANSCRIPT = "\n\nHuman: Hi\n\nAssistant: Hello\n\nHuman: Capital of France?\n\nAssistant:"
@@ -77,9 +77,9 @@ def test_the_container_the_path_and_the_order_do_not_enter_the_version(tmp_path)
         (b'{"text": "x"}', "unknown_layout"),
         (b'{"prompt": "Q", "chosen": "A"}', "missing_field"),
         (b'{"chosen": "Paris ", "rejected": "London"}', "no_prompt"),
-        (b'{"prompt": "Q", "completion": "A", "label": "maybe"}', "label_is_not_true_or_false"),
+        (b'{"prompt": "Q", "completion": "A", "label": "maybe"}', "label_is_not_up_or_down"),
         (b'{"messages": [{"role": "wizard", "content": "x"}]}', "unknown_role"),
-        (b'{"prompt": "\\ud83d", "chosen": "A", "rejected": "B"}', "not_utf8"),
+        (b'{"prompt": "\\ud83d", "chosen": "A", "rejected": "B"}', "not_valid_text"),
         (b'{"a":' * 100 + b"1" + b"}" * 100, "too_deeply_nested"),
         (b"[" * 100_000, "too_deeply_nested"),
     ],
@@ -96,7 +96,7 @@ def test_a_malformed_line_is_set_aside_by_file_line_and_reason(tmp_path, line, r
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (gzip.compress(b"{}\n" * 999)[:-9], "unfinished gzip"),
+        (gzip.compress(b"{}\n" * 999)[:-9], "unfinished compressed"),
         (b"PAR1 and no more", "unfinished Parquet"),
         (gzip.compress(b"x" * 2**25), "line 1 is longer than the limit"),
     ],
@@ -135,13 +135,12 @@ def test_times_are_read_into_utc(value):
 def test_a_gone_file_counts_as_rotated_only_if_its_source_would_take_it(tmp_path):
     write_lines(tmp_path / "data" / "new.jsonl", [])
     for path in ("data/*.jsonl", "./data", "**/*.jsonl"):
-        assert find_files(tmp_path, "s", Source(path=path)) == ["data/new.jsonl"]
+        assert list(find_files(tmp_path, Source(path=path))) == ["data/new.jsonl"]
         assert was_rotated_away(tmp_path, Source(path=path), "data/old.jsonl")
         assert not was_rotated_away(tmp_path, Source(path=path), "data/new.jsonl")
     assert not was_rotated_away(tmp_path, Source(path="*.jsonl"), "data/old.jsonl")
 
 
-WORDS = st.text(min_size=1).map(str.strip).filter(bool)
 FIELDS = st.sampled_from(
     [
         "prompt",
@@ -163,29 +162,8 @@ ANY_JSON = st.recursive(
 )
 
 
-@given(st.lists(st.tuples(WORDS, WORDS, WORDS), min_size=1, max_size=4))
-def test_export_then_import_keeps_every_pair(tmp_path_factory, texts):
-    folder = tmp_path_factory.mktemp("trip")
-    lines = [row([user(p)], [assistant(a)], [assistant(b)]) for p, a, b in texts]
-    export_rows(frame_of(folder, lines), folder / "out.jsonl")
-    assert exported(ingest(folder / "out.jsonl").rows) == sorted(lines, key=json.dumps)
-
-
 @given(st.lists(st.dictionaries(FIELDS, ANY_JSON), max_size=5))
 def test_any_json_is_read_or_set_aside(tmp_path_factory, lines):
     path = write_lines(tmp_path_factory.mktemp("fuzz") / "f.jsonl", [*lines, row(t=None)])
     output = ingest(path, time_field="t", subject_field="t")
     assert output.rows.height + output.decisions.height == len(lines) + 1
-
-
-def test_the_converted_samples_hold_the_same_60_pairs():
-    folder = shared_data("formats-converted")
-    names = ["trl_standard", "trl_conversational", "trl_conversational_implicit"]
-    first, *others = [exported(ingest(folder / f"{name}.jsonl").rows) for name in names]
-    assert len(first) == 60
-    assert others == [first, first]
-
-
-def test_all_of_hh_helpful_base_is_read():
-    output = ingest(shared_data("hh-helpful-base/test.jsonl.gz"))
-    assert (output.rows.height, output.decisions.height) == (1494, 0)

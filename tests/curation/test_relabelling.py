@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headwater.audit.export import as_trl
+from headwater.audit.formats import as_trl
 from headwater.curation.corrections import read_corrections
 from headwater.curation.relabelling import relabel
 from headwater.errors import InputError

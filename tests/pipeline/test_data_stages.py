@@ -1,12 +1,14 @@
 """One file with every fault planted, taken through the real data stages."""
 
 import hashlib
-import shutil
 
 import pytest
 
-from headwater.assets.dbt import invoke, parsed_project
+from headwater.assets.dbt import invoke
+from headwater.assets.sql_rules import prepare_project
 from headwater.orchestration import InputError
+from headwater.records import to_frame
+from headwater.settings.schema import Filter
 from support import DATA_ASSETS, assistant, feedback, read_lines, row, user, write_lines
 
 PLANTED = [
@@ -65,23 +67,42 @@ def test_personal_data_stops_at_minimized(planted):
 
 
 def test_the_dbt_unit_tests_pass(tmp_path):
-    import duckdb
-    import polars as pl
+    project = prepare_project(tmp_path, to_frame([]), Filter(), seed=0, rules=[])
+    results = [r for r in invoke(project, "build") if r["unique_id"].startswith("unit_test")]
+    assert [result["status"] for result in results] == ["pass"] * 6
 
-    from headwater.records import opening_prompt, to_frame
-    from headwater.settings.schema import Filter
 
-    project = shutil.copytree(parsed_project(), tmp_path / "dbt")
-    with duckdb.connect(project / "feedback.duckdb") as db:
-        db.execute("create schema input")
-        db.from_arrow(to_frame([]).with_columns(opening_prompt()).to_arrow()).create("input.raw")
-        db.from_arrow(pl.DataFrame([Filter().model_dump() | {"seed": 0}]).to_arrow()).create(
-            "input.settings"
-        )
-    results = [
-        r["status"] for r in invoke(project, "build") if r["unique_id"].startswith("unit_test")
+def test_settings_and_a_project_s_own_sql_add_rules(new_project):
+    question = "A train leaves the station at noon and travels north at sixty miles an hour."
+    lines = [
+        row("Wo ist das Paket, das ich letzte Woche bestellt habe?", "Es kommt morgen."),
+        row("About {{ Project'X }}"),
+        row(f"Solve this. {question}"),
+        row("Help", "As an AI, no."),
+        row("Question 1?", "GLADLY here is 1", "No, stop asking 1.", who="person-1"),
     ]
-    assert set(results) == {"pass"}
+    project = new_project(feedback(20) + lines)
+    write_lines(project.folder / "eval.jsonl", [{"question": question}])
+    rule = write_lines(
+        project.folder / "rules" / "apologies.sql",
+        ["select id from {{ ref('stg_feedback') }}", "where chosen ilike 'as an ai%';"],
+    )
+    settings = {
+        "filter": {
+            "languages": "en",
+            "block_list": ["{{ project'x }}"],
+            "decontaminate": "eval.jsonl",
+        }
+    }
+    dropped = project.run("filtered", overrides=settings)["assets"]["filtered"]["dropped"]
+    assert dropped == dict.fromkeys(
+        ["other_language", "blocked_term", "in_evaluation_set", "rule_apologies", "near_duplicate"],
+        1,
+    )
+
+    rule.write_text("select id from {{ ref('stg_feedback') }} where chosn = ''")
+    with pytest.raises(InputError, match=r"rules/apologies\.sql does not run .*chosn"):
+        project.run("filtered")
 
 
 def test_an_edited_file_replaces_its_rows_and_a_rotated_one_keeps_them(new_project):

@@ -1,5 +1,5 @@
 select id, 'dropped' as action, reason, null::varchar as "into"
-from {{ ref('reply_faults') }}
+from {{ ref('broken_rules') }}
 
 union all
 

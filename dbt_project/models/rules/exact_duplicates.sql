@@ -1,6 +1,6 @@
 with sound as (
-    select * from {{ ref('stg_feedback') }}
-    anti join {{ ref('reply_faults') }} using (id)
+    select id, source, time, copy_key from {{ ref('stg_feedback') }}
+    anti join {{ ref('broken_rules') }} using (id)
 ),
 
 copies as (

@@ -20,7 +20,7 @@ unit_tests:
           - {id: undated, source: s, copy_key: k}
           - {id: faulty, source: s, copy_key: k, time: "2025-01-01"}
           - {id: other, source: s, copy_key: j}
-      - input: ref('reply_faults')
+      - input: ref('broken_rules')
         rows:
           - {id: faulty}
     expect:

@@ -1,14 +1,26 @@
+{{ config(materialized='view') }}
+
 select
     id,
-    source,
-    kind,
-    time,
-    copy_key,
-    {{ is_blank(reply_text('a')) }}
-        or (kind = 'pair' and {{ is_blank(reply_text('b')) }}) as has_blank_reply,
-    kind = 'pair' and {{ squeezed('a') }} = {{ squeezed('b') }} as has_identical_sides,
-    greatest({{ longest_reply('a') }}, {{ longest_reply('b') }}) as longest_reply_chars,
-    -- A place in [0, 1) that depends on the seed and the opening prompt alone.
-    ('0x' || left(sha256(seed || ':' || opening), 8))::ubigint / 2 ** 32 as split_position
-from {{ source('input', 'raw') }}
-cross join {{ source('input', 'settings') }}
+    records.source,
+    records.kind,
+    records.label,
+    records.time,
+    records.segment,
+    records.model_a,
+    records.model_b,
+    records.copy_key,
+    coalesce(records.deleted, false) as is_deleted,
+    texts.language,
+    texts.opening,
+    texts.system,
+    texts.prompt,
+    texts.chosen,
+    texts.rejected,
+    -- A poor reply that was marked as poor is a lesson, so rules on quality leave it alone.
+    case records.kind when 'pair' then records.label <> 0.5 else coalesce(records.label >= 0.5, true) end
+        as is_endorsed,
+    records.kind = 'pair' and {{ squeezed('a') }} = {{ squeezed('b') }} as has_identical_sides,
+    greatest({{ longest_reply('a') }}, {{ longest_reply('b') }}) as longest_reply_chars
+from {{ source('input', 'raw') }} as records
+inner join {{ source('input', 'texts') }} as texts using (id)

@@ -1,8 +1,8 @@
 models:
   - name: stg_feedback
-    description: One row per record, with the measurements that the rules need and none of its text.
+    description: One row per record, as plain text. Every rule selects from this.
     columns:
-      - name: split_position
+      - name: id
         data_tests:
-          - not_null:
-              name: has_a_split_position
+          - unique:
+              name: one_row_per_record

@@ -2,12 +2,12 @@ with judged as (
     select
         id,
         case
-            when has_blank_reply then 'empty_reply'
+            when is_deleted then 'deleted_in_source'
+            when {{ is_blank('chosen') }} then 'empty_reply'
+            when kind = 'pair' and {{ is_blank('rejected') }} then 'empty_reply'
             when has_identical_sides then 'identical_replies'
-            when longest_reply_chars > max_reply_chars then 'overlong_reply'
         end as reason
     from {{ ref('stg_feedback') }}
-    cross join {{ source('input', 'settings') }}
 )
 
 select id, reason from judged

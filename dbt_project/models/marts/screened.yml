@@ -1,7 +1,7 @@
 models:
-  - name: filtered
+  - name: screened
     description: >
-      Rows that pass the rules, without exact duplicates, split into train and test by the
+      One row per record that passes the rules and is no exact duplicate, with its split, by the
       conversation's opening prompt.
     data_tests:
       - one_value_per_group:

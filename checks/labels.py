@@ -1,0 +1,75 @@
+"""Checks on what filtering did to each source, on bias in the labels, and on drift."""
+
+from collections.abc import Mapping
+from math import sqrt
+from typing import Any
+
+from headwater.ledger.entries import Verdict
+from headwater.settings.schema import Checks
+from headwater.steps.contract import Check
+
+DROP_RATE = Check("drop_rate", "No source loses more than `checks.max_drop_share`.")
+POSITION = Check("position_bias", "The reply shown first wins about half the time.", blocking=False)
+LENGTH = Check("length_bias", "Length alone does not decide the labels.", blocking=False)
+DRIFT = Check("drift", "The data resembles its previous version.", blocking=False)
+PROFILE_CHECKS = (DROP_RATE, POSITION, LENGTH, DRIFT)
+
+_FEWEST = 20  # rows; a share of fewer says little
+Shares = Mapping[str, list[int]]  # source -> [count, out of]
+Profile = Mapping[str, Any]
+
+
+def check_profile(profile: Profile, previous: Profile | None, limits: Checks) -> list[Verdict]:
+    return [
+        _drop_rate(profile["dropped"], limits.max_drop_share),
+        _bias(POSITION, "first", profile["first_wins"], limits.max_position_bias),
+        _bias(LENGTH, "longer", profile["longer_wins"], limits.max_length_bias),
+        _drift(profile["mix"], previous["mix"] if previous else None, limits.max_drift),
+    ]
+
+
+def _drop_rate(shares: Shares, most: float) -> Verdict:
+    over = {
+        s: share
+        for s, share in shares.items()
+        if share[1] >= _FEWEST and share[0] > most * share[1]
+    }
+    message = f"Dropped: {_listed(over or shares)}."
+    if over:
+        message += (
+            " `headwater show filtered --latest --decisions` says why. Correct the source or the"
+            f" rules, or raise checks.max_drop_share from {most:g}."
+        )
+    return DROP_RATE.verdict(not over, message)
+
+
+def _bias(check: Check, which: str, shares: Shares, most: float) -> Verdict:
+    """A source is biased if it is past the limit, and three standard errors from a half."""
+    biased = {
+        s: [wins, n]
+        for s, (wins, n) in shares.items()
+        if abs(wins / n - 0.5) > max(most, 1.5 / sqrt(n))
+    }
+    if not shares:
+        return check.verdict(True, "Not measured: no source has pairs that could show it.")
+    return check.verdict(not biased, f"The {which} reply wins: {_listed(biased or shares)}.")
+
+
+def _drift(now: Profile, then: Profile | None, most: float) -> Verdict:
+    if then is None:
+        return DRIFT.verdict(True, "Not measured: there is no previous version.")
+    distances = {name: _total_variation(now[name], then[name]) for name in now.keys() & then.keys()}
+    name = max(sorted(distances), key=distances.__getitem__)
+    message = f"The mix of {name} moved most since the previous version, by {distances[name]:.0%}."
+    return DRIFT.verdict(distances[name] <= most, message)
+
+
+def _total_variation(one: Mapping[str, int], other: Mapping[str, int]) -> float:
+    n, m = sum(one.values()) or 1, sum(other.values()) or 1
+    return sum(abs(one.get(k, 0) / n - other.get(k, 0) / m) for k in {*one, *other}) / 2
+
+
+def _listed(shares: Shares) -> str:
+    return ", ".join(
+        f"{count / n:.0%} of {n:,} in {source}" for source, (count, n) in shares.items()
+    )

@@ -1,0 +1,38 @@
+"""The language of a text, where it can be told."""
+
+from functools import cache
+from typing import Any
+
+import polars as pl
+
+from headwater.errors import InputError
+
+_SURE = 0.95
+_SHORTEST = 30  # bytes; below this, any guess is a poor one
+_SAMPLE = 2000  # characters
+
+
+@cache
+def _identifier() -> Any:
+    try:
+        from py3langid.langid import MODEL_FILE, LanguageIdentifier
+    except ImportError:
+        raise InputError(
+            'filter.languages needs an extra. In the checkout, run: pip install ".[language]"'
+        ) from None
+    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+
+
+def require_known(languages: list[str]) -> None:
+    if unknown := set(languages) - set(_identifier().nb_classes):
+        raise InputError(
+            f'filter.languages has the unknown code {min(unknown)!r}. Use codes such as "en".'
+        )
+
+
+def detect_languages(texts: pl.Series) -> pl.Series:
+    def detect(text: str) -> str | None:
+        language, probability = _identifier().classify(text[:_SAMPLE])
+        return language if probability >= _SURE and len(text.encode()) >= _SHORTEST else None
+
+    return pl.Series("language", map(detect, texts), pl.String)

@@ -1,0 +1,3 @@
+models:
+  - name: broken_rules
+    description: One row per record that breaks a rule, with the first rule that it breaks.

@@ -1,0 +1,77 @@
+"""What `headwater preview` prints."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable
+
+import click
+
+from headwater.errors import InputError
+from headwater.orchestration.cli.display import Json, say, table
+
+FIRST = 5  # records, and lines set aside
+_FACTS = (
+    "authors",
+    "annotators",
+    "model_a",
+    "model_b",
+    "time",
+    "segment",
+    "label",
+    "tie",
+    "score",
+    "reward",
+)
+
+
+def show_preview(results: Iterable[Json], everything: bool, as_json: bool) -> None:
+    """With `as_json`, standard output has a line per record and the rest goes to standard error."""
+    read: Counter[tuple[str, str]] = Counter()
+    set_aside = []
+    for result in results:
+        if "problem" in result:
+            set_aside.append(result)
+            continue
+        read[result["layout"], result["kind"]] += 1
+        if everything or read.total() <= FIRST:
+            click.echo(json.dumps(result)) if as_json else _record(result)
+    lines = [f"{count:,} read as {layout} ({kind})" for (layout, kind), count in read.items()]
+    lines += [
+        f"{n:,} set aside as {why}" for why, n in Counter(r["problem"] for r in set_aside).items()
+    ]
+    lines += [
+        "  {file}, line {line}: {problem}".format(**r)
+        for r in set_aside[: None if everything else FIRST]
+    ]
+    for line in lines:
+        click.echo(line, err=as_json)
+    if not read and not set_aside:
+        raise InputError("The file holds no rows. Check that the export finished.")
+    if not read:
+        raise InputError(
+            f"No row could be read ({set_aside[0]['problem']}). If its fields have other names,"
+            " map them: --set fields.prompt=Ask --set fields.chosen=Good --set fields.rejected=Bad."
+        )
+
+
+def _record(record: Json) -> None:
+    facts = [f"{name} {record[name]}" for name in _FACTS if name in record]
+    say(_printable(" · ".join(["{file}, line {line}: {kind}".format(**record), *facts])), "bold")
+    table(
+        [],
+        (
+            [
+                part if index == 0 else "",
+                message["role"],
+                _printable(message["content"] or "(a tool call)"),
+            ]
+            for part in ("prompt", "messages", "chosen", "rejected", "completion")
+            for index, message in enumerate(record.get(part, [])[:6])
+        ),
+    )
+
+
+def _printable(text: str) -> str:
+    """One short line, without the control characters that would steer a terminal."""
+    line = " ".join("".join(c if c.isprintable() else " " for c in text[:400]).split())
+    return line if len(line) <= 130 else f"{line[:129]}…"

@@ -1,0 +1,83 @@
+import csv
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from headwater.audit.export import FORMATS, export_rows
+from headwater.audit.formats import as_trl
+from headwater.records import conform
+from support import assistant, frame_of, ingest, row, user
+
+AWKWARD = [
+    "=1+1",
+    "'=x",
+    "-5",
+    "007",
+    "null",
+    "[]",
+    '[{"role": "user", "content": "x"}]',
+    "Human: x",
+    'a,"b"\r\nc',
+]
+TEXT = (st.text(min_size=1) | st.sampled_from(AWKWARD)).filter(str.strip)
+CALL = assistant("") | {
+    "tool_calls": [{"type": "function", "function": {"name": "f", "arguments": {}}}]
+}
+PAIRS = st.builds(
+    row,
+    st.builds(
+        lambda history, text: [*history, user(text)],
+        st.sampled_from([[], [user("Hi"), assistant("Yes?")]]),
+        TEXT,
+    ),
+    st.builds(lambda text: [assistant(text)], TEXT | st.just("")),
+    st.builds(
+        lambda before, text: [*before, assistant(text)],
+        st.sampled_from([[], [CALL, {"role": "tool", "content": "1"}]]),
+        TEXT,
+    ),
+)
+
+
+def contents(rows):
+    return sorted(json.dumps(as_trl(r | {"id": None})) for r in conform(rows).iter_rows(named=True))
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@settings(max_examples=60)
+@given(st.lists(PAIRS, min_size=1, max_size=3))
+def test_export_then_import_keeps_every_pair(tmp_path_factory, format, lines):
+    folder = tmp_path_factory.mktemp("trip")
+    rows = frame_of(folder, lines)
+    assert export_rows(rows, folder / "out", format) == len(lines)
+    assert contents(ingest(folder / "out").rows) == contents(rows)
+
+
+MIXED = [
+    row(tie=True, tools=[{"name": "f"}]),
+    {"prompt": "Q", "completion": "A", "label": False},
+    {
+        "messages": [user("Q"), assistant("A") | {"thumbs": "up"}, user("And?"), assistant("B")],
+        "rating": 2,
+    },
+    {"messages": [user("Q"), CALL], "reward": 0.5},
+]
+
+
+@pytest.mark.parametrize("format", ["trl", "sharegpt", "parquet", "csv"])
+def test_ties_ratings_chats_and_episodes_come_back_too(tmp_path, format):
+    rows = frame_of(tmp_path, MIXED)
+    export_rows(rows, tmp_path / "out", format)
+    assert contents(ingest(tmp_path / "out").rows) == contents(rows)
+
+
+def test_openai_s_format_leaves_out_what_it_would_misstate(tmp_path):
+    assert export_rows(frame_of(tmp_path, MIXED), tmp_path / "out", "openai") == 2
+
+
+def test_a_formula_stays_text(tmp_path):
+    export_rows(frame_of(tmp_path, [row("=SUM(A1)", "+1", "@x")]), tmp_path / "out.csv")
+    [_, cells] = csv.reader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines())
+    assert cells[1:] == ["'=SUM(A1)", "'+1", "'@x"]
