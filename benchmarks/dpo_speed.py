@@ -1,100 +1,131 @@
-"""Time one epoch of DPO beside TRL: the same model, pairs, adapter and pairs per step.
+"""Time one epoch of DPO beside TRL: the same model, pairs, adapter, number type and pairs per step.
 
-    python benchmarks/dpo_speed.py path/to/hh-helpful-base/test.jsonl.gz
+    python benchmarks/dpo_speed.py path/to/hh-helpful-base/test.jsonl.gz --pairs 16
+    python benchmarks/dpo_speed.py path/to/qa-feedback/dev_feedback.json.gz --pairs 24 --step 6
 
-Each time covers reference scores and training from cold caches, and leaves out loading the model.
+Every contender runs in a process of its own, and loading the model is not timed. A first run
+includes the reference scores, and a retrain has them already.
 """
 
 import argparse
-import statistics
+import json
+import resource
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 import torch
-from datasets import Dataset, disable_progress_bars
 from pairs import read_pairs
-from transformers import PrinterCallback
-from trl import DPOConfig, DPOTrainer
 
 from headwater.cache import Cache
-from headwater.models.hub import ModelFiles, locate
+from headwater.hashing import digest
+from headwater.models.hub import locate
+from headwater.models.linear import linear
 from headwater.models.loading import load_tokenizer
-from headwater.models.policy.adapter import attach
-from headwater.models.policy.dpo import train_dpo
-from headwater.models.policy.language_model import LanguageModel
-from headwater.models.policy.rendering import Example
-from headwater.settings.schema import Policy
-
-SETTINGS = Policy()
-CPU = torch.device("cpu")
+from headwater.models.policy.packing import Pack, families, sides_of
+from headwater.models.policy.trainer import Trainer
+from headwater.settings.training import Policy
 
 
-def headwater(base: LanguageModel, examples: list[Example]) -> float:
-    _ = base.scorer, base.files.identity(base._cache)
+def prepare() -> tuple[Trainer, list]:
+    settings = Policy(batch_size=arguments.step, precision=arguments.precision)
+    files = locate(settings.model, "policy.model", Path.cwd(), download=True)
+    trainer = Trainer(files, torch.device("cpu"), Cache(), settings, seed=0)
+    pairs = sorted(read_pairs(arguments.file), key=lambda pair: digest(pair.prompt))
+    return trainer, trainer.renderer(settings.max_length).take(pairs, arguments.pairs)[0]
+
+
+def headwater() -> dict[str, float]:
+    trainer, examples = prepare()
+    _ = trainer.model, trainer.files.identity(trainer.cache)
     started = time.perf_counter()
-    train_dpo(base, examples, SETTINGS, seed=0, report=lambda *_: None)
-    return time.perf_counter() - started
+    trainer.log_probs(examples, "Reference")
+    scored = time.perf_counter()
+    trainer.fit_pairs(examples, "Training")
+    done = time.perf_counter()
+    # Three products with each frozen matrix: the reference's, and the policy's there and back.
+    head = trainer.model.get_output_embeddings().weight.numel()
+    body = sum(w.numel() for w in trainer.model.parameters() if not w.requires_grad) - head
+    work = 0
+    for sides in map(sides_of, families(examples)):
+        pack = Pack(sides)
+        predicting = {row for side in sides for row, _ in pack.predictions(side)}
+        work += 3 * 2 * (len(pack.tokens) * body + len(predicting) * head)
+    return {"first": done - started, "retrain": done - scored, "flops": work / (done - started)}
 
 
-def trl(
-    base: LanguageModel, examples: list[Example], batch: int, precompute: bool, folder: str
-) -> float:
-    config = DPOConfig(
-        folder,
-        per_device_train_batch_size=batch,
-        gradient_accumulation_steps=SETTINGS.batch_size // batch,
-        precompute_ref_log_probs=precompute,
-        num_train_epochs=1,
-        learning_rate=SETTINGS.learning_rate,
-        gradient_checkpointing=False,
-        use_cpu=True,
-        bf16=False,
-        save_strategy="no",
-        report_to=[],
-        disable_tqdm=True,
-    )
-    pairs = [example.pair for example in examples]
-    rows = Dataset.from_list(
-        [{"prompt": p.prompt, "chosen": p.chosen, "rejected": p.rejected} for p in pairs]
-    )
-    model, tokenizer = attach(base.load(), SETTINGS.rank, seed=0), load_tokenizer(base.files)
-    started = time.perf_counter()  # the trainer precomputes while it is being built
-    trainer = DPOTrainer(model, args=config, train_dataset=rows, processing_class=tokenizer)
-    trainer.remove_callback(PrinterCallback)
-    trainer.train()
-    return time.perf_counter() - started
+def trl(batch: int, precompute: bool) -> dict[str, float]:
+    from datasets import Dataset, disable_progress_bars
+    from peft import LoraConfig, get_peft_model
+    from transformers import AutoModelForCausalLM
+    from trl import DPOConfig, DPOTrainer
 
-
-def run(name: str, files: ModelFiles, path: Path, count: int) -> float:
+    disable_progress_bars()
+    ours, examples = prepare()
+    pairs, rank = [example.lesson for example in examples], ours.settings.rank
+    rows = [{"prompt": p.prompt, "chosen": p.chosen, "rejected": p.rejected} for p in pairs]
+    base = AutoModelForCausalLM.from_pretrained(ours.files.folder, dtype=ours.dtype)
+    model = get_peft_model(base, LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear"))
     with tempfile.TemporaryDirectory() as folder:
-        base = LanguageModel(files, CPU, Cache(Path(folder, "cache.db")))
-        examples, _ = base.renderer(SETTINGS.max_length).take(read_pairs(path), count)
-        if name == "Headwater":
-            return headwater(base, examples)
-        return trl(base, examples, *PEERS[name], folder)
+        config = DPOConfig(
+            folder,
+            per_device_train_batch_size=batch,
+            gradient_accumulation_steps=arguments.step // batch,
+            precompute_ref_log_probs=precompute,
+            num_train_epochs=1,
+            gradient_checkpointing=False,
+            use_cpu=True,
+            bf16=arguments.precision == "bfloat16",
+            save_strategy="no",
+            report_to=[],
+            disable_tqdm=True,
+        )
+        tokenizer, started = load_tokenizer(ours.files), time.perf_counter()
+        trainer = DPOTrainer(model, args=config, train_dataset=Dataset.from_list(rows), processing_class=tokenizer)
+        scored = time.perf_counter()  # it precomputes while it is being built
+        trainer.train()
+    done = time.perf_counter()
+    return {"first": done - started} | ({"retrain": done - scored} if precompute else {})
 
 
-PEERS = {
-    "TRL, batch 4": (4, False),
-    "TRL, batch 1": (1, False),
-    "TRL, batch 1, precomputed": (1, True),
-}
+def peak_flops() -> float:
+    matrix = torch.randn(2048, 2048).to(getattr(torch, arguments.precision))
+    times = []
+    for product in [linear, torch.mm] * 5:
+        started = time.perf_counter()
+        product(matrix, matrix)
+        times.append(time.perf_counter() - started)
+    return 2 * 2048**3 / min(times)
+
+
+def in_a_process(name: str) -> dict[str, float]:
+    done = subprocess.run([sys.executable, *sys.argv, "--only", name], capture_output=True, text=True, check=True)
+    return json.loads(done.stdout.splitlines()[-1])
+
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
     parser.add_argument("--pairs", type=int, default=16)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--step", type=int, default=4, help="pairs per optimizer step")
+    parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
+    parser.add_argument("--only", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    disable_progress_bars()
-    files = locate(SETTINGS.model, "policy.model", Path.cwd(), download=True)
-    times: dict[str, list[float]] = {name: [] for name in ["Headwater", *PEERS]}
-    for _ in range(arguments.repeats):
-        for name, seconds in times.items():
-            seconds.append(run(name, files, arguments.file, arguments.pairs))
-    ours = statistics.median(times["Headwater"])
-    for name, seconds in times.items():
-        median = statistics.median(seconds)
-        spread = f"{min(seconds):.1f} to {max(seconds):.1f}"
-        print(f"{name:<26} {median:6.1f} s ({spread})  {median / ours:.2f}x")
+    contenders = {
+        "Headwater": headwater,
+        "TRL, batch 1": lambda: trl(1, False),
+        "TRL, batch 1, precomputed": lambda: trl(1, True),
+        "TRL, whole batch": lambda: trl(arguments.step, False),
+    }
+    if arguments.only:
+        result = contenders[arguments.only]()
+        print(json.dumps(result | {"memory": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}))
+        sys.exit()
+    peak, results = peak_flops(), {name: in_a_process(name) for name in contenders}
+    ours = results["Headwater"]
+    for name, result in results.items():
+        times = (f"{k} {result[k]:6.1f} s ({result[k] / ours[k]:.1f}x)" for k in ("first", "retrain") if k in result)
+        print(f"{name:<26} {result['memory'] / 2**20:4.1f} GB  {'  '.join(times)}")
+    print(f"Headwater's products ran at {ours['flops'] / peak:.0%} of the peak, {peak / 1e9:.0f} GFLOP/s")

@@ -6,7 +6,7 @@ The rows are generated pairs of about 900 characters. A tenth are copies with sm
 should go. Another tenth keep a row's prompt and change one or both replies, and should stay.
 datatrove runs in an environment of its own:
 
-    pip install datatrove xxhash regex orjson spacy tokenizers
+    pip install datatrove "xxhash<4" regex orjson spacy tokenizers
 """
 
 import argparse

@@ -6,7 +6,6 @@ The baselines are scikit-learn's logistic regression on differences, each at its
 """
 
 import argparse
-import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -20,7 +19,7 @@ from sklearn.model_selection import GroupKFold
 from headwater.cache import Cache
 from headwater.models.embedding import Embedder
 from headwater.models.hub import locate
-from headwater.models.reward.bradley_terry import feature_differences, fit
+from headwater.models.reward.bradley_terry import features, fit
 from headwater.settings.schema import RewardModel
 from headwater.statistics import Clusters, Floats, accuracy, auc
 
@@ -55,12 +54,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
     pairs = read_pairs(parser.parse_args().file)
-    _, groups = np.unique([pair.opening for pair in pairs], return_inverse=True)
-    with tempfile.TemporaryDirectory() as folder:
-        encoder = locate(SETTINGS.encoder, "encoder", Path.cwd(), download=True)
-        x = feature_differences(
-            pairs, Embedder(encoder, torch.device("cpu"), Cache(Path(folder, "db")))
-        )
+    _, groups = np.unique([pair.origin.opening for pair in pairs], return_inverse=True)
+    encoder = locate(SETTINGS.encoder, "encoder", Path.cwd(), download=True)
+    both = features(pairs, Embedder(encoder, torch.device("cpu"), Cache()))
+    x = both[:, 0] - both[:, 1]
     baselines = {"Length": x[:, -2:-1], "Embedding": x[:, :-2], "Embedding, length, similarity": x}
     results = {
         name: max(

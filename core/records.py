@@ -7,13 +7,13 @@ chat      empty        every turn    empty         any overall rating; a turn ma
 episode   the task     every step    empty         the final reward
 """
 
+import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any, NotRequired, TypedDict
 
 import polars as pl
 
-from headwater.hashing import digest, digest_unordered
+from headwater.hashing import digest_unordered
 
 Row = dict[str, Any]
 KINDS = ("pair", "rating", "chat", "episode")
@@ -108,29 +108,10 @@ def opening_prompt() -> pl.Expr:
     return folded.str.replace_all(r"[^\p{L}\p{N}\p{M}]+", " ").str.strip_chars().alias("opening")
 
 
-@dataclass(frozen=True)
-class Pair:
-    """A decided comparison, as the models see it."""
-
-    id: str
-    prompt: list[Message]
-    chosen: list[Message]
-    rejected: list[Message]
-    tools: str | None = None
-    opening: str = ""
-    voters: tuple[str, ...] = ()  # the id of every row that had a say in the label
-
-
-def ranked_pairs(rows: pl.DataFrame, split: str, seed: int) -> list[Pair]:
-    """One split's pairs, ordered by content alone: a cap takes the same ones on every install."""
-    decided = rows.filter(
-        pl.col("kind") == "pair", pl.col("split") == split, pl.col("label") != 0.5
-    )
-    pairs = []
-    for row in decided.with_columns(opening_prompt()).iter_rows(named=True):
-        chosen, rejected = (row["a"], row["b"]) if row["label"] > 0.5 else (row["b"], row["a"])
-        voters = tuple(vote["id"] for vote in row["votes"] or [row])
-        pairs.append(
-            Pair(row["id"], row["prompt"], chosen, rejected, row["tools"], row["opening"], voters)
-        )
-    return sorted(pairs, key=lambda p: digest([seed, p.prompt, p.chosen, p.rejected, p.tools]))
+def as_chat(messages: Iterable[Message]) -> list[dict[str, Any]]:
+    """Messages as chat templates and endpoints take them."""
+    return [
+        {"role": m["role"], "content": m["content"]}
+        | ({"tool_calls": json.loads(calls)} if (calls := m.get("tool_calls")) else {})
+        for m in messages
+    ]

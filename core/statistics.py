@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import stdtrit
 
 Floats = NDArray[np.float64]
 Clusters = NDArray[np.int64]
@@ -21,6 +22,18 @@ class Estimate:
     value: float
     low: float
     high: float
+
+    def named(self, name: str) -> dict[str, float]:
+        return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
+
+
+def mean(values: Floats) -> Estimate:
+    """Student's interval, for independent values. One value alone cannot be told from zero."""
+    centre = float(values.mean())
+    if len(values) == 1:
+        return Estimate(centre, centre - abs(centre), centre + abs(centre))
+    half = float(stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / np.sqrt(len(values)))
+    return Estimate(centre, centre - half, centre + half)
 
 
 def wins(margins: Floats) -> Floats:

@@ -60,6 +60,13 @@ class Store:
             folder.mkdir()
             yield folder
 
+    def progress(self, asset: str, fingerprint: str) -> Path:
+        """Where a step keeps unfinished work. Whatever it left under another recipe goes."""
+        for other in (self.root / "unfinished" / asset).glob("*"):
+            if other.name != fingerprint:
+                shutil.rmtree(other)
+        return self.root / "unfinished" / asset / fingerprint
+
     def sweep(self) -> None:
         """Remove what a killed run left behind. The caller holds the project's lock."""
         shutil.rmtree(self._scratch, ignore_errors=True)

@@ -7,8 +7,7 @@ from pathlib import Path
 import click
 
 from headwater.orchestration.cli.main import cli
-from headwater.settings.loading import tables
-from headwater.settings.schema import Table
+from headwater.settings.loading import table_of, tables
 
 NOTICE = "<!-- Written by `make reference`. Edit the code, not this page. -->"
 
@@ -22,7 +21,7 @@ def settings_page() -> Iterator[str]:
         for name, field in table.model_fields.items():
             if field.is_required():
                 yield f"| `{name}` | required | {field.description} |"
-            elif field.description and not isinstance(field.default, Table):
+            elif field.description and not table_of(field):
                 default = (
                     "" if field.default in (None, [], {}) else f"`{json.dumps(field.default)}`"
                 )

@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from headwater.records import Pair
+from headwater.lessons import Lesson
 from headwater.statistics import Estimate, Floats, accuracy, accuracy_gain, auc
 
 
-def compare(pairs: Sequence[Pair], margins: Mapping[str, Floats]) -> dict[str, float]:
+def compare(pairs: Sequence[Lesson], margins: Mapping[str, Floats]) -> dict[str, float]:
     """Flat metrics: `accuracy` and `auc` for the candidate, `<name>.accuracy` for the others.
 
     Each has a `_low` and a `_high`. `gain` is the candidate's accuracy less the champion's.
     """
-    _, clusters = np.unique([pair.opening for pair in pairs], return_inverse=True)
+    _, clusters = np.unique([pair.origin.opening for pair in pairs], return_inverse=True)
     estimates: dict[str, Estimate] = {}
     for name, values in margins.items():
         prefix = "" if name == "candidate" else f"{name}."
@@ -23,9 +23,5 @@ def compare(pairs: Sequence[Pair], margins: Mapping[str, Floats]) -> dict[str, f
         estimates["gain"] = accuracy_gain(margins["candidate"], margins["champion"], clusters)
     metrics = {"pairs": float(len(pairs))}
     for name, estimate in estimates.items():
-        metrics |= {
-            name: estimate.value,
-            f"{name}_low": estimate.low,
-            f"{name}_high": estimate.high,
-        }
+        metrics |= estimate.named(name)
     return metrics

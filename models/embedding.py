@@ -1,30 +1,29 @@
 """Sentence embeddings: mean-pooled, of unit length, and cached by content."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from headwater.cache import Cache
+from headwater.cache import Cache, Owners
 from headwater.hashing import digest
+from headwater.models.batching import equal_length_batches
 from headwater.models.hub import ModelFiles
-from headwater.models.loading import load_model, load_tokenizer, padded_length
+from headwater.models.loading import load_model, load_tokenizer
 from headwater.progress import Progress
 
 MAX_TOKENS = 256
-_BATCH_TOKENS = 2048
 
 
 class Embedder:
     def __init__(self, files: ModelFiles, device: torch.device, cache: Cache) -> None:
         self._files, self._device, self._cache = files, device, cache
-        self._recipe = digest(["mean-pooled embedding", 1, files.identity(cache), device.type])
+        self._recipe = digest(["mean-pooled embedding", 2, files.identity(cache), device.type])
 
-    def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
+    def __call__(self, texts: Sequence[str], owners: Owners = ()) -> NDArray[np.float32]:
         """[texts, width]. The encoder is loaded only if some text is new."""
-        values = self._cache.fetch(self._recipe, texts, self._compute)
+        values = self._cache.fetch(self._recipe, texts, self._compute, owners)
         return np.stack([np.frombuffer(value, np.float32) for value in values])
 
     def _compute(self, texts: list[str]) -> Iterator[tuple[str, bytes]]:
@@ -35,20 +34,11 @@ class Embedder:
         tokens = [
             ids or [pad] for ids in tokenizer(texts, truncation=True, max_length=limit).input_ids
         ]
-        by_length = defaultdict(list)
-        for index, ids in enumerate(tokens):
-            by_length[min(padded_length(len(ids)), limit)].append(index)
         progress = Progress(f"Embedding {len(texts):,} texts", sum(map(len, tokens)))
-        for length, indices in by_length.items():
-            for batch in torch.tensor(indices).split(_BATCH_TOKENS // length):
-                rows = [tokens[index] for index in batch]
-                ids = torch.tensor([row + [pad] * (length - len(row)) for row in rows])
-                mask = torch.arange(length) < torch.tensor([[len(row)] for row in rows])
-                with torch.inference_mode():
-                    output = model(
-                        ids.to(self._device), attention_mask=mask.long().to(self._device)
-                    )
-                for index, row, states in zip(batch, rows, output.last_hidden_state, strict=True):
-                    vector = torch.nn.functional.normalize(states[: len(row)].mean(0), dim=0)
-                    yield texts[index], vector.cpu().numpy().tobytes()
-                progress.advance(int(mask.sum()))
+        for batch, ids, mask in equal_length_batches(tokens, pad, limit):
+            with torch.inference_mode():
+                output = model(ids.to(self._device), attention_mask=mask.to(self._device))
+            for index, states in zip(batch, output.last_hidden_state, strict=True):
+                vector = torch.nn.functional.normalize(states[: len(tokens[index])].mean(0), dim=0)
+                yield texts[index], vector.cpu().numpy().tobytes()
+            progress.advance(int(mask.sum()))

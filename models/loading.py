@@ -1,5 +1,7 @@
 """Load a model's files onto a device, in the number type that suits the device."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -7,6 +9,7 @@ import transformers
 
 from headwater.errors import InputError
 from headwater.models.hub import ModelFiles
+from headwater.models.linear import accelerate
 
 # A text is padded to its own length rounded up to this, never to its neighbours' length. The low
 # bits of a result depend on the padded length, and a cached value must depend on its text alone.
@@ -34,6 +37,20 @@ def dtype_for(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if fast_bfloat16 else torch.float32
 
 
+def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
+    """Multiply in this type, whatever type the weights are kept in."""
+    # Its cache would keep a copy of each weight from before the optimizer's step.
+    return torch.autocast(device.type, torch.bfloat16, dtype == torch.bfloat16, cache_enabled=False)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """New weights are drawn from this seed, and the caller's random numbers are left alone."""
+    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+        torch.manual_seed(seed)
+        yield
+
+
 def load_tokenizer(files: ModelFiles) -> Any:
     return _load("AutoTokenizer", files)
 
@@ -42,8 +59,12 @@ def load_config(files: ModelFiles) -> Any:
     return _load("AutoConfig", files)
 
 
-def load_model(files: ModelFiles, kind: str, device: torch.device, dtype: torch.dtype) -> Any:
-    return _load(kind, files, dtype=dtype, use_safetensors=True).to(device).eval()
+def load_model(
+    files: ModelFiles, kind: str, device: torch.device, dtype: torch.dtype, **options: Any
+) -> Any:
+    model = _load(kind, files, dtype=dtype, use_safetensors=True, **options).to(device).eval()
+    accelerate(model)
+    return model
 
 
 def _load(kind: str, files: ModelFiles, **options: Any) -> Any:

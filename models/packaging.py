@@ -4,6 +4,7 @@ The base model is named, with its revision, and not copied.
 """
 
 import shutil
+import tempfile
 import warnings
 from importlib.metadata import version
 from importlib.resources import files
@@ -16,6 +17,9 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import Array, Object, Property
 
 from headwater.models.embedding import MAX_TOKENS
+from headwater.models.hub import ModelFiles
+from headwater.models.loading import choose_device, load_tokenizer
+from headwater.models.policy.causal_model import KIND
 from headwater.models.policy.rendering import PLAIN_TEMPLATE
 
 _LIBRARIES = ["mlflow", "pandas", "safetensors", "torch", "transformers"]
@@ -24,7 +28,10 @@ _LIBRARIES = ["mlflow", "pandas", "safetensors", "torch", "transformers"]
 def package_reward_model(checkpoint: Path, base: dict[str, Any], target: Path) -> None:
     inputs = Schema([ColSpec("string", "prompt"), ColSpec("string", "response")])
     signature = ModelSignature(inputs, Schema([ColSpec("double")]))
-    _package("reward.py", checkpoint, base | {"max_tokens": MAX_TOKENS}, signature, [], target)
+    if base["kind"] == "transformer":
+        _package("tuned_reward.py", checkpoint, base, signature, ["peft"], target)
+    else:
+        _package("reward.py", checkpoint, base | {"max_tokens": MAX_TOKENS}, signature, [], target)
 
 
 def package_policy(checkpoint: Path, base: dict[str, Any], target: Path) -> None:
@@ -41,6 +48,20 @@ def package_policy(checkpoint: Path, base: dict[str, Any], target: Path) -> None
 
 
 PACKAGERS = {"reward_model": package_reward_model, "policy": package_policy}
+
+
+def write_merged(base: ModelFiles, checkpoint: Path, target: Path) -> None:
+    """For plain transformers. It is float32, so that a small update is not rounded away."""
+    from headwater.models.tuning import load_checkpoint, merged
+
+    model = merged(load_checkpoint(base, checkpoint, KIND, choose_device("cpu"), exact=True))
+    tokenizer = load_tokenizer(base)
+    tokenizer.chat_template = tokenizer.chat_template or PLAIN_TEMPLATE
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as parent:
+        model.save_pretrained(draft := Path(parent, "model"))
+        tokenizer.save_pretrained(draft)
+        draft.replace(target)
 
 
 def _package(

@@ -1,63 +1,123 @@
-"""The one training loop. A recipe supplies the batches and the loss."""
+"""The one training loop. A recipe supplies the batches and their losses."""
 
-from collections.abc import Callable, Iterable, Sequence
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from pathlib import Path
 
 import torch
-from torch import Tensor
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
 
 from headwater.errors import HeadwaterError
-from headwater.progress import Progress
+from headwater.progress import Progress, log
+from headwater.settings.training import Tuning
+from headwater.store import replacing
 
-Part = TypeVar("Part")
 Report = Callable[[dict[str, float], int], None]  # a step's metrics, and its number
 
 _MAX_GRADIENT_NORM = 1.0
+_DECAYS: dict[str, Callable[[float], float]] = {
+    "linear": lambda done: 1 - done,
+    "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
+    "constant": lambda done: 1.0,
+}
 
 
 @dataclass(frozen=True)
-class Batch(Generic[Part]):
-    """One optimizer step. Its parts run one at a time, and their gradients add up."""
+class Batch:
+    """One optimizer step. Its losses come a few examples at a time, and their gradients add up."""
 
-    parts: Sequence[Part]
+    losses: Callable[[], Iterator[Tensor]]
     ids: Sequence[str]  # one per example
     tokens: int
 
 
-def train(
-    parameters: Iterable[Tensor],
-    batches: Sequence[Batch[Part]],
-    loss_of: Callable[[Part], Tensor],
-    learning_rate: float,
-    report: Report,
-) -> list[float]:
-    """AdamW with a rate that falls linearly. `loss_of` gives one loss per example.
+def rate_at(step: int, steps: int, settings: Tuning) -> float:
+    """For steps counted from 0."""
+    warm = math.ceil(settings.warmup * steps)
+    if step < warm:
+        return settings.learning_rate * (step + 1) / (warm + 1)
+    return settings.learning_rate * _DECAYS[settings.schedule]((step - warm) / (steps - warm))
 
-    Returns each step's mean loss.
+
+def train(
+    model: nn.Module,
+    batches: Sequence[Batch],
+    settings: Tuning,
+    report: Report,
+    progress_file: Path | None = None,
+    task: str = "Training",
+) -> list[float]:
+    """AdamW. Returns each step's mean loss.
+
+    The state is saved in `progress_file` now and then and at the end, and taken up from there.
     """
-    trained = [parameter for parameter in parameters if parameter.requires_grad]
-    optimizer = torch.optim.AdamW(trained, learning_rate, weight_decay=0.0, fused=True)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / len(batches))
-    progress = Progress("Training", sum(batch.tokens for batch in batches))
-    losses = []
-    for step, batch in enumerate(batches, start=1):
-        total = 0.0
-        for part in batch.parts:
-            loss = loss_of(part).sum() / len(batch.ids)
-            loss.backward()
+    weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+    optimizer = torch.optim.AdamW(weights.values(), weight_decay=0.0, fused=True)
+    history: list[list[float]] = []  # each step's loss, gradient norm and learning rate
+    if progress_file and progress_file.exists():
+        history = _restore(progress_file, weights, optimizer)
+        log.info(f"{task}: resuming after step {len(history):,} of {len(batches):,}")
+    for step, values in enumerate(history, start=1):
+        report(_named(values), step)
+    progress = Progress(task, sum(batch.tokens for batch in batches[len(history) :]))
+    saved_at = time.monotonic()
+    for step in range(len(history), len(batches)):
+        batch, total = batches[step], 0.0
+        for losses in batch.losses():
+            (loss := losses.sum() / len(batch.ids)).backward()
             total += loss.item()
-        norm = torch.nn.utils.clip_grad_norm_(trained, _MAX_GRADIENT_NORM)
-        if not torch.isfinite(norm + total):
+        norm = nn.utils.clip_grad_norm_(weights.values(), _MAX_GRADIENT_NORM).item()
+        if not math.isfinite(norm + total):
             raise HeadwaterError(
-                f"The loss or its gradient is not finite at step {step}, on the rows"
-                f" {', '.join(batch.ids)}. Lower the learning rate, or drop those rows."
+                f"The loss or its gradient is not finite at step {step + 1}, on the rows"
+                f" {', '.join(dict.fromkeys(batch.ids))}."
+                " Lower the learning rate, or drop those rows."
             )
-        rate = float(schedule.get_last_lr()[0])
-        report({"loss": total, "gradient_norm": norm.item(), "learning_rate": rate}, step)
+        rate = optimizer.param_groups[0]["lr"] = rate_at(step, len(batches), settings)
         optimizer.step()
-        schedule.step()
         optimizer.zero_grad()
-        losses.append(total)
+        history.append([total, norm, rate])
+        finished = len(history) == len(batches)
+        if progress_file and (
+            finished or time.monotonic() - saved_at >= settings.checkpoint_seconds
+        ):
+            _save(progress_file, weights, {} if finished else optimizer.state, history)
+            saved_at = time.monotonic()
+        report(_named(history[-1]), step + 1)
         progress.advance(batch.tokens)
-    return losses
+    return [loss for loss, _, _ in history]
+
+
+def _named(values: Sequence[float]) -> dict[str, float]:
+    return dict(zip(("loss", "gradient_norm", "learning_rate"), values, strict=True))
+
+
+def _save(
+    path: Path,
+    weights: Mapping[str, Tensor],
+    moments: Mapping[Tensor, Mapping[str, Tensor]],
+    history: list[list[float]],
+) -> None:
+    tensors = {"history": torch.tensor(history, dtype=torch.float64)}
+    for name, weight in weights.items():
+        tensors[name] = weight.detach()
+        tensors |= {f"{name}/{key}": value for key, value in moments.get(weight, {}).items()}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as draft:
+        save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, draft)
+
+
+def _restore(
+    path: Path, weights: Mapping[str, Tensor], optimizer: torch.optim.Optimizer
+) -> list[list[float]]:
+    tensors = load_file(path)
+    for key, tensor in tensors.items():
+        name, _, moment = key.partition("/")
+        if moment:
+            optimizer.state[weights[name]][moment] = tensor.to(weights[name].device, copy=True)
+        elif name != "history":
+            weights[name].detach().copy_(tensor)
+    return list(tensors["history"].tolist())

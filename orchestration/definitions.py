@@ -7,21 +7,25 @@ import dagster as dg
 
 from headwater.assets.adapter.assets import build_assets
 from headwater.assets.adapter.resource import ProjectResource
+from headwater.assets.graph import graph_for
+from headwater.settings.loading import settings_or_defaults
+from headwater.settings.schema import Settings
 
 MAIN_JOB = "retrain"
 
 
-def build_definitions(folder: Path) -> dg.Definitions:
+def build_definitions(folder: Path, settings: Settings | None = None) -> dg.Definitions:
+    graph = graph_for(settings or settings_or_defaults(folder))
     # Steps share one process: each new one would spend many seconds on imports.
     executor = dg.in_process_executor
     description = "Bring every asset up to date, from the sources to the registry."
     return dg.Definitions(
-        assets=build_assets(),
+        assets=build_assets(graph),
         jobs=[
             dg.define_asset_job(
                 MAIN_JOB,
                 description=description,
-                selection=dg.AssetSelection.assets("release").upstream(),
+                selection=dg.AssetSelection.assets(*graph).upstream(),
                 executor_def=executor,
             )
         ],

@@ -7,6 +7,7 @@ import dagster as dg
 from headwater.assets.adapter.resource import ERROR_KIND, ERROR_KINDS
 from headwater.errors import HeadwaterError
 from headwater.orchestration.definitions import MAIN_JOB, build_definitions
+from headwater.steps.contract import Context
 from headwater.workspace import Workspace
 
 _INSTANCE = """\
@@ -30,9 +31,10 @@ def open_instance(workspace: Workspace) -> dg.DagsterInstance:
     return dg.DagsterInstance.from_config(str(workspace.dagster_home))
 
 
-def materialize(workspace: Workspace, assets: Sequence[str], overrides: Sequence[str]) -> None:
+def materialize(context: Context, assets: Sequence[str], overrides: Sequence[str]) -> None:
     """Bring these assets and all that they need up to date, or raise the first step's error."""
-    definitions = build_definitions(workspace.folder)
+    workspace = context.workspace
+    definitions = build_definitions(workspace.folder, context.settings)
     selection = dg.AssetSelection.assets(*assets).upstream()
     config = {"folder": str(workspace.folder), "overrides": list(overrides)}
     with open_instance(workspace) as instance:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from headwater.assets.graph import GRAPH
+from headwater.assets.graph import SWITCHES, graph_for
 from headwater.audit.requests import Target, cancel_request, describe_request, open_request
 from headwater.errors import InputError
 from headwater.ledger.entries import Build, Review
@@ -19,8 +19,9 @@ from headwater.settings.loading import (
     load_settings,
     parse_settings,
     read_settings_text,
+    settings_or_defaults,
 )
-from headwater.steps.contract import Context, with_ancestors
+from headwater.steps.contract import Context, Graph, with_ancestors
 from headwater.steps.freshness import require_sound
 from headwater.tracking import follow_move
 from headwater.workspace import Workspace
@@ -81,22 +82,74 @@ class Project:
         text = read_settings_text(self.folder) if source else 'name = "preview"'
         return preview_source(parse_settings(text, overrides).sources[name], self.folder)
 
+    def scan(
+        self,
+        file: StrPath,
+        *,
+        field: str,
+        all_types: bool = False,
+        overrides: Mapping[str, Any] | None = None,
+    ) -> Iterator[dict[str, Any]]:
+        """Yield the `spans` of personal data in each row's field. This needs no project."""
+        from headwater.orchestration.inspection import scan_file
+
+        settings = settings_or_defaults(self.folder, overrides)
+        return scan_file(settings, self.folder, Path(file), field, all_types)
+
+    def minimize(
+        self,
+        prompt: str,
+        *,
+        answer: str | None = None,
+        choices: Sequence[str] = (),
+        reply: str | None = None,
+        overrides: Mapping[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        """The least that a prompt must disclose. This needs no project.
+
+        The model must still give `answer`, or find `reply` about as likely, or satisfy a judge.
+        """
+        from headwater.orchestration.inspection import minimize_prompt
+
+        if not prompt.strip() or (answer and reply) or (choices and answer not in choices):
+            raise InputError(
+                "Give a prompt, and either an answer or a reply."
+                " With choices, the answer is one of them."
+            )
+        utility = "answer" if answer else "likelihood" if reply else "judge"
+        settings = settings_or_defaults(
+            self.folder, {**(overrides or {}), "minimize.search.utility": utility}
+        )
+        return minimize_prompt(settings, self.folder, prompt, answer or reply or "", choices)
+
+    def chat(
+        self, model: str | None = None, *, max_tokens: int = 256, temperature: float = 0.0
+    ) -> Callable[[Sequence[Mapping[str, str]]], Iterator[str]]:
+        """A function from messages to the pieces of a registered policy's reply.
+
+        `model` is an alias or a version: by default `champion`, or else `candidate`.
+        """
+        from headwater.orchestration.policies import open_chat
+
+        return open_chat(self._context(), model, max_tokens, temperature)
+
     def run(self, *assets: str, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """Materialize assets and whatever they need; by default, `release`.
+        """Materialize assets and whatever they need; by default, `release` and any studies.
 
         `overrides` maps `table.key` to a value. In the result, `held` says that the gate held a
         release, and `recomputed` names the assets that were not skipped.
         """
-        names = [_known(asset) for asset in assets] or ["release"]
-        context, steps = self._context(overrides), with_ancestors(GRAPH, names)
-        ledger = context.workspace.ledger
+        context = self._context(overrides)
+        graph, ledger = graph_for(context.settings), context.workspace.ledger
+        names = [_known(graph, asset) for asset in assets] or list(graph)
+        steps = with_ancestors(graph, names)
         with context.workspace.locked():
             for step in steps:  # so that a missing file or model stops the run before it starts
                 step.prepare(context)
             from headwater.orchestration.execution import materialize
 
             before = {step.name: ledger.latest(Build, step.name) for step in steps}
-            materialize(context.workspace, names, format_overrides(overrides or {}))
+            materialize(context, names, format_overrides(overrides or {}))
             built = {
                 step.name: describe_build(context, context.current(step.name)) for step in steps
             }
@@ -126,14 +179,24 @@ class Project:
         return locate_decisions(context, _build(context, asset, latest)).to_dicts()
 
     def export(self, asset: str, file: StrPath, *, format: str | None = None) -> int:
-        """Write a data asset's rows to a file, and return how many were written."""
+        """Write a data asset's rows to a file, and return how many were written.
+
+        `policy` is written to a folder instead, as a transformers model with its adapter merged in.
+        """
         from headwater.audit.export import export_rows
 
         context = self._context()
         build = _build(context, asset, latest=False)
+        if asset == "policy":
+            from headwater.orchestration.policies import export_merged
+
+            export_merged(context, build, Path(file))
+            return 0
         if build.shelf != "rows":
             raise InputError(f"{asset} holds no rows. `headwater show {asset}` gives its path.")
-        require_sound(GRAPH, context, (asset,), f"export {asset}", checks=False)
+        require_sound(
+            graph_for(context.settings), context, (asset,), f"export {asset}", checks=False
+        )
         rows = context.rows(build)
         written = export_rows(rows, Path(file), format)
         if written < rows.height:
@@ -186,17 +249,22 @@ class Project:
         return Context(workspace, settings)
 
 
-def _known(asset: str) -> str:
-    if asset not in GRAPH:
+def _known(graph: Graph, asset: str) -> str:
+    if asset not in graph:
+        if asset in SWITCHES:
+            raise InputError(f"{asset} is switched off. {SWITCHES[asset]}")
         hint = "".join(
-            f" Did you mean {name}?" for name in difflib.get_close_matches(asset, GRAPH, 1)
+            f" Did you mean {name}?" for name in difflib.get_close_matches(asset, graph, 1)
         )
-        raise InputError(f"There is no asset {asset}.{hint} The assets are {', '.join(GRAPH)}.")
+        raise InputError(f"There is no asset {asset}.{hint} The assets are {', '.join(graph)}.")
     return asset
 
 
 def _build(context: Context, asset: str, latest: bool) -> Build:
-    review = context.workspace.ledger.latest(Review, _known(asset))
+    # One that ran under an override can be looked at, though the settings leave it off.
+    review = context.workspace.ledger.latest(Review, asset)
+    if review is None:
+        _known(graph_for(context.settings), asset)
     return (
         context.workspace.ledger.build(review.build)
         if latest and review

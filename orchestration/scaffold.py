@@ -11,12 +11,21 @@ import tomlkit
 from headwater.curation.intake.files import find_files
 from headwater.curation.intake.hub import PREFIX
 from headwater.errors import InputError
-from headwater.settings.loading import FILE_NAME, parse_settings, read_settings_text, tables
-from headwater.settings.schema import Table
+from headwater.settings.loading import FILE_NAME, parse_settings, read_settings_text, table_of
+from headwater.settings.schema import Settings
+from headwater.settings.table import Table
 from headwater.store import replacing
 
 # Shown in place of a default, for settings that have none.
-_EXAMPLES = {"as_of": "2026-01-31", "max_pairs": "512", "corrections": '"corrections.jsonl"'}
+_EXAMPLES = {
+    "as_of": "2026-01-31",
+    "beta": "0.1",
+    "corrections": '"corrections.jsonl"',
+    "judge": '"HuggingFaceTB/SmolLM2-360M-Instruct"',
+    "layers": "8",
+    "max_pairs": "512",
+    "rounds": "2",
+}
 
 
 def write_settings(folder: Path, name: str | None) -> None:
@@ -32,10 +41,10 @@ def write_settings(folder: Path, name: str | None) -> None:
         "# Models are registered as <name>-policy and <name>-reward.",
         f"name = {tomlkit.string(name).as_string()}",
     ]
-    for prefix, table in tables():
-        if not prefix.startswith("sources."):
-            lines += ["", f"[{prefix.rstrip('.')}]"] if prefix else []
-            lines += _commented(table)
+    lines += _commented(Settings)
+    for key, field in Settings.model_fields.items():
+        if isinstance(field.default, Table):
+            lines += ["", f"[{key}]", *_commented(type(field.default))]
     text = "\n".join(lines) + "\n"
     parse_settings(text)
     try:
@@ -81,7 +90,7 @@ def _relative_to(folder: Path, path: str) -> str:
 def _commented(table: type[Table]) -> list[str]:
     lines = []
     for key, field in table.model_fields.items():
-        if not field.is_required() and not isinstance(field.default, Table | dict):
+        if not (field.is_required() or table_of(field) or isinstance(field.default, dict)):
             value = (
                 _EXAMPLES[key] if field.default is None else tomlkit.item(field.default).as_string()
             )

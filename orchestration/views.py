@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from headwater.assets.graph import GRAPH
-from headwater.assets.steps.evaluation import REPORT
+from headwater.assets.graph import graph_for
+from headwater.audit.reports import REPORT
 from headwater.ledger.entries import Build, Review
 from headwater.releases import MODEL_ASSETS, is_tainted, last_release
 from headwater.steps.contract import Context
@@ -12,7 +12,7 @@ from headwater.steps.freshness import standings
 
 def describe_project(context: Context) -> dict[str, Any]:
     workspace, assets = context.workspace, {}
-    for name, standing in standings(GRAPH, context).items():
+    for name, standing in standings(graph_for(context.settings), context).items():
         build = workspace.ledger.current(name)
         assets[name] = {
             "state": standing.state,
@@ -62,7 +62,7 @@ def describe_build(context: Context, build: Build) -> dict[str, Any]:
         "checks": [verdict.model_dump(exclude={"blames_input"}) for verdict in review.verdicts],
         **{
             name: build.details[name]
-            for name in ("files", "models", "base")
+            for name in ("files", "models", "base", "disclosure")
             if name in build.details
         },
     }

@@ -2,6 +2,7 @@ import os
 import shutil
 
 import pytest
+import torch
 from hypothesis import settings
 
 from headwater.orchestration import Project
@@ -12,15 +13,21 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ.pop("HEADWATER_KEY", None)
-if "PYTEST_XDIST_WORKER" in os.environ:
-    os.environ["OMP_NUM_THREADS"] = "1"  # the workers already fill the cores
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session")
 def models(tmp_path_factory):
-    """A folder with a tiny chat model in `chat` and a tiny encoder in `encoder`."""
+    """A folder with tiny models in `chat`, `encoder` and `tagger`."""
     folder = tmp_path_factory.mktemp("models")
-    for name, model in {"chat": tiny_model(), "encoder": tiny_model("bert", "AutoModel")}.items():
+    labels = dict(enumerate(["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]))
+    for name, model in {
+        "chat": tiny_model(),
+        "encoder": tiny_model("bert", "AutoModel"),
+        "tagger": tiny_model("bert", "AutoModelForTokenClassification", id2label=labels),
+    }.items():
         model.save_pretrained(folder / name)
         tiny_tokenizer().save_pretrained(folder / name)
     return folder
@@ -33,6 +40,13 @@ def new_project(models, tmp_path_factory):
         write_lines(folder / "data" / "week1.jsonl", rows)
         (folder / "headwater.toml").write_text(
             f"""name = "tiny"
+[minimize]
+detector = "rules"
+[evaluation]
+prompts = 4
+max_new_tokens = 6
+[gate]
+max_divergence = 10  # the base model is random, so learning anything is a long way from it
 [reward_model]
 encoder = "{models / "encoder"}"
 [policy]

@@ -1,16 +1,21 @@
 """Builders that the tests share: tiny models, generated feedback and small projects."""
 
 import json
+import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from headwater.curation.intake.assembly import assemble
 from headwater.curation.intake.snapshot import read_snapshot
 from headwater.hashing import Key
-from headwater.records import Pair, conform
+from headwater.language import Entity
+from headwater.lessons import Origin, Pair
+from headwater.records import conform
 from headwater.settings.schema import Source
 
 ROOT = Path(__file__).parent.parent
@@ -19,6 +24,18 @@ CHAT_TEMPLATE = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
 )
+DEVICE = torch.device(os.environ.get("TEST_DEVICE", "cpu"))  # for the tests of the engine
+# Each one's options for `tiny_model`, and whether the tests' pairs take the fast path.
+ARCHITECTURES = {
+    **{name: ({"architecture": name}, True) for name in ("llama", "qwen2", "gpt2", "gpt_neox")},
+    "wide window": ({"architecture": "mistral", "sliding_window": 80}, True),
+    "narrow window": ({"architecture": "mistral", "sliding_window": 20}, False),
+    "capped logits": (
+        {"architecture": "gemma2", "head_dim": 16, "final_logit_softcapping": 1.0},
+        True,
+    ),
+    "bloom": ({"architecture": "bloom"}, False),
+}
 DATA_ASSETS = ["raw", "filtered", "minimized", "unlearned", "relabelled"]
 
 
@@ -38,7 +55,12 @@ def assistant(text):
 
 
 def pair(prompt, chosen, rejected):
-    return Pair(prompt, [user(prompt)], [assistant(chosen)], [assistant(rejected)])
+    return Pair(
+        Origin(id=prompt, voters=(prompt,)),
+        [user(prompt)],
+        [assistant(chosen)],
+        [assistant(rejected)],
+    )
 
 
 def row(prompt="Hello?", chosen="Good.", rejected="Bad.", **more):
@@ -80,6 +102,22 @@ def frame_of(folder, rows, **settings):
     return conform(ingest(write_lines(folder / "rows.jsonl", rows), **settings).rows)
 
 
+class ListTagger:
+    """A tagger that knows a few names, fails on the word "poison", and notes what it is given."""
+
+    identity = "a list"
+
+    def __init__(self, names, words=()):
+        self.names, self.words, self.labels, self.seen = names, set(words), ["PER"], []
+
+    def __call__(self, texts):
+        self.seen += texts
+        if any("poison" in text for text in texts):
+            raise RuntimeError(texts)
+        pattern = "|".join(self.names) or "$^"
+        return [[Entity(*m.span(), "PER", 1.0) for m in re.finditer(pattern, t)] for t in texts]
+
+
 def headwater(*arguments, **options):
     """Run the installed command, as a user would."""
     command = [Path(sys.executable).with_name("headwater"), *arguments]
@@ -111,15 +149,14 @@ def tiny_tokenizer():
 
 
 def tiny_model(architecture="llama", loader="AutoModelForCausalLM", **options):
-    import torch
     import transformers
 
     sizes = {"vocab_size": 320, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
-    if architecture in ("llama", "qwen2", "mistral"):
-        sizes["num_key_value_heads"] = 2
+    if architecture in ("llama", "qwen2", "mistral", "gemma2"):
+        sizes["num_key_value_heads"] = 1
     tokens = {"bos_token_id": 1, "eos_token_id": 0, "pad_token_id": 0}
     config = transformers.AutoConfig.for_model(
-        architecture, intermediate_size=64, initializer_range=0.1, **sizes, **tokens, **options
+        architecture, intermediate_size=64, initializer_range=0.1, **sizes | tokens | options
     )
     torch.manual_seed(0)
     return getattr(transformers, loader).from_config(config).eval()

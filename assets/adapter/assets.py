@@ -13,12 +13,12 @@ from dagster_dbt import DagsterDbtTranslator, DagsterDbtTranslatorSettings, buil
 from headwater.assets.adapter.metadata import describe
 from headwater.assets.adapter.resource import ProjectResource, as_failure
 from headwater.assets.dbt import LAST_MODEL, data_tests, manifest
-from headwater.assets.graph import GRAPH
+from headwater.assets.graph import graph_for
 from headwater.errors import HeadwaterError
 from headwater.ledger.entries import Verdict
 from headwater.progress import log
 from headwater.steps.code import code_version
-from headwater.steps.contract import Step
+from headwater.steps.contract import Graph, Step
 from headwater.steps.runner import run_step
 
 # dbt's sources, the rows and the settings, all hang from `raw`.
@@ -27,8 +27,8 @@ _TRANSLATOR = DagsterDbtTranslator(
 )
 
 
-def build_assets() -> list[dg.AssetsDefinition]:
-    return [_asset(step) for step in GRAPH.values()]
+def build_assets(graph: Graph) -> list[dg.AssetsDefinition]:
+    return [_asset(step) for step in graph.values()]
 
 
 def _asset(step: Step) -> dg.AssetsDefinition:
@@ -64,9 +64,13 @@ def _asset(step: Step) -> dg.AssetsDefinition:
         can_subset=True,
     )
     def materialize(context: dg.AssetExecutionContext, headwater: ProjectResource) -> Iterator[Any]:
+        # A run's own settings may give the step other inputs than the definitions show.
+        graph = graph_for(headwater.open().settings)
+        if step.name not in graph:
+            return
         try:
             with _forwarding_progress(context):
-                outcome = run_step(step, GRAPH, headwater.open())
+                outcome = run_step(graph[step.name], graph, headwater.open())
         except HeadwaterError as error:
             raise as_failure(error) from None
         for key in _in_order(specs, context.selected_asset_keys):
@@ -76,7 +80,7 @@ def _asset(step: Step) -> dg.AssetsDefinition:
                 metadata=describe(outcome, headwater.open()) if key.path == [step.name] else {},
             )
         for verdict in outcome.review.verdicts:
-            if (
+            if verdict.check in owner and (
                 dg.AssetCheckKey(owner[verdict.check], verdict.check)
                 in context.selected_asset_check_keys
             ):

@@ -1,85 +1,115 @@
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, cast
 
-from headwater.assets.steps.learning import Learner, opening_key
-from headwater.assets.steps.policy import Policy
-from headwater.assets.steps.reward_model import RewardModel
+from headwater.assets.minimizing import detection_parameters
+from headwater.assets.steps.learning import Learner
+from headwater.assets.teaching import Split, influence, judge_identity, opening_key
 from headwater.checks.models import check_sample_size, sample_size_check
 from headwater.hashing import digest
 from headwater.ledger.entries import Build, Verdict
-from headwater.releases import MODEL_ASSETS, rival_of
+from headwater.releases import rival_of
 from headwater.steps.contract import Attempt, Context, Files, Step
 
 if TYPE_CHECKING:
-    from headwater.records import Pair
-
-REPORT = "report.html"
+    from headwater.lessons import Lesson, Pair
 
 
 class Evaluation(Step):
-    """Held-out accuracy and AUC with intervals, beside length, the base model and the champion."""
+    """Held-out accuracy with intervals and what the policy writes, beside the base and champion."""
 
     name = "evaluation"
     group = "release"
     kinds = frozenset({"python", "mlflow"})
-    inputs = ("relabelled", *MODEL_ASSETS)
-    checks = tuple(map(sample_size_check, MODEL_ASSETS))
+
+    def __init__(self, learners: Sequence[Learner]) -> None:
+        self._learners = {learner.name: learner for learner in learners}
+        self.inputs = ("relabelled", *self._learners)
+        self.checks = tuple(map(sample_size_check, self._learners))
 
     def parameters(self, context: Context) -> dict[str, Any]:
-        rivals = {model: _contenders(context, model).get("champion") for model in MODEL_ASSETS}
-        champions = {model: build.version for model, build in rivals.items() if build}
-        shared = context.settings.model_dump(include={"name", "seed", "device"})
-        return context.settings.evaluation.model_dump() | shared | {"champions": champions}
+        rivals = {model: _contenders(context, model).get("champion") for model in self._learners}
+        own = context.settings.evaluation
+        return (
+            own.model_dump()
+            | context.settings.model_dump(include={"name", "seed", "device"})
+            | {
+                "own_prompts": context.workspace.key.hash("settings", own.own_prompts),
+                "champions": {model: build.version for model, build in rivals.items() if build},
+                "minimize": detection_parameters(context),
+                "dissatisfaction_judge": judge_identity(context),
+            }
+        )
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
-        from headwater.audit.evaluation_report import render_report
-        from headwater.models.reward.bradley_terry import length_differences
-        from headwater.records import ranked_pairs
+        from headwater.assets.writing import judge_writing
+        from headwater.audit.reports import REPORT, write_report
+        from headwater.models.reward.texts import length_differences
         from headwater.statistics import wins
 
-        rows, seed = context.rows("relabelled"), context.settings.seed
-        longer_wins = bool(
-            wins(length_differences(ranked_pairs(rows, "train", seed))).mean() >= 0.5
+        rows = context.rows("relabelled")
+        train, test = Split(context, rows, "train"), Split(context, rows, "test")
+        longer_wins = (
+            not train.comparisons or wins(length_differences(train.comparisons)).mean() >= 0.5
         )
+        # With nothing to compare, a policy is judged on replies that nobody objected to.
+        lessons: Sequence[Lesson] = test.comparisons or [
+            r for r in test.replies if r.good is not False
+        ]
         results = {
-            learner.name: _evaluate(context, learner, ranked_pairs(rows, "test", seed), longer_wins)
-            for learner in (RewardModel(), Policy())
+            name: _evaluate(context, learner, _unseen(context, name, lessons), bool(longer_wins))
+            for name, learner in self._learners.items()
         }
+        prompts = _unseen(context, "policy", [*test.pairs, *test.replies])
+        writing = judge_writing(context, _contenders(context, "policy"), prompts)
+        results["policy"] |= writing.metrics
         versions = {name: context.current(name).version for name in self.inputs}
-        report = attempt.folder / REPORT
-        report.write_text(render_report(context.settings.name, results, versions), encoding="utf-8")
-        context.tracker.client.log_artifact(attempt.run_id, str(report))
+        page = {"project": context.settings.name, "results": results, "versions": versions}
+        # MLflow gets the report without the replies, which stay in the store.
+        write_report("evaluation", attempt.folder, **page, exchanges=[])
+        context.tracker.client.log_artifact(attempt.run_id, str(attempt.folder / REPORT))
+        write_report("evaluation", attempt.folder, **page, exchanges=writing.exchanges)
         metrics = {f"{model}.{k}": v for model, found in results.items() for k, v in found.items()}
-        return Files("documents", digest([versions, metrics]), metrics=metrics)
+        return Files(
+            "documents",
+            digest([versions, metrics, writing.exchanges]),
+            metrics=metrics,
+            tables={"consumed": influence(context, writing.quoted, "quoted")},
+        )
 
     def check(self, context: Context, build: Build) -> list[Verdict]:
         least = context.settings.checks.min_test_pairs
-        return [check_sample_size(m, int(build.metrics[f"{m}.pairs"]), least) for m in MODEL_ASSETS]
+        return [
+            check_sample_size(m, int(build.metrics[f"{m}.pairs"]), least) for m in self._learners
+        ]
 
 
-def _contenders(context: Context, model: str) -> dict[str, Build]:
+def _contenders(context: Context, model: str) -> Mapping[str, Build]:
     candidate = context.current(model)
     rival = rival_of(context.workspace, context.settings, candidate)
     champion = {"champion": context.workspace.ledger.build(rival.build)} if rival else {}
     return {"candidate": candidate} | champion
 
 
+def _unseen(context: Context, model: str, lessons: Sequence[Lesson]) -> list[Lesson]:
+    """A champion trained under another seed or test share may have seen today's test prompts."""
+    builds = _contenders(context, model).values()
+    seen = {key for build in builds for key in context.table(build, "consumed")["opening"]}
+    return [lesson for lesson in lessons if opening_key(context, lesson) not in seen]
+
+
 def _evaluate(
-    context: Context, learner: Learner, pairs: list[Pair], longer_wins: bool
+    context: Context, learner: Learner, lessons: list[Lesson], longer_wins: bool
 ) -> dict[str, float]:
     from headwater.models.comparison import compare
-    from headwater.models.reward.bradley_terry import length_differences
+    from headwater.models.reward.texts import length_differences
 
-    contenders = _contenders(context, learner.name)
-    # A champion trained under another seed or test share may have seen today's test prompts.
-    seen = {
-        key for build in contenders.values() for key in context.table(build, "consumed")["opening"]
-    }
-    unseen = [pair for pair in pairs if opening_key(context, pair) not in seen]
-    judged, margins = learner.margins(context, contenders, unseen) if unseen else ([], {})
+    judged, margins = learner.margins(context, _contenders(context, learner.name), lessons)
     if not judged:
         return {"pairs": 0.0}
-    return compare(
-        judged, margins | {"length": length_differences(judged) * (1 if longer_wins else -1)}
-    )
+    if len(judged[0].sides) == 2:
+        margins["length"] = length_differences(cast("list[Pair]", judged)) * (
+            1 if longer_wins else -1
+        )
+    return compare(judged, margins)

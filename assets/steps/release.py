@@ -1,7 +1,8 @@
 import json
+from collections.abc import Sequence
 from typing import Any
 
-from headwater.assets.steps.learning import base_of
+from headwater.assets.teaching import base_of
 from headwater.checks.gate import Champion, Ruling, judge
 from headwater.checks.models import check_sample_size
 from headwater.hashing import digest
@@ -22,9 +23,11 @@ class ReleaseModels(Step):
     name = "release"
     group = "release"
     kinds = frozenset({"mlflow"})
-    inputs = ("evaluation", *MODEL_ASSETS)
-    checks = tuple(_GATES.values())
     stateful = True
+
+    def __init__(self, models: Sequence[str]) -> None:
+        self._models, self.inputs = models, ("evaluation", *models)
+        self.checks = tuple(_GATES[model] for model in models)
 
     def parameters(self, context: Context) -> dict[str, Any]:
         settings = context.settings
@@ -36,7 +39,7 @@ class ReleaseModels(Step):
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
         # Registering is slow, so it comes first: a request made meanwhile still reaches the gate.
-        candidates = {model: _register(context, model, attempt.run_id) for model in MODEL_ASSETS}
+        candidates = {model: _register(context, model, attempt.run_id) for model in self._models}
         details, metrics = {}, {}
         for model, candidate in candidates.items():
             release, ruling = _release(context, model, candidate)
@@ -68,6 +71,7 @@ def _register(context: Context, model: str, run_id: str) -> Registered:
     build, name = context.current(model), registered_name(context.settings, model)
     base = base_of(context, build)
     origin = {"base": base.reference, "revision": base.revision}
+    origin |= {key: build.recipe.parameters.get(key) for key in ("kind", "max_length")}
     number = context.tracker.register(
         name, build, run_id, lambda target: PACKAGERS[model](context.folder(build), origin, target)
     )
@@ -115,4 +119,4 @@ def _judge(context: Context, candidate: Build, champion: Champion) -> Ruling:
     tainted_rows = Restrictions.in_force(workspace, context.settings).tainted_rows(
         workspace, candidate
     )
-    return judge(metrics, sample_size, tainted_rows, champion, context.settings.gate.margin)
+    return judge(metrics, sample_size, tainted_rows, champion, context.settings.gate)

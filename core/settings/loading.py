@@ -4,13 +4,15 @@ import difflib
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from pydantic import ValidationError
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from headwater.errors import InputError
-from headwater.settings.schema import NAME_PATTERN, Join, Settings, Source, Table
+from headwater.settings.schema import Settings
+from headwater.settings.table import NAME_PATTERN, Table
 
 FILE_NAME = "headwater.toml"
 
@@ -30,6 +32,13 @@ def read_settings_text(folder: Path) -> str:
 
 def load_settings(folder: Path, overrides: Mapping[str, Any] | None = None) -> Settings:
     return parse_settings(read_settings_text(folder), overrides)
+
+
+def settings_or_defaults(folder: Path, overrides: Mapping[str, Any] | None = None) -> Settings:
+    """For what works without a project."""
+    if (folder / FILE_NAME).exists():
+        return load_settings(folder, overrides)
+    return parse_settings('name = "model"', overrides)
 
 
 def parse_settings(text: str, overrides: Mapping[str, Any] | None = None) -> Settings:
@@ -66,6 +75,7 @@ def format_overrides(overrides: Mapping[str, Any]) -> list[str]:
     lines = []
     for name, value in overrides.items():
         if isinstance(value, Mapping):
+            lines += [f"{name}={{}}"] * (not value)
             lines += format_overrides({f"{name}.{key}": item for key, item in value.items()})
         elif value is None:
             raise InputError(f"{name} cannot be overridden with None. Remove it from {FILE_NAME}.")
@@ -74,18 +84,25 @@ def format_overrides(overrides: Mapping[str, Any]) -> list[str]:
     return lines
 
 
-def tables(source: str = "NAME") -> Iterator[tuple[str, type[Table]]]:
-    """Each table's prefix and schema, in the order of the reference."""
-    yield "", Settings
-    yield f"sources.{source}.", Source
-    yield f"sources.{source}.join.NAME.", Join
-    for name, field in Settings.model_fields.items():
-        if isinstance(field.default, Table):
-            yield f"{name}.", type(field.default)
+def tables(
+    entry: str = "NAME", table: type[Table] = Settings, prefix: str = ""
+) -> Iterator[tuple[str, type[Table]]]:
+    """Each table's prefix and schema. `entry` stands for a name that the user chooses."""
+    yield prefix, table
+    for name, field in table.model_fields.items():
+        if inner := table_of(field):
+            named = f"{entry}." if get_origin(field.annotation) is dict else ""
+            yield from tables("NAME" if named else entry, inner, f"{prefix}{name}.{named}")
+
+
+def table_of(field: FieldInfo) -> type[Table] | None:
+    """The schema of a setting that is a table, an optional one, or several by name."""
+    kinds = [field.annotation, *get_args(field.annotation)]
+    return next((k for k in kinds if type(k) is type(Table) and issubclass(k, Table)), None)
 
 
 def _assign(values: dict[str, Any], name: str, value: Any) -> None:
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping) and value:
         for key, item in value.items():
             _assign(values, f"{name}.{key}", item)
         return
@@ -94,7 +111,7 @@ def _assign(values: dict[str, Any], name: str, value: Any) -> None:
         values = values.setdefault(parent, {})
         if not isinstance(values, dict):
             raise InputError(f"Cannot set {name}: {parent} is a value, not a table.")
-    values[key] = value
+    values[key] = values.get(key, {}) if value == {} else value  # an empty table switches it on
 
 
 def _explain(problem: ErrorDetails) -> str:
@@ -107,18 +124,18 @@ def _explain(problem: ErrorDetails) -> str:
     if problem.get("ctx", {}).get("pattern") == NAME_PATTERN:
         return f"Bad setting {name}: a name is up to 64 letters, digits, hyphens and underscores."
     message = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    return f"Bad setting {name}: {message}."
+    return f"Bad setting {name}: {message}." if name else f"Bad settings: {message}."
 
 
 def _nearest(path: list[str]) -> str:
     """Prefer the right key in another table, then the likest key in the same one."""
-    source = path[1] if path[0] == "sources" else "NAME"
-    known = [(prefix, key) for prefix, table in tables(source) for key in table.model_fields]
+    entry = path[1] if len(path) > 2 else "NAME"
+    known = [(prefix, key) for prefix, table in tables(entry) for key in table.model_fields]
     here = "".join(f"{part}." for part in path[:-1])
 
     def likeness(candidate: tuple[str, str]) -> float:
         prefix, key = candidate
         return difflib.SequenceMatcher(None, path[-1], key).ratio() + 0.15 * (prefix == here)
 
-    prefix, key = max(known, key=likeness)
+    prefix, key = max(reversed(known), key=likeness)
     return prefix + key

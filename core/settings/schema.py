@@ -1,24 +1,21 @@
-"""Every setting, with its default and its meaning. docs/settings.md is generated from this file."""
+"""Every setting, with its default and its meaning. docs/settings.md is generated from these."""
 
 from datetime import date
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
-NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$"
-
-Name = Annotated[str, Field(pattern=NAME_PATTERN)]
-Share = Annotated[float, Field(ge=0, le=1)]
-Count = Annotated[int, Field(gt=0)]
-Positive = Annotated[float, Field(gt=0)]
-OneOrMore = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
-
-
-class Table(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
-    )
-
+from headwater.settings.language_models import ModelAccess
+from headwater.settings.minimize import Minimize
+from headwater.settings.table import (
+    Count,
+    Name,
+    OneOrMore,
+    Positive,
+    Share,
+    Table,
+)
+from headwater.settings.training import Dissatisfaction, Policy, RecipeComparison, RewardModel
 
 FieldName = Literal[
     "prompt", "system", "tools", "chosen", "rejected",
@@ -120,13 +117,6 @@ class Filter(Table):
     """The share of opening prompts that is held out."""
 
 
-class Minimize(Table):
-    """How `minimized` finds personal data."""
-
-    detector: Literal["rules"] = "rules"
-    """`rules` finds emails, phones, cards, IBANs and secrets, and needs no model."""
-
-
 class Relabel(Table):
     """How `relabelled` settles labels."""
 
@@ -134,43 +124,17 @@ class Relabel(Table):
     """A file with an `id` and an `action` in each row: `flip`, `keep` or `drop`."""
 
 
-class RewardModel(Table):
-    """The Bradley-Terry reward model."""
-
-    encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
-    """A Hugging Face text encoder, by name or folder. Its output is mean-pooled."""
-    l2: Positive = 3.0
-    """The strength of the penalty on the weights."""
-
-
-class Policy(Table):
-    """The tuned language model."""
-
-    model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    """A Hugging Face causal language model, by name or folder."""
-    recipe: Literal["dpo"] = "dpo"
-    """How it is trained."""
-    max_pairs: Count | None = None
-    """Train on at most this many pairs. Unset: 128 on a CPU, all of them on a GPU."""
-    epochs: Count = 1
-    """Passes over the pairs."""
-    batch_size: Count = 4
-    """Pairs per optimizer step."""
-    learning_rate: Positive = 2e-4
-    """AdamW's first step size, which falls linearly to zero."""
-    beta: Positive = 0.1
-    """How firmly DPO holds the policy to the base model."""
-    rank: Count = 8
-    """The rank of the LoRA adapter, which covers every linear layer but the output head."""
-    max_length: Annotated[int, Field(ge=16)] = 1024
-    """Tokens in a prompt and one reply. The oldest turns are cut to fit."""
-
-
 class Evaluation(Table):
     """The comparison on held-out pairs."""
 
     max_pairs: Count | None = None
     """Judge the policy on at most this many pairs. Unset: 128 on a CPU, all of them on a GPU."""
+    prompts: Annotated[int, Field(ge=0)] = 16
+    """Held-out prompts that the policy answers."""
+    own_prompts: OneOrMore = []
+    """Further prompts that it answers every time."""
+    max_new_tokens: Count = 64
+    """The length of an answer."""
 
 
 class Gate(Table):
@@ -178,6 +142,16 @@ class Gate(Table):
 
     margin: Share = 0.05
     """The most accuracy it may lose to the champion, at the low end of the 95% interval."""
+    max_repetition_rise: Share = 0.2
+    """How much more of a policy's answers may be repetition than of its base model's."""
+    max_stop_fall: Share = 0.5
+    """How much smaller a share of its answers may end by themselves."""
+    max_empty_rise: Share = 0.2
+    """How much larger a share of them may be empty."""
+    max_leak_rise: Share = 0.1
+    """How much larger a share of them may hold an identifier that the prompt did not."""
+    max_divergence: Positive = 2.0
+    """How far its answers may drift from the base model, in nats per token."""
 
 
 class Checks(Table):
@@ -212,11 +186,22 @@ class Settings(Table):
     """`auto`, `cpu`, `cuda` or `cuda:N`."""
 
     sources: dict[Name, Source] = {}
+    language_models: dict[Name, ModelAccess] = {}
     filter: Filter = Filter()
     minimize: Minimize = Minimize()
     relabel: Relabel = Relabel()
+    dissatisfaction: Dissatisfaction = Dissatisfaction()
     reward_model: RewardModel = RewardModel()
     policy: Policy = Policy()
+    recipe_comparison: RecipeComparison | None = None
     evaluation: Evaluation = Evaluation()
     gate: Gate = Gate()
     checks: Checks = Checks()
+
+    @model_validator(mode="after")
+    def _has_what_it_needs(self) -> Self:
+        if self.reward_model.kind == "none" and (
+            self.policy.needs_reward_model or self.recipe_comparison
+        ):
+            raise ValueError('online training needs a reward model, and its kind is "none"')
+        return self

@@ -10,7 +10,7 @@ from headwater.hashing import digest
 
 # Read from the source, so that imports inside functions count and nothing heavy is loaded.
 _IMPORT = re.compile(rb"^\s*from (headwater\.[\w.]+) import ", re.MULTILINE)
-_DATA_SUFFIXES = {".sql", ".yml", ".jinja"}
+_DATA_SUFFIXES = {".sql", ".yml", ".jinja", ".txt"}
 
 
 @cache

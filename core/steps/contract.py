@@ -56,7 +56,7 @@ class Files(Output):
     """Whatever the step wrote into its folder.
 
     A step that learns from rows gives a table `consumed`, with the `id` of each row that influenced
-    it, and `decisions` for the rows of its first input that it did not train on.
+    it and the way `via` which. Its `decisions` cover the rows that it did not train on.
     """
 
     shelf: Shelf
@@ -100,6 +100,7 @@ class Attempt:
 
     folder: Path  # empty, and inside the store
     run_id: str  # in MLflow
+    progress: Path  # what is left here is found again if the same work is taken up after a kill
 
 
 class Step(ABC):
@@ -108,8 +109,8 @@ class Step(ABC):
     name: ClassVar[str]
     group: ClassVar[str]
     kinds: ClassVar[frozenset[str]]
-    inputs: ClassVar[tuple[str, ...]] = ()
-    checks: ClassVar[tuple[Check, ...]] = ()
+    inputs: tuple[str, ...] = ()
+    checks: tuple[Check, ...] = ()
 
     # It builds on its own last result, so an older result with the same recipe is no substitute.
     stateful: ClassVar[bool] = False

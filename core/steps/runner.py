@@ -1,5 +1,6 @@
 """The one wrapper around every step: it guards, skips, stores, reconciles, records and checks."""
 
+import shutil
 import time
 from dataclasses import dataclass
 from itertools import islice
@@ -7,6 +8,7 @@ from itertools import islice
 import polars as pl
 
 from headwater.errors import CheckError, HeadwaterError, InputError, without_text
+from headwater.hashing import digest
 from headwater.ledger.entries import Build, Counts, Recipe, Review
 from headwater.progress import duration, log
 from headwater.records import DECISIONS, conform, version_of
@@ -65,7 +67,8 @@ def _compute(step: Step, graph: Graph, context: Context, recipe: Recipe) -> Buil
     started, store = time.monotonic(), context.workspace.store
     inputs = [context.current(name) for name in step.inputs]
     with context.tracker.run(step.name, recipe, inputs) as run_id, store.scratch() as folder:
-        output = step.compute(context, Attempt(folder, run_id))
+        progress = store.progress(step.name, recipe.fingerprint)
+        output = step.compute(context, Attempt(folder, run_id, progress))
         tables, counts = dict(output.tables), None
         if output.decisions is not None:
             tables["decisions"] = conform(output.decisions, DECISIONS)
@@ -80,11 +83,13 @@ def _compute(step: Step, graph: Graph, context: Context, recipe: Recipe) -> Buil
         else:
             shelf, version = output.shelf, output.version
             store.put(shelf, version, folder)
-        names = {name: version_of(table) for name, table in tables.items()}
+        # With its columns, or all empty tables would be one object.
+        names = {name: digest([own.columns, version_of(own)]) for name, own in tables.items()}
         for name, table in tables.items():
             store.put_frame("tables", names[name], table)
         metrics = _count_metrics(counts) | output.metrics
         context.tracker.log_result(run_id, version, metrics)
+    shutil.rmtree(progress, ignore_errors=True)
     ancestors = with_ancestors(graph, step.inputs)
     return context.workspace.ledger.append(
         Build(
@@ -107,7 +112,7 @@ def _count(output: Rows | Files, decisions: pl.DataFrame, before: pl.DataFrame |
     if isinstance(output, Rows):
         return reconcile(before, conform(output.rows), decisions)
     # `consumed` also names the votes that were merged into a row further up.
-    used = output.tables["consumed"].select("id")
+    used = output.tables["consumed"].filter(via="trained").select("id").unique()
     return reconcile(
         before, used if before is None else used.join(before, on="id", how="semi"), decisions
     )

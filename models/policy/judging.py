@@ -1,36 +1,36 @@
-"""Score held-out pairs by each policy's implicit reward: its log-probability less its base's."""
+"""Score held-out lessons by each policy's implicit reward: its log-probability less its base's."""
 
 from collections.abc import Mapping, Sequence
 
 import torch
 
-from headwater.models.policy.language_model import LanguageModel
-from headwater.models.policy.losses import implicit_margins
+from headwater.lessons import Lesson
+from headwater.models.policy.causal_model import CausalModel
 from headwater.models.policy.rendering import Example
-from headwater.records import Pair
 from headwater.statistics import Floats
 
 
 def judge_policies(
-    policies: Mapping[str, LanguageModel], pairs: Sequence[Pair], max_length: int, cap: int | None
-) -> tuple[list[Pair], dict[str, Floats]]:
-    """The pairs that every policy can read, and each one's margins on them.
+    policies: Mapping[str, CausalModel], lessons: Sequence[Lesson], max_length: int, cap: int | None
+) -> tuple[list[Lesson], dict[str, Floats]]:
+    """The lessons that every policy can read, and each one's margins on them.
 
-    A base model has no implicit reward, so `base` ranks by mean log-probability per token.
+    A base model has no implicit reward, so `base` ranks a pair by mean log-probability per token.
+    A lone reply's margin is its reward: the policy should find it likelier than its base does.
     """
     examples: dict[str, list[Example]] = {}
     for name, policy in policies.items():
-        examples[name], _ = policy.renderer(max_length).take(pairs, policy.cap(cap))
-        pairs = [example.pair for example in examples[name]]
-    if not pairs:
+        examples[name], _ = policy.renderer(max_length).take(lessons, policy.cap(cap))
+        lessons = [example.lesson for example in examples[name]]
+    if not lessons:
         return [], {}
-    common, margins = {pair.id for pair in pairs}, {}
+    common, margins = set(map(id, lessons)), {}
+    signs = torch.tensor([1.0, -1.0][: len(lessons[0].sides)])
     for name, policy in policies.items():
-        own = [example for example in examples[name] if example.pair.id in common]
-        reference = policy.variant(adapter=False).log_probs(own, "Scoring with the base model")
-        tuned = policy.variant(adapter=True).log_probs(own, f"Scoring with the {name}")
-        margins[name] = implicit_margins(tuned, reference, beta=1.0)  # beta changes no ranking
-        if name == "candidate":
-            per_token = reference / torch.tensor([[sum(b.scored) for b in e.branches] for e in own])
-            margins["base"] = per_token[:, 0] - per_token[:, 1]
-    return list(pairs), {name: values.double().numpy() for name, values in margins.items()}
+        own = [example for example in examples[name] if id(example.lesson) in common]
+        reference = policy.base().log_probs(own, "Scoring with the base model")
+        margins[name] = (policy.log_probs(own, f"Scoring with the {name}") - reference) @ signs
+        if name == "candidate" and len(signs) == 2:
+            lengths = torch.tensor([[sum(side.scored) for side in e.sides] for e in own])
+            margins["base"] = (reference / lengths) @ signs
+    return list(lessons), {name: values.double().numpy() for name, values in margins.items()}

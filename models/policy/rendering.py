@@ -1,13 +1,15 @@
-"""Turn a pair into tokens with the model's own chat template, and mark which ones are trained."""
+"""Turn conversations into tokens with the model's own chat template, and mark the trained ones."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
 
-from headwater.records import Message, Pair
+from headwater.lessons import Lesson, Messages
+from headwater.records import Message, as_chat
 
 # For base models, which come without a template.
 PLAIN_TEMPLATE = (
@@ -19,77 +21,98 @@ PLAIN_TEMPLATE = (
 
 
 class UnusableError(Exception):
-    """A pair cannot be put to this model. The message is a reason code."""
+    """A conversation cannot be put to this model. The message is a reason code."""
 
 
-@dataclass(frozen=True)
-class Branch:
-    tokens: list[int]
-    scored: list[bool]  # true on what the assistant says
+class Side(NamedTuple):
+    """A whole conversation."""
+
+    tokens: tuple[int, ...]
+    scored: tuple[bool, ...]  # true on what the assistant says after the prompt
 
 
 @dataclass(frozen=True)
 class Example:
-    """A prompt and the replies that continue it, with the chosen one first."""
-
-    pair: Pair
-    prompt: list[int]
-    branches: tuple[Branch, ...]
+    lesson: Lesson
+    sides: tuple[Side, ...]  # the chosen one first
     truncated: bool = False
-
-    def __len__(self) -> int:
-        return len(self.prompt) + sum(len(branch.tokens) for branch in self.branches)
 
 
 class Renderer:
     def __init__(self, tokenizer: Any, max_length: int) -> None:
-        self._tokenizer, self._max_length = tokenizer, max_length
+        self.tokenizer, self.max_length = tokenizer, max_length
         self._template = None if tokenizer.chat_template else PLAIN_TEMPLATE
         added = tokenizer.added_tokens_decoder.values()
         self._control_tokens = [token.content for token in added if token.special]
+        self._encode = lru_cache(64)(self._tokens)  # pairs that share a prompt come together
 
-    def take(self, pairs: Iterable[Pair], cap: int | None) -> tuple[list[Example], dict[str, str]]:
-        """The first `cap` usable pairs, and the reason for leaving out each of the others."""
+    def take(
+        self, lessons: Iterable[Lesson], cap: int | None
+    ) -> tuple[list[Example], dict[str, str]]:
+        """The first `cap` usable lessons, and the reason for leaving out each other row."""
         examples: list[Example] = []
         left_out = {}
-        for pair in pairs:
+        for lesson in lessons:
             try:
                 if len(examples) == cap:
                     raise UnusableError("over_max_pairs")
-                examples.append(self.render(pair))
+                examples.append(self.render(lesson))
             except UnusableError as reason:
-                left_out[pair.id] = str(reason)
+                left_out[lesson.origin.id] = str(reason)
         return examples, left_out
 
-    def render(self, pair: Pair) -> Example:
+    def render(self, lesson: Lesson) -> Example:
         """The oldest turns are cut until the longer reply fits. A reply is never cut."""
-        for message in [*pair.prompt, *pair.chosen, *pair.rejected]:
+        tools, cut, sides = lesson.origin.tools, False, list[Side]()
+        for prompt in _distinct(prompt for prompt, _ in lesson.sides):
+            replies = [reply for own, reply in lesson.sides if own == prompt]
+            rendered, was_cut = self.continuations(prompt, replies, tools)
+            sides, cut = sides + rendered, cut or was_cut
+        if len(set(sides)) < len(sides):
+            raise UnusableError("identical_tokens")
+        return Example(lesson, tuple(sides), cut)
+
+    def continuations(
+        self, prompt: Messages, replies: Sequence[Messages], tools: str | None = None
+    ) -> tuple[list[Side], bool]:
+        """Each reply after the same turns of the prompt, and whether any were cut."""
+        self._refuse_control_tokens([*prompt, *(message for reply in replies for message in reply)])
+        for kept in _shortenings(prompt):
+            sides = [self._side(kept, reply, tools) for reply in replies]
+            if max(len(side.tokens) for side in sides) <= self.max_length:
+                if not all(any(side.scored) and not side.scored[0] for side in sides):
+                    raise UnusableError("nothing_to_score")
+                return sides, kept is not prompt
+        raise UnusableError("over_max_length")
+
+    def prompt(self, messages: Messages, room: int, tools: str | None = None) -> tuple[int, ...]:
+        """The tokens from which the assistant's next reply is generated, leaving `room` for it."""
+        self._refuse_control_tokens(messages)
+        for kept in _shortenings(messages):
+            tokens = self._encode(self._text(kept, tools, add_generation_prompt=True))
+            if len(tokens) + room <= self.max_length:
+                return tokens
+        raise UnusableError("over_max_length")
+
+    def end_of_turn(self) -> set[int]:
+        """The special tokens with which the template closes a reply, and the end of text."""
+        exchange = [Message(role="user", content="a")], [Message(role="assistant", content="b")]
+        side = self._side(*exchange, None)
+        said = [token for token, scored in zip(*side, strict=True) if scored]
+        special = [
+            t for t in said if self.tokenizer.convert_ids_to_tokens(t) in self._control_tokens
+        ]
+        return {*special[-1:], self.tokenizer.eos_token_id} - {None}
+
+    def _refuse_control_tokens(self, messages: Messages) -> None:
+        for message in messages:
             text = message["content"] + (message.get("tool_calls") or "")
             if any(token in text for token in self._control_tokens):
                 raise UnusableError("control_token_in_text")  # it would forge a turn
-        system = pair.prompt[:1] if pair.prompt[0]["role"] == "system" else []
-        user_turns = [i for i, message in enumerate(pair.prompt) if message["role"] == "user"]
-        for prompt in [pair.prompt, *(system + pair.prompt[i:] for i in user_turns[1:])]:
-            sides = [self._side(prompt, side, pair.tools) for side in (pair.chosen, pair.rejected)]
-            if max(len(side.tokens) for side in sides) <= self._max_length:
-                return self._share_prompt(pair, sides, truncated=prompt is not pair.prompt)
-        raise UnusableError("over_max_length")
 
-    @staticmethod
-    def _share_prompt(pair: Pair, sides: list[Branch], truncated: bool) -> Example:
-        if sides[0].tokens == sides[1].tokens:
-            raise UnusableError("identical_tokens")
-        if not all(any(side.scored) and not side.scored[0] for side in sides):
-            raise UnusableError("nothing_to_score")
-        shared = _shared_length(*(side.tokens[: side.scored.index(True)] for side in sides))
-        if not shared:
-            raise UnusableError("nothing_to_score")
-        branches = tuple(Branch(s.tokens[shared:], s.scored[shared:]) for s in sides)
-        return Example(pair, sides[0].tokens[:shared], branches, truncated)
-
-    def _side(self, prompt: list[Message], side: list[Message], tools: str | None) -> Branch:
+    def _side(self, prompt: Messages, reply: Messages, tools: str | None) -> Side:
         """Find each reply by rendering the conversation up to it, and verify what that finds."""
-        messages = prompt + side
+        messages = prompt + reply
         text = self._text(messages, tools)
         tokens = self._encode(text)
         scored = [False] * len(tokens)
@@ -100,20 +123,15 @@ class Renderer:
                 if not (through.startswith(before) and text.startswith(through)):
                     raise UnusableError("template_rewrites_prompt")
                 # A token may straddle the boundary. It then belongs to the reply.
-                start, end = (_shared_length(self._encode(t), tokens) for t in (before, through))
+                start, end = (shared_length(self._encode(t), tokens) for t in (before, through))
                 scored[start:end] = [True] * (end - start)
-        return Branch(tokens, scored)
+        return Side(tokens, tuple(scored))
 
-    def _text(self, messages: Sequence[Message], tools: str | None, **options: bool) -> str:
-        chat = [
-            {"role": m["role"], "content": m["content"]}
-            | ({"tool_calls": json.loads(calls)} if (calls := m.get("tool_calls")) else {})
-            for m in messages
-        ]
+    def _text(self, messages: Messages, tools: str | None, **options: bool) -> str:
         try:
             return str(
-                self._tokenizer.apply_chat_template(
-                    chat,
+                self.tokenizer.apply_chat_template(
+                    as_chat(messages),
                     tools=json.loads(tools) if tools else None,
                     chat_template=self._template,
                     tokenize=False,
@@ -123,10 +141,26 @@ class Renderer:
         except (TemplateError, TypeError, ValueError):
             raise UnusableError("template_refuses_conversation") from None
 
-    def _encode(self, text: str) -> list[int]:
-        return list(self._tokenizer(text, add_special_tokens=False).input_ids)
+    def _tokens(self, text: str) -> tuple[int, ...]:
+        return tuple(self.tokenizer(text, add_special_tokens=False).input_ids)
 
 
-def _shared_length(one: list[int], other: list[int]) -> int:
+def shared_length(one: Sequence[int], other: Sequence[int]) -> int:
     differing = (i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
     return next(differing, min(len(one), len(other)))
+
+
+def _shortenings(prompt: Messages) -> Iterator[Messages]:
+    """The prompt, and then from each later user turn on. A system message stays."""
+    yield prompt
+    system = prompt[:1] if prompt[0]["role"] == "system" else []
+    user_turns = [at for at, message in enumerate(prompt) if message["role"] == "user"]
+    yield from (system + prompt[at:] for at in user_turns[1:])
+
+
+def _distinct(prompts: Iterable[Messages]) -> list[Messages]:
+    distinct: list[Messages] = []
+    for prompt in prompts:
+        if prompt not in distinct:
+            distinct.append(prompt)
+    return distinct

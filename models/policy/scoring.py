@@ -1,122 +1,118 @@
-"""The log-probability of each reply, on the fast path or on the plain one.
+"""The log-probability of each reply, on the fast path or on the plain one."""
 
-The fast path lays examples end to end in one sequence:
-
-    tokens     prompt  chosen  rejected | prompt  chosen  rejected | padding
-    positions  0 1 2   3 4     3 4 5    | 0 1     2 3 4   2        |
-
-A mask lets a reply see its own prompt and itself, so each prompt is computed once, and the output
-head runs only where a reply's token is predicted.
-"""
-
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
+from headwater.models.layers import stack_of, starting_from, states_below
 from headwater.models.loading import padded_length
-from headwater.models.policy.rendering import Branch, Example
+from headwater.models.policy.head import token_log_probs
+from headwater.models.policy.packing import Pack
+from headwater.models.policy.rendering import Side
 from headwater.progress import log
-from headwater.records import Pair
 
-_PROMPT = -1
-
-
-def packed_log_probs(model: Any, examples: Sequence[Example]) -> Tensor:
-    """[examples, replies]"""
-    rows: list[tuple[int, int, int, int]] = []  # token, position, example, reply
-    predictions: list[tuple[int, int]] = []  # the row that predicts, and the token it predicts
-    counts = []
-    for number, example in enumerate(examples):
-        rows += [(token, at, number, _PROMPT) for at, token in enumerate(example.prompt)]
-        prompt_end = len(rows) - 1
-        for reply, branch in enumerate(example.branches):
-            before = [prompt_end, *range(len(rows), len(rows) + len(branch.tokens) - 1)]
-            steps = zip(before, branch.tokens, branch.scored, strict=True)
-            predictions += [(row, token) for row, token, scored in steps if scored]
-            counts.append(sum(branch.scored))
-            # A reply's last token predicts nothing, so it need not be computed.
-            rows += [
-                (t, at, number, reply)
-                for at, t in enumerate(branch.tokens[:-1], len(example.prompt))
-            ]
-    rows += [(0, 0, len(examples), _PROMPT)] * (padded_length(len(rows)) - len(rows))
-    predictions += [(0, 0)] * (padded_length(len(predictions)) - len(predictions))
-
-    tokens, positions, owner, reply_of = torch.tensor(rows, device=model.device).T
-    predictors, targets = torch.tensor(predictions, device=model.device).T
-    visible = (owner[:, None] == owner) & ((reply_of[:, None] == reply_of) | (reply_of == _PROMPT))
-    mask = torch.zeros_like(visible, dtype=model.dtype)
-    mask.masked_fill_(~visible.tril(), torch.finfo(model.dtype).min)
-    logits = model(
-        input_ids=tokens[None],
-        position_ids=positions[None],
-        attention_mask=mask[None, None],
-        logits_to_keep=predictors,
-        use_cache=False,
-    ).logits[0]
-    per_token = -torch.nn.functional.cross_entropy(logits.float(), targets, reduction="none")
-    sums = [part.sum() for part in per_token[: sum(counts)].split(counts)]
-    return torch.stack(sums).view(len(examples), -1)
+_PROBE = [
+    Side(tokens, (False, False, *[True] * (len(tokens) - 2)))
+    for tokens in [(3, 4, 5, 7, 8, 9, 10), (3, 4, 5, 11, 12, 13), (3, 6, 2, 7, 8), (9, 2, 4)]
+]
 
 
-def plain_log_probs(model: Any, examples: Sequence[Example]) -> Tensor:
-    """[examples, replies], from one ordinary forward pass per reply."""
+def plain_log_probs(model: Any, sides: Sequence[Side]) -> Tensor:
+    """[sides], from one ordinary forward pass each."""
     sums = []
-    for example in examples:
-        for branch in example.branches:
-            tokens = torch.tensor(example.prompt + branch.tokens, device=model.device)
-            logits = model(input_ids=tokens[None], use_cache=False).logits[0]
-            start, scored = len(example.prompt), torch.tensor(branch.scored, device=model.device)
-            logits, targets = logits[start - 1 : -1][scored], tokens[start:][scored]
-            sums.append(
-                -torch.nn.functional.cross_entropy(logits.float(), targets, reduction="sum")
-            )
-    return torch.stack(sums).view(len(examples), -1)
+    for side in sides:
+        tokens, scored = (torch.tensor(part, device=model.device) for part in side)
+        logits = model(input_ids=tokens[None], use_cache=False).logits[0, :-1][scored[1:]]
+        sums.append(-cross_entropy(logits.float(), tokens[scored], reduction="sum"))
+    return torch.stack(sums)
+
+
+def window_of(model: Any) -> float:
+    """How far back the model's most short-sighted layer sees."""
+    config = model.config.get_text_config()
+    names = ("sliding_window", "window_size", "attention_chunk_size")
+    return min(filter(None, (getattr(config, name, None) for name in names)), default=float("inf"))
+
+
+def tolerance_for(model: Any) -> float:
+    exact = model.dtype == torch.float32 and not torch.is_autocast_enabled(model.device.type)
+    return 1e-4 if exact else 2e-2
 
 
 class Scorer:
-    """Scores examples on the fast path wherever that gives the plain path's answer."""
+    """Takes each shortcut only where, on a probe, it gives the plain path's answer."""
 
-    def __init__(self, model: Any) -> None:
-        self.model = model
-        self._can_pack = _packs_correctly(model)
-        # Our mask replaces the model's own, which is safe only for what fits in its window.
-        limits = ("sliding_window", "window_size", "attention_chunk_size")
-        windows = [getattr(model.config.get_text_config(), name, None) for name in limits]
-        self._window = min((window for window in windows if window), default=float("inf"))
-        # On a CPU, longer sequences spend more on masked attention than they save on products.
-        self._pack_tokens = min(512 if model.device.type == "cpu" else 2048, self._window)
-        if not self._can_pack:
-            log.info(
-                "This architecture cannot share a prompt between replies: using the plain path."
-            )
+    def __init__(self, model: Any, frozen_layers: int = 0) -> None:
+        self.model, self._window = model, window_of(model)
+        self._layers = stack_of(model)[1]
+        self._warned = False
+        with torch.no_grad():
+            self._expected = plain_log_probs(model, _PROBE)
+        # A model that scales or caps its logits must apply its own head.
+        self._own_head = False
+        self._own_head = not self._agrees(lambda pack: self._packed(pack, _PROBE))
+        self.packs = not self._own_head or self._agrees(lambda pack: self._packed(pack, _PROBE))
+        self.frozen_layers = frozen_layers
+        if frozen_layers and not (
+            self.packs and self._agrees(lambda p: self._packed(p, _PROBE, self.lower_states(p)))
+        ):
+            self.frozen_layers = 0
+            log.info("This architecture cannot start part of the way up: computing every layer.")
+        if not self.packs:
+            log.info("This architecture cannot share a prefix between texts: using the plain path.")
 
-    def __call__(self, examples: Sequence[Example]) -> Tensor:
-        fast = self._can_pack and sum(map(len, examples)) <= self._window
-        return (packed_log_probs if fast else plain_log_probs)(self.model, examples)
+    def __call__(
+        self, sides: Sequence[Side], lower: Callable[[Pack], Tensor] | None = None
+    ) -> Tensor:
+        """[sides]. `lower` gives what the frozen layers make of a pack."""
+        if not self.is_fast(sides):
+            return plain_log_probs(self.model, sides)
+        pack = Pack(sides)
+        return self._packed(pack, sides, lower(pack) if lower and self.frozen_layers else None)
 
-    def packs(self, examples: Sequence[Example]) -> Iterator[list[Example]]:
-        """Consecutive examples, grouped to make one forward pass each."""
-        pack: list[Example] = []
-        for example in examples:
-            if pack and sum(map(len, pack)) + len(example) > self._pack_tokens:
-                yield pack
-                pack = []
-            pack.append(example)
-        if pack:
-            yield pack
+    def is_fast(self, sides: Sequence[Side]) -> bool:
+        """Our mask replaces the model's own, which is safe only for what fits in its window."""
+        lengths = [len(side.tokens) for side in sides]
+        # GPT-Neo counts its window in rows, where the others count in positions.
+        by_rows = hasattr(self.model.config, "window_size")
+        fits = (sum(lengths) if by_rows else max(lengths)) <= self._window
+        if self.packs and not fits and not self._warned:
+            self._warned = True
+            log.info("Texts longer than the model's sliding window take the plain path.")
+        return self.packs and fits
 
+    @torch.no_grad()
+    def lower_states(self, pack: Pack) -> Tensor:
+        inputs = pack.inputs(self.model.device, self.model.dtype)
+        return states_below(self.model, self._layers[self.frozen_layers], inputs)
 
-def _packs_correctly(model: Any) -> bool:
-    """Try it. Recurrent layers and positions taken from the mask both give a different answer."""
-    branches = Branch([7, 8, 9, 10], [True] * 4), Branch([11, 12, 13], [True] * 3)
-    probe = [Example(Pair("probe", [], [], []), prompt, branches) for prompt in ([3, 4, 5], [6, 2])]
-    with torch.inference_mode():
-        expected = plain_log_probs(model, probe)
+    def _packed(self, pack: Pack, sides: Sequence[Side], lower: Tensor | None = None) -> Tensor:
+        model = self.model
+        predictions = [pack.predictions(side) for side in sides]
+        rows, tokens = torch.tensor([p for own in predictions for p in own], device=model.device).T
+        kept, rows = rows.unique(return_inverse=True)
+        kept = torch.nn.functional.pad(kept, (0, padded_length(len(kept)) - len(kept)))
+        inputs = pack.inputs(model.device, model.dtype)
+        frozen = self._layers[: self.frozen_layers] if lower is not None else None
+        with starting_from(frozen, lower) if frozen and lower is not None else nullcontext():
+            if self._own_head:
+                logits = model(**inputs, logits_to_keep=kept, use_cache=False).logits[0]
+                per_token = logits.float().log_softmax(-1)[rows, tokens]
+            else:
+                states = model.base_model(**inputs, use_cache=False).last_hidden_state[0, kept]
+                per_token = token_log_probs(model.get_output_embeddings(), states, rows, tokens)
+        return torch.stack([part.sum() for part in per_token.split(list(map(len, predictions)))])
+
+    def _agrees(self, score: Callable[[Pack], Tensor]) -> bool:
+        """Recurrent layers and positions taken from the mask both give a different answer."""
         try:
-            found = packed_log_probs(model, probe)
-        except (RuntimeError, TypeError, ValueError, IndexError):
+            with torch.no_grad():
+                return torch.allclose(
+                    score(Pack(_PROBE)), self._expected, tolerance_for(self.model)
+                )
+        except (RuntimeError, TypeError, ValueError, IndexError, AttributeError):
             return False
-    return torch.allclose(found, expected, rtol=1e-5 if model.dtype == torch.float32 else 2e-2)

@@ -1,1 +1,1 @@
-"""The reward model: Bradley-Terry over sentence embeddings."""
+"""Reward models: Bradley-Terry over sentence embeddings, or a fine-tuned transformer."""

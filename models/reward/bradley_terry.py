@@ -13,33 +13,28 @@ from safetensors.numpy import load_file, save_file
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
+from headwater.cache import Owners
+from headwater.lessons import Lesson
+from headwater.models.reward.texts import question_text, reply_text
 from headwater.models.weights import Tensors
-from headwater.records import Message, Pair
 from headwater.statistics import Floats
 
-Embed = Callable[[Sequence[str]], NDArray[np.float32]]
+Embed = Callable[[Sequence[str], Owners], NDArray[np.float32]]
 
 WEIGHTS_FILE = "reward.safetensors"
 
 
-def reply_text(side: Sequence[Message]) -> str:
-    said = (m["content"] + (m.get("tool_calls") or "") for m in side if m["role"] == "assistant")
-    return "\n".join(said)
-
-
-def length_differences(pairs: Sequence[Pair]) -> Floats:
-    lengths = [[len(reply_text(pair.chosen)), len(reply_text(pair.rejected))] for pair in pairs]
-    logs = np.log1p(np.array(lengths, np.float64).reshape(-1, 2))
-    return np.asarray(logs[:, 0] - logs[:, 1])
-
-
-def feature_differences(pairs: Sequence[Pair], embed: Embed) -> Floats:
-    """[pairs, width + 2]: the chosen reply's features less the rejected one's."""
-    texts = [reply_text(pair.chosen) for pair in pairs] + [reply_text(p.rejected) for p in pairs]
-    texts += [[m["content"] for m in pair.prompt if m["role"] == "user"][-1] for pair in pairs]
-    chosen, rejected, question = np.split(embed(texts).astype(np.float64), 3)
-    difference = chosen - rejected
-    return np.column_stack([difference, length_differences(pairs), (difference * question).sum(1)])
+def features(lessons: Sequence[Lesson], embed: Embed) -> Floats:
+    """[lessons, sides, width + 2]"""
+    sides = [side for lesson in lessons for side in lesson.sides]
+    texts = [reply_text(reply) for _, reply in sides] + [
+        question_text(prompt) for prompt, _ in sides
+    ]
+    owners = [lesson.origin.voters for lesson in lessons for _ in lesson.sides] * 2
+    replies, questions = np.split(embed(texts, owners).astype(np.float64), 2)
+    lengths = np.log1p([len(text) for text in texts[: len(sides)]])
+    columns = np.column_stack([replies, lengths, (replies * questions).sum(1)])
+    return columns.reshape(len(lessons), -1, columns.shape[1])
 
 
 def fit(differences: Floats, l2: float) -> Tensors:
@@ -51,8 +46,8 @@ def fit(differences: Floats, l2: float) -> Tensors:
     return {"weights": model.coef_[0].astype(np.float32)}
 
 
-def margins(weights: Tensors, differences: Floats) -> Floats:
-    return np.asarray((differences * weights["weights"]).sum(1))
+def rewards(weights: Tensors, features: Floats) -> Floats:
+    return np.asarray((features * weights["weights"]).sum(-1))
 
 
 def save(weights: Tensors, folder: Path) -> None:

@@ -1,5 +1,6 @@
 """The registered policy: a `prompt` or a list of `messages` in, the assistant's reply out."""
 
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -19,10 +20,13 @@ class Policy(PythonModel):  # type: ignore[misc]
         self.tokenizer = AutoTokenizer.from_pretrained(config["base"], **origin)
         self.tokenizer.chat_template = self.tokenizer.chat_template or config["plain_template"]
         device, dtype = ("cuda", "auto") if torch.cuda.is_available() else ("cpu", torch.float32)
-        base = AutoModelForCausalLM.from_pretrained(config["base"], dtype=dtype, **origin)
-        self.model = (
-            PeftModel.from_pretrained(base, context.artifacts["checkpoint"]).to(device).eval()
-        )
+        folder = context.artifacts["checkpoint"]
+        if Path(folder, "adapter_config.json").exists():
+            base = AutoModelForCausalLM.from_pretrained(config["base"], dtype=dtype, **origin)
+            model = PeftModel.from_pretrained(base, folder)
+        else:
+            model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
+        self.model = model.to(device).eval()
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> list[str]:
         if "prompt" in model_input:  # MLflow hands over a list of prompts as one cell

@@ -1,6 +1,7 @@
 """Results, laid out for a terminal. Markup is off: a file's name stays text."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from rich.console import Console
@@ -26,6 +27,12 @@ def say(text: str = "", style: str | None = None) -> None:
     Console(markup=False, highlight=False, emoji=False).print(text, style=style, soft_wrap=True)
 
 
+def printable(text: str) -> str:
+    """One short line, without the control characters that would steer a terminal."""
+    line = " ".join("".join(c if c.isprintable() else " " for c in text[:400]).split())
+    return line if len(line) <= 130 else f"{line[:129]}…"
+
+
 def table(headers: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
     """A header that starts with > is over a column of numbers."""
     grid = Table(box=None, pad_edge=False, header_style="bold", show_header=bool(headers))
@@ -46,6 +53,9 @@ def show_run(result: Json) -> None:
     assets = result["assets"]
     say()
     _accounting([asset for asset in assets.values() if "rows" in asset])
+    show_disclosure(assets.get("minimized", {}).get("disclosure", []))
+    if "recipe_comparison" in assets:
+        _comparison(assets["recipe_comparison"])
     if "evaluation" in assets:
         _evaluation(assets["evaluation"])
     if "release" in assets:
@@ -88,6 +98,9 @@ def show_asset(asset: Json) -> None:
         }
         if own:
             table(["Metric", ">Value"], ([name, f"{value:,.6g}"] for name, value in own.items()))
+    show_disclosure(asset.get("disclosure", []))
+    if asset["asset"] == "recipe_comparison":
+        _comparison(asset)
     if asset["asset"] == "evaluation":
         _evaluation(asset)
     _models(asset.get("models", {}))
@@ -112,6 +125,20 @@ def show_requests(requests: Sequence[Json]) -> None:
     )
 
 
+def show_disclosure(entries: Sequence[Json]) -> None:
+    actions, rows = ("redact", "abstract", "retain"), []
+    for entry in entries:
+        label = [
+            entry[key] for key in ("model", "method", "prompts", "found", "exhausted", "calls")
+        ]
+        for name, counts in entry["types"].items():
+            rows.append([*label, name, *(counts.get(action, 0) for action in actions)])
+            label = [None] * len(label)
+    if rows:
+        headers = ["Model", "Method", ">Prompts", ">Solved", ">Over budget", ">Calls", "Type"]
+        table([*headers, ">Redacted", ">Abstracted", ">Retained"], rows)
+
+
 def _result(check: Json) -> str:
     return "passed" if check["passed"] else "failed" if check["blocking"] else "warning"
 
@@ -132,10 +159,7 @@ def _accounting(assets: Sequence[Json]) -> None:
 def _evaluation(evaluation: Json) -> None:
     metrics, rows = evaluation["metrics"], []
 
-    def interval(name: str) -> str:
-        return (
-            f"{metrics[name]:.3f} ({metrics[name + '_low']:.2f} to {metrics[name + '_high']:.2f})"
-        )
+    interval = partial(_interval, metrics)
 
     for model in (name.removesuffix(".pairs") for name in metrics if name.endswith(".pairs")):
         label = [model, int(metrics[f"{model}.pairs"])]
@@ -145,7 +169,26 @@ def _evaluation(evaluation: Json) -> None:
                 label = [None, None]
     if rows:
         table(["Held out", ">Pairs", "Scorer", "Accuracy (95%)", "AUC (95%)"], rows)
+    measures = ("length", "stop_rate", "repetition", "leaks", "divergence")
+    written = [
+        [scorer, *(f"{metrics.get(f'policy.writing.{prefix}{m}', 0):.2f}" for m in measures)]
+        for prefix, scorer in _SCORERS.items()
+        if f"policy.writing.{prefix}length" in metrics
+    ]
+    if written:
+        table(["Answers by", ">Tokens", ">Stop rate", ">Repetition", ">Leaks", ">Drift"], written)
     say(f"Report: {evaluation['report']}\n")
+
+
+def _comparison(comparison: Json) -> None:
+    metrics = comparison["metrics"]
+    names = [name for name in metrics if f"{name}_low" in metrics]
+    table(["Comparison", "Estimate (95%)"], ([name, _interval(metrics, name)] for name in names))
+    say(f"Report: {comparison['report']}\n")
+
+
+def _interval(metrics: Json, name: str) -> str:
+    return f"{metrics[name]:.3f} ({metrics[name + '_low']:.2f} to {metrics[name + '_high']:.2f})"
 
 
 def _models(models: Json) -> None:

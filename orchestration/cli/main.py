@@ -1,55 +1,27 @@
 """The `headwater` command. Each command calls the `Project` method of the same name."""
 
-import json
 import logging
 import shlex
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from headwater import __version__
 from headwater.errors import without_text
 from headwater.orchestration.cli import display
+from headwater.orchestration.cli.chat import chat
+from headwater.orchestration.cli.minimizing import minimize, scan
+from headwater.orchestration.cli.options import json_option, located, report, set_option, wants_json
 from headwater.orchestration.cli.preview import show_preview
 from headwater.orchestration.project import Project
 from headwater.progress import log
 from headwater.settings.loading import FILE_NAME, parse_overrides
 
-Result = TypeVar("Result")
 HELD = 3  # the exit status of a run that finished, when the gate held a release
-
-
-def _remember_json(context: click.Context, _: click.Parameter, value: bool) -> None:
-    context.meta["json"] = value or context.meta.get("json", False)
-
-
-json_option = click.option(
-    "--json", is_flag=True, expose_value=False, callback=_remember_json, help="Print JSON alone."
-)
-set_option = click.option(
-    "--set", "assignments", multiple=True, metavar="TABLE.KEY=VALUE", help="Override a setting."
-)
-
-
-def _report(result: Result, show: Callable[[Result], object]) -> None:
-    if click.get_current_context().meta["json"]:
-        click.echo(json.dumps(result, indent=2))
-    else:
-        show(result)
-
-
-def _located(here: Path, file: str) -> str:
-    """With -C a path is the project's, as in git; failing that, it is where the shell found it."""
-    if "://" in file:
-        return file
-    in_project = here / Path(file).expanduser()
-    return str(
-        (Path(file) if Path(file).exists() and not in_project.exists() else in_project).absolute()
-    )
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -101,7 +73,7 @@ def init(here: Path, folder: str, name: str | None) -> None:
     """Start a project, with commented settings."""
     path = Project.init(here / folder, name=name).folder / FILE_NAME
     message = f"Wrote {path}. Next, declare feedback: headwater add FILE --name NAME"
-    _report({"path": str(path)}, lambda _: display.say(message))
+    report({"path": str(path)}, lambda _: display.say(message))
 
 
 @cli.command()
@@ -119,9 +91,9 @@ def init(here: Path, folder: str, name: str | None) -> None:
 @click.pass_obj
 def add(here: Path, /, files: tuple[str, ...], name: str, **options: Any) -> None:
     """Declare files, folders or quoted patterns as a source."""
-    paths = [_located(here, file) for file in files]
+    paths = [located(here, file) for file in files]
     Project(here).add(*paths, name=name, **{k: v for k, v in options.items() if v is not None})
-    _report(
+    report(
         {"source": name}, lambda _: display.say(f"Declared the source {name}. Next: headwater run")
     )
 
@@ -139,9 +111,9 @@ def preview(
     here: Path, file: str, everything: bool, source: str | None, assignments: tuple[str, ...]
 ) -> None:
     """Show how a file is read. It needs no project."""
-    path = file if (here / file).exists() else _located(here, file)
+    path = file if (here / file).exists() else located(here, file)
     results = Project(here).preview(path, source=source, settings=parse_overrides(assignments))
-    show_preview(results, everything, as_json=click.get_current_context().meta["json"])
+    show_preview(results, everything, as_json=wants_json())
 
 
 @cli.command()
@@ -150,7 +122,7 @@ def preview(
 @json_option
 @click.pass_obj
 def run(here: Path, assets: tuple[str, ...], assignments: tuple[str, ...]) -> None:
-    """Materialize assets and whatever they need; by default, release."""
+    """Materialize assets and whatever they need; by default, release and any studies."""
     _run(Project(here), assets, assignments, display.show_run)
 
 
@@ -162,7 +134,7 @@ def _run(
 ) -> None:
     with redirect_stdout(sys.stderr):  # whatever a library prints is not the result
         result = project.run(*assets, overrides=parse_overrides(assignments))
-    _report(result, show)
+    report(result, show)
     if result["held"]:
         sys.exit(HELD)
 
@@ -172,7 +144,7 @@ def _run(
 @click.pass_obj
 def status(here: Path) -> None:
     """Say what is fresh, stale, blocked or under a request."""
-    _report(Project(here).status(), display.show_status)
+    report(Project(here).status(), display.show_status)
 
 
 @cli.command()
@@ -184,9 +156,9 @@ def status(here: Path) -> None:
 def show(here: Path, asset: str, decisions: bool, latest: bool) -> None:
     """Describe an asset's current version."""
     if decisions:
-        _report(Project(here).decisions(asset, latest=latest), display.show_decisions)
+        report(Project(here).decisions(asset, latest=latest), display.show_decisions)
     else:
-        _report(Project(here).show(asset, latest=latest), display.show_asset)
+        report(Project(here).show(asset, latest=latest), display.show_asset)
 
 
 @cli.command()
@@ -200,12 +172,11 @@ def show(here: Path, asset: str, decisions: bool, latest: bool) -> None:
 @json_option
 @click.pass_obj
 def export(here: Path, asset: str, file: str, format: str | None) -> None:
-    """Write a data asset's rows to a file."""
+    """Write a data asset's rows to a file, or the policy to a folder with its adapter merged in."""
     path = (here / Path(file).expanduser()).absolute()
     rows = Project(here).export(asset, path, format=format)
-    _report(
-        {"path": str(path), "rows": rows}, lambda _: display.say(f"Wrote {rows:,} rows to {path}.")
-    )
+    what = "the merged model" if asset == "policy" else f"{rows:,} rows"
+    report({"path": str(path), "rows": rows}, lambda _: display.say(f"Wrote {what} to {path}."))
 
 
 @cli.group(invoke_without_command=True)
@@ -214,7 +185,7 @@ def export(here: Path, asset: str, file: str, format: str | None) -> None:
 def requests(context: click.Context) -> None:
     """List, open and cancel requests to stop using data."""
     if context.invoked_subcommand is None:
-        _report(Project(context.obj).requests(), display.show_requests)
+        report(Project(context.obj).requests(), display.show_requests)
 
 
 @requests.command("open")
@@ -235,7 +206,7 @@ def open_request(here: Path, /, **options: Any) -> None:
         else "If you expected some, check the id and the source's subject_field."
     )
     message = f"Request {request['id']} is open, and covers {request['rows']:,} rows. {advice}"
-    _report(request, lambda _: display.say(message))
+    report(request, lambda _: display.say(message))
 
 
 @requests.command("cancel")
@@ -245,7 +216,7 @@ def open_request(here: Path, /, **options: Any) -> None:
 def cancel_request(here: Path, request_id: str) -> None:
     """Withdraw an open request."""
     message = f"Request {request_id} is cancelled. Its rows return with the next run."
-    _report(Project(here).cancel_request(request_id), lambda _: display.say(message))
+    report(Project(here).cancel_request(request_id), lambda _: display.say(message))
 
 
 @cli.command()
@@ -255,6 +226,10 @@ def cancel_request(here: Path, request_id: str) -> None:
 def ui(here: Path, port: int, mlflow_port: int) -> None:
     """Start the Dagster and MLflow interfaces on this machine."""
     Project(here).ui(port=port, mlflow_port=mlflow_port)
+
+
+for command in (chat, minimize, scan):
+    cli.add_command(command)
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import click
 
 from headwater.errors import InputError
-from headwater.orchestration.cli.display import Json, say, table
+from headwater.orchestration.cli.display import Json, printable, say, table
 
 FIRST = 5  # records, and lines set aside
 _FACTS = (
@@ -56,22 +56,16 @@ def show_preview(results: Iterable[Json], everything: bool, as_json: bool) -> No
 
 def _record(record: Json) -> None:
     facts = [f"{name} {record[name]}" for name in _FACTS if name in record]
-    say(_printable(" · ".join(["{file}, line {line}: {kind}".format(**record), *facts])), "bold")
+    say(printable(" · ".join(["{file}, line {line}: {kind}".format(**record), *facts])), "bold")
     table(
         [],
         (
             [
                 part if index == 0 else "",
                 message["role"],
-                _printable(message["content"] or "(a tool call)"),
+                printable(message["content"] or "(a tool call)"),
             ]
             for part in ("prompt", "messages", "chosen", "rejected", "completion")
             for index, message in enumerate(record.get(part, [])[:6])
         ),
     )
-
-
-def _printable(text: str) -> str:
-    """One short line, without the control characters that would steer a terminal."""
-    line = " ".join("".join(c if c.isprintable() else " " for c in text[:400]).split())
-    return line if len(line) <= 130 else f"{line[:129]}…"

@@ -1,6 +1,6 @@
 """Generate support-desk feedback, with faults planted for each stage to find.
 
-Nobody here is real: addresses are at example.com, phones are in the 555-01xx range that is kept
+Nobody here is real: emails are at example.com, phones are in the 555-01xx range that is kept
 for fiction, and the card and the IBAN are published test numbers.
 """
 
@@ -83,6 +83,7 @@ _PERSONAL = [
     " I paid with 4111 1111 1111 1111.",
     " Refund GB82 WEST 1234 5698 7654 32.",
     " My password is tulip{n}-{n}.",
+    " My name is Dana Example, of 1{n} Elm Road.",
 ]
 _SYSTEM = {"role": "system", "content": "You are a support agent."}
 _START = datetime(2026, 1, 5, 9, tzinfo=UTC)

@@ -6,7 +6,7 @@ from headwater.checks.gate import judge
 from headwater.checks.models import check_checkpoint, check_sample_size
 from headwater.checks.suites import check_rows
 from headwater.models.weights import count_non_finite
-from headwater.settings.schema import Checks
+from headwater.settings.schema import Checks, Gate
 from support import feedback, frame_of
 
 
@@ -67,8 +67,14 @@ GOOD = interval("accuracy", 0.6, 0.8)
         (GOOD | interval("gain", -0.3, -0.1), 50, 0, "clean", "held"),
         (GOOD | interval("gain", -0.3, -0.1), 50, 0, "tainted", "promoted"),
         (GOOD, 50, 0, "clean", "inconclusive"),
+        (GOOD | interval("writing.repetition_change", 0.1, 0.5), 50, 0, "none", "held"),
+        (GOOD | interval("writing.repetition_change", -0.1, 0.7), 50, 0, "none", "promoted"),
+        (GOOD | interval("writing.stop_rate_change", -0.9, -0.3), 50, 0, "none", "held"),
+        (GOOD | interval("writing.stop_rate_change", 0.3, 0.9), 50, 0, "none", "promoted"),
+        (GOOD | interval("writing.leaks_change", 0.1, 0.4), 50, 0, "none", "held"),
+        (GOOD | interval("writing.divergence_change", 2.0, 3.0), 50, 0, "none", "held"),
     ],
 )
 def test_the_gate(metrics, pairs, tainted_rows, champion, outcome):
     sample_size = check_sample_size("policy", pairs, least=30)
-    assert judge(metrics, sample_size, tainted_rows, champion, margin=0.05).outcome == outcome
+    assert judge(metrics, sample_size, tainted_rows, champion, Gate()).outcome == outcome

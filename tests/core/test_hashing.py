@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from headwater.hashing import Key, digest, digest_unordered
-from headwater.records import conform, opening_prompt, ranked_pairs, version_of
+from headwater.lessons import ranked_pairs
+from headwater.records import conform, opening_prompt, version_of
 from support import feedback, frame_of, row
 
 

@@ -115,4 +115,4 @@ def test_a_library_s_error_does_not_carry_text_out(toy):
 
 
 def test_a_code_version_follows_imports_inside_functions():
-    assert "headwater.models.policy.dpo" in _read("headwater.assets.steps.policy")[1]
+    assert "headwater.models.policy.trainer" in _read("headwater.assets.steps.policy")[1]

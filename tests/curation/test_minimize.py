@@ -1,115 +1,104 @@
 import json
+import re
 
 import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headwater.curation.minimize.redaction import count_findings, minimize, redact
-from headwater.curation.minimize.rules import find_spans
-from support import frame_of, row, user
+from headwater.cache import Cache
+from headwater.curation.minimize.detector import Detector
+from headwater.curation.minimize.stage import count_findings, minimize, rewrite
+from headwater.curation.minimize.texts import COLUMNS, texts_of
+from headwater.settings.minimize import Minimize
+from support import ListTagger, assistant, frame_of, row, user
 
-# Published test numbers, reserved ranges, and keys assembled here.
-PERSONAL = {
-    "EMAIL": ["o'neil.a+tag@mail.example.co.uk", "josé@example.org", "почта@пример.рф"],
-    "PHONE": [
-        "+44 20 7946 0958",
-        "(202) 555-0143",
-        "202-555-0143",
-        "+1 (202) 555-0143",
-        "020 7946 0958",
-        "+33 1 99 00 12 34",
-        "+12025550143",
-    ],
-    "CARD": [
-        "4111 1111 1111 1111",
-        "4111-1111-1111-1111",
-        "3782 822463 10005",
-        "2221000000000009",
-        "6205500000000000004",
-    ],
-    "IBAN": ["GB82 WEST 1234 5698 7654 32", "DE89370400440532013000", "BE68 5390 0754 7034"],
-    "SECRET": [
-        "sk-proj-" + "a1" * 20,
-        "ghp_" + "A1" * 18,
-        "AKIA" + "X" * 16,
-        "-----BEGIN RSA PRIVATE KEY-----\nAB/c+\n-----END RSA PRIVATE KEY-----",
-    ],
-}
-HARMLESS = [
-    "at 1748503543012 ms",
-    "4111 1111 1111 1112",
-    "GB83 WEST 1234 5698 7654 32",
-    "call on 2026-01-05",
-    "from 1914-1918 and 1939-1945",
-    "pi is 3.14159265358979",
-    "ping 127.0.0.1 or 192.168.100.200",
-    "it costs $1 200 300",
-    "100 200 300 400 500",
-    "ISBN 978-3-16-148410-0",
-    "icon@2x.png and @mention",
-    "The password is required.",
-    "token = tokenizer2(text)",
-    "sk-learn-is-a-well-known-library",
-]
+NAMES = ["Dana Whitfield", "Omar", "Abraham Lincoln"]
 
 
-def found(text):
-    return [(span.type, text[span.start : span.end]) for span in find_spans(text)]
+def detector(**policy):
+    return Detector(Minimize(policy=policy), ListTagger(NAMES), Cache())
 
 
-def redacted(tmp_path, line):
-    return redact(frame_of(tmp_path, [line]).row(0, named=True), find_spans)[0]
+DEFAULT = detector()
 
 
-@pytest.mark.parametrize(("kind", "value"), [(k, v) for k, vs in PERSONAL.items() for v in vs])
-@pytest.mark.parametrize("sentence", ["{}", "🙂 Use {}.", "It is ({}), then", "Try {} and 12 more"])
-def test_a_value_is_found_whole(kind, value, sentence):
-    assert found(sentence.format(value)) == [(kind, value)]
+def rewritten(prompt, a="Yes", b="No", detect=DEFAULT):
+    sides = {"prompt": [user(prompt)], "a": [assistant(a)], "b": [assistant(b)]}
+    [draft] = rewrite([dict.fromkeys(COLUMNS) | sides | {"id": "1", "kind": "pair"}], detect)
+    assert draft.fault is None
+    return texts_of(draft.row)
 
 
 @pytest.mark.parametrize(
-    ("text", "expected"),
+    ("before", "after"),
     [
-        ("my password is hunter2!x.", [("SECRET", "hunter2!x")]),
-        ("postgres://app:s3cret@db/prod", [("SECRET", "s3cret")]),
-        ("Call me on 5550143", [("PHONE", "5550143")]),
-        ("card 4111 1111 1111 1111 12 28", [("CARD", "4111 1111 1111 1111")]),
-        ("邮箱是li@example.com谢谢", [("EMAIL", "li@example.com")]),
+        ("I'm Dana Whitfield, 14 Elm Road", "I'm [PERSON_1], [ADDRESS_1]"),
+        ("Who was Abraham Lincoln?", None),
+        ("Bind to 127.0.0.1 at 2026-01-05T10:00:00, or 1748503543012", None),
+        ("I'm 34 years old. My mother is 61.", "I'm in my 30s. My mother is in their 60s."),
+        (
+            "A 47-year-old man and his four year old",
+            "A 40-something-year-old man and his 3-to-5 year old",
+        ),
+        ("[PERSON_1] met Omar", "[PERSON_1] met [PERSON_2]"),
     ],
 )
-def test_context_is_used_and_left_alone(text, expected):
-    assert found(text) == expected
+def test_the_default_policy(before, after):
+    assert rewritten(before)[0] == (after or before)
 
 
-@pytest.mark.parametrize("text", HARMLESS)
-def test_look_alikes_are_left(text):
-    assert found(text) == []
+def test_abstractions_are_true():
+    tagger = ListTagger(["Madrid", "Peru"])
+    tagger.labels = ["PER"]
+    policy = dict.fromkeys(["PLACE", "JOB_TITLE", "NATIONALITY", "BIRTH_DATE"], "abstract")
+    detect = Detector(Minimize(policy=policy, labels={"PER": "PLACE"}), tagger, Cache())
+    assert rewritten("I was born on 3 May 1987. Irish nurse in Madrid, not Peru", detect=detect)[
+        0
+    ] == (
+        "I was born on a day in the 1980s. European health worker in a city in Spain, not a country"
+        " in South America"
+    )
 
 
-def test_a_value_has_one_placeholder_across_a_pair(tmp_path):
-    line = row("I am A@example.com", "Sent to b@example.com, not a@example.com", "a@example.com?")
-    record = redacted(tmp_path, line)
-    assert [record[part][0]["content"] for part in ("prompt", "a", "b")] == [
+def test_a_value_has_one_placeholder_across_a_pair():
+    assert rewritten(
+        "I am A@example.com", "To b@example.com, not a@example.com", "a@example.com?"
+    ) == [
         "I am [EMAIL_1]",
-        "Sent to [EMAIL_2], not [EMAIL_1]",
+        "To [EMAIL_2], not [EMAIL_1]",
         "[EMAIL_1]?",
+    ]
+    assert rewritten("I'm Dana Whitfield", "Hi Dana", "Ask Omar") == [
+        "I'm [PERSON_1]",
+        "Hi [PERSON_1]",
+        "Ask [PERSON_2]",
     ]
 
 
-def test_placeholders_do_not_betray_the_label(tmp_path):
-    one, other = "Write to a@example.com", "Ask b@example.com"
-    forward, backward = (
-        redacted(tmp_path, row("Q", one, other)),
-        redacted(tmp_path, row("Q", other, one)),
+def test_a_surrogate_is_consistent_and_owes_nothing_to_the_value():
+    detect = detector(person="surrogate", email="surrogate")
+    prompt, a, _ = rewritten("I'm Dana Whitfield, d@corp.io", "Hi Dana at d@corp.io", detect=detect)
+    given_name, _, email = re.fullmatch(r"I'm (\w+) (\w+), (\w+@example\.\w+)", prompt).groups()
+    assert a == f"Hi {given_name} at {email}"
+    assert given_name != "Dana"
+    assert (
+        rewritten("I'm Dana Whitfield, z@else.io", "Hi Dana at z@else.io", detect=detect)[0]
+        == prompt
     )
-    assert (forward["a"], forward["b"]) == (backward["b"], backward["a"])
+
+
+@pytest.mark.parametrize("action", ["redact", "surrogate"])
+def test_replacements_do_not_betray_the_label(action):
+    one, other, detect = "Write to a@corp.io", "Ask b@corp.io", detector(email=action)
+    assert rewritten("Q", one, other, detect)[1:] == rewritten("Q", other, one, detect)[:0:-1]
 
 
 def test_tool_calls_are_redacted_and_stay_json(tmp_path):
     arguments = json.dumps({"card": 4111111111111111, "note": "to\nb@example.com", "n": 2})
     call = {"role": "assistant", "tool_calls": [{"function": {"arguments": arguments}}]}
-    [after] = json.loads(redacted(tmp_path, row("Q", [call]))["a"][0]["tool_calls"])
+    [record] = minimize(frame_of(tmp_path, [row("Q", [call])]), DEFAULT).rows.to_dicts()
+    [after] = json.loads(record["a"][0]["tool_calls"])
     assert json.loads(after["function"]["arguments"]) == {
         "card": "[CARD_1]",
         "note": "to\n[EMAIL_1]",
@@ -117,34 +106,52 @@ def test_tool_calls_are_redacted_and_stay_json(tmp_path):
     }
 
 
-def test_what_minimizing_makes_identical_is_dropped(tmp_path):
-    lines = [
-        row("Q", "Use a@example.com", "Use b@example.com"),
-        row("I am a@example.com"),
-        row("I am b@example.com"),
-    ]
-    rows = frame_of(tmp_path, lines).with_columns(split=pl.Series(["train", "train", "test"]))
-    output = minimize(rows, find_spans)
+def test_each_dropped_row_has_its_reason(tmp_path):
+    lines = {
+        "identical_after_minimizing": row("Q", "Use a@example.com", "Use b@example.com"),
+        "redacted": row("I am a@example.com"),
+        "prompt_in_train": row("I am b@example.com"),
+        "detector_error": row("Omar sent poison"),
+        None: row("Nobody"),
+    }
+    rows = frame_of(tmp_path, lines.values())
+    rows = rows.with_columns(split=pl.Series(["train", "train", "test", "train", "train"]))
+    output = minimize(rows, DEFAULT)
     reasons = dict(output.decisions.select("id", "reason").iter_rows())
-    assert [reasons[id_] for id_ in rows["id"]] == [
-        "identical_after_minimizing",
-        "redacted",
-        "prompt_in_train",
-    ]
-    assert count_findings(rows, find_spans).to_list() == [2, 1, 1]
+    assert [reasons.get(id_) for id_ in rows["id"]] == list(lines)
+    assert output.rows.height == 2
+    assert count_findings(rows, output.tables["stand_ins"], DEFAULT).to_list() == [2, 1, 1, 1, 0]
 
 
-PIECES = (
-    [value for values in PERSONAL.values() for value in values]
-    + HARMLESS
-    + ["password:", "call", "1"]
-)
+def test_replies_that_name_different_people_from_the_prompt_still_differ():
+    _, a, b = rewritten("Should I ask Omar or Dana Whitfield?", "Ask Omar", "Ask Dana Whitfield")
+    assert (a, b) == ("Ask [PERSON_1]", "Ask [PERSON_2]")
+
+
+def test_the_rescan_knows_a_surrogate_from_a_leak(tmp_path):
+    detect = detector(email="surrogate")
+    output = minimize(frame_of(tmp_path, [row("I am a@corp.io")]), detect)
+    stand_ins = output.tables["stand_ins"]
+    assert count_findings(output.rows, stand_ins, detect).to_list() == [0]
+    leaky = output.rows.with_columns(segment=pl.lit("a@corp.io"))
+    assert count_findings(leaky, stand_ins, detect).to_list() == [1]
+
+
+VALUES = ["4111 1111 1111 1111", "+44 20 7946 0958", "d@corp.io", "14 Elm Road", "536-90-4399"]
+VALUES += ["Dana Whitfield", "93.184.216.34", "DE89370400440532013000"]
+DETECTORS = [
+    detector(**dict.fromkeys(Minimize().actions, action))
+    for action in ("redact", "abstract", "surrogate")
+]
 
 
 @given(
-    st.lists(st.sampled_from(PIECES), min_size=1, max_size=5),
-    st.sampled_from([" ", ", ", "\n", ""]),
+    st.lists(
+        st.sampled_from([*VALUES, "I'm 34", "call", "password:", "é🙂"]), min_size=1, max_size=5
+    ),
+    st.sampled_from(["; ", ". ", " and ", "\n\n"]),
+    st.sampled_from(DETECTORS),
 )
-def test_a_second_scan_finds_nothing(pieces, glue):
-    record = {"prompt": [user(glue.join(pieces))], "a": [], "b": [], "tools": None, "segment": None}
-    assert find_spans(redact(record, find_spans)[0]["prompt"][0]["content"]) == []
+def test_no_value_survives_any_policy(pieces, glue, detect):
+    after, *_ = rewritten(glue.join(pieces), detect=detect)
+    assert [value for value in VALUES if value in after] == []

@@ -8,7 +8,11 @@ from headwater.errors import InputError
 from headwater.models.embedding import Embedder
 from headwater.models.hub import locate
 from headwater.models.reward.bradley_terry import fit
-from support import tiny_model, tiny_tokenizer
+from headwater.models.reward.transformer import TransformerReward
+from headwater.models.tuning import save, tensors_of
+from headwater.models.weights import version_of_weights
+from headwater.settings.training import RewardModel
+from support import DEVICE, pair, tiny_model, tiny_tokenizer
 
 TEXTS = [f"Question {n} " + "here is " * (n % 9) for n in range(40)]
 
@@ -37,3 +41,22 @@ def test_pickled_weights_are_never_loaded(tmp_path):
     (tmp_path / "pytorch_model.bin").write_bytes(b"")
     with pytest.raises(InputError, match="does not load pickled weights"):
         locate(".", "policy.model", tmp_path)
+
+
+@pytest.mark.parametrize("weights", ["lora", "all"])
+@pytest.mark.parametrize("base", ["encoder", "chat"])
+def test_a_tuned_reward_model_learns_and_reloads(models, tmp_path, base, weights):
+    files, pairs = locate(base, "", models), [pair(text, "Gladly", "No.") for text in TEXTS]
+    settings = RewardModel(kind="transformer", weights=weights, learning_rate=0.003, epochs=2)
+    reward = TransformerReward.untrained(files, DEVICE, settings, seed=0)
+    reward.fit(pairs, settings, 0, lambda *_: None, None)
+    chosen, rejected = scores = reward(pairs[0].sides)
+    assert chosen > rejected
+    save(reward.model, reward.tokenizer, files, tmp_path)
+    reloaded = TransformerReward.load(files, tmp_path, DEVICE, settings.max_length)
+    assert version_of_weights(tensors_of(reloaded.model)) == version_of_weights(
+        tensors_of(reward.model)
+    )
+    assert reloaded(pairs[0].sides) == pytest.approx(
+        scores, abs=1e-5 if DEVICE.type == "cpu" else 0.05
+    )

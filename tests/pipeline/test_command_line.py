@@ -37,6 +37,11 @@ def test_a_first_session(tmp_path):
         (["run"], "headwater add"),
         (["run", "polcy"], "Did you mean policy?"),
         (["run", "--set", "policy.epoch=2"], "policy.epochs"),
+        (["run", "recipe_comparison"], "Add the table [recipe_comparison]"),
+        (["run", "--set", "minimize.policy.emial=retain"], "The nearest is EMAIL"),
+        (["chat"], "not registered yet"),
+        (["scan", "absent.csv", "--field", "x", "--set", "minimize.detector=rules"], "absent.csv"),
+        (["minimize", "Hi", "--answer", "a", "--choice", "b"], "the answer is one of them"),
         (["show", "raw"], "headwater run raw"),
         (["add", "absent.jsonl", "--name", "x"], "does not exist"),
         (["init"], "already holds a project"),
@@ -57,6 +62,10 @@ def test_the_demo_finds_what_it_planted(models, tmp_path):
         f"policy.model={models / 'chat'}",
         "--set",
         f"reward_model.encoder={models / 'encoder'}",
+        "--set",
+        "minimize.detector=rules",
+        "--set",
+        "evaluation.max_new_tokens=4",
     ]
     done = headwater("demo", "--json", *tiny, cwd=tmp_path)
     assets = json.loads(done.stdout)["assets"]

@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 from mlflow import MlflowClient
 
-from headwater.assets.graph import GRAPH
+from headwater.assets.graph import graph_for
 from headwater.assets.steps import policy as policy_step
 from headwater.assets.steps.reward_model import RewardModel
 from headwater.orchestration import CheckError, InputError, Project
+from headwater.settings.loading import load_settings
 from support import feedback, headwater, pair, read_lines, write_lines
 
 
@@ -55,7 +56,7 @@ def test_both_models_become_champion_and_a_second_run_does_nothing(project):
 
 
 def test_every_step_is_an_mlflow_run_with_its_lineage(released):
-    for name, step in GRAPH.items():
+    for name, step in graph_for(load_settings(released.folder)).items():
         shown = released.show(name)
         run = client(released).get_run(shown["mlflow_run_id"])
         assert run.info.status == "FINISHED"
@@ -77,11 +78,13 @@ def test_dagster_sees_versions_checks_and_descriptions(project):
     found = {
         e.asset_key.path[-1]: e.materialization for e in result.get_asset_materialization_events()
     }
-    assert {n: found[n].tags["dagster/data_version"] for n in GRAPH} == versions(project)
+    assert {n: found[n].tags["dagster/data_version"] for n in versions(project)} == versions(
+        project
+    )
     assert found["raw"].metadata["dagster/row_count"].value == 200
     checks = result.get_asset_check_evaluations()
     assert {c.asset_check_key for c in checks} == definitions.resolve_asset_graph().asset_check_keys
-    assert {c.asset_key.path[-1] for c in checks} >= set(GRAPH)
+    assert {c.asset_key.path[-1] for c in checks} >= set(versions(project))
     assert all(spec.description for spec in definitions.resolve_all_asset_specs())
 
 
@@ -203,11 +206,11 @@ def test_a_champion_is_not_judged_on_prompts_that_it_trained_on(project):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ({"sources.desk.path": "absent.jsonl"}, "absent.jsonl, which does not exist"),
+        ({"sources.desk.path": "absent.jsonl"}, "absent.jsonl does not exist"),
         ({"sources.desk.path": "absent/*.jsonl"}, "nothing matches"),
         ({"policy.model": "./absent"}, "policy.model names the folder"),
         ({"reward_model.encoder": "not a name"}, "could not be downloaded"),
-        ({"policy.max_length": 16}, "No pair suits the policy"),
+        ({"policy.max_length": 16}, "No example suits the policy"),
     ],
 )
 def test_bad_input_leaves_the_last_good_versions(project, overrides, message):

@@ -1,5 +1,6 @@
 """Layouts with one conversation, perhaps with thumbs or ratings."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -84,15 +85,30 @@ def _parallel(row: Fields, scale: Scale) -> list[Row]:
     messages = exchanges(asked, _without_prefix(as_list(row.get("assistant_turns")), "AI:"))
     ratings = decode(row.get("turn_ratings"))
     if isinstance(ratings, dict):  # votes that quote their reply: {key: [text, rating]}
-        votes = [vote for vote in ratings.values() if isinstance(vote, list) and len(vote) == 2]
-        by_text = {say("assistant", text)["content"]: rating for text, rating in votes}
-        ratings = [by_text.pop(reply["content"], None) for reply in messages[1::2]]
+        ratings = _matched(ratings, [reply["content"] for reply in messages[1::2]])
     if not is_blank(ratings):
         if len(as_list(ratings)) != len(messages) // 2:
             raise UnreadableError("lists_differ_in_length")
         for reply, rating in zip(messages[1::2], ratings, strict=True):
             reply["score"] = parse_rating(rating, scale or FIVE_STARS)
     return [record("chat", [], system_of(row) + messages, label=_stars(row, scale))]
+
+
+def _matched(votes: dict[str, Any], replies: list[str]) -> list[Any]:
+    """A reply may recur word for word, and a vote cast while it streamed quotes only its start.
+
+    So votes are taken in the order of the numbers in their keys, each after the last if it can be.
+    """
+    ratings, unrated, last = [None] * len(replies), dict(enumerate(replies)), -1
+    for key in sorted(votes, key=lambda key: [*map(int, re.findall(r"\d{1,9}", str(key)))]):
+        if isinstance(votes[key], list) and len(votes[key]) == 2:
+            quoted = say("assistant", votes[key][0])["content"]
+            fitting = [at for at, reply in unrated.items() if quoted and reply.startswith(quoted)]
+            if fitting:
+                last = min((at < last, unrated[at] != quoted, at) for at in fitting)[2]
+                ratings[last] = votes[key][1]
+                del unrated[last]
+    return ratings
 
 
 def _without_prefix(turns: list[Any], prefix: str) -> list[Any]:

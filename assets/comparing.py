@@ -1,0 +1,167 @@
+"""The experiment behind `recipe_comparison`. The policies that it trains are never stored."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from headwater.assets.minimizing import language_models
+from headwater.assets.steps.policy import course_for
+from headwater.assets.steps.reward_model import features_of, scorer_of
+from headwater.assets.teaching import ReplyMinimizer, Split, base_of, influence, inherited
+from headwater.errors import InputError
+from headwater.language import LanguageModel
+from headwater.lessons import Lesson, Reply
+from headwater.models.hub import ModelFiles
+from headwater.models.loading import choose_device
+from headwater.models.policy.causal_model import CausalModel, Sample
+from headwater.models.policy.judging import judge_policies
+from headwater.models.policy.recipes.course import as_reply
+from headwater.models.policy.recipes.offline import dpo
+from headwater.models.policy.recipes.online import online_dpo
+from headwater.models.policy.sampling import Sampling
+from headwater.models.policy.trainer import Trainer
+from headwater.models.policy.writing import answerable, answers, divergence, measures
+from headwater.models.reward.bradley_terry import fit, rewards
+from headwater.models.reward.texts import question_text, reply_text
+from headwater.records import Message
+from headwater.settings.training import RecipeComparison
+from headwater.statistics import Floats, accuracy, accuracy_gain
+from headwater.steps.contract import Attempt, Context
+
+# Positive where the first reply is the better one.
+Judge = Callable[[Sequence[Reply], Sequence[Reply]], Floats]
+
+_QUESTION = "A user asked:\n{}\n\nReply A:\n{}\n\nReply B:\n{}\n\nWhich reply is better?"
+
+
+def compare_recipes(
+    context: Context, table: RecipeComparison, files: ModelFiles, attempt: Attempt
+) -> tuple[dict[str, float], pl.DataFrame]:
+    study = _Study(context, table, files)
+    for seed in range(context.settings.seed, context.settings.seed + table.seeds):
+        study.run(seed, attempt)
+    tables = [influence(context, study.used, "studied"), inherited(context, "reward_model")]
+    return study.metrics(), pl.concat(tables)
+
+
+class _Study:
+    def __init__(self, context: Context, table: RecipeComparison, files: ModelFiles) -> None:
+        self._context, rows = context, context.rows("relabelled")
+        self._train, self._test = Split(context, rows, "train"), Split(context, rows, "test")
+        self._settings = settings = context.settings.policy.model_copy(update={"rounds": 1})
+        self._base = CausalModel(
+            files, choose_device(context.settings.device), context.workspace.cache
+        )
+        self._how = Sampling(settings.max_new_tokens, settings.temperature, settings.top_p)
+        self._prompts = answerable(
+            [self._base], self._test.pairs, self._how.max_tokens, settings.max_length, table.prompts
+        )
+        if not self._prompts:
+            raise InputError(
+                "recipe_comparison needs held-out pairs that suit the policy, and has none."
+            )
+        self._reward = scorer_of(context, context.current("reward_model"))
+        self._judge, self._minimize = _judge(context, table, self._test), ReplyMinimizer(context)
+        self._margins: dict[str, list[Floats]] = defaultdict(list)
+        self._facts: dict[str, list[float]] = defaultdict(list)
+        self._judged: list[Lesson] = []
+        self.used: list[Lesson] = [*self._test.pairs]
+
+    def run(self, seed: int, attempt: Attempt) -> None:
+        draws = [
+            self._replies(self._answers(self._base, "base model", seed * 1000 + n))
+            for n in range(self._settings.samples + 1)
+        ]
+        written = {"base": draws.pop()}
+        # The verifier's pick among the generator's own replies, before any training.
+        picks = np.array([self._reward(own)[:, 0] for own in draws]).argmax(0)
+        written["best_of_n"] = [draws[pick][at] for at, pick in enumerate(picks)]
+        budget = self._settings.max_pairs
+        for name, recipe in {"online": online_dpo, "offline": dpo}.items():
+            settings = self._settings.model_copy(update={"max_pairs": budget})
+            base, folder = self._base, attempt.progress / f"{name}-{seed}"
+            trainer = Trainer(base.files, base.device, base.cache, settings, seed, folder=folder)
+            recipe(course := course_for(self._context, trainer, self._train))
+            budget = len(trainer.consumed)  # prompts whose samples all tied gave no pair
+            samples = self._answers(trainer, f"{name} policy", seed)
+            written[name] = self._replies(samples)
+            self._facts[f"{name}.steps"].append(len(trainer.losses))
+            self._facts[f"{name}.length"].append(measures(samples)["length"].mean())
+            self._facts[f"{name}.divergence"].append(
+                divergence(trainer, samples, self._prompts).mean()
+            )
+            self.used += [*course.asked, *(example.lesson for example in trainer.consumed)]
+        cap = self._context.settings.evaluation.max_pairs
+        self._judged, margins = judge_policies(
+            {"offline policy": trainer}, self._test.pairs, settings.max_length, cap
+        )
+        self._margins["generator"].append(margins["offline policy"])
+        for one, other in [
+            ("online", "offline"),
+            ("online", "base"),
+            ("offline", "base"),
+            ("best_of_n", "base"),
+        ]:
+            self._margins[f"{one}_over_{other}"].append(self._judge(written[one], written[other]))
+
+    def metrics(self) -> dict[str, float]:
+        """Every seed's result on one prompt is in that prompt's cluster."""
+        margins = {name: np.concatenate(own) for name, own in self._margins.items()}
+        seeds, generator = len(self._margins["generator"]), margins.pop("generator")
+        metrics = {name: float(np.mean(values)) for name, values in self._facts.items()}
+        for name, values in margins.items():
+            metrics |= accuracy(values, _clusters(self._prompts * seeds)).named(name)
+        verifier = np.tile(self._reward(self._judged) @ [1, -1], seeds)
+        clusters = _clusters(self._judged * seeds)
+        return (
+            metrics
+            | accuracy(verifier, clusters).named("verifier_accuracy")
+            | accuracy(generator, clusters).named("generator_accuracy")
+            | accuracy_gain(verifier, generator, clusters).named("gap")
+            | {"prompts": len(self._prompts), "held_out": len(self._judged), "seeds": seeds}
+        )
+
+    def _answers(self, policy: CausalModel, who: str, seed: int) -> list[Sample]:
+        return answers(policy, self._prompts, self._how, self._settings.max_length, who, seed)
+
+    def _replies(self, samples: Sequence[Sample]) -> list[Reply]:
+        said = [as_reply(*both) for both in zip(self._prompts, samples, strict=True)]
+        return [
+            clean or replace(raw, reply=[])
+            for raw, clean in zip(said, self._minimize(said), strict=True)
+        ]
+
+
+def _clusters(lessons: Sequence[Lesson]) -> "np.typing.NDArray[np.int64]":
+    return np.unique([lesson.origin.opening for lesson in lessons], return_inverse=True)[1]
+
+
+def _judge(context: Context, table: RecipeComparison, test: Split) -> Judge:
+    if table.judge:
+        model = language_models(context).open(
+            table.judge, "recipe_comparison.judge", minimized=True
+        )
+        return lambda ones, others: np.array(
+            [
+                _prefers(model, a, b) - _prefers(model, b, a)
+                for a, b in zip(ones, others, strict=True)
+            ]
+        )
+    # Labels that the training reward model never saw.
+    encoder = base_of(context, context.current("reward_model"))
+    both = features_of(context, encoder, test.pairs)
+    weights = fit(both[:, 0] - both[:, 1], context.settings.reward_model.l2)
+    return lambda ones, others: rewards(
+        weights, features_of(context, encoder, ones) - features_of(context, encoder, others)
+    )[:, 0]
+
+
+def _prefers(model: LanguageModel, first: Reply, second: Reply) -> float:
+    question = _QUESTION.format(
+        question_text(first.prompt), reply_text(first.reply), reply_text(second.reply)
+    )
+    asked = [Message(role="user", content=question)]
+    return float(model.choose(asked, ["Reply A", "Reply B"], [first.origin.voters]) == 0)

@@ -1,0 +1,66 @@
+"""Give the detector and the search the models that the settings name."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from headwater.cache import Cache
+from headwater.models.hub import ModelFiles, NotDownloadedError, locate
+from headwater.models.language.access import LanguageModels
+from headwater.settings.schema import Settings
+from headwater.steps.contract import Context
+
+if TYPE_CHECKING:
+    from headwater.curation.minimize.detector import Detector
+    from headwater.curation.minimize.search.disclosure import Searcher
+
+
+def tagger_files(settings: Settings, folder: Path, download: bool = False) -> ModelFiles | None:
+    if settings.minimize.detector == "rules":
+        return None
+    return locate(settings.minimize.tagger, "minimize.tagger", folder, download=download)
+
+
+def detector_for(settings: Settings, folder: Path, cache: Cache) -> Detector:
+    from headwater.curation.minimize.detector import Detector
+
+    if (files := tagger_files(settings, folder, download=True)) is None:
+        return Detector(settings.minimize, None, cache)
+    from headwater.models.tagging import TokenTagger
+
+    return Detector(settings.minimize, TokenTagger(files, settings.device, cache), cache)
+
+
+def searcher_for(
+    settings: Settings, folder: Path, cache: Cache, choices: Sequence[str] = ()
+) -> Searcher | None:
+    from headwater.curation.minimize.search.disclosure import Searcher
+
+    if not (search := settings.minimize.search):
+        return None
+    access = LanguageModels(settings, folder, cache)
+    models = {name: access.open(name, "minimize.search", minimized=False) for name in search.models}
+    responders = [models[name] for name in dict.fromkeys([search.model, *search.compare])]
+    return Searcher(
+        search, settings.minimize.actions, responders, models.get(search.judge or ""), choices
+    )
+
+
+def detection_parameters(context: Context) -> dict[str, Any]:
+    """A list of names to deny is itself personal data, so lineage gets only its keyed hash."""
+    settings, workspace = context.settings.minimize, context.workspace
+    try:
+        files = tagger_files(context.settings, workspace.folder)
+    except NotDownloadedError:
+        files = None
+    lists = settings.model_dump(include={"allow", "deny", "patterns"})
+    return settings.model_dump(exclude={"search", *lists}) | {
+        "lists": workspace.key.hash("settings", lists),
+        "tagger_sha256": files and files.identity(workspace.cache),
+    }
+
+
+def language_models(context: Context) -> LanguageModels:
+    return LanguageModels(context.settings, context.workspace.folder, context.workspace.cache)

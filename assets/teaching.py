@@ -1,0 +1,128 @@
+"""What the steps that train and judge models draw on: lessons, checkpoints and minimizing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from headwater.assets.minimizing import detector_for, language_models
+from headwater.errors import InputError
+from headwater.ledger.entries import Build
+from headwater.models.hub import ModelFiles, locate
+from headwater.steps.contract import Context
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from headwater.curation.minimize.detector import Detector
+    from headwater.lessons import Lesson, Pair, Reply
+    from headwater.models.policy.causal_model import CausalModel
+
+
+class Split:
+    """One split of `relabelled`, in an order that depends on its content alone."""
+
+    def __init__(self, context: Context, rows: pl.DataFrame, name: str) -> None:
+        self._context, self._rows, self._name = context, rows, name
+
+    @cached_property
+    def pairs(self) -> list[Pair]:
+        from headwater.lessons import ranked_pairs
+
+        return ranked_pairs(self._rows, self._name, self._context.settings.seed)
+
+    @cached_property
+    def replies(self) -> list[Reply]:
+        from headwater.curation.dissatisfaction import with_verdicts
+        from headwater.lessons import ranked_replies
+
+        context, name = self._context, self._context.settings.dissatisfaction.judge
+        replies = ranked_replies(self._rows, self._name, context.settings.seed)
+        if not (name and replies):
+            return with_verdicts(replies)
+        return with_verdicts(replies, language_models(context).open(name, _JUDGE, minimized=True))
+
+    @cached_property
+    def comparisons(self) -> list[Pair]:
+        """The pairs or, where there are none, good replies against bad ones."""
+        from headwater.lessons import contrasts
+
+        return self.pairs or contrasts(self.replies)
+
+
+_JUDGE = "dissatisfaction.judge"
+
+
+def judge_identity(context: Context) -> str | None:
+    name = context.settings.dissatisfaction.judge
+    return name and language_models(context).identity(name, _JUDGE)
+
+
+class ReplyMinimizer:
+    """Puts what a model wrote through the project's own minimizing."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    @cached_property
+    def detector(self) -> Detector:
+        workspace = self._context.workspace
+        return detector_for(self._context.settings, workspace.folder, workspace.cache)
+
+    def __call__(self, replies: Sequence[Reply]) -> list[Reply | None]:
+        from dataclasses import replace
+
+        from headwater.curation.minimize.stage import rewrite
+        from headwater.curation.minimize.texts import COLUMNS
+
+        rows = [
+            dict.fromkeys(COLUMNS)
+            | {"id": f"{reply.origin.id}#{at}", "kind": "rating", "a": reply.reply}
+            for at, reply in enumerate(replies)
+        ]
+        return [
+            None if draft.fault else replace(reply, reply=draft.row["a"])
+            for reply, draft in zip(replies, rewrite(rows, self.detector), strict=True)
+        ]
+
+
+def influence(context: Context, lessons: Iterable[Lesson], via: str = "trained") -> pl.DataFrame:
+    """The table `consumed`: every row that had a say in these lessons."""
+    import polars as pl
+
+    rows = {(v, opening_key(context, own), via) for own in lessons for v in own.origin.voters}
+    schema = dict.fromkeys(["id", "opening", "via"], pl.String)
+    return pl.DataFrame(sorted(rows), schema, orient="row")
+
+
+def inherited(context: Context, asset: str) -> pl.DataFrame:
+    import polars as pl
+
+    return context.table(context.current(asset), "consumed").with_columns(via=pl.lit(asset))
+
+
+def opening_key(context: Context, lesson: Lesson) -> str:
+    """Lets an evaluation avoid the prompts that a model trained on, without storing them."""
+    return context.workspace.key.hash("opening", lesson.origin.opening)
+
+
+def base_of(context: Context, checkpoint: Build) -> ModelFiles:
+    """The very model that a checkpoint was trained from, whatever the settings now say."""
+    name, revision = checkpoint.details["base"], checkpoint.details.get("revision")
+    who = f"The {checkpoint.topic} {checkpoint.version[:12]}"
+    files = locate(name, who, context.workspace.folder, revision, download=True)
+    if files.identity(context.workspace.cache) != checkpoint.recipe.parameters["base_sha256"]:
+        raise InputError(
+            f"{who} was trained from {name}, whose files have changed since."
+            " Restore them, and give the new model a folder of its own."
+        )
+    return files
+
+
+def policy_of(context: Context, checkpoint: Build) -> CausalModel:
+    from headwater.models.loading import choose_device
+    from headwater.models.policy.causal_model import CausalModel
+
+    device, cache = choose_device(context.settings.device), context.workspace.cache
+    return CausalModel(base_of(context, checkpoint), device, cache, context.folder(checkpoint))

@@ -1,0 +1,87 @@
+"""Have the candidate, the champion and the base model answer the same prompts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from headwater.assets.teaching import ReplyMinimizer, policy_of
+from headwater.curation.minimize.detector import Detector
+from headwater.ledger.entries import Build
+from headwater.lessons import Lesson, Origin, Reply
+from headwater.models.policy.recipes.course import as_reply
+from headwater.models.policy.sampling import Sampling
+from headwater.models.policy.writing import answerable, answers, divergence, measures
+from headwater.models.reward.texts import question_text, reply_text
+from headwater.records import Message
+from headwater.settings.minimize import DIRECT_TYPES
+from headwater.statistics import Floats, mean
+from headwater.steps.contract import Context
+
+
+@dataclass(frozen=True)
+class Writing:
+    metrics: dict[str, float]
+    exchanges: list[dict[str, Any]]  # each prompt, with every model's reply after minimizing
+    quoted: Sequence[Lesson]
+
+
+def judge_writing(
+    context: Context, builds: Mapping[str, Build], held_out: Sequence[Lesson]
+) -> Writing:
+    settings, minimize = context.settings.evaluation, ReplyMinimizer(context)
+    policies = {name: policy_of(context, build) for name, build in builds.items()}
+    policies["base"] = policies["candidate"].base()
+    how, limit = (
+        Sampling(settings.max_new_tokens),
+        builds["candidate"].recipe.parameters["max_length"],
+    )
+    own = [
+        Reply(Origin(id="own"), [Message(role="user", content=p)], []) for p in settings.own_prompts
+    ]
+    lessons = answerable(
+        [*policies.values()], [*own, *held_out], how.max_tokens, limit, len(own) + settings.prompts
+    )
+    if not lessons:
+        return Writing({"writing.prompts": 0.0}, [], [])
+    found, shown = {}, {}
+    for name in [*policies]:
+        policy = policies.pop(name)  # so that its weights are freed before the next are loaded
+        samples = answers(policy, lessons, how, limit, "base model" if name == "base" else name)
+        replies = [as_reply(*both) for both in zip(lessons, samples, strict=True)]
+        found[name] = measures(samples) | {"leaks": _leaks(replies, minimize.detector)}
+        if name != "base":
+            found[name]["divergence"] = divergence(policy, samples, lessons)
+        shown[name] = [reply_text(r.reply) if r else "(withheld)" for r in minimize(replies)]
+    metrics = {"writing.prompts": float(len(lessons))}
+    for name, values in found.items():
+        prefix = "writing." if name == "candidate" else f"writing.{name}."
+        metrics |= {prefix + measure: float(own.mean()) for measure, own in values.items()}
+    for measure, values_ in found["candidate"].items():
+        metrics |= mean(values_ - found["base"].get(measure, 0.0)).named(
+            f"writing.{measure}_change"
+        )
+    exchanges = [
+        {
+            "prompt": question_text(lesson.prompt),
+            "replies": {name: shown[name][at] for name in shown},
+        }
+        for at, lesson in enumerate(lessons)
+    ]
+    return Writing(metrics, exchanges, lessons)
+
+
+def _leaks(replies: Sequence[Reply], detect: Detector) -> Floats:
+    """1 for a reply with a direct identifier that its prompt did not supply."""
+    texts = {
+        f"{reply.origin.id}#{at}": [reply_text(reply.reply)] for at, reply in enumerate(replies)
+    }
+    leaked = []
+    for reply, [text], found in zip(replies, texts.values(), detect(texts).values(), strict=True):
+        given = " ".join(message["content"] for message in reply.prompt)
+        leaked.append(
+            found is None
+            or any(s.type in DIRECT_TYPES and text[s.start : s.end] not in given for s in found[0])
+        )
+    return np.array(leaked, float)

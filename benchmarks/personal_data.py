@@ -1,0 +1,176 @@
+"""Score and time the detector, beside Presidio.
+
+    python benchmarks/personal_data.py DATA [--presidio-python PYTHON] [PART ...]
+
+DATA holds the folders presidio-synth, wikigold, wnut17, hh-helpful-base and qa-feedback. The rules
+were written against presidio-synth's even templates, and the odd ones are the result. Presidio runs
+in an environment of its own, with presidio-analyzer and spaCy's en_core_web_lg.
+"""
+
+import argparse
+import json
+import re
+import subprocess
+import time
+from collections import Counter
+from pathlib import Path
+
+from pairs import read_rows
+
+from headwater.assets.minimizing import detector_for
+from headwater.cache import Cache
+from headwater.curation.minimize.detector import Detector
+from headwater.curation.minimize.stage import rewrite
+from headwater.curation.minimize.texts import texts_of
+from headwater.settings.minimize import Minimize
+from headwater.settings.schema import Settings
+
+Spans = list[list[tuple[int, int, str]]]
+
+
+def detector(kind: str = "full") -> Detector:
+    """With a cold cache, and a warm model."""
+    settings = Settings(name="bench", minimize=Minimize(detector=kind, tagger=arguments.tagger))
+    detect = detector_for(settings, Path.cwd(), Cache())
+    detect({"warm-up": ["Ask Dana about it."]})
+    return detect
+
+
+def headwater(texts: list[str], kind: str = "full", all_types: bool = True) -> tuple[Spans, float]:
+    detect = detector(kind)
+    started = time.perf_counter()
+    found = detect({str(n): [text] for n, text in enumerate(texts)}, all_types)
+    return [spans for [spans] in found.values()], time.perf_counter() - started
+
+
+def presidio(texts: list[str]) -> tuple[Spans, float]:
+    command = [arguments.presidio_python, Path(__file__).with_name("presidio_peer.py")]
+    done = subprocess.run(
+        command, input=json.dumps(texts), stdout=subprocess.PIPE, text=True, check=True
+    )
+    return json.loads(done.stdout)
+
+
+def contenders():
+    return {"Headwater": headwater} | ({"Presidio": presidio} if arguments.presidio_python else {})
+
+
+def covered(text: str, spans) -> set[int]:
+    """The letters and digits inside spans, whatever their types."""
+    return {at for start, end, _ in spans for at in range(start, end) if text[at].isalnum()}
+
+
+def synthetic() -> None:
+    rows = json.loads((arguments.data / "presidio-synth/synth_dataset_v2.json").read_bytes())
+    for name, detect in contenders().items():
+        found, _ = detect([row["full_text"] for row in rows])
+        for half, parity in {"development": 0, "held out": 1}.items():
+            counts, by_type = Counter(), Counter()
+            for row, spans in zip(rows, found, strict=True):
+                if row["template_id"] % 2 == parity:
+                    text, ours = row["full_text"], covered(row["full_text"], spans)
+                    gold = [
+                        (s["start_position"], s["end_position"], s["entity_type"])
+                        for s in row["spans"]
+                    ]
+                    truth = covered(text, gold)
+                    counts.update(both=len(ours & truth), ours=len(ours), truth=len(truth), texts=1)
+                    for span in gold:
+                        by_type.update({(span[2], covered(text, [span]) <= ours): 1})
+            print(
+                f"{name:<10} {half:<12} {counts['texts']} texts"
+                f"  recall {counts['both'] / counts['truth']:.3f}"
+                f"  precision {counts['both'] / counts['ours']:.3f}  covered whole: "
+                + ", ".join(
+                    f"{t} {by_type[t, True] / (by_type[t, True] + by_type[t, False]):.2f}"
+                    for t in ("PERSON", "STREET_ADDRESS", "PHONE_NUMBER")
+                )
+            )
+
+
+def read_conll(path: Path) -> tuple[list[str], Spans]:
+    texts, names = [], []
+    for block in re.split(r"\n\s*\n", path.read_text().strip()):
+        text, spans = "", []
+        for word, tag in (line.split() for line in block.split("\n")):
+            if tag.endswith(("PER", "person")):
+                continues = tag[0] == "I" and spans and spans[-1][1] == len(text) - 1
+                spans.append(
+                    (spans.pop()[0] if continues else len(text), len(text) + len(word), tag)
+                )
+            text += word + " "
+        texts.append(text.rstrip())
+        names.append(spans)
+    return texts, names
+
+
+def names() -> None:
+    for file in ("wikigold/wikigold.conll.txt", "wnut17/emerging.dev.conll"):
+        texts, gold = zip(
+            *((t, s) for t, s in zip(*read_conll(arguments.data / file), strict=True) if s),
+            strict=True,
+        )
+        for name, detect in contenders().items():
+            hits = Counter()
+            for text, truth, spans in zip(texts, gold, detect(list(texts))[0], strict=True):
+                people = covered(
+                    text, [span for span in spans if span[2].endswith(("PERSON", "HANDLE"))]
+                )
+                for span in truth:
+                    letters = covered(text, [span])
+                    hits.update(
+                        all=1, person=letters <= people, any=letters <= covered(text, spans)
+                    )
+            print(
+                f"{name:<10} {file:<30} {hits['all']} names  covered whole as a person"
+                f" {hits['person'] / hits['all']:.3f}, as any type {hits['any'] / hits['all']:.3f}"
+            )
+
+
+def changes() -> None:
+    for name in ("hh-helpful-base", "qa-feedback"):
+        drafts = rewrite(read_rows(arguments.data / name).to_dicts(), detector())
+        changed = [draft for draft in drafts if draft.row != draft.original]
+        words = [
+            (
+                Counter(" ".join(texts_of(d.original)).split()),
+                Counter(" ".join(texts_of(d.row)).split()),
+            )
+            for d in drafts
+        ]
+        share = sum((old - new).total() for old, new in words) / sum(
+            old.total() for old, _ in words
+        )
+        types = Counter(value.type for draft in drafts for value in draft.rewriter.replacements)
+        print(
+            f"{name:<16} {len(changed) / len(drafts):.1%} of {len(drafts):,} rows"
+            f" and {share:.2%} of words"
+            f" changed, {sum(bool(d.fault) for d in drafts)} rows dropped"
+            f"  {dict(types.most_common(5))}"
+        )
+
+
+def speed() -> None:
+    rows = read_rows(arguments.data / "hh-helpful-base").to_dicts()
+    texts = list(dict.fromkeys(text for row in rows for text in texts_of(row)))
+    size = sum(len(text.encode()) for text in texts) / 1e6
+    print(f"{len(texts):,} distinct texts, {size:.2f} MB")
+    times = {"Rules alone": sorted(headwater(texts, "rules", False)[1] for _ in range(5))[2]}
+    times["Full"] = headwater(texts, all_types=False)[1]
+    times["Full, all types"] = headwater(texts)[1]
+    if arguments.presidio_python:
+        times["Presidio"] = presidio(texts)[1]
+    for name, seconds in times.items():
+        print(f"{name:<16} {seconds:6.2f} s  {size / seconds:6.3f} MB/s")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (speed, synthetic, names, changes)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
+    parser.add_argument("--presidio-python")
+    parser.add_argument("--tagger", default=Minimize().tagger)
+    arguments = parser.parse_intermixed_args()
+    for part in arguments.parts:
+        parts[part]()

@@ -1,0 +1,96 @@
+"""Read a user's verdict on a reply from what they say next.
+
+The cues follow WildFeedback's rubrics (arXiv 2408.15549), which there a large model applies.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from headwater.language import LanguageModel, RefusedError
+from headwater.lessons import Reply
+from headwater.progress import Progress
+from headwater.records import Message
+
+_YOURS = "(?:that|this|it|these|those|your [a-z]+|the (?:answer|reply|response|code|proof|result))"
+_COMPLAINTS = [
+    # Negative feedback
+    r"^(?:no|nope|nah|ugh)\b(?! (?:problem|worries|thank|need|idea|i (?:have|do|did|am)))",
+    "useless|unhelpful|not helpful|not what i|wtf|you suck",
+    f"i (?:don't|do not|didn't) (?:like|want|agree with) {_YOURS}",
+    f"{_YOURS}(?: is|'s| was| sounds| seems)(?: [a-z]+)? (?:terrible|awful|rude|nonsense|robotic)",
+    # A factual error
+    f"(?:{_YOURS}|you)(?:'s|'re| is| are| was| seems)(?: [a-z]+)? (?:wrong|incorrect|false)",
+    "^(?:wrong|incorrect)|(?:not|isn't|aren't) (?:quite )?(?:right|correct|true|accurate|valid)",
+    "you (?:made|have) an? (?:[a-z]+ )?(?:mistake|error)|are you sure|shouldn't (?:it|that|this)",
+    "(?:doesn't|does not|didn't|did not|isn't|still not|won't) (?:work|working|help|run|follow)",
+    "i (?:don't|do not) think (?:that|this|you|so)|contradicts",
+    # Being ignored
+    "you (?:didn't|did not|haven't|have not|forgot|missed|ignored|misunderstood|keep|never|still)",
+    "you (?:(?:just|already) (?:said|asked|told)|removed|deleted|left out)",
+    "you(?:'re| are) (?:not|repeating)|stop (?:saying|repeating|asking)",
+    "i (?:already|just) (?:said|told|tried|did|answered)|i (?:asked|meant|said)",
+    "i didn't (?:ask|say|mean)|(?:answer|read) (?:my|the) question",
+    # Confusion
+    "i(?: still)? (?:don't|do not) (?:understand|get it|follow)|i(?:'m| am)(?: [a-z]+)? confused",
+    "(?:makes? no|(?:doesn't|does not) make(?: any)?) sense",
+    r"what do you mean|what are you talking about|^(?:huh|what)(?=\?)",
+    # A request to revise
+    "(?:try|do it|start) (?:again|over)|rewrite|redo|rephrase|reword|shorten",
+    "(?:please|can you|could you) (?:fix|correct|remove)",
+    "make it (?:[a-z]+ )?(?:less|shorter|simpler)",
+    # Detail and style
+    "(?:too|overly) (?:long|short|vague|formal|informal|casual|wordy|verbose|generic|complicated)",
+    "too (?:technical|basic|much|many)|not (?:[a-z]+ )?enough|be more specific|(?:is|are) missing",
+]
+_PRAISES = [
+    "(?<!no )(?:thanks?|thx)|much better|got it|i (?:love|like) (?:it|that|this)",
+    r"^(?:\w+\W+){0,3}(?:perfect|great|excellent|awesome|brilliant|wonderful|exactly)",
+    f"{_YOURS} (?:works|worked|helps|helped|makes sense)|that's (?:it|right)",
+    f"{_YOURS}(?: is|'s| looks| sounds) (?:good|great|better|perfect|helpful)",
+]
+_COMPLAINT, _PRAISE = (re.compile(rf"\b(?:{'|'.join(own)})\b") for own in (_COMPLAINTS, _PRAISES))
+_OPENING_CHARS = 400  # a verdict comes first, and what is pasted after it is not the user's voice
+
+_QUESTION = """\
+An assistant said:
+{reply}
+
+The user answered:
+{feedback}
+
+Is the user satisfied with what the assistant said, dissatisfied, or neither?"""
+_VERDICTS = {"satisfied": True, "dissatisfied": False, "neither": None}
+
+
+def verdict_in(message: str) -> bool | None:
+    """True for satisfaction and False for a complaint, which outweighs thanks."""
+    text = message[:_OPENING_CHARS].strip().lower().replace("’", "'")
+    text = re.sub(r"\b(do|does|did|is|are|have|should|wo)nt\b", r"\1n't", text)
+    if _COMPLAINT.search(text):
+        return False
+    return True if _PRAISE.search(text) else None
+
+
+def with_verdicts(replies: Sequence[Reply], judge: LanguageModel | None = None) -> list[Reply]:
+    """A rating stands. Without one, the user's next message decides."""
+    progress, judged = Progress("Reading users' next messages", len(replies)), []
+    for reply in replies:
+        if reply.good is None and reply.feedback:
+            reply = replace(reply, good=_ask(judge, reply) if judge else verdict_in(reply.feedback))
+        judged.append(reply)
+        progress.advance()
+    return judged
+
+
+def _ask(judge: LanguageModel, reply: Reply) -> bool | None:
+    question = _QUESTION.format(
+        reply=reply.reply[-1]["content"][:1000], feedback=(reply.feedback or "")[:1000]
+    )
+    try:
+        at = judge.choose(
+            [Message(role="user", content=question)], [*_VERDICTS], [reply.origin.voters]
+        )
+    except RefusedError:
+        return None
+    return None if at is None else [*_VERDICTS.values()][at]

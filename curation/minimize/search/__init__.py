@@ -1,0 +1,1 @@
+"""The least disclosure that still works."""

@@ -1,0 +1,78 @@
+"""Stretches of text: findings, joining them, and looking up known phrases."""
+
+import re
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+PLACEHOLDER = re.compile(r"\[([A-Z][A-Z_]{0,31})_(\d{1,9})\]")
+
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # Thai, Lao, kana, Han, Hangul
+_TOKEN = re.compile(rf"(?:[^\W_{_UNSPACED}]|[\u0300-\u036f])++|\S")
+
+
+class Span(NamedTuple):
+    start: int  # in code points
+    end: int
+    type: str
+
+
+Findings = list[list[Span]]  # for each text of a record
+
+
+def join(spans: Iterable[Span], precedence: Sequence[str]) -> list[Span]:
+    """In order, with overlapping ones joined so that no part of either is left."""
+    joined: list[Span] = []
+    for span in sorted(spans):
+        if joined and span.start < joined[-1].end:
+            last = joined.pop()
+            name = min(last.type, span.type, key=precedence.index)
+            span = Span(last.start, max(last.end, span.end), name)
+        joined.append(span)
+    return joined
+
+
+def outside(spans: Iterable[Span], holes: Sequence[Span], text: str) -> Iterator[Span]:
+    """What is left of spans around holes, which are in order and apart."""
+    for span in spans:
+        index = bisect_right(holes, span.start, key=lambda hole: hole.end)
+        if index == len(holes) or holes[index].start >= span.end:
+            yield span
+            continue
+        start = span.start
+        while start < span.end:
+            hole = holes[index] if index < len(holes) else Span(span.end, span.end, "")
+            if rest := re.search(r"(?s)\w(?:.*\w)?", text[start : min(hole.start, span.end)]):
+                yield Span(start + rest.start(), start + rest.end(), span.type)
+            start, index = hole.end, index + 1
+
+
+def words_of(text: str) -> list[str]:
+    return [token for token in _TOKEN.findall(text.casefold()) if token[0].isalnum()]
+
+
+class Phrases:
+    """Finds any of many phrases in one pass, at word boundaries, whatever the case or spacing."""
+
+    def __init__(self, types: Mapping[str, str]) -> None:
+        self._types = {tuple(_TOKEN.findall(p.casefold())): name for p, name in types.items()}
+        self._types.pop((), None)
+        self._lengths = defaultdict(set)
+        for phrase in self._types:
+            self._lengths[phrase[0]].add(len(phrase))
+
+    def find(self, text: str) -> Iterator[Span]:
+        """In order and apart, taking the longest phrase at each place."""
+        if not self._types or self._lengths.keys().isdisjoint(_TOKEN.findall(text.casefold())):
+            return
+        matches = list(_TOKEN.finditer(text))
+        tokens, free = tuple(match[0].casefold() for match in matches), 0
+        for at, token in enumerate(tokens):
+            if at >= free and token in self._lengths:
+                for length in sorted(self._lengths[token], reverse=True):
+                    phrase = tokens[at : at + length]
+                    if name := self._types.get(phrase):
+                        free = at + len(phrase)
+                        yield Span(matches[at].start(), matches[free - 1].end(), name)
+                        break

@@ -1,0 +1,66 @@
+"""From a name in the settings to a language model."""
+
+from __future__ import annotations
+
+from ipaddress import ip_address
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from headwater.cache import Cache
+from headwater.errors import InputError
+from headwater.models.hub import NotDownloadedError, locate
+from headwater.settings.language_models import ModelAccess
+from headwater.settings.schema import Settings
+
+if TYPE_CHECKING:
+    from headwater.language import LanguageModel
+
+
+class LanguageModels:
+    def __init__(self, settings: Settings, folder: Path, cache: Cache) -> None:
+        self._settings, self._folder, self._cache = settings, folder, cache
+
+    def prepare(self, name: str, setting: str, *, minimized: bool) -> None:
+        """Download it, or refuse it. `minimized` says whether the text for it has been."""
+        access = self._access(name)
+        if access.url is None:
+            locate(access.model, setting, self._folder, download=True)
+        elif not (minimized or access.send_unminimized or _is_loopback(access.url)):
+            raise InputError(
+                f"{setting} would send text that has not been minimized to another machine. Use a"
+                f" local model, or allow it with language_models.{name}.send_unminimized = true."
+            )
+
+    def open(self, name: str, setting: str, *, minimized: bool) -> LanguageModel:
+        self.prepare(name, setting, minimized=minimized)
+        access = self._access(name)
+        if access.url is None:
+            from headwater.models.language.local import LocalModel
+
+            files = locate(access.model, setting, self._folder)
+            return LocalModel(name, files, self._settings.device, self._cache)
+        from headwater.models.language.endpoint import Endpoint
+
+        return Endpoint(name, access, self._cache, use_proxies=not _is_loopback(access.url))
+
+    def identity(self, name: str, setting: str) -> str | None:
+        """What its answers depend on. This is quick, and downloads nothing."""
+        access = self._access(name)
+        if access.url:
+            return f"{access.model} at {access.url}"
+        try:
+            return locate(access.model, setting, self._folder).identity(self._cache)
+        except NotDownloadedError:
+            return None
+
+    def _access(self, name: str) -> ModelAccess:
+        return self._settings.language_models.get(name) or ModelAccess(model=name)
+
+
+def _is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

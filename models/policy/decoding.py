@@ -1,0 +1,156 @@
+"""Next-token logits for a batch of growing texts, on the fast path or on the plain one."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface
+
+from headwater.models.loading import padded_length
+from headwater.models.policy.scoring import tolerance_for
+
+Prompt = tuple[int, ...]
+
+_CACHES = ("cache", "past_key_values")  # its name depends on the release of transformers
+
+
+class Decoder(Protocol):
+    def start(self) -> Tensor:
+        """[rows, vocabulary], after the prompts."""
+
+    def extend(self, tokens: Tensor) -> Tensor:
+        """The same, after one more token in each row."""
+
+    def keep(self, rows: list[int]) -> None: ...
+
+
+class PlainDecoder:
+    """One row at a time, with whatever cache the model keeps for itself."""
+
+    def __init__(self, model: Any, prompts: Sequence[Prompt], room: int) -> None:
+        self._model = model
+        self._rows: list[tuple[Prompt, Any]] = [(prompt, None) for prompt in prompts]
+
+    def start(self) -> Tensor:
+        return torch.stack([self._step(row, ()) for row in range(len(self._rows))])
+
+    def extend(self, tokens: Tensor) -> Tensor:
+        return torch.stack([self._step(row, (token,)) for row, token in enumerate(tokens.tolist())])
+
+    def keep(self, rows: list[int]) -> None:
+        self._rows = [self._rows[row] for row in rows]
+
+    def _step(self, row: int, new: Prompt) -> Tensor:
+        text, past = self._rows[row]
+        ids = torch.tensor([text + new if past is None else new], device=self._model.device)
+        output = self._model(input_ids=ids, use_cache=True, **past or {})
+        self._rows[row] = text + new, {k: v for k, v in output.items() if k in _CACHES} or None
+        return output.logits[0, -1]  # type: ignore[no-any-return]
+
+
+class FastDecoder:
+    """Reads each distinct prompt once, and keeps keys and values in buffers that never grow.
+
+    transformers' own cache is copied at every step, and again for each head that shares a key.
+    """
+
+    def __init__(self, model: Any, prompts: Sequence[Prompt], room: int) -> None:
+        self._model, self._prompts = model, prompts
+        self._capacity = padded_length(max(map(len, prompts)) + room)
+        self._lengths = torch.tensor(list(map(len, prompts)), device=model.device)
+        self._buffers: dict[nn.Module, Tensor] = {}  # [2, rows, heads, capacity, width]
+        self._reading: list[int] | None = None  # the rows whose prompt is being read
+
+    def start(self) -> Tensor:
+        logits, device = {}, self._model.device
+        for prompt in dict.fromkeys(self._prompts):
+            self._reading = [row for row, own in enumerate(self._prompts) if own == prompt]
+            positions = torch.arange(len(prompt), device=device)
+            logits[prompt] = self._forward(torch.tensor([prompt], device=device), positions[None])[
+                0
+            ]
+        self._reading = None
+        return torch.stack([logits[prompt] for prompt in self._prompts])
+
+    def extend(self, tokens: Tensor) -> Tensor:
+        self._rows = torch.arange(len(tokens), device=tokens.device)
+        reach = torch.arange(padded_length(int(self._lengths.max()) + 1), device=tokens.device)
+        self._visible = (reach <= self._lengths[:, None])[:, None, None]
+        logits = self._forward(tokens[:, None], self._lengths[:, None])
+        self._lengths = self._lengths + 1
+        return logits
+
+    def keep(self, rows: list[int]) -> None:
+        self._lengths = self._lengths[rows]
+        self._buffers = {layer: buffer[:, rows] for layer, buffer in self._buffers.items()}
+
+    def attend(
+        self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float | None
+    ) -> Tensor:
+        """[rows, heads, tokens, width] in and out."""
+        rows, _, tokens, width = query.shape
+        if self._reading is not None:
+            if layer not in self._buffers:
+                shape = 2, len(self._prompts), key.shape[1], self._capacity, width
+                self._buffers[layer] = value.new_zeros(shape)
+            self._buffers[layer][:, self._reading, :, :tokens] = torch.stack([key, value])
+            return scaled_dot_product_attention(
+                query, key, value, is_causal=True, scale=scale, enable_gqa=True
+            )
+        keys, values = self._buffers[layer][..., : self._visible.shape[-1], :]
+        keys[self._rows, :, self._lengths] = key[:, :, 0]
+        values[self._rows, :, self._lengths] = value[:, :, 0]
+        # The query heads that share a key take the place of a sequence of queries.
+        grouped = query.reshape(rows, key.shape[1], -1, width)
+        attended = scaled_dot_product_attention(grouped, keys, values, self._visible, scale=scale)
+        return attended.reshape(query.shape)
+
+    def _forward(self, tokens: Tensor, positions: Tensor) -> Tensor:
+        with _our_attention(self._model):
+            output = self._model(
+                input_ids=tokens,
+                position_ids=positions,
+                use_cache=False,
+                logits_to_keep=1,
+                decoder=self,
+            )
+        return output.logits[:, -1]  # type: ignore[no-any-return]
+
+
+@torch.no_grad()
+def decodes_fast(model: Any) -> bool:
+    """Try it: a model may ignore our attention, or do more in its own."""
+    prompts, tokens = [(3, 4, 5), (6, 2)], torch.tensor([7, 8], device=model.device)
+
+    def run(decoder: Decoder) -> Tensor:
+        logits = [decoder.start(), decoder.extend(tokens), decoder.extend(tokens + 2)]
+        return torch.stack(logits).float().log_softmax(-1)
+
+    expected = run(PlainDecoder(model, prompts, 2))
+    try:
+        found = run(FastDecoder(model, prompts, 2))
+    except (RuntimeError, TypeError, ValueError, LookupError, AttributeError):
+        return False
+    return bool((found - expected).abs().mean() <= tolerance_for(model) * expected.abs().mean() / 4)
+
+
+def _attention(
+    layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, _: Any, **options: Any
+) -> tuple[Tensor, None]:
+    attended = options["decoder"].attend(layer, query, key, value, options.get("scaling"))
+    return attended.transpose(1, 2).contiguous(), None
+
+
+AttentionInterface.register("headwater", _attention)
+
+
+@contextmanager
+def _our_attention(model: Any) -> Iterator[None]:
+    own, model.config._attn_implementation = model.config._attn_implementation, "headwater"
+    try:
+        yield
+    finally:
+        model.config._attn_implementation = own

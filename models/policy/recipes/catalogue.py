@@ -1,0 +1,12 @@
+"""The recipes by name."""
+
+from collections.abc import Callable
+
+from headwater.models.policy.recipes.course import Course
+from headwater.models.policy.recipes.drift import drift, spin
+from headwater.models.policy.recipes.offline import dpo, kto, sft
+from headwater.models.policy.recipes.online import iterative_dpo, online_dpo
+
+RECIPES: dict[str, Callable[[Course], None]] = {
+    recipe.__name__: recipe for recipe in (sft, dpo, kto, online_dpo, iterative_dpo, drift, spin)
+}

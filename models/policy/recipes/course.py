@@ -1,0 +1,134 @@
+"""What a recipe is given, and what every recipe does with it."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from headwater.errors import InputError
+from headwater.hashing import digest
+from headwater.lessons import L, Lesson, Messages, Pair, Reply
+from headwater.models.policy.causal_model import Sample
+from headwater.models.policy.rendering import Example, Side, UnusableError
+from headwater.models.policy.sampling import Request, Sampling
+from headwater.models.policy.trainer import Trainer
+from headwater.models.policy.writing import diversity
+from headwater.progress import log
+from headwater.records import Message
+
+Reward = Callable[[Sequence[Reply]], Sequence[float]]
+# The same replies without personal data, or None where that could not be made sure of.
+Minimizer = Callable[[Sequence[Reply]], list[Reply | None]]
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A reply that the policy wrote. It has the lineage of the row that prompted it."""
+
+    reply: Reply
+    stopped: bool
+
+
+@dataclass
+class Course:
+    trainer: Trainer
+    pairs: Sequence[Pair]
+    replies: Sequence[Reply]
+    minimize: Minimizer
+    reward: Reward
+    left_out: dict[str, str] = field(default_factory=dict)  # a reason, by row
+    asked: list[Lesson] = field(default_factory=list)  # whatever prompted a sample
+    metrics: dict[str, float] = field(default_factory=dict)
+
+    def take(self, lessons: Sequence[L], recipe: str, needs: str) -> list[Example]:
+        """Up to the cap. It takes a prompt with all its lessons, so that the prompt is shared."""
+        if not lessons:
+            raise InputError(
+                f"The recipe {recipe} learns from {needs}, and the train split has none."
+                " Add such a source, or choose another policy.recipe."
+            )
+        trainer, settings = self.trainer, self.trainer.settings
+        ordered = sorted(lessons, key=lambda lesson: digest([trainer.seed, lesson.prompt]))
+        renderer = trainer.renderer(settings.max_length)
+        examples, left_out = renderer.take(ordered, trainer.cap(settings.max_pairs))
+        self.left_out |= left_out
+        reasons = ", ".join(f"{n:,} {reason}" for reason, n in Counter(left_out.values()).items())
+        if not examples:
+            raise InputError(
+                f"No example suits the policy ({reasons})."
+                " Check policy.max_length and policy.model."
+            )
+        log.info(
+            f"policy: {recipe} on {len(examples):,} of {len(lessons):,} examples"
+            + f", on {trainer.device}"
+            + (f", leaving out {reasons}" if left_out else "")
+            + (". Set policy.max_pairs to use more" if "over_max_pairs" in reasons else "")
+        )
+        return examples
+
+    def write(
+        self, lessons: Sequence[Lesson], prompts: Sequence[Messages], count: int = 1
+    ) -> list[list[Draft]]:
+        """Sample from `prompts`, as replies to each lesson's own prompt. Empty ones go."""
+        trainer, settings = self.trainer, self.trainer.settings
+        renderer = trainer.renderer(settings.max_length)
+        wanted: list[tuple[int, Request]] = []
+        for at, (lesson, prompt) in enumerate(zip(lessons, prompts, strict=True)):
+            try:
+                tokens = renderer.prompt(prompt, settings.max_new_tokens, lesson.origin.tools)
+            except UnusableError as reason:
+                self.left_out[lesson.origin.id] = str(reason)
+            else:
+                seeds = (digest([trainer.seed, len(trainer.losses), n]) for n in range(count))
+                wanted += [(at, Request(tokens, int(seed[:15], 16))) for seed in seeds]
+                self.asked.append(lesson)
+                self.left_out[lesson.origin.id] = "no_usable_sample"  # unless it is trained on
+        how = Sampling(settings.max_new_tokens, settings.temperature, settings.top_p)
+        owners = [lessons[at].origin.voters for at, _ in wanted]
+        samples = trainer.sample([request for _, request in wanted], how, "Sampling", owners)
+        said = [as_reply(lessons[at], s) for (at, _), s in zip(wanted, samples, strict=True)]
+        drafts: list[list[Draft]] = [[] for _ in lessons]
+        for (at, _), sample, reply in zip(wanted, samples, self.minimize(said), strict=True):
+            if reply and sample.text:
+                drafts[at].append(Draft(reply, sample.stopped))
+        self.metrics["diversity"] = diversity([sample.text for sample in samples])
+        self.metrics.setdefault("first_diversity", self.metrics["diversity"])
+        trainer.note({"diversity": self.metrics["diversity"]})
+        return drafts
+
+    def fit(
+        self, pairs: Sequence[tuple[Draft, Draft]], task: str, likelihood_weight: float = 0.0
+    ) -> None:
+        """Train on (better, worse). A reply that was cut off does not get to end its turn."""
+        renderer, examples = self.trainer.renderer(self.trainer.settings.max_length), []
+        for drafts in pairs:
+            better, worse = (draft.reply for draft in drafts)
+            try:
+                example = renderer.render(
+                    Pair(better.origin, better.prompt, better.reply, worse.reply)
+                )
+            except UnusableError as reason:
+                self.left_out[better.origin.id] = str(reason)
+            else:
+                sides = zip(example.sides, drafts, strict=True)
+                ended = tuple(
+                    side if draft.stopped else self._unended(side) for side, draft in sides
+                )
+                examples.append(replace(example, sides=ended))
+        if not examples:
+            raise InputError(
+                f"{task}: the policy wrote no usable reply. Check policy.max_length,"
+                " policy.max_new_tokens and policy.temperature."
+            )
+        self.trainer.fit_pairs(examples, task, likelihood_weight)
+
+    def _unended(self, side: Side) -> Side:
+        first = side.scored.index(True)
+        stops = (
+            at for at in range(first + 1, len(side.tokens)) if side.tokens[at] in self.trainer.stops
+        )
+        end = next(stops, None)
+        return Side(side.tokens[:end], side.scored[:end])
+
+
+def as_reply(lesson: Lesson, sample: Sample) -> Reply:
+    return Reply(lesson.origin, lesson.prompt, [Message(role="assistant", content=sample.text)])

@@ -1,0 +1,194 @@
+"""A policy in training. Each fit is one phase, held to the weights that it starts from."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import count
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from headwater.cache import Cache
+from headwater.hashing import digest
+from headwater.lessons import Origin, Reply
+from headwater.models.hub import ModelFiles
+from headwater.models.layers import stack_of
+from headwater.models.loading import dtype_for, load_model
+from headwater.models.policy.causal_model import KIND, CausalModel
+from headwater.models.policy.losses import dpo_loss, ipo_loss, kto_loss, likelihood_loss, simpo_loss
+from headwater.models.policy.packing import Family, distinct_tokens, families, fill, sides_of
+from headwater.models.policy.rendering import Example, Side
+from headwater.models.training import Batch, Report, train
+from headwater.models.tuning import make_trainable, tensors_of
+from headwater.models.weights import version_of_weights
+from headwater.settings.training import Policy
+
+# The losses of some examples, from their live scores.
+Loss = Callable[[Sequence[Example], Tensor], Tensor]
+Step = list[Family]
+
+# On a CPU, longer sequences spend more on masked attention than they save on products.
+_PACK_ROWS = {"cpu": 384, "cuda": 4096}
+
+
+class Trainer(CausalModel):
+    def __init__(
+        self,
+        files: ModelFiles,
+        device: torch.device,
+        cache: Cache,
+        settings: Policy,
+        seed: int,
+        report: Report = lambda *_: None,
+        folder: Path | None = None,
+    ) -> None:
+        """`folder` is where a killed run finds its progress again."""
+        super().__init__(files, device, cache)
+        self.settings, self.seed, self._report, self._folder = settings, seed, report, folder
+        if settings.precision != "auto":
+            self.dtype = getattr(torch, settings.precision)
+        self._stored_as = torch.float32 if settings.weights == "all" else self.dtype
+        self.version = None if self._stored_as == self.dtype else "the base, under autocast"
+        self._phases = count()
+        self.losses: list[float] = []
+        self.consumed: list[Example] = []
+        self.tokens = 0  # computed in training, counting a shared prefix once
+
+    @cached_property
+    def model(self) -> Any:
+        return load_model(self.files, KIND, self.device, self._stored_as)
+
+    @cached_property
+    def tuned(self) -> Any:
+        """The same layers, made trainable only once the first reference scores are known."""
+        return make_trainable(self.model, KIND, self.settings, self.seed)
+
+    @cached_property
+    def frozen_layers(self) -> int:  # type: ignore[override]
+        _, layers = stack_of(self.model)
+        return max(0, len(layers) - (self.settings.layers or len(layers)))
+
+    def note(self, metrics: dict[str, float]) -> None:
+        """Chart something beside the loss."""
+        self._report(metrics, len(self.losses))
+
+    def fit_likelihood(self, examples: Sequence[Example], task: str) -> None:
+        def loss_for(step: Step) -> Loss:
+            length = fmean(sum(e.sides[0].scored) for family in step for e in family)
+            return lambda _, scores: likelihood_loss(scores, length)
+
+        self._fit(examples, self._steps(examples), loss_for, task)
+
+    def fit_pairs(
+        self, examples: Sequence[Example], task: str, likelihood_weight: float = 0.0
+    ) -> None:
+        settings = self.settings
+        beta = settings.beta or (2.0 if settings.loss == "simpo" else 0.1)
+        reference = self._reference(examples if settings.loss != "simpo" else [])
+
+        def loss(own: Sequence[Example], scores: Tensor) -> Tensor:
+            lengths = scores.new_tensor([[sum(side.scored) for side in e.sides] for e in own])
+            if settings.loss == "simpo":
+                losses = simpo_loss(scores, lengths, beta, settings.gamma)
+            elif settings.loss == "ipo":
+                losses = ipo_loss(scores, reference(own), lengths, beta)
+            else:
+                losses = dpo_loss(scores, reference(own), beta)
+            return losses - likelihood_weight * scores[:, 0] / lengths[:, 0]
+
+        self._fit(examples, self._steps(examples), lambda _: loss, task)
+
+    def fit_verdicts(self, examples: Sequence[Example], task: str) -> None:
+        """KTO. A step's divergence is estimated on its prompts, each with another's reply."""
+        settings, steps = self.settings, self._steps(examples)
+        crossed = {
+            id(step): _crossed(step, self.renderer(settings.max_length).max_length)
+            for step in steps
+        }
+        reference = self._reference([*examples, *(e for own in crossed.values() for e in own)])
+
+        def loss_for(step: Step) -> Loss:
+            with torch.no_grad():
+                packs = self._scored(families(crossed[id(step)]))
+                divergence = torch.cat([s - reference(own) for own, s in packs]).mean().clamp(min=0)
+
+            def loss(own: Sequence[Example], scores: Tensor) -> Tensor:
+                good = scores.new_tensor(
+                    [isinstance(e.lesson, Reply) and bool(e.lesson.good) for e in own]
+                ).bool()
+                beta = settings.beta or 0.1
+                return kto_loss(scores, reference(own), good, divergence, beta, settings.bad_weight)
+
+            return loss
+
+        self._fit(examples, steps, loss_for, task)
+
+    def _fit(
+        self,
+        examples: Sequence[Example],
+        steps: list[Step],
+        loss_for: Callable[[Step], Loss],
+        task: str,
+    ) -> None:
+        def losses(step: Step) -> Iterator[Tensor]:
+            loss = loss_for(step)
+            yield from (loss(own, scores) for own, scores in self._scored(step))
+
+        def report(metrics: dict[str, float], step: int) -> None:
+            self._report(metrics, len(self.losses) + step)
+
+        batches = [
+            Batch(
+                partial(losses, step),
+                [example.lesson.origin.id for family in step for example in family],
+                distinct_tokens(side for family in step for side in sides_of(family)),
+            )
+            for step in steps
+        ]
+        _ = self.scorer  # its probes come first
+        file = self._folder and self._folder / f"phase-{next(self._phases)}.safetensors"
+        self.losses += train(self.tuned, batches, self.settings, report, file, task)
+        self.consumed += examples
+        self.tokens += sum(batch.tokens for batch in batches)
+        self.version = version_of_weights(tensors_of(self.tuned))
+
+    def _scored(self, step: Step) -> Iterator[tuple[list[Example], Tensor]]:
+        for together in fill(step, _PACK_ROWS[self.device.type]):
+            yield [e for family in together for e in family], self.live_log_probs(together)
+
+    def _reference(self, examples: Sequence[Example]) -> Callable[[Sequence[Example]], Tensor]:
+        scores = self.log_probs(examples, "Scoring with the reference").to(self.device)
+        row_of = {id(example): row for row, example in enumerate(examples)}
+        return lambda own: scores[[row_of[id(example)] for example in own]]
+
+    def _steps(self, examples: Sequence[Example]) -> list[Step]:
+        steps: list[Step] = []
+        for epoch in range(self.settings.epochs):
+            step: Step = []
+            for family in sorted(
+                families(examples), key=lambda f: digest([self.seed, epoch, sides_of(f)])
+            ):
+                step.append(family)
+                if sum(map(len, step)) >= self.settings.batch_size:
+                    steps.append(step)
+                    step = []
+            steps += [step] * bool(step)
+        return steps
+
+
+def _crossed(step: Step, limit: int) -> list[Example]:
+    examples = [example for family in step for example in family]
+    crossed = []
+    for example, other in zip(examples, [examples[-1], *examples[:-1]], strict=True):
+        [own], [theirs] = example.sides, other.sides
+        prompt, start = own.tokens[: own.scored.index(True)], theirs.scored.index(True)
+        side = Side(
+            (prompt + theirs.tokens[start:])[:limit],
+            ((False,) * len(prompt) + theirs.scored[start:])[:limit],
+        )
+        voters = example.lesson.origin.voters + other.lesson.origin.voters
+        origin = Origin(id=example.lesson.origin.id, voters=voters)
+        crossed.append(Example(Reply(origin, example.lesson.prompt, []), (side,)))
+    return crossed

@@ -1,0 +1,100 @@
+"""A fine-tuned reward model: a transformer with one output, under the Bradley-Terry loss."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+from headwater.hashing import digest
+from headwater.lessons import Messages, Pair
+from headwater.models.batching import equal_length_batches
+from headwater.models.hub import ModelFiles
+from headwater.models.loading import autocast, dtype_for, load_model, load_tokenizer, seeded
+from headwater.models.reward.texts import question_text, reply_text
+from headwater.models.training import Batch, Report, train
+from headwater.models.tuning import load_checkpoint, make_trainable
+from headwater.progress import Progress
+from headwater.settings.training import RewardModel
+from headwater.statistics import Floats
+
+KIND = "AutoModelForSequenceClassification"
+_HEAD = {"num_labels": 1, "ignore_mismatched_sizes": True}
+
+
+class TransformerReward:
+    def __init__(self, model: Any, base: ModelFiles, max_length: int) -> None:
+        self.model, self.tokenizer = model, load_tokenizer(base)
+        self._limit = min(max_length, getattr(model.config, "max_position_embeddings", max_length))
+        if model.config.pad_token_id is None:  # a decoder scores the last token that is not this
+            model.config.pad_token_id = self.tokenizer.pad_token_id or self.tokenizer.eos_token_id
+
+    @classmethod
+    def untrained(
+        cls, base: ModelFiles, device: torch.device, settings: RewardModel, seed: int
+    ) -> "TransformerReward":
+        dtype = torch.float32 if settings.weights == "all" else dtype_for(device)
+        with seeded(seed):  # the head is new
+            model = load_model(base, KIND, device, dtype, **_HEAD)
+        return cls(make_trainable(model, KIND, settings, seed), base, settings.max_length)
+
+    @classmethod
+    def load(
+        cls, base: ModelFiles, folder: Path, device: torch.device, max_length: int
+    ) -> "TransformerReward":
+        return cls(
+            load_checkpoint(base, folder, KIND, device, exact=True, **_HEAD), base, max_length
+        )
+
+    def __call__(self, sides: Sequence[tuple[Messages, Messages]]) -> Floats:
+        scores, progress = [], Progress(f"Scoring {len(sides):,} replies", len(sides))
+        for start in range(0, len(sides), 256):
+            with torch.no_grad():
+                scores += self.scores(self._encode(sides[start : start + 256])).tolist()
+            progress.advance(256)
+        return np.array(scores)
+
+    def fit(
+        self,
+        pairs: Sequence[Pair],
+        settings: RewardModel,
+        seed: int,
+        report: Report,
+        folder: Path | None,
+    ) -> list[float]:
+        def losses(texts: list[list[int]]) -> Iterator[Tensor]:
+            chosen, rejected = self.scores(texts).view(-1, 2).T
+            yield -logsigmoid(chosen - rejected)
+
+        batches = []
+        for epoch in range(settings.epochs):
+            order = sorted(pairs, key=lambda pair: digest([seed, epoch, pair.sides]))
+            for start in range(0, len(order), settings.batch_size):
+                own = order[start : start + settings.batch_size]
+                texts = self._encode([side for pair in own for side in pair.sides])
+                ids = [pair.origin.id for pair in own]
+                batches.append(Batch(partial(losses, texts), ids, sum(map(len, texts))))
+        file = folder and folder / "reward.safetensors"
+        return train(self.model, batches, settings, report, file, "Training the reward model")
+
+    def scores(self, texts: Sequence[Sequence[int]]) -> Tensor:
+        device, scores = self.model.device, dict[int, Tensor]()
+        for batch, ids, mask in equal_length_batches(
+            texts, self.model.config.pad_token_id, self._limit
+        ):
+            with autocast(device, dtype_for(device)):
+                output = self.model(input_ids=ids.to(device), attention_mask=mask.to(device))
+            scores |= dict(zip(batch, output.logits[:, 0].float(), strict=True))
+        return torch.stack([scores[at] for at in range(len(texts))])
+
+    def _encode(self, sides: Sequence[tuple[Messages, Messages]]) -> list[list[int]]:
+        questions, replies = (
+            [f(side[at]) for side in sides] for at, f in enumerate((question_text, reply_text))
+        )
+        return list(
+            self.tokenizer(questions, replies, truncation=True, max_length=self._limit).input_ids
+        )

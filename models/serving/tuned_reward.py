@@ -1,0 +1,43 @@
+"""The registered fine-tuned reward model: a `prompt` and a `response` in, a score out."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from mlflow.models import set_model
+from mlflow.pyfunc import PythonModel
+from peft import PeftModel
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+
+class TunedRewardModel(PythonModel):  # type: ignore[misc]
+    _skip_type_hint_validation = True
+
+    def load_context(self, context: Any) -> None:
+        config, folder = context.model_config, context.artifacts["checkpoint"]
+        origin = {"revision": config.get("revision"), "trust_remote_code": False}
+        self.tokenizer = AutoTokenizer.from_pretrained(config["base"], **origin)
+        load = AutoModelForSequenceClassification.from_pretrained
+        if Path(folder, "adapter_config.json").exists():
+            head = {"num_labels": 1, "ignore_mismatched_sizes": True}
+            base = load(config["base"], dtype=torch.float32, **head, **origin)
+            self.model = PeftModel.from_pretrained(base, folder).eval()
+        else:
+            self.model = load(folder, dtype=torch.float32).eval()
+        positions = getattr(self.model.config, "max_position_embeddings", config["max_length"])
+        self.max_length = min(config["max_length"], positions)
+
+    @torch.inference_mode()
+    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> list[float]:
+        # MLflow hands over a dictionary of lists as one row, with a list in each cell.
+        lists = [name for name, cell in model_input.iloc[0].items() if not isinstance(cell, str)]
+        scores = []
+        for row in (model_input.explode(lists) if lists else model_input).itertuples():
+            texts = [row.prompt.strip()], [row.response.strip()]
+            ids = self.tokenizer(*texts, truncation=True, max_length=self.max_length).input_ids
+            scores.append(self.model(input_ids=torch.tensor(ids)).logits.item())
+        return scores
+
+
+set_model(TunedRewardModel())

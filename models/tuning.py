@@ -1,0 +1,102 @@
+"""Which weights train, and how they are stored: a PEFT adapter, or a whole transformers model."""
+
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict
+
+from headwater.errors import InputError
+from headwater.models.hub import ModelFiles
+from headwater.models.layers import stack_of
+from headwater.models.lora import fuse
+from headwater.models.loading import dtype_for, load_model, seeded
+from headwater.models.weights import Tensors
+from headwater.settings.training import Tuning
+
+_TASKS = {"AutoModelForCausalLM": "CAUSAL_LM", "AutoModelForSequenceClassification": "SEQ_CLS"}
+_ADAPTER = "adapter_config.json"
+
+
+def make_trainable(model: Any, kind: str, settings: Tuning, seed: int) -> Any:
+    """It stays in evaluation mode: dropout would make a ratio of probabilities noisy.
+
+    Small updates vanish in bfloat16, so weights that train are float32, and autocast rounds them.
+    """
+    name, layers = stack_of(model)
+    if settings.layers and settings.layers > len(layers):
+        raise InputError(f"layers is {settings.layers}, and the model has {len(layers)}. Lower it.")
+    upper = [f"{name}.{at}." for at in range(len(layers))][-(settings.layers or 0) :]
+    if settings.weights == "all":
+        if settings.layers:
+            for weight_name, weight in model.base_model.named_parameters(model.base_model_prefix):
+                weight.requires_grad_(weight_name.startswith(tuple(upper)))
+        return model
+    targets = {
+        re.sub(r"^\d+\.", "", module_name)
+        for module_name, module in layers.named_modules()
+        if type(module).__name__ in ("Linear", "Conv1D")
+    }
+    names = [layer + target for layer in upper for target in targets]
+    config = LoraConfig(
+        task_type=_TASKS[kind],
+        r=settings.rank,
+        lora_alpha=2 * settings.rank,
+        target_modules=names if settings.layers else "all-linear",
+    )
+    with seeded(seed), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "fan_in_fan_out")  # PEFT corrects it for GPT-2 itself
+        tuned = get_peft_model(model, config).eval()
+    for weight in tuned.parameters():
+        weight.data = weight.data.float() if weight.requires_grad else weight.data
+    fuse(tuned)
+    return tuned
+
+
+def load_checkpoint(
+    base: ModelFiles,
+    folder: Path,
+    kind: str,
+    device: torch.device,
+    exact: bool = False,
+    **options: Any,
+) -> Any:
+    """As its users will. `exact` keeps every bit, where the device would take a shorter type."""
+    dtype = torch.float32 if exact else dtype_for(device)
+    if not (folder / _ADAPTER).exists():
+        own = ModelFiles(base.setting, str(folder), None, folder)
+        return load_model(own, kind, device, dtype)
+    model = PeftModel.from_pretrained(load_model(base, kind, device, dtype, **options), folder)
+    fuse(model)
+    return model.eval()
+
+
+def merged(model: Any) -> Any:
+    return model.merge_and_unload() if isinstance(model, PeftModel) else model
+
+
+def unwrapped(model: Any) -> Any:
+    """The transformers model, with any adapter still in its layers."""
+    return model.get_base_model() if isinstance(model, PeftModel) else model
+
+
+def tensors_of(model: Any) -> Tensors:
+    if isinstance(model, PeftModel):
+        state = get_peft_model_state_dict(model, save_embedding_layers=False)
+    else:
+        state = dict(model.named_parameters())
+    return {name: tensor.detach().float().cpu().numpy() for name, tensor in state.items()}
+
+
+def save(model: Any, tokenizer: Any, base: ModelFiles, folder: Path) -> None:
+    if not isinstance(model, PeftModel):
+        model.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+        return
+    config = model.peft_config["default"]
+    config.base_model_name_or_path, config.revision = base.reference, base.revision
+    config.target_modules = sorted(config.target_modules)
+    model.save_pretrained(folder, save_embedding_layers=False)
+    (folder / "README.md").unlink(missing_ok=True)  # an empty model card

@@ -1,0 +1,303 @@
+import time
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from headwater.cache import Cache
+from headwater.curation.minimize.detector import Detector
+from headwater.curation.minimize.rules.scanner import RULES, Scanner
+from headwater.errors import InputError
+from headwater.settings.minimize import Minimize
+from support import ListTagger
+
+# Published test numbers, reserved ranges, and keys assembled here.
+PERSONAL = {
+    "EMAIL": ["o'neil.a+tag@mail.example.co.uk", "josé@example.org", "почта@пример.рф"],
+    "PHONE": [
+        "+44 20 7946 0958",
+        "(202) 555-0143",
+        "202-555-0143",
+        "+1 (202) 555-0143",
+        "020 7946 0958",
+        "+33 1 99 00 12 34",
+        "+12025550143",
+    ],
+    "CARD": [
+        "4111 1111 1111 1111",
+        "4111-1111-1111-1111",
+        "3782 822463 10005",
+        "2221000000000009",
+        "6205500000000000004",
+    ],
+    "IBAN": ["GB82 WEST 1234 5698 7654 32", "DE89370400440532013000", "BE68 5390 0754 7034"],
+    "NATIONAL_ID": [
+        "536-90-4399",
+        "AB 12 34 56 C",
+        "12345678Z",
+        "390.533.447-05",
+        "RSSMRA85T10A562S",
+    ],
+    "IP_ADDRESS": ["93.184.216.34", "2606:2800:220:1:248:1893:25c8:1946"],
+    "HANDLE": ["@dana_w88", "u/dana_w88"],
+    "PERSONAL_URL": ["https://www.linkedin.com/in/dana-w", "github.com/danaw"],
+    "POSTCODE": ["SW1A 1AA", "K1A 0B1"],
+    "ADDRESS": [
+        "14 Elm Road",
+        "14 elm road",
+        "221 W 57th Street, Apt 4B, New York, NY 10019",
+        "Hauptstraße 5, 10115 Berlin",
+        "12 rue de la Paix, 75002 Paris",
+        "Calle Mayor 12",
+        "PO Box 417",
+    ],
+    "SECRET": [
+        "sk-proj-" + "a1" * 20,
+        "ghp_" + "A1" * 18,
+        "AKIA" + "X" * 16,
+        "-----BEGIN RSA PRIVATE KEY-----\nAB/c+\n-----END RSA PRIVATE KEY-----",
+    ],
+}
+HARMLESS = [
+    "at 1748503543012 ms",
+    "4111 1111 1111 1112",
+    "GB83 WEST 1234 5698 7654 32",
+    "call on 2026-01-05",
+    "from 1914-1918 and 1939-1945",
+    "pi is 3.14159265358979",
+    "ping 127.0.0.1 or 192.168.100.200",
+    "it costs $1 200 300",
+    "100 200 300 400 500",
+    "ISBN 978-3-16-148410-0",
+    "icon@2x.png and @mention",
+    "The password is required.",
+    "token = tokenizer2(text)",
+    "sk-learn-is-a-well-known-library",
+    "curl 8.8.8.8 and 203.0.113.7, or ::1",
+    "version 12.1.3.40",
+    "items[1::2] and std::cafe",
+    "@property\ndef size(self): ...",
+    "npm i @types/node",
+    "git@github.com:org/repo.git and https://github.com/psf/requests",
+    "2 miles down the road, a 3 hour drive",
+    "Top 10 Road Trips",
+    "a 100 year old house, for children aged 5 to 7",
+    "I'm 5 minutes away, and I'm 100% sure",
+    "The war began on 1 September 1939.",
+    "my name is not important",
+]
+
+
+SCANNER = Scanner(Minimize().actions, Minimize())
+RULES_ALONE = Detector(Minimize(detector="rules"), None, Cache())
+
+
+def found(text, detect=RULES_ALONE, all_types=False):
+    [spans] = detect({"row": [text]}, all_types)["row"]
+    return [(span.type, text[span.start : span.end]) for span in spans]
+
+
+def with_names(*names, **settings):
+    return Detector(Minimize(**settings), ListTagger(names), Cache())
+
+
+@pytest.mark.parametrize(("kind", "value"), [(k, v) for k, vs in PERSONAL.items() for v in vs])
+@pytest.mark.parametrize("sentence", ["{}", "🙂 Use {}.", "It is ({}), then", "Try {} and 12 more"])
+def test_a_value_is_found_whole(kind, value, sentence):
+    assert found(sentence.format(value)) == [(kind, value)]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("my password is hunter2!x.", [("SECRET", "hunter2!x")]),
+        ("postgres://app:s3cret@db/prod", [("SECRET", "s3cret")]),
+        ("Call me on 5550143", [("PHONE", "5550143")]),
+        ("card 4111 1111 1111 1111 12 28", [("CARD", "4111 1111 1111 1111")]),
+        ("my card number is 1800 1607 0420 458", [("CARD", "1800 1607 0420 458")]),
+        ("passport no. X1234567 please", [("NATIONAL_ID", "X1234567")]),
+        ("I was born on 3 March 1987.", [("BIRTH_DATE", "3 March 1987")]),
+        ("DOB: 03/04/1987", [("BIRTH_DATE", "03/04/1987")]),
+        ("I'm 34, and my son is seven years old", [("AGE", "34"), ("AGE", "seven")]),
+        ("my IP is 203.0.113.7", [("IP_ADDRESS", "203.0.113.7")]),
+        ("my name is dana whitfield and I", [("PERSON", "dana whitfield")]),
+        ("write to dana [at] example [dot] com", [("EMAIL", "dana [at] example [dot] com")]),
+        ("my site is https://danaw.dev.", [("PERSONAL_URL", "https://danaw.dev")]),
+        ("邮箱是li@example.com谢谢", [("EMAIL", "li@example.com")]),
+    ],
+)
+def test_context_is_used_and_left_alone(text, expected):
+    assert found(text) == expected
+
+
+@pytest.mark.parametrize("text", HARMLESS)
+def test_look_alikes_are_left(text):
+    assert found(text) == []
+
+
+def test_fault_15_16_and_17():
+    text = "At 1748503543012, 2221000000000009 and 6205500000000000004 came from 127.0.0.1, 8.8.8.8"
+    assert found(text) == [("CARD", "2221000000000009"), ("CARD", "6205500000000000004")]
+    strict = with_names(policy={"reserved_ip": "redact"})
+    assert found(text, strict)[2:] == [("RESERVED_IP", "127.0.0.1"), ("RESERVED_IP", "8.8.8.8")]
+
+
+def test_what_the_default_retains_is_still_detected():
+    text = "A senior nurse, Irish, since Monday 4 May 2020: https://example.com/a"
+    assert found(text) == []
+    assert [name for name, _ in found(text, all_types=True)] == [
+        "JOB_TITLE", "NATIONALITY", "DATE", "DATE", "URL",
+    ]  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("text", "private"),
+    [
+        ("Who was Abraham Lincoln?", False),
+        ("Explain Einstein's ideas to my son.", False),
+        ("The film was directed by Dana Whitfield.", False),
+        ("I'm Dana Whitfield, and I loved the film.", True),
+        ("Please forward this to Dana Whitfield.", True),
+        ("My neighbour Abraham Lincoln is loud.", True),
+        ("Who is Dana Whitfield? The number is +44 20 7946 0958.", True),
+        ("The patient Dana Whitfield is an actor.", True),
+    ],
+)
+def test_a_name_is_private_unless_it_reads_as_public(text, private):
+    detect = with_names("Abraham Lincoln", "Einstein", "Dana Whitfield")
+    types = {name for name, _ in found(text, detect, all_types=True)}
+    assert ("PERSON" in types, "PUBLIC_PERSON" in types) == (private, not private)
+
+
+def test_a_value_found_in_one_place_is_found_throughout_the_record():
+    texts = ["Ask Rose Whitfield. My password is hunter22.", "Whitfield has a rose and hunter22"]
+    _, spans = with_names("Rose Whitfield")({"row": texts})["row"]
+    assert [texts[1][span.start : span.end] for span in spans] == ["Whitfield", "hunter22"]
+
+
+def test_the_user_s_patterns_and_lists():
+    detect = with_names(
+        "Dana Whitfield",
+        patterns={"employee_id": r"badge (E-\d{4})"},
+        allow=["help@example.com", "dana whitfield"],
+        deny=["project kestrel", "王伟"],
+    )
+    text = "🙂 badge E-1234: Dana Whitfield, HELP@example.com, x@example.com,"
+    text += " Project  Kestrel 给王伟看"
+    assert found(text, detect) == [
+        ("EMPLOYEE_ID", "E-1234"),
+        ("EMAIL", "x@example.com"),
+        ("DENIED", "Project  Kestrel"),
+        ("DENIED", "王伟"),
+    ]
+    with pytest.raises(InputError, match=r"minimize\.patterns\.X is not a valid"):
+        with_names(patterns={"x": r"(?<=a)b"})
+
+
+def test_each_distinct_text_is_tagged_once_and_only_where_it_may_hold_a_name():
+    tagger, cache = ListTagger(["Dana"], words={"the", "Paris", "parcel", "came", "ask"}), Cache()
+    records = {"1": ["The parcel came. Ask Dana."] * 2, "2": ["Ask Dana.", "ask dana"]}
+    for _ in range(2):
+        spans = Detector(Minimize(), tagger, cache)(records)
+    assert tagger.seen == ["Ask Dana.", "ask Dana"]
+    assert [[span[:2] for span in own] for own in spans["2"]] == [[(4, 8)], [(4, 8)]]
+
+
+def test_an_unknown_label_is_never_ignored_in_silence():
+    tagger = ListTagger([])
+    tagger.labels = ["PER", "VIN"]
+    with pytest.raises(InputError, match=r"minimize\.labels\.VIN"):
+        Detector(Minimize(), tagger, Cache())
+    assert (
+        Detector(Minimize(labels={"VIN": "vehicle"}), tagger, Cache()).actions["VEHICLE"]
+        == "redact"
+    )
+
+
+PIECES = [value for values in PERSONAL.values() for value in values] + HARMLESS
+PIECES += [
+    "password:",
+    "call",
+    "1",
+    "12",
+    "born",
+    "on",
+    "age",
+    "I'm",
+    "years",
+    "old",
+    "my",
+    "name",
+    "is",
+    "zip",
+    "ssn",
+    "Suite",
+    "Via",
+    "Rua",
+    "Elm",
+]
+PIECES += ["live at", "Road", "May 5", "aged", "y/o", "corner of", "and", "Apt. 4", "de", "12345"]
+
+
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(PIECES), st.sampled_from([" ", " ", ", ", "\n", ""])), max_size=7
+    )
+)
+@settings(max_examples=1500)
+def test_a_trigger_never_hides_a_finding(pieces):
+    text = "".join(piece + glue for piece, glue in pieces)
+    assert sorted(SCANNER(text)) == sorted(span for rule in RULES for span in rule.find(text))
+
+
+HOSTILE = [
+    "1",
+    "1 ",
+    "1.",
+    "1-",
+    "a@",
+    "a.",
+    "@a ",
+    "A ",
+    "Aa ",
+    "1 Aa ",
+    "1 Aa, ",
+    "a:",
+    "`",
+    "born ",
+]
+HOSTILE += [
+    "sk-",
+    "eyJ",
+    "GB82 ",
+    "password:",
+    "name is ",
+    "http://",
+    "www.",
+    "ssn ",
+    "Rua ",
+    "é",
+    " ",
+]
+HOSTILE += [
+    "-----BEGIN PRIVATE KEY-----",
+    "a@b.co ",
+    "my name is Ab ",
+    "1 Elm Road, ",
+    "\n",
+    "4111 ",
+]
+
+
+@pytest.mark.parametrize("unit", HOSTILE)
+def test_scanning_takes_linear_time(unit):
+    """Sixteen times the text would take 256 times as long in quadratic time."""
+
+    def seconds(size):
+        text, started = unit * (size // len(unit)), time.process_time()
+        for rule in RULES:
+            list(rule.find(text))
+        found(text, all_types=True)
+        return time.process_time() - started
+
+    assert seconds(16_000) < 80 * max(seconds(1_000), 0.002)

@@ -1,0 +1,40 @@
+import polars as pl
+import pytest
+
+from headwater.curation.dissatisfaction import verdict_in, with_verdicts
+from headwater.lessons import contrasts, ranked_replies
+from support import assistant, frame_of, user
+
+
+@pytest.mark.parametrize(
+    ("message", "verdict"),
+    [
+        ("No, that’s wrong.", False),
+        ("thanks but it still doesnt work", False),
+        ("Way too long. Try again", False),
+        ("You didn't answer my question", False),
+        ("Perfect, thank you!", True),
+        ("No problem. And the weather?", None),
+        ("What is wrong with my car?", None),
+    ],
+)
+def test_the_next_message_gives_a_verdict(message, verdict):
+    assert verdict_in(message) is verdict
+
+
+def test_a_rating_outranks_the_next_message_and_a_bad_reply_is_set_against_a_good_one(tmp_path):
+    turns = [
+        user("Q"),
+        assistant("A"),
+        user("Wrong."),
+        assistant("B"),
+        user("Wrong."),
+        assistant("C"),
+    ]
+    rows = frame_of(tmp_path, [{"messages": turns}]).with_columns(split=pl.lit("train"))
+    [record] = rows.to_dicts()
+    record["a"][3]["score"] = 1.0
+    replies = with_verdicts(ranked_replies(pl.DataFrame([record], rows.schema), "train", 0))
+    assert {r.reply[0]["content"]: r.good for r in replies} == {"A": False, "B": True, "C": None}
+    [pair] = contrasts(replies)
+    assert pair.sides == [(turns[:3], [turns[3]]), (turns[:1], [turns[1]])]

@@ -1,0 +1,119 @@
+"""The language-model interface, with a stand-in endpoint on loopback."""
+
+import json
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from headwater.cache import Cache
+from headwater.errors import HeadwaterError, InputError
+from headwater.language import RefusedError
+from headwater.models.language.access import LanguageModels
+from headwater.settings.schema import Settings
+from support import user
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.requests.append((time.monotonic(), self.headers["Authorization"], body))
+        status = self.server.statuses.pop(0) if self.server.statuses else 200
+        if status == "hang":
+            self.server.released.wait()
+            return
+        self.send_response(status)
+        self.send_header("Retry-After", "1" if status == 429 else "0")
+        self.send_header("Location", "/elsewhere")
+        self.end_headers()
+        echo = body["messages"][-1]["content"].partition("\n")[0].upper()
+        self.wfile.write(json.dumps({"choices": [{"message": {"content": echo}}]}).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as own:
+        own.requests, own.statuses, own.released = [], [], threading.Event()
+        threading.Thread(target=own.serve_forever, args=(0.01,)).start()
+        yield own
+        own.released.set()
+        own.shutdown()
+
+
+def access_to(url, cache=None, **options):
+    settings = Settings(name="x", language_models={"it": {"model": "m", "url": url, **options}})
+    return LanguageModels(settings, None, cache or Cache())
+
+
+def endpoint(server, cache=None, **options):
+    url = f"http://127.0.0.1:{server.server_port}/v1"
+    return access_to(url, cache, **options).open("it", "a.setting", minimized=False)
+
+
+def test_answers_come_in_order_and_each_is_asked_for_once(server, monkeypatch):
+    monkeypatch.setenv("ITS_KEY", "k")
+    model, texts = endpoint(server, api_key_variable="ITS_KEY"), ["a", "b", "c", "a"]
+    for _ in range(2):
+        assert model.generate([[user(text)] for text in texts], 5) == ["A", "B", "C", "A"]
+    assert [key for _, key, _ in server.requests] == ["Bearer k"] * 3
+    assert model.choose([user("no, not yes")], ["Yes", "No"]) == 1
+    assert model.choose([user("nothing")], ["Yes", "No"]) is None
+
+
+def test_it_retries_after_a_time_out_and_waits_as_long_as_it_is_told(server):
+    server.statuses = [429, "hang", 503]
+    assert endpoint(server, timeout=0.3).generate([[user("a")]], 5) == ["A"]
+    times = [when for when, _, _ in server.requests]
+    assert len(times) == 4
+    assert times[1] - times[0] >= 1
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "tries"),
+    [(400, RefusedError, 1), (401, InputError, 1), (307, InputError, 1), (503, HeadwaterError, 2)],
+)
+def test_a_failure_is_named_and_quotes_nothing(server, status, error, tries):
+    server.statuses = [status] * 9
+    with pytest.raises(error, match=str(status)) as raised:
+        endpoint(server, retries=1).generate([[user("secret")]], 5)
+    assert "secret" not in str(raised.value).lower()
+    assert len(server.requests) == tries
+
+
+def test_unminimized_text_leaves_the_machine_only_by_a_setting():
+    """`prepare` only reads the settings, and connects to nothing."""
+    url = "https://models.invalid/v1"
+    with pytest.raises(InputError, match=r"language_models\.it\.send_unminimized"):
+        access_to(url).prepare("it", "a.setting", minimized=False)
+    access_to(url).prepare("it", "a.setting", minimized=True)
+    access_to(url, send_unminimized=True).prepare("it", "a.setting", minimized=False)
+
+
+def test_forgetting_a_row_overwrites_its_answers_and_keeps_the_others(server, tmp_path):
+    cache = Cache(tmp_path / "cache.db")
+    model = endpoint(server, cache)
+    model.generate([[user("marker one")], [user("marker two")]], 5, owners=[["1"], ["2"]])
+    model.generate([[user("marker unowned")]], 5)
+    assert cache.forget(["1"]) == 2
+    stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
+    assert [word in stored for word in (b"MARKER ONE", b"MARKER TWO", b"UNOWNED")] == [
+        False,
+        True,
+        False,
+    ]
+
+
+def test_a_local_model_scores_chooses_and_refuses(models):
+    model = LanguageModels(Settings(name="x"), models, Cache()).open("chat", "", minimized=False)
+    options = ["a", "b", "c"]
+    scores = model.score([user("Hi")], options)
+    assert scores[1] == pytest.approx(model.score([user("Hi")], ["b"])[0], abs=1e-4)
+    assert model.choose([user("Hi")], options) == scores.index(max(scores))
+    one, two = (model.generate([[user("Hi")]], 8, 1.0, seed) for seed in (1, 2))
+    assert one != two
+    with pytest.raises(RefusedError, match="over_max_length"):
+        model.generate([[user("x" * 5000)]], 8)

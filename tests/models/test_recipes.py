@@ -1,0 +1,100 @@
+from dataclasses import replace
+
+import pytest
+
+from headwater.cache import Cache
+from headwater.errors import InputError
+from headwater.lessons import Origin, Reply
+from headwater.models.hub import locate
+from headwater.models.policy.recipes.catalogue import RECIPES
+from headwater.models.policy.recipes.course import Course
+from headwater.models.policy.trainer import Trainer
+from headwater.settings.training import Policy
+from support import DEVICE, assistant, pair, user
+
+PAIRS = [pair(f"Question {n}?", "Gladly", "No.") for n in range(4)]
+
+
+def turn(n, reply, good, feedback=None, history=()):
+    origin = Origin(id=f"chat {n}", voters=(f"chat {n}",))
+    return Reply(origin, [user(f"Question {n}?"), *history], [assistant(reply)], good, feedback)
+
+
+REPLIES = [turn(n, "Stop asking", False, "That is rude") for n in range(3)]
+REPLIES += [turn(0, "Gladly", True, "Thanks", [assistant("Stop asking"), user("That is rude")])]
+
+
+def length(replies):
+    return [len(reply.reply[0]["content"]) for reply in replies]
+
+
+@pytest.fixture
+def run(models):
+    def run(recipe, minimize=list, reward=length, pairs=PAIRS, replies=REPLIES, **settings):
+        policy = Policy(max_new_tokens=6, learning_rate=0.01, **settings)
+        trainer = Trainer(locate("chat", "", models), DEVICE, Cache(), policy, 0)
+        RECIPES[recipe](course := Course(trainer, pairs, replies, minimize, reward))
+        return course
+
+    return run
+
+
+def said(messages):
+    return messages[0]["content"]
+
+
+@pytest.mark.parametrize(
+    ("recipe", "examples"),
+    [("sft", 5), ("dpo", 4), ("kto", 12), ("online_dpo", 5), ("spin", 10), ("drift", 7)],
+)
+def test_each_recipe_trains_on_what_suits_it_and_repeats_itself(run, recipe, examples):
+    trainer = run(recipe).trainer
+    assert len(trainer.consumed) == examples
+    assert run(recipe).trainer.version == trainer.version or DEVICE.type == "cuda"
+
+
+def test_drift_keeps_its_negatives_renews_its_positives_and_never_trains_on_the_complaint(run):
+    course = run("drift")
+    warm_start, *pairs = (example.lesson for example in course.trainer.consumed)
+    assert (said(warm_start.chosen), said(warm_start.rejected)) == ("Gladly", "Stop asking")
+    first, second = pairs[:3], pairs[3:]
+    assert [(p.prompt, p.rejected) for p in first] == [(p.prompt, p.rejected) for p in second]
+    assert [p.chosen for p in first] != [p.chosen for p in second]
+    assert not any("rude" in said(p.prompt) or len(p.prompt) > 1 for p in pairs)
+    assert {p.origin for p in pairs} == {reply.origin for reply in REPLIES}
+    assert 0 < course.metrics["diversity"] <= 1
+
+
+def test_only_minimized_samples_are_trained_on_and_a_cut_one_does_not_end_its_turn(run):
+    def minimize(replies):
+        return [
+            None if "1" in r.origin.id else replace(r, reply=[assistant("[X_1]")]) for r in replies
+        ]
+
+    course = run("drift", minimize, replies=REPLIES[:3], rounds=1)
+    trainer = course.trainer
+    assert [said(example.lesson.chosen) for example in trainer.consumed] == ["[X_1]"] * 2
+    assert course.left_out["chat 1"] == "no_usable_sample"
+    chosen, rejected = (trainer.tokenizer.decode(side.tokens) for side in trainer.consumed[0].sides)
+    assert (chosen[-5:], rejected[-8:]) == ("[X_1]", "<|end|>\n")
+
+
+def test_online_pairs_are_the_best_and_the_worst_whatever_a_prompt_adds_to_its_rewards(run):
+    seen = []
+
+    def shifted(replies):
+        seen.extend(replies)
+        return [n + 100 * len(str(r.prompt)) for n, r in zip(length(replies), replies, strict=True)]
+
+    pairs = [example.lesson for example in run("online_dpo", reward=shifted).trainer.consumed]
+    assert pairs == [example.lesson for example in run("online_dpo").trainer.consumed]
+    for own in pairs:
+        lengths = length(reply for reply in seen if reply.prompt == own.prompt)
+        assert (len(said(own.chosen)), len(said(own.rejected))) == (max(lengths), min(lengths))
+
+
+def test_a_recipe_without_its_kind_of_data_says_so(run):
+    with pytest.raises(InputError, match="drift learns from replies that users disliked"):
+        run("drift", replies=[])
+    with pytest.raises(InputError, match="wrote no usable reply"):
+        run("online_dpo", reward=lambda replies: [0.0] * len(replies))
