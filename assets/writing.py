@@ -46,13 +46,13 @@ def judge_writing(
     if not lessons:
         return Writing({"writing.prompts": 0.0}, [], [])
     found, shown = {}, {}
-    for name in [*policies]:
-        policy = policies.pop(name)  # so that its weights are freed before the next are loaded
+    for name, policy in policies.items():
         samples = answers(policy, lessons, how, limit, "base model" if name == "base" else name)
         replies = [as_reply(*both) for both in zip(lessons, samples, strict=True)]
         found[name] = measures(samples) | {"leaks": _leaks(replies, minimize.detector)}
         if name != "base":
             found[name]["divergence"] = divergence(policy, samples, lessons)
+        policy.unload()
         shown[name] = [reply_text(r.reply) if r else "(withheld)" for r in minimize(replies)]
     metrics = {"writing.prompts": float(len(lessons))}
     for name, values in found.items():

@@ -67,7 +67,9 @@ def trl(batch: int, precompute: bool) -> dict[str, float]:
     pairs, rank = [example.lesson for example in examples], ours.settings.rank
     rows = [{"prompt": p.prompt, "chosen": p.chosen, "rejected": p.rejected} for p in pairs]
     base = AutoModelForCausalLM.from_pretrained(ours.files.folder, dtype=ours.dtype)
-    model = get_peft_model(base, LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear"))
+    model = get_peft_model(
+        base, LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear")
+    )
     with tempfile.TemporaryDirectory() as folder:
         config = DPOConfig(
             folder,
@@ -83,7 +85,9 @@ def trl(batch: int, precompute: bool) -> dict[str, float]:
             disable_tqdm=True,
         )
         tokenizer, started = load_tokenizer(ours.files), time.perf_counter()
-        trainer = DPOTrainer(model, args=config, train_dataset=Dataset.from_list(rows), processing_class=tokenizer)
+        trainer = DPOTrainer(
+            model, args=config, train_dataset=Dataset.from_list(rows), processing_class=tokenizer
+        )
         scored = time.perf_counter()  # it precomputes while it is being built
         trainer.train()
     done = time.perf_counter()
@@ -101,7 +105,9 @@ def peak_flops() -> float:
 
 
 def in_a_process(name: str) -> dict[str, float]:
-    done = subprocess.run([sys.executable, *sys.argv, "--only", name], capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        [sys.executable, *sys.argv, "--only", name], capture_output=True, text=True, check=True
+    )
     return json.loads(done.stdout.splitlines()[-1])
 
 
@@ -126,6 +132,12 @@ if __name__ == "__main__":
     peak, results = peak_flops(), {name: in_a_process(name) for name in contenders}
     ours = results["Headwater"]
     for name, result in results.items():
-        times = (f"{k} {result[k]:6.1f} s ({result[k] / ours[k]:.1f}x)" for k in ("first", "retrain") if k in result)
+        times = (
+            f"{k} {result[k]:6.1f} s ({result[k] / ours[k]:.1f}x)"
+            for k in ("first", "retrain")
+            if k in result
+        )
         print(f"{name:<26} {result['memory'] / 2**20:4.1f} GB  {'  '.join(times)}")
-    print(f"Headwater's products ran at {ours['flops'] / peak:.0%} of the peak, {peak / 1e9:.0f} GFLOP/s")
+    print(
+        f"Headwater's products ran at {ours['flops'] / peak:.0%} of the peak, {peak / 1e9:.0f} GFLOP/s"
+    )

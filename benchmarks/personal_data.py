@@ -12,6 +12,7 @@ import json
 import re
 import subprocess
 import time
+import timeit
 from collections import Counter
 from pathlib import Path
 
@@ -36,8 +37,8 @@ def detector(kind: str = "full") -> Detector:
     return detect
 
 
-def headwater(texts: list[str], kind: str = "full", all_types: bool = True) -> tuple[Spans, float]:
-    detect = detector(kind)
+def headwater(texts: list[str], all_types: bool = True) -> tuple[Spans, float]:
+    detect = detector()
     started = time.perf_counter()
     found = detect({str(n): [text] for n, text in enumerate(texts)}, all_types)
     return [spans for [spans] in found.values()], time.perf_counter() - started
@@ -155,7 +156,10 @@ def speed() -> None:
     texts = list(dict.fromkeys(text for row in rows for text in texts_of(row)))
     size = sum(len(text.encode()) for text in texts) / 1e6
     print(f"{len(texts):,} distinct texts, {size:.2f} MB")
-    times = {"Rules alone": sorted(headwater(texts, "rules", False)[1] for _ in range(5))[2]}
+    # RE2 builds its automaton as it reads, which a long scan pays for once.
+    rules, records = detector("rules"), {str(n): [text] for n, text in enumerate(texts)}
+    first, *later = timeit.repeat(lambda: rules(records), "gc.enable()", number=1, repeat=6)
+    times = {"Rules, at first": first, "Rules, later": sorted(later)[2]}
     times["Full"] = headwater(texts, all_types=False)[1]
     times["Full, all types"] = headwater(texts)[1]
     if arguments.presidio_python:

@@ -1,5 +1,6 @@
 """Load a model's files onto a device, in the number type that suits the device."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -62,6 +63,7 @@ def load_config(files: ModelFiles) -> Any:
 def load_model(
     files: ModelFiles, kind: str, device: torch.device, dtype: torch.dtype, **options: Any
 ) -> Any:
+    gc.collect()  # a model that has gone out of use refers to itself, and would stay in memory
     model = _load(kind, files, dtype=dtype, use_safetensors=True, **options).to(device).eval()
     accelerate(model)
     return model

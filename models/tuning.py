@@ -11,12 +11,13 @@ from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dic
 from headwater.errors import InputError
 from headwater.models.hub import ModelFiles
 from headwater.models.layers import stack_of
-from headwater.models.lora import fuse
 from headwater.models.loading import dtype_for, load_model, seeded
+from headwater.models.lora import fuse
 from headwater.models.weights import Tensors
 from headwater.settings.training import Tuning
 
 _TASKS = {"AutoModelForCausalLM": "CAUSAL_LM", "AutoModelForSequenceClassification": "SEQ_CLS"}
+_HEADS = ("pooler", "pre_classifier", "head", "classifier", "score")
 _ADAPTER = "adapter_config.json"
 
 
@@ -40,11 +41,15 @@ def make_trainable(model: Any, kind: str, settings: Tuning, seed: int) -> Any:
         if type(module).__name__ in ("Linear", "Conv1D")
     }
     names = [layer + target for layer in upper for target in targets]
+    # A classifier's head and pooler are new, or may be, so they train and are stored whole.
+    parts = [*model.named_children(), *model.base_model.named_children()]
+    heads = [n for n, part in parts if n in _HEADS and any(True for _ in part.parameters())]
     config = LoraConfig(
         task_type=_TASKS[kind],
         r=settings.rank,
         lora_alpha=2 * settings.rank,
-        target_modules=names if settings.layers else "all-linear",
+        target_modules=names or "all-linear",
+        modules_to_save=heads if _TASKS[kind] == "SEQ_CLS" else None,
     )
     with seeded(seed), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "fan_in_fan_out")  # PEFT corrects it for GPT-2 itself

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -116,6 +117,11 @@ class ListTagger:
             raise RuntimeError(texts)
         pattern = "|".join(self.names) or "$^"
         return [[Entity(*m.span(), "PER", 1.0) for m in re.finditer(pattern, t)] for t in texts]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def headwater(*arguments, **options):

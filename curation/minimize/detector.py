@@ -7,6 +7,7 @@ from typing import cast
 
 from headwater.cache import Cache, Owners
 from headwater.curation.minimize.publicity import mark_public_figures
+from headwater.curation.minimize.rules.dates import without_puzzles
 from headwater.curation.minimize.rules.scanner import Scanner
 from headwater.curation.minimize.spans import PLACEHOLDER, Findings, Phrases, Span, join, outside
 from headwater.curation.minimize.tagging import Entities
@@ -68,7 +69,7 @@ class Detector:
 
     def _settle(self, texts: Sequence[str], found: Findings, reported: Container[str]) -> Findings:
         found = [self._clear(text, spans) for text, spans in zip(texts, found, strict=True)]
-        found = mark_public_figures(texts, found)
+        found = without_puzzles(texts, mark_public_figures(texts, found))
         found = [[span for span in spans if span.type in reported] for spans in found]
         # A value that context gave away in one place is the same value where it stands bare.
         values = {

@@ -2,13 +2,11 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator, Sequence
-from functools import cache
-from importlib import import_module
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
 
 from headwater.cache import Cache, Owners
-from headwater.curation.minimize.rules.descriptors import NATIONALITIES
-from headwater.curation.minimize.rules.rule import follows
+from headwater.curation.minimize.lexicon import Lexicon
 from headwater.curation.minimize.spans import PLACEHOLDER, Span
 from headwater.errors import InputError
 from headwater.hashing import digest
@@ -42,62 +40,6 @@ _NAMED = {"PERSON", "PLACE", "ORGANIZATION", "NATIONALITY"}
 _SENTENCE_END = re.compile(
     r"\n|(?<!\b[A-Z])(?<!\b[A-Z][a-z])(?<!Mrs|rof)[.!?][\"'”’)]?(?= )|[。！？]"
 )
-_WORD = re.compile(r"(?<![\w'’])[^\W\d_](?:[^\W\d_]|[\u0300-\u036f])*+")
-_ENDING = re.compile("(?:i?es|s|i?ed|ing|i?ly)$")
-_HONORIFIC_ANYWHERE = re.compile(r"\b(?:Mrs?|Ms|Miss|Dr|Prof)\.? ")
-_HONORIFIC = re.compile(_HONORIFIC_ANYWHERE.pattern + "$")
-_BEFORE_A_THING = re.compile(
-    r"(?i)(?:\b(?:an?|the|some|recipes? for|make|cook|eat|during) |#\d+: )$"
-)
-_BULLET = re.compile(r"(?m)^ *(?:[-*•]|\d+[.)]) *$")
-_SURE = 0.9  # the score that one unfamiliar word needs
-_NOBODY = {
-    *[
-        "monday",
-        "tuesday",
-        "wednesday",
-        "thursday",
-        "friday",
-        "saturday",
-        "sunday",
-        "january",
-        "february",
-        "march",
-        "july",
-    ],
-    *[
-        "september",
-        "october",
-        "november",
-        "december",
-        "christmas",
-        "halloween",
-        "thanksgiving",
-        "easter",
-    ],
-    *[
-        "ok",
-        "oh",
-        "hm",
-        "hmm",
-        "haha",
-        "lol",
-        "wow",
-        "yeah",
-        "yep",
-        "tv",
-        "us",
-        "usa",
-        "uk",
-        "ai",
-        "america",
-        "europe",
-        "google",
-        "youtube",
-    ],
-    *" ".join(NATIONALITIES.values()).split(),
-}
-_LOCALES = "en_US en_GB en_IN es_ES fr_FR de_DE it_IT pt_BR nl_NL sv_SE pl_PL tr_TR"
 _CHUNK = 512  # texts between two writes to the cache
 _REMEMBERED = 2**17  # sentences
 
@@ -148,22 +90,19 @@ class Entities:
                 for at, sentence in own
                 for entity in self._seen[sentence] or ()
             )
-            yield [span for span, score in scored if self._is_credible(text, span, score)]
+            yield list(self._credible(text, scored))
 
-    def _is_credible(self, text: str, span: Span, score: float) -> bool:
-        """A tagger takes any strange word for a person, such as a dish in a list."""
-        if span.type == "IGNORE" or _is_code(text, span):
-            return False
-        if span.type != "PERSON" or not self._tagger.words or follows(_HONORIFIC, text, span.start):
-            return True
-        words = [word.lower() for word in _WORD.findall(text[span.start : span.end])]
-        if words and words[0] in _given_names() and not self._is_ordinary(words[0]):
-            return True
-        if follows(_BEFORE_A_THING, text, span.start) or not any(map(self._may_be_a_person, words)):
-            return False
-        if len(words) > 1 and text[span.start].isupper():
-            return score >= _SURE or all(self._may_be_a_person(w) for w in words if len(w) > 3)
-        return score >= _SURE and not _is_list_item(text, span)
+    def _credible(self, text: str, scored: Iterable[tuple[Span, float]]) -> Iterator[Span]:
+        for span, score in scored:
+            if not _is_code(text, span):
+                if self._lexicon.is_person(text, span, score):
+                    yield span._replace(type="PERSON")
+                elif span.type not in ("PERSON", "IGNORE"):
+                    yield span
+
+    @cached_property
+    def _lexicon(self) -> Lexicon:
+        return Lexicon(self._tagger.words)
 
     def _tag(self, sentences: list[str]) -> None:
         """Halve a batch that fails, so that one bad text withholds no other."""
@@ -187,77 +126,10 @@ class Entities:
             offset, start, sentence = end - len(sentence), end, sentence.rstrip()
             # A placeholder would draw the tagger's eye, and its neighbours with it.
             sentence = PLACEHOLDER.sub(lambda match: "it".ljust(len(match[0])), sentence)
-            cased = self._recase(sentence)
-            if sentence and (not self._names_only or self._may_hold_a_name(cased)):
+            cased = self._lexicon.recase(sentence)
+            wanted = not self._names_only or self._lexicon.may_hold_a_name(cased, self._people_only)
+            if sentence and wanted:
                 yield offset, cased
-
-    def _may_hold_a_name(self, sentence: str) -> bool:
-        words, known = _WORD.findall(sentence), self._tagger.words
-        if not known:
-            return bool(words)
-        if words and self._is_ordinary(words[0].lower()) and words[0].lower() not in _given_names():
-            words = words[1:]  # it has its capital because it opens the sentence
-        capitalized = [word.lower() for word in words if word != "I" and not word.islower()]
-        if self._people_only and not _HONORIFIC_ANYWHERE.search(sentence):
-            return any(map(self._may_be_a_person, capitalized))
-        return bool(capitalized)
-
-    def _may_be_a_person(self, word: str) -> bool:
-        if word in _given_names() or word in _surnames():
-            return word not in _NOBODY
-        return not (self._is_ordinary(word) or word in _NOBODY)
-
-    def _is_ordinary(self, word: str) -> bool:
-        """The vocabulary has it, or its stem, in lower case."""
-        stem = _ENDING.sub("", word)
-        stems = [stem, f"{stem}e", f"{stem}y"] if len(stem) > 3 else []
-        return (len(word) == 1 and word.isascii()) or not self._tagger.words.isdisjoint(
-            [word, *stems]
-        )
-
-    def _recase(self, sentence: str) -> str:
-        """Taggers lean on capitals, which people leave out or shout in."""
-        if not (known := self._tagger.words):
-            return sentence
-        careless = sentence[1:].replace("I", "").islower()
-
-        def is_strange(word: str) -> bool:
-            return len(word) > 2 and not self._is_ordinary(word)
-
-        def recase(match: re.Match[str]) -> str:
-            word, lower = match[0], match[0].lower()
-            if word.isupper() and len(word) > 3 and word not in known:
-                cased = lower if lower in known and lower not in _given_names() else word.title()
-            elif careless and word == lower and word not in known and len(word) > 2:
-                beside = _neighbours(sentence, *match.span())
-                is_name = word in _given_names() or word.title() in known
-                is_name |= is_strange(word) and any(map(is_strange, beside)) and sentence.islower()
-                is_name |= is_strange(word) and not _given_names().isdisjoint(beside[:1])
-                cased = word.title() if is_name else word
-            else:
-                return word
-            return cased if len(cased) == len(word) else word
-
-        return _WORD.sub(recase, sentence)
-
-
-def _neighbours(text: str, start: int, end: int) -> list[str]:
-    """The words one space away on either side."""
-    before = re.findall(r"([^\W\d_]+) (?:\w\.? )?$", text[max(0, start - 24) : start])
-    return before + re.findall(r"^ (?:\w\.? )?([^\W\d_]+)", text[end : end + 24])
-
-
-@cache
-def _given_names() -> frozenset[str]:
-    providers = (import_module(f"faker.providers.person.{name}") for name in _LOCALES.split())
-    return frozenset(name.lower() for module in providers for name in module.Provider.first_names)
-
-
-@cache
-def _surnames() -> frozenset[str]:
-    return frozenset(
-        map(str.lower, import_module("faker.providers.person.en_US").Provider.last_names)
-    )
 
 
 def _type_of(label: str, types: Sequence[str]) -> str:
@@ -269,10 +141,6 @@ def _type_of(label: str, types: Sequence[str]) -> str:
         f"minimize.tagger has the label {label}, and Headwater does not know what it finds. Give it"
         f' a type, or IGNORE, in the settings: minimize.labels.{label} = "NATIONAL_ID".'
     )
-
-
-def _is_list_item(text: str, span: Span) -> bool:
-    return follows(_BULLET, text, span.start, 8)
 
 
 def _is_code(text: str, span: Span) -> bool:

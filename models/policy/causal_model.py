@@ -85,6 +85,10 @@ class CausalModel:
         base.dtype = self.dtype
         return base
 
+    def unload(self) -> None:
+        for name in ("model", "scorer", "sampler"):
+            vars(self).pop(name, None)
+
     def precision(self) -> AbstractContextManager[Any]:
         return autocast(self.device, self.dtype)
 

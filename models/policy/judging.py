@@ -30,6 +30,7 @@ def judge_policies(
         own = [example for example in examples[name] if id(example.lesson) in common]
         reference = policy.base().log_probs(own, "Scoring with the base model")
         margins[name] = (policy.log_probs(own, f"Scoring with the {name}") - reference) @ signs
+        policy.unload()
         if name == "candidate" and len(signs) == 2:
             lengths = torch.tensor([[sum(side.scored) for side in e.sides] for e in own])
             margins["base"] = (reference / lengths) @ signs

@@ -15,7 +15,7 @@ from headwater.hashing import digest
 from headwater.lessons import Origin, Reply
 from headwater.models.hub import ModelFiles
 from headwater.models.layers import stack_of
-from headwater.models.loading import dtype_for, load_model
+from headwater.models.loading import load_model
 from headwater.models.policy.causal_model import KIND, CausalModel
 from headwater.models.policy.losses import dpo_loss, ipo_loss, kto_loss, likelihood_loss, simpo_loss
 from headwater.models.policy.packing import Family, distinct_tokens, families, fill, sides_of
@@ -69,6 +69,9 @@ class Trainer(CausalModel):
     def frozen_layers(self) -> int:  # type: ignore[override]
         _, layers = stack_of(self.model)
         return max(0, len(layers) - (self.settings.layers or len(layers)))
+
+    def unload(self) -> None:
+        """Its weights exist nowhere else, so they stay."""
 
     def note(self, metrics: dict[str, float]) -> None:
         """Chart something beside the loss."""

@@ -84,6 +84,8 @@ HARMLESS = [
     "a 100 year old house, for children aged 5 to 7",
     "I'm 5 minutes away, and I'm 100% sure",
     "The war began on 1 September 1939.",
+    "A boy is 12 years old, and a girl twice as old.",
+    "He was born on February 12, 1809.",
     "my name is not important",
 ]
 

@@ -11,7 +11,7 @@ def tagger_of(models):
 
 
 def test_a_word_is_tagged_where_the_model_thinks_it_likelier_inside_an_entity_than_not(models):
-    text, tagger = "Question here is asking here Stop is", tagger_of(models)
+    text, tagger = " Question here is asking here Stop is", tagger_of(models)
     encoded = tiny_tokenizer()(text, return_offsets_mapping=True)
     ids = torch.tensor([encoded.input_ids])
     odds = tagger._model(ids).logits[0].softmax(-1)[:, 0].logit()

@@ -1,10 +1,10 @@
 """Dates, dates of birth and ages."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from headwater.curation.minimize.rules.rule import any_of, follows, rule
-from headwater.curation.minimize.spans import Span
+from headwater.curation.minimize.spans import Findings, Span
 
 _MONTH = any_of(
     "jan(?:uary)? feb(?:ruary)? mar(?:ch)? apr(?:il)? may june? july? aug(?:ust)?"
@@ -28,7 +28,8 @@ _BIRTH_DATE = re.compile(
     rf"(?<!\w)({_FULL_DATE}|{_YEAR})(?!\w)",
     re.VERBOSE | re.IGNORECASE,
 )
-_BORN = re.compile(r"(?i)born\b")
+_LABEL = re.compile(r"(?i)(?!born|birth of)")
+_LONG_AGO = re.compile(r"\b1[5-8]\d\d\b")
 _SOMEONE_CLOSE = re.compile(r"(?i)\b(?:I|we|my|our|you|your|patient|customer|client)\b[^.\n]*$")
 
 UNITS = ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
@@ -65,6 +66,11 @@ _THING = any_of(
 )
 _THING_BEFORE = re.compile(rf"(?i)\b(?:{_THING}|it|that)(?: is| was|['’]s)(?: \w+)? $")
 _THING_AFTER = re.compile(rf"(?i)(?: \w{{1,20}})? {_THING}\b")
+_PUZZLE = re.compile(
+    r"(?i)\b(?:(?:times|twice|half) (?:as old|\S+ age)|how old (?:is|are|was|will) (?!I\b|my\b|too\b)"
+    r"|sum of their ages)"
+)
+_OWN = re.compile(r"(?i)\b(?:I|my|our)\b[^.\n]*$")
 
 
 @rule("DATE", trigger=rf"(?i)\p{{Nd}}|{_WEEKDAY}")
@@ -75,11 +81,9 @@ def dates(text: str) -> Iterator[Span]:
 @rule("BIRTH_DATE", trigger=r"(?is)(born|birth|b-?day|d\.?o\.?b).*\p{Nd}")
 def birth_dates(text: str) -> Iterator[Span]:
     for match in _BIRTH_DATE.finditer(text):
-        # A year alone is history, unless it is the year of somebody in the conversation.
-        if len(match[1]) > 4 or (
-            (follows(_SOMEONE_CLOSE, text, match.start()) or not _BORN.match(match[0]))
-            and "birth of" not in match[0]
-        ):
+        own = follows(_SOMEONE_CLOSE, text, match.start()) or _LABEL.match(match[0])
+        # A year alone is history, unless it is that of somebody in the conversation.
+        if (len(match[1]) > 4 or own) and not _LONG_AGO.search(match[1]):
             yield Span(*match.span(1), "BIRTH_DATE")
 
 
@@ -96,3 +100,15 @@ def ages(text: str) -> Iterator[Span]:
         )
         if not of_a_thing:
             yield Span(*match.span(match.lastindex or 0), "AGE")
+
+
+def without_puzzles(texts: Sequence[str], found: Findings) -> Findings:
+    """The ages in a word problem are nobody's, and blurring them would make its answer wrong."""
+    if not any(s.type == "AGE" for spans in found for s in spans) or not any(
+        map(_PUZZLE.search, texts)
+    ):
+        return found
+    return [
+        [span for span in spans if span.type != "AGE" or follows(_OWN, text, span.start)]
+        for text, spans in zip(texts, found, strict=True)
+    ]

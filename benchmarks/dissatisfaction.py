@@ -1,0 +1,48 @@
+"""Score the dissatisfaction detector against the ratings of the people who had the chats.
+
+    python benchmarks/dissatisfaction.py path/to/data
+
+The files are read through the mappings in docs/reading.md. The detector sees the user's next message
+and nothing else, so a last turn is not counted. A reply is bad if it is rated below mid-scale.
+"""
+
+import argparse
+import re
+from pathlib import Path
+
+import numpy as np
+
+from headwater.curation.dissatisfaction import verdict_in
+from headwater.curation.intake.reading import read_records
+from headwater.settings.loading import parse_settings
+from headwater.statistics import accuracy
+
+MANUAL = Path(__file__).parent.parent / "docs" / "reading.md"
+SOURCES = {"documents": "simulatorarena", "halie": "halie-dialogue", "mathconverse": "mathconverse"}
+
+
+def share(hits: np.ndarray, chats: np.ndarray) -> str:
+    found = accuracy(np.where(hits, 1.0, -1.0), chats)
+    return f"{found.value:.2f} ({found.low:.2f} to {found.high:.2f})"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    data = parser.parse_args().data
+    mappings = re.search(r"```toml\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1]
+    sources = parse_settings(f"name = 'bench'\n{mappings}").sources
+    for name, title in SOURCES.items():
+        source, turns = sources[name], []
+        for chat, record in enumerate(read_records(data / source.path[0], name, source, data)):
+            for reply, following in zip(record.get("a", []), record.get("a", [])[1:], strict=False):
+                if reply.get("score") is not None:
+                    turns.append(
+                        (chat, reply["score"] < 0.5, verdict_in(following["content"]) is False)
+                    )
+        chats, bad, flagged = map(np.array, zip(*turns, strict=True))
+        print(
+            f"{title:<15} {len(turns):5,} turns, {bad.mean():.0%} bad, {flagged.sum():3} flagged",
+            f" precision {share(bad[flagged], chats[flagged])}",
+            f" recall {share(flagged[bad], chats[bad])}",
+        )

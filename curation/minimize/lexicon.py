@@ -1,0 +1,115 @@
+"""Which words can be names, going by a tagger's own vocabulary and by Faker's lists of names."""
+
+import re
+from collections.abc import Set
+from functools import cache
+from importlib import import_module
+
+from headwater.curation.minimize.rules.descriptors import NATIONALITIES
+from headwater.curation.minimize.rules.rule import follows
+from headwater.curation.minimize.spans import Span
+
+_WORD = re.compile(r"(?<![\w'’])[^\W\d_](?:[^\W\d_]|[\u0300-\u036f])*+")
+_ENDING = re.compile("(?:i?es|s|i?ed|ing|i?ly)$")
+_ANNOUNCEMENT = re.compile(r"\b(?:(?:Mrs?|Ms|Miss|Dr|Prof)\.?|I['’]m|I am|Dear|named|Regards,) ")
+_ANNOUNCED = re.compile(_ANNOUNCEMENT.pattern + "$")
+_BEFORE_A_THING = re.compile(
+    r"(?i)(?:\b(?:an?|the|some|recipes? for|make|cook|eat|during) |#\d+: )$"
+)
+_AFTER_A_SURNAME = re.compile(r" (?:family|household|residence|account|case|file|order|booking)\b")
+_BULLET = re.compile(r"(?m)^ *(?:[-*•]|\d+[.)]) *$")
+_SURE = 0.9  # the score that one unfamiliar word needs
+_CAPITALIZED_ANYWAY = (
+    "monday tuesday wednesday thursday friday saturday sunday january february march july september"
+    " october november december christmas halloween thanksgiving easter ok oh hm hmm haha lol wow"
+    " yeah yep tv us usa uk ai america europe google youtube"
+)
+_NOBODY = set(" ".join([_CAPITALIZED_ANYWAY, *NATIONALITIES.values()]).split())
+_LOCALES = "en_US en_GB en_IN es_ES fr_FR de_DE it_IT pt_BR nl_NL sv_SE pl_PL tr_TR"
+
+
+class Lexicon:
+    def __init__(self, known: Set[str]) -> None:
+        """With no `known` words it can rule nothing out, and changes nothing."""
+        self._known = known
+
+    def may_hold_a_name(self, sentence: str, people_only: bool) -> bool:
+        words = _WORD.findall(sentence)
+        if not self._known or not words:
+            return bool(words)
+        if self._is_ordinary(first := words[0].lower()) and first not in _given_names():
+            words = words[1:]  # it has its capital because it opens the sentence
+        capitalized = [word.lower() for word in words if word != "I" and not word.islower()]
+        if people_only and not _ANNOUNCEMENT.search(sentence):
+            return any(map(self._may_be_a_person, capitalized))
+        return bool(capitalized)
+
+    def recase(self, sentence: str) -> str:
+        """Taggers lean on capitals, which people leave out or shout in. No offset moves."""
+        known, all_lower = self._known, sentence.islower()
+        careless = sentence[1:].replace("I", "").islower()
+
+        def is_strange(word: str) -> bool:
+            return len(word) > 2 and not self._is_ordinary(word)
+
+        def recase(match: re.Match[str]) -> str:
+            word, lower = match[0], match[0].lower()
+            if word.isupper() and len(word) > 3 and word not in known:
+                cased = lower if lower in known and lower not in _given_names() else word.title()
+            elif careless and word == lower and word not in known and len(word) > 2:
+                beside = _neighbours(sentence, *match.span())
+                is_name = word in _given_names() or word.title() in known
+                is_name |= is_strange(word) and any(map(is_strange, beside)) and all_lower
+                is_name |= is_strange(word) and not _given_names().isdisjoint(beside[:1])
+                cased = word.title() if is_name else word
+            else:
+                return word
+            return cased if len(cased) == len(word) else word
+
+        return _WORD.sub(recase, sentence) if known else sentence
+
+    def is_person(self, text: str, span: Span, score: float) -> bool:
+        """A tagger takes a dish in a list for a person, and now and then a person for a firm."""
+        words = [word.lower() for word in _WORD.findall(text[span.start : span.end])]
+        has_given_name = bool(words) and words[0] in _given_names()
+        announced = follows(_ANNOUNCED, text, span.start)
+        if span.type != "PERSON":
+            return span.type in ("ORGANIZATION", "PLACE") and announced and has_given_name
+        if not self._known or announced or _AFTER_A_SURNAME.match(text, span.end):
+            return True
+        if has_given_name and not self._is_ordinary(words[0]):
+            return True
+        if follows(_BEFORE_A_THING, text, span.start) or not any(map(self._may_be_a_person, words)):
+            return False
+        if len(words) > 1 and text[span.start].isupper():
+            return score >= _SURE or all(self._may_be_a_person(w) for w in words if len(w) > 3)
+        return score >= _SURE and not follows(_BULLET, text, span.start, 8)
+
+    def _may_be_a_person(self, word: str) -> bool:
+        listed = word in _given_names() or word in _surnames()
+        return word not in _NOBODY and (listed or not self._is_ordinary(word))
+
+    def _is_ordinary(self, word: str) -> bool:
+        """The vocabulary has it, or its stem, in lower case."""
+        stem = _ENDING.sub("", word)
+        stems = [stem, f"{stem}e", f"{stem}y"] if len(stem) > 3 else []
+        return (len(word) == 1 and word.isascii()) or not self._known.isdisjoint([word, *stems])
+
+
+def _neighbours(text: str, start: int, end: int) -> list[str]:
+    """The words one space away on either side."""
+    before = re.findall(r"([^\W\d_]+) (?:\w\.? )?$", text[max(0, start - 24) : start])
+    return before + re.findall(r"^ (?:\w\.? )?([^\W\d_]+)", text[end : end + 24])
+
+
+@cache
+def _given_names() -> frozenset[str]:
+    providers = (import_module(f"faker.providers.person.{name}") for name in _LOCALES.split())
+    return frozenset(name.lower() for module in providers for name in module.Provider.first_names)
+
+
+@cache
+def _surnames() -> frozenset[str]:
+    return frozenset(
+        map(str.lower, import_module("faker.providers.person.en_US").Provider.last_names)
+    )
