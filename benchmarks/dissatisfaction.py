@@ -2,8 +2,8 @@
 
     python benchmarks/dissatisfaction.py path/to/data
 
-The files are read through the mappings in docs/reading.md. The detector sees the user's next message
-and nothing else, so a last turn is not counted. A reply is bad if it is rated below mid-scale.
+The files are read through the mappings in docs/reading.md. The detector sees the user's next
+message and nothing else, so a last turn is not counted. A bad reply is one rated below mid-scale.
 """
 
 import argparse

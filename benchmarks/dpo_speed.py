@@ -138,6 +138,4 @@ if __name__ == "__main__":
             if k in result
         )
         print(f"{name:<26} {result['memory'] / 2**20:4.1f} GB  {'  '.join(times)}")
-    print(
-        f"Headwater's products ran at {ours['flops'] / peak:.0%} of the peak, {peak / 1e9:.0f} GFLOP/s"
-    )
+    print(f"Headwater ran at {ours['flops'] / peak:.0%} of the peak, {peak / 1e9:.0f} GFLOP/s")

@@ -3,9 +3,9 @@
     python benchmarks/online_vs_offline.py
 
 Replies are H tokens from four. The reference is uniform and beta is 1. Offline, DPO fits a softmax
-for every prefix. Online, a reward model is fitted and the policy is its exact soft optimum. The true
-reward is linear in token counts, which the reward model's class holds by construction, so this shows
-the mechanism and says nothing of real data. The last row takes that advantage away.
+for every prefix. Online, a reward model is fitted and the policy is its exact soft optimum. The
+true reward is linear in token counts, which the reward model's class holds by construction, so this
+shows the mechanism and says nothing of real data. The last row takes that advantage away.
 """
 
 from collections.abc import Callable

@@ -67,8 +67,8 @@ _THING = any_of(
 _THING_BEFORE = re.compile(rf"(?i)\b(?:{_THING}|it|that)(?: is| was|['’]s)(?: \w+)? $")
 _THING_AFTER = re.compile(rf"(?i)(?: \w{{1,20}})? {_THING}\b")
 _PUZZLE = re.compile(
-    r"(?i)\b(?:(?:times|twice|half) (?:as old|\S+ age)|how old (?:is|are|was|will) (?!I\b|my\b|too\b)"
-    r"|sum of their ages)"
+    r"(?i)\b(?:(?:times|twice|half) (?:as old|\S+ age)|sum of their ages"
+    r"|how old (?:is|are|was|will) (?!I\b|my\b|too\b))"
 )
 _OWN = re.compile(r"(?i)\b(?:I|my|our)\b[^.\n]*$")
 
