@@ -123,7 +123,7 @@ if __name__ == "__main__":
         "Headwater": headwater,
         "TRL, batch 1": lambda: trl(1, False),
         "TRL, batch 1, precomputed": lambda: trl(1, True),
-        "TRL, whole batch": lambda: trl(arguments.step, False),
+        "TRL, batch 2": lambda: trl(2, False),  # a whole step at once can take over 20 GB
     }
     if arguments.only:
         result = contenders[arguments.only]()
