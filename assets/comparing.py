@@ -43,7 +43,8 @@ def compare_recipes(
     study = _Study(context, table, files)
     for seed in range(context.settings.seed, context.settings.seed + table.seeds):
         study.run(seed, attempt)
-    tables = [influence(context, study.used, "studied"), inherited(context, "reward_model")]
+    reward_model = context.current("reward_model")
+    tables = [influence(context, study.used, "studied"), inherited(context, reward_model)]
     return study.metrics(), pl.concat(tables)
 
 
@@ -82,17 +83,15 @@ class _Study:
         budget = self._settings.max_pairs
         for name, recipe in {"online": online_dpo, "offline": dpo}.items():
             settings = self._settings.model_copy(update={"max_pairs": budget})
-            base, folder = self._base, attempt.progress / f"{name}-{seed}"
-            trainer = Trainer(base.files, base.device, base.cache, settings, seed, folder=folder)
+            base, parts = self._base, attempt.parts.unstored()
+            trainer = Trainer(base.files, base.device, base.cache, settings, seed, parts=parts)
             recipe(course := course_for(self._context, trainer, self._train))
             budget = len(trainer.consumed)  # prompts whose samples all tied gave no pair
             samples = self._answers(trainer, f"{name} policy", seed)
             written[name] = self._replies(samples)
             self._facts[f"{name}.steps"].append(len(trainer.losses))
             self._facts[f"{name}.length"].append(measures(samples)["length"].mean())
-            self._facts[f"{name}.divergence"].append(
-                divergence(trainer, samples, self._prompts).mean()
-            )
+            self._facts[f"{name}.divergence"].append(divergence(trainer, samples).mean())
             self.used += [*course.asked, *(example.lesson for example in trainer.consumed)]
         cap = self._context.settings.evaluation.max_pairs
         self._judged, margins = judge_policies(
@@ -164,4 +163,4 @@ def _prefers(model: LanguageModel, first: Reply, second: Reply) -> float:
         question_text(first.prompt), reply_text(first.reply), reply_text(second.reply)
     )
     asked = [Message(role="user", content=question)]
-    return float(model.choose(asked, ["Reply A", "Reply B"], [first.origin.voters]) == 0)
+    return float(model.choose(asked, ["Reply A", "Reply B"], [first.origin.owners]) == 0)

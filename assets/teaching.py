@@ -43,6 +43,14 @@ class Split:
             return with_verdicts(replies)
         return with_verdicts(replies, language_models(context).open(name, _JUDGE, minimized=True))
 
+    def shards(self, count: int) -> list[Split]:
+        """It is divided by owner, so that what one shard holds depends on no other's people."""
+        from headwater.shards import shard_of
+
+        rows = self._rows.filter(split=self._name)
+        shard = shard_of(rows, self._context.settings.seed, count)
+        return [Split(self._context, rows.filter(shard == at), self._name) for at in range(count)]
+
     @cached_property
     def comparisons(self) -> list[Pair]:
         """The pairs or, where there are none, good replies against bad ones."""
@@ -96,10 +104,12 @@ def influence(context: Context, lessons: Iterable[Lesson], via: str = "trained")
     return pl.DataFrame(sorted(rows), schema, orient="row")
 
 
-def inherited(context: Context, asset: str) -> pl.DataFrame:
+def inherited(context: Context, checkpoint: Build, via: str | None = None) -> pl.DataFrame:
+    """Whatever influenced a checkpoint also influences what is made with its help."""
     import polars as pl
 
-    return context.table(context.current(asset), "consumed").with_columns(via=pl.lit(asset))
+    rows = context.table(checkpoint, "consumed").select("id", "opening").unique().sort("id")
+    return rows.with_columns(via=pl.lit(via or checkpoint.topic))
 
 
 def opening_key(context: Context, lesson: Lesson) -> str:

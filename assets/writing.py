@@ -51,7 +51,7 @@ def judge_writing(
         replies = [as_reply(*both) for both in zip(lessons, samples, strict=True)]
         found[name] = measures(samples) | {"leaks": _leaks(replies, minimize.detector)}
         if name != "base":
-            found[name]["divergence"] = divergence(policy, samples, lessons)
+            found[name]["divergence"] = divergence(policy, samples)
         policy.unload()
         shown[name] = [reply_text(r.reply) if r else "(withheld)" for r in minimize(replies)]
     metrics = {"writing.prompts": float(len(lessons))}

@@ -11,7 +11,10 @@ import polars as pl
 
 from headwater.audit.formats import LAYOUTS, as_trl
 from headwater.errors import InputError
-from headwater.records import Row
+from headwater.hashing import digest
+from headwater.ledger.entries import Build, Export
+from headwater.records import Row, version_of
+from headwater.steps.contract import Context
 from headwater.store import replacing
 
 FORMATS = (*LAYOUTS, "parquet", "csv")
@@ -41,6 +44,23 @@ def export_rows(rows: pl.DataFrame, path: Path, format: str | None = None) -> in
             f"Cannot write {path}: {error.strerror or 'no such folder'}. Choose another place."
         ) from None
     return len(objects)
+
+
+def record_export(context: Context, build: Build, path: Path, identity: str | None = None) -> None:
+    """So that a trace and a receipt can say where copies went."""
+    workspace = context.workspace
+    if build.shelf == "rows":
+        rows = context.rows(build)
+        votes = rows.select("votes").explode("votes").unnest("votes").drop_nulls("id")
+        ids = pl.concat([rows.select("id"), votes.select("id")]).unique().sort("id")
+        table = digest([ids.columns, version_of(ids)])
+        workspace.store.put_frame("tables", table, ids)
+    else:
+        table = build.tables["consumed"]
+    place = str(path.absolute())
+    workspace.ledger.append(
+        Export(topic=build.topic, build=build.number, path=place, rows=table, identity=identity)
+    )
 
 
 def write_json_lines(objects: Iterable[Row], path: Path) -> None:

@@ -19,6 +19,7 @@ from sklearn.model_selection import GroupKFold
 from headwater.cache import Cache
 from headwater.models.embedding import Embedder
 from headwater.models.hub import locate
+from headwater.models.merging import merge
 from headwater.models.reward.bradley_terry import features, fit
 from headwater.settings.schema import RewardModel
 from headwater.statistics import Clusters, Floats, accuracy, auc
@@ -39,6 +40,13 @@ def out_of_fold(
 def logistic(x: Floats, c: float) -> Floats:
     model = LogisticRegression(C=c, fit_intercept=False, max_iter=1000)
     return model.fit(np.vstack([x, -x]), np.repeat([1, 0], len(x))).coef_[0]
+
+
+def in_shards(x: Floats, shards: int) -> Floats:
+    """These files name no owners, so the last column holds each pair's shard, by its prompt."""
+    parts = [x[x[:, -1] % shards == at] for at in range(shards)]
+    heads = [fit(part[:, :-1], SETTINGS.l2 / shards) for part in parts]
+    return np.append(merge(heads)["weights"], 0)
 
 
 def score(x: Floats, groups: Clusters, learn: Callable[[Floats], Floats]) -> Floats:
@@ -69,6 +77,10 @@ if __name__ == "__main__":
     results["Headwater, default settings"] = score(
         x, groups, lambda part: fit(part, SETTINGS.l2)["weights"]
     )
+    for shards in (4, 8):
+        results[f"Headwater, {shards} shards"] = score(
+            np.column_stack([x, groups]), groups, partial(in_shards, shards=shards)
+        )
     print(f"{len(pairs):,} pairs")
     for name, (right, area, low, high) in results.items():
         print(f"{name:<30} accuracy {right:.3f}  AUC {area:.3f} ({low:.3f} to {high:.3f})")

@@ -10,8 +10,8 @@ from headwater.steps.contract import Check
 READABLE = Check("mostly_readable", "No source passes `checks.max_unreadable_share`.")
 NOTHING_SET_ASIDE = Check("nothing_set_aside", "Every line was read.", blocking=False)
 
-# Lines that were read, and hold no feedback. An export is often full of them.
-NO_FEEDBACK = ["no_label", "no_ranked_replies"]
+# Lines that were read, and gave no row. An export is often full of the first two.
+NO_FEEDBACK = ["no_label", "no_ranked_replies", "suppressed"]
 
 
 def check_readable(

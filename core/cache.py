@@ -6,18 +6,21 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TypeVar, cast
 
+from headwater.errors import HeadwaterError
 from headwater.hashing import digest, digest_file
 
 Item = TypeVar("Item")
 Owners = Sequence[Collection[str]]  # for each item, the ids of the rows that it comes from
 
 _FILES = "file"
+_SELECTED = "select distinct recipe, key from owners where row in selected"
 _SCHEMA = """
     pragma journal_mode = wal;
     pragma synchronous = normal;
-    pragma secure_delete = on;
     create table if not exists cache (recipe text, key text, value blob, primary key (recipe, key));
-    create table if not exists owners (key text, row text, primary key (key, row)) without rowid;
+    create table if not exists owners (
+        recipe text, key text, row text, primary key (recipe, key, row)
+    ) without rowid;
 """
 
 
@@ -38,6 +41,9 @@ class Cache:
 
         `recipe` names everything but the item that a value depends on. `compute` may yield in any
         order; each value is kept as it arrives, so an interrupted run loses none.
+
+        A value without `owners` goes at every erasure. That suits whatever a tuned model had a
+        hand in, since it may stem from any row that the model learned from.
         """
         return cast(list[bytes], self.fetch_some(recipe, items, compute, owners))
 
@@ -52,12 +58,11 @@ class Cache:
         keys = [digest(item) for item in items]
         with self._connect() as db:
             if owners:
-                claims = (
-                    (key, row) for key, rows in zip(keys, owners, strict=True) for row in rows
-                )
+                owned = zip(keys, owners, strict=True)
+                claims = ((recipe, key, row) for key, rows in owned for row in rows)
                 db.execute("begin immediate")
                 with db:
-                    db.executemany("insert or ignore into owners values (?, ?)", claims)
+                    db.executemany("insert or ignore into owners values (?, ?, ?)", claims)
             values, missing = {}, []
             for key, item in dict(zip(keys, items, strict=True)).items():
                 query = "select value from cache where recipe = ? and key = ?"
@@ -71,22 +76,23 @@ class Cache:
                 values[key] = value
         return [values.get(key) for key in keys]
 
+    def count_from(self, rows: Iterable[str]) -> int:
+        with self._selecting(rows) as db:
+            return len(db.execute(_SELECTED).fetchall())
+
     def forget(self, rows: Iterable[str]) -> int:
-        """Overwrite whatever came from these rows, or from nobody knows where, and count it."""
+        """Destroy whatever came from these rows, or from nobody knows where, and count it."""
+        with self._selecting(rows) as db:
+            db.execute(f"delete from owners where (recipe, key) in ({_SELECTED})")
+            count = db.execute(
+                "delete from cache where recipe <> ? and not exists"
+                " (select 1 from owners where recipe = cache.recipe and key = cache.key)",
+                (_FILES,),
+            ).rowcount
         with self._connect() as db:
-            db.execute("begin immediate")
-            with db:
-                db.execute("create temp table gone (row text primary key)")
-                db.executemany("insert or ignore into gone values (?)", ((row,) for row in rows))
-                db.execute(
-                    "delete from owners where key in (select key from owners where row in gone)"
-                )
-                count = db.execute(
-                    "delete from cache where recipe <> ? and key not in (select key from owners)",
-                    (_FILES,),
-                ).rowcount
-                db.execute("drop table gone")
-            db.execute("pragma wal_checkpoint(truncate)")
+            db.execute("vacuum")  # a deleted value lives on in free pages and in the log
+            if db.execute("pragma wal_checkpoint(truncate)").fetchone()[0]:
+                raise HeadwaterError(f"Another program has {self.path} open. Close it, and retry.")
         return count
 
     def digest_file(self, path: Path) -> str:
@@ -95,6 +101,15 @@ class Cache:
         stamp = [str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
         [value] = self.fetch(_FILES, [stamp], lambda _: [(stamp, digest_file(path).encode())])
         return value.decode()
+
+    @contextmanager
+    def _selecting(self, rows: Iterable[str]) -> Iterator[sqlite3.Connection]:
+        with self._connect() as db, db:
+            db.execute("begin immediate")
+            db.execute("create temp table selected (row text primary key)")
+            db.executemany("insert or ignore into selected values (?)", ((row,) for row in rows))
+            yield db
+            db.execute("drop table selected")
 
     @contextmanager
     def _connect(self) -> Iterator[sqlite3.Connection]:

@@ -20,6 +20,12 @@ class Origin:
     opening: str = ""
     voters: tuple[str, ...] = ()  # the id of every row that had a say in it
     tools: str | None = None
+    generated: bool = False  # a tuned model wrote the reply
+
+    @property
+    def owners(self) -> tuple[str, ...]:
+        """The rows under which results for it are cached."""
+        return () if self.generated else self.voters
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,8 @@ SCHEMA = pl.Schema(
         "label": pl.Float64(),
         "tools": pl.String(),  # JSON
         "people": pl.List(pl.Struct({"role": pl.String, "pseudonym": pl.String})),
+        # The `bucket` of the conversation's first author, which decides its shard.
+        "owner": pl.Int16(),
         "model_a": pl.String(),
         "model_b": pl.String(),
         "segment": pl.String(),

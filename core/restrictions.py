@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from typing import TYPE_CHECKING, Any
 
-from headwater.ledger.entries import Build, Request
+from headwater.hashing import Key, digest
+from headwater.ledger.entries import SUPPRESSING, Build, Request
 from headwater.settings.schema import Settings
 from headwater.workspace import Workspace
 
@@ -14,6 +17,58 @@ if TYPE_CHECKING:
     import polars as pl
 
 _REASONS = {"erase": "erasure_request", "restrict": "restriction"}
+
+
+def covered_by(requests: Iterable[Request]) -> pl.Expr:
+    """Whether a row, or its entry in `raw`'s index, falls under one of these requests."""
+    import polars as pl
+
+    keys: dict[str, list[str]] = defaultdict(list)
+    for request in requests:
+        keys[request.target] += request.keys
+        keys["row"] += request.copies
+    is_subject = pl.element().struct.field("pseudonym").is_in(keys["subject"])
+    tests = {
+        "subject": pl.col("people").list.eval(is_subject).list.any(),
+        "row": pl.col("copy_key").is_in(keys["row"]),
+        "source": pl.col("source").is_in(keys["source"]),
+    }
+    expired = [
+        (pl.col("source") == source) & (pl.col("time").dt.date() < date.fromisoformat(day))
+        for source, day in dict(key.split(":") for key in sorted(keys["expired"])).items()
+    ]
+    asked = [test for target, test in tests.items() if keys[target]]
+    return pl.any_horizontal(pl.lit(False), *asked, *expired).fill_null(False)
+
+
+def mention_keys(requests: Iterable[Request]) -> list[str]:
+    return [key for request in requests if request.target == "mention" for key in request.keys]
+
+
+def fingerprint(requests: Iterable[Request]) -> str | None:
+    """It stays the same as the requests move from one state to the next."""
+    return digest(ids) if (ids := [request.topic for request in requests]) else None
+
+
+def today(settings: Settings) -> date:
+    return settings.as_of or datetime.now(UTC).date()
+
+
+def forebears(workspace: Workspace, checkpoint: Build) -> list[Build]:
+    """A checkpoint, and the chain of exported models that it was tuned from."""
+    parent = checkpoint.details.get("parent")
+    return [checkpoint, *(forebears(workspace, workspace.ledger.build(parent)) if parent else [])]
+
+
+def learned_from(workspace: Workspace, checkpoint: Build) -> pl.LazyFrame:
+    """The index entries of the rows that influenced a checkpoint. They outlast the rows' text."""
+    import polars as pl
+
+    store, ledger = workspace.store, workspace.ledger
+    raws = [ledger.build(own.ancestors["raw"]) for own in forebears(workspace, checkpoint)]
+    index = pl.concat(store.read_frame("tables", raw.tables["index"]).lazy() for raw in raws)
+    consumed = store.read_frame("tables", checkpoint.tables["consumed"]).lazy()
+    return index.join(consumed, on="id", how="semi").unique("id", keep="first")
 
 
 @dataclass(frozen=True)
@@ -27,11 +82,15 @@ class Restrictions:
     def in_force(cls, workspace: Workspace, settings: Settings) -> Restrictions:
         sources = settings.sources.items()
         return cls(
-            requests=[r for r in workspace.ledger.requests() if r.state == "open"],
+            requests=workspace.ledger.requests("open", *SUPPRESSING),
             withdrawn=sorted(name for name, source in sources if source.withdrawn),
             retention_days={name: s.retention_days for name, s in sources if s.retention_days},
-            as_of=settings.as_of or datetime.now(UTC).date(),
+            as_of=today(settings),
         )
+
+    @classmethod
+    def of(cls, requests: list[Request]) -> Restrictions:
+        return cls(requests, [], {}, date.min)
 
     def __bool__(self) -> bool:
         return bool(self.requests or self.withdrawn or self.retention_days)
@@ -39,11 +98,22 @@ class Restrictions:
     def summary(self) -> dict[str, Any]:
         """What a step depends on. The date enters only where it matters."""
         return {
-            "requests": [request.topic for request in self.requests],
+            "requests": fingerprint(self.requests),
             "withdrawn": self.withdrawn,
             "retention_days": self.retention_days,
             "as_of": self.as_of.isoformat() if self.retention_days else None,
         }
+
+    def with_mentions_in(self, raw: pl.DataFrame, key: Key) -> Restrictions:
+        """Extended to rows that have arrived since a request for a mention was made."""
+        from headwater.mentions import find_mentions
+
+        def extended(request: Request) -> Request:
+            found = raw.filter(find_mentions(raw, mention_keys([request]), key))["copy_key"]
+            return request.model_copy(update={"copies": [*request.copies, *found]})
+
+        requests = [extended(r) if r.state != "erased" else r for r in self.requests]
+        return replace(self, requests=requests)
 
     def reason(self) -> pl.Expr:
         """Why a row may not be used, or null where it may."""
@@ -52,7 +122,11 @@ class Restrictions:
         source = pl.col("source")
         days = source.replace_strict(self.retention_days, default=None, return_dtype=pl.Int64)
         age = (pl.lit(self.as_of) - pl.col("time").dt.date()).dt.total_days()
-        rules = [(self._requested(action), reason) for action, reason in _REASONS.items()] + [
+        rules = [
+            *(
+                (covered_by(r for r in self.requests if r.action == action), reason)
+                for action, reason in _REASONS.items()
+            ),
             (source.is_in(self.withdrawn), "source_withdrawn"),
             (age > days, "retention_expired"),
             (days.is_not_null() & age.is_null(), "retention_unknown"),
@@ -60,27 +134,8 @@ class Restrictions:
         return pl.coalesce(pl.when(rule).then(pl.lit(reason)) for rule, reason in rules)
 
     def tainted_rows(self, workspace: Workspace, checkpoint: Build) -> int:
-        """How many of the rows that influenced a checkpoint may no longer be used.
-
-        It reads only text-free tables, so it still answers once the rows themselves are gone.
-        """
+        """How many of the rows that influenced a checkpoint may no longer be used."""
         if not self:
             return 0
-        raw = workspace.ledger.build(checkpoint.ancestors["raw"])
-        index = workspace.store.read_frame("tables", raw.tables["index"])
-        consumed = workspace.store.read_frame("tables", checkpoint.tables["consumed"])
-        return index.join(consumed, on="id", how="semi").filter(self.reason().is_not_null()).height
-
-    def _requested(self, action: str) -> pl.Expr:
-        import polars as pl
-
-        def keys(target: str) -> list[str]:
-            chosen = (r for r in self.requests if (r.action, r.target) == (action, target))
-            return [key for request in chosen for key in request.keys]
-
-        is_subject = pl.element().struct.field("pseudonym").is_in(keys("subject"))
-        return (
-            pl.col("people").list.eval(is_subject).list.any()
-            | pl.col("copy_key").is_in(keys("row"))
-            | pl.col("source").is_in(keys("source"))
-        )
+        barred = self.reason().is_not_null()
+        return learned_from(workspace, checkpoint).filter(barred).select("id").collect().height

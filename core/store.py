@@ -21,10 +21,11 @@ if TYPE_CHECKING:
     import polars as pl
 
 # `tables` hold ids and counts only. Everything else may hold text, or derive from it.
-Shelf = Literal["rows", "weights", "documents", "snapshots", "tables"]
+Shelf = Literal["rows", "weights", "documents", "snapshots", "parts", "tables"]
 
 CHECKSUMS = ".checksums.json"
 TABLE = "table.parquet"
+_STAGED = ".next"
 
 
 class Store:
@@ -34,6 +35,16 @@ class Store:
 
     def path(self, shelf: Shelf, name: str) -> Path:
         return self.root / shelf / name
+
+    def has(self, shelf: Shelf, name: str) -> bool:
+        return self.path(shelf, name).exists()
+
+    def names(self, shelf: Shelf) -> list[str]:
+        return sorted(path.name for path in (self.root / shelf).glob("*/") if not path.suffix)
+
+    def seal(self, shelf: Shelf, name: str) -> str:
+        """Kept in the ledger, it shows a change that was hidden by new checksums."""
+        return digest_file(self.path(shelf, name) / CHECKSUMS)
 
     def is_intact(self, shelf: Shelf, name: str) -> bool:
         folder = self.path(shelf, name)
@@ -69,7 +80,16 @@ class Store:
 
     def sweep(self) -> None:
         """Remove what a killed run left behind. The caller holds the project's lock."""
+        for staged in self.root.glob(f"*/*{_STAGED}"):
+            self._install(staged)
         shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def drop_unfinished(self) -> None:
+        if (folder := self.root / "unfinished").exists():
+            shutil.rmtree(folder)
+
+    def delete(self, shelf: Shelf, name: str) -> None:
+        self._discard(self.path(shelf, name))
 
     def put(self, shelf: Shelf, name: str, draft: Path) -> Path:
         """Move a finished scratch folder into place."""
@@ -77,15 +97,15 @@ class Store:
         if self.is_intact(shelf, name) and checksums == _checksums(target):
             return target
         (draft / CHECKSUMS).write_text(json.dumps(checksums))
+        self._install(self.move_out(draft, target.with_suffix(_STAGED)))
+        return target
+
+    def move_out(self, draft: Path, target: Path) -> Path:
+        """Once its files are safely on the disk."""
         for path in draft.rglob("*"):
             _flush(path)
         target.parent.mkdir(parents=True, exist_ok=True)
-        with self.scratch() as discarded:
-            if target.exists():
-                target.rename(discarded / name)
-            draft.rename(target)
-        _flush(target.parent)
-        return target
+        return draft.rename(target)
 
     def put_frame(self, shelf: Shelf, name: str, frame: pl.DataFrame) -> Path:
         with self.scratch() as draft:
@@ -96,6 +116,24 @@ class Store:
         import polars as pl
 
         return pl.read_parquet(self.open(shelf, name) / TABLE, glob=False)
+
+    def scan(self, shelf: Shelf, name: str) -> pl.LazyFrame:
+        """For a question about a few columns. It does not read the rest to check the bytes."""
+        import polars as pl
+
+        folder = self.path(shelf, name) if self.has(shelf, name) else self.open(shelf, name)
+        return pl.scan_parquet(folder / TABLE, glob=False)
+
+    def _install(self, staged: Path) -> None:
+        """The old object goes only once the new one stands beside it, for `sweep` to finish."""
+        self._discard(target := staged.with_suffix(""))
+        staged.rename(target)
+        _flush(target.parent)
+
+    def _discard(self, folder: Path) -> None:
+        if folder.exists():
+            with self.scratch() as discarded:
+                folder.rename(discarded / folder.name)
 
 
 @contextmanager

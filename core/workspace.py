@@ -26,10 +26,11 @@ class Workspace:
         self.home = folder / ".headwater"
         self.store = Store(self.home / "store")
         self.cache = Cache(self.store.root / "cache.db")
-        self.ledger = Ledger(self.home / "ledger.db")
+        self.ledger = Ledger(self.home / "ledger.jsonl")
         self.mlflow_db = self.home / "mlflow.db"
         self.mlflow_uri = f"sqlite:///{self.mlflow_db}"
         self.dagster_home = self.home / "dagster"
+        self.receipts = self.home / "receipts"
         self._marker = self.home / "format.json"
         self._read_marker()
 

@@ -53,7 +53,7 @@ def _settle(votes: list[Row], corrections: Mapping[str, str]) -> tuple[Row | Non
         return _decided(fmean(_seen_from(row, vote) for vote in votes))
 
     # The survivor agrees with the majority, so "flip" on an exported id means what it seems to.
-    votes = sorted(votes, key=lambda row: (row["time"] or datetime.max, row["source"], row["id"]))  # noqa: DTZ901
+    votes = sorted(votes, key=_seniority)
     verdict = majority(votes[0])
     survivor = next((r for r in votes if _decided(_seen_from(votes[0], r)) == verdict), votes[0])
     corrected = _corrected(survivor, votes, corrections)
@@ -75,6 +75,12 @@ def _settle(votes: list[Row], corrections: Mapping[str, str]) -> tuple[Row | Non
         "votes": [{"id": row["id"], "label": _seen_from(survivor, row)} for row in votes],
         "people": [{"role": role, "pseudonym": pseudonym} for role, pseudonym in sorted(people)],
     }, decisions
+
+
+def _seniority(row: Row) -> tuple[datetime, str, int, str]:
+    """The id comes last, since it depends on the key, and the survivor's owner decides a shard."""
+    owner = -1 if row["owner"] is None else row["owner"]
+    return row["time"] or datetime.max, row["source"], owner, row["id"]  # noqa: DTZ901
 
 
 def _corrected(survivor: Row, votes: list[Row], corrections: Mapping[str, str]) -> float | None:

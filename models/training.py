@@ -59,7 +59,8 @@ def train(
     history: list[list[float]] = []  # each step's loss, gradient norm and learning rate
     if progress_file and progress_file.exists():
         history = _restore(progress_file, weights, optimizer)
-        log.info(f"{task}: resuming after step {len(history):,} of {len(batches):,}")
+        resuming = f"resuming after step {len(history):,} of {len(batches):,}"
+        log.info(f"{task}: {resuming if len(history) < len(batches) else 'already done'}")
     for step, values in enumerate(history, start=1):
         report(_named(values), step)
     progress = Progress(task, sum(batch.tokens for batch in batches[len(history) :]))

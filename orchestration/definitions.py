@@ -8,6 +8,7 @@ import dagster as dg
 from headwater.assets.adapter.assets import build_assets
 from headwater.assets.adapter.resource import ProjectResource
 from headwater.assets.graph import graph_for
+from headwater.orchestration.erasure.job import erase_job, retention_sensor
 from headwater.settings.loading import settings_or_defaults
 from headwater.settings.schema import Settings
 
@@ -27,8 +28,10 @@ def build_definitions(folder: Path, settings: Settings | None = None) -> dg.Defi
                 description=description,
                 selection=dg.AssetSelection.assets(*graph).upstream(),
                 executor_def=executor,
-            )
+            ),
+            erase_job,
         ],
+        sensors=[retention_sensor(folder)],
         resources={"headwater": ProjectResource(folder=str(folder))},
         executor=executor,
     )

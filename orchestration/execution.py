@@ -1,12 +1,13 @@
-"""Materialize assets in this process, as a run in the project's own Dagster instance."""
+"""Run a job in this process, as a run in the project's own Dagster instance."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import dagster as dg
 
 from headwater.assets.adapter.resource import ERROR_KIND, ERROR_KINDS
 from headwater.errors import HeadwaterError
 from headwater.orchestration.definitions import MAIN_JOB, build_definitions
+from headwater.orchestration.erasure.job import ERASE_JOB, ops_config
 from headwater.steps.contract import Context
 from headwater.workspace import Workspace
 
@@ -33,18 +34,34 @@ def open_instance(workspace: Workspace) -> dg.DagsterInstance:
 
 def materialize(context: Context, assets: Sequence[str], overrides: Sequence[str]) -> None:
     """Bring these assets and all that they need up to date, or raise the first step's error."""
-    workspace = context.workspace
-    definitions = build_definitions(workspace.folder, context.settings)
+    definitions = build_definitions(context.workspace.folder, context.settings)
     selection = dg.AssetSelection.assets(*assets).upstream()
-    config = {"folder": str(workspace.folder), "overrides": list(overrides)}
-    with open_instance(workspace) as instance:
-        result = definitions.resolve_job_def(MAIN_JOB).execute_in_process(
+    keys = list(selection.resolve(definitions.resolve_asset_graph()))
+    _execute(context, definitions.resolve_job_def(MAIN_JOB), overrides, assets=keys)
+
+
+def run_erasure(context: Context, request_ids: list[str], overrides: Sequence[str]) -> None:
+    definitions = build_definitions(context.workspace.folder, context.settings)
+    _execute(context, definitions.resolve_job_def(ERASE_JOB), overrides, ops_config(request_ids))
+
+
+def _execute(
+    context: Context,
+    job: dg.JobDefinition,
+    overrides: Sequence[str],
+    ops: Mapping[str, object] | None = None,
+    assets: Sequence[dg.AssetKey] | None = None,
+) -> None:
+    config = {"folder": str(context.workspace.folder), "overrides": list(overrides)}
+    with open_instance(context.workspace) as instance:
+        result = job.execute_in_process(
             run_config={
+                "ops": ops or {},
                 "resources": {"headwater": {"config": config}},
                 "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
             },
             instance=instance,
-            asset_selection=list(selection.resolve(definitions.resolve_asset_graph())),
+            asset_selection=assets,
             raise_on_error=False,
         )
     for event in result.get_step_failure_events():

@@ -6,6 +6,7 @@ from pathlib import Path
 from headwater.assets.teaching import base_of, policy_of
 from headwater.errors import CheckError, InputError
 from headwater.ledger.entries import Build, Release
+from headwater.models.hub import locate
 from headwater.progress import log
 from headwater.records import Message
 from headwater.releases import last_release, registered_name
@@ -17,6 +18,7 @@ def open_chat(
     context: Context, alias: str | None, max_tokens: int, temperature: float
 ) -> Callable[[Sequence[Mapping[str, str]]], Iterator[str]]:
     build = _registered(context, alias)
+    context.folder(build)  # it may have been erased
     if _is_tainted(context, build):
         log.warning("This policy learned from rows that may no longer be used.")
     from headwater.models.policy.chat import stream_reply
@@ -39,9 +41,12 @@ def export_merged(context: Context, build: Build, target: Path) -> None:
         )
     if target.exists() and (target.is_file() or any(target.iterdir())):
         raise InputError(f"{target} is not an empty folder. Choose another place for the model.")
+    from headwater.audit.export import record_export
     from headwater.models.packaging import write_merged
 
     write_merged(base_of(context, build), context.folder(build), target)
+    written = locate(str(target.absolute()), "The export", context.workspace.folder)
+    record_export(context, build, target, written.identity(context.workspace.cache))
 
 
 def _registered(context: Context, alias: str | None) -> Build:

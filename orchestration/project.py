@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import date
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from headwater.assets.graph import SWITCHES, graph_for
-from headwater.audit.requests import Target, cancel_request, describe_request, open_request
+from headwater.audit.requests import (
+    cancel_request,
+    describe_request,
+    draft_request,
+    one_target,
+    record,
+)
 from headwater.errors import InputError
 from headwater.ledger.entries import Build, Review
 from headwater.orchestration.views import describe_build, describe_project
@@ -183,7 +190,7 @@ class Project:
 
         `policy` is written to a folder instead, as a transformers model with its adapter merged in.
         """
-        from headwater.audit.export import export_rows
+        from headwater.audit.export import export_rows, record_export
 
         context = self._context()
         build = _build(context, asset, latest=False)
@@ -199,12 +206,13 @@ class Project:
         )
         rows = context.rows(build)
         written = export_rows(rows, Path(file), format)
+        record_export(context, build, Path(file))
         if written < rows.height:
             log.warning(f"Left out {rows.height - written:,} rows that this format cannot hold.")
         return written
 
     def requests(self) -> list[dict[str, Any]]:
-        """Every erasure or restriction request, with the number of rows in `raw` that it covers."""
+        """Every erasure or restriction request, with its deadline and how many rows it covers."""
         context = self._context()
         return [describe_request(context, r) for r in context.workspace.ledger.requests()]
 
@@ -213,21 +221,105 @@ class Project:
         *,
         subject: str | None = None,
         row: str | None = None,
+        mention: str | None = None,
         source: str | None = None,
         restrict: bool = False,
+        received: date | None = None,
     ) -> dict[str, Any]:
-        """Stop using a person's, a row's or a source's data from now on. Nothing is deleted."""
-        given: dict[Target, str | None] = {"subject": subject, "row": row, "source": source}
-        named = [(target, str(value)) for target, value in given.items() if value is not None]
-        if len(named) != 1:
-            raise InputError("Name exactly one of a subject, a row and a source.")
+        """Stop using some data from now on. Nothing is deleted until `erase` completes it."""
+        target = one_target({"subject": subject, "row": row, "mention": mention, "source": source})
         context = self._context()
-        return describe_request(context, open_request(context, *named[0], erase=not restrict))
+        draft = draft_request(context, *target, "restrict" if restrict else "erase", received)
+        return describe_request(context, *record(context, [draft]))
 
     def cancel_request(self, request_id: str) -> dict[str, Any]:
         """Withdraw an open request. Its rows return with the next run."""
         context = self._context()
         return describe_request(context, cancel_request(context, request_id))
+
+    def trace(
+        self,
+        *,
+        subject: str | None = None,
+        row: str | None = None,
+        mention: str | None = None,
+        source: str | None = None,
+        model: str | None = None,
+        export: StrPath | None = None,
+    ) -> dict[str, Any]:
+        """What some rows reached, or what a model learned from.
+
+        `export` writes those rows to a file, as they were read, for an access request.
+        """
+        from headwater.audit.export import export_rows
+        from headwater.audit.trace import rows_for_access, trace_model, trace_rows
+
+        given = {"subject": subject, "row": row, "mention": mention, "source": source}
+        named = [value for value in (*given.values(), model) if value is not None]
+        if len(named) != 1 or (model is not None and export):
+            raise InputError(
+                "Name exactly one of a subject, a row, a mention, a source and a model."
+                " Only rows can be exported."
+            )
+        context = self._context()
+        if model is not None:
+            return trace_model(context, str(model))
+        request = draft_request(context, *one_target(given), "restrict")
+        if export:
+            written = export_rows(rows_for_access(context, request), Path(export))
+            log.info(
+                f"Wrote {written:,} rows to {export}. They are not minimized: read them first."
+            )
+        return trace_rows(context, [request])
+
+    def erase(
+        self,
+        *,
+        subject: str | None = None,
+        row: str | None = None,
+        mention: str | None = None,
+        source: str | None = None,
+        file: StrPath | None = None,
+        request: str | None = None,
+        expired: bool = False,
+        received: date | None = None,
+        method: str = "retrain",
+        dry_run: bool = False,
+        overrides: Mapping[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        """Erase, rebuild, purge and issue a receipt, without asking. It cannot be undone.
+
+        With nothing named, it completes every erasure request that is open or was interrupted.
+        """
+        from headwater.orchestration.erasure.command import choose_requests, erase, plan
+
+        if method != "retrain":
+            raise InputError('The only method of erasure is "retrain".')
+        given = {"subject": subject, "row": row, "mention": mention, "source": source}
+        context = self._context(overrides)
+        requests = choose_requests(
+            context, given | {"file": file, "request": request, "expired": expired}, received
+        )
+        if dry_run:
+            return plan(context, requests)
+        return erase(context, requests, format_overrides(overrides or {}))
+
+    def verify(
+        self, *, receipt: StrPath | None = None, public_key: str | None = None
+    ) -> dict[str, Any]:
+        """Recheck the ledger, the stored objects and past erasures. `ok` says how that went.
+
+        With a `receipt`, only its signature is checked, and that needs no project.
+        """
+        from headwater.audit.erasure.verification import verify_project, verify_receipt
+
+        if receipt is not None:
+            return verify_receipt(Path(receipt), public_key)
+        if public_key is not None:
+            raise InputError("A public key is for checking one receipt. Name the receipt too.")
+        context = self._context()
+        with context.workspace.locked():
+            return verify_project(context)
 
     def ui(self, *, port: int = 3000, mlflow_port: int = 5000) -> None:
         """Serve the Dagster and MLflow interfaces on loopback, until interrupted."""

@@ -4,6 +4,7 @@ from typing import Any
 
 from headwater.assets.graph import graph_for
 from headwater.audit.reports import REPORT
+from headwater.audit.requests import describe_request, draft_expiry
 from headwater.ledger.entries import Build, Review
 from headwater.releases import MODEL_ASSETS, is_tainted, last_release
 from headwater.steps.contract import Context
@@ -20,7 +21,7 @@ def describe_project(context: Context) -> dict[str, Any]:
             "version": build and build.version,
             "rows": build and build.counts and build.counts.rows,
         }
-    models = {}
+    models, requests = {}, workspace.ledger.requests("open", "erasing")
     for asset in MODEL_ASSETS:
         if release := last_release(workspace, context.settings, asset):
             champion = release.champion
@@ -39,8 +40,21 @@ def describe_project(context: Context) -> dict[str, Any]:
         "mlflow_uri": workspace.mlflow_uri,
         "assets": assets,
         "models": models,
-        "open_requests": [r.topic for r in workspace.ledger.requests() if r.state == "open"],
+        "open_requests": [request.topic for request in requests],
+        "awaiting_erasure": [
+            {"id": r.topic, "state": r.state, "deadline": str(r.deadline)}
+            for r in requests
+            if r.action == "erase"
+        ],
+        "expired_rows": _expired_rows(context),
     }
+
+
+def _expired_rows(context: Context) -> int:
+    if not any(source.retention_days for source in context.settings.sources.values()):
+        return 0
+    expiry = draft_expiry(context)
+    return int(describe_request(context, expiry)["rows"]) if expiry else 0
 
 
 def describe_build(context: Context, build: Build) -> dict[str, Any]:
@@ -56,6 +70,7 @@ def describe_build(context: Context, build: Build) -> dict[str, Any]:
         "code_version": build.recipe.code,
         "inputs": build.recipe.inputs,
         "path": str(path),
+        "purged": context.is_purged(build),
         **({"report": str(path / REPORT)} if (path / REPORT).exists() else {}),
         **(build.counts.model_dump() if build.counts else {}),
         "metrics": build.metrics,

@@ -35,8 +35,11 @@ def models(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def new_project(models, tmp_path_factory):
-    def create(rows):
+    def create(rows, key_of=None):
         folder = tmp_path_factory.mktemp("project")
+        if key_of:
+            (folder / ".headwater").mkdir()
+            shutil.copy(key_of.folder / ".headwater" / "key", folder / ".headwater")
         write_lines(folder / "data" / "week1.jsonl", rows)
         (folder / "headwater.toml").write_text(
             f"""name = "tiny"

@@ -6,9 +6,11 @@ import re
 import socket
 import subprocess
 import sys
+from functools import reduce
 from pathlib import Path
 
 import pytest
+import tomlkit
 import torch
 
 from headwater.curation.intake.assembly import assemble
@@ -166,3 +168,29 @@ def tiny_model(architecture="llama", loader="AutoModelForCausalLM", **options):
     )
     torch.manual_seed(0)
     return getattr(transformers, loader).from_config(config).eval()
+
+
+def versions(project):
+    return {name: asset["version"] for name, asset in project.status()["assets"].items()}
+
+
+def client(project):
+    from mlflow import MlflowClient
+
+    uri = project.status()["mlflow_uri"]
+    return MlflowClient(uri, uri)
+
+
+def aliases(project, name):
+    return {k: int(v) for k, v in client(project).get_registered_model(name).aliases.items()}
+
+
+def configure(project, settings):
+    """Write dotted settings into the project's file."""
+    path = project.folder / "headwater.toml"
+    document = tomlkit.parse(path.read_text()).unwrap()
+    for name, value in settings.items():
+        *tables, key = name.split(".")
+        reduce(lambda table, part: table.setdefault(part, {}), tables, document)[key] = value
+    path.write_text(tomlkit.dumps(document))
+    return project

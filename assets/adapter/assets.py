@@ -69,7 +69,7 @@ def _asset(step: Step) -> dg.AssetsDefinition:
         if step.name not in graph:
             return
         try:
-            with _forwarding_progress(context):
+            with forwarding_progress(context):
                 outcome = run_step(graph[step.name], graph, headwater.open())
         except HeadwaterError as error:
             raise as_failure(error) from None
@@ -107,7 +107,9 @@ def _check_result(asset: dg.AssetKey, verdict: Verdict) -> dg.AssetCheckResult:
 
 
 @contextmanager
-def _forwarding_progress(context: dg.AssetExecutionContext) -> Iterator[None]:
+def forwarding_progress(
+    context: dg.AssetExecutionContext | dg.OpExecutionContext,
+) -> Iterator[None]:
     class Forward(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             context.log.log(record.levelno, record.getMessage())

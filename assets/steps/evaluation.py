@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from headwater.assets.minimizing import detection_parameters
 from headwater.assets.steps.learning import Learner
-from headwater.assets.teaching import Split, influence, judge_identity, opening_key
+from headwater.assets.teaching import Split, influence, inherited, judge_identity, opening_key
 from headwater.checks.models import check_sample_size, sample_size_check
 from headwater.hashing import digest
 from headwater.ledger.entries import Build, Verdict
@@ -43,6 +43,8 @@ class Evaluation(Step):
         )
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
+        import polars as pl
+
         from headwater.assets.writing import judge_writing
         from headwater.audit.reports import REPORT, write_report
         from headwater.models.reward.texts import length_differences
@@ -71,11 +73,15 @@ class Evaluation(Step):
         context.tracker.client.log_artifact(attempt.run_id, str(attempt.folder / REPORT))
         write_report("evaluation", attempt.folder, **page, exchanges=writing.exchanges)
         metrics = {f"{model}.{k}": v for model, found in results.items() for k, v in found.items()}
+        # What a policy writes may stem from anything that it learned from.
+        writers = [inherited(context, build) for build in _contenders(context, "policy").values()]
         return Files(
             "documents",
             digest([versions, metrics, writing.exchanges]),
             metrics=metrics,
-            tables={"consumed": influence(context, writing.quoted, "quoted")},
+            tables={
+                "consumed": pl.concat([influence(context, writing.quoted, "quoted"), *writers])
+            },
         )
 
     def check(self, context: Context, build: Build) -> list[Verdict]:

@@ -4,22 +4,50 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from headwater.assets.teaching import judge_identity
+from headwater.assets.teaching import inherited, judge_identity
 from headwater.checks.models import CHECKPOINT_CHECKS, check_checkpoint
 from headwater.ledger.entries import Build, Verdict
 from headwater.models.hub import ModelFiles, NotDownloadedError, locate
-from headwater.steps.contract import Context, Files, Step
+from headwater.parts import Parts
+from headwater.steps.contract import Attempt, Context, Files, Step
 
 if TYPE_CHECKING:
     import polars as pl
 
     from headwater.lessons import Lesson
+    from headwater.models.training import Report
     from headwater.models.weights import Tensors
     from headwater.statistics import Floats
 
     Margins = tuple[list[Lesson], dict[str, Floats]]  # what was scored, and by whom
+
+
+@dataclass(frozen=True)
+class Shard:
+    """What one shard learned, from the untouched base and its own rows."""
+
+    tensors: Tensors | None  # unless it had nothing to learn from
+    consumed: pl.DataFrame
+    examples: int = 0
+    tokens: int = 0
+    losses: Sequence[float] = ()
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    left_out: Mapping[str, str] = field(default_factory=dict)  # a reason, by row
+    truncated: Sequence[str] = ()
+
+
+def weights_of(shards: Sequence[Shard]) -> list[Tensors]:
+    return [shard.tensors for shard in shards if shard.tensors is not None]
+
+
+def curves(context: Context, attempt: Attempt, earlier: Sequence[Shard]) -> Report:
+    """In MLflow's charts, a shard's steps follow those of the shards before it."""
+    done = sum(len(shard.losses) for shard in earlier)
+    return lambda metrics, step: context.tracker.log_metrics(attempt.run_id, metrics, done + step)
 
 
 class Learner(Step):
@@ -64,21 +92,33 @@ class Learner(Step):
         name, setting = self._table(context)[self.base_setting], f"{self.name}.{self.base_setting}"
         return locate(name, setting, context.workspace.folder, download=download)
 
+    def parts(self, context: Context, attempt: Attempt) -> Parts:
+        """A copy of all the weights for each phase would cost more than it could save."""
+        whole = self._table(context)["weights"] == "all"
+        return attempt.parts.unstored() if whole else attempt.parts
+
     def checkpoint(
         self,
         context: Context,
         tensors: Tensors,
         rows: pl.DataFrame,
-        consumed: pl.DataFrame,
-        metrics: dict[str, float],
-        left_out: Mapping[str, str],
-        truncated: Sequence[str] = (),
+        shards: Sequence[Shard],
+        parent: Build | None = None,
     ) -> Files:
         """Record the weights, what became of each row, and every row that influenced them."""
         import polars as pl
 
         from headwater.models.weights import version_of_weights
 
+        own = pl.concat(s.consumed.with_columns(shard=pl.lit(at)) for at, s in enumerate(shards))
+        is_vote = (pl.col("via") == "trained") & ~pl.col("id").is_in(rows["id"].implode())
+        tables = [
+            own.with_columns(via=pl.when(is_vote).then(pl.lit("relabelled_by")).otherwise("via")),
+            *(inherited(context, context.current(asset)) for asset in self.inputs[1:]),
+            *([inherited(context, parent, "parent")] if parent else []),
+        ]
+        consumed = pl.concat(tables, how="diagonal")
+        left_out = {row: why for shard in shards for row, why in shard.left_out.items()}
         reason = pl.coalesce(
             pl.when(pl.col("split") == "test").then(pl.lit("held_out")),
             pl.col("id").replace_strict(left_out, default=None, return_dtype=pl.String),
@@ -86,17 +126,39 @@ class Learner(Step):
         )
         unused = rows.join(consumed.filter(via="trained"), on="id", how="anti")
         dropped = unused.select("id", reason=reason, action=pl.lit("dropped"))
-        cut = rows.filter(pl.col("id").is_in(list(truncated)))
+        cut = rows.filter(pl.col("id").is_in([row for s in shards for row in s.truncated]))
         changed = cut.select("id", reason=pl.lit("oldest_turns_cut"), action=pl.lit("changed"))
         name, base = self._table(context)[self.base_setting], self.base(context)
         return Files(
             "weights",
             version_of_weights(tensors),
             pl.concat([dropped, changed]),
-            metrics=metrics,
-            details={"base": name, "revision": base.revision},
+            metrics=_metrics([shard for shard in shards if shard.tensors is not None]),
+            details={
+                "base": name,
+                "revision": base.revision,
+                "parent": parent and parent.number,
+                "shard_tokens": [shard.tokens for shard in shards],
+            },
             tables={"consumed": consumed},
         )
 
     def _table(self, context: Context) -> dict[str, Any]:
         return dict(getattr(context.settings, self.name).model_dump(exclude={"checkpoint_seconds"}))
+
+
+def _metrics(shards: Sequence[Shard]) -> dict[str, float]:
+    """Amounts of work are added up, and everything else is averaged."""
+    each = [
+        {
+            **s.metrics,
+            **({"first_loss": s.losses[0], "last_loss": s.losses[-1]} if s.losses else {}),
+        }
+        for s in shards
+    ]
+    names = dict.fromkeys(name for own in each for name in own)
+    return {name: fmean(own[name] for own in each if name in own) for name in names} | {
+        "examples": sum(shard.examples for shard in shards),
+        "tokens": sum(shard.tokens for shard in shards),
+        "steps": sum(len(shard.losses) for shard in shards),
+    }

@@ -1,21 +1,18 @@
 from __future__ import annotations
 
+import gc
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from headwater.assets.minimizing import detection_parameters
-from headwater.assets.steps.learning import Learner
+from headwater.assets.steps.learning import Learner, Shard, curves, weights_of
 from headwater.assets.steps.reward_model import scorer_of
-from headwater.assets.teaching import (
-    ReplyMinimizer,
-    Split,
-    base_of,
-    influence,
-    inherited,
-    policy_of,
-)
-from headwater.ledger.entries import Build
+from headwater.assets.teaching import ReplyMinimizer, Split, base_of, influence, policy_of
+from headwater.errors import InputError
+from headwater.ledger.entries import Build, Export
+from headwater.restrictions import Restrictions
 from headwater.settings.schema import Settings
 from headwater.steps.contract import Attempt, Context, Files
 
@@ -44,44 +41,16 @@ class Policy(Learner):
         }
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
-        import polars as pl
+        from headwater.models.merging import save_merged
 
-        from headwater.models.loading import choose_device
-        from headwater.models.policy.recipes.catalogue import RECIPES
-        from headwater.models.policy.trainer import Trainer
-        from headwater.models.tuning import save, tensors_of
-
-        settings, rows = context.settings, context.rows("relabelled")
-        trainer = Trainer(
-            self.base(context),
-            choose_device(settings.device),
-            context.workspace.cache,
-            settings.policy,
-            settings.seed,
-            partial(context.tracker.log_metrics, attempt.run_id),
-            attempt.progress,
-        )
-        course = course_for(context, trainer, Split(context, rows, "train"))
-        for recipe in settings.policy.recipe:
-            RECIPES[recipe](course)
-        save(trainer.tuned, trainer.tokenizer, trainer.files, attempt.folder)
-        consumed = [
-            influence(context, (example.lesson for example in trainer.consumed)),
-            influence(context, course.asked, "prompted"),
-            *(inherited(context, asset) for asset in self.inputs[1:]),
-        ]
-        metrics = course.metrics | {
-            "examples": len(trainer.consumed),
-            "tokens": trainer.tokens,
-            "steps": len(trainer.losses),
-            "first_loss": trainer.losses[0],
-            "last_loss": trainer.losses[-1],
-        }
-        truncated = [example.lesson.origin.id for example in trainer.consumed if example.truncated]
-        tensors = tensors_of(trainer.tuned)
-        return self.checkpoint(
-            context, tensors, rows, pl.concat(consumed), metrics, course.left_out, truncated
-        )
+        settings, rows = context.settings.policy, context.rows("relabelled")
+        parent, shards = self._parent(context), list[Shard]()
+        idle: dict[int, list[InputError]] = defaultdict(list)
+        for split in Split(context, rows, "train").shards(settings.shards):
+            shards.append(self._train(context, attempt, split, shards, idle))
+            gc.collect()  # a model holds cycles, and the next shard needs its room
+        tensors = save_merged(weights_of(shards), settings.merge, attempt.folder)
+        return self.checkpoint(context, tensors, rows, shards, parent)
 
     def reload(self, context: Context, build: Build) -> Tensors:
         from headwater.models.loading import choose_device
@@ -100,6 +69,71 @@ class Policy(Learner):
         policies = {name: policy_of(context, build) for name, build in contenders.items()}
         max_length = contenders["candidate"].recipe.parameters["max_length"]
         return judge_policies(policies, lessons, max_length, context.settings.evaluation.max_pairs)
+
+    def _train(
+        self,
+        context: Context,
+        attempt: Attempt,
+        split: Split,
+        earlier: Sequence[Shard],
+        idle: dict[int, list[InputError]],
+    ) -> Shard:
+        """`idle` gathers, for each place in the chain of recipes, why shards had to skip it."""
+        import polars as pl
+
+        from headwater.models.loading import choose_device
+        from headwater.models.policy.recipes.catalogue import RECIPES
+        from headwater.models.policy.recipes.course import NothingToLearnError
+        from headwater.models.policy.trainer import Trainer
+        from headwater.models.tuning import save, tensors_of
+
+        settings = context.settings
+        trainer = Trainer(
+            self.base(context),
+            choose_device(settings.device),
+            context.workspace.cache,
+            settings.policy,
+            settings.seed,
+            curves(context, attempt, earlier),
+            self.parts(context, attempt),
+        )
+        course = course_for(context, trainer, split)
+        course.shard, course.shards = len(earlier), settings.policy.shards
+        for place, recipe in enumerate(settings.policy.recipe):
+            try:
+                RECIPES[recipe](course)
+            except NothingToLearnError as error:
+                idle[place].append(InputError(str(error)))
+                if len(idle[place]) == course.shards:
+                    raise idle[place][0] from None
+        if trainer.losses:
+            save(trainer.tuned, trainer.tokenizer, trainer.files, attempt.folder)
+        trained = [example.lesson for example in trainer.consumed]
+        return Shard(
+            tensors_of(trainer.tuned) if trainer.losses else None,
+            pl.concat([influence(context, trained), influence(context, course.asked, "prompted")]),
+            examples=len(trained),
+            tokens=trainer.tokens,
+            losses=trainer.losses,
+            metrics=course.metrics,
+            left_out=course.left_out,
+            truncated=[e.lesson.origin.id for e in trainer.consumed if e.truncated],
+        )
+
+    def _parent(self, context: Context) -> Build | None:
+        """The policy that the base model was exported from, if it is one of this project's."""
+        workspace = context.workspace
+        identity = self.base(context).identity(workspace.cache)
+        exports = (e for e in workspace.ledger.history(Export, self.name) if e.identity == identity)
+        if not (export := next(exports, None)):
+            return None
+        parent = workspace.ledger.build(export.build)
+        if Restrictions.in_force(workspace, context.settings).tainted_rows(workspace, parent):
+            raise InputError(
+                f"policy.model is an export of policy {parent.version[:12]}, which learned from"
+                " rows that may no longer be used. Name a model that did not."
+            )
+        return parent
 
 
 def course_for(context: Context, trainer: Trainer, split: Split) -> Course:

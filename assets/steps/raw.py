@@ -8,8 +8,9 @@ from headwater.checks.suites import check_rows, data_checks
 from headwater.curation.intake.files import find_files, was_rotated_away
 from headwater.errors import InputError
 from headwater.hashing import digest
-from headwater.ledger.entries import Build, Verdict
+from headwater.ledger.entries import SUPPRESSING, Build, Verdict
 from headwater.progress import log
+from headwater.restrictions import fingerprint
 from headwater.settings.schema import Source
 from headwater.steps.code import code_version
 from headwater.steps.contract import Attempt, Context, Rows, Step
@@ -24,7 +25,7 @@ class Raw(Step):
     """Every source in one record schema, with its people and its declared terms.
 
     An unreadable line is recorded by file, line and reason. An edited file replaces its rows, and
-    a file that was rotated away keeps them.
+    a file that was rotated away keeps them. Erased rows are left out, whatever the files hold.
     """
 
     name = "raw"
@@ -34,11 +35,11 @@ class Raw(Step):
     stateful = True
 
     def prepare(self, context: Context) -> None:
-        if not context.settings.sources:
+        if not _sources(context):
             raise InputError(
                 "The project has no sources. Declare one with `headwater add FILE --name NAME`."
             )
-        for name, source in context.settings.sources.items():
+        for name, source in _sources_to_read(context).items():
             if not find_files(context.workspace.folder, source, download=True) and not _rotated(
                 context, name
             ):
@@ -48,35 +49,31 @@ class Raw(Step):
                 )
 
     def parameters(self, context: Context) -> dict[str, Any]:
-        sources = context.settings.sources
+        sources, last = _sources(context), context.workspace.ledger.current("raw")
+        known = last.recipe.parameters["files"] if last else {}
+        read = {name: digest(_hashes(context, name)) for name in _sources_to_read(context)}
         return {
             "sources": {name: s.model_dump(exclude={"withdrawn"}) for name, s in sources.items()},
-            "files": {name: digest(_hashes(context, name)) for name in sources},
+            "files": {name: read.get(name, known.get(name)) for name in sources},
+            "erasures": fingerprint(context.workspace.ledger.requests(*SUPPRESSING)),
         }
 
     def compute(self, context: Context, attempt: Attempt) -> Rows:
+        from headwater.audit.suppression import apply_suppressions
         from headwater.curation.intake.assembly import assemble
 
-        files: list[dict[str, Any]] = []
-        for name in context.settings.sources:
-            found = find_files(context.workspace.folder, context.settings.sources[name])
-            present = [_read(context, name, *file) for file in found.items()]
-            renamed = {file["content"] for file in present}
-            rotated = [file for file in _rotated(context, name) if file["content"] not in renamed]
-            if rotated:
-                log.info(
-                    f"raw: keeping the rows of {len(rotated)} file(s) that {name} no longer has"
-                )
-            files += present + rotated
-        for file in files:
-            context.tracker.log_input(attempt.run_id, file["source"], file["sha256"])
-        store = context.workspace.store
-        snapshots = [
-            (f["source"], f["path"], store.read_frame("snapshots", f["snapshot"])) for f in files
-        ]
-        output = assemble(snapshots, context.settings.sources, context.workspace.key)
+        workspace, sources = context.workspace, _sources(context)
+        to_read, files, snapshots = _sources_to_read(context), [], []
+        for name in sources:
+            for file in _files(context, name) if name in to_read else _last_read(context, name):
+                apply_suppressions(workspace, file["snapshot"])
+                lines = workspace.store.read_frame("snapshots", file["snapshot"])
+                files.append(file | _describe(lines))
+                snapshots.append((name, file["path"], lines))
+                context.tracker.log_input(attempt.run_id, name, file["sha256"])
+        output = assemble(snapshots, sources, workspace.key)
         output.details["files"] = files
-        for name in context.settings.sources:
+        for name in to_read:
             layouts = {layout for f in files if f["source"] == name for layout in f["layouts"]}
             log.info(f"raw: {name} is read as {', '.join(sorted(layouts)) or 'no known layout'}")
         return output
@@ -90,6 +87,38 @@ class Raw(Step):
         verdicts = check_rows(self.name, context.rows(build), thresholds)
         empty = build.counts is not None and not build.counts.rows
         return readable + [v.model_copy(update={"blames_input": empty}) for v in verdicts]
+
+
+def _sources(context: Context) -> dict[str, Source]:
+    if not context.from_snapshots:
+        return context.settings.sources
+    as_read = context.current("raw").recipe.parameters["sources"]
+    return {name: Source(**settings) for name, settings in as_read.items()}
+
+
+def _sources_to_read(context: Context) -> dict[str, Source]:
+    """Nothing of an erased source would be kept, so its files may go."""
+    requests = context.workspace.ledger.requests(*SUPPRESSING)
+    erased = {key for request in requests if request.target == "source" for key in request.keys}
+    sources = {} if context.from_snapshots else context.settings.sources
+    return {name: source for name, source in sources.items() if name not in erased}
+
+
+def _files(context: Context, name: str) -> list[dict[str, Any]]:
+    found = find_files(context.workspace.folder, context.settings.sources[name])
+    present = [_read(context, name, *file) for file in found.items()]
+    if not (gone := _rotated(context, name)):
+        return present
+    renamed = {_content(context, file) for file in present}
+    if rotated := [file for file in gone if _content(context, file) not in renamed]:
+        log.info(f"raw: keeping the rows of {len(rotated)} file(s) that {name} no longer has")
+    return present + rotated
+
+
+def _content(context: Context, file: dict[str, Any]) -> str:
+    """The same after renaming or compressing."""
+    ids = context.workspace.store.scan("snapshots", file["snapshot"]).select("id").collect()["id"]
+    return digest(ids.drop_nulls().sort().to_list())
 
 
 def _hashes(context: Context, name: str) -> list[Any]:
@@ -112,25 +141,28 @@ def _sha256(context: Context, file: Path) -> str:
         ) from None
 
 
+def _last_read(context: Context, name: str) -> list[dict[str, Any]]:
+    last = context.workspace.ledger.current("raw")
+    return [file for file in (last.details["files"] if last else []) if file["source"] == name]
+
+
 def _rotated(context: Context, name: str) -> list[dict[str, Any]]:
-    last, source = context.workspace.ledger.current("raw"), context.settings.sources[name]
-    return [
-        file
-        for file in (last.details["files"] if last else [])
-        if file["source"] == name
-        and was_rotated_away(context.workspace.folder, source, file["path"])
-    ]
+    folder, source = context.workspace.folder, context.settings.sources[name]
+    return [f for f in _last_read(context, name) if was_rotated_away(folder, source, f["path"])]
 
 
 def _read(context: Context, name: str, path: str, file: Path) -> dict[str, Any]:
     """Describe a file's snapshot, reading the file only if there is none for these bytes."""
+    import polars as pl
+
+    from headwater.audit.suppression import put_snapshot
     from headwater.curation.intake.snapshot import read_snapshot
 
     workspace, source = context.workspace, context.settings.sources[name]
     reading = source.model_dump(exclude={"path", "withdrawn", *_TERMS})
     sha256 = _sha256(context, file)
     snapshot = digest(
-        [sha256, _joined(context, source), reading, code_version(read_snapshot.__module__)]
+        [name, sha256, _joined(context, source), reading, code_version(read_snapshot.__module__)]
     )
     if not workspace.store.is_intact("snapshots", snapshot):
         lines = read_snapshot(file, path, source, workspace.key, workspace.folder)
@@ -138,16 +170,13 @@ def _read(context: Context, name: str, path: str, file: Path) -> dict[str, Any]:
             raise InputError(
                 f"{path} changed while it was being read. Run again once it is complete."
             )
-        workspace.store.put_frame("snapshots", snapshot, lines)
-    described = _describe(workspace.store.read_frame("snapshots", snapshot))
-    return {"source": name, "path": path, "sha256": sha256, "snapshot": snapshot} | described
+        put_snapshot(workspace, snapshot, lines.with_columns(source=pl.lit(name)))
+    return {"source": name, "path": path, "sha256": sha256, "snapshot": snapshot}
 
 
 def _describe(lines: pl.DataFrame) -> dict[str, Any]:
-    ids = lines["id"].drop_nulls()
     return {
-        "content": digest(ids.sort().to_list()),  # the same after renaming or compressing
         "layouts": lines["layout"].drop_nulls().unique().sort().to_list(),
-        "rows": len(ids),
+        "rows": lines["id"].count(),
         "unreadable": int((~lines["problem"].is_in(NO_FEEDBACK)).sum()),
     }

@@ -1,10 +1,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import TYPE_CHECKING
 
-from headwater.assets.steps.learning import Learner
+from headwater.assets.steps.learning import Learner, Shard, curves, weights_of
 from headwater.assets.teaching import Split, base_of, influence
 from headwater.errors import InputError
 from headwater.ledger.entries import Build
@@ -27,15 +26,29 @@ class RewardModel(Learner):
     base_setting = "encoder"
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
-        rows = context.rows("relabelled")
-        if not (pairs := Split(context, rows, "train").comparisons):
+        from headwater.models.merging import merge, save_merged
+        from headwater.models.reward.bradley_terry import save
+
+        settings, rows = context.settings.reward_model, context.rows("relabelled")
+        train, shards = Split(context, rows, "train"), list[Shard]()
+        learn = self._tune if settings.kind == "transformer" else self._fit
+        splits = train.shards(settings.shards)
+        has_pairs = any(split.pairs for split in splits)
+        for split in splits:
+            if pairs := split.pairs if has_pairs else split.comparisons:
+                shards.append(learn(context, attempt, pairs, shards))
+            else:
+                shards.append(Shard(None, influence(context, [])))
+        if not (weights := weights_of(shards)):
             raise InputError(
                 "reward_model learns from preference pairs, or from good and bad replies, and the"
                 ' train split has neither. Add such a source, or set reward_model.kind = "none".'
             )
-        fine_tuned = context.settings.reward_model.kind == "transformer"
-        tensors, metrics = (self._tune if fine_tuned else self._fit)(context, attempt, pairs)
-        return self.checkpoint(context, tensors, rows, influence(context, pairs), metrics, {})
+        if settings.kind == "transformer":
+            tensors = save_merged(weights, "mean", attempt.folder)
+        else:
+            save(tensors := merge(weights), attempt.folder)
+        return self.checkpoint(context, tensors, rows, shards)
 
     def reload(self, context: Context, build: Build) -> Tensors:
         if build.recipe.parameters["kind"] == "transformer":
@@ -54,37 +67,46 @@ class RewardModel(Learner):
         return pairs, {name: both[:, 0] - both[:, 1] for name, both in scores.items()}
 
     def _fit(
-        self, context: Context, attempt: Attempt, pairs: list[Pair]
-    ) -> tuple[Tensors, dict[str, float]]:
-        from headwater.models.reward.bradley_terry import fit, rewards, save
+        self, context: Context, attempt: Attempt, pairs: list[Pair], _: Sequence[Shard]
+    ) -> Shard:
+        from safetensors.numpy import load_file, save_file
+
+        from headwater.models.reward.bradley_terry import fit, rewards
+        from headwater.models.weights import version_of_weights
         from headwater.statistics import wins
 
-        both = features_of(context, self.base(context), pairs)
+        settings, both = (
+            context.settings.reward_model,
+            features_of(context, self.base(context), pairs),
+        )
         differences = both[:, 0] - both[:, 1]
-        weights = fit(differences, context.settings.reward_model.l2)
-        save(weights, attempt.folder)
-        return weights, {"train_accuracy": float(wins(rewards(weights, differences)).mean())}
+        l2 = settings.l2 / settings.shards  # each shard bears its share of the penalty
+        recipe = [version_of_weights({"differences": differences}), l2]
+        with attempt.parts.phase(recipe, tokens=0) as (file, finished):
+            if not finished:
+                save_file(dict(fit(differences, l2)), file)
+            weights = {name: array.copy() for name, array in load_file(file).items()}
+        accuracy = float(wins(rewards(weights, differences)).mean())
+        return Shard(
+            weights, influence(context, pairs), len(pairs), metrics={"train_accuracy": accuracy}
+        )
 
     def _tune(
-        self, context: Context, attempt: Attempt, pairs: list[Pair]
-    ) -> tuple[Tensors, dict[str, float]]:
+        self, context: Context, attempt: Attempt, pairs: list[Pair], earlier: Sequence[Shard]
+    ) -> Shard:
         from headwater.models.loading import choose_device
         from headwater.models.reward.transformer import TransformerReward
         from headwater.models.tuning import save, tensors_of
 
-        settings, seed, base = (
-            context.settings.reward_model,
-            context.settings.seed,
-            self.base(context),
-        )
-        reward = TransformerReward.untrained(
-            base, choose_device(context.settings.device), settings, seed
-        )
-        report = partial(context.tracker.log_metrics, attempt.run_id)
-        losses = reward.fit(pairs, settings, seed, report, attempt.progress)
+        settings, seed = context.settings.reward_model, context.settings.seed
+        base, device = self.base(context), choose_device(context.settings.device)
+        reward = TransformerReward.untrained(base, device, settings, seed)
+        report, parts = curves(context, attempt, earlier), self.parts(context, attempt)
+        identity = base.identity(context.workspace.cache)
+        losses = reward.fit(pairs, settings, seed, report, parts, identity)
         save(reward.model, reward.tokenizer, base, attempt.folder)
-        metrics = {"steps": len(losses), "first_loss": losses[0], "last_loss": losses[-1]}
-        return tensors_of(reward.model), metrics
+        consumed = influence(context, pairs)
+        return Shard(tensors_of(reward.model), consumed, len(pairs), reward.tokens, losses)
 
 
 def scorer_of(context: Context, build: Build) -> Callable[[Sequence[Lesson]], Floats]:

@@ -1,9 +1,12 @@
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from headwater.checks.suites import check_rows, data_checks
 from headwater.ledger.entries import Build, Verdict
-from headwater.restrictions import Restrictions
+from headwater.restrictions import Restrictions, mention_keys
 from headwater.steps.contract import Attempt, Context, Rows, Step
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
 class Unlearned(Step):
@@ -25,14 +28,18 @@ class Unlearned(Step):
     def compute(self, context: Context, attempt: Attempt) -> Rows:
         import polars as pl
 
-        restrictions = Restrictions.in_force(context.workspace, context.settings)
-        rows = context.rows("minimized").with_columns(reason=restrictions.reason())
+        rows = context.rows("minimized").with_columns(reason=_reason(context))
         barred = rows.drop_nulls("reason").select("id", "reason", action=pl.lit("dropped"))
         return Rows(rows.filter(pl.col("reason").is_null()), barred)
 
     def check(self, context: Context, build: Build) -> list[Verdict]:
-        restricted = (
-            Restrictions.in_force(context.workspace, context.settings).reason().is_not_null()
-        )
-        rows = context.rows(build)
+        rows, restricted = context.rows(build), _reason(context).is_not_null()
         return check_rows(self.name, rows, context.settings.checks, restricted=restricted)
+
+
+def _reason(context: Context) -> "pl.Expr":
+    restrictions = Restrictions.in_force(context.workspace, context.settings)
+    if mention_keys(request for request in restrictions.requests if request.state != "erased"):
+        # Minimizing may have replaced the very words.
+        restrictions = restrictions.with_mentions_in(context.rows("raw"), context.workspace.key)
+    return restrictions.reason()

@@ -6,10 +6,13 @@ from typing import Any
 REPORT = "report.html"
 
 
-def write_report(name: str, folder: Path, **values: Any) -> None:
+def render(template: str, /, **values: Any) -> str:
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     loader = FileSystemLoader(Path(__file__).parent)
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
-    page = environment.get_template(f"{name}.jinja").render(values)
-    (folder / REPORT).write_text(page, encoding="utf-8")
+    return environment.get_template(f"{template}.jinja").render(values)
+
+
+def write_report(name: str, folder: Path, **values: Any) -> None:
+    (folder / REPORT).write_text(render(name, **values), encoding="utf-8")

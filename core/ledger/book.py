@@ -1,56 +1,72 @@
-"""The ledger: one append-only table in which each entry's hash covers the one before it."""
+"""The ledger: an append-only JSON Lines file, in which each line's hash covers all before it."""
 
+import fcntl
+import hashlib
 import json
-import sqlite3
+import os
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
-from headwater.hashing import digest
+from headwater.errors import HeadwaterError
 from headwater.ledger.entries import Build, Entry, Request, Review
 
 E = TypeVar("E", bound=Entry)
 
-_SCHEMA = """
-create table if not exists entries (
-    number integer primary key, kind text not null, topic text not null,
-    body text not null, hash text not null
-);
-create index if not exists by_topic on entries (kind, topic, number);
-"""
+_START = len(b'{"hash":"",') + 64  # where the hashed part of a line begins
+
+
+class BrokenLedgerError(HeadwaterError):
+    """A line is not as it was written."""
+
+
+@dataclass(frozen=True)
+class _Line:
+    hash: str
+    kind: str
+    topic: str
+    text: bytes
 
 
 class Ledger:
+    """The chain is checked as it is read, so nothing ever acts on an altered history."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._lines: list[_Line] = []
+        self._size = 0  # of those lines, in bytes
 
     def append(self, entry: E) -> E:
-        with closing(sqlite3.connect(self.path, timeout=60, isolation_level=None)) as db:
-            db.executescript(_SCHEMA)
-            db.execute("begin immediate")
-            head = db.execute("select number, hash from entries order by number desc").fetchone()
-            number, previous = head or (0, "")
-            entry = entry.model_copy(update={"number": number + 1, "at": datetime.now(UTC)})
-            row = (entry.number, entry.kind, entry.topic, entry.model_dump_json())
-            db.execute(
-                "insert into entries values (?, ?, ?, ?, ?)", (*row, digest([previous, *row]))
-            )
-            db.execute("commit")
+        with self._opened("a+b") as file:
+            place = {"number": len(self._lines) + 1, "at": datetime.now(UTC)}
+            entry = entry.model_copy(update=place)
+            rest = f'"kind":"{entry.kind}",{entry.model_dump_json()[1:]}\n'.encode()
+            file.truncate(self._size)  # what a power cut left of a line that was never finished
+            file.write(self._chained(rest))
+            file.flush()
+            os.fsync(file.fileno())
         return entry
+
+    def hashes(self) -> list[str]:
+        """Each entry's hash. The last is the head."""
+        return [line.hash for line in self._read()]
 
     def history(self, kind: type[E], topic: str | None = None) -> Iterator[E]:
         """Entries of one kind, newest first."""
-        where = "kind = ?1 and (?2 is null or topic = ?2) order by number desc"
-        return (kind.model_validate(json.loads(b)) for b in self._bodies(where, kind.kind, topic))
+        return (
+            kind.model_validate(json.loads(line.text))
+            for line in self._read()[::-1]
+            if line.kind == kind.kind and topic in (None, line.topic)
+        )
 
     def latest(self, kind: type[E], topic: str) -> E | None:
         return next(self.history(kind, topic), None)
 
     def build(self, number: int) -> Build:
-        [body] = self._bodies("number = ?", number)
-        return Build.model_validate_json(body)
+        return Build.model_validate_json(self._read()[number - 1].text)
 
     def current(self, asset: str) -> Build | None:
         """An asset's last good version."""
@@ -58,15 +74,47 @@ class Ledger:
         review = next(passed, None)
         return self.build(review.build) if review else None
 
-    def requests(self) -> list[Request]:
+    def requests(self, *states: str) -> list[Request]:
         """Each request as it now stands, in the order in which they were opened."""
-        return list({r.topic: r for r in reversed(list(self.history(Request)))}.values())
+        latest = {request.topic: request for request in reversed(list(self.history(Request)))}
+        return [request for request in latest.values() if not states or request.state in states]
 
-    def _bodies(self, where: str, *values: object) -> list[str]:
-        if not self.path.exists():
-            return []
-        with closing(sqlite3.connect(self.path, timeout=60)) as db:
-            db.executescript(_SCHEMA)
-            return [
-                body for (body,) in db.execute(f"select body from entries where {where}", values)
-            ]
+    def _read(self) -> list[_Line]:
+        if self.path.exists() and self.path.stat().st_size != self._size:
+            with self._opened("rb"):
+                pass
+        return self._lines
+
+    @contextmanager
+    def _opened(self, mode: str) -> Iterator[BinaryIO]:
+        """Lock the file, and take in whatever has been added to it."""
+        file: BinaryIO
+        with self.path.open(mode) as file:  # type: ignore[assignment]
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if file.seek(0, os.SEEK_END) < self._size:
+                self._lines, self._size = [], 0
+            file.seek(self._size)
+            for text in file:
+                if text == self._chained(text[_START:]):
+                    found = json.loads(text)
+                    self._lines.append(_Line(found["hash"], found["kind"], found["topic"], text))
+                    self._size += len(text)
+                elif not _is_unfinished(text):
+                    raise BrokenLedgerError(
+                        f"Line {len(self._lines) + 1} of {self.path} is not as it was written."
+                        " Restore the file from a backup."
+                    )
+            yield file
+
+    def _chained(self, rest: bytes) -> bytes:
+        previous = self._lines[-1].hash if self._lines else ""
+        own = hashlib.sha256(previous.encode() + rest).hexdigest()
+        return f'{{"hash":"{own}",'.encode() + rest
+
+
+def _is_unfinished(text: bytes) -> bool:
+    try:
+        json.JSONDecoder().raw_decode(text.decode(errors="replace"))
+    except ValueError:
+        return not text.endswith(b"\n")
+    return False

@@ -1,6 +1,6 @@
 """What the ledger records. Entries hold ids, hashes, counts and settings, never a row's text."""
 
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -15,7 +15,7 @@ class Frozen(BaseModel):
 
 class Entry(Frozen):
     kind: ClassVar[str]
-    topic: str  # what it is looked up by: an asset, a model's asset, or a request's id
+    topic: str  # what it is looked up by: an asset, or the id of a request or a receipt
     number: int = 0  # its place in the ledger, given when it is appended
     at: datetime | None = None
 
@@ -51,8 +51,16 @@ class Build(Entry):
     metrics: dict[str, float] = {}
     details: dict[str, Any] = {}
     tables: dict[str, str] = {}  # per-row facts, by their names in the store
+    parts: dict[str, int] = {}  # the tokens of each phase of training, by its name in the store
+    seals: dict[str, str] = {}  # the hash of each object's files, by "shelf/name"
     mlflow_run_id: str
     seconds: float
+
+    @property
+    def objects(self) -> list[tuple[Shelf, str]]:
+        """Its version and its tables, as the store knows them."""
+        tables: list[tuple[Shelf, str]] = [("tables", name) for name in self.tables.values()]
+        return [(self.shelf, self.version), *tables]
 
 
 class Verdict(Frozen):
@@ -77,14 +85,25 @@ class Review(Entry):
         return [verdict for verdict in self.verdicts if verdict.blocking and not verdict.passed]
 
 
+Target = Literal["subject", "row", "mention", "source", "expired"]
+
+# From the moment that an erasure begins, its rows are kept out before `raw`.
+SUPPRESSING = ("erasing", "erased")
+
+
 class Request(Entry):
     """Someone's data is not to be used. A later entry on the same topic replaces an earlier one."""
 
     kind = "request"
     action: Literal["erase", "restrict"]
-    target: Literal["subject", "row", "source"]
-    keys: list[str]  # pseudonyms, copy keys or a source's name
-    state: Literal["open", "cancelled"] = "open"
+    target: Target
+    # Pseudonyms, copy keys, a mention's keyed hash, a source's name, or "source:first day kept".
+    keys: list[str]
+    copies: list[str] = []  # the copy keys of stored rows that only their text could lead to
+    state: Literal["open", "cancelled", "erasing", "erased"] = "open"
+    received: date | None = None
+    deadline: date | None = None
+    receipt: str | None = None
 
 
 class Registered(Frozen):
@@ -105,3 +124,37 @@ class Release(Entry):
     predecessor: Registered | None  # whom the champion was judged against
     outcome: str
     reason: str
+
+
+class Export(Entry):
+    """A version was written outside the project, where no erasure reaches."""
+
+    kind = "export"
+    build: int
+    path: str
+    rows: str  # a table with the `id` of each row that it holds or learned from
+    identity: str | None = None  # of a model's files, to know them again as another's base
+
+
+class Removed(Frozen):
+    shelf: Shelf
+    name: str
+    asset: str | None  # unless no finished step made it
+
+
+class Purge(Entry):
+    """These are about to be deleted. It is written first, so that no deletion goes unrecorded."""
+
+    kind = "purge"
+    requests: list[str]
+    objects: list[Removed]
+    registered: list[tuple[str, str]]  # a model's name, and its version in the registry
+    cache_entries: int
+
+
+class Receipt(Entry):
+    """An erasure was completed."""
+
+    kind = "receipt"
+    requests: list[str]
+    files: dict[str, str]  # the SHA-256 of each

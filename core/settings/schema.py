@@ -173,6 +173,15 @@ class Checks(Table):
     """With fewer held-out pairs, an evaluation is inconclusive."""
 
 
+class Erasure(Table):
+    """Deadlines for requests, and the purging of expired rows."""
+
+    deadline_days: Count = 30
+    """A request is due this many days after it was received."""
+    batch_days: Count = 7
+    """The sensor purges expired rows at most this often. They are out of use from the first day."""
+
+
 class Settings(Table):
     """Settings of the whole project."""
 
@@ -197,6 +206,7 @@ class Settings(Table):
     evaluation: Evaluation = Evaluation()
     gate: Gate = Gate()
     checks: Checks = Checks()
+    erasure: Erasure = Erasure()
 
     @model_validator(mode="after")
     def _has_what_it_needs(self) -> Self:

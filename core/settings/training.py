@@ -1,8 +1,8 @@
 """The settings of the models, and of the training loop that they share."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from headwater.settings.table import SMALL_CHAT_MODEL, Count, Positive, Share, Table
 
@@ -33,6 +33,14 @@ class Tuning(Table):
     """The share of steps over which it first rises."""
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 60.0
     """How often the state is saved, for a killed run to resume from."""
+    shards: Annotated[int, Field(ge=1, le=64)] = 1
+    """Train this many parts, each on its own people, so that an erasure retrains only theirs."""
+
+    @model_validator(mode="after")
+    def _can_merge(self) -> Self:
+        if self.shards > 1 and self.weights == "all":
+            raise ValueError('shards merge as adapters, so they need weights = "lora"')
+        return self
 
 
 class RewardModel(Tuning):
@@ -57,6 +65,8 @@ class Policy(Tuning):
     """`sft`, `dpo`, `kto`, `online_dpo`, `drift`, `spin` or `iterative_dpo`, or a list to chain."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """`auto` is float32 on a CPU, where bfloat16 pays only with AVX-512 BF16 or AMX."""
+    merge: Literal["sum", "mean"] = "sum"
+    """How the shards' updates combine. Take `mean` where each shard alone trains to the full."""
     loss: Literal["sigmoid", "ipo", "simpo"] = "sigmoid"
     """The loss on pairs."""
     beta: Positive | None = None
@@ -66,7 +76,7 @@ class Policy(Tuning):
     bad_weight: Positive = 1.0
     """For `kto`: the weight of a bad reply beside a good one's."""
     max_pairs: Count | None = None
-    """Examples per recipe. Unset: 128 on a CPU, all of them on a GPU."""
+    """Examples per recipe, divided among the shards. Unset: 128 on a CPU, all of them on a GPU."""
     max_length: Annotated[int, Field(ge=16)] = 1024
     """Tokens in a prompt and one reply. The oldest turns are cut to fit."""
     rounds: Count | None = None

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from headwater.errors import InputError
-from headwater.ledger.entries import Build, Verdict
+from headwater.ledger.entries import Build, Purge, Verdict
+from headwater.parts import Parts
 from headwater.settings.schema import Settings
 from headwater.store import Shelf
 from headwater.tracking import Tracker
@@ -56,7 +57,8 @@ class Files(Output):
     """Whatever the step wrote into its folder.
 
     A step that learns from rows gives a table `consumed`, with the `id` of each row that influenced
-    it and the way `via` which. Its `decisions` cover the rows that it did not train on.
+    it and the way `via` which. Its `decisions` cover the rows that it did not train on. Erasure
+    follows that table. Without one, the files are deleted along with any of the step's inputs.
     """
 
     shelf: Shelf
@@ -70,6 +72,7 @@ class Context:
 
     workspace: Workspace
     settings: Settings
+    from_snapshots: bool = False  # an erasure rebuilds what was last read, and needs no source
 
     @cached_property
     def tracker(self) -> Tracker:
@@ -82,16 +85,31 @@ class Context:
         return build
 
     def folder(self, build: Build) -> Path:
+        self._refuse_purged(build)
         return self.workspace.store.open(build.shelf, build.version)
 
     def rows(self, build: Build | str) -> pl.DataFrame:
         from headwater.records import conform
 
         build = self.current(build) if isinstance(build, str) else build
+        self._refuse_purged(build)
         return conform(self.workspace.store.read_frame("rows", build.version))
 
     def table(self, build: Build, name: str) -> pl.DataFrame:
         return self.workspace.store.read_frame("tables", build.tables[name])
+
+    def is_purged(self, build: Build) -> bool:
+        purges = self.workspace.ledger.history(Purge)
+        return not self.workspace.store.has(build.shelf, build.version) and any(
+            removed.name == build.version for purge in purges for removed in purge.objects
+        )
+
+    def _refuse_purged(self, build: Build) -> None:
+        if self.is_purged(build):
+            raise InputError(
+                f"{build.topic} {build.version[:12]} was deleted by an erasure."
+                " Use a later version, or make one with `headwater run`."
+            )
 
 
 @dataclass(frozen=True)
@@ -100,7 +118,7 @@ class Attempt:
 
     folder: Path  # empty, and inside the store
     run_id: str  # in MLflow
-    progress: Path  # what is left here is found again if the same work is taken up after a kill
+    parts: Parts  # where training keeps its state, to be taken up after a kill or in a later run
 
 
 class Step(ABC):

@@ -89,7 +89,7 @@ def _standing(step: Step, context: Context, inputs: dict[str, Standing]) -> Stan
     except HeadwaterError as error:
         return Standing("blocked", str(error))
     build = context.workspace.ledger.build(review.build)
-    if not context.workspace.store.path(build.shelf, build.version).exists():
+    if not context.workspace.store.has(build.shelf, build.version):
         return Standing("stale", "its stored object is gone")
     changes = _differing(build.recipe.inputs, now.inputs)
     changes += _differing(build.recipe.parameters, now.parameters)

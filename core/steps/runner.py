@@ -10,6 +10,7 @@ import polars as pl
 from headwater.errors import CheckError, HeadwaterError, InputError, without_text
 from headwater.hashing import digest
 from headwater.ledger.entries import Build, Counts, Recipe, Review
+from headwater.parts import Parts
 from headwater.progress import duration, log
 from headwater.records import DECISIONS, conform, version_of
 from headwater.steps.accounting import reconcile
@@ -56,9 +57,7 @@ def _reusable(step: Step, context: Context, recipe: Recipe) -> Build | None:
     store, builds = context.workspace.store, context.workspace.ledger.history(Build, step.name)
     for build in islice(builds, 1 if step.stateful else None):
         if build.recipe.fingerprint == recipe.fingerprint:
-            objects: list[tuple[Shelf, str]] = [("tables", name) for name in build.tables.values()]
-            objects.append((build.shelf, build.version))
-            return build if all(store.is_intact(*found) for found in objects) else None
+            return build if all(store.is_intact(*found) for found in build.objects) else None
     return None
 
 
@@ -68,7 +67,8 @@ def _compute(step: Step, graph: Graph, context: Context, recipe: Recipe) -> Buil
     inputs = [context.current(name) for name in step.inputs]
     with context.tracker.run(step.name, recipe, inputs) as run_id, store.scratch() as folder:
         progress = store.progress(step.name, recipe.fingerprint)
-        output = step.compute(context, Attempt(folder, run_id, progress))
+        parts = Parts(progress, store, recipe.code)
+        output = step.compute(context, Attempt(folder, run_id, parts))
         tables, counts = dict(output.tables), None
         if output.decisions is not None:
             tables["decisions"] = conform(output.decisions, DECISIONS)
@@ -91,31 +91,29 @@ def _compute(step: Step, graph: Graph, context: Context, recipe: Recipe) -> Buil
         context.tracker.log_result(run_id, version, metrics)
     shutil.rmtree(progress, ignore_errors=True)
     ancestors = with_ancestors(graph, step.inputs)
-    return context.workspace.ledger.append(
-        Build(
-            topic=step.name,
-            recipe=recipe,
-            shelf=shelf,
-            version=version,
-            ancestors={other.name: context.current(other.name).number for other in ancestors},
-            counts=counts,
-            metrics=metrics,
-            details=output.details,
-            tables=names,
-            mlflow_run_id=run_id,
-            seconds=round(time.monotonic() - started, 2),
-        )
+    build = Build(
+        topic=step.name,
+        recipe=recipe,
+        shelf=shelf,
+        version=version,
+        ancestors={other.name: context.current(other.name).number for other in ancestors},
+        counts=counts,
+        metrics=metrics,
+        details=output.details,
+        tables=names,
+        parts=parts.used,
+        mlflow_run_id=run_id,
+        seconds=round(time.monotonic() - started, 2),
     )
+    seals = {"/".join(found): store.seal(*found) for found in build.objects}
+    return context.workspace.ledger.append(build.model_copy(update={"seals": seals}))
 
 
 def _count(output: Rows | Files, decisions: pl.DataFrame, before: pl.DataFrame | None) -> Counts:
     if isinstance(output, Rows):
         return reconcile(before, conform(output.rows), decisions)
-    # `consumed` also names the votes that were merged into a row further up.
     used = output.tables["consumed"].filter(via="trained").select("id").unique()
-    return reconcile(
-        before, used if before is None else used.join(before, on="id", how="semi"), decisions
-    )
+    return reconcile(before, used, decisions)
 
 
 def _count_metrics(counts: Counts | None) -> dict[str, float]:

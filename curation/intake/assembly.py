@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
+from headwater.curation.intake.snapshot import SNAPSHOT
 from headwater.hashing import Key
 from headwater.records import SCHEMA
 from headwater.settings.schema import Source
@@ -11,19 +12,21 @@ from headwater.steps.contract import Rows
 
 # Enough to decide later whether a row may still be used, and to say where it came from.
 _INDEX = ["id", "source", "people", "time", "copy_key", "file", "line"]
+_UNSAID = ["time", "segment", "owner", "model_a", "model_b", "deleted"]
 
 
 def assemble(
     snapshots: Sequence[tuple[str, str, pl.DataFrame]], sources: Mapping[str, Source], key: Key
 ) -> Rows:
     """Snapshots come as (source, file, lines)."""
-    lines = pl.concat(
+    frames = (
         frame.with_columns(source=pl.lit(name), file=pl.lit(file), terms=_terms(sources[name]))
         for name, file, frame in snapshots
     )
+    lines = pl.concat([SNAPSHOT.to_frame().with_columns(file=pl.lit("")), *frames])
     unreadable = lines.filter(pl.col("problem").is_not_null())
     # Identical rows are numbered by what little differs between them, not by their place.
-    rows = lines.filter(pl.col("problem").is_null()).sort("time", "segment", maintain_order=True)
+    rows = lines.filter(pl.col("problem").is_null()).sort(_UNSAID, maintain_order=True)
     numbered = rows.select("source", "id", n=pl.int_range(pl.len()).over("source", "id"))
     ids = pl.Series("id", [key.hash("id", row) for row in numbered.iter_rows()], pl.String)
     rows = rows.with_columns(ids)

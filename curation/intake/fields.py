@@ -1,6 +1,7 @@
 """A record's people, time, segment and models. All other fields of its row are left behind."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Any, TypeVar
 
 from headwater.curation.intake.rows import (
@@ -70,6 +71,7 @@ def read_fields(record: Row, rows: Sequence[Fields], source: Source) -> Row:
     model = None if record["kind"] == "pair" else first(rows[0], "model", "model_name")
     return {
         "authors": ids(source.subject_field, _AUTHOR),
+        "owner": next(chain.from_iterable(read(source.subject_field, _AUTHOR, identifiers)), None),
         "annotators": sorted(
             {*ids(source.annotator_field, _ANNOTATOR), *identifiers(record.get("annotators"))}
         ),

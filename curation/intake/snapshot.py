@@ -9,6 +9,7 @@ from headwater.curation.intake.reading import read_records
 from headwater.hashing import Key, canonical
 from headwater.records import SCHEMA, Row, to_frame
 from headwater.settings.schema import Source
+from headwater.shards import bucket
 
 # A line with a `problem` has nothing else. `id` is provisional until identical rows are numbered.
 SNAPSHOT = pl.Schema({**SCHEMA, "line": pl.Int64(), "layout": pl.String(), "problem": pl.String()})
@@ -37,6 +38,7 @@ def _identified(record: Row, source: Source, key: Key) -> Row:
         for role, people in roles.items()
         for pseudonym in sorted(key.pseudonym(person, source.namespace) for person in people)
     ]
+    record["owner"] = record["owner"] and bucket([source.namespace, record["owner"]])
     said = {name: record[name] for name in _SAID}
     return record | {"id": key.hash("row", said), "copy_key": key.hash("copy", _either_way(said))}
 

@@ -41,7 +41,7 @@ class Detector:
     ) -> dict[str, Findings | None]:
         """What the policy would change, or everything, by the record's id.
 
-        The id is a row's, followed by `#` and anything else where one row gave several records.
+        The id is a row's, followed by `#` and anything else where a model wrote the record.
         None says that the detector failed, and that the record is not safe.
         """
         scan, entities = self._finders[all_types]
@@ -102,10 +102,10 @@ class Detector:
 
 
 def _owners(records: Mapping[str, Sequence[str]]) -> Owners:
-    owners = defaultdict(list)
+    owners: dict[str, list[str]] = defaultdict(list)
     for id_, texts in records.items():
         for text in texts:
-            owners[text].append(id_.partition("#")[0])
+            owners[text] += [] if "#" in id_ else [id_]
     return list(owners.values())
 
 

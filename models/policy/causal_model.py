@@ -126,7 +126,8 @@ class CausalModel:
                 yield sides, values.cpu().numpy().tobytes()
                 progress.advance(distinct_tokens(sides))
 
-        found = self.cache.fetch(self._recipe("scores", self.version), items, compute, owners)
+        recipe = self._recipe("scores", self.version)
+        found = self.cache.fetch(recipe, items, compute, () if self.version else owners)
         return [
             dict(zip(sides, np.frombuffer(value, np.float32).tolist(), strict=True))
             for sides, value in zip(items, found, strict=True)
@@ -151,7 +152,8 @@ class CausalModel:
                     progress.advance()
 
         recipe = self._recipe("samples", self.version, asdict(how))
-        replies = map(json.loads, self.cache.fetch(recipe, requests, compute, owners))
+        found = self.cache.fetch(recipe, requests, compute, () if self.version else owners)
+        replies = map(json.loads, found)
         return [
             Sample(
                 self.tokenizer.decode(reply, skip_special_tokens=True).strip(),
@@ -191,4 +193,5 @@ class CausalModel:
 
 
 def _rows(family: Family) -> set[str]:
-    return {row for example in family for row in example.lesson.origin.voters}
+    owners = [example.lesson.origin.owners for example in family]
+    return {row for own in owners for row in own} if all(owners) else set()

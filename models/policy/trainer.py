@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
-from itertools import count
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -23,14 +21,19 @@ from headwater.models.policy.rendering import Example, Side
 from headwater.models.training import Batch, Report, train
 from headwater.models.tuning import make_trainable, tensors_of
 from headwater.models.weights import version_of_weights
+from headwater.parts import Parts, phase_in
 from headwater.settings.training import Policy
 
 # The losses of some examples, from their live scores.
 Loss = Callable[[Sequence[Example], Tensor], Tensor]
 Step = list[Family]
+# Their scores under the weights that the phase started from.
+Reference = Callable[[Sequence[Example]], Tensor]
 
 # On a CPU, longer sequences spend more on masked attention than they save on products.
 _PACK_ROWS = {"cpu": 384, "cuda": 4096}
+# These choose a phase's examples, or have no bearing on its result.
+_BESIDE_A_PHASE = {"model", "recipe", "max_pairs", "shards", "merge", "checkpoint_seconds"}
 
 
 class Trainer(CausalModel):
@@ -42,16 +45,14 @@ class Trainer(CausalModel):
         settings: Policy,
         seed: int,
         report: Report = lambda *_: None,
-        folder: Path | None = None,
+        parts: Parts | None = None,
     ) -> None:
-        """`folder` is where a killed run finds its progress again."""
         super().__init__(files, device, cache)
-        self.settings, self.seed, self._report, self._folder = settings, seed, report, folder
+        self.settings, self.seed, self._report, self._parts = settings, seed, report, parts
         if settings.precision != "auto":
             self.dtype = getattr(torch, settings.precision)
         self._stored_as = torch.float32 if settings.weights == "all" else self.dtype
         self.version = None if self._stored_as == self.dtype else "the base, under autocast"
-        self._phases = count()
         self.losses: list[float] = []
         self.consumed: list[Example] = []
         self.tokens = 0  # computed in training, counting a shared prefix once
@@ -78,20 +79,19 @@ class Trainer(CausalModel):
         self._report(metrics, len(self.losses))
 
     def fit_likelihood(self, examples: Sequence[Example], task: str) -> None:
-        def loss_for(step: Step) -> Loss:
+        def loss_for(step: Step, _: Reference) -> Loss:
             length = fmean(sum(e.sides[0].scored) for family in step for e in family)
             return lambda _, scores: likelihood_loss(scores, length)
 
-        self._fit(examples, self._steps(examples), loss_for, task)
+        self._fit("likelihood", examples, self._steps(examples), [], loss_for, task)
 
     def fit_pairs(
         self, examples: Sequence[Example], task: str, likelihood_weight: float = 0.0
     ) -> None:
         settings = self.settings
         beta = settings.beta or (2.0 if settings.loss == "simpo" else 0.1)
-        reference = self._reference(examples if settings.loss != "simpo" else [])
 
-        def loss(own: Sequence[Example], scores: Tensor) -> Tensor:
+        def loss(reference: Reference, own: Sequence[Example], scores: Tensor) -> Tensor:
             lengths = scores.new_tensor([[sum(side.scored) for side in e.sides] for e in own])
             if settings.loss == "simpo":
                 losses = simpo_loss(scores, lengths, beta, settings.gamma)
@@ -101,7 +101,14 @@ class Trainer(CausalModel):
                 losses = dpo_loss(scores, reference(own), beta)
             return losses - likelihood_weight * scores[:, 0] / lengths[:, 0]
 
-        self._fit(examples, self._steps(examples), lambda _: loss, task)
+        self._fit(
+            ["pairs", likelihood_weight],
+            examples,
+            self._steps(examples),
+            examples if settings.loss != "simpo" else [],
+            lambda _, reference: partial(loss, reference),
+            task,
+        )
 
     def fit_verdicts(self, examples: Sequence[Example], task: str) -> None:
         """KTO. A step's divergence is estimated on its prompts, each with another's reply."""
@@ -110,33 +117,36 @@ class Trainer(CausalModel):
             id(step): _crossed(step, self.renderer(settings.max_length).max_length)
             for step in steps
         }
-        reference = self._reference([*examples, *(e for own in crossed.values() for e in own)])
 
-        def loss_for(step: Step) -> Loss:
+        def loss_for(step: Step, reference: Reference) -> Loss:
             with torch.no_grad():
                 packs = self._scored(families(crossed[id(step)]))
                 divergence = torch.cat([s - reference(own) for own, s in packs]).mean().clamp(min=0)
 
             def loss(own: Sequence[Example], scores: Tensor) -> Tensor:
-                good = scores.new_tensor(
-                    [isinstance(e.lesson, Reply) and bool(e.lesson.good) for e in own]
-                ).bool()
+                good = scores.new_tensor(list(map(_is_good, own))).bool()
                 beta = settings.beta or 0.1
                 return kto_loss(scores, reference(own), good, divergence, beta, settings.bad_weight)
 
             return loss
 
-        self._fit(examples, steps, loss_for, task)
+        referenced = [*examples, *(e for own in crossed.values() for e in own)]
+        verdicts = [_is_good(e) for step in steps for family in step for e in family]
+        self._fit(["verdicts", verdicts], examples, steps, referenced, loss_for, task)
 
     def _fit(
         self,
+        objective: Any,
         examples: Sequence[Example],
         steps: list[Step],
-        loss_for: Callable[[Step], Loss],
+        referenced: Sequence[Example],
+        loss_for: Callable[[Step, Reference], Loss],
         task: str,
     ) -> None:
+        """`objective` is whatever the losses depend on, besides the settings and the tokens."""
+
         def losses(step: Step) -> Iterator[Tensor]:
-            loss = loss_for(step)
+            loss = loss_for(step, reference)
             yield from (loss(own, scores) for own, scores in self._scored(step))
 
         def report(metrics: dict[str, float], step: int) -> None:
@@ -150,18 +160,24 @@ class Trainer(CausalModel):
             )
             for step in steps
         ]
-        _ = self.scorer  # its probes come first
-        file = self._folder and self._folder / f"phase-{next(self._phases)}.safetensors"
-        self.losses += train(self.tuned, batches, self.settings, report, file, task)
+        tokens = sum(batch.tokens for batch in batches)
+        settings = self.settings.model_dump(exclude=_BESIDE_A_PHASE)
+        content = [digest(list(map(sides_of, step))) for step in steps]
+        recipe = self._recipe("phase", self.version, settings, self.seed, objective, content)
+        with phase_in(self._parts, recipe, tokens) as (file, finished):
+            if not finished:
+                reference = self._reference(referenced)
+                _ = self.scorer  # its probes come first
+            self.losses += train(self.tuned, batches, self.settings, report, file, task)
         self.consumed += examples
-        self.tokens += sum(batch.tokens for batch in batches)
+        self.tokens += tokens
         self.version = version_of_weights(tensors_of(self.tuned))
 
     def _scored(self, step: Step) -> Iterator[tuple[list[Example], Tensor]]:
         for together in fill(step, _PACK_ROWS[self.device.type]):
             yield [e for family in together for e in family], self.live_log_probs(together)
 
-    def _reference(self, examples: Sequence[Example]) -> Callable[[Sequence[Example]], Tensor]:
+    def _reference(self, examples: Sequence[Example]) -> Reference:
         scores = self.log_probs(examples, "Scoring with the reference").to(self.device)
         row_of = {id(example): row for row, example in enumerate(examples)}
         return lambda own: scores[[row_of[id(example)] for example in own]]
@@ -179,6 +195,10 @@ class Trainer(CausalModel):
                     step = []
             steps += [step] * bool(step)
         return steps
+
+
+def _is_good(example: Example) -> bool:
+    return isinstance(example.lesson, Reply) and bool(example.lesson.good)
 
 
 def _crossed(step: Step, limit: int) -> list[Example]:

@@ -49,12 +49,10 @@ def answers(
     return policy.sample(requests, how, f"Writing with the {who}", owners)
 
 
-def divergence(policy: CausalModel, samples: Sequence[Sample], lessons: Sequence[Lesson]) -> Floats:
+def divergence(policy: CausalModel, samples: Sequence[Sample]) -> Floats:
     """For each of its own replies, the policy's log-probability per token less its base's."""
-    groups, owners = [[s.side] for s in samples], [lesson.origin.voters for lesson in lessons]
-    own, base = (
-        model.score(groups, "Measuring drift", owners) for model in (policy, policy.base())
-    )
+    groups = [[sample.side] for sample in samples]
+    own, base = (model.score(groups, "Measuring drift") for model in (policy, policy.base()))
     both = zip(samples, own, base, strict=True)
     return np.array([(a[s.side] - b[s.side]) / sum(s.side.scored) for s, a, b in both])
 

@@ -30,7 +30,7 @@ def features(lessons: Sequence[Lesson], embed: Embed) -> Floats:
     texts = [reply_text(reply) for _, reply in sides] + [
         question_text(prompt) for prompt, _ in sides
     ]
-    owners = [lesson.origin.voters for lesson in lessons for _ in lesson.sides] * 2
+    owners = [lesson.origin.owners for lesson in lessons for _ in lesson.sides] * 2
     replies, questions = np.split(embed(texts, owners).astype(np.float64), 2)
     lengths = np.log1p([len(text) for text in texts[: len(sides)]])
     columns = np.column_stack([replies, lengths, (replies * questions).sum(1)])

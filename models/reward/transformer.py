@@ -18,6 +18,7 @@ from headwater.models.loading import autocast, dtype_for, load_model, load_token
 from headwater.models.reward.texts import question_text, reply_text
 from headwater.models.training import Batch, Report, train
 from headwater.models.tuning import load_checkpoint, make_trainable
+from headwater.parts import Parts, phase_in
 from headwater.progress import Progress
 from headwater.settings.training import RewardModel
 from headwater.statistics import Floats
@@ -29,6 +30,7 @@ _HEAD = {"num_labels": 1, "ignore_mismatched_sizes": True}
 class TransformerReward:
     def __init__(self, model: Any, base: ModelFiles, max_length: int) -> None:
         self.model, self.tokenizer = model, load_tokenizer(base)
+        self.tokens = 0  # computed in training
         self._limit = min(max_length, getattr(model.config, "max_position_embeddings", max_length))
         if model.config.pad_token_id is None:  # a decoder scores the last token that is not this
             model.config.pad_token_id = self.tokenizer.pad_token_id or self.tokenizer.eos_token_id
@@ -64,7 +66,8 @@ class TransformerReward:
         settings: RewardModel,
         seed: int,
         report: Report,
-        folder: Path | None,
+        parts: Parts | None,
+        base_identity: str = "",
     ) -> list[float]:
         def losses(texts: list[list[int]]) -> Iterator[Tensor]:
             chosen, rejected = self.scores(texts).view(-1, 2).T
@@ -78,8 +81,11 @@ class TransformerReward:
                 texts = self._encode([side for pair in own for side in pair.sides])
                 ids = [pair.origin.id for pair in own]
                 batches.append(Batch(partial(losses, texts), ids, sum(map(len, texts))))
-        file = folder and folder / "reward.safetensors"
-        return train(self.model, batches, settings, report, file, "Training the reward model")
+        self.tokens = sum(batch.tokens for batch in batches)
+        own_settings = settings.model_dump(exclude={"encoder", "shards", "checkpoint_seconds"})
+        start = [base_identity, self.model.device.type, own_settings, seed]
+        with phase_in(parts, [start, [pair.sides for pair in pairs]], self.tokens) as (file, _):
+            return train(self.model, batches, settings, report, file, "Training the reward model")
 
     def scores(self, texts: Sequence[Sequence[int]]) -> Tensor:
         device, scores = self.model.device, dict[int, Tensor]()

@@ -27,10 +27,10 @@ def say(text: str = "", style: str | None = None) -> None:
     Console(markup=False, highlight=False, emoji=False).print(text, style=style, soft_wrap=True)
 
 
-def printable(text: str) -> str:
+def printable(text: str, width: int = 130) -> str:
     """One short line, without the control characters that would steer a terminal."""
     line = " ".join("".join(c if c.isprintable() else " " for c in text[:400]).split())
-    return line if len(line) <= 130 else f"{line[:129]}…"
+    return line if len(line) <= width else f"{line[: width - 1]}…"
 
 
 def table(headers: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
@@ -59,7 +59,7 @@ def show_run(result: Json) -> None:
     if "evaluation" in assets:
         _evaluation(assets["evaluation"])
     if "release" in assets:
-        _models(assets["release"]["models"])
+        show_models(assets["release"]["models"])
     if not result["recomputed"]:
         say("Nothing had changed, so nothing was recomputed.")
 
@@ -73,16 +73,21 @@ def show_status(status: Json) -> None:
             for name, a in assets
         ),
     )
-    _models(status["models"])
-    if status["open_requests"]:
-        say(f"Open requests: {', '.join(status['open_requests'])}. See `headwater requests`.")
+    show_models(status["models"])
+    if waiting := status["awaiting_erasure"]:
+        ids, due = ", ".join(r["id"] for r in waiting), min(r["deadline"] for r in waiting)
+        say(f"Awaiting erasure, due from {due}: {ids}. Run `headwater erase`.", "yellow")
+    if restricted := set(status["open_requests"]) - {request["id"] for request in waiting}:
+        say(f"Restrictions: {', '.join(sorted(restricted))}. See `headwater requests`.")
+    if rows := status["expired_rows"]:
+        say(f"{rows:,} rows are past their retention. Run `headwater erase --expired`.", "yellow")
     say(f"MLflow: {status['mlflow_uri']}")
 
 
 def show_asset(asset: Json) -> None:
     say(f"{asset['asset']} {asset['version']}", "bold")
     say("Built {built_at} in {seconds:g} s, as MLflow run {mlflow_run_id}".format(**asset))
-    say(f"Stored in {asset['path']}\n")
+    say("Deleted by an erasure\n" if asset["purged"] else f"Stored in {asset['path']}\n")
     if "files" in asset:
         files = (
             [f["source"], f["path"], ", ".join(f["layouts"]), f["rows"], f["unreadable"]]
@@ -103,7 +108,7 @@ def show_asset(asset: Json) -> None:
         _comparison(asset)
     if asset["asset"] == "evaluation":
         _evaluation(asset)
-    _models(asset.get("models", {}))
+    show_models(asset.get("models", {}))
     table(
         ["Check", "Result", "Finding"],
         ([c["check"], _result(c), c["message"]] for c in asset["checks"]),
@@ -114,14 +119,6 @@ def show_decisions(decisions: Sequence[Json]) -> None:
     columns = ["file", "line", "action", "reason", "id"]
     table(
         ["File", ">Line", "Action", "Reason", "Row"], ([d[c] for c in columns] for d in decisions)
-    )
-
-
-def show_requests(requests: Sequence[Json]) -> None:
-    columns = ["id", "action", "target", "state", "opened", "rows"]
-    table(
-        ["Request", "Action", "Of a", "State", "Opened", ">Rows"],
-        ([r[c] for c in columns] for r in requests),
     )
 
 
@@ -177,21 +174,26 @@ def _evaluation(evaluation: Json) -> None:
     ]
     if written:
         table(["Answers by", ">Tokens", ">Stop rate", ">Repetition", ">Leaks", ">Drift"], written)
-    say(f"Report: {evaluation['report']}\n")
+    _report(evaluation)
 
 
 def _comparison(comparison: Json) -> None:
     metrics = comparison["metrics"]
     names = [name for name in metrics if f"{name}_low" in metrics]
     table(["Comparison", "Estimate (95%)"], ([name, _interval(metrics, name)] for name in names))
-    say(f"Report: {comparison['report']}\n")
+    _report(comparison)
+
+
+def _report(asset: Json) -> None:
+    if "report" in asset:
+        say(f"Report: {asset['report']}\n")
 
 
 def _interval(metrics: Json, name: str) -> str:
     return f"{metrics[name]:.3f} ({metrics[name + '_low']:.2f} to {metrics[name + '_high']:.2f})"
 
 
-def _models(models: Json) -> None:
+def show_models(models: Json) -> None:
     for model in models.values():
         champion = f"version {model['champion']}" if model["champion"] else "none"
         say(

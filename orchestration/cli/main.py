@@ -3,7 +3,6 @@
 import logging
 import shlex
 import sys
-from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -15,13 +14,29 @@ from headwater.errors import without_text
 from headwater.orchestration.cli import display
 from headwater.orchestration.cli.chat import chat
 from headwater.orchestration.cli.minimizing import minimize, scan
-from headwater.orchestration.cli.options import json_option, located, report, set_option, wants_json
+from headwater.orchestration.cli.options import (
+    HELD,
+    json_option,
+    located,
+    report,
+    set_option,
+    wants_json,
+)
 from headwater.orchestration.cli.preview import show_preview
+from headwater.orchestration.cli.privacy import erase, requests, trace, verify
+from headwater.orchestration.cli.privacy_display import show_receipt, show_trace
 from headwater.orchestration.project import Project
 from headwater.progress import log
 from headwater.settings.loading import FILE_NAME, parse_overrides
 
-HELD = 3  # the exit status of a run that finished, when the gate held a release
+_LEAVER = "customer-7"
+_SUGGESTIONS = {
+    "verify": "recheck the ledger, the store and that erasure",
+    "trace --model champion": "the sources and people behind the policy",
+    "show filtered --decisions": "why each row was dropped",
+    "export relabelled clean.jsonl": "the data that the models learned from",
+    "ui": "the graph in Dagster, the models in MLflow",
+}
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -43,25 +58,28 @@ def cli(folder: str | None) -> None:
 @json_option
 @click.pass_obj
 def demo(here: Path, folder: str, assignments: tuple[str, ...]) -> None:
-    """Run the whole pipeline on generated feedback."""
-    project = Project.demo(here / folder)
+    """Run the whole pipeline on generated feedback, and then erase one person from it."""
+    project, overrides = Project.demo(here / folder), parse_overrides(assignments)
     log.info(f"The demo's feedback is generated, with planted faults. It is in {project.folder}.")
-    command = f"headwater -C {shlex.quote(str(here / folder))}"
-    suggestions = {
-        "show filtered --decisions": "why each row was dropped",
-        "export relabelled clean.jsonl": "the data that the models learned from",
-        "requests open --subject customer-7": "stop using one person's data",
-        "run": "retrain without it",
-        "ui": "the graph in Dagster, the models in MLflow",
-    }
-
-    def show(result: dict[str, Any]) -> None:
+    with redirect_stdout(sys.stderr):
+        result = project.run(overrides=overrides)
+    if not wants_json():
         display.show_run(result)
-        display.say("Try next:", "bold")
-        for arguments, effect in suggestions.items():
-            display.say(f"  {command} {arguments:<35} # {effect}")
+        display.say(f"Now {_LEAVER} asks to be forgotten. This is what holds their data:", "bold")
+        show_trace(project.trace(subject=_LEAVER))
+    with redirect_stdout(sys.stderr):
+        erasure = project.erase(subject=_LEAVER, overrides=overrides)
 
-    _run(project, (), assignments, show)
+    def show(_: object) -> None:
+        show_receipt(erasure)
+        display.say("\nTry next:", "bold")
+        for arguments, effect in _SUGGESTIONS.items():
+            command = f"headwater -C {shlex.quote(str(here / folder))} {arguments:<31}"
+            display.say(f"  {command} # {effect}")
+
+    report(result | {"erasure": erasure}, show)
+    if result["held"] or erasure["held"]:
+        sys.exit(HELD)
 
 
 @cli.command()
@@ -123,18 +141,9 @@ def preview(
 @click.pass_obj
 def run(here: Path, assets: tuple[str, ...], assignments: tuple[str, ...]) -> None:
     """Materialize assets and whatever they need; by default, release and any studies."""
-    _run(Project(here), assets, assignments, display.show_run)
-
-
-def _run(
-    project: Project,
-    assets: tuple[str, ...],
-    assignments: tuple[str, ...],
-    show: Callable[[dict[str, Any]], None],
-) -> None:
     with redirect_stdout(sys.stderr):  # whatever a library prints is not the result
-        result = project.run(*assets, overrides=parse_overrides(assignments))
-    report(result, show)
+        result = Project(here).run(*assets, overrides=parse_overrides(assignments))
+    report(result, display.show_run)
     if result["held"]:
         sys.exit(HELD)
 
@@ -143,7 +152,7 @@ def _run(
 @json_option
 @click.pass_obj
 def status(here: Path) -> None:
-    """Say what is fresh, stale, blocked or under a request."""
+    """Say what is fresh, stale, blocked or awaiting erasure."""
     report(Project(here).status(), display.show_status)
 
 
@@ -179,46 +188,6 @@ def export(here: Path, asset: str, file: str, format: str | None) -> None:
     report({"path": str(path), "rows": rows}, lambda _: display.say(f"Wrote {what} to {path}."))
 
 
-@cli.group(invoke_without_command=True)
-@json_option
-@click.pass_context
-def requests(context: click.Context) -> None:
-    """List, open and cancel requests to stop using data."""
-    if context.invoked_subcommand is None:
-        report(Project(context.obj).requests(), display.show_requests)
-
-
-@requests.command("open")
-@click.option("--subject", metavar="ID", help="A person's id, as it stands in the sources.")
-@click.option("--row", metavar="ID", help="A row's id, from an export.")
-@click.option("--source", metavar="NAME", help="A whole source.")
-@click.option(
-    "--restrict", is_flag=True, help="Record it as a restriction, not an erasure request."
-)
-@json_option
-@click.pass_obj
-def open_request(here: Path, /, **options: Any) -> None:
-    """Keep data out of training and promotion from now on. Nothing is deleted."""
-    request = Project(here).open_request(**options)
-    advice = (
-        "`headwater run` retrains without them."
-        if request["rows"]
-        else "If you expected some, check the id and the source's subject_field."
-    )
-    message = f"Request {request['id']} is open, and covers {request['rows']:,} rows. {advice}"
-    report(request, lambda _: display.say(message))
-
-
-@requests.command("cancel")
-@click.argument("request_id", metavar="ID")
-@json_option
-@click.pass_obj
-def cancel_request(here: Path, request_id: str) -> None:
-    """Withdraw an open request."""
-    message = f"Request {request_id} is cancelled. Its rows return with the next run."
-    report(Project(here).cancel_request(request_id), lambda _: display.say(message))
-
-
 @cli.command()
 @click.option("--port", type=click.IntRange(1, 65535), default=3000, help="Dagster's port.")
 @click.option("--mlflow-port", type=click.IntRange(1, 65535), default=5000, help="MLflow's port.")
@@ -228,7 +197,7 @@ def ui(here: Path, port: int, mlflow_port: int) -> None:
     Project(here).ui(port=port, mlflow_port=mlflow_port)
 
 
-for command in (chat, minimize, scan):
+for command in (chat, erase, minimize, requests, scan, trace, verify):
     cli.add_command(command)
 
 

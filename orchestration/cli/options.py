@@ -9,6 +9,8 @@ import click
 
 Result = TypeVar("Result")
 
+HELD = 3  # the exit status of a run that finished, when the gate held a release
+
 
 def _remember_json(context: click.Context, _: click.Parameter, value: bool) -> None:
     context.meta["json"] = value or context.meta.get("json", False)

@@ -31,6 +31,7 @@ corrections = "corrections.jsonl"
 [policy]
 model = "HuggingFaceTB/SmolLM2-135M-Instruct"
 max_pairs = 96
+shards = 4
 learning_rate = 5e-4
 """
 

@@ -1,15 +1,14 @@
+import hashlib
 import json
-import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from itertools import product
 
 import polars as pl
 import pytest
 
 from headwater.cache import Cache
 from headwater.errors import HeadwaterError, InputError
-from headwater.hashing import digest
-from headwater.ledger.book import Ledger
+from headwater.ledger.book import BrokenLedgerError, Ledger
 from headwater.ledger.entries import Request
 from headwater.store import Store, replacing
 from headwater.workspace import Workspace
@@ -36,17 +35,70 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
+def test_a_replacement_that_was_cut_short_is_finished(tmp_path, monkeypatch):
+    store, new = Store(tmp_path), pl.DataFrame({"id": ["b"]})
+    store.put_frame("snapshots", "s", pl.DataFrame({"id": ["a"]}))
+    discard = store._discard
+
+    def die_after(folder):
+        discard(folder)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(store, "_discard", die_after)
+    with pytest.raises(KeyboardInterrupt):
+        store.put_frame("snapshots", "s", new)
+    Store(tmp_path).sweep()
+    assert store.read_frame("snapshots", "s").equals(new)
+
+
+def request(n):
+    return Request(topic=f"r{n}", action="erase", target="row", keys=[])
+
+
 def test_concurrent_appends_make_one_unbroken_chain(tmp_path):
-    ledger = Ledger(tmp_path / "ledger.db")
-    requests = [Request(topic=f"r{n}", action="erase", target="row", keys=[]) for n in range(40)]
+    path = tmp_path / "ledger.jsonl"
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(ledger.append, requests))
-    with closing(sqlite3.connect(ledger.path)) as db:
-        rows = db.execute("select * from entries order by number").fetchall()
-    assert [row[0] for row in rows] == list(range(1, 41))
-    previous = ["", *(row[-1] for row in rows[:-1])]
-    assert [digest([p, *row[:-1]]) for p, row in zip(previous, rows, strict=True)] == [
-        r[-1] for r in rows
+        list(pool.map(lambda n: Ledger(path).append(request(n)), range(40)))
+    lines, previous = path.read_bytes().splitlines(keepends=True), ""
+    assert [json.loads(line)["number"] for line in lines] == list(range(1, 41))
+    for line in lines:  # as the manual describes it
+        previous = hashlib.sha256(previous.encode() + line.partition(b",")[2]).hexdigest()
+        assert json.loads(line)["hash"] == previous
+
+
+def test_every_byte_of_the_ledger_is_covered(tmp_path):
+    path = tmp_path / "ledger.jsonl"
+    for n in range(2):
+        Ledger(path).append(request(n))
+    sound = path.read_bytes()
+    for at, byte in product(range(len(sound)), (None, 10, 32)):
+        changed = bytearray(sound)
+        changed[at] = sound[at] ^ 1 if byte in (None, sound[at]) else byte
+        path.write_bytes(changed)
+        with pytest.raises(BrokenLedgerError):
+            Ledger(path).hashes()
+
+
+def test_a_line_that_a_power_cut_left_unfinished_is_written_over(tmp_path):
+    path = tmp_path / "ledger.jsonl"
+    for n in range(2):
+        Ledger(path).append(request(n))
+    path.write_bytes(path.read_bytes()[:-30])
+    Ledger(path).append(request(2))
+    assert [entry.topic for entry in Ledger(path).requests()] == ["r0", "r2"]
+
+
+def test_the_cache_forgets_a_row_and_whatever_has_no_owner(tmp_path):
+    def padded(texts):
+        return [(text, f"<{text}>".encode() * 40) for text in texts]
+
+    cache, texts = Cache(tmp_path / "cache.db"), [f"text {n}" for n in range(600)]
+    cache.fetch("base", texts, padded, [[f"row {n % 3}"] for n in range(600)])
+    cache.fetch("tuned", ["text 1", "stray"], padded)
+    assert (cache.count_from(["row 0"]), cache.forget(["row 0"])) == (200, 202)
+    left = b"".join(path.read_bytes() for path in tmp_path.iterdir())
+    assert [t for t in [*texts, "stray"] if f"<{t}>".encode() in left] == [
+        text for n, text in enumerate(texts) if n % 3
     ]
 
 

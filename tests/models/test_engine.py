@@ -17,6 +17,7 @@ from headwater.models.policy.scoring import Scorer
 from headwater.models.policy.trainer import Trainer
 from headwater.models.training import Batch, rate_at, train
 from headwater.models.tuning import make_trainable, unwrapped
+from headwater.parts import Parts
 from headwater.settings.training import Policy
 from support import ARCHITECTURES, DEVICE, pair, tiny_model, tiny_tokenizer
 
@@ -109,10 +110,10 @@ def test_a_pack_holds_each_prefix_once_and_a_row_sees_exactly_its_prefix(texts):
 
 @pytest.fixture
 def trainer(models):
-    def create(cache=None, report=lambda *_: None, folder=None, **settings):
+    def create(cache=None, report=lambda *_: None, parts=None, **settings):
         policy = Policy(**{"epochs": 3, "batch_size": 2, "learning_rate": 0.01} | settings)
         return Trainer(
-            locate("chat", "", models), DEVICE, cache or Cache(), policy, 0, report, folder
+            locate("chat", "", models), DEVICE, cache or Cache(), policy, 0, report, parts
         )
 
     return create
@@ -165,8 +166,8 @@ def test_a_killed_run_resumes_to_the_same_weights(trainer, examples, tmp_path, k
 
     whole = two_phases(trainer())
     with pytest.raises(KeyboardInterrupt):
-        two_phases(trainer(report=kill, folder=tmp_path, checkpoint_seconds=0))
-    resumed, steps = trainer(folder=tmp_path), []
+        two_phases(trainer(report=kill, parts=Parts(tmp_path), checkpoint_seconds=0))
+    resumed, steps = trainer(parts=Parts(tmp_path)), []
     resumed.live_log_probs = lambda own: steps.append(1) or Trainer.live_log_probs(resumed, own)
     assert two_phases(resumed).losses == pytest.approx(
         whole.losses, abs=0.0 if DEVICE.type == "cpu" else 0.02

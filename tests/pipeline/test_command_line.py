@@ -27,7 +27,9 @@ def test_a_first_session(tmp_path):
     [first, *_] = read_lines(tmp_path / "desk" / "out.jsonl")
     opened = json.loads(command("requests", "open", "--row", first["id"], "--json"))
     command("requests", "cancel", opened["id"])
-    assert json.loads(command("requests", "--json")) == [opened | {"state": "cancelled", "rows": 1}]
+    assert json.loads(command("requests", "--json")) == [
+        opened | {"state": "cancelled", "rows": 1, "days_left": None}
+    ]
 
 
 @pytest.mark.parametrize(
@@ -44,6 +46,10 @@ def test_a_first_session(tmp_path):
         (["minimize", "Hi", "--answer", "a", "--choice", "b"], "the answer is one of them"),
         (["show", "raw"], "headwater run raw"),
         (["add", "absent.jsonl", "--name", "x"], "does not exist"),
+        (["erase", "--yes"], "No erasure request is open"),
+        (["erase", "--subject", "a", "--row", "b"], "Name one thing"),
+        (["trace", "--model", "champion"], "No model goes by that name"),
+        (["verify", "--receipt", "absent.json"], "Cannot read"),
         (["init"], "already holds a project"),
         (["demo", "."], "not empty"),
     ],
@@ -78,6 +84,8 @@ def test_the_demo_finds_what_it_planted(models, tmp_path):
     assert assets["minimized"]["changed"] == {"redacted": 25}
     assert assets["relabelled"]["dropped"] == {"vote_combined": 16, "tie": 4}
     assert assets["relabelled"]["changed"] == {"correction": 6}
+    erasure = json.loads(done.stdout)["erasure"]
+    assert 0 < erasure["tokens_retrained"] < erasure["tokens_total"] / 2
 
     # `status` is quick because it imports none of the frameworks.
     script = "import sys; from headwater.orchestration import Project\n"
@@ -85,4 +93,4 @@ def test_the_demo_finds_what_it_planted(models, tmp_path):
     loaded = subprocess.check_output(
         [sys.executable, "-c", script], text=True, cwd=tmp_path
     ).split()
-    assert not {"dagster", "mlflow", "torch", "polars", "great_expectations"} & set(loaded)
+    assert not {"dagster", "mlflow", "torch", "great_expectations"} & set(loaded)

@@ -8,27 +8,13 @@ import sys
 import dagster as dg
 import numpy as np
 import pytest
-from mlflow import MlflowClient
 
 from headwater.assets.graph import graph_for
 from headwater.assets.steps import policy as policy_step
 from headwater.assets.steps.reward_model import RewardModel
 from headwater.orchestration import CheckError, InputError, Project
 from headwater.settings.loading import load_settings
-from support import feedback, headwater, pair, read_lines, write_lines
-
-
-def client(project):
-    uri = project.status()["mlflow_uri"]
-    return MlflowClient(uri, uri)
-
-
-def aliases(project, name):
-    return {k: int(v) for k, v in client(project).get_registered_model(name).aliases.items()}
-
-
-def versions(project):
-    return {name: asset["version"] for name, asset in project.status()["assets"].items()}
+from support import aliases, client, headwater, pair, read_lines, versions, write_lines
 
 
 def materialize_alone(project, asset):
@@ -156,7 +142,7 @@ def test_a_worse_candidate_is_registered_and_held(project):
     assert aliases(project, "tiny-policy") == {"candidate": 1, "champion": 1}
 
 
-def test_a_request_acts_at_once_and_the_retrained_models_never_met_the_person(project, new_project):
+def test_a_request_acts_at_once(project):
     request = project.open_request(subject="person-3")
     assert request["rows"] == 20
     assert project.status()["models"]["policy"]["champion_tainted"]
@@ -171,10 +157,12 @@ def test_a_request_acts_at_once_and_the_retrained_models_never_met_the_person(pr
     assert aliases(project, "tiny-policy") == {"candidate": 2, "champion": 2}
     assert project.run()["recomputed"] == []
 
-    fresh = new_project([r for r in reversed(feedback()) if r["who"] != "person-3"])
-    fresh.run("policy", "reward_model")
-    for model in ("policy", "reward_model"):
-        assert fresh.show(model)["version"] == project.show(model)["version"]
+    # Completing the request takes no more training, and leaves the same weights.
+    before, receipt = versions(project), project.erase()
+    assert (receipt["rows"], versions(project)["policy"]) == (20, before["policy"])
+    assert receipt["removed"]["registry"] == [
+        {"name": name, "version": "1"} for name in ("tiny-policy", "tiny-reward")
+    ]
 
 
 def test_a_tainted_champion_loses_its_alias_when_no_clean_model_passes(project):

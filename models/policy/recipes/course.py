@@ -20,6 +20,10 @@ Reward = Callable[[Sequence[Reply]], Sequence[float]]
 Minimizer = Callable[[Sequence[Reply]], list[Reply | None]]
 
 
+class NothingToLearnError(InputError):
+    """A recipe found no example. That is a fault only if it is so in every shard."""
+
+
 @dataclass(frozen=True)
 class Draft:
     """A reply that the policy wrote. It has the lineage of the row that prompted it."""
@@ -35,6 +39,8 @@ class Course:
     replies: Sequence[Reply]
     minimize: Minimizer
     reward: Reward
+    shard: int = 0
+    shards: int = 1
     left_out: dict[str, str] = field(default_factory=dict)  # a reason, by row
     asked: list[Lesson] = field(default_factory=list)  # whatever prompted a sample
     metrics: dict[str, float] = field(default_factory=dict)
@@ -42,23 +48,26 @@ class Course:
     def take(self, lessons: Sequence[L], recipe: str, needs: str) -> list[Example]:
         """Up to the cap. It takes a prompt with all its lessons, so that the prompt is shared."""
         if not lessons:
-            raise InputError(
+            raise NothingToLearnError(
                 f"The recipe {recipe} learns from {needs}, and the train split has none."
                 " Add such a source, or choose another policy.recipe."
             )
         trainer, settings = self.trainer, self.trainer.settings
         ordered = sorted(lessons, key=lambda lesson: digest([trainer.seed, lesson.prompt]))
         renderer = trainer.renderer(settings.max_length)
-        examples, left_out = renderer.take(ordered, trainer.cap(settings.max_pairs))
+        cap = trainer.cap(settings.max_pairs)
+        share = cap and len(range(self.shard, cap, self.shards))
+        examples, left_out = renderer.take(ordered, share)
         self.left_out |= left_out
         reasons = ", ".join(f"{n:,} {reason}" for reason, n in Counter(left_out.values()).items())
         if not examples:
-            raise InputError(
+            raise NothingToLearnError(
                 f"No example suits the policy ({reasons})."
                 " Check policy.max_length and policy.model."
             )
         log.info(
             f"policy: {recipe} on {len(examples):,} of {len(lessons):,} examples"
+            + (f" in shard {self.shard + 1} of {self.shards}" if self.shards > 1 else "")
             + f", on {trainer.device}"
             + (f", leaving out {reasons}" if left_out else "")
             + (". Set policy.max_pairs to use more" if "over_max_pairs" in reasons else "")
@@ -102,10 +111,9 @@ class Course:
         renderer, examples = self.trainer.renderer(self.trainer.settings.max_length), []
         for drafts in pairs:
             better, worse = (draft.reply for draft in drafts)
+            origin = replace(better.origin, generated=True)
             try:
-                example = renderer.render(
-                    Pair(better.origin, better.prompt, better.reply, worse.reply)
-                )
+                example = renderer.render(Pair(origin, better.prompt, better.reply, worse.reply))
             except UnusableError as reason:
                 self.left_out[better.origin.id] = str(reason)
             else:
@@ -115,7 +123,7 @@ class Course:
                 )
                 examples.append(replace(example, sides=ended))
         if not examples:
-            raise InputError(
+            raise NothingToLearnError(
                 f"{task}: the policy wrote no usable reply. Check policy.max_length,"
                 " policy.max_new_tokens and policy.temperature."
             )
@@ -131,4 +139,5 @@ class Course:
 
 
 def as_reply(lesson: Lesson, sample: Sample) -> Reply:
-    return Reply(lesson.origin, lesson.prompt, [Message(role="assistant", content=sample.text)])
+    origin = replace(lesson.origin, generated=True)
+    return Reply(origin, lesson.prompt, [Message(role="assistant", content=sample.text)])

@@ -1,0 +1,82 @@
+"""Find all that erased rows reached.
+
+It looks at what is stored now and not at a plan made earlier, so it serves as well to resume an
+erasure and to check one.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from headwater.audit.holdings import holdings
+from headwater.audit.matching import rows_ever_under
+from headwater.ledger.entries import Build, Export, Removed, Request
+from headwater.restrictions import covered_by
+from headwater.store import Shelf
+from headwater.workspace import Workspace
+
+# The tables that say what became of each row. They stay, so that history still reads.
+_HISTORY = ("index", "decisions", "consumed")
+
+
+@dataclass(frozen=True)
+class Survey:
+    ids: list[str]  # of the erased rows
+    tainted: list[Build]
+    clean: list[Build]
+    objects: list[Removed]  # still stored, and made by tainted builds alone
+    strays: list[Removed]  # made by no finished step, so nobody knows what they hold
+
+
+def survey(workspace: Workspace, requests: Sequence[Request]) -> Survey:
+    store, builds = workspace.store, list(workspace.ledger.history(Build))
+    ids = _erased_ids(workspace, requests)
+    reached = {holding.build.number for holding in holdings(workspace, ids)}
+    # A data version is also asked directly, and one that is gone vouches for nothing.
+    versions = {build.version for build in builds if build.shelf == "rows"}
+    unfit = {name for name in versions if _may_hold(workspace, name, requests)}
+    reached |= {build.number for build in builds if build.version in unfit}
+    vouched = {build.version for build in builds if build.number not in reached}
+    for build in reversed(builds):
+        says_what_it_holds = build.shelf == "rows" or "consumed" in build.tables
+        if not says_what_it_holds and not vouched.issuperset(build.recipe.inputs.values()):
+            reached.add(build.number)
+            vouched.discard(build.version)
+    tainted = [build for build in builds if build.number in reached]
+    clean = [build for build in builds if build.number not in reached]
+
+    kept = {found for build in clean for found in _objects(build)}
+    kept |= {("tables", b.tables[name]) for b in builds for name in _HISTORY if name in b.tables}
+    kept |= {("tables", export.rows) for export in workspace.ledger.history(Export)}
+    makers = {found: build.topic for build in tainted for found in _objects(build)}
+    shelves: list[Shelf] = ["rows", "weights", "documents", "parts", "tables"]
+    doomed = [
+        Removed(shelf=shelf, name=name, asset=makers.get((shelf, name)))
+        for shelf in shelves
+        for name in store.names(shelf)
+        if (shelf, name) not in kept
+    ]
+    objects, strays = [o for o in doomed if o.asset], [o for o in doomed if not o.asset]
+    return Survey(ids.to_list(), tainted, clean, objects, strays)
+
+
+def _erased_ids(workspace: Workspace, requests: Sequence[Request]) -> pl.Series:
+    """Identical rows are numbered, so when the older of two expires, the other takes its id."""
+    rows = rows_ever_under(workspace, requests)
+    if raw := workspace.ledger.latest(Build, "raw"):
+        alive = workspace.store.scan("tables", raw.tables["index"]).filter(~covered_by(requests))
+        rows = rows.lazy().join(alive, on="id", how="anti").collect()
+    return rows["id"]
+
+
+def _may_hold(workspace: Workspace, version: str, requests: Sequence[Request]) -> bool:
+    if not workspace.store.has("rows", version):
+        return True
+    found = workspace.store.scan("rows", version).filter(covered_by(requests))
+    return not found.select("id").head(1).collect().is_empty()
+
+
+def _objects(build: Build) -> list[tuple[Shelf, str]]:
+    parts: list[tuple[Shelf, str]] = [("parts", name) for name in build.parts]
+    return build.objects + parts

@@ -1,0 +1,125 @@
+"""Recheck the ledger, the stored objects and every erasure. Each check yields what is wrong."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+from headwater.audit.erasure.receipt import JSON
+from headwater.audit.erasure.registry import tainted_artifacts, tainted_versions
+from headwater.audit.erasure.signing import public_key, signer_of
+from headwater.audit.erasure.survey import survey
+from headwater.audit.suppression import under_request
+from headwater.errors import InputError
+from headwater.hashing import digest_file
+from headwater.ledger.book import BrokenLedgerError
+from headwater.ledger.entries import Build, Purge, Receipt, Request
+from headwater.progress import Progress
+from headwater.steps.contract import Context
+from headwater.store import Shelf
+from headwater.workspace import Workspace
+
+_MAX_RECEIPT_BYTES = 64 * 2**20
+
+
+def verify_project(context: Context) -> dict[str, Any]:
+    workspace = context.workspace
+    result: dict[str, Any] = {"public_key": public_key(workspace.key)}
+    try:
+        hashes = workspace.ledger.hashes()
+    except BrokenLedgerError as error:
+        return {"ok": False, "problems": [str(error)], **result}
+    stored = [(shelf, name) for shelf in get_args(Shelf) for name in workspace.store.names(shelf)]
+    erased = workspace.ledger.requests("erased")
+    problems = [*_object_problems(workspace, stored)]
+    if erased and not problems:  # damaged objects cannot be searched
+        problems += leftovers(context, erased)
+    problems += _receipt_problems(workspace, hashes)
+    problems += [
+        f"The erasure of {request.topic} was interrupted. `headwater erase` resumes it."
+        for request in workspace.ledger.requests("erasing")
+    ]
+    counts = {"objects": len(stored), "receipts": len(list(workspace.ledger.history(Receipt)))}
+    ledger = {"entries": len(hashes), "head": hashes[-1] if hashes else None}
+    return {"ok": not problems, "problems": problems, **counts, "ledger": ledger, **result}
+
+
+def verify_receipt(path: Path, expected_key: str | None = None) -> dict[str, Any]:
+    """Without a key to expect, this shows only that the receipt is as its signer wrote it."""
+    receipt = _read(path / JSON if path.is_dir() else path)
+    signer, problems = signer_of(receipt), []
+    if signer is None:
+        problems.append(f"{path} is no signed receipt, or was changed after it was signed.")
+    elif expected_key and signer != expected_key.strip().lower():
+        problems.append(f"{path} was signed with another key.")
+    ledger = receipt.get("ledger") if signer else None
+    return {"ok": not problems, "problems": problems, "ledger": ledger, "public_key": signer}
+
+
+def leftovers(context: Context, requests: Sequence[Request]) -> Iterator[str]:
+    """Whatever of these requests' rows is here still, or again, as after restoring a backup."""
+    workspace, found = context.workspace, survey(context.workspace, requests)
+    places = [str(workspace.store.path(o.shelf, o.name)) for o in found.objects]
+    for name in workspace.store.names("snapshots"):
+        lines = workspace.store.read_frame("snapshots", name)
+        if under_request(lines, requests, workspace.key).any():
+            places.append(str(workspace.store.path("snapshots", name)))
+    places += ["The cache"] * bool(workspace.cache.count_from(found.ids))
+    places += [f"{v.name} version {v.version}" for v in tainted_versions(context, found)]
+    reached = {build.mlflow_run_id for build in found.tainted}
+    places += [str(p) for p in tainted_artifacts(context, found) if p.parts[-3] in reached]
+    remedy = f"`headwater erase --request {requests[-1].topic}` purges every erased row again."
+    return (f"{place} holds erased data. {remedy}" for place in places)
+
+
+def _object_problems(workspace: Workspace, stored: Sequence[tuple[Shelf, str]]) -> Iterator[str]:
+    store, ledger = workspace.store, workspace.ledger
+    builds = list(ledger.history(Build))
+    seals = {place: seal for build in reversed(builds) for place, seal in build.seals.items()}
+    progress = Progress("Checking stored objects", len(stored))
+    for shelf, name in stored:
+        seal = seals.get(f"{shelf}/{name}")
+        if not store.is_intact(shelf, name) or seal not in (None, store.seal(shelf, name)):
+            yield f"{store.path(shelf, name)} is not as it was written. Restore it from a backup."
+        progress.advance()
+    expected = {found for build in builds for found in build.objects}
+    if raw := ledger.current("raw"):
+        expected |= {("snapshots", file["snapshot"]) for file in raw.details["files"]}
+    purged = {(o.shelf, o.name) for purge in ledger.history(Purge) for o in purge.objects}
+    for shelf, name in sorted(expected - purged - set(stored)):
+        yield f"{store.path(shelf, name)} is missing. Restore it from a backup."
+
+
+def _receipt_problems(workspace: Workspace, hashes: Sequence[str]) -> Iterator[str]:
+    """A ledger that was cut short or written anew is sound in itself. Its receipts give it away."""
+    recorded = {entry.topic: entry for entry in workspace.ledger.history(Receipt)}
+    for entry in recorded.values():
+        for name, sha256 in entry.files.items():
+            path = workspace.receipts / entry.topic / name
+            if not path.is_file() or digest_file(path) != sha256:
+                yield f"{path} is missing or was changed. Restore it from a backup."
+    for path in sorted(workspace.receipts.glob(f"*/{JSON}")):
+        checked = verify_receipt(path, public_key(workspace.key))
+        yield from checked["problems"]
+        if checked["ok"] and checked["ledger"]["head"] not in hashes:
+            yield f"The ledger lacks the entry that {path} names. Restore it from a backup."
+        elif checked["ok"] and path.parent.name not in recorded:
+            yield f"The ledger has no record of {path}. `headwater erase` completes it."
+
+
+def _read(path: Path) -> Any:
+    try:
+        if path.stat().st_size > _MAX_RECEIPT_BYTES:
+            raise InputError(f"{path} is over 64 MB, so it is no receipt. Name a {JSON}.")
+        return json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Name a {JSON}.") from None
+    except (ValueError, RecursionError):
+        return None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A reader would see the first of two values, and the signature would cover the last."""
+    if len(fields := dict(pairs)) < len(pairs):
+        raise ValueError
+    return fields

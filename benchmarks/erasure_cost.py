@@ -1,0 +1,68 @@
+"""What share of the policy's tokens is trained again when one person is erased, for every person.
+
+    python benchmarks/erasure_cost.py path/to/oasst1-en/validation_messages.jsonl.gz
+
+The rows go through the real data stages. Nothing is trained: a shard is retrained if it held one of
+the person's rows, and its tokens are counted as the trainer counts them, without a cap.
+"""
+
+import argparse
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import torch
+
+from headwater.assets.teaching import Split
+from headwater.cache import Cache
+from headwater.models.hub import locate
+from headwater.models.policy.causal_model import CausalModel
+from headwater.models.policy.packing import distinct_tokens, families, sides_of
+from headwater.models.policy.rendering import Example
+from headwater.orchestration import Project
+
+
+def tokens(examples: list[Example]) -> int:
+    return sum(distinct_tokens(sides_of(family)) for family in families(examples))
+
+
+def report(name: str, shards: list[list[Example]], rows_of: dict[object, set[str]]) -> None:
+    whole, shares = list(map(tokens, shards)), []
+    for theirs in rows_of.values():
+        left = [[e for e in shard if e.lesson.origin.id not in theirs] for shard in shards]
+        changed = {at: tokens(own) for at, own in enumerate(left) if len(own) < len(shards[at])}
+        if changed:
+            total = sum(changed.get(at, count) for at, count in enumerate(whole))
+            shares.append(sum(changed.values()) / total)
+    print(
+        f"{name:<32} {len(shares):>4} people  median {np.median(shares):.1%}  worst"
+        f" {max(shares):.1%}  at most 20%: {np.mean(np.array(shares) <= 0.2):.0%} of them"
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--shards", type=int, default=8)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        project = Project.init(folder, name="cost")
+        project.add(arguments.file.absolute(), name="feedback")
+        project.run("relabelled", overrides={"minimize.detector": "rules"})
+        context = project._context()
+        rows, settings = context.rows("relabelled"), context.settings.policy
+    files = locate(settings.model, "policy.model", Path.cwd(), download=True)
+    renderer = CausalModel(files, torch.device("cpu"), Cache()).renderer(settings.max_length)
+    splits = Split(context, rows, "train").shards(arguments.shards)
+    shards = [renderer.take(split.pairs, None)[0] for split in splits]
+    print(f"{sum(map(len, shards)):,} pairs. Tokens per shard: {list(map(tokens, shards))}")
+    people = pl.col("people").list.eval(pl.element().struct.field("pseudonym"))
+    by_author, by_owner = defaultdict(set), defaultdict(set)
+    for row, owner, authors in rows.select("id", "owner", people).iter_rows():
+        by_owner[owner].add(row)
+        for author in authors:
+            by_author[author].add(row)
+    report("Every author of a message", shards, by_author)
+    report("If a row had its owner alone", shards, by_owner)

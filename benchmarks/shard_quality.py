@@ -1,0 +1,63 @@
+"""A policy trained in shards and merged, beside one trained whole, on the demo's generated pairs.
+
+    python benchmarks/shard_quality.py --seeds 3
+
+Each seed draws its own shards and its own 48 training pairs. The margin is the held-out implicit
+reward of the chosen reply less the rejected one's, in nats.
+"""
+
+import argparse
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+from headwater.assets.teaching import Split, base_of
+from headwater.models.loading import choose_device
+from headwater.models.policy.causal_model import CausalModel
+from headwater.models.policy.judging import judge_policies
+from headwater.orchestration import Project
+from headwater.statistics import accuracy, mean
+
+CONTENDERS = [(1, "sum"), (4, "sum"), (4, "mean"), (8, "sum"), (8, "mean")]
+HELD_OUT = 32
+
+
+def margins(project: Project, seed: int, shards: int, merge: str) -> np.ndarray:
+    overrides = {
+        "seed": seed,
+        "minimize.detector": "rules",
+        "policy": {"max_pairs": 48, "shards": shards, "merge": merge},
+    }
+    project.run("policy", overrides=overrides)
+    context = project._context(overrides)
+    build, pairs = (
+        context.current("policy"),
+        Split(context, context.rows("relabelled"), "test").pairs,
+    )
+    policy = CausalModel(
+        base_of(context, build),
+        choose_device("auto"),
+        context.workspace.cache,
+        context.folder(build),
+    )
+    return judge_policies({"policy": policy}, pairs, 1024, HELD_OUT)[1]["policy"]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=3)
+    found = defaultdict(list)
+    with tempfile.TemporaryDirectory() as folder:
+        project = Project.demo(Path(folder))
+        for seed in range(parser.parse_args().seeds):
+            for contender in CONTENDERS:
+                found[contender].append(margins(project, seed, *contender))
+    for (shards, merge), own in found.items():
+        values = np.concatenate(own)
+        right, margin = accuracy(values, np.arange(len(values))), mean(values)
+        print(
+            f"{shards} shards, {merge:<4}  accuracy {right.value:.2f} ({right.low:.2f} to"
+            f" {right.high:.2f})  margin {margin.value:.2f} ({margin.low:.2f} to {margin.high:.2f})"
+        )

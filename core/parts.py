@@ -1,0 +1,44 @@
+"""Finished phases of training, kept by content, so that an unchanged shard is not trained again."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from headwater.hashing import digest
+from headwater.store import Store
+
+_STATE = "state.safetensors"
+
+
+class Parts:
+    def __init__(self, unfinished: Path, store: Store | None = None, code: str = "") -> None:
+        """Without a store, a phase is kept only until its step is done."""
+        self._unfinished, self._store, self._code = unfinished, store, code
+        self.used: dict[str, int] = {}  # each stored phase's tokens
+
+    def unstored(self) -> "Parts":
+        return Parts(self._unfinished)
+
+    @contextmanager
+    def phase(self, recipe: Any, tokens: int) -> Iterator[tuple[Path, bool]]:
+        """The file that holds a phase's state, and whether it is known to be finished.
+
+        `recipe` is all that the result depends on, besides code.
+        """
+        name, store = digest([self._code, recipe]), self._store
+        if store and store.is_intact("parts", name):
+            yield store.path("parts", name) / _STATE, True
+        else:
+            (folder := self._unfinished / name).mkdir(parents=True, exist_ok=True)
+            yield folder / _STATE, False
+            if store:
+                store.put("parts", name, folder)
+        if store:
+            self.used[name] = tokens
+
+
+def phase_in(
+    parts: Parts | None, recipe: Any, tokens: int
+) -> AbstractContextManager[tuple[Path | None, bool]]:
+    return parts.phase(recipe, tokens) if parts else nullcontext((None, False))

@@ -1,0 +1,162 @@
+"""The privacy officer's commands."""
+
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from headwater.errors import HeadwaterError, InputError
+from headwater.orchestration.cli import privacy_display as display
+from headwater.orchestration.cli.display import say
+from headwater.orchestration.cli.options import HELD, json_option, located, report, set_option
+from headwater.orchestration.project import Project
+from headwater.settings.loading import parse_overrides
+
+
+def _target_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option("--source", metavar="NAME", help="A whole source."),
+        click.option("--mention", metavar="TEXT", help="Every row that holds these words."),
+        click.option("--row", metavar="ID", help="A row's id, from an export."),
+        click.option(
+            "--subject", metavar="ID", help="An author's or annotator's id in the sources."
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+_received_option = click.option(
+    "--received",
+    type=click.DateTime(["%Y-%m-%d"]),
+    metavar="YYYY-MM-DD",
+    callback=lambda _context, _option, day: day and datetime.date(day),
+    help="When the request arrived, which sets its deadline. By default, today.",
+)
+
+
+@click.command()
+@_target_options
+@click.option(
+    "--model", metavar="VERSION", help="A version's hash, an asset, NAME@ALIAS or NAME/N."
+)
+@click.option(
+    "--export", metavar="FILE", help="Write the rows as they were read, for an access request."
+)
+@json_option
+@click.pass_obj
+def trace(here: Path, /, export: str | None, **target: Any) -> None:
+    """Show what some rows reached, or what a model learned from."""
+    found = Project(here).trace(export=export and here / Path(export).expanduser(), **target)
+    report(found, display.show_trace if target["model"] is None else display.show_model_trace)
+
+
+@click.command()
+@_target_options
+@click.option("--file", metavar="FILE", help="A table of requests, one to a row.")
+@click.option("--request", metavar="ID", help="A request that is already recorded.")
+@click.option("--expired", is_flag=True, help="Every row that is past its source's retention.")
+@_received_option
+@click.option("--method", default="retrain", metavar="retrain", help="How models are rid of it.")
+@click.option("--dry-run", is_flag=True, help="Show what it would touch, and change nothing.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@set_option
+@json_option
+@click.pass_obj
+def erase(
+    here: Path,
+    /,
+    file: str | None,
+    dry_run: bool,
+    yes: bool,
+    assignments: tuple[str, ...],
+    **what: Any,
+) -> None:
+    """Erase data, retrain without it, purge what it reached, and issue a receipt.
+
+    With nothing named, it completes every erasure request that is open or was interrupted.
+    """
+    path, overrides = file and located(here, file), parse_overrides(assignments)
+    launch = partial(Project(here).erase, file=path, overrides=overrides, **what)
+    plan = launch(dry_run=True)
+    if dry_run:
+        report(plan, display.show_plan)
+        return
+    with redirect_stdout(sys.stderr):
+        if any(request["state"] != "erased" for request in plan["requests"]):
+            display.show_plan(plan)
+            if not yes:
+                _confirm()
+        result = launch()
+    report(result, display.show_receipt)
+    if result["held"]:
+        sys.exit(HELD)
+
+
+def _confirm() -> None:
+    try:
+        agreed = click.confirm("Erase this? It cannot be undone.", err=True)
+    except click.Abort:
+        raise InputError("Nothing was changed. To erase without being asked, add --yes.") from None
+    if not agreed:
+        raise HeadwaterError("Nothing was changed.")
+
+
+@click.command()
+@click.option(
+    "--receipt", metavar="FILE", help="Check one receipt's signature. It needs no project."
+)
+@click.option("--public-key", metavar="HEX", help="The key that must have signed that receipt.")
+@json_option
+@click.pass_obj
+def verify(here: Path, receipt: str | None, public_key: str | None) -> None:
+    """Recheck the ledger, the stored objects and past erasures."""
+    result = Project(here).verify(receipt=receipt and located(here, receipt), public_key=public_key)
+    report(result, display.show_verification)
+    if not result["ok"]:
+        sys.exit(1)
+
+
+@click.group(invoke_without_command=True)
+@json_option
+@click.pass_context
+def requests(context: click.Context) -> None:
+    """List requests with their deadlines, open one, or cancel one."""
+    if context.invoked_subcommand is None:
+        report(Project(context.obj).requests(), display.show_requests)
+
+
+@requests.command("open")
+@_target_options
+@click.option("--restrict", is_flag=True, help="Only restrict its use: it is never to be deleted.")
+@_received_option
+@json_option
+@click.pass_obj
+def open_request(here: Path, /, **options: Any) -> None:
+    """Keep data out of training and promotion from now on. Nothing is deleted yet."""
+    request = Project(here).open_request(**options)
+    if not request["rows"]:
+        advice = "If you expected some, check the id and the source's subject_field."
+    elif options["restrict"]:
+        advice = "`headwater run` retrains without them."
+    else:
+        advice = f"`headwater erase` completes it, and it is due on {request['deadline']}."
+    message = "Request {id} is {state}, and covers {rows:,} rows.".format(**request)
+    report(
+        request, lambda _: say(message if request["state"] == "erased" else f"{message} {advice}")
+    )
+
+
+@requests.command("cancel")
+@click.argument("request_id", metavar="ID")
+@json_option
+@click.pass_obj
+def cancel_request(here: Path, request_id: str) -> None:
+    """Withdraw an open request."""
+    message = f"Request {request_id} is cancelled. Its rows return with the next run."
+    report(Project(here).cancel_request(request_id), lambda _: say(message))

@@ -1,0 +1,169 @@
+"""Traces, erasures and requests, laid out for a terminal."""
+
+from collections.abc import Sequence
+
+from headwater.orchestration.cli.display import Json, printable, say, show_models, table
+
+_MOST_PEOPLE = 10
+
+
+def show_trace(found: Json) -> None:
+    roles = ", ".join(f"{count:,} as {role}" for role, count in found["roles"].items())
+    erased = f" {found['erased_rows']:,} were erased earlier." if found["erased_rows"] else ""
+    say(f"{_count(len(found['rows']), 'stored row')}{roles and f': {roles}'}.{erased}\n", "bold")
+    if not found["rows"]:
+        return
+    table(
+        ["Source", "File", ">Rows", "Lines"],
+        ([f["source"], f["path"], f["rows"], printable(f["lines"], 50)] for f in found["files"]),
+    )
+    _holdings([*found["datasets"], *found["models"], *found["reports"]])
+    if not found["models"]:
+        say("No stored model learned from them.\n")
+    for export in found["exports"]:
+        say("Exported from {asset} on {written} to {path}".format(**export))
+
+
+def show_model_trace(found: Json) -> None:
+    model, people = found["models"][0], found["people"]
+    rows = _count(len(found["rows"]), "row")
+    say(
+        f"{model['asset']} {model['version'][:12]} learned from {rows}."
+        f" {found['rows_without_people']:,} of them name nobody.\n",
+        "bold",
+    )
+    _holdings([*found["datasets"], *found["models"]])
+    terms = ("licence", "legal_basis", "purpose")
+    table(
+        ["Source", ">Rows", "Licence", "Legal basis", "Purpose"],
+        (
+            [s["name"], s["rows"], *(s[t] or "not declared" for t in terms)]
+            for s in found["sources"]
+        ),
+    )
+    if people:
+        shown = ([p["pseudonym"], ", ".join(p["roles"]), p["rows"]] for p in people[:_MOST_PEOPLE])
+        table(["Person", "Roles", ">Rows"], shown)
+    if len(people) > _MOST_PEOPLE:
+        say(f"And {len(people) - _MOST_PEOPLE:,} more people. --json lists them all.")
+
+
+def show_plan(plan: Json) -> None:
+    if not plan["requests"]:
+        say("No row is past its retention.")
+        return
+    show_trace(plan)
+    if not plan["rows"] and not plan["erased_rows"]:
+        say("Check the spelling, and any namespace. Only later rows would be kept out.", "yellow")
+    elif plan["rows"]:
+        cost = f"{plan['tokens_retrained']:,} of {plan['tokens_total']:,} tokens"
+        say(f"These versions would be deleted and the current ones rebuilt, training about {cost}.")
+
+
+def show_receipt(result: Json) -> None:
+    if not result["receipt"]:
+        say("No row is past its retention.")
+        return
+    removed, beyond = result["removed"], result["beyond_reach"]
+    ids = ", ".join(request["id"] for request in result["requests"][:5])
+    more = " and more" * (len(result["requests"]) > 5)
+    say(
+        f"\nReceipt {result['id']}: erased {_count(result['rows'], 'row')}, for {ids}{more}\n",
+        "bold",
+    )
+    deleted = [
+        _count(len(removed["datasets"]), "data version"),
+        _count(len(removed["models"]), "checkpoint"),
+        _count(len(removed["registry"]), "registry version"),
+        _count(len(removed["reports"]), "report"),
+        _count(removed["cache_entries"], "cached value"),
+    ]
+    outside = [f"{f['path']}, {_count(f['rows'], 'row')}" for f in beyond["source_files"]]
+    outside += [f"the export {export['path']}" for export in beyond["exports"]]
+    outside += [f"the endpoint {host}" for host in beyond["endpoints"]]
+    if nameless := beyond["rows_without_people"]:
+        outside.append(f"{_count(nameless, 'row')} that name nobody")
+    table(
+        [],
+        [
+            ["Deleted", ", ".join(deleted)],
+            *([model["asset"], _fate(model)] for model in result["models"]),
+            ["Beyond reach", "\n".join([*outside, "backups, and models that are being served"])],
+        ],
+    )
+    for asset, reason in result["not_rebuilt"].items():
+        say(f"{asset} could not be rebuilt. {reason}\n", "red")
+    show_models(
+        {model["asset"]: model["release"] for model in result["models"] if model["release"]}
+    )
+    say(f"Signed: {result['receipt']}\nTo read: {result['page']}")
+
+
+def show_verification(result: Json) -> None:
+    for problem in result["problems"]:
+        say(problem, "red")
+    if result["ok"] and "objects" in result:
+        checked = [
+            f"{result['ledger']['entries']:,} ledger entries",
+            _count(result["objects"], "stored object"),
+            _count(result["receipts"], "receipt"),
+        ]
+        say("Verified {}, {} and {}. No erased data was found.".format(*checked), "green")
+    elif result["ok"]:
+        say("The receipt is as it was signed.", "green")
+    if result["ok"]:
+        say(f"Ledger's head: {result['ledger']['head']}\nPublic key:    {result['public_key']}")
+
+
+def show_requests(requests: Sequence[Json]) -> None:
+    def due(request: Json) -> str | None:
+        if (days := request["days_left"]) is None:
+            return request["deadline"] if request["state"] == "erased" else None
+        late = f"{_count(-days, 'day')} late" if days < 0 else f"in {_count(days, 'day')}"
+        return f"{request['deadline']}, {late}"
+
+    columns = ["id", "action", "target", "state", "rows", "received"]
+    if not requests:
+        say("There are no requests. Open one with `headwater requests open` or `headwater erase`.")
+        return
+    table(
+        ["Request", "Action", "For", "State", ">Rows", "Received", "Due", "Receipt"],
+        ([*(r[column] for column in columns), due(r), r["receipt"]] for r in requests),
+    )
+
+
+def _holdings(found: Sequence[Json]) -> None:
+    def notes(own: Json) -> str:
+        states = ["current"] * own["current"] + ["deleted"] * (not own["stored"])
+        states += ["tainted"] * own.get("tainted", False)
+        if own.get("shards_total", 1) > 1:
+            states.append(f"{len(own['shards'])} of {own['shards_total']} shards")
+        registered = (
+            " @".join([f"{version['name']}/{version['version']}", *version["aliases"]])
+            for version in own.get("registered", [])
+        )
+        return ", ".join([*states, *registered])
+
+    def ways(own: Json) -> str:
+        via = own.get("via", {})
+        return "" if [*via] == ["row"] else ", ".join(f"{n:,} {way}" for way, n in via.items())
+
+    table(
+        ["Asset", "Version", "Built", ">Rows", "By way of", "Notes"],
+        (
+            [h["asset"], h["version"][:12], h["built"], h.get("rows"), ways(h), notes(h)]
+            for h in found
+        ),
+    )
+
+
+def _fate(model: Json) -> str:
+    if model["state"] != "retrained":
+        return "unaffected" if model["state"] == "unaffected" else "deleted, and not replaced"
+    done, total = model["tokens_retrained"], model["tokens_total"]
+    cost = f", on {done:,} of {total:,} tokens ({done / total:.0%})" if total else ""
+    return f"retrained as {model['version'][:12]}{cost}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

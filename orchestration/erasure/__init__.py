@@ -1,0 +1,1 @@
+"""Erasure's sequence, as a Dagster job and as the command that launches it."""

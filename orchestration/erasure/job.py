@@ -1,0 +1,129 @@
+"""The job `erase`, and the sensor that launches it for expired rows. Both know only request ids.
+
+Every op looks at the ledger and the store for what is left to do, so running the job again resumes.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+
+import dagster as dg
+from pydantic import Field
+
+from headwater.assets.adapter.assets import forwarding_progress
+from headwater.assets.adapter.metadata import describe
+from headwater.assets.adapter.resource import ProjectResource, as_failure
+from headwater.errors import HeadwaterError, without_text
+from headwater.orchestration.erasure import sequence
+from headwater.restrictions import today
+from headwater.settings.loading import FILE_NAME, load_settings
+from headwater.steps.contract import Context
+from headwater.steps.runner import Outcome
+from headwater.workspace import Workspace
+
+ERASE_JOB = "erase"
+
+
+class Selection(dg.Config):
+    requests: list[str] = Field(
+        default=[], description="Ids from `headwater requests`. Empty: every open erasure request."
+    )
+
+
+@dg.op(out=dg.Out(dg.Nothing))
+def suppress(context: dg.OpExecutionContext, config: Selection, headwater: ProjectResource) -> None:
+    """Take the requests' rows out of the stored readings of the source files, for good."""
+    with _reporting(context):
+        sequence.begin(headwater.open(), config.requests)
+
+
+@dg.op(ins={"after": dg.In(dg.Nothing)})
+def rebuild(context: dg.OpExecutionContext, headwater: ProjectResource) -> dict[str, str]:
+    """Build every asset again without them. The champion moves only through the gate."""
+
+    def announce(outcome: Outcome) -> None:
+        version = {"dagster/data_version": outcome.build.version}
+        metadata = describe(outcome, headwater.open())
+        context.log_event(
+            dg.AssetMaterialization(outcome.build.topic, None, metadata, tags=version)
+        )
+
+    with _reporting(context):
+        return sequence.rebuild(headwater.open(), announce)
+
+
+@dg.op(ins={"after": dg.In(dg.Nothing)}, out=dg.Out(dg.Nothing))
+def purge(context: dg.OpExecutionContext, headwater: ProjectResource) -> None:
+    """Delete every data version, model, report and cached value that they reached."""
+    from headwater.audit.erasure.purge import purge
+
+    with _reporting(context):
+        purge(headwater.open())
+
+
+@dg.op(ins={"after": dg.In(dg.Nothing)}, out=dg.Out(dg.Nothing))
+def receipt(
+    context: dg.OpExecutionContext, headwater: ProjectResource, not_rebuilt: dict[str, str]
+) -> None:
+    """Look again for anything left, and sign for the result."""
+    with _reporting(context):
+        path = sequence.finish(headwater.open(), not_rebuilt)
+    context.add_output_metadata({"receipt": dg.MetadataValue.path(path)})
+
+
+@dg.job(
+    name=ERASE_JOB,
+    executor_def=dg.in_process_executor,
+    resource_defs={"io_manager": dg.mem_io_manager},  # the default would pickle to the disk
+)
+def erase_job() -> None:
+    """Erase what open requests cover, retrain without it, and issue a receipt."""
+    not_rebuilt = rebuild(suppress())
+    receipt(after=purge(not_rebuilt), not_rebuilt=not_rebuilt)
+
+
+def retention_sensor(folder: Path) -> dg.SensorDefinition:
+    @dg.sensor(
+        name="retention",
+        job=erase_job,
+        minimum_interval_seconds=3600,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def sensor() -> dg.RunRequest | dg.SkipReason:
+        """Purges rows that are past their source's `retention_days`, in batches."""
+        from headwater.audit.requests import draft_expiry, record
+
+        if not (folder / FILE_NAME).exists():
+            return dg.SkipReason("There is no project here.")
+        context = Context(Workspace(folder), load_settings(folder))
+        day, ledger = today(context.settings), context.workspace.ledger
+        batches = [request for request in ledger.requests() if request.target == "expired"]
+        if not (due := [request for request in batches if request.state in ("open", "erasing")]):
+            pause = timedelta(context.settings.erasure.batch_days)
+            if any(batch.received and day - batch.received < pause for batch in batches):
+                return dg.SkipReason("The last batch is less than erasure.batch_days old.")
+            if not (expiry := draft_expiry(context)):
+                return dg.SkipReason("No row is past its retention.")
+            due = record(context, [expiry])
+        ids = [request.topic for request in due]
+        return dg.RunRequest(f"{ids[-1]} {day}", {"ops": ops_config(ids)})  # a failure: tomorrow
+
+    return sensor
+
+
+def ops_config(request_ids: list[str]) -> dict[str, object]:
+    return {"suppress": {"config": {"requests": request_ids}}}
+
+
+@contextmanager
+def _reporting(context: dg.OpExecutionContext) -> Iterator[None]:
+    failure: HeadwaterError | None = None
+    try:
+        with forwarding_progress(context):
+            yield
+    except Exception as error:
+        failure = without_text(error, "The erasure")
+    if failure:
+        stands = " The request stands, and `headwater erase` takes it up again."
+        raise as_failure(type(failure)(f"{failure}{stands}")) from None

@@ -1,0 +1,51 @@
+"""Read a file of erasure requests. One bad row refuses the whole file, so that none is missed."""
+
+from datetime import date
+from pathlib import Path
+
+from headwater.audit.requests import TARGETS, draft_request
+from headwater.curation.intake.containers.detection import read_rows
+from headwater.curation.intake.rows import Fields, UnreadableError, identifiers, is_blank
+from headwater.errors import InputError
+from headwater.ledger.entries import Request
+from headwater.steps.contract import Context
+
+MAX_REQUESTS = 10_000
+
+
+def read_requests(context: Context, path: Path, received: date | None) -> list[Request]:
+    rows = []
+    for item in read_rows(path, path.name, lambda names: not set(TARGETS).isdisjoint(names)):
+        rows.append(item)
+        if len(rows) > MAX_REQUESTS:
+            raise InputError(f"{path.name} has over {MAX_REQUESTS:,} requests. Split the file.")
+    if not rows:
+        raise InputError(f"{path.name} holds no requests. {_SHAPE}")
+    requests = []
+    for line, row in rows:
+        try:
+            if isinstance(row, UnreadableError):
+                raise row
+            requests.append(_request(context, row, received))
+        except UnreadableError as problem:
+            raise InputError(
+                f"{path.name}, line {line} is unreadable ({problem}). {_SHAPE}"
+            ) from None
+        except InputError as error:
+            raise InputError(f"{path.name}, line {line}: {error}") from None
+    return requests
+
+
+_SHAPE = "Each row has one of subject, row, mention and source, and may have a date in received."
+
+
+def _request(context: Context, row: Fields, received: date | None) -> Request:
+    named = [(target, value) for target in TARGETS for value in identifiers(row.get(target))]
+    if len(named) != 1:
+        raise InputError(f"it names {len(named)} things to erase. {_SHAPE}")
+    if not is_blank(day := row.get("received")):
+        try:
+            received = date.fromisoformat(str(day).strip()[:10])
+        except ValueError:
+            raise InputError("received is not a date. Write it as YYYY-MM-DD.") from None
+    return draft_request(context, *named[0], received=received)

@@ -1,0 +1,106 @@
+"""The parts of an erasure that know the graph. The caller holds the project's lock."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from headwater.assets.graph import graph_for
+from headwater.audit.requests import find_request
+from headwater.errors import CheckError, HeadwaterError, InputError
+from headwater.ledger.entries import SUPPRESSING, Request
+from headwater.progress import log
+from headwater.restrictions import Restrictions
+from headwater.steps.contract import Context, Step, with_ancestors
+from headwater.steps.runner import Outcome, run_step
+
+
+def waiting(context: Context) -> list[Request]:
+    return [r for r in context.workspace.ledger.requests("open", "erasing") if r.action == "erase"]
+
+
+def erasable(context: Context, request_id: str) -> Request:
+    request = find_request(context, request_id)
+    if request.action != "erase" or request.state == "cancelled":
+        raise InputError(
+            f"{request_id} is cancelled, or only restricts. Name what to erase instead."
+        )
+    return request
+
+
+def begin(context: Context, request_ids: Sequence[str]) -> None:
+    from headwater.audit.erasure.purge import suppress
+
+    requests = [erasable(context, request_id) for request_id in request_ids] or waiting(context)
+    if not requests:
+        raise InputError("No erasure request is open. Open one with `headwater requests open`.")
+    require_people_as_read(context, requests)
+    context = replace(context, from_snapshots=True)
+    for step in _steps(context):  # a missing model stops it while nothing has been deleted
+        step.prepare(context)
+    suppress(context, requests)
+
+
+def rebuild(context: Context, announce: Callable[[Outcome], None]) -> dict[str, str]:
+    """Says why any asset could not be rebuilt. Too little data is no reason to keep a person's."""
+    context = replace(context, from_snapshots=True)
+    graph, failed, skipped = graph_for(context.settings), dict[str, str](), set[str]()
+    restrictions = Restrictions.in_force(context.workspace, context.settings).summary()
+    for step in _steps(context):
+        if skipped.isdisjoint(step.inputs):
+            try:
+                outcome = run_step(step, graph, context)
+                if error := outcome.error:
+                    raise error
+                announce(outcome)
+                continue
+            except (CheckError, InputError) as error:
+                if (
+                    restrictions
+                    != Restrictions.in_force(context.workspace, context.settings).summary()
+                ):
+                    log.info("Another request has arrived, so the rebuild starts again.")
+                    return rebuild(context, announce)
+                failed[step.name] = str(error)
+                log.warning(f"{error} The erasure goes on without {step.name}.")
+        skipped.add(step.name)
+    return failed
+
+
+def finish(context: Context, not_rebuilt: Mapping[str, str]) -> Path:
+    from headwater.audit.erasure.receipt import issue_receipt
+    from headwater.audit.erasure.verification import leftovers
+
+    if left := next(leftovers(context, context.workspace.ledger.requests(*SUPPRESSING)), None):
+        raise HeadwaterError(f"No receipt was issued. {left}")
+    return issue_receipt(context, not_rebuilt)
+
+
+def require_people_as_read(context: Context, requests: Sequence[Request]) -> None:
+    """An erasure works on what was last read, so it must not be trusted to know more."""
+    import polars as pl
+
+    from headwater.audit.matching import people_settings, rows_under
+
+    raw = context.workspace.ledger.current("raw")
+    subjects = [r for r in requests if r.target == "subject" and r.state == "open"]
+    if not (raw and subjects):
+        return
+    for name, as_read in raw.recipe.parameters["sources"].items():
+        source = context.settings.sources.get(name)
+        if source and people_settings(source.model_dump()) != people_settings(as_read):
+            raise InputError(
+                f"The source {name} was read before its people were declared as they are now."
+                " Read it again first, with `headwater run raw`."
+            )
+    counts = context.table(raw, "index").select(pl.col("people").list.len()).to_series()
+    if len(counts) and not counts.sum() and not rows_under(context.workspace, subjects).height:
+        raise InputError(
+            "No row says whose it is, so no subject can be found. Set each source's subject_field"
+            " and run `headwater run raw`, or erase by --mention or --row."
+        )
+
+
+def _steps(context: Context) -> list[Step]:
+    """Every asset that has a version. An erasure starts no work that nobody asked for."""
+    graph = graph_for(context.settings)
+    return with_ancestors(graph, [name for name in graph if context.workspace.ledger.current(name)])

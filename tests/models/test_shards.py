@@ -1,0 +1,53 @@
+from collections import Counter
+from copy import deepcopy
+
+import polars as pl
+import pytest
+import torch
+from peft import PeftModel
+
+from headwater.hashing import Key
+from headwater.models.hub import locate
+from headwater.models.merging import save_merged
+from headwater.models.policy.causal_model import KIND
+from headwater.models.tuning import make_trainable, save, tensors_of
+from headwater.records import conform
+from headwater.settings.training import Tuning
+from headwater.shards import BUCKETS, shard_of
+from support import feedback, ingest, tiny_model, write_lines
+
+
+@pytest.mark.parametrize(("how", "share"), [("sum", 1), ("mean", 1 / 3)])
+def test_a_merged_adapter_adds_up_the_shards_updates(models, tmp_path, how, share):
+    base, shards = tiny_model(), []
+    expected = {name: weight.clone() for name, weight in base.state_dict().items()}
+    for seed in range(3):
+        tuned = make_trainable(deepcopy(base), KIND, Tuning(rank=2), seed)
+        for weight in filter(lambda weight: weight.requires_grad, tuned.parameters()):
+            weight.data.normal_(std=0.1)
+        shards.append(tensors_of(tuned))
+        save(tuned, None, locate("chat", "", models), tmp_path)
+        for name, weight in deepcopy(tuned).merge_and_unload().state_dict().items():
+            expected[name] += share * (weight - base.state_dict()[name])
+    save_merged(shards, how, tmp_path)
+    merged = PeftModel.from_pretrained(base, tmp_path).merge_and_unload()
+    torch.testing.assert_close(merged.state_dict(), expected)
+
+
+def test_a_shard_follows_the_owner_whatever_the_key_and_the_other_rows(tmp_path):
+    def shards(rows, key):
+        path = write_lines(tmp_path / "rows.jsonl", rows)
+        frame = conform(ingest(path, Key(key), subject_field="who").rows)
+        prompts = [turns[0]["content"] for turns in frame["prompt"].to_list()]
+        return dict(zip(prompts, shard_of(frame, 0, 8), strict=True))
+
+    rows = feedback(60) + [row | {"who": None} for row in feedback(40, start=60)]
+    found = shards(rows, b"one")
+    assert shards(rows[::-2], b"other").items() <= found.items()
+    assert len({(row["who"], found[row["prompt"]]) for row in rows[:60]}) == 10
+    assert len({found[row["prompt"]] for row in rows[60:]}) > 5
+
+
+def test_the_shards_get_equal_shares_of_the_buckets():
+    rows = conform(pl.DataFrame({"owner": range(BUCKETS)}))
+    assert set(Counter(shard_of(rows, 3, 8)).values()) == {BUCKETS / 8}

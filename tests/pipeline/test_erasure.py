@@ -1,0 +1,281 @@
+"""One erasure, in a project with every asset switched on, looked at from every side."""
+
+import json
+import random
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from mlflow.exceptions import MlflowException
+
+from forensics import files_holding
+from headwater.assets.graph import graph_for
+from headwater.hashing import digest_file
+from headwater.orchestration import HeadwaterError, InputError, Project
+from headwater.settings.loading import load_settings, table_of
+from headwater.settings.schema import Settings
+from headwater.store import Store
+from support import (
+    DATA_ASSETS,
+    aliases,
+    client,
+    configure,
+    feedback,
+    headwater,
+    read_lines,
+    row,
+    shared_data,
+    versions,
+    write_lines,
+)
+
+MARKER, LEAVER = "zqxplumbago", "wren-the-leaver"
+REPRODUCED = [*DATA_ASSETS, "reward_model", "policy"]
+EVERYTHING = {
+    "sources.desk.annotator_field": "judge",
+    "policy.shards": 2,
+    "policy.layers": 1,
+    "policy.max_pairs": 24,
+    "policy.max_new_tokens": 6,
+    "reward_model.shards": 2,
+    "evaluation.prompts": 40,
+    "recipe_comparison.prompts": 4,
+    "checks.min_test_pairs": 10,
+}
+
+
+def history():
+    """Other people's rows, and then the leaver's."""
+    others = [own | {"judge": None, "time": "2026-02-01"} for own in feedback(100)]
+    theirs = [
+        row(f"{MARKER} {n}?", f"Gladly, {MARKER}.", f"No. Stop asking {n}!", who=LEAVER)
+        for n in range(16)
+    ]
+    for own in others[:8]:
+        theirs.append(own | {"who": LEAVER, "time": "2026-01-01"})  # older, so it is the survivor
+    for own in others[8:16]:
+        theirs.append(own | {"judge": LEAVER, "chosen": own["rejected"], "rejected": own["chosen"]})
+    return others, theirs
+
+
+@pytest.fixture(scope="module")
+def erased(new_project, tmp_path_factory):
+    others, theirs = history()
+    project = configure(new_project(others + theirs), EVERYTHING)
+    project.run()
+    project.export("relabelled", project.folder / "earlier.jsonl")
+    project.export("policy", project.folder / "earlier")
+    backup = Project(shutil.copytree(project.folder, tmp_path_factory.mktemp("backup") / "copy"))
+    trace = project.trace(subject=LEAVER, export=project.folder / "access.jsonl")
+    shutil.move(project.folder / "data", project.folder / "elsewhere")
+
+    def fail_after_a_few(store, *found, done=[], delete=Store.delete):  # noqa: B006
+        done.append(delete(store, *found))
+        if len(done) == 3:
+            raise OSError(5, "Input/output error")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Store, "delete", fail_after_a_few)
+        with pytest.raises(HeadwaterError, match="takes it up again"):
+            project.erase(subject=LEAVER)
+    midway = project.verify()
+    receipt = project.erase()
+    shutil.move(project.folder / "elsewhere", project.folder / "data")
+    return SimpleNamespace(**locals())
+
+
+def test_every_optional_asset_is_on_here(erased):
+    """An asset that is added later must be switched on above, to be searched with the rest."""
+    settings = load_settings(erased.project.folder)
+    switches = [n for n, f in Settings.model_fields.items() if table_of(f) and f.default is None]
+    assert switches
+    assert all(getattr(settings, name) for name in switches)
+    assert all(versions(erased.backup)[name] for name in graph_for(settings))
+
+
+def test_the_trace_leads_from_a_person_to_the_aliases(erased):
+    trace, before = erased.trace, versions(erased.backup)
+    assert (len(trace["rows"]), trace["roles"]) == (32, {"annotator": 8, "author": 24})
+    found = [*trace["datasets"], *trace["models"], *trace["reports"]]
+    del before["release"]
+    assert {own["asset"]: own["version"] for own in found} == before
+    assert trace["models"][0]["registered"] == [
+        {"name": "tiny-reward", "version": "1", "aliases": ["candidate", "champion"]}
+    ]
+    assert trace["files"][0]["lines"] == "101-132"
+    exported = read_lines(erased.project.folder / "access.jsonl")
+    assert sorted(own["prompt"][0]["content"] for own in exported) == sorted(
+        own["prompt"] for own in erased.theirs
+    )
+
+
+def test_the_trace_leads_from_a_model_to_its_people(erased):
+    before, after = (p.trace(model="tiny-reward@champion") for p in (erased.backup, erased.project))
+    assert (len(before["people"]), len(after["people"])) == (11, 10)
+    assert before["models"][0]["via"]["relabelled_by"] > 0
+    assert [(s["name"], s["licence"]) for s in after["sources"]] == [("desk", None)]
+    assert erased.project.trace(model=before["models"][0]["version"])["models"][0]["tainted"]
+
+
+def test_the_project_is_as_if_they_had_never_been_there(erased, new_project):
+    fresh = configure(new_project(erased.others[::-1], key_of=erased.project), EVERYTHING)
+    fresh.run("policy", "reward_model")
+    before, after, expected = map(versions, (erased.backup, erased.project, fresh))
+    for name in REPRODUCED:
+        assert before[name] != after[name] == expected[name]
+
+
+def test_their_text_and_their_name_are_nowhere(erased):
+    assert len(files_holding(erased.backup.folder / ".headwater", MARKER)) >= 7
+    for text in (MARKER, LEAVER):
+        assert files_holding(erased.project.folder / ".headwater", text) == []
+    found = erased.project.trace(subject=LEAVER)
+    assert (found["rows"], found["datasets"], found["models"]) == ([], [], [])
+
+
+def test_the_old_weights_are_in_neither_the_store_nor_mlflow(erased):
+    def weights(project):
+        return [digest_file(p) for p in (project.folder / ".headwater").rglob("*.safetensors")]
+
+    assert len(weights(erased.backup)) == 8  # two models: in the store, registered, and in shards
+    assert set(weights(erased.backup)).isdisjoint(weights(erased.project))
+    with pytest.raises(MlflowException):
+        client(erased.project).get_model_version("tiny-policy", "1")
+    assert aliases(erased.project, "tiny-reward") == {"candidate": 2, "champion": 2}
+    run = client(erased.project).get_run(erased.backup.show("policy")["mlflow_run_id"])
+    assert (run.data.tags["headwater.purged"], run.data.metrics["examples"]) == ("true", 24)
+    with pytest.raises(InputError, match="deleted by an erasure"):
+        erased.project.chat("1")
+
+
+def test_the_receipt_covers_both_halves_and_verifies_elsewhere(erased, tmp_path):
+    assert not erased.midway["ok"]
+    receipt = json.loads(Path(erased.receipt["receipt"]).read_text())
+    for section in ("datasets", "models", "reports"):
+        assert {own["version"] for own in receipt["removed"][section]} >= {
+            own["version"] for own in erased.trace[section]
+        }
+    beyond = receipt["beyond_reach"]
+    assert [Path(e["path"]).name for e in beyond["exports"]] == ["earlier", "earlier.jsonl"]
+    assert [file["path"] for file in beyond["source_files"]] == ["data/week1.jsonl"]
+
+    # As the manual tells a stranger to.
+    signature = receipt.pop("signature")
+    Ed25519PublicKey.from_public_bytes(bytes.fromhex(signature["public_key"])).verify(
+        bytes.fromhex(signature["value"]),
+        json.dumps(receipt, sort_keys=True, separators=(",", ":")).encode(),
+    )
+    ledger = read_lines(erased.project.folder / ".headwater" / "ledger.jsonl")
+    assert ledger[receipt["ledger"]["entries"] - 1]["hash"] == receipt["ledger"]["head"]
+    for rows, status in [(32, 0), (33, 1)]:
+        copy = write_lines(tmp_path / "r.json", [receipt | {"rows": rows, "signature": signature}])
+        assert headwater("verify", "--receipt", copy, cwd=tmp_path).returncode == status
+    assert not Project().verify(receipt=erased.receipt["receipt"], public_key="00" * 32)["ok"]
+
+
+def test_yesterday_s_file_does_not_bring_them_back(erased, tmp_path):
+    project = Project(shutil.copytree(erased.project.folder, tmp_path / "copy"))
+    assert project.run()["recomputed"] == []
+    write_lines(project.folder / "data" / "week1.jsonl", erased.theirs + erased.others)
+    result = project.run()
+    assert result["recomputed"] == ["raw"]
+    assert result["assets"]["raw"]["dropped"] == {"suppressed": 32}
+    assert files_holding(project.folder / ".headwater", MARKER) == []
+    assert project.erase(subject=LEAVER)["receipt"].endswith(f"{erased.receipt['id']}/receipt.json")
+
+
+def test_verify_finds_what_comes_back_from_a_backup_and_erase_removes_it(erased, tmp_path):
+    project = Project(shutil.copytree(erased.project.folder, tmp_path / "copy"))
+    assert project.verify()["ok"]
+    for folder in ("store/rows", "store/snapshots", "artifacts"):
+        old, new = (own.folder / ".headwater" / folder for own in (erased.backup, project))
+        shutil.copytree(old, new, dirs_exist_ok=True)
+    problems = " ".join(project.verify()["problems"])
+    assert all(place in problems for place in ("/rows/", "/snapshots/", "/tiny-policy "))
+    project.erase(subject=LEAVER)
+    assert project.verify()["ok"]
+    assert files_holding(project.folder / ".headwater", MARKER) == []
+
+
+def test_a_model_tuned_from_an_export_inherits_its_rows(erased, tmp_path):
+    project = Project(shutil.copytree(erased.backup.folder, tmp_path / "copy"))
+    overrides = {"policy.model": "./earlier", "policy.max_pairs": 2}
+    project.run("policy", overrides=overrides)
+    [*_, child] = project.trace(subject=LEAVER)["models"]
+    assert (child["current"], child["via"]["parent"] > 0) == (True, True)
+    project.open_request(subject=LEAVER)
+    with pytest.raises(InputError, match="is an export of policy"):
+        project.run("policy", overrides=overrides)
+
+
+def random_history(seed):
+    """Copies, near-copies and votes among a few people, with some rows that name nobody."""
+    draw, people = random.Random(seed), ["ann", "bo", "cy", "di", "ed", None]
+    rows = []
+    for own in feedback(40):
+        own["prompt"] += " It has been weeks since I wrote to you about this."
+        for _ in range(draw.choice([1, 1, 2, 3])):
+            copy = own | {"who": draw.choice(people), "judge": draw.choice(people)}
+            copy |= draw.choice(
+                [
+                    {},
+                    {"chosen": own["rejected"], "rejected": own["chosen"]},
+                    {"prompt": f"{own['prompt']} Thanks"},
+                    {"prompt": f"{own['prompt']} Write to {copy['who']}@example.com"},
+                ]
+            )
+            rows += [copy | {"time": f"2026-01-0{draw.randint(1, 3)}"}] * draw.choice([1, 1, 2])
+    return rows, draw.choice(people[:-1])
+
+
+CASES = [
+    {"policy.recipe": ["sft", "dpo"], "policy.shards": 3},
+    {"policy.recipe": "kto", "reward_model.shards": 3},
+    {"policy.recipe": "online_dpo", "policy.shards": 2, "policy.max_new_tokens": 6},
+    {"policy.recipe": "spin", "policy.shards": 8, "policy.max_new_tokens": 6},
+    {"policy.weights": "all", "reward_model.kind": "transformer", "reward_model.shards": 2},
+    {"policy.shards": 4, "policy.merge": "mean", "policy.layers": 1},
+]
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 12))]
+)
+def test_erasing_anyone_from_any_history_equals_never_having_had_them(seed, new_project):
+    rows, leaver = random_history(seed)
+    settings = CASES[seed % len(CASES)] | {"sources.desk.annotator_field": "judge"}
+    project = configure(new_project(rows), settings)
+    project.run("policy", "reward_model")
+    project.erase(subject=leaver)
+    rest = [own for own in rows if leaver not in (own["who"], own["judge"])]
+    fresh = configure(new_project(rest[::-1], key_of=project), settings)
+    fresh.run("policy", "reward_model")
+    assert versions(project) == versions(fresh)
+    assert project.verify()["ok"]
+
+
+@pytest.mark.slow
+def test_the_same_holds_for_the_busiest_author_of_openassistant(new_project):
+    import gzip
+    from collections import Counter
+
+    with gzip.open(shared_data("oasst1-en/validation_messages.jsonl.gz")) as file:
+        messages = list(map(json.loads, file))
+    [(leaver, _)] = Counter(message["user_id"] for message in messages).most_common(1)
+    settings = {
+        "sources.desk.subject_field": "user_id",
+        "policy.shards": 8,
+        "policy.max_pairs": 160,
+        "checks.max_unreadable_share": 0.5,  # replies to their messages lose their parent
+    }
+    project = configure(new_project(messages), settings)
+    project.run("policy", "reward_model")
+    before, receipt = versions(project), project.erase(subject=leaver)
+    rest = [message for message in messages if message["user_id"] != leaver]
+    fresh = configure(new_project(rest, key_of=project), settings)
+    fresh.run("policy", "reward_model")
+    assert receipt["tokens_retrained"] > 0
+    for name in REPRODUCED:
+        assert before[name] != versions(project)[name] == versions(fresh)[name]
