@@ -7,11 +7,14 @@ import re
 import shutil
 import sysconfig
 import tempfile
+from collections.abc import Sequence
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from dagster_dbt import DbtCliResource
+from packaging.version import Version
 
 from headwater.dbt_project import FOLDER
 from headwater.errors import HeadwaterError, InputError
@@ -25,6 +28,18 @@ LAST_MODEL = "screened"
 # These are raised before any row is read, so they quote SQL and never data.
 _STATIC_ERROR = re.compile(r"(?:Parser|Binder|Catalog) Error: [^\n\\]{1,200}")
 _OWN_RULE = re.compile(r"models/rules/rule_(\w+)\.sql")
+
+
+class _Dbt(DbtCliResource):
+    """Without two preliminaries, which take as long as the build."""
+
+    @cached_property
+    def _cli_version(self) -> Version:
+        """`dbt --version` would also ask the package index for the latest release."""
+        return Version(version("dbt-core"))
+
+    def _initialize_dbt_core_adapter(self, args: Sequence[str]) -> None:  # type: ignore[override]
+        """It serves only to fetch columns' metadata."""
 
 
 def parsed_project() -> Path:
@@ -71,7 +86,7 @@ def invoke(project: Path, *arguments: str) -> list[dict[str, Any]]:
     """Run dbt and return its results. Its output is dropped: a database error can quote rows."""
     executable = shutil.which("dbt", path=sysconfig.get_path("scripts")) or "dbt"
     logging.getLogger("dagster.builtin").setLevel(logging.WARNING)
-    dbt = DbtCliResource(project, profiles_dir=project, dbt_executable=executable)
+    dbt = _Dbt(project_dir=str(project), profiles_dir=str(project), dbt_executable=executable)
     flags = ["--log-level-file", "none", "--target", "scratch"]
     process = dbt.cli(
         [*arguments, *flags], target_path=project / "target", raise_on_error=False

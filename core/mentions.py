@@ -46,8 +46,8 @@ def find_mentions(
 
 def _search(texts: pl.DataFrame, keys: set[str], key: Key) -> list[int]:
     lengths = defaultdict(set)
-    for length, hint, _ in (mention.split(":") for mention in keys):
-        lengths[hint].add(int(length))
+    for count, hint, _ in (mention.split(":") for mention in keys):
+        lengths[hint].add(int(count))
     words = texts.with_row_index("place").select("row", "place", word=_words(pl.col("text")))
     words = words.explode("word").drop_nulls()
     starts = defaultdict(list)

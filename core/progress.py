@@ -27,7 +27,9 @@ class Progress:
     def advance(self, amount: int = 1) -> None:
         self.done += amount
         now = time.monotonic()
-        if now >= self._due and 0 < self.done < self.total:
+        # The first few pieces of work are a poor guide to the rest, but silence is worse.
+        is_telling = self.done > self.total / 10 or now >= self._started + self.INTERVAL
+        if now >= self._due and is_telling and 0 < self.done < self.total:
             self._due = now + self.INTERVAL
             left = (now - self._started) * (self.total - self.done) / self.done
             log.info(f"{self.task}: {self.done / self.total:.0%} done, about {duration(left)} left")

@@ -15,6 +15,7 @@ from headwater.models.linear import accelerate
 # A text is padded to its own length rounded up to this, never to its neighbours' length. The low
 # bits of a result depend on the padded length, and a cached value must depend on its text alone.
 PAD_MULTIPLE = 16
+_LARGE = 2**27  # bytes of weights, below which a collection costs more than it frees
 
 
 def padded_length(length: int) -> int:
@@ -63,7 +64,8 @@ def load_config(files: ModelFiles) -> Any:
 def load_model(
     files: ModelFiles, kind: str, device: torch.device, dtype: torch.dtype, **options: Any
 ) -> Any:
-    gc.collect()  # a model that has gone out of use refers to itself, and would stay in memory
+    if sum(file.stat().st_size for file in files.folder.glob("*.safetensors")) > _LARGE:
+        gc.collect()  # a model that has gone out of use refers to itself, and would stay in memory
     model = _load(kind, files, dtype=dtype, use_safetensors=True, **options).to(device).eval()
     accelerate(model)
     return model

@@ -8,7 +8,7 @@ import dagster as dg
 from headwater.assets.adapter.assets import build_assets
 from headwater.assets.adapter.resource import ProjectResource
 from headwater.assets.graph import graph_for
-from headwater.orchestration.erasure.job import erase_job, retention_sensor
+from headwater.orchestration.erasure.job import IN_MEMORY, erase_job, retention_sensor
 from headwater.settings.loading import settings_or_defaults
 from headwater.settings.schema import Settings
 
@@ -32,7 +32,7 @@ def build_definitions(folder: Path, settings: Settings | None = None) -> dg.Defi
             erase_job,
         ],
         sensors=[retention_sensor(folder)],
-        resources={"headwater": ProjectResource(folder=str(folder))},
+        resources={"headwater": ProjectResource(folder=str(folder)), IN_MEMORY: dg.mem_io_manager},
         executor=executor,
     )
 

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import gc
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -48,7 +47,6 @@ class Policy(Learner):
         idle: dict[int, list[InputError]] = defaultdict(list)
         for split in Split(context, rows, "train").shards(settings.shards):
             shards.append(self._train(context, attempt, split, shards, idle))
-            gc.collect()  # a model holds cycles, and the next shard needs its room
         tensors = save_merged(weights_of(shards), settings.merge, attempt.folder)
         return self.checkpoint(context, tensors, rows, shards, parent)
 

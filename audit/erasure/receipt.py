@@ -32,7 +32,7 @@ def issue_receipt(context: Context, not_rebuilt: Mapping[str, str]) -> Path:
     workspace, ledger = context.workspace, context.workspace.ledger
     requests = ledger.requests("erasing")
     receipt = signed(_contents(context, requests, not_rebuilt), workspace.key)
-    folder = workspace.receipts / receipt["id"]
+    folder = workspace.receipts / str(receipt["id"])
     for unrecorded in workspace.receipts.glob(
         "*/"
     ):  # an interrupted erasure's, which this replaces

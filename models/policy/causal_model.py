@@ -145,11 +145,9 @@ class CausalModel:
         self, requests: Sequence[Request], how: Sampling, task: str, owners: Owners = ()
     ) -> list[Sample]:
         def compute(missing: list[Request]) -> Iterator[tuple[Request, bytes]]:
-            progress = Progress(task, len(missing))
             with self.precision():
-                for request, tokens in self.sampler(missing, how):
+                for request, tokens in self.sampler(missing, how, task):
                     yield request, json.dumps(tokens).encode()
-                    progress.advance()
 
         recipe = self._recipe("samples", self.version, asdict(how))
         found = self.cache.fetch(recipe, requests, compute, () if self.version else owners)

@@ -17,7 +17,7 @@ from headwater.models.policy.decoding import (
     decodes_fast,
 )
 from headwater.models.policy.scoring import window_of
-from headwater.progress import log
+from headwater.progress import Progress, log
 
 _BATCH_TOKENS = {"cpu": 2**14, "cuda": 2**16}  # rows times their longest length
 _BATCH_ROWS = {"cpu": 64, "cuda": 256}
@@ -43,12 +43,14 @@ class Sampler:
             log.info("This architecture cannot generate in batches: using the plain path.")
 
     def __call__(
-        self, requests: Sequence[Request], how: Sampling
+        self, requests: Sequence[Request], how: Sampling, task: str = "Writing"
     ) -> Iterator[tuple[Request, list[int]]]:
         """Each request's tokens as it finishes, with its stop token if it came to one."""
+        progress = Progress(task, len(requests) * how.max_tokens)
         for batch in self._batches(requests, how):
             replies: list[list[int]] = [[] for _ in batch]
             for row, token, is_last in self.stream(batch, how):
+                progress.advance(how.max_tokens - len(replies[row]) if is_last else 1)
                 replies[row].append(token)
                 if is_last:
                     yield batch[row], replies[row]

@@ -83,8 +83,8 @@ class TransformerReward:
                 batches.append(Batch(partial(losses, texts), ids, sum(map(len, texts))))
         self.tokens = sum(batch.tokens for batch in batches)
         own_settings = settings.model_dump(exclude={"encoder", "shards", "checkpoint_seconds"})
-        start = [base_identity, self.model.device.type, own_settings, seed]
-        with phase_in(parts, [start, [pair.sides for pair in pairs]], self.tokens) as (file, _):
+        origin = [base_identity, self.model.device.type, own_settings, seed]
+        with phase_in(parts, [origin, [pair.sides for pair in pairs]], self.tokens) as (file, _):
             return train(self.model, batches, settings, report, file, "Training the reward model")
 
     def scores(self, texts: Sequence[Sequence[int]]) -> Tensor:

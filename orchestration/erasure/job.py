@@ -3,6 +3,7 @@
 Every op looks at the ledger and the store for what is left to do, so running the job again resumes.
 """
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -23,6 +24,10 @@ from headwater.steps.runner import Outcome
 from headwater.workspace import Workspace
 
 ERASE_JOB = "erase"
+IN_MEMORY = "headwater_memory"  # the default I/O manager would pickle to the disk
+
+# Dagster passes this argument itself, whenever it binds resources to a sensor's job.
+warnings.filterwarnings("ignore", "Parameter `owners` of initializer `SensorDefinition")
 
 
 class Selection(dg.Config):
@@ -38,7 +43,7 @@ def suppress(context: dg.OpExecutionContext, config: Selection, headwater: Proje
         sequence.begin(headwater.open(), config.requests)
 
 
-@dg.op(ins={"after": dg.In(dg.Nothing)})
+@dg.op(ins={"after": dg.In(dg.Nothing)}, out=dg.Out(io_manager_key=IN_MEMORY))
 def rebuild(context: dg.OpExecutionContext, headwater: ProjectResource) -> dict[str, str]:
     """Build every asset again without them. The champion moves only through the gate."""
 
@@ -72,11 +77,7 @@ def receipt(
     context.add_output_metadata({"receipt": dg.MetadataValue.path(path)})
 
 
-@dg.job(
-    name=ERASE_JOB,
-    executor_def=dg.in_process_executor,
-    resource_defs={"io_manager": dg.mem_io_manager},  # the default would pickle to the disk
-)
+@dg.job(name=ERASE_JOB, executor_def=dg.in_process_executor)
 def erase_job() -> None:
     """Erase what open requests cover, retrain without it, and issue a receipt."""
     not_rebuilt = rebuild(suppress())

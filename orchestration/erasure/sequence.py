@@ -101,6 +101,7 @@ def require_people_as_read(context: Context, requests: Sequence[Request]) -> Non
 
 
 def _steps(context: Context) -> list[Step]:
-    """Every asset that has a version. An erasure starts no work that nobody asked for."""
-    graph = graph_for(context.settings)
-    return with_ancestors(graph, [name for name in graph if context.workspace.ledger.current(name)])
+    """Every asset that stems from `raw` and has a version. It starts nothing new."""
+    graph, ledger = graph_for(context.settings), context.workspace.ledger
+    builds = filter(None, map(ledger.current, graph))
+    return with_ancestors(graph, [b.topic for b in builds if "raw" in (b.topic, *b.ancestors)])

@@ -101,7 +101,7 @@ def test_the_trace_leads_from_a_person_to_the_aliases(erased):
     found = [*trace["datasets"], *trace["models"], *trace["reports"]]
     del before["release"]
     assert {own["asset"]: own["version"] for own in found} == before
-    assert trace["models"][0]["registered"] == [
+    assert {own["asset"]: own for own in found}["reward_model"]["registered"] == [
         {"name": "tiny-reward", "version": "1", "aliases": ["candidate", "champion"]}
     ]
     assert trace["files"][0]["lines"] == "101-132"
@@ -128,7 +128,8 @@ def test_the_project_is_as_if_they_had_never_been_there(erased, new_project):
 
 
 def test_their_text_and_their_name_are_nowhere(erased):
-    assert len(files_holding(erased.backup.folder / ".headwater", MARKER)) >= 7
+    before = files_holding(erased.backup.folder / ".headwater", MARKER)
+    assert {path.split("/")[1] for path in before} == {"documents", "rows", "snapshots"}
     for text in (MARKER, LEAVER):
         assert files_holding(erased.project.folder / ".headwater", text) == []
     found = erased.project.trace(subject=LEAVER)

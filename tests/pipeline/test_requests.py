@@ -164,13 +164,13 @@ def test_erasing_everyone_leaves_no_model_and_says_so(project):
     assert (project.show("evaluation")["purged"], project.verify()["ok"]) == (True, True)
 
 
-def test_with_eight_shards_one_person_costs_an_eighth(project):
-    configure(project, {"policy.shards": 8})
-    project.run("policy")
-    before, plan = versions(project), project.erase(subject="person-3", dry_run=True)
+def test_with_eight_shards_one_person_costs_an_eighth(new_project):
+    project = configure(new_project(feedback()), {"policy.shards": 8})
+    before = project.run("policy")["assets"]["policy"]["version"]
+    plan = project.erase(subject="person-3", dry_run=True)
     receipt = project.erase(subject="person-3")
-    assert [model["shards"] for model in plan["models"] if model["shards_total"] == 8] != [[]]
-    assert versions(project)["policy"] != before["policy"]
+    assert [len(model["shards"]) for model in plan["models"]] == [1]
+    assert versions(project)["policy"] != before
     assert 0 < receipt["tokens_retrained"] <= 0.2 * receipt["tokens_total"]
 
 
