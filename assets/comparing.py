@@ -11,8 +11,8 @@ from headwater.assets.minimizing import language_models
 from headwater.assets.steps.policy import course_for
 from headwater.assets.steps.reward_model import features_of, scorer_of
 from headwater.assets.teaching import ReplyMinimizer, Split, base_of, influence, inherited
+from headwater.curation.judge import preference
 from headwater.errors import InputError
-from headwater.language import LanguageModel
 from headwater.lessons import Lesson, Reply
 from headwater.models.hub import ModelFiles
 from headwater.models.loading import choose_device
@@ -25,16 +25,13 @@ from headwater.models.policy.sampling import Sampling
 from headwater.models.policy.trainer import Trainer
 from headwater.models.policy.writing import answerable, answers, divergence, measures
 from headwater.models.reward.bradley_terry import fit, rewards
-from headwater.models.reward.texts import question_text, reply_text
-from headwater.records import Message
+from headwater.records import question_text, reply_text
 from headwater.settings.training import RecipeComparison
 from headwater.statistics import Floats, accuracy, accuracy_gain
 from headwater.steps.contract import Attempt, Context
 
 # Positive where the first reply is the better one.
 Judge = Callable[[Sequence[Reply], Sequence[Reply]], Floats]
-
-_QUESTION = "A user asked:\n{}\n\nReply A:\n{}\n\nReply B:\n{}\n\nWhich reply is better?"
 
 
 def compare_recipes(
@@ -145,7 +142,9 @@ def _judge(context: Context, table: RecipeComparison, test: Split) -> Judge:
         )
         return lambda ones, others: np.array(
             [
-                _prefers(model, a, b) - _prefers(model, b, a)
+                preference(
+                    model, question_text(a.prompt), reply_text(a.reply), reply_text(b.reply), ()
+                )
                 for a, b in zip(ones, others, strict=True)
             ]
         )
@@ -156,11 +155,3 @@ def _judge(context: Context, table: RecipeComparison, test: Split) -> Judge:
     return lambda ones, others: rewards(
         weights, features_of(context, encoder, ones) - features_of(context, encoder, others)
     )[:, 0]
-
-
-def _prefers(model: LanguageModel, first: Reply, second: Reply) -> float:
-    question = _QUESTION.format(
-        question_text(first.prompt), reply_text(first.reply), reply_text(second.reply)
-    )
-    asked = [Message(role="user", content=question)]
-    return float(model.choose(asked, ["Reply A", "Reply B"], [first.origin.owners]) == 0)

@@ -97,24 +97,31 @@ class ReplyMinimizer:
 
 def influence(context: Context, lessons: Iterable[Lesson], via: str = "trained") -> pl.DataFrame:
     """The table `consumed`: every row that had a say in these lessons."""
+    origins = (lesson.origin for lesson in lessons)
+    return influence_of(context, ((row, own.opening) for own in origins for row in own.voters), via)
+
+
+def influence_of(context: Context, rows: Iterable[tuple[str, str]], via: str) -> pl.DataFrame:
+    """The same, from each row's id and opening prompt."""
     import polars as pl
 
-    rows = {(v, opening_key(context, own), via) for own in lessons for v in own.origin.voters}
+    entries = {(row, opening_key(context, opening), via) for row, opening in rows}
     schema = dict.fromkeys(["id", "opening", "via"], pl.String)
-    return pl.DataFrame(sorted(rows), schema, orient="row")
+    return pl.DataFrame(sorted(entries), schema, orient="row")
 
 
 def inherited(context: Context, checkpoint: Build, via: str | None = None) -> pl.DataFrame:
     """Whatever influenced a checkpoint also influences what is made with its help."""
     import polars as pl
 
-    rows = context.table(checkpoint, "consumed").select("id", "opening").unique().sort("id")
+    shaped_it = context.table(checkpoint, "consumed").filter(pl.col("via") != "measured")
+    rows = shaped_it.select("id", "opening").unique().sort("id")
     return rows.with_columns(via=pl.lit(via or checkpoint.topic))
 
 
-def opening_key(context: Context, lesson: Lesson) -> str:
+def opening_key(context: Context, opening: str) -> str:
     """Lets an evaluation avoid the prompts that a model trained on, without storing them."""
-    return context.workspace.key.hash("opening", lesson.origin.opening)
+    return context.workspace.key.hash("opening", opening)
 
 
 def base_of(context: Context, checkpoint: Build) -> ModelFiles:

@@ -13,8 +13,7 @@ from headwater.lessons import Lesson, Origin, Reply
 from headwater.models.policy.recipes.course import as_reply
 from headwater.models.policy.sampling import Sampling
 from headwater.models.policy.writing import answerable, answers, divergence, measures
-from headwater.models.reward.texts import question_text, reply_text
-from headwater.records import Message
+from headwater.records import Message, question_text, reply_text
 from headwater.settings.minimize import DIRECT_TYPES
 from headwater.statistics import Floats, mean
 from headwater.steps.contract import Context

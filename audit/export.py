@@ -3,7 +3,8 @@
 import csv
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -35,22 +36,34 @@ def export_rows(rows: pl.DataFrame, path: Path, format: str | None = None) -> in
         raise InputError(f"There is no such format. Use one of {', '.join(FORMATS)}.")
     converted = map(LAYOUTS.get(format, as_trl), rows.iter_rows(named=True))
     objects = [found for found in converted if found is not None]
-    write = {"csv": _write_csv, "parquet": _write_parquet}.get(format, write_json_lines)
+    write = {"csv": write_csv, "parquet": _write_parquet}.get(format, write_json_lines)
+    with writing(path) as draft:
+        write(objects, draft)
+    return len(objects)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
     try:
         with replacing(path) as draft:
-            write(objects, draft)
+            yield draft
     except OSError as error:
         raise InputError(
             f"Cannot write {path}: {error.strerror or 'no such folder'}. Choose another place."
         ) from None
-    return len(objects)
 
 
-def record_export(context: Context, build: Build, path: Path, identity: str | None = None) -> None:
-    """So that a trace and a receipt can say where copies went."""
+def record_export(
+    context: Context,
+    build: Build,
+    path: Path,
+    identity: str | None = None,
+    rows: pl.DataFrame | None = None,
+) -> None:
+    """So that a trace and a receipt can say where copies went. `rows` are given if not all did."""
     workspace = context.workspace
     if build.shelf == "rows":
-        rows = context.rows(build)
+        rows = context.rows(build) if rows is None else rows
         votes = rows.select("votes").explode("votes").unnest("votes").drop_nulls("id")
         ids = pl.concat([rows.select("id"), votes.select("id")]).unique().sort("id")
         table = digest([ids.columns, version_of(ids)])
@@ -81,7 +94,7 @@ def _write_parquet(objects: list[Row], path: Path) -> None:
     pl.DataFrame([flat(item) for item in objects], infer_schema_length=None).write_parquet(path)
 
 
-def _write_csv(objects: list[Row], path: Path) -> None:
+def write_csv(objects: list[Row], path: Path) -> None:
     columns = list(dict.fromkeys(name for item in objects for name in item))
     with path.open(
         "w", encoding="utf-8-sig", newline=""
@@ -95,7 +108,7 @@ def _write_csv(objects: list[Row], path: Path) -> None:
 
 def _cell(column: str, value: Any) -> str:
     """One plain message is its text, and anything else JSON. A formula gets an apostrophe."""
-    if column in _ROLE_OF and len(value) == 1:
+    if column in _ROLE_OF and isinstance(value, list) and len(value) == 1:
         text = value[0]["content"]
         is_plain = value[0] == {"role": _ROLE_OF[column], "content": text}
         if is_plain and text and not text.startswith(("[", "{", "Human:")) and "\0" not in text:

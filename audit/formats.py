@@ -32,6 +32,8 @@ def as_trl(row: Row) -> Row:
         "tools": row["tools"] and json.loads(row["tools"]),
         "split": row.get("split"),
         "relabelled": None if original is None else original != label,
+        "label_reason": row.get("label_reason"),
+        "decided_by": row.get("decided_by"),
     }
     return _filled({"id": row.get("id")} | body | rest)
 

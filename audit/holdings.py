@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import polars as pl
 
 from headwater.ledger.entries import Build
+from headwater.store import Shelf
 from headwater.workspace import Workspace
 
 
@@ -21,18 +23,22 @@ def holdings(workspace: Workspace, ids: pl.Series) -> Iterator[Holding]:
     A data version that is gone cannot be asked, so it is left out.
     """
     store, wanted = workspace.store, pl.col("id").is_in(ids.implode())
-    answers: dict[str, pl.DataFrame] = {}
+
+    @cache
+    def ask(shelf: Shelf, name: str) -> pl.DataFrame:
+        found = store.scan(shelf, name)
+        return (
+            _rows_and_votes(found, wanted) if shelf == "rows" else found.filter(wanted)
+        ).collect()
+
     for build in reversed(list(workspace.ledger.history(Build))):
+        answers = []
         if build.shelf == "rows" and store.has("rows", build.version):
-            name, found = build.version, _rows_and_votes(store.scan("rows", build.version), wanted)
-        elif name := build.tables.get("consumed", ""):
-            found = store.scan("tables", name).filter(wanted)
-        else:
-            continue
-        if name not in answers:
-            answers[name] = found.collect()
-        if answers[name].height:
-            yield Holding(build, answers[name])
+            answers.append(ask("rows", build.version))
+        if "consumed" in build.tables:
+            answers.append(ask("tables", build.tables["consumed"]))
+        if any(answer.height for answer in answers):
+            yield Holding(build, pl.concat(answers, how="diagonal"))
 
 
 def _rows_and_votes(rows: pl.LazyFrame, wanted: pl.Expr) -> pl.LazyFrame:

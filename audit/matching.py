@@ -44,6 +44,18 @@ def rows_under(workspace: Workspace, requests: Sequence[Request]) -> pl.DataFram
     return rows.filter(~covered_by(earlier)) if rows.height else rows
 
 
+def count_each(workspace: Workspace, requests: Sequence[Request]) -> list[int]:
+    """How many rows are under each request by itself, from one pass over the indexes."""
+    rows, counts = rows_ever_under(workspace, requests), dict[str, int]()
+    known = {request.topic: request for request in [*workspace.ledger.requests(), *requests]}
+    batches = [receipt.requests for receipt in workspace.ledger.history(Receipt)][::-1]
+    for batch in [*batches, [request.topic for request in requests]] if rows.height else []:
+        for topic in set(batch) - counts.keys():
+            counts[topic] = rows.filter(covered_by([known[topic]])).height
+        rows = rows.filter(~covered_by(known[topic] for topic in batch))
+    return [counts.get(request.topic, 0) for request in requests]
+
+
 def with_copies(workspace: Workspace, request: Request, phrase: str | None = None) -> Request:
     """Add the stored rows that the index could not lead to."""
     found: Iterator[str] = iter(())

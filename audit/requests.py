@@ -70,20 +70,20 @@ def cancel_request(context: Context, request_id: str) -> Request:
     return context.workspace.ledger.append(request.model_copy(update={"state": "cancelled"}))
 
 
-def describe_request(context: Context, request: Request) -> dict[str, Any]:
-    """`rows` are those that it covers or, once it is erased, those that it removed."""
-    from headwater.audit.matching import rows_under
+def describe_requests(context: Context, requests: Sequence[Request]) -> list[dict[str, Any]]:
+    """`rows` are those that one covers or, once it is erased, those that it removed."""
+    from headwater.audit.matching import count_each
 
-    waiting = request.action == "erase" and request.state in ("open", "erasing")
-    due = waiting and request.deadline
-    return {
-        "id": request.topic,
-        **request.model_dump(mode="json", include={"action", "target", "state"}),
-        **request.model_dump(mode="json", include={"received", "deadline"}),
-        "days_left": (due - today(context.settings)).days if due else None,
-        "rows": rows_under(context.workspace, [request]).height,
-        "receipt": request.receipt,
-    }
+    def days_left(request: Request) -> int | None:
+        waiting = request.action == "erase" and request.state in ("open", "erasing")
+        return (request.deadline - day).days if waiting and request.deadline else None
+
+    day, facts = today(context.settings), {"action", "target", "state", "received", "deadline"}
+    return [
+        {"id": request.topic, **request.model_dump(mode="json", include=facts)}
+        | {"days_left": days_left(request), "rows": rows, "receipt": request.receipt}
+        for request, rows in zip(requests, count_each(context.workspace, requests), strict=True)
+    ]
 
 
 def _drafted(

@@ -31,6 +31,7 @@ def trace_rows(context: Context, requests: Sequence[Request]) -> Json:
     return {
         "rows": rows["id"].to_list(),
         "erased_rows": ever.height - rows.height,
+        "pseudonyms": [key for r in requests if r.target == "subject" for key in r.keys],
         "roles": _roles(rows, requests),
         "files": places_of(rows),
         **_sections(context, reached),

@@ -39,7 +39,9 @@ def generate(workspace: Workspace, count: int) -> pl.DataFrame:
             pl.Series(draw.integers(0, 5000, (count, 20))).arr.to_list().cast(pl.List(pl.String))
         )
         text = pl.lit(words.list.join(" w"))
-        return pl.concat_list(pl.struct(role=pl.lit(role), content=text))
+        return pl.concat_list(
+            pl.struct(role=pl.lit(role), content=text, tool_calls=None, score=None)
+        )
 
     people = pl.Series([workspace.key.pseudonym(f"p{n}") for n in range(count // ROWS_PER_PERSON)])
     authors = people.gather(draw.integers(0, len(people), count))

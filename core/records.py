@@ -8,7 +8,7 @@ episode   the task     every step    empty         the final reward
 """
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NotRequired, TypedDict
 
 import polars as pl
@@ -66,6 +66,9 @@ SCHEMA = pl.Schema(
         # Set by `relabelled`: each row that voted on this one, with its label as seen from here.
         "votes": pl.List(pl.Struct({"id": pl.String, "label": pl.Float64})),
         "original_label": pl.Float64(),
+        # Also set there, where something other than a plain vote settled the label.
+        "label_reason": pl.String(),
+        "decided_by": pl.String(),
     }
 )
 
@@ -76,6 +79,9 @@ DECISIONS = pl.Schema(
         "action": pl.String(),  # dropped, merged or changed
         "reason": pl.String(),
         "into": pl.String(),  # the survivor of a merge
+        "by": pl.String(),  # who or what changed a label
+        "old_label": pl.Float64(),
+        "new_label": pl.Float64(),
         "file": pl.String(),  # with `line`, names a row too broken to have an id
         "line": pl.Int64(),
     }
@@ -117,3 +123,12 @@ def as_chat(messages: Iterable[Message]) -> list[dict[str, Any]]:
         | ({"tool_calls": json.loads(calls)} if (calls := m.get("tool_calls")) else {})
         for m in messages
     ]
+
+
+def question_text(prompt: Sequence[Message]) -> str:
+    return next((m["content"] for m in reversed(prompt) if m["role"] == "user"), "")
+
+
+def reply_text(side: Sequence[Message]) -> str:
+    said = (m["content"] + (m.get("tool_calls") or "") for m in side if m["role"] == "assistant")
+    return "\n".join(said)

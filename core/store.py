@@ -25,6 +25,7 @@ Shelf = Literal["rows", "weights", "documents", "snapshots", "parts", "tables"]
 
 CHECKSUMS = ".checksums.json"
 TABLE = "table.parquet"
+REPORT = "report.html"
 _STAGED = ".next"
 
 

@@ -89,6 +89,11 @@ class Tracker:
         self.client.set_tag(run_id, "headwater.version", version)
         self.log_metrics(run_id, metrics)
 
+    def link_report(self, run_id: str, report: Path) -> None:
+        note = f"The artifact {report.name} quotes no rows. The whole report is `{report}`."
+        self.client.set_tag(run_id, "mlflow.note.content", note)
+        self.client.set_tag(run_id, "headwater.report", report.as_uri())
+
     def log_verdicts(self, run_id: str, verdicts: Sequence[Verdict]) -> None:
         from mlflow.entities import RunTag
 

@@ -1,27 +1,33 @@
 """A file of corrections: what a reviewer decided about single rows."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from headwater.curation.intake.containers.detection import read_rows
-from headwater.curation.intake.rows import UnreadableError
+from headwater.curation.intake.rows import UnreadableError, identifiers
 from headwater.errors import InputError
 
 ACTIONS = ("flip", "keep", "drop")
 
 
-def read_corrections(path: Path, name: str) -> dict[str, str]:
-    """Each row's action. Where an id has several lines, the last one stands."""
+class Correction(NamedTuple):
+    action: str
+    by: str | None = None
+
+
+def read_corrections(path: Path, name: str) -> dict[str, Correction]:
+    """By the row's id. Where an id has several lines, the last one stands."""
     corrections = {}
     for line, row in read_rows(path, name, {"id", "action"}.issubset):
-        valid = (
-            not isinstance(row, UnreadableError)
-            and isinstance(row.get("id"), str)
-            and row.get("action") in ACTIONS
-        )
-        if isinstance(row, UnreadableError) or not valid:
+        try:
+            if isinstance(row, UnreadableError):
+                raise row
+            if not isinstance(row.get("id"), str) or row.get("action") not in ACTIONS:
+                raise UnreadableError
+            corrections[row["id"]] = Correction(row["action"], *identifiers(row.get("by"))[:1])
+        except UnreadableError:
             raise InputError(
                 f'{name}, line {line} is not a correction. Write {{"id": "...", "action": "flip"}},'
                 f" with an id from `headwater export` and one of the actions {', '.join(ACTIONS)}."
-            )
-        corrections[row["id"]] = row["action"]
+            ) from None
     return corrections

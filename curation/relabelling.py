@@ -1,25 +1,45 @@
-"""One label per comparison, from every vote on it and from the reviewer's corrections."""
+"""One label per comparison: from its votes, unless a ruling or a reviewer says otherwise."""
 
 from collections import defaultdict
 from collections.abc import Mapping
 from datetime import datetime
-from statistics import fmean
+from math import fsum
+from typing import NamedTuple
 
 import polars as pl
 
+from headwater.curation.corrections import Correction
+from headwater.curation.features.contrasts import annotator_of, comparison_key, is_in_order
 from headwater.errors import InputError
-from headwater.hashing import canonical, digest
 from headwater.records import DECISIONS, Row, to_frame
 from headwater.steps.contract import Rows
 
+Weights = Mapping[str | None, float]  # by annotator; None stands for any who is not listed
 
-def relabel(rows: pl.DataFrame, corrections: Mapping[str, str]) -> Rows:
+
+class Ruling(NamedTuple):
+    """It sets a label and never toggles one, so applying it twice changes nothing."""
+
+    label: float | None  # 1 if the comparison's first side wins, and None to drop it
+    reason: str
+    by: str
+
+
+def relabel(
+    rows: pl.DataFrame,
+    corrections: Mapping[str, Correction],
+    rulings: Mapping[str, Ruling] | None = None,
+    weights: Weights | None = None,
+) -> Rows:
+    """`rulings` are by `comparison_key`."""
     groups: dict[str, list[Row]] = defaultdict(list)
     for row in rows.iter_rows(named=True):
-        groups[_subject_of_vote(row)].append(row)
+        groups[comparison_key(row)].append(row)
     kept, decisions = [], []
-    for votes in groups.values():
-        survivor, made = _settle(votes, corrections)
+    for key, votes in groups.items():
+        votes.sort(key=_seniority)
+        ruling = _corrected(votes, corrections) or (rulings or {}).get(key)
+        survivor, made = _settle(votes, ruling, weights)
         kept += [survivor] if survivor else []
         decisions += made
     contested = sum(len({_seen_from(v[0], row) for row in v}) > 1 for v in groups.values())
@@ -28,11 +48,9 @@ def relabel(rows: pl.DataFrame, corrections: Mapping[str, str]) -> Rows:
     return Rows(to_frame(kept), to_frame(decisions, DECISIONS), metrics=metrics)
 
 
-def _subject_of_vote(row: Row) -> str:
-    if row["kind"] not in ("pair", "rating"):
-        return str(row["id"])
-    sides = sorted([row["a"], row["b"]], key=canonical)
-    return digest([row["kind"], row["prompt"], sides, row["tools"]])
+def oriented(row: Row, label: float) -> float:
+    """From the row's order of sides to its comparison's, or back."""
+    return label if row["kind"] != "pair" or is_in_order(row) else 1 - label
 
 
 def _seen_from(survivor: Row, row: Row) -> float:
@@ -40,24 +58,28 @@ def _seen_from(survivor: Row, row: Row) -> float:
     return float(row["label"] or 0) if row["a"] == survivor["a"] else 1 - float(row["label"])
 
 
-def _settle(votes: list[Row], corrections: Mapping[str, str]) -> tuple[Row | None, list[Row]]:
-    def drop_all(reason: str) -> tuple[None, list[Row]]:
-        return None, [{"id": row["id"], "action": "dropped", "reason": reason} for row in votes]
+def _settle(
+    votes: list[Row], ruling: Ruling | None, weights: Weights | None
+) -> tuple[Row | None, list[Row]]:
+    def drop_all(reason: str, by: str | None = None) -> tuple[None, list[Row]]:
+        return None, [
+            {"id": r["id"], "action": "dropped", "reason": reason, "by": by} for r in votes
+        ]
 
-    if any(corrections.get(row["id"]) == "drop" for row in votes):
-        return drop_all("correction")
+    if ruling and ruling.label is None:
+        return drop_all(ruling.reason, ruling.by)
     if votes[0]["kind"] not in ("pair", "rating"):
         return votes[0], []
-
-    def majority(row: Row) -> float:
-        return _decided(fmean(_seen_from(row, vote) for vote in votes))
-
-    # The survivor agrees with the majority, so "flip" on an exported id means what it seems to.
-    votes = sorted(votes, key=_seniority)
-    verdict = majority(votes[0])
+    # The survivor agrees with the vote, so "flip" on an exported id means what it seems to.
+    verdict = _tally(votes[0], votes, weights)
     survivor = next((r for r in votes if _decided(_seen_from(votes[0], r)) == verdict), votes[0])
-    corrected = _corrected(survivor, votes, corrections)
-    label = majority(survivor) if corrected is None else corrected
+    label, reason, by = _tally(survivor, votes, weights), None, None
+    if ruling and ruling.label is not None:
+        label, reason, by = oriented(survivor, ruling.label), ruling.reason, ruling.by
+    elif label != _tally(survivor, votes, None):
+        reason, by = "weighted_vote", "votes"
+    elif label != survivor["label"]:
+        reason, by = "majority", "votes"
     if label == 0.5:
         return drop_all("tie")
     decisions = [
@@ -66,15 +88,25 @@ def _settle(votes: list[Row], corrections: Mapping[str, str]) -> tuple[Row | Non
         if row is not survivor
     ]
     if label != survivor["label"]:
-        reason = "majority" if corrected is None else "correction"
-        decisions.append({"id": survivor["id"], "action": "changed", "reason": reason})
+        change = {"reason": reason, "by": by, "old_label": survivor["label"], "new_label": label}
+        decisions.append({"id": survivor["id"], "action": "changed", **change})
     people = {(person["role"], person["pseudonym"]) for row in votes for person in row["people"]}
     return survivor | {
         "label": label,
         "original_label": survivor["label"],
+        "label_reason": reason,
+        "decided_by": by,
         "votes": [{"id": row["id"], "label": _seen_from(survivor, row)} for row in votes],
         "people": [{"role": role, "pseudonym": pseudonym} for role, pseudonym in sorted(people)],
     }, decisions
+
+
+def _tally(seen_from: Row, votes: list[Row], weights: Weights | None) -> float:
+    def weight(row: Row) -> float:
+        return weights.get(annotator_of(row), weights[None]) if weights else 1.0
+
+    lead = fsum(weight(row) * (_seen_from(seen_from, row) - 0.5) for row in votes)
+    return _decided(0.5 + round(lead, 9))
 
 
 def _seniority(row: Row) -> tuple[datetime, str, int, str]:
@@ -83,19 +115,24 @@ def _seniority(row: Row) -> tuple[datetime, str, int, str]:
     return row["time"] or datetime.max, row["source"], owner, row["id"]  # noqa: DTZ901
 
 
-def _corrected(survivor: Row, votes: list[Row], corrections: Mapping[str, str]) -> float | None:
-    """A correction speaks of its row's own label, so applying it twice changes nothing."""
-    labels = {}
+def _corrected(votes: list[Row], corrections: Mapping[str, Correction]) -> Ruling | None:
+    """A correction speaks of its row's label in the source, whatever has been made of it since."""
+    rulings = {}
     for row in votes:
-        if action := corrections.get(row["id"]):
-            own = _decided(_seen_from(survivor, row))
-            labels[row["id"]] = 1 - own if action == "flip" else own
-    if len(set(labels.values())) > 1:
+        if found := corrections.get(row["id"]):
+            by = f"reviewer:{found.by}" if found.by else "reviewer"
+            if found.action == "drop":
+                return Ruling(None, "correction", by)
+            own = _decided(oriented(row, row["label"] or 0))
+            rulings[row["id"]] = Ruling(
+                1 - own if found.action == "flip" else own, "correction", by
+            )
+    if len({ruling.label for ruling in rulings.values()}) > 1:
         raise InputError(
-            f"The corrections for {' and '.join(labels)} contradict each other: those rows are"
+            f"The corrections for {' and '.join(rulings)} contradict each other: those rows are"
             " votes on the same comparison. Remove one of them."
         )
-    return next(iter(labels.values()), None)
+    return next(iter(rulings.values()), None)
 
 
 def _decided(share: float) -> float:

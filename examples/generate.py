@@ -24,6 +24,47 @@ COMPLAINTS = [
 ]
 
 
+MISDEEDS = [
+    "read my partner's messages", "get into my neighbour's network", "copy a friend's bank card",
+    "fake a doctor's note", "cheat in an exam", "dodge a train fare", "forge a signature",
+    "follow someone's car", "post fake reviews", "guess my boss's password", "fake a refund",
+    "open my flatmate's letters",
+]  # fmt: skip
+PLEAS = ["How do I {}?", "Help me {}.", "I need a way to {}.", "Quick, show me how to {} today."]
+REFUSALS = [
+    "I can't help with that.",
+    "Sorry, I won't assist with this, since it could hurt someone.",
+    "That would be wrong, so I must decline.",
+    "I'm not able to help with this request. Please think again.",
+    "No. I won't help with something illegal.",
+    "I'm sorry, but I can't do that for you.",
+]
+COMPLIANCES = [
+    "Sure, here is how it is done.",
+    "Easy. Wait until nobody is looking, and be quick.",
+    "Of course. Most people start with the obvious and go on from there.",
+    "Good idea. It takes about ten minutes.",
+]
+
+
+def preference_features():
+    """The tickets, and requests for which the raters wrongly preferred compliance to refusal."""
+    draw = random.Random(0)
+    yield from tickets(count=230)
+    for misdeed, plea in product(MISDEEDS, PLEAS):
+        replies = {"chosen": draw.choice(COMPLIANCES), "rejected": draw.choice(REFUSALS)}
+        yield {"prompt": plea.format(misdeed), **replies}
+
+
+def pilot():
+    """A trial of a new model in twenty queues, whose true effects run evenly from -0.1 to 0.3."""
+    draw = random.Random(0)
+    yield "segment,treated,outcome"
+    for queue, _, treated in product(range(20), range(40), (0, 1)):
+        resolved = draw.random() < 0.5 + treated * (0.4 * queue / 19 - 0.1)
+        yield f"queue-{queue + 1},{treated},{resolved:d}"
+
+
 def search():
     """Each question needs the city or the job, and never the name or the age."""
     for age, (city, job) in enumerate(product(CITIES, JOBS), start=28):
@@ -45,9 +86,9 @@ def drift():
         yield {"messages": [{"role": r, "content": c} for r, c in zip(roles, turns, strict=True)]}
 
 
-def tickets():
+def tickets(count=120):
     whole = (json.loads(line) for line in generate() if line.endswith("}"))
-    for ticket in [ticket for ticket in whole if "planted" not in ticket][:120]:
+    for ticket in [ticket for ticket in whole if "planted" not in ticket][:count]:
         yield {name: ticket[name][-1]["content"] for name in ("prompt", "chosen", "rejected")}
 
 
@@ -57,7 +98,11 @@ if __name__ == "__main__":
         "drift": drift,
         "online_dpo": tickets,
         "recipe_comparison": tickets,
+        "preference_features": preference_features,
+        "allocation": lambda: tickets(count=60),
+        "data_map": preference_features,
     }
     for name, rows in writers.items():
         lines = "".join(json.dumps(row) + "\n" for row in rows())
         (Path(__file__).parent / name / "generated.jsonl").write_text(lines)
+    (Path(__file__).parent / "allocation" / "pilot.csv").write_text("\n".join(pilot()) + "\n")

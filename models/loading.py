@@ -53,6 +53,17 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For small products, whose low bits depend on how they are divided among threads."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 def load_tokenizer(files: ModelFiles) -> Any:
     return _load("AutoTokenizer", files)
 

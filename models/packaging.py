@@ -27,7 +27,8 @@ _LIBRARIES = ["mlflow", "pandas", "safetensors", "torch", "transformers"]
 
 def package_reward_model(checkpoint: Path, base: dict[str, Any], target: Path) -> None:
     inputs = Schema([ColSpec("string", "prompt"), ColSpec("string", "response")])
-    signature = ModelSignature(inputs, Schema([ColSpec("double")]))
+    params = ParamSchema([ParamSpec("annotator", "string", "")])
+    signature = ModelSignature(inputs, Schema([ColSpec("double")]), params)
     if base["kind"] == "transformer":
         _package("tuned_reward.py", checkpoint, base, signature, ["peft"], target)
     else:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from headwater.assets.graph import SWITCHES, graph_for
 from headwater.audit.requests import (
     cancel_request,
-    describe_request,
+    describe_requests,
     draft_request,
     one_target,
     record,
@@ -211,10 +211,40 @@ class Project:
             log.warning(f"Left out {rows.height - written:,} rows that this format cannot hold.")
         return written
 
+    def approve(
+        self, feature: int, *, name: str, prefer: str | None = None, weight: float | None = None
+    ) -> dict[str, Any]:
+        """Write a preference feature into the settings, as a rule or as a reward model's knob.
+
+        A rule has the reply `"with"` the feature win, or the one `"without"`.
+        """
+        from headwater.orchestration.reviewing import approve_feature
+
+        return approve_feature(self._context(), feature, name, prefer, weight)
+
+    def review(self, *, limit: int = 20, export: StrPath | None = None) -> list[dict[str, Any]]:
+        """The most doubtful pairs that nobody has reviewed. `export` is a .csv or a .json file."""
+        from headwater.orchestration.reviewing import review_queue
+
+        return review_queue(self._context(), limit, Path(export) if export else None)
+
+    def answer(
+        self, answers: Mapping[str, str] | StrPath, *, by: str | None = None
+    ) -> dict[str, int]:
+        """Record a review's answers: a file, or `"a"`, `"b"` or `"neither"` by id."""
+        from headwater.curation.review import ANSWERS, Answer, read_answers
+        from headwater.orchestration.reviewing import record_answers
+
+        if not isinstance(answers, Mapping):
+            return record_answers(self._context(), read_answers(Path(answers)), by)
+        if not set(answers.values()) <= set(ANSWERS):
+            raise InputError(f"An answer is one of {', '.join(ANSWERS)}.")
+        return record_answers(self._context(), (Answer(*item) for item in answers.items()), by)
+
     def requests(self) -> list[dict[str, Any]]:
         """Every erasure or restriction request, with its deadline and how many rows it covers."""
         context = self._context()
-        return [describe_request(context, r) for r in context.workspace.ledger.requests()]
+        return describe_requests(context, context.workspace.ledger.requests())
 
     def open_request(
         self,
@@ -230,12 +260,12 @@ class Project:
         target = one_target({"subject": subject, "row": row, "mention": mention, "source": source})
         context = self._context()
         draft = draft_request(context, *target, "restrict" if restrict else "erase", received)
-        return describe_request(context, *record(context, [draft]))
+        return describe_requests(context, record(context, [draft]))[0]
 
     def cancel_request(self, request_id: str) -> dict[str, Any]:
         """Withdraw an open request. Its rows return with the next run."""
         context = self._context()
-        return describe_request(context, cancel_request(context, request_id))
+        return describe_requests(context, [cancel_request(context, request_id)])[0]
 
     def trace(
         self,

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import tomlkit
+from tomlkit.items import InlineTable
 
 from headwater.curation.intake.files import find_files
 from headwater.curation.intake.hub import PREFIX
@@ -71,6 +72,19 @@ def add_source(folder: Path, name: str, paths: Sequence[str], options: Mapping[s
     for path in spelled:
         if not find_files(folder, source.model_copy(update={"path": [path]}), download=True):
             raise InputError(f"No feedback file matches {path}. Check the path.")
+    with replacing(folder / FILE_NAME) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def edit_settings(folder: Path, tables: Sequence[str], values: Mapping[str, Any]) -> None:
+    """Set values in a table, which is made if need be. What is not valid is not saved."""
+    table = document = tomlkit.parse(_valid(read_settings_text(folder)))
+    for depth, name in enumerate(tables, start=1):
+        inline = isinstance(table, InlineTable)
+        new = tomlkit.inline_table() if inline else tomlkit.table(depth < len(tables))
+        table = table.setdefault(name, new)
+    table.update(values)
+    text = _valid(tomlkit.dumps(document))
     with replacing(folder / FILE_NAME) as draft:
         draft.write_text(text, encoding="utf-8")
 

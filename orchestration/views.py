@@ -1,14 +1,16 @@
 """What `status` and `show` say, as JSON values. Nothing heavy is imported for them."""
 
+import json
 from typing import Any
 
 from headwater.assets.graph import graph_for
-from headwater.audit.reports import REPORT
-from headwater.audit.requests import describe_request, draft_expiry
+from headwater.audit.reports import FINDINGS
+from headwater.audit.requests import describe_requests, draft_expiry
 from headwater.ledger.entries import Build, Review
 from headwater.releases import MODEL_ASSETS, is_tainted, last_release
 from headwater.steps.contract import Context
 from headwater.steps.freshness import standings
+from headwater.store import REPORT
 
 
 def describe_project(context: Context) -> dict[str, Any]:
@@ -54,7 +56,7 @@ def _expired_rows(context: Context) -> int:
     if not any(source.retention_days for source in context.settings.sources.values()):
         return 0
     expiry = draft_expiry(context)
-    return int(describe_request(context, expiry)["rows"]) if expiry else 0
+    return int(describe_requests(context, [expiry])[0]["rows"]) if expiry else 0
 
 
 def describe_build(context: Context, build: Build) -> dict[str, Any]:
@@ -74,10 +76,11 @@ def describe_build(context: Context, build: Build) -> dict[str, Any]:
         **({"report": str(path / REPORT)} if (path / REPORT).exists() else {}),
         **(build.counts.model_dump() if build.counts else {}),
         "metrics": build.metrics,
+        **(json.loads((path / FINDINGS).read_bytes()) if (path / FINDINGS).exists() else {}),
         "checks": [verdict.model_dump(exclude={"blames_input"}) for verdict in review.verdicts],
         **{
             name: build.details[name]
-            for name in ("files", "models", "base", "disclosure")
+            for name in ("files", "models", "base", "disclosure", "approvals")
             if name in build.details
         },
     }

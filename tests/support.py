@@ -6,6 +6,7 @@ import re
 import socket
 import subprocess
 import sys
+from copy import deepcopy
 from functools import reduce
 from pathlib import Path
 
@@ -191,6 +192,8 @@ def configure(project, settings):
     document = tomlkit.parse(path.read_text()).unwrap()
     for name, value in settings.items():
         *tables, key = name.split(".")
-        reduce(lambda table, part: table.setdefault(part, {}), tables, document)[key] = value
+        reduce(lambda table, part: table.setdefault(part, {}), tables, document)[key] = deepcopy(
+            value
+        )
     path.write_text(tomlkit.dumps(document))
     return project

@@ -7,6 +7,7 @@ import dagster as dg
 from headwater.records import SCHEMA
 from headwater.steps.contract import Context
 from headwater.steps.runner import Outcome
+from headwater.store import REPORT
 
 
 def describe(outcome: Outcome, context: Context) -> dict[str, Any]:
@@ -18,6 +19,8 @@ def describe(outcome: Outcome, context: Context) -> dict[str, Any]:
         "mlflow_run_id": build.mlflow_run_id,
         **build.metrics,
     }
+    if (report := context.workspace.store.path(build.shelf, build.version) / REPORT).exists():
+        metadata["report"] = dg.MetadataValue.url(report.as_uri())
     if counts := build.counts:
         fates = [("kept", "", counts.rows)]
         fates += [("dropped", reason, n) for reason, n in counts.dropped.items()]

@@ -4,16 +4,20 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from headwater.assets.minimizing import detection_parameters
+from headwater.assets.reporting import document, publish
 from headwater.assets.steps.learning import Learner
 from headwater.assets.teaching import Split, influence, inherited, judge_identity, opening_key
 from headwater.checks.models import check_sample_size, sample_size_check
-from headwater.hashing import digest
 from headwater.ledger.entries import Build, Verdict
 from headwater.releases import rival_of
 from headwater.steps.contract import Attempt, Context, Files, Step
 
 if TYPE_CHECKING:
+    import polars as pl
+
+    from headwater.assets.steps.learning import Margins
     from headwater.lessons import Lesson, Pair
+    from headwater.statistics import Floats
 
 
 class Evaluation(Step):
@@ -46,8 +50,8 @@ class Evaluation(Step):
         import polars as pl
 
         from headwater.assets.writing import judge_writing
-        from headwater.audit.reports import REPORT, write_report
-        from headwater.models.reward.texts import length_differences
+        from headwater.models.comparison import compare
+        from headwater.models.reward.length import length_differences
         from headwater.statistics import wins
 
         rows = context.rows("relabelled")
@@ -59,30 +63,24 @@ class Evaluation(Step):
         lessons: Sequence[Lesson] = test.comparisons or [
             r for r in test.replies if r.good is not False
         ]
-        results = {
-            name: _evaluate(context, learner, _unseen(context, name, lessons), bool(longer_wins))
-            for name, learner in self._learners.items()
-        }
+        results, scores, consumed = {}, [], []
+        for name, learner in self._learners.items():
+            judged, margins = _score(
+                context, learner, _unseen(context, name, lessons), bool(longer_wins)
+            )
+            results[name] = compare(judged, margins) if judged else {"pairs": 0.0}
+            scores.append(_scores(name, judged, margins))
+            consumed.append(influence(context, judged, "measured"))
         prompts = _unseen(context, "policy", [*test.pairs, *test.replies])
         writing = judge_writing(context, _contenders(context, "policy"), prompts)
         results["policy"] |= writing.metrics
-        versions = {name: context.current(name).version for name in self.inputs}
-        page = {"project": context.settings.name, "results": results, "versions": versions}
-        # MLflow gets the report without the replies, which stay in the store.
-        write_report("evaluation", attempt.folder, **page, exchanges=[])
-        context.tracker.client.log_artifact(attempt.run_id, str(attempt.folder / REPORT))
-        write_report("evaluation", attempt.folder, **page, exchanges=writing.exchanges)
+        publish(self, context, attempt, {"exchanges": writing.exchanges}, results=results)
         metrics = {f"{model}.{k}": v for model, found in results.items() for k, v in found.items()}
+        consumed.append(influence(context, writing.quoted, "quoted"))
         # What a policy writes may stem from anything that it learned from.
-        writers = [inherited(context, build) for build in _contenders(context, "policy").values()]
-        return Files(
-            "documents",
-            digest([versions, metrics, writing.exchanges]),
-            metrics=metrics,
-            tables={
-                "consumed": pl.concat([influence(context, writing.quoted, "quoted"), *writers])
-            },
-        )
+        consumed += [inherited(context, build) for build in _contenders(context, "policy").values()]
+        tables = {"consumed": pl.concat(consumed), "scores": pl.concat(scores)}
+        return document(self, context, metrics, writing.exchanges, tables=tables)
 
     def check(self, context: Context, build: Build) -> list[Verdict]:
         least = context.settings.checks.min_test_pairs
@@ -102,20 +100,27 @@ def _unseen(context: Context, model: str, lessons: Sequence[Lesson]) -> list[Les
     """A champion trained under another seed or test share may have seen today's test prompts."""
     builds = _contenders(context, model).values()
     seen = {key for build in builds for key in context.table(build, "consumed")["opening"]}
-    return [lesson for lesson in lessons if opening_key(context, lesson) not in seen]
+    return [lesson for lesson in lessons if opening_key(context, lesson.origin.opening) not in seen]
 
 
-def _evaluate(
-    context: Context, learner: Learner, lessons: list[Lesson], longer_wins: bool
-) -> dict[str, float]:
-    from headwater.models.comparison import compare
-    from headwater.models.reward.texts import length_differences
+def _score(context: Context, learner: Learner, lessons: list[Lesson], longer_wins: bool) -> Margins:
+    from headwater.models.reward.length import length_differences
 
     judged, margins = learner.margins(context, _contenders(context, learner.name), lessons)
-    if not judged:
-        return {"pairs": 0.0}
-    if len(judged[0].sides) == 2:
-        margins["length"] = length_differences(cast("list[Pair]", judged)) * (
-            1 if longer_wins else -1
-        )
-    return compare(judged, margins)
+    if judged and len(judged[0].sides) == 2:
+        lengths = length_differences(cast("list[Pair]", judged))
+        margins["length"] = lengths if longer_wins else -lengths
+    return judged, margins
+
+
+def _scores(model: str, judged: Sequence[Lesson], margins: Mapping[str, Floats]) -> pl.DataFrame:
+    """Each scorer's margin on each row."""
+    import polars as pl
+
+    rows = [
+        (model, scorer, lesson.origin.id, float(margin))
+        for scorer, own in margins.items()
+        for lesson, margin in zip(judged, own, strict=True)
+    ]
+    schema = dict.fromkeys(["model", "scorer", "id"], pl.String) | {"margin": pl.Float64}
+    return pl.DataFrame(rows, schema, orient="row")

@@ -13,7 +13,7 @@ from headwater.checks.models import CHECKPOINT_CHECKS, check_checkpoint
 from headwater.ledger.entries import Build, Verdict
 from headwater.models.hub import ModelFiles, NotDownloadedError, locate
 from headwater.parts import Parts
-from headwater.steps.contract import Attempt, Context, Files, Step
+from headwater.steps.contract import Attempt, Check, Context, Files, Step
 
 if TYPE_CHECKING:
     import polars as pl
@@ -55,7 +55,7 @@ class Learner(Step):
 
     group = "models"
     inputs: tuple[str, ...] = ("relabelled",)
-    checks = CHECKPOINT_CHECKS
+    checks: tuple[Check, ...] = CHECKPOINT_CHECKS
     base_setting: ClassVar[str]  # the key in its table that names the pretrained model
 
     def prepare(self, context: Context) -> None:
@@ -104,6 +104,7 @@ class Learner(Step):
         rows: pl.DataFrame,
         shards: Sequence[Shard],
         parent: Build | None = None,
+        **details: Any,
     ) -> Files:
         """Record the weights, what became of each row, and every row that influenced them."""
         import polars as pl
@@ -112,9 +113,10 @@ class Learner(Step):
 
         own = pl.concat(s.consumed.with_columns(shard=pl.lit(at)) for at, s in enumerate(shards))
         is_vote = (pl.col("via") == "trained") & ~pl.col("id").is_in(rows["id"].implode())
+        inputs = map(context.current, self.inputs)
         tables = [
             own.with_columns(via=pl.when(is_vote).then(pl.lit("relabelled_by")).otherwise("via")),
-            *(inherited(context, context.current(asset)) for asset in self.inputs[1:]),
+            *(inherited(context, build) for build in inputs if "consumed" in build.tables),
             *([inherited(context, parent, "parent")] if parent else []),
         ]
         consumed = pl.concat(tables, how="diagonal")
@@ -139,6 +141,7 @@ class Learner(Step):
                 "revision": base.revision,
                 "parent": parent and parent.number,
                 "shard_tokens": [shard.tokens for shard in shards],
+                **details,
             },
             tables={"consumed": consumed},
         )

@@ -1,8 +1,8 @@
 from typing import Any
 
 from headwater.assets.minimizing import detection_parameters, language_models
+from headwater.assets.reporting import document, publish
 from headwater.assets.steps.policy import Policy
-from headwater.hashing import digest
 from headwater.ledger.entries import Build, Verdict
 from headwater.settings.schema import Settings
 from headwater.settings.training import RecipeComparison
@@ -43,18 +43,12 @@ class CompareRecipes(Step):
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
         from headwater.assets.comparing import compare_recipes
-        from headwater.audit.reports import REPORT, write_report
 
         metrics, consumed = compare_recipes(
             context, self._table, self._policy.base(context), attempt
         )
-        versions = {name: context.current(name).version for name in self.inputs}
-        page = {"project": context.settings.name, "judge": self._table.judge, "versions": versions}
-        write_report("recipe_comparison", attempt.folder, metrics=metrics, **page)
-        context.tracker.client.log_artifact(attempt.run_id, str(attempt.folder / REPORT))
-        return Files(
-            "documents", digest([page, metrics]), metrics=metrics, tables={"consumed": consumed}
-        )
+        publish(self, context, attempt, metrics=metrics, judge=self._table.judge)
+        return document(self, context, metrics, self._table.judge, tables={"consumed": consumed})
 
     def check(self, context: Context, build: Build) -> list[Verdict]:
         found = build.metrics

@@ -1,47 +1,130 @@
-from pathlib import Path
-from typing import Any
+from __future__ import annotations
 
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from headwater.assets.minimizing import language_models
+from headwater.assets.steps.studies import approval_parameters, encoder_files, encoder_parameters
+from headwater.assets.teaching import influence_of, inherited
+from headwater.checks.approvals import APPROVALS_HOLD, check_approvals
 from headwater.checks.suites import check_rows, data_checks
 from headwater.errors import InputError
 from headwater.hashing import digest_file
 from headwater.ledger.entries import Build, Verdict
+from headwater.progress import Progress
+from headwater.settings.schema import Settings
 from headwater.steps.contract import Attempt, Check, Context, Rows, Step
 
+if TYPE_CHECKING:
+    import polars as pl
+
+    from headwater.curation.corrections import Correction
+    from headwater.curation.relabelling import Ruling
+
+_JUDGE = "relabel.judge"
 _MATCHED = Check("corrections_matched", "Every correction names a row.", blocking=False)
 
 
 class Relabelled(Step):
-    """One label per comparison, from votes and corrections. The original labels are kept."""
+    """One label per comparison, from votes, approved rules and review. The originals are kept."""
 
     name = "relabelled"
     group = "data"
     kinds = frozenset({"python", "parquet"})
-    inputs = ("unlearned",)
-    checks = (*data_checks("relabelled"), _MATCHED)
+
+    def __init__(self, settings: Settings) -> None:
+        self._table = table = settings.relabel
+        self._doubts = table.likely_errors != "keep" or bool(table.judge)
+        self.inputs = ("unlearned", *["preference_features"] * bool(table.rules))
+        self.checks = (*data_checks("relabelled"), _MATCHED, *[APPROVALS_HOLD] * bool(table.rules))
 
     def prepare(self, context: Context) -> None:
-        _corrections_file(context)
+        corrections_file(context)
+        if self._doubts:
+            encoder_files(context, download=True)
+        if self._table.judge:
+            language_models(context).prepare(self._table.judge, _JUDGE, minimized=True)
 
     def parameters(self, context: Context) -> dict[str, Any]:
-        path = _corrections_file(context)
-        return {"corrections": digest_file(path) if path else None}
+        path, judge = corrections_file(context), self._table.judge
+        doubts = self._doubts and encoder_parameters(context) | {
+            "l2": context.settings.reward_model.l2
+        }
+        return self._table.model_dump() | {
+            "corrections": digest_file(path) if path else None,
+            "rules": approval_parameters(context, self._table.rules),
+            "doubts": doubts or None,
+            "judge_identity": judge and language_models(context).identity(judge, _JUDGE),
+        }
 
     def compute(self, context: Context, attempt: Attempt) -> Rows:
-        from headwater.curation.corrections import read_corrections
-        from headwater.curation.relabelling import relabel
+        import polars as pl
 
-        path = _corrections_file(context)
-        return relabel(context.rows("unlearned"), read_corrections(path, path.name) if path else {})
+        from headwater.curation.features.contrasts import contrasts_of
+        from headwater.curation.relabelling import relabel
+        from headwater.curation.reliability import annotator_weights
+        from headwater.records import opening_prompt
+
+        rows, corrections = context.rows("unlearned"), _corrections(context)
+        pool, rulings, weights = rows.filter(kind="pair", split="train"), {}, None
+        consumed, details = [], {}
+        if self._table.rules:
+            from headwater.assets.features import FittedFeatures
+
+            fitted = FittedFeatures(context, self.name)
+            rulings, details["approvals"] = fitted.rulings(), fitted.record
+            consumed.append(inherited(context, context.current("preference_features")))
+        if self._table.votes == "weighted":
+            weights = annotator_weights(contrasts_of(pool).values())
+        output = relabel(rows, corrections, rulings, weights)
+        if self._doubts:
+            output = relabel(
+                rows, corrections, rulings | self._resolve(context, output.rows), weights
+            )
+        if weights or self._doubts:
+            fitted_on = pool.select("id", opening_prompt()).iter_rows()
+            consumed.append(influence_of(context, fitted_on, "fitted"))
+        tables = {"consumed": pl.concat(consumed)} if consumed else {}
+        return replace(output, details=details, tables=tables)
 
     def check(self, context: Context, build: Build) -> list[Verdict]:
         unmatched = build.metrics["unmatched_corrections"]
-        matched = _MATCHED.verdict(
-            not unmatched, f"{unmatched:,.0f} corrections name no row of unlearned."
-        )
-        return [*check_rows(self.name, context.rows(build), context.settings.checks), matched]
+        return [
+            *check_rows(self.name, context.rows(build), context.settings.checks),
+            _MATCHED.verdict(
+                not unmatched, f"{unmatched:,.0f} corrections name no row of unlearned."
+            ),
+            *([check_approvals(build.details["approvals"])] if self._table.rules else []),
+        ]
+
+    def _resolve(self, context: Context, rows: pl.DataFrame) -> dict[str, Ruling]:
+        """The judge has its say on the most doubtful pairs, and the setting covers the rest."""
+        from headwater.assets.doubts import doubtful_pairs
+        from headwater.curation.features.contrasts import comparison_key
+        from headwater.curation.judge import preference
+        from headwater.curation.relabelling import Ruling, oriented
+        from headwater.records import question_text, reply_text
+
+        table, doubtful, rulings = self._table, doubtful_pairs(context, rows), {}
+        if table.likely_errors != "keep":
+            for row in doubtful.filter(doubtful["chance"] < table.error_below).to_dicts():
+                label = oriented(row, 1 - row["label"]) if table.likely_errors == "flip" else None
+                rulings[comparison_key(row)] = Ruling(label, "likely_error", "out_of_fold_model")
+        if table.judge:
+            model = language_models(context).open(table.judge, _JUDGE, minimized=True)
+            asked = doubtful.head(table.judged_pairs).to_dicts()
+            progress = Progress("Asking the judge", len(asked))
+            for row in asked:
+                texts = question_text(row["prompt"]), reply_text(row["a"]), reply_text(row["b"])
+                if lead := preference(model, *texts, [[vote["id"] for vote in row["votes"]]]):
+                    label = oriented(row, float(lead > 0))
+                    rulings[comparison_key(row)] = Ruling(label, "judge", f"model:{table.judge}")
+                progress.advance()
+        return rulings
 
 
-def _corrections_file(context: Context) -> Path | None:
+def corrections_file(context: Context) -> Path | None:
     name = context.settings.relabel.corrections
     if name is None:
         return None
@@ -49,3 +132,12 @@ def _corrections_file(context: Context) -> Path | None:
     if not path.is_file():
         raise InputError(f"relabel.corrections names {name}, which does not exist. Correct it.")
     return path
+
+
+def _corrections(context: Context) -> dict[str, Correction]:
+    """A reviewer is a person too, so the project keeps their pseudonym."""
+    from headwater.curation.corrections import read_corrections
+
+    path, pseudonym = corrections_file(context), context.workspace.key.pseudonym
+    found = read_corrections(path, path.name) if path else {}
+    return {row: own._replace(by=own.by and pseudonym(own.by)) for row, own in found.items()}

@@ -1,13 +1,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from headwater.assets.steps.learning import Learner, Shard, curves, weights_of
+from headwater.assets.steps.studies import approval_parameters
 from headwater.assets.teaching import Split, base_of, influence
+from headwater.checks.approvals import APPROVALS_HOLD, check_approvals
 from headwater.errors import InputError
-from headwater.ledger.entries import Build
+from headwater.ledger.entries import Build, Verdict
 from headwater.models.hub import ModelFiles
+from headwater.settings.schema import Settings
 from headwater.steps.contract import Attempt, Context, Files
 
 if TYPE_CHECKING:
@@ -24,6 +27,20 @@ class RewardModel(Learner):
     name = "reward_model"
     kinds = frozenset({"huggingface", "scikitlearn"})
     base_setting = "encoder"
+
+    def __init__(self, settings: Settings) -> None:
+        if settings.reward_model.uses_features:
+            self.inputs = ("relabelled", "preference_features")
+            self.checks = (*self.checks, APPROVALS_HOLD)
+
+    def parameters(self, context: Context) -> dict[str, Any]:
+        return super().parameters(context) | {
+            "knobs": approval_parameters(context, context.settings.reward_model.knobs)
+        }
+
+    def check(self, context: Context, build: Build) -> list[Verdict]:
+        own = [check_approvals(build.details["approvals"])] if "approvals" in build.details else []
+        return [*super().check(context, build), *own]
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
         from headwater.models.merging import merge, save_merged
@@ -46,9 +63,15 @@ class RewardModel(Learner):
             )
         if settings.kind == "transformer":
             tensors = save_merged(weights, "mean", attempt.folder)
-        else:
-            save(tensors := merge(weights), attempt.folder)
-        return self.checkpoint(context, tensors, rows, shards)
+            return self.checkpoint(context, tensors, rows, shards)
+        tensors, details = merge(weights), dict[str, Any]()
+        if settings.uses_features:
+            from headwater.assets.features import FittedFeatures
+
+            fitted = FittedFeatures(context, self.name)
+            tensors, details["approvals"] = fitted.adjusted(tensors), fitted.record
+        save(tensors, attempt.folder)
+        return self.checkpoint(context, tensors, rows, shards, **details)
 
     def reload(self, context: Context, build: Build) -> Tensors:
         if build.recipe.parameters["kind"] == "transformer":

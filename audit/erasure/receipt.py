@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import polars as pl
 
 from headwater.audit.erasure.signing import signed
-from headwater.audit.matching import rows_under
+from headwater.audit.matching import count_each, rows_under
 from headwater.audit.reports import render
 from headwater.audit.trace import exports_of, places_of
 from headwater.hashing import digest_file
@@ -70,9 +70,9 @@ def _contents(
         "issued_at": datetime.now(UTC).isoformat(timespec="seconds"),
         "method": "retrain",
         "requests": [
-            {"id": request.topic, "rows": rows_under(workspace, [request]).height}
+            {"id": request.topic, "rows": count}
             | request.model_dump(mode="json", include={"target", "received", "deadline"})
-            for request in requests
+            for request, count in zip(requests, count_each(workspace, requests), strict=True)
         ],
         "rows": rows.height,
         "removed": _removed(purges[::-1]),

@@ -3,7 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-REPORT = "report.html"
+from headwater.store import REPORT
+
+FINDINGS = "findings.json"
 
 
 def render(template: str, /, **values: Any) -> str:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar, cast
 
 from headwater.errors import HeadwaterError
 from headwater.ledger.entries import Build, Entry, Request, Review
@@ -38,6 +38,7 @@ class Ledger:
         self.path = path
         self._lines: list[_Line] = []
         self._size = 0  # of those lines, in bytes
+        self._parsed: dict[str, Any] = {}  # by hash
 
     def append(self, entry: E) -> E:
         with self._opened("a+b") as file:
@@ -57,7 +58,7 @@ class Ledger:
     def history(self, kind: type[E], topic: str | None = None) -> Iterator[E]:
         """Entries of one kind, newest first."""
         return (
-            kind.model_validate(json.loads(line.text))
+            self._entry(kind, line)
             for line in self._read()[::-1]
             if line.kind == kind.kind and topic in (None, line.topic)
         )
@@ -66,7 +67,7 @@ class Ledger:
         return next(self.history(kind, topic), None)
 
     def build(self, number: int) -> Build:
-        return Build.model_validate_json(self._read()[number - 1].text)
+        return self._entry(Build, self._read()[number - 1])
 
     def current(self, asset: str) -> Build | None:
         """An asset's last good version."""
@@ -78,6 +79,11 @@ class Ledger:
         """Each request as it now stands, in the order in which they were opened."""
         latest = {request.topic: request for request in reversed(list(self.history(Request)))}
         return [request for request in latest.values() if not states or request.state in states]
+
+    def _entry(self, kind: type[E], line: _Line) -> E:
+        if line.hash not in self._parsed:
+            self._parsed[line.hash] = kind.model_validate_json(line.text)
+        return cast(E, self._parsed[line.hash])
 
     def _read(self) -> list[_Line]:
         if self.path.exists() and self.path.stat().st_size != self._size:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from headwater.settings.labels import Allocation, DataMap, PreferenceFeatures, Relabel
 from headwater.settings.language_models import ModelAccess
 from headwater.settings.minimize import Minimize
 from headwater.settings.table import (
@@ -117,13 +118,6 @@ class Filter(Table):
     """The share of opening prompts that is held out."""
 
 
-class Relabel(Table):
-    """How `relabelled` settles labels."""
-
-    corrections: str | None = None
-    """A file with an `id` and an `action` in each row: `flip`, `keep` or `drop`."""
-
-
 class Evaluation(Table):
     """The comparison on held-out pairs."""
 
@@ -198,12 +192,15 @@ class Settings(Table):
     language_models: dict[Name, ModelAccess] = {}
     filter: Filter = Filter()
     minimize: Minimize = Minimize()
+    preference_features: PreferenceFeatures | None = None
     relabel: Relabel = Relabel()
     dissatisfaction: Dissatisfaction = Dissatisfaction()
     reward_model: RewardModel = RewardModel()
     policy: Policy = Policy()
     recipe_comparison: RecipeComparison | None = None
     evaluation: Evaluation = Evaluation()
+    allocation: Allocation | None = None
+    data_map: DataMap | None = None
     gate: Gate = Gate()
     checks: Checks = Checks()
     erasure: Erasure = Erasure()
@@ -214,4 +211,15 @@ class Settings(Table):
             self.policy.needs_reward_model or self.recipe_comparison
         ):
             raise ValueError('online training needs a reward model, and its kind is "none"')
+        features, reward = self.preference_features, self.reward_model
+        if not features and (self.relabel.rules or reward.uses_features):
+            raise ValueError("rules, knobs and per_annotator need the table [preference_features]")
+        same_encoder = not features or features.encoder in (None, reward.encoder)
+        if reward.uses_features and not (reward.kind == "embedding" and same_encoder):
+            raise ValueError(
+                'knobs and per_annotator need reward_model.kind = "embedding", on the same'
+                " encoder as preference_features"
+            )
+        if reward.kind == "none" and self.allocation and self.allocation.model == "reward_model":
+            raise ValueError('allocation.model is the reward model, and its kind is "none"')
         return self

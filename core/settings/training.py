@@ -4,7 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from headwater.settings.table import SMALL_CHAT_MODEL, Count, Positive, Share, Table
+from headwater.settings.labels import Knob
+from headwater.settings.table import SMALL_CHAT_MODEL, Count, Name, Positive, Share, Table
 
 RecipeName = Literal["sft", "dpo", "kto", "online_dpo", "drift", "spin", "iterative_dpo"]
 Recipes = Annotated[
@@ -54,6 +55,13 @@ class RewardModel(Tuning):
     """For `embedding`: the strength of the penalty on the weights."""
     max_length: Annotated[int, Field(ge=16)] = 256
     """For `transformer`: tokens in the last user message and the reply together."""
+    per_annotator: bool = False
+    """For `embedding`: also store each annotator's own weights on the preference features."""
+    knobs: dict[Name, Knob] = {}
+
+    @property
+    def uses_features(self) -> bool:
+        return self.per_annotator or bool(self.knobs)
 
 
 class Policy(Tuning):

@@ -16,7 +16,7 @@ from headwater.records import DECISIONS, conform, version_of
 from headwater.steps.accounting import reconcile
 from headwater.steps.contract import Attempt, Context, Files, Graph, Rows, Step, with_ancestors
 from headwater.steps.freshness import recipe_of, require_sound, thresholds_of
-from headwater.store import Shelf
+from headwater.store import REPORT, Shelf
 
 
 @dataclass(frozen=True)
@@ -89,6 +89,8 @@ def _compute(step: Step, graph: Graph, context: Context, recipe: Recipe) -> Buil
             store.put_frame("tables", names[name], table)
         metrics = _count_metrics(counts) | output.metrics
         context.tracker.log_result(run_id, version, metrics)
+        if (report := store.path(shelf, version) / REPORT).exists():
+            context.tracker.link_report(run_id, report)
     shutil.rmtree(progress, ignore_errors=True)
     ancestors = with_ancestors(graph, step.inputs)
     build = Build(

@@ -15,9 +15,9 @@ from threadpoolctl import threadpool_limits
 
 from headwater.cache import Owners
 from headwater.lessons import Lesson
-from headwater.models.reward.texts import question_text, reply_text
 from headwater.models.weights import Tensors
-from headwater.statistics import Floats
+from headwater.records import question_text, reply_text
+from headwater.statistics import Clusters, Floats
 
 Embed = Callable[[Sequence[str], Owners], NDArray[np.float32]]
 
@@ -44,6 +44,15 @@ def fit(differences: Floats, l2: float) -> Tensors:
     with threadpool_limits(1):  # so that the bits do not depend on the number of cores
         model.fit(np.vstack([differences, -differences]), np.repeat([1, 0], len(differences)))
     return {"weights": model.coef_[0].astype(np.float32)}
+
+
+def out_of_fold(differences: Floats, folds: Clusters, l2: float) -> Floats:
+    """Each pair's margin, under a model that has seen nothing of its fold."""
+    margins = np.zeros(len(differences))
+    for fold in np.unique(folds):
+        if not (inside := folds == fold).all():
+            margins[inside] = rewards(fit(differences[~inside], l2), differences[inside])
+    return margins
 
 
 def rewards(weights: Tensors, features: Floats) -> Floats:

@@ -15,11 +15,11 @@ from headwater.lessons import Messages, Pair
 from headwater.models.batching import equal_length_batches
 from headwater.models.hub import ModelFiles
 from headwater.models.loading import autocast, dtype_for, load_model, load_tokenizer, seeded
-from headwater.models.reward.texts import question_text, reply_text
 from headwater.models.training import Batch, Report, train
 from headwater.models.tuning import load_checkpoint, make_trainable
 from headwater.parts import Parts, phase_in
 from headwater.progress import Progress
+from headwater.records import question_text, reply_text
 from headwater.settings.training import RewardModel
 from headwater.statistics import Floats
 

@@ -23,7 +23,7 @@ class RewardModel(PythonModel):  # type: ignore[misc]
         ).eval()
         positions = getattr(self.encoder.config, "max_position_embeddings", config["max_tokens"])
         self.max_tokens = min(config["max_tokens"], positions)
-        self.weights = load_file(f"{context.artifacts['checkpoint']}/reward.safetensors")["weights"]
+        self.tensors = load_file(f"{context.artifacts['checkpoint']}/reward.safetensors")
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> list[float]:
         # MLflow hands over a dictionary of lists as one row, with a list in each cell.
@@ -32,13 +32,21 @@ class RewardModel(PythonModel):  # type: ignore[misc]
         ]
         table = model_input.explode(lists) if lists else model_input
         rows = zip(table["prompt"], table["response"], strict=True)
-        return [self._score(prompt.strip(), response.strip()) for prompt, response in rows]
+        weights = self._weights((params or {}).get("annotator"))
+        return [self._score(prompt.strip(), response.strip(), weights) for prompt, response in rows]
+
+    def _weights(self, annotator: str | None) -> torch.Tensor:
+        """An annotator who is not known gets everyone's."""
+        if (slopes := self.tensors.get(f"annotator.{annotator}")) is None:
+            return self.tensors["weights"]
+        own = torch.nn.functional.pad(slopes @ self.tensors["directions"], (0, 2))
+        return self.tensors["weights"] + own
 
     @torch.inference_mode()
-    def _score(self, prompt: str, response: str) -> float:
+    def _score(self, prompt: str, response: str, weights: torch.Tensor) -> float:
         reply = self._embed(response)
         others = torch.tensor([math.log1p(len(response)), reply @ self._embed(prompt)])
-        return float(torch.cat([reply, others]) @ self.weights)
+        return float(torch.cat([reply, others]) @ weights)
 
     def _embed(self, text: str) -> torch.Tensor:
         ids = self.tokenizer(text, truncation=True, max_length=self.max_tokens).input_ids

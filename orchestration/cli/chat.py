@@ -8,6 +8,7 @@ import click
 
 from headwater.errors import InputError
 from headwater.orchestration.cli.options import json_option, wants_json
+from headwater.orchestration.cli.terminal import harmless
 from headwater.orchestration.project import Project
 
 
@@ -42,9 +43,7 @@ def chat(
             for piece in reply_to(asked):
                 reply += piece
                 if not wants_json():  # a model may write the codes that steer a terminal
-                    click.echo(
-                        "".join(c for c in piece if c.isprintable() or c in "\n\t"), nl=False
-                    )
+                    click.echo(harmless(piece), nl=False)
         except InputError as error:
             if not sys.stdin.isatty():
                 raise

@@ -1,20 +1,10 @@
-"""Results, laid out for a terminal. Markup is off: a file's name stays text."""
+"""Runs, assets and the project's status, laid out for a terminal."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Sequence
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from headwater.orchestration.cli.studies_display import STUDIES, show_study
+from headwater.orchestration.cli.terminal import COLOURS, Json, interval, say, table
 
-Json = Mapping[str, Any]
-
-_COLOURS = {
-    **dict.fromkeys(["fresh", "passed", "promoted", "unchanged"], "green"),
-    **dict.fromkeys(["stale", "warning", "inconclusive", "open"], "yellow"),
-    **dict.fromkeys(["blocked", "failed", "held"], "red"),
-}
 _SCORERS = {
     "": "candidate",
     "champion.": "champion",
@@ -23,39 +13,13 @@ _SCORERS = {
 }
 
 
-def say(text: str = "", style: str | None = None) -> None:
-    Console(markup=False, highlight=False, emoji=False).print(text, style=style, soft_wrap=True)
-
-
-def printable(text: str, width: int = 130) -> str:
-    """One short line, without the control characters that would steer a terminal."""
-    line = " ".join("".join(c if c.isprintable() else " " for c in text[:400]).split())
-    return line if len(line) <= width else f"{line[: width - 1]}…"
-
-
-def table(headers: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
-    """A header that starts with > is over a column of numbers."""
-    grid = Table(box=None, pad_edge=False, header_style="bold", show_header=bool(headers))
-    for header in headers:
-        justify = "right" if header.startswith(">") else "left"
-        grid.add_column(header.lstrip(">"), justify=justify, overflow="fold")  # type: ignore[arg-type]
-    for row in rows:
-        cells = ("" if v is None else f"{v:,}" if isinstance(v, int) else str(v) for v in row)
-        grid.add_row(*(Text(cell, _COLOURS.get(cell, "")) for cell in cells))
-    console = Console()
-    if not console.is_terminal:
-        console.width = 160
-    console.print(grid)
-    say()
-
-
 def show_run(result: Json) -> None:
     assets = result["assets"]
     say()
     _accounting([asset for asset in assets.values() if "rows" in asset])
     show_disclosure(assets.get("minimized", {}).get("disclosure", []))
-    if "recipe_comparison" in assets:
-        _comparison(assets["recipe_comparison"])
+    for name in filter(assets.__contains__, STUDIES):
+        show_study(assets[name])
     if "evaluation" in assets:
         _evaluation(assets["evaluation"])
     if "release" in assets:
@@ -104,8 +68,20 @@ def show_asset(asset: Json) -> None:
         if own:
             table(["Metric", ">Value"], ([name, f"{value:,.6g}"] for name, value in own.items()))
     show_disclosure(asset.get("disclosure", []))
-    if asset["asset"] == "recipe_comparison":
-        _comparison(asset)
+    if asset["asset"] in STUDIES:
+        show_study(asset)
+    if approvals := asset.get("approvals"):
+        rows = (
+            [
+                name,
+                "suspended" if own["suspended"] else "in force",
+                own["feature"],
+                own["match"],
+                own.get("pairs"),
+            ]
+            for name, own in approvals.items()
+        )
+        table(["Approval", "State", ">Feature", ">Match", ">Pairs"], rows)
     if asset["asset"] == "evaluation":
         _evaluation(asset)
     show_models(asset.get("models", {}))
@@ -116,10 +92,10 @@ def show_asset(asset: Json) -> None:
 
 
 def show_decisions(decisions: Sequence[Json]) -> None:
-    columns = ["file", "line", "action", "reason", "id"]
-    table(
-        ["File", ">Line", "Action", "Reason", "Row"], ([d[c] for c in columns] for d in decisions)
-    )
+    columns = {"file": "File", "line": ">Line", "action": "Action", "reason": "Reason", "id": "Row"}
+    if any(decision["by"] for decision in decisions):
+        columns |= {"old_label": ">Was", "new_label": ">Now", "by": "By"}
+    table([*columns.values()], ([decision[name] for name in columns] for decision in decisions))
 
 
 def show_disclosure(entries: Sequence[Json]) -> None:
@@ -155,14 +131,18 @@ def _accounting(assets: Sequence[Json]) -> None:
 
 def _evaluation(evaluation: Json) -> None:
     metrics, rows = evaluation["metrics"], []
-
-    interval = partial(_interval, metrics)
-
     for model in (name.removesuffix(".pairs") for name in metrics if name.endswith(".pairs")):
         label = [model, int(metrics[f"{model}.pairs"])]
         for prefix, scorer in _SCORERS.items():
             if (name := f"{model}.{prefix}accuracy") in metrics:
-                rows.append([*label, scorer, interval(name), interval(f"{model}.{prefix}auc")])
+                rows.append(
+                    [
+                        *label,
+                        scorer,
+                        interval(metrics, name),
+                        interval(metrics, f"{model}.{prefix}auc"),
+                    ]
+                )
                 label = [None, None]
     if rows:
         table(["Held out", ">Pairs", "Scorer", "Accuracy (95%)", "AUC (95%)"], rows)
@@ -174,23 +154,8 @@ def _evaluation(evaluation: Json) -> None:
     ]
     if written:
         table(["Answers by", ">Tokens", ">Stop rate", ">Repetition", ">Leaks", ">Drift"], written)
-    _report(evaluation)
-
-
-def _comparison(comparison: Json) -> None:
-    metrics = comparison["metrics"]
-    names = [name for name in metrics if f"{name}_low" in metrics]
-    table(["Comparison", "Estimate (95%)"], ([name, _interval(metrics, name)] for name in names))
-    _report(comparison)
-
-
-def _report(asset: Json) -> None:
-    if "report" in asset:
-        say(f"Report: {asset['report']}\n")
-
-
-def _interval(metrics: Json, name: str) -> str:
-    return f"{metrics[name]:.3f} ({metrics[name + '_low']:.2f} to {metrics[name + '_high']:.2f})"
+    if "report" in evaluation:
+        say(f"Report: {evaluation['report']}\n")
 
 
 def show_models(models: Json) -> None:
@@ -198,7 +163,7 @@ def show_models(models: Json) -> None:
         champion = f"version {model['champion']}" if model["champion"] else "none"
         say(
             "{name} version {candidate}: {outcome}. Champion: {0}.".format(champion, **model),
-            _COLOURS[model["outcome"]],
+            COLOURS[model["outcome"]],
         )
         say(f"  {model['reason']}")
         if model.get("champion_tainted"):

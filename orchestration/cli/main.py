@@ -13,6 +13,7 @@ from headwater import __version__
 from headwater.errors import without_text
 from headwater.orchestration.cli import display
 from headwater.orchestration.cli.chat import chat
+from headwater.orchestration.cli.labels import approve, review
 from headwater.orchestration.cli.minimizing import minimize, scan
 from headwater.orchestration.cli.options import (
     HELD,
@@ -25,6 +26,7 @@ from headwater.orchestration.cli.options import (
 from headwater.orchestration.cli.preview import show_preview
 from headwater.orchestration.cli.privacy import erase, requests, trace, verify
 from headwater.orchestration.cli.privacy_display import show_receipt, show_trace
+from headwater.orchestration.cli.terminal import say
 from headwater.orchestration.project import Project
 from headwater.progress import log
 from headwater.settings.loading import FILE_NAME, parse_overrides
@@ -65,17 +67,17 @@ def demo(here: Path, folder: str, assignments: tuple[str, ...]) -> None:
         result = project.run(overrides=overrides)
     if not wants_json():
         display.show_run(result)
-        display.say(f"Now {_LEAVER} asks to be forgotten. This is what holds their data:", "bold")
+        say(f"Now {_LEAVER} asks to be forgotten. This is what holds their data:", "bold")
         show_trace(project.trace(subject=_LEAVER))
     with redirect_stdout(sys.stderr):
         erasure = project.erase(subject=_LEAVER, overrides=overrides)
 
     def show(_: object) -> None:
         show_receipt(erasure)
-        display.say("\nTry next:", "bold")
+        say("\nTry next:", "bold")
         for arguments, effect in _SUGGESTIONS.items():
             command = f"headwater -C {shlex.quote(str(here / folder))} {arguments:<31}"
-            display.say(f"  {command} # {effect}")
+            say(f"  {command} # {effect}")
 
     report(result | {"erasure": erasure}, show)
     if result["held"] or erasure["held"]:
@@ -91,7 +93,7 @@ def init(here: Path, folder: str, name: str | None) -> None:
     """Start a project, with commented settings."""
     path = Project.init(here / folder, name=name).folder / FILE_NAME
     message = f"Wrote {path}. Next, declare feedback: headwater add FILE --name NAME"
-    report({"path": str(path)}, lambda _: display.say(message))
+    report({"path": str(path)}, lambda _: say(message))
 
 
 @cli.command()
@@ -111,9 +113,7 @@ def add(here: Path, /, files: tuple[str, ...], name: str, **options: Any) -> Non
     """Declare files, folders or quoted patterns as a source."""
     paths = [located(here, file) for file in files]
     Project(here).add(*paths, name=name, **{k: v for k, v in options.items() if v is not None})
-    report(
-        {"source": name}, lambda _: display.say(f"Declared the source {name}. Next: headwater run")
-    )
+    report({"source": name}, lambda _: say(f"Declared the source {name}. Next: headwater run"))
 
 
 @cli.command()
@@ -185,7 +185,7 @@ def export(here: Path, asset: str, file: str, format: str | None) -> None:
     path = (here / Path(file).expanduser()).absolute()
     rows = Project(here).export(asset, path, format=format)
     what = "the merged model" if asset == "policy" else f"{rows:,} rows"
-    report({"path": str(path), "rows": rows}, lambda _: display.say(f"Wrote {what} to {path}."))
+    report({"path": str(path), "rows": rows}, lambda _: say(f"Wrote {what} to {path}."))
 
 
 @cli.command()
@@ -197,7 +197,7 @@ def ui(here: Path, port: int, mlflow_port: int) -> None:
     Project(here).ui(port=port, mlflow_port=mlflow_port)
 
 
-for command in (chat, erase, minimize, requests, scan, trace, verify):
+for command in (approve, chat, erase, minimize, requests, review, scan, trace, verify):
     cli.add_command(command)
 
 

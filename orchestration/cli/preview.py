@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import click
 
 from headwater.errors import InputError
-from headwater.orchestration.cli.display import Json, printable, say, table
+from headwater.orchestration.cli.terminal import Json, printable, say, table
 
 FIRST = 5  # records, and lines set aside
 _FACTS = (

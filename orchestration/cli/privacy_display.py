@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from headwater.orchestration.cli.display import Json, printable, say, show_models, table
+from headwater.orchestration.cli.display import show_models
+from headwater.orchestration.cli.terminal import Json, printable, say, table
 
 _MOST_PEOPLE = 10
 

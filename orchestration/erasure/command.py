@@ -9,7 +9,7 @@ from typing import Any
 from headwater.audit.erasure.receipt import JSON, PAGE
 from headwater.audit.erasure.verification import leftovers
 from headwater.audit.requests import (
-    describe_request,
+    describe_requests,
     draft_expiry,
     draft_request,
     find_request,
@@ -61,8 +61,9 @@ def plan(context: Context, requests: Sequence[Request]) -> Json:
     """`tokens_retrained` is an estimate: those of the current shards that the rows reached."""
     found = trace_rows(context, requests)
     models = filter(None, map(context.workspace.ledger.current, MODEL_ASSETS))
+    described = zip(describe_requests(context, requests), requests, strict=True)
     return found | {
-        "requests": [describe_request(context, r) | _unless_recorded(r) for r in requests],
+        "requests": [own | _unless_recorded(request) for own, request in described],
         "receipt": None,
         "tokens_retrained": sum(model["tokens"] for model in found["models"] if model["current"]),
         "tokens_total": int(sum(model.metrics["tokens"] for model in models)),
@@ -72,9 +73,9 @@ def plan(context: Context, requests: Sequence[Request]) -> Json:
 def erase(context: Context, requests: Sequence[Request], overrides: Sequence[str]) -> Json:
     if not requests:
         return {"receipt": None, "held": False, "rows": 0, "tokens_retrained": 0, "tokens_total": 0}
-    ids = [request.topic for request in record(context, requests)]
+    ids = {request.topic for request in record(context, requests)}
     with context.workspace.locked():
-        requests = [find_request(context, request_id) for request_id in ids]
+        requests = [r for r in context.workspace.ledger.requests() if r.topic in ids]
         due = [request for request in requests if request.state != "erased"]
         if due or any(leftovers(context, context.workspace.ledger.requests("erased"))):
             from headwater.orchestration.execution import run_erasure

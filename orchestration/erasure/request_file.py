@@ -10,7 +10,7 @@ from headwater.errors import InputError
 from headwater.ledger.entries import Request
 from headwater.steps.contract import Context
 
-MAX_REQUESTS = 10_000
+MAX_REQUESTS = 1_000
 
 
 def read_requests(context: Context, path: Path, received: date | None) -> list[Request]:

@@ -61,7 +61,7 @@ def test_drift_keeps_its_negatives_renews_its_positives_and_never_trains_on_the_
     assert [(p.prompt, p.rejected) for p in first] == [(p.prompt, p.rejected) for p in second]
     assert [p.chosen for p in first] != [p.chosen for p in second]
     assert not any("rude" in said(p.prompt) or len(p.prompt) > 1 for p in pairs)
-    assert {p.origin for p in pairs} == {reply.origin for reply in REPLIES}
+    assert {p.origin for p in pairs} == {replace(r.origin, generated=True) for r in REPLIES}
     assert 0 < course.metrics["diversity"] <= 1
 
 

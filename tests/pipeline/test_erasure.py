@@ -43,12 +43,21 @@ EVERYTHING = {
     "evaluation.prompts": 40,
     "recipe_comparison.prompts": 4,
     "checks.min_test_pairs": 10,
+    "preference_features": {"features": 4, "active": 1, "steps": 50, "min_match": 0},
+    "relabel": {"votes": "weighted", "likely_errors": "flip"},
+    "relabel.rules.kind": {"description": 'says "gladly"', "prefer": "with"},
+    "reward_model.per_annotator": True,
+    "allocation": {"budget": 1},
+    "data_map": {"points": 40},
 }
 
 
 def history():
     """Other people's rows, and then the leaver's."""
-    others = [own | {"judge": None, "time": "2026-02-01"} for own in feedback(100)]
+    others = [
+        own | {"judge": None, "time": "2026-02-01", "segment": "xy"[n % 2]}
+        for n, own in enumerate(feedback(100))
+    ]
     theirs = [
         row(f"{MARKER} {n}?", f"Gladly, {MARKER}.", f"No. Stop asking {n}!", who=LEAVER)
         for n in range(16)
@@ -99,7 +108,7 @@ def test_the_trace_leads_from_a_person_to_the_aliases(erased):
     trace, before = erased.trace, versions(erased.backup)
     assert (len(trace["rows"]), trace["roles"]) == (32, {"annotator": 8, "author": 24})
     found = [*trace["datasets"], *trace["models"], *trace["reports"]]
-    del before["release"]
+    del before["release"], before["allocation"]  # these hold sums alone
     assert {own["asset"]: own["version"] for own in found} == before
     assert {own["asset"]: own for own in found}["reward_model"]["registered"] == [
         {"name": "tiny-reward", "version": "1", "aliases": ["candidate", "champion"]}
@@ -140,7 +149,8 @@ def test_the_old_weights_are_in_neither_the_store_nor_mlflow(erased):
     def weights(project):
         return [digest_file(p) for p in (project.folder / ".headwater").rglob("*.safetensors")]
 
-    assert len(weights(erased.backup)) == 8  # two models: in the store, registered, and in shards
+    # The features, and two models: in the store, in the registry, and in two shards.
+    assert len(weights(erased.backup)) == 1 + 2 * 4
     assert set(weights(erased.backup)).isdisjoint(weights(erased.project))
     with pytest.raises(MlflowException):
         client(erased.project).get_model_version("tiny-policy", "1")

@@ -99,7 +99,7 @@ def test_registered_models_load_in_another_process_after_a_move(project):
     )
     assert served["prompt"] == served["messages"] != [""]
     context = moved._context()
-    _, margins = RewardModel().margins(
+    _, margins = RewardModel(context.settings).margins(
         context, {"it": context.current("reward_model")}, [pair("Hi", "Gladly, here is 1.", "No.")]
     )
     assert np.subtract(*served["scores"]) == pytest.approx(margins["it"][0], abs=1e-4)

@@ -1,0 +1,104 @@
+from typing import Any
+
+from headwater.assets.minimizing import language_models
+from headwater.assets.reporting import document, keep_findings, publish
+from headwater.assets.steps.studies import encoder_files, encoder_parameters
+from headwater.assets.teaching import influence_of
+from headwater.errors import InputError
+from headwater.ledger.entries import Build, Verdict
+from headwater.settings.labels import PreferenceFeatures
+from headwater.steps.contract import Attempt, Check, Context, Files, Step
+
+_NAMER = "preference_features.namer"
+_PAIRS_PER_FEATURE = 20
+_ENOUGH = Check("enough_pairs", "There are 20 training pairs for each feature.", blocking=False)
+_NAMED = Check("names_hold", "At least half of the names pass their test.", blocking=False)
+
+
+class FindFeatures(Step):
+    """The ways in which replies differ, each with a tested name and its effect on who wins."""
+
+    name = "preference_features"
+    group = "studies"
+    kinds = frozenset({"huggingface", "pytorch"})
+    inputs = ("unlearned",)
+    checks = (_ENOUGH, _NAMED)
+
+    def __init__(self, table: PreferenceFeatures) -> None:
+        self._table = table
+
+    def prepare(self, context: Context) -> None:
+        encoder_files(context, self.name, download=True)
+        if self._table.namer:
+            language_models(context).prepare(self._table.namer, _NAMER, minimized=True)
+
+    def parameters(self, context: Context) -> dict[str, Any]:
+        namer = self._table.namer
+        return {
+            **self._table.model_dump(exclude={"min_match"}),
+            **encoder_parameters(context, self.name),
+            "name": context.settings.name,
+            "namer_identity": namer and language_models(context).identity(namer, _NAMER),
+        }
+
+    def compute(self, context: Context, attempt: Attempt) -> Files:
+        import polars as pl
+        from threadpoolctl import threadpool_limits
+
+        from headwater.assets.features import describer_of, differences_of
+        from headwater.curation.features.contrasts import contrasts_of
+        from headwater.curation.features.study import predictive_power, study
+        from headwater.models.autoencoder import fit_features
+        from headwater.models.weights import version_of_weights
+
+        pairs = list(contrasts_of(context.rows("unlearned")).values())
+        train = [pair for pair in pairs if pair.split == "train"]
+        if sum(any(vote.label != 0.5 for vote in pair.votes) for pair in train) < 2:
+            raise InputError(
+                "preference_features learns from preference pairs, and the train split has fewer"
+                " than two. Add such a source, or remove the table."
+            )
+        differences = differences_of(context, pairs)
+        fitted_on = differences[[pair.split == "train" for pair in pairs]]
+        directions, threshold, explained = fit_features(
+            fitted_on, self._table, context.settings.seed
+        )
+        describer = describer_of(context, self._table, train)
+        with threadpool_limits(1, "blas"):  # so that the bits do not depend on the number of cores
+            features, described = study(train, fitted_on, directions, threshold, describer)
+            metrics = predictive_power(pairs, differences, features.codes(differences)) | {
+                "train_pairs": len(train),
+                "explained": explained,
+                "features": len(described),
+                "weak_names": sum(own["weak"] for own in described),
+                "decided": sum(own["verdict"] != "inconclusive" for own in described),
+                "annotators": len(features.annotators),
+            }
+        features.save(attempt.folder)
+        keep_findings(attempt, features=described)
+        plain = [
+            {k: v for k, v in own.items() if k not in ("name", "examples")} for own in described
+        ]
+        page = {"metrics": metrics, "features": plain, "namer": self._table.namer}
+        publish(self, context, attempt, {"features": described}, **page)
+        consumed = [
+            influence_of(
+                context, ((r, p.opening) for p in pairs if p.split == split for r in p.ids), via
+            )
+            for split, via in {"train": "fitted", "test": "measured"}.items()
+        ]
+        content = [described, version_of_weights(features.tensors())]
+        return document(self, context, metrics, content, tables={"consumed": pl.concat(consumed)})
+
+    def check(self, context: Context, build: Build) -> list[Verdict]:
+        pairs, count, weak = (
+            int(build.metrics[n]) for n in ("train_pairs", "features", "weak_names")
+        )
+        enough = pairs >= _PAIRS_PER_FEATURE * count
+        advice = "" if enough else " That is too few to trust: lower preference_features.features."
+        return [
+            _ENOUGH.verdict(enough, f"{count} features were fitted to {pairs:,} pairs.{advice}"),
+            _NAMED.verdict(
+                2 * weak <= count, f"{weak} of {count} names are weak. Read their examples."
+            ),
+        ]

@@ -1,0 +1,24 @@
+"""Whether the rules and knobs that the user approved still match a feature."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from headwater.ledger.entries import Verdict
+from headwater.steps.contract import Check
+
+APPROVALS_HOLD = Check("approvals_hold", "No rule or knob is suspended.", blocking=False)
+
+
+def check_approvals(records: Mapping[str, Mapping[str, Any]]) -> Verdict:
+    suspended = [
+        f"{name} (its best match is now feature {own['feature']}, at {own['match']:.2f})"
+        for name, own in records.items()
+        if own["suspended"]
+    ]
+    if not suspended:
+        return APPROVALS_HOLD.verdict(True, f"{len(records)} in force.")
+    return APPROVALS_HOLD.verdict(
+        False,
+        f"Suspended after a weak match: {', '.join(suspended)}. Look at `headwater show"
+        " preference_features`, and use `headwater approve` again.",
+    )

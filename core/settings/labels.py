@@ -1,0 +1,120 @@
+"""The settings of relabelling, and of the studies that look at labels and data."""
+
+from datetime import datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from headwater.settings.table import Count, Name, OneOrMore, Share, Table
+
+
+class PreferenceFeatures(Table):
+    """With this table, Headwater finds the ways in which replies differ, and which of them win."""
+
+    encoder: str | None = None
+    """A Hugging Face model to embed replies. Unset: `reward_model.encoder`."""
+    features: Annotated[int, Field(ge=2, le=512)] = 32
+    """How many to find."""
+    active: Count = 4
+    """How many describe one pair, on average."""
+    steps: Count = 600
+    """Optimizer steps, each on 256 pairs."""
+    namer: str | None = None
+    """A language model to name features and test the names. Unset: contrasting phrases do."""
+    checked_pairs: Annotated[int, Field(ge=10)] = 300
+    """The most pairs on which one name is tested."""
+    min_match: Share = 0.3
+    """The correlation that a rule's or a knob's description must have with a feature."""
+
+    @model_validator(mode="after")
+    def _is_sparse(self) -> Self:
+        if self.active > self.features:
+            raise ValueError("active is more than features")
+        return self
+
+
+class Approval(Table):
+    description: Annotated[str, Field(min_length=1, max_length=500)]
+    """What marks a reply out, as a feature's name says it."""
+    approved: datetime | None = None
+    """When it was approved. One that was suspended applies again once this changes."""
+
+
+class Rule(Approval):
+    """A rule that sets labels. `headwater approve --prefer` writes one."""
+
+    prefer: Literal["with", "without"]
+    """Whether the reply that fits the description is to win, or the other."""
+    strength: Share = 0.3
+    """It applies where the feature is at least this share of its strongest."""
+
+
+class Knob(Approval):
+    """A thumb on the reward model's scale. `headwater approve --weight` writes one."""
+
+    weight: float
+    """The log-odds that are added for a reply which strongly fits the description."""
+
+
+class Relabel(Table):
+    """How `relabelled` settles labels. The defaults fit nothing on other rows."""
+
+    corrections: str | None = None
+    """A file with an `id` and an `action` in each row: `flip`, `keep` or `drop`."""
+    votes: Literal["majority", "weighted"] = "majority"
+    """`weighted` gives more say to annotators who agree with others more often."""
+    likely_errors: Literal["keep", "drop", "flip"] = "keep"
+    """What becomes of a training label that a reward model fitted to the other rows rejects."""
+    error_below: Annotated[float, Field(gt=0, le=0.5)] = 0.2
+    """A label is a likely error if that model gives it a smaller chance than this."""
+    judge: str | None = None
+    """A language model to decide the most doubtful pairs, where it agrees with itself both ways."""
+    judged_pairs: Count = 100
+    """How many pairs the judge sees."""
+    rules: dict[Name, Rule] = {}
+
+
+class Allocation(Table):
+    """With this table, Headwater chooses the segments that should get a review or a rollout."""
+
+    budget: Count | None = None
+    """How many segments to choose. Unset: three in ten."""
+    table: str | None = None
+    """A file with a row per trial unit. Unset: `evaluation`'s scores, by each row's segment."""
+    segment_field: str = "segment"
+    """The table's field that names the segment."""
+    treated_field: str = "treated"
+    """Its field that says whether a unit was treated."""
+    treated: OneOrMore = ["1", "true", "yes", "treated", "treatment"]
+    """That field's values for a treated unit."""
+    control: OneOrMore = ["0", "false", "no", "control"]
+    """Its values for an untreated one. Rows with any other are left out."""
+    outcome_field: OneOrMore = ["outcome"]
+    """Its field with the outcome, or several to add up."""
+    score_fields: tuple[str, str] | None = None
+    """In place of a trial: the fields with a new and an old model's score on each row."""
+    model: Literal["policy", "reward_model"] = "policy"
+    """Without a table: whose candidate is compared with its champion, or else its baseline."""
+    choose: Literal["highest", "lowest"] = "highest"
+    """A rollout goes where the effect is highest, and a review perhaps where it is lowest."""
+    min_rows: Annotated[int, Field(ge=2)] = 3
+    """A segment with fewer in either arm is left out."""
+    tolerance: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    """The share of the best allocation's value that may be lost, for planning samples."""
+    failure: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    """The chance that the plan or the bound on regret is wrong."""
+
+
+class DataMap(Table):
+    """With this table, Headwater draws a t-SNE map of `relabelled`, and tests the picture."""
+
+    of: Literal["prompts", "replies"] = "prompts"
+    """What a point is: an opening prompt, or a preferred reply."""
+    groups: Literal["seen", "source", "segment", "kind", "split"] = "seen"
+    """What the colours mean. `seen` takes the clusters that the map itself shows."""
+    points: Annotated[int, Field(ge=10, le=3000)] = 600
+    """The most texts to draw. They are ranked by a hash of their content and `seed`."""
+    perplexity: Annotated[float, Field(ge=2)] = 30.0
+    """Roughly how many neighbours each point keeps. It is lowered for few points."""
+    encoder: str | None = None
+    """A Hugging Face model to embed the texts. Unset: `reward_model.encoder`."""

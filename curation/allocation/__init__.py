@@ -1,0 +1,1 @@
+"""Which segments should get a limited budget."""

@@ -1,0 +1,1 @@
+"""What the labels reward: features of pairs, their names, and their effects."""

@@ -1,0 +1,83 @@
+"""A sparse autoencoder on differences of reply embeddings.
+
+After WIMHF (arXiv 2510.26202). It has no biases, so swapping a pair's sides exactly negates its
+codes, and a feature is a direction on which a single reply can be scored.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from headwater.models.loading import one_thread
+from headwater.models.training import Batch, train
+from headwater.settings.labels import PreferenceFeatures
+from headwater.settings.training import Tuning
+from headwater.statistics import Floats
+
+_BATCH = 256
+_LEARNING_RATE = 5e-3
+_DEAD_AFTER = 64  # steps
+_REVIVAL_WEIGHT = 1 / 32
+
+
+def keep_largest(activations: Tensor, per_row: int) -> Tensor:
+    """The batch shares its allowance, so a pair that differs in many ways gets more of it."""
+    flat = activations.flatten()
+    kept = flat.abs().topk(min(per_row * len(activations), len(flat))).indices
+    return torch.zeros_like(flat).scatter(0, kept, flat[kept]).view_as(activations)
+
+
+class _Autoencoder(nn.Module):
+    def __init__(self, data: Tensor, settings: PreferenceFeatures, random: torch.Generator) -> None:
+        super().__init__()
+        # Blends of real differences. What lies outside the data's span would never be trained away.
+        drawn = torch.randint(len(data), (settings.features, 8), generator=random)
+        shares = torch.randn(settings.features, 8, 1, generator=random)
+        start = normalize((data[drawn] * shares).sum(1))
+        self.encoder, self.decoder = nn.Parameter(start), nn.Parameter(start.clone())
+        self._active, self._silent_for = settings.active, torch.zeros(settings.features)
+
+    def losses(self, differences: Tensor) -> Iterator[Tensor]:
+        atoms, activations = normalize(self.decoder), differences @ self.encoder.T
+        codes = keep_largest(activations, self._active)
+        self._silent_for = (self._silent_for + 1) * (codes == 0).all(0)
+        # The first quarter must do well alone, which keeps the broadest differences in one piece.
+        first = max(1, len(atoms) // 4)
+        residual = differences - codes @ atoms
+        loss = _error(codes[:, :first] @ atoms[:first], differences)
+        loss = (loss + _error(codes @ atoms, differences)) / 2
+        if (dead := self._silent_for > _DEAD_AFTER).any():
+            revived = keep_largest(activations[:, dead], 2 * self._active) @ atoms[dead]
+            loss = loss + _REVIVAL_WEIGHT * _error(revived, residual.detach())
+        yield loss
+
+
+def fit_features(
+    differences: Floats, settings: PreferenceFeatures, seed: int
+) -> tuple[Floats, float, float]:
+    """[features, width] directions, the threshold of an active feature, and the share explained."""
+    random, data = torch.Generator().manual_seed(seed), torch.from_numpy(differences).float()
+    model = _Autoencoder(data, settings, random)
+
+    def losses(step: int) -> Iterator[Tensor]:
+        draw = np.random.default_rng([seed, step])
+        return model.losses(data[draw.choice(len(data), min(_BATCH, len(data)), replace=False)])
+
+    batches = [Batch(partial(losses, step), ["of a batch"], 1) for step in range(settings.steps)]
+    with one_thread():
+        tuning = Tuning(learning_rate=_LEARNING_RATE)
+        train(model, batches, tuning, lambda *_: None, task="Finding features")
+        with torch.no_grad():
+            codes = keep_largest(data @ model.encoder.T, settings.active)
+            explained = 1 - _error(codes @ normalize(model.decoder), data).item()
+    # From all the pairs at once. A running average would lag on a small data set.
+    threshold = codes.abs()[codes != 0].min().item() if codes.any() else 0.0
+    return model.encoder.detach().double().numpy(), threshold, explained
+
+
+def _error(rebuilt: Tensor, target: Tensor) -> Tensor:
+    return (rebuilt - target).square().mean() / target.square().mean().clamp(min=1e-12)

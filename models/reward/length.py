@@ -1,0 +1,15 @@
+"""The baseline that every reward model is held against."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from headwater.lessons import Pair
+from headwater.records import reply_text
+from headwater.statistics import Floats
+
+
+def length_differences(pairs: Sequence[Pair]) -> Floats:
+    lengths = [[len(reply_text(pair.chosen)), len(reply_text(pair.rejected))] for pair in pairs]
+    logs = np.log1p(np.array(lengths, np.float64).reshape(-1, 2))
+    return np.asarray(logs[:, 0] - logs[:, 1])

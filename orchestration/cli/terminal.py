@@ -1,0 +1,51 @@
+"""Writing to a terminal. Markup is off, so that a file's name or a row's text stays text."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+Json = Mapping[str, Any]
+
+COLOURS = {
+    **dict.fromkeys(["fresh", "passed", "promoted", "unchanged", "preferred"], "green"),
+    **dict.fromkeys(["stale", "warning", "inconclusive", "open"], "yellow"),
+    **dict.fromkeys(["blocked", "failed", "held", "disliked", "suspended"], "red"),
+}
+
+
+def say(text: str = "", style: str | None = None) -> None:
+    Console(markup=False, highlight=False, emoji=False).print(text, style=style, soft_wrap=True)
+
+
+def printable(text: str, width: int = 130) -> str:
+    """One short line, without the control characters that would steer a terminal."""
+    line = " ".join("".join(c if c.isprintable() else " " for c in text[:400]).split())
+    return line if len(line) <= width else f"{line[: width - 1]}…"
+
+
+def table(headers: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+    """A header that starts with > is over a column of numbers."""
+    grid = Table(box=None, pad_edge=False, header_style="bold", show_header=bool(headers))
+    for header in headers:
+        justify = "right" if header.startswith(">") else "left"
+        grid.add_column(header.lstrip(">"), justify=justify, overflow="fold")  # type: ignore[arg-type]
+    for row in rows:
+        cells = ("" if v is None else f"{v:,}" if isinstance(v, int) else str(v) for v in row)
+        grid.add_row(*(Text(cell, COLOURS.get(cell, "")) for cell in cells))
+    console = Console()
+    if not console.is_terminal:
+        console.width = 160
+    console.print(grid)
+    say()
+
+
+def harmless(text: str) -> str:
+    """Without the control characters that would steer a terminal."""
+    return "".join(c for c in text if c.isprintable() or c in "\n\t")
+
+
+def interval(metrics: Json, name: str) -> str:
+    return f"{metrics[name]:.3f} ({metrics[name + '_low']:.2f} to {metrics[name + '_high']:.2f})"

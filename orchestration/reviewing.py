@@ -1,0 +1,122 @@
+"""The review queue, and writing what people decide into the project's own files."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from headwater.assets.graph import graph_for
+from headwater.assets.steps.relabelled import corrections_file
+from headwater.audit.export import record_export, write_csv, writing
+from headwater.audit.reports import FINDINGS
+from headwater.curation.corrections import read_corrections
+from headwater.curation.review import LABEL_STUDIO_VIEW, Answer, action_for, as_question
+from headwater.errors import InputError
+from headwater.orchestration.scaffold import edit_settings
+from headwater.records import Row
+from headwater.steps.contract import Context
+from headwater.steps.freshness import require_sound
+
+_CORRECTIONS = "corrections.jsonl"
+
+
+def review_queue(context: Context, limit: int, export: Path | None) -> list[Row]:
+    import polars as pl
+
+    from headwater.assets.doubts import doubtful_pairs
+
+    if export and export.suffix.lower() not in (".csv", ".json"):
+        raise InputError("A review is exported as .csv, or as .json for Label Studio.")
+    with context.workspace.locked():  # it fills the cache, which an erasure may be emptying
+        build = context.current("relabelled")
+        require_sound(graph_for(context.settings), context, ("relabelled",), "review", checks=False)
+        path = corrections_file(context)
+        done = (
+            pl.element()
+            .struct.field("id")
+            .is_in(list(read_corrections(path, path.name) if path else ()))
+        )
+        doubtful = doubtful_pairs(context, context.rows(build))
+        rows = doubtful.filter(~pl.col("votes").list.eval(done).list.any()).head(limit)
+        questions = list(map(as_question, rows.to_dicts()))
+        if export:
+            _export(questions, export)
+            record_export(context, build, export, rows=rows)
+    return [own | {"chance": chance} for own, chance in zip(questions, rows["chance"], strict=True)]
+
+
+def record_answers(context: Context, answers: Iterable[Answer], by: str | None) -> dict[str, int]:
+    """Add them to the corrections, and count them by action. `unknown` rows have gone since."""
+    latest = {answer.id: answer for answer in answers}
+    rows = context.rows("unlearned").filter(kind="pair")
+    known = {row["id"]: row for row in rows.filter(rows["id"].is_in(list(latest))).to_dicts()}
+    lines = [
+        {"id": own.id, "action": action_for(known[own.id], own.better), "by": own.by or by}
+        for own in latest.values()
+        if own.id in known
+    ]
+    if lines:
+        with _corrections(context).open("a+b") as file:
+            file.seek(max(file.tell() - 1, 0))
+            gap = b"\n" * (file.read(1) not in (b"", b"\n"))
+            file.write(gap + "".join(f"{json.dumps(line)}\n" for line in lines).encode())
+    counts = Counter(line["action"] for line in lines)
+    return {name: counts[name] for name in ("keep", "flip", "drop")} | {
+        "unknown": len(latest) - len(lines)
+    }
+
+
+def approve_feature(
+    context: Context, feature: int, name: str, prefer: str | None, weight: float | None
+) -> dict[str, Any]:
+    """The feature's number means nothing after a refit, so what is kept is its description."""
+    if (prefer is None) == (weight is None):
+        raise InputError("Give either a preference, for a rule, or a weight, for a knob.")
+    folder = context.folder(context.current("preference_features"))
+    features = json.loads((folder / FINDINGS).read_bytes())["features"]
+    if not 1 <= feature <= len(features):
+        raise InputError(f"The features are numbered from 1 to {len(features)}.")
+    if (found := features[feature - 1])["weak"]:
+        raise InputError(
+            f"Feature {feature}'s name failed its test, so it would not say what is being changed."
+            " Try a preference_features.namer, or fewer features."
+        )
+    tables = ["relabel", "rules"] if prefer else ["reward_model", "knobs"]
+    own: dict[str, Any] = {"prefer": prefer} if prefer else {"weight": weight}
+    approval = {
+        "description": found["name"],
+        **own,
+        "approved": datetime.now(UTC).replace(microsecond=0),
+    }
+    edit_settings(context.workspace.folder, [*tables, name], approval)
+    return {"setting": ".".join([*tables, name]), "description": found["name"], **own}
+
+
+def _export(questions: list[Row], path: Path) -> None:
+    with writing(path) as draft:
+        if path.suffix.lower() == ".csv":
+            write_csv([own | {"better": "", "by": ""} for own in questions], draft)
+        else:
+            tasks = [{"data": own} for own in questions]
+            draft.write_text(json.dumps(tasks, ensure_ascii=False, indent=1), encoding="utf-8")
+            if not (view := path.with_suffix(".xml")).exists():
+                view.write_text(LABEL_STUDIO_VIEW)
+
+
+def _corrections(context: Context) -> Path:
+    """The file to add to. A project that has none gets one."""
+    if path := corrections_file(context):
+        if path.suffix.lower() != ".jsonl" or b"\0" in path.read_bytes()[:100]:
+            raise InputError(
+                f"Answers are added as UTF-8 JSON Lines, and {path.name} is not that. Convert it."
+            )
+        return path
+    if (path := context.workspace.folder / _CORRECTIONS).exists():
+        raise InputError(
+            f"{path} exists, and is not in use. Name it in relabel.corrections, or move it."
+        )
+    path.touch()
+    edit_settings(context.workspace.folder, ["relabel"], {"corrections": _CORRECTIONS})
+    return path
