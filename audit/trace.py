@@ -47,22 +47,17 @@ def trace_model(context: Context, name: str) -> Json:
         for own in forebears(workspace, model)
         for number in [own.number, *own.ancestors.values()]
     ]
-    models = [Holding(b, context.table(b, "consumed")) for b in upstream if b.shelf == "weights"]
-    people = (
-        rows.select("id", "people")
-        .explode("people")
-        .drop_nulls()
-        .unnest("people")
-        .group_by("pseudonym")
-        .agg(roles=pl.col("role").unique().sort(), rows=pl.col("id").n_unique())
-        .sort("rows", "pseudonym", descending=[True, False])
-    )
+    models = [
+        Holding(b, workspace.store.scan("tables", b.tables["consumed"]).drop("opening").collect())
+        for b in upstream
+        if b.shelf == "weights"
+    ]
     return {
         "rows": rows["id"].sort().to_list(),
         "datasets": [_version(context, build) for build in upstream if build.shelf == "rows"],
         "models": [_describe(context, holding) for holding in models],
         "sources": _sources(upstream, rows),
-        "people": people.to_dicts(),
+        "people": _people(rows),
         "rows_without_people": rows.filter(pl.col("people").list.len() == 0).height,
     }
 
@@ -115,15 +110,16 @@ def _version(context: Context, build: Build) -> Json:
 
 def _describe(context: Context, holding: Holding) -> Json:
     build, rows = holding.build, holding.rows
-    ways = rows.group_by("via").agg(pl.col("id").n_unique()).sort("via")
+    ids = rows.select("via", pl.col("id").hash())  # a million numbers count faster than texts
+    ways = ids.group_by("via").agg(pl.col("id").n_unique()).sort("via")
     found = _version(context, build) | {
-        "rows": rows["id"].n_unique(),
+        "rows": ids["id"].n_unique(),
         "via": dict(ways.iter_rows()),
     }
     if build.shelf != "weights":
         return found
     restrictions = Restrictions.in_force(context.workspace, context.settings)
-    tokens, shards = build.details["shard_tokens"], set(rows["shard"])
+    tokens, shards = build.details["shard_tokens"], set(rows["shard"].unique())
     # What a model inherits reaches every one of its shards.
     touched = range(len(tokens)) if None in shards else sorted(shards)
     return found | {
@@ -160,6 +156,19 @@ def _roles(rows: pl.DataFrame, requests: Sequence[Request]) -> dict[str, int]:
     people = rows.select("people").explode("people").unnest("people")
     roles = people.filter(pl.col("pseudonym").is_in(keys))["role"]
     return dict(sorted(roles.value_counts().iter_rows()))
+
+
+def _people(rows: pl.DataFrame) -> list[Json]:
+    each = rows.select("people").with_row_index().explode("people").drop_nulls().unnest("people")
+    roles = each["role"].unique().sort().to_list()
+    found = each.group_by("pseudonym").agg(
+        *((pl.col("role") == role).any().alias(role) for role in roles),
+        rows=pl.col("index").n_unique(),
+    )
+    return [
+        {"pseudonym": own["pseudonym"], "roles": [r for r in roles if own[r]], "rows": own["rows"]}
+        for own in found.sort("rows", "pseudonym", descending=[True, False]).to_dicts()
+    ]
 
 
 def _sources(upstream: Sequence[Build], rows: pl.DataFrame) -> list[Json]:

@@ -37,11 +37,22 @@ def find_mentions(
     if keys:
         texts = _texts(rows)
         if phrase:
-            longest = max(_words_of(phrase), key=len)
-            texts = texts.filter(pl.col("text").str.contains(f"(?i){longest}|{_MAY_FOLD}"))
+            texts = _suspects(texts, _words_of(phrase))
         for chunk in texts.iter_slices(_CHUNK):
             found.update(_search(chunk, set(keys), key))
     return pl.int_range(rows.height, eager=True).is_in(list(found))
+
+
+def _suspects(texts: pl.DataFrame, words: list[str]) -> pl.DataFrame:
+    """Those with the longest words as they stand, and those that folding might change."""
+    text = pl.col("text")
+    is_ascii = text.str.len_bytes() == text.str.len_chars()
+    plain, others = texts.filter(is_ascii), texts.filter(~is_ascii)
+    folding = others.select(text.str.contains(_MAY_FOLD)).to_series()
+    plain = pl.concat([plain, others.filter(~folding)])
+    for word in sorted(words, key=len)[:-4:-1]:
+        plain = plain.filter(text.str.contains_any([word], ascii_case_insensitive=True))
+    return pl.concat([plain, others.filter(folding)])
 
 
 def _search(texts: pl.DataFrame, keys: set[str], key: Key) -> list[int]:

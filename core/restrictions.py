@@ -66,9 +66,10 @@ def learned_from(workspace: Workspace, checkpoint: Build) -> pl.LazyFrame:
 
     store, ledger = workspace.store, workspace.ledger
     raws = [ledger.build(own.ancestors["raw"]) for own in forebears(workspace, checkpoint)]
-    index = pl.concat(store.read_frame("tables", raw.tables["index"]).lazy() for raw in raws)
-    consumed = store.read_frame("tables", checkpoint.tables["consumed"]).lazy()
-    return index.join(consumed, on="id", how="semi").unique("id", keep="first")
+    index = pl.concat(store.scan("tables", raw.tables["index"], verify=True) for raw in raws)
+    consumed = store.scan("tables", checkpoint.tables["consumed"], verify=True)
+    found = index.join(consumed, on="id", how="semi")
+    return found.unique("id", keep="first") if len(raws) > 1 else found
 
 
 @dataclass(frozen=True)

@@ -118,11 +118,12 @@ class Store:
 
         return pl.read_parquet(self.open(shelf, name) / TABLE, glob=False)
 
-    def scan(self, shelf: Shelf, name: str) -> pl.LazyFrame:
-        """For a question about a few columns. It does not read the rest to check the bytes."""
+    def scan(self, shelf: Shelf, name: str, verify: bool = False) -> pl.LazyFrame:
+        """For a question about a few columns. Checking the bytes means reading the rest too."""
         import polars as pl
 
-        folder = self.path(shelf, name) if self.has(shelf, name) else self.open(shelf, name)
+        trusted = not verify and self.has(shelf, name)
+        folder = self.path(shelf, name) if trusted else self.open(shelf, name)
         return pl.scan_parquet(folder / TABLE, glob=False)
 
     def _install(self, staged: Path) -> None:

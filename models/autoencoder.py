@@ -19,6 +19,7 @@ from headwater.settings.training import Tuning
 from headwater.statistics import Floats
 
 _BATCH = 256
+_PAIRS_PER_FEATURE = 75  # with fewer, features follow single topics and phrases
 _LEARNING_RATE = 5e-3
 _DEAD_AFTER = 64  # steps
 _REVIVAL_WEIGHT = 1 / 32
@@ -34,12 +35,13 @@ def keep_largest(activations: Tensor, per_row: int) -> Tensor:
 class _Autoencoder(nn.Module):
     def __init__(self, data: Tensor, settings: PreferenceFeatures, random: torch.Generator) -> None:
         super().__init__()
+        count = settings.features or min(max(len(data) // _PAIRS_PER_FEATURE, 8), 32)
         # Blends of real differences. What lies outside the data's span would never be trained away.
-        drawn = torch.randint(len(data), (settings.features, 8), generator=random)
-        shares = torch.randn(settings.features, 8, 1, generator=random)
+        drawn = torch.randint(len(data), (count, 8), generator=random)
+        shares = torch.randn(count, 8, 1, generator=random)
         start = normalize((data[drawn] * shares).sum(1))
         self.encoder, self.decoder = nn.Parameter(start), nn.Parameter(start.clone())
-        self._active, self._silent_for = settings.active, torch.zeros(settings.features)
+        self._active, self._silent_for = settings.active, torch.zeros(count)
 
     def losses(self, differences: Tensor) -> Iterator[Tensor]:
         atoms, activations = normalize(self.decoder), differences @ self.encoder.T

@@ -13,8 +13,8 @@ class PreferenceFeatures(Table):
 
     encoder: str | None = None
     """A Hugging Face model to embed replies. Unset: `reward_model.encoder`."""
-    features: Annotated[int, Field(ge=2, le=512)] = 32
-    """How many to find."""
+    features: Annotated[int, Field(ge=2, le=512)] | None = None
+    """How many to find. Unset: one for every 75 training pairs, from 8 to 32."""
     active: Count = 4
     """How many describe one pair, on average."""
     steps: Count = 600
@@ -28,8 +28,10 @@ class PreferenceFeatures(Table):
 
     @model_validator(mode="after")
     def _is_sparse(self) -> Self:
-        if self.active > self.features:
-            raise ValueError("active is more than features")
+        if self.active > (self.features or 8):
+            raise ValueError(
+                "active is more than features, which may be as few as 8 where it is unset"
+            )
         return self
 
 
@@ -45,7 +47,7 @@ class Rule(Approval):
 
     prefer: Literal["with", "without"]
     """Whether the reply that fits the description is to win, or the other."""
-    strength: Share = 0.3
+    strength: Share = 0.5
     """It applies where the feature is at least this share of its strongest."""
 
 
