@@ -45,7 +45,11 @@ def judge(
     if not sample_size.passed:
         return Ruling("inconclusive", sample_size.message)
     if champion != "clean":
-        aside = " The champion is tainted, so it was no yardstick." if champion == "tainted" else ""
+        aside = (
+            " The last champion was tainted, so it was no yardstick."
+            if champion == "tainted"
+            else ""
+        )
         return _against(metrics, "accuracy", 0.5, "Its accuracy", "chance, 0.5", aside)
     if "gain" not in metrics:
         return Ruling("inconclusive", "It has not been compared with the champion.")

@@ -45,8 +45,13 @@ def _draw(points: Floats, groups: Clusters | None, perplexity: float, seed: int)
     def tsne(distances: Floats) -> Floats:
         """All start from one layout, so that they differ by their input alone."""
         start = np.vstack([flat, [0, 0]])[: len(distances)] / max(flat[:, 0].std(), 1e-12) * 1e-4
-        model = TSNE(perplexity=perplexity, metric="precomputed", init=start, random_state=seed)
-        layout = model.fit_transform(np.sqrt(distances))[: len(points)]
+        options = {"metric": "precomputed", "init": start, "random_state": seed}
+        # scikit-learn's least rate, 50, makes a small map chaotic: rounding alone would redraw it.
+        model = TSNE(perplexity=perplexity, learning_rate=len(points) / 48, **options)
+        # Its softmax underflows unless the least distance is taken off, which changes no affinity.
+        least = squareform(distances, checks=False).min()
+        rebased = np.maximum(distances - least, 0).astype(np.float32)
+        layout = model.fit_transform(np.sqrt(rebased))[: len(points)]
         progress.advance()
         return np.asarray(layout, np.float64)
 
@@ -127,7 +132,7 @@ def _seen_groups(plot: Floats, seed: int) -> Clusters:
 
 
 def _constant_for(squares: Floats, groups: Clusters) -> float:
-    """Enough to leave a tenth of the silhouette, but not so much that float32 loses the rest."""
+    """Enough to leave a tenth of the silhouette, up to a limit that spares the precision."""
     target, most = _IMPOSTOR_SHARE * silhouette(squares, groups), 100 * float(squares.max())
 
     def excess(constant: float) -> float:

@@ -53,7 +53,7 @@ def scale_of(columns: Floats) -> Floats:
     return np.where(scale > 0, scale, 1.0)
 
 
-def effect_of(codes: Floats, lengths: Floats, clusters: Clusters, penalty: float = 0.1) -> Effect:
+def effect_of(codes: Floats, lengths: Floats, clusters: Clusters, penalty: float = 1.0) -> Effect:
     """The slight penalty keeps the slope finite for a feature that always wins."""
     if not codes.any():
         return Effect(0.0, Estimate(0.5, 0.0, 1.0), 1.0)

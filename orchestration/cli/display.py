@@ -16,7 +16,8 @@ _SCORERS = {
 def show_run(result: Json) -> None:
     assets = result["assets"]
     say()
-    _accounting([asset for asset in assets.values() if "rows" in asset])
+    if counted := [asset for asset in assets.values() if "rows" in asset]:
+        _accounting(counted)
     show_disclosure(assets.get("minimized", {}).get("disclosure", []))
     for name in filter(assets.__contains__, STUDIES):
         show_study(assets[name])

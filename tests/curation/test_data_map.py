@@ -58,6 +58,7 @@ def test_it_warns_of_faint_clusters_and_of_a_hidden_outlier_but_not_of_real_ones
     def warnings(points):
         found = draw_map(points, None, 10, 0)
         assert found.metrics["impostor_input.silhouette"] < 0.11 * found.metrics["input.silhouette"]
+        assert found.metrics["impostor.same_as_tsne"] > 0.85
         return {verdict.check for verdict in check_map(found.metrics) if not verdict.passed}
 
     draw, sides = np.random.default_rng(0), np.repeat([0, 1], 30)[:, None]

@@ -153,7 +153,7 @@ def test_a_request_acts_at_once(project):
 
     result = project.run()
     assert result["assets"]["unlearned"]["dropped"] == {"erasure_request": 20}
-    assert "champion is tainted" in result["assets"]["release"]["models"]["policy"]["reason"]
+    assert "champion was tainted" in result["assets"]["release"]["models"]["policy"]["reason"]
     assert aliases(project, "tiny-policy") == {"candidate": 2, "champion": 2}
     assert project.run()["recomputed"] == []
 
