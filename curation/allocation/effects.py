@@ -88,7 +88,7 @@ def read_units(path: Path, settings: Allocation, left_out: Counter[str]) -> Iter
         except UnreadableError as problem:
             raise InputError(
                 f"{path.name}, line {line} is unreadable ({problem}). {' and '.join(values)}"
-                " must be numbers, or empty."
+                " must be empty, or numbers without separators for thousands."
             ) from None
         if isinstance(found, str):
             left_out[found] += 1

@@ -137,7 +137,8 @@ def _names(cells: list[str]) -> list[str]:
 
 
 def _rows(table: Cells, name: str, is_header: IsHeader) -> Iterator[Item]:
-    filled = ((number, cells) for number, cells in table if any(cell.strip() for cell in cells))
+    # A table pasted from a chat may still stand between Markdown's fences.
+    filled = ((n, cells) for n, cells in table if "".join(cells).strip() not in ("", "```"))
     head = list(islice(filled, _HEADER_WITHIN))
     if not head:
         return
