@@ -14,6 +14,9 @@ from headwater.workspace import Workspace
 _INSTANCE = """\
 telemetry:
   enabled: false
+# No form that asks for an email address.
+nux:
+  enabled: false
 # Raw output is not kept: a library may print a row.
 compute_logs:
   module: dagster._core.storage.noop_compute_log_manager
