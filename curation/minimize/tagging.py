@@ -40,6 +40,8 @@ _NAMED = {"PERSON", "PLACE", "ORGANIZATION", "NATIONALITY"}
 _SENTENCE_END = re.compile(
     r"\n|(?<!\b[A-Z])(?<!\b[A-Z][a-z])(?<!Mrs|rof)[.!?][\"'”’)]?(?= )|[。！？]"
 )
+# A tagger may take a sentence's first word for part of the full name that follows it.
+_LEAD_IN = re.compile(r"(?:Ask|Call|Contact|Dear|Email|Hello|Hi|Meet|Tell|Text|Thanks?) (?=\S+ \S)")
 _CHUNK = 512  # texts between two writes to the cache
 _REMEMBERED = 2**17  # sentences
 
@@ -96,7 +98,8 @@ class Entities:
         for span, score in scored:
             if not _is_code(text, span):
                 if self._lexicon.is_person(text, span, score):
-                    yield span._replace(type="PERSON")
+                    lead_in = _LEAD_IN.match(text, span.start, span.end)
+                    yield Span(lead_in.end() if lead_in else span.start, span.end, "PERSON")
                 elif span.type not in ("PERSON", "IGNORE"):
                     yield span
 

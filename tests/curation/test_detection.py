@@ -205,6 +205,12 @@ def test_each_distinct_text_is_tagged_once_and_only_where_it_may_hold_a_name():
     assert [[span[:2] for span in own] for own in spans["2"]] == [[(4, 8)], [(4, 8)]]
 
 
+@pytest.mark.parametrize(("tagged", "start"), [("Ask Dana Solheim", 4), ("Ask Solheim", 0)])
+def test_a_verb_is_taken_off_a_name_only_if_a_full_name_remains(tagged, start):
+    [[span]] = Detector(Minimize(), ListTagger([tagged]), Cache())({"1": [f"{tagged} now."]})["1"]
+    assert span[:2] == (start, len(tagged))
+
+
 def test_an_unknown_label_is_never_ignored_in_silence():
     tagger = ListTagger([])
     tagger.labels = ["PER", "VIN"]

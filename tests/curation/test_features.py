@@ -30,8 +30,9 @@ def test_planted_directions_are_recovered_and_swapping_sides_negates_the_codes()
     atoms = np.linalg.qr(draw.normal(size=(40, 8)))[0].T
     codes = draw.normal(size=(1000, 8)) * (draw.random((1000, 8)).argsort(1) < 2)
     data = codes @ atoms + draw.normal(0, 0.01, (1000, 40))
+    # With none to spare, two features sometimes settle on a blend of two directions.
     directions, threshold, explained = fit_features(
-        data, PreferenceFeatures(features=8, active=2, steps=1500), 0
+        data, PreferenceFeatures(features=16, active=2, steps=1500), 0
     )
     within = atoms @ directions.T  # the rest of a direction meets only noise
     cosines = abs(within) / np.linalg.norm(within, axis=0)
