@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from headwater.assets.graph import graph_for
@@ -44,7 +45,8 @@ def rebuild(context: Context, announce: Callable[[Outcome], None]) -> dict[str, 
     """Says why any asset could not be rebuilt. Too little data is no reason to keep a person's."""
     context = replace(context, from_snapshots=True)
     graph, failed, skipped = graph_for(context.settings), dict[str, str](), set[str]()
-    restrictions = Restrictions.in_force(context.workspace, context.settings).summary()
+    in_force = partial(Restrictions.in_force, context.workspace, context.settings)
+    at_first = in_force().summary()
     for step in _steps(context):
         if skipped.isdisjoint(step.inputs):
             try:
@@ -54,10 +56,7 @@ def rebuild(context: Context, announce: Callable[[Outcome], None]) -> dict[str, 
                 announce(outcome)
                 continue
             except (CheckError, InputError) as error:
-                if (
-                    restrictions
-                    != Restrictions.in_force(context.workspace, context.settings).summary()
-                ):
+                if in_force().summary() != at_first:
                     log.info("Another request has arrived, so the rebuild starts again.")
                     return rebuild(context, announce)
                 failed[step.name] = str(error)

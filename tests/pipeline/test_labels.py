@@ -10,6 +10,7 @@ import pytest
 
 from forensics import files_holding
 from headwater.assets.steps.reward_model import scorer_of
+from headwater.models.language.local import LocalModel
 from headwater.orchestration import InputError, Project
 from support import client, configure, feedback, headwater, pair, read_lines, row, write_lines
 
@@ -137,6 +138,25 @@ def test_likely_errors_are_the_planted_ones_and_count_as_influence(project, acti
         in_train
     )
     assert "fitted" in project.trace(subject="person-1")["datasets"][-1]["via"]
+
+
+def test_a_judge_decides_the_most_doubtful_pairs(project, models, monkeypatch):
+    def choose(self, asked, options, owners):
+        return int("Reply B:\nGladly" in asked[0]["content"])
+
+    monkeypatch.setattr(LocalModel, "choose", choose)
+    configure(project, {"relabel.judge": str(models / "chat"), "relabel.judged_pairs": 3})
+    assert project.run("relabelled")["assets"]["relabelled"]["changed"] == {"judge": 3}
+    assert {p for p, own in winners(project).items() if own["relabelled"]} <= FLIPPED
+
+
+def test_a_random_model_s_names_are_weak_and_cannot_be_approved(project, models):
+    namer = {"namer": str(models / "chat"), "checked_pairs": 10}
+    found = project.run("preference_features", overrides={"preference_features": namer})["assets"]
+    [first, _] = found["preference_features"]["features"]
+    assert (first["weak"], first["checked_pairs"]) == (True, 10)
+    with pytest.raises(InputError, match="failed its test"):
+        project.approve(1, name="x", prefer="with")
 
 
 def test_review_in_the_terminal_and_through_files(project):
