@@ -4,6 +4,7 @@ import polars as pl
 
 from headwater.errors import InputError
 from headwater.ledger.entries import Build
+from headwater.records import DECISIONS, conform
 from headwater.steps.contract import Context
 
 
@@ -12,7 +13,7 @@ def locate_decisions(context: Context, build: Build) -> pl.DataFrame:
         raise InputError(
             f"{build.topic} makes no decisions about rows. Ask a data or a model asset."
         )
-    decisions = context.table(build, "decisions")
+    decisions = conform(context.table(build, "decisions"), DECISIONS)
     if build.topic != "raw":
         # Lines move when a file is edited, so the newest `raw` that still has the row says where.
         raws = [context.current("raw"), context.workspace.ledger.build(build.ancestors["raw"])]

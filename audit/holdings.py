@@ -7,6 +7,7 @@ from functools import cache
 import polars as pl
 
 from headwater.ledger.entries import Build
+from headwater.progress import log
 from headwater.store import Shelf
 from headwater.workspace import Workspace
 
@@ -34,7 +35,10 @@ def holdings(workspace: Workspace, ids: pl.Series) -> Iterator[Holding]:
     for build in reversed(list(workspace.ledger.history(Build))):
         answers = []
         if build.shelf == "rows" and store.has("rows", build.version):
-            answers.append(ask("rows", build.version))
+            try:
+                answers.append(ask("rows", build.version))
+            except (pl.exceptions.PolarsError, OSError):
+                log.warning(f"{build.topic} {build.version[:12]} is damaged, and was not searched.")
         if "consumed" in build.tables:
             answers.append(ask("tables", build.tables["consumed"]))
         if any(answer.height for answer in answers):

@@ -89,7 +89,7 @@ def _read_otherwise(workspace: Workspace, request: Request) -> Iterator[str]:
     for ways in readings.values():
         for how, names in ways.items():
             others = {name for other in ways if other != how for name in ways[other]} - names
-            theirs = pl.concat(store.scan("snapshots", n) for n in names).filter(
+            theirs = pl.concat((store.scan("snapshots", n) for n in names), how="diagonal").filter(
                 covered_by([request])
             )
             for name in others:

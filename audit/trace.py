@@ -10,7 +10,7 @@ from headwater.audit.holdings import Holding, holdings
 from headwater.audit.matching import rows_ever_under, rows_under
 from headwater.errors import InputError
 from headwater.ledger.entries import Build, Export, Release, Request
-from headwater.records import SCHEMA
+from headwater.records import SCHEMA, conform
 from headwater.releases import MODEL_ASSETS, last_release, registered_name
 from headwater.restrictions import Restrictions, covered_by, forebears, learned_from
 from headwater.steps.contract import Context
@@ -67,7 +67,7 @@ def rows_for_access(context: Context, request: Request) -> pl.DataFrame:
     store, same = context.workspace.store, ["source", "copy_key"]
     wanted = rows_under(context.workspace, [request]).lazy().select("id", *same)
     snapshots = [store.scan("snapshots", name).drop("id") for name in store.names("snapshots")]
-    found = [lines.join(wanted, on=same).select(SCHEMA.names()).collect() for lines in snapshots]
+    found = [conform(lines.join(wanted, on=same).collect()) for lines in snapshots]
     return pl.concat([SCHEMA.to_frame(), *found]).unique("id").sort("source", "time", "id")
 
 

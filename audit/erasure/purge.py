@@ -6,10 +6,11 @@ from headwater.audit.erasure.registry import purge_registry, tainted_versions
 from headwater.audit.erasure.survey import survey
 from headwater.audit.matching import with_copies
 from headwater.audit.suppression import apply_suppressions
-from headwater.ledger.entries import SUPPRESSING, Purge, Release, Request
+from headwater.ledger.entries import SUPPRESSING, Purge, Release, Removed, Request
 from headwater.progress import log
 from headwater.restrictions import Restrictions
 from headwater.steps.contract import Context
+from headwater.store import Shelf
 
 
 def suppress(context: Context, requests: Sequence[Request]) -> None:
@@ -19,9 +20,15 @@ def suppress(context: Context, requests: Sequence[Request]) -> None:
     in_use = {file["snapshot"] for file in raw.details["files"]} if raw else set()
     for name in in_use:
         store.open("snapshots", name)
-    for name in store.names("snapshots"):
-        if not store.is_intact("snapshots", name):
-            store.delete("snapshots", name)  # it cannot be searched, and nothing needs it
+    shelves: list[Shelf] = ["snapshots", "rows"]
+    stored = [(shelf, name) for shelf in shelves for name in store.names(shelf)]
+    # What is damaged cannot be searched. A data version can be built again.
+    if damaged := [found for found in stored if not store.is_intact(*found)]:
+        objects = [Removed(shelf=shelf, name=name, asset=None) for shelf, name in damaged]
+        ids = [request.topic for request in requests]
+        workspace.ledger.append(Purge(topic="erasure", requests=ids, objects=objects))
+        for found in damaged:
+            store.delete(*found)
     for request in requests:
         if request.state != "erasing":
             workspace.ledger.append(

@@ -148,8 +148,8 @@ class Purge(Entry):
     kind = "purge"
     requests: list[str]
     objects: list[Removed]
-    registered: list[tuple[str, str]]  # a model's name, and its version in the registry
-    cache_entries: int
+    registered: list[tuple[str, str]] = []  # a model's name, and its version in the registry
+    cache_entries: int = 0
 
 
 class Receipt(Entry):

@@ -6,7 +6,7 @@ import polars as pl
 
 from headwater.curation.intake.snapshot import SNAPSHOT
 from headwater.hashing import Key
-from headwater.records import SCHEMA
+from headwater.records import SCHEMA, conform
 from headwater.settings.schema import Source
 from headwater.steps.contract import Rows
 
@@ -20,7 +20,10 @@ def assemble(
 ) -> Rows:
     """Snapshots come as (source, file, lines)."""
     frames = (
-        frame.with_columns(source=pl.lit(name), file=pl.lit(file), terms=_terms(sources[name]))
+        # A rotated file's snapshot may be from a release that had fewer columns.
+        conform(frame, SNAPSHOT).with_columns(
+            source=pl.lit(name), file=pl.lit(file), terms=_terms(sources[name])
+        )
         for name, file, frame in snapshots
     )
     lines = pl.concat([SNAPSHOT.to_frame().with_columns(file=pl.lit("")), *frames])

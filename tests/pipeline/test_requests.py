@@ -79,6 +79,14 @@ def test_rows_that_were_edited_out_of_a_file_are_reached_in_old_versions(read):
     assert left(read) == ANIMALS[1:]
 
 
+def test_a_damaged_version_does_not_stand_in_the_way(read):
+    path = Path(read.show("raw")["path"], "table.parquet")
+    path.write_bytes(path.read_bytes()[:-20])
+    assert len(read.erase(subject="ann", dry_run=True)["rows"]) == 1
+    read.erase(subject="ann")
+    assert (left(read), read.verify()["ok"]) == (ANIMALS[1:], True)
+
+
 def test_rows_that_were_read_before_people_were_declared_are_reached(new_project):
     project = configure(new_project(ROWS), {"sources.desk.subject_field": []})
     project.run("raw")
