@@ -99,7 +99,7 @@ if __name__ == "__main__":
         "online_dpo": tickets,
         "recipe_comparison": tickets,
         "preference_features": preference_features,
-        "allocation": lambda: tickets(count=60),
+        "allocation": lambda: tickets(count=230),
         "data_map": preference_features,
     }
     for name, rows in writers.items():
