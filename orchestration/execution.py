@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import dagster as dg
 
-from headwater.assets.adapter.resource import ERROR_KIND, ERROR_KINDS
+from headwater.assets.adapter.resource import ERROR_KIND, ERROR_KINDS, handing_over
 from headwater.errors import HeadwaterError
 from headwater.orchestration.definitions import MAIN_JOB, build_definitions
 from headwater.orchestration.erasure.job import ERASE_JOB, ops_config
@@ -55,8 +55,8 @@ def _execute(
     ops: Mapping[str, object] | None = None,
     assets: Sequence[dg.AssetKey] | None = None,
 ) -> None:
-    config = {"folder": str(context.workspace.folder), "overrides": list(overrides)}
-    with open_instance(context.workspace) as instance:
+    with open_instance(context.workspace) as instance, handing_over(overrides) as shown:
+        config = {"folder": str(context.workspace.folder), "overrides": shown}
         result = job.execute_in_process(
             run_config={
                 "ops": ops or {},

@@ -1,7 +1,9 @@
 """The resource through which assets reach their project."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 import dagster as dg
@@ -16,6 +18,24 @@ from headwater.workspace import Workspace
 ERROR_KIND = "error"
 ERROR_KINDS = (CheckError, InputError, HeadwaterError)
 
+# Settings that may hold people's names or words. Lineage has only their keyed hashes.
+_PRIVATE = re.compile(
+    r"(minimize\.(allow|deny|patterns)|filter\.block_list|evaluation\.own_prompts"
+    r"|relabel\.rules|reward_model\.knobs)\b"
+)
+_WITHHELD = "(withheld)"
+_given: ContextVar[Sequence[str] | None] = ContextVar("overrides", default=None)
+
+
+@contextmanager
+def handing_over(overrides: Sequence[str]) -> Iterator[list[str]]:
+    """For a run in this process. It yields what may go in the config, which Dagster keeps."""
+    token = _given.set(overrides)
+    try:
+        yield [f"{m[0]}={_WITHHELD}" if (m := _PRIVATE.match(own)) else own for own in overrides]
+    finally:
+        _given.reset(token)
+
 
 class ProjectResource(dg.ConfigurableResource):  # type: ignore[type-arg]
     """A Headwater project. A run holds its lock, and sees one set of settings from start to end."""
@@ -29,7 +49,12 @@ class ProjectResource(dg.ConfigurableResource):  # type: ignore[type-arg]
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator["ProjectResource"]:
-        settings = load_settings(Path(self.folder), parse_overrides(self.overrides))
+        overrides = _given.get() or self.overrides
+        if any(own.endswith(f"={_WITHHELD}") for own in overrides):
+            raise as_failure(
+                InputError("Some of this run's overrides were not stored. Repeat its command.")
+            )
+        settings = load_settings(Path(self.folder), parse_overrides(overrides))
         workspace = Workspace(Path(self.folder))
         with workspace.locked():
             follow_move(workspace)

@@ -56,6 +56,15 @@ def test_a_restricted_mention_is_found_in_later_rows_though_minimizing_hides_it(
     assert left(read) == ANIMALS
 
 
+def test_names_in_overrides_take_effect_and_are_not_kept(read):
+    overrides = {"filter.block_list": ["dingoes", "kestrel"], "minimize.deny": "kestrel"}
+    assert (
+        read.run("filtered", overrides=overrides)["assets"]["filtered"]["dropped"]["blocked_term"]
+        == 1
+    )
+    assert files_holding(read.folder / ".headwater", "kestrel") == []
+
+
 def test_a_row_goes_with_its_copies(read):
     [first, _] = read.trace(subject="007")["rows"]
     assert read.erase(row=first)["rows"] == 2
