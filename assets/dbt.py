@@ -1,4 +1,4 @@
-"""Run the packaged dbt project through dagster-dbt, in folders that can be written to."""
+"""Run the packaged dbt projects through dagster-dbt, in folders that can be written to."""
 
 import json
 import logging
@@ -10,19 +10,20 @@ import tempfile
 from collections.abc import Sequence
 from functools import cached_property
 from importlib.metadata import version
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from dagster_dbt import DbtCliResource
 from packaging.version import Version
 
-from headwater.dbt_project import FOLDER
 from headwater.errors import HeadwaterError, InputError
 from headwater.hashing import digest
 from headwater.steps.code import code_version
 from headwater.steps.contract import Check
 
-DATABASE = "feedback.duckdb"  # as in profiles.yml
+FILTERING, LINEAGE = "headwater.dbt_project.filtering", "headwater.dbt_project.lineage"
+DATABASE = "scratch.duckdb"  # as in profiles.yml
 LAST_MODEL = "screened"
 
 # These are raised before any row is read, so they quote SQL and never data.
@@ -42,10 +43,10 @@ class _Dbt(DbtCliResource):
         """It serves only to fetch columns' metadata."""
 
 
-def parsed_project() -> Path:
-    """A copy of the dbt project with its manifest, parsed once per release. It holds no data."""
+def parsed_project(package: str = FILTERING) -> Path:
+    """A copy of a dbt project with its manifest, parsed once per release. It holds no data."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "headwater"
-    versions = [code_version("headwater.dbt_project"), version("dbt-core"), version("dbt-duckdb")]
+    versions = [code_version(package), version("dbt-core"), version("dbt-duckdb")]
     folder = cache / f"dbt-{digest(versions)[:16]}"
     if not folder.exists():
         try:
@@ -56,9 +57,14 @@ def parsed_project() -> Path:
                 f"Cannot write to {cache}. Set XDG_CACHE_HOME to a folder of yours."
             ) from None
         with scratch:
-            draft = shutil.copytree(
-                FOLDER, Path(scratch.name, "dbt"), ignore=shutil.ignore_patterns("__*")
-            )
+            draft = Path(scratch.name, "dbt")
+            sources = Path(str(files(package)))
+            # File by file, since an installed package's folders may be read-only.
+            for source in [*sources.rglob("*.sql"), *sources.rglob("*.yml")]:
+                (copy := draft / source.relative_to(sources)).parent.mkdir(
+                    parents=True, exist_ok=True
+                )
+                shutil.copyfile(source, copy)
             invoke(draft, "parse")
             try:
                 draft.rename(folder)
@@ -68,8 +74,8 @@ def parsed_project() -> Path:
     return folder
 
 
-def manifest() -> dict[str, Any]:
-    return dict(json.loads((parsed_project() / "target" / "manifest.json").read_bytes()))
+def manifest(package: str = FILTERING) -> dict[str, Any]:
+    return dict(json.loads((parsed_project(package) / "target" / "manifest.json").read_bytes()))
 
 
 def data_tests(manifest: dict[str, Any]) -> dict[str, tuple[str, Check]]:

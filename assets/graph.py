@@ -1,5 +1,7 @@
 """The graph. A new asset is a step in `steps/` and a line here, after its inputs."""
 
+import difflib
+
 from headwater.assets.steps.allocation import Allocate
 from headwater.assets.steps.data_map import DrawMap
 from headwater.assets.steps.evaluation import Evaluation
@@ -14,6 +16,9 @@ from headwater.assets.steps.relabelled import Relabelled
 from headwater.assets.steps.release import ReleaseModels
 from headwater.assets.steps.reward_model import RewardModel
 from headwater.assets.steps.unlearned import Unlearned
+from headwater.errors import InputError
+from headwater.releases import MODEL_ASSETS
+from headwater.settings.gate import Threshold
 from headwater.settings.schema import Settings
 from headwater.steps.contract import Graph, Step
 
@@ -36,11 +41,33 @@ def graph_for(settings: Settings) -> Graph:
     if settings.preference_features:
         steps.append(FindFeatures(settings.preference_features))
     steps += [Relabelled(settings), *learners, Evaluation(learners)]
-    steps.append(ReleaseModels([learner.name for learner in learners]))
     if settings.recipe_comparison:
         steps.append(CompareRecipes(settings, settings.recipe_comparison))
     if settings.allocation:
         steps.append(Allocate(settings.allocation))
     if settings.data_map:
         steps.append(DrawMap(settings.data_map))
-    return {step.name: step for step in steps}
+    graph = {step.name: step for step in steps}
+    thresholds = {
+        learner.name: [
+            own for own in settings.gate.thresholds if _subject(own, graph) in (None, learner.name)
+        ]
+        for learner in learners
+    }
+    return graph | {ReleaseModels.name: ReleaseModels(thresholds)}
+
+
+def require_known(graph: Graph, asset: str, prefix: str = "") -> str:
+    if asset in graph:
+        return asset
+    if asset in SWITCHES:
+        raise InputError(f"{prefix}{asset} is switched off. {SWITCHES[asset]}")
+    hint = "".join(f" Did you mean {name}?" for name in difflib.get_close_matches(asset, graph, 1))
+    raise InputError(f"{prefix}There is no asset {asset}.{hint} The assets are {', '.join(graph)}.")
+
+
+def _subject(threshold: Threshold, graph: Graph) -> str | None:
+    """The one model that a threshold is about. One on the data concerns them all."""
+    step = graph[require_known(graph, threshold.asset, "Bad setting gate.require: ")]
+    names = (step.name, step.judges, threshold.metric.partition(".")[0])
+    return next((name for name in names if name in MODEL_ASSETS and name in graph), None)

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import polars as pl
 
 from headwater.audit.formats import LAYOUTS, as_trl
 from headwater.errors import InputError
-from headwater.hashing import digest
+from headwater.hashing import digest, digest_file
 from headwater.ledger.entries import Build, Export
 from headwater.records import Row, version_of
 from headwater.steps.contract import Context
@@ -29,8 +30,16 @@ _ROLE_OF = {
 }
 
 
-def export_rows(rows: pl.DataFrame, path: Path, format: str | None = None) -> int:
-    """The number of rows written. Without a format, the file's ending decides, or else TRL."""
+@dataclass(frozen=True)
+class Written:
+    format: str
+    sha256: str
+    columns: list[str]
+    count: int
+
+
+def export_rows(rows: pl.DataFrame, path: Path, format: str | None = None) -> Written:
+    """Without a format, the file's ending decides, or else TRL."""
     format = format or {".csv": "csv", ".parquet": "parquet"}.get(path.suffix.lower(), "trl")
     if format not in FORMATS:
         raise InputError(f"There is no such format. Use one of {', '.join(FORMATS)}.")
@@ -39,7 +48,8 @@ def export_rows(rows: pl.DataFrame, path: Path, format: str | None = None) -> in
     write = {"csv": write_csv, "parquet": _write_parquet}.get(format, write_json_lines)
     with writing(path) as draft:
         write(objects, draft)
-    return len(objects)
+    columns = list(dict.fromkeys(name for item in objects for name in item))
+    return Written(format, digest_file(path), columns, len(objects))
 
 
 @contextmanager
@@ -59,6 +69,7 @@ def record_export(
     path: Path,
     identity: str | None = None,
     rows: pl.DataFrame | None = None,
+    written: Written | None = None,
 ) -> None:
     """So that a trace and a receipt can say where copies went. `rows` are given if not all did."""
     workspace = context.workspace
@@ -70,10 +81,11 @@ def record_export(
         workspace.store.put_frame("tables", table, ids)
     else:
         table = build.tables["consumed"]
-    place = str(path.absolute())
-    workspace.ledger.append(
-        Export(topic=build.topic, build=build.number, path=place, rows=table, identity=identity)
+    facts = {"path": str(path.absolute()), "rows": table, "identity": identity}
+    entry = (
+        {"topic": build.topic, "build": build.number} | facts | (asdict(written) if written else {})
     )
+    workspace.ledger.append(Export.model_validate(entry))
 
 
 def write_json_lines(objects: Iterable[Row], path: Path) -> None:

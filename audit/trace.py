@@ -1,6 +1,5 @@
 """Lineage in both directions: from rows to what they reached, and from a model to its rows."""
 
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -8,18 +7,16 @@ import polars as pl
 
 from headwater.audit.holdings import Holding, holdings
 from headwater.audit.matching import rows_ever_under, rows_under
-from headwater.errors import InputError
+from headwater.audit.naming import find_version
 from headwater.ledger.entries import Build, Export, Release, Request
 from headwater.records import SCHEMA, conform
-from headwater.releases import MODEL_ASSETS, last_release, registered_name
-from headwater.restrictions import Restrictions, covered_by, forebears, learned_from
+from headwater.restrictions import Restrictions, covered_by, learned_from, upstream_of
 from headwater.steps.contract import Context
 
 Json = dict[str, Any]
 
 _SECTIONS = {"rows": "datasets", "weights": "models", "documents": "reports"}
 _TERMS = ("licence", "legal_basis", "purpose")
-_REGISTERED = re.compile(r"(?:models:/)?(?:([\w-]+)[@/:])?(champion|candidate|\d{1,7})")
 
 
 def trace_rows(context: Context, requests: Sequence[Request]) -> Json:
@@ -40,13 +37,9 @@ def trace_rows(context: Context, requests: Sequence[Request]) -> Json:
 
 
 def trace_model(context: Context, name: str) -> Json:
-    workspace, model = context.workspace, _find_model(context, name)
+    workspace, model = context.workspace, find_version(context, name, models_only=True)
     rows = learned_from(workspace, model).select("id", "source", "people").collect()
-    upstream = [
-        workspace.ledger.build(number)
-        for own in forebears(workspace, model)
-        for number in [own.number, *own.ancestors.values()]
-    ]
+    upstream = upstream_of(workspace, model)
     models = [
         Holding(b, workspace.store.scan("tables", b.tables["consumed"]).drop("opening").collect())
         for b in upstream
@@ -56,7 +49,7 @@ def trace_model(context: Context, name: str) -> Json:
         "rows": rows["id"].sort().to_list(),
         "datasets": [_version(context, build) for build in upstream if build.shelf == "rows"],
         "models": [_describe(context, holding) for holding in models],
-        "sources": _sources(upstream, rows),
+        "sources": sources_of(upstream, rows),
         "people": _people(rows),
         "rows_without_people": rows.filter(pl.col("people").list.len() == 0).height,
     }
@@ -123,7 +116,7 @@ def _describe(context: Context, holding: Holding) -> Json:
     # What a model inherits reaches every one of its shards.
     touched = range(len(tokens)) if None in shards else sorted(shards)
     return found | {
-        "registered": _registered(context, build),
+        "registered": registry_places(context, build),
         "tainted": restrictions.tainted_rows(context.workspace, build) > 0,
         "shards": [shard + 1 for shard in touched],
         "shards_total": len(tokens),
@@ -131,7 +124,7 @@ def _describe(context: Context, holding: Holding) -> Json:
     }
 
 
-def _registered(context: Context, build: Build) -> list[Json]:
+def registry_places(context: Context, build: Build) -> list[Json]:
     releases = list(context.workspace.ledger.history(Release, build.topic))
     latest = {release.candidate.name: release for release in reversed(releases)}
     same = (r.candidate for r in releases if r.candidate.version == build.version)
@@ -171,7 +164,7 @@ def _people(rows: pl.DataFrame) -> list[Json]:
     ]
 
 
-def _sources(upstream: Sequence[Build], rows: pl.DataFrame) -> list[Json]:
+def sources_of(upstream: Sequence[Build], rows: pl.DataFrame) -> list[Json]:
     """With the terms that were declared when the rows were read."""
     raws = [build for build in reversed(upstream) if build.topic == "raw"]
     declared = {name: own for raw in raws for name, own in raw.recipe.parameters["sources"].items()}
@@ -179,31 +172,6 @@ def _sources(upstream: Sequence[Build], rows: pl.DataFrame) -> list[Json]:
         {"name": name, "rows": count} | {term: declared[name].get(term) for term in _TERMS}
         for name, count in sorted(rows["source"].value_counts().iter_rows())
     ]
-
-
-def _find_model(context: Context, name: str) -> Build:
-    ledger = context.workspace.ledger
-    if name in MODEL_ASSETS:
-        return context.current(name)
-    if match := _REGISTERED.fullmatch(name):
-        model, which = match[1] or "policy", match[2]
-        for asset in MODEL_ASSETS:
-            last = last_release(context.workspace, context.settings, asset)
-            if last and model in (asset, registered_name(context.settings, asset)):
-                releases = reversed(list(ledger.history(Release, asset)))
-                same = (r.candidate for r in releases if r.candidate.name == last.candidate.name)
-                known = {own.registry_version: own for own in same}
-                aliases = {"candidate": last.candidate, "champion": last.champion}
-                if found := known.get(which) or aliases.get(which):
-                    return ledger.build(found.build)
-    for build in ledger.history(Build):
-        if build.shelf == "weights" and len(name) >= 8 and build.version.startswith(name):
-            return build
-    policy = registered_name(context.settings, "policy")
-    raise InputError(
-        "No model goes by that name. Give an asset, eight or more digits of a version from"
-        f" `headwater status`, or a place in the registry such as {policy}@champion or {policy}/1."
-    )
 
 
 def _ranges(lines: Iterable[int]) -> str:

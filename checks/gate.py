@@ -1,11 +1,12 @@
 """The release gate: whether a candidate becomes champion, and why."""
 
-from collections.abc import Mapping
+import difflib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from headwater.ledger.entries import Verdict
-from headwater.settings.schema import Gate
+from headwater.ledger.entries import Condition, Release, Verdict
+from headwater.settings.gate import Gate, Threshold
 
 Champion = Literal["none", "clean", "tainted", "the candidate"]
 
@@ -22,6 +23,7 @@ _WRITING = {
 class Ruling:
     outcome: Literal["promoted", "unchanged", "held", "inconclusive"]
     reason: str
+    conditions: Sequence[Condition] = ()
 
     @property
     def passed(self) -> bool:
@@ -34,57 +36,91 @@ def judge(
     tainted_rows: int,
     champion: Champion,
     limits: Gate,
+    others: Sequence[Condition] = (),
 ) -> Ruling:
-    """Judge one model on its own metrics from `evaluation`."""
-    if tainted_rows:
-        return Ruling("held", f"It learned from {tainted_rows:,} rows that may no longer be used.")
-    if champion == "the candidate":
-        return Ruling("unchanged", "These weights are already the champion.")
-    if fault := _degeneration(metrics, limits):
-        return Ruling("held", fault)
-    if not sample_size.passed:
-        return Ruling("inconclusive", sample_size.message)
-    if champion != "clean":
-        aside = (
-            " The last champion was tainted, so it was no yardstick."
-            if champion == "tainted"
-            else ""
-        )
-        return _against(metrics, "accuracy", 0.5, "Its accuracy", "chance, 0.5", aside)
-    if "gain" not in metrics:
-        return Ruling("inconclusive", "It has not been compared with the champion.")
-    margin = limits.margin
-    return _against(
-        metrics, "gain", -margin, "Its gain over the champion", f"the margin, {-margin:g}"
+    """Judge one model on its own metrics from `evaluation`, and on any `others`."""
+    rows = f"{tainted_rows:,} rows that" if tainted_rows else "no row that"
+    clean = _condition(
+        "erasure", not tainted_rows, f"It learned from {rows} may no longer be used."
     )
+    if champion == "the candidate" and not tainted_rows:
+        return Ruling("unchanged", "These weights are already the champion.", [clean])
+    quality = (
+        _quality(metrics, champion, limits.margin)
+        if sample_size.passed
+        else Condition(name="accuracy", result="inconclusive", finding=sample_size.message)
+    )
+    conditions = [clean, *_writing(metrics, limits), quality, *others]
+    for result in ("held", "inconclusive"):
+        if decisive := next((own for own in conditions if own.result == result), None):
+            return Ruling(result, decisive.finding, conditions)
+    return Ruling("promoted", quality.finding, conditions)
 
 
-def _degeneration(metrics: Mapping[str, float], limits: Gate) -> str | None:
+def passed_checks(verdicts: Sequence[Verdict]) -> Condition:
+    """`verdicts` are those on the candidate and on all that it was made from."""
+    failed = [v.check for v in verdicts if v.blocking and not v.passed]
+    warned = [v.check for v in verdicts if not v.blocking and not v.passed]
+    finding = f"It and its data passed {sum(v.passed for v in verdicts)} of {len(verdicts)} checks."
+    finding += f" Failed: {', '.join(failed)}." * bool(failed)
+    finding += f" Warnings, which do not block: {', '.join(warned)}." * bool(warned)
+    return _condition("checks", not failed, finding)
+
+
+def taken_down(by: Release) -> Condition:
+    finding = (
+        f"It was taken down by hand on {by.at:%Y-%m-%d}. Only `headwater promote` restores it."
+    )
+    return _condition("rollback", False, finding)
+
+
+def meets(threshold: Threshold, metrics: Mapping[str, float]) -> Condition:
+    """`metrics` are those of the asset that the threshold names."""
+    if (value := metrics.get(threshold.metric)) is None:
+        nearest = difflib.get_close_matches(threshold.metric, metrics, 1)
+        finding = f"{threshold.asset} did not measure {threshold.metric}, which gate.require names."
+        finding += "".join(f" The nearest metric is {name}." for name in nearest)
+        return Condition(name=str(threshold), result="inconclusive", finding=finding)
+    finding = f"gate.require asks for {threshold}, and it is {value:.4g}."
+    return _condition(str(threshold), threshold.is_met_by(value), finding)
+
+
+def _condition(name: str, passed: bool, finding: str) -> Condition:
+    return Condition(name=name, result="passed" if passed else "held", finding=finding)
+
+
+def _writing(metrics: Mapping[str, float], limits: Gate) -> list[Condition]:
     """A policy can win on pairs while its text falls apart. The change must also be clear of 0."""
-    for measure, (setting, sign, fault) in _WRITING.items():
+    measured = [measure for measure in _WRITING if f"writing.{measure}_change" in metrics]
+    for measure in measured:
+        setting, sign, fault = _WRITING[measure]
         name, limit = f"writing.{measure}_change", getattr(limits, setting)
-        if name in metrics:
-            change, *ends = (sign * metrics[name + end] for end in ("", "_low", "_high"))
-            if change > limit and min(ends) > 0:
-                return (
-                    f"Its answers {fault}, by {change:.2f} ({min(ends):.2f} to {max(ends):.2f}),"
-                    f" and gate.{setting} is {limit:g}. `headwater show evaluation` leads to them."
-                )
-    return None
+        change, *ends = (sign * metrics[name + end] for end in ("", "_low", "_high"))
+        if change > limit and min(ends) > 0:
+            finding = (
+                f"Its answers {fault}, by {change:.2f} ({min(ends):.2f} to {max(ends):.2f}),"
+                f" and gate.{setting} is {limit:g}. `headwater show evaluation` leads to them."
+            )
+            return [_condition("writing", False, finding)]
+    finding = f"None of {len(measured)} measures of its answers is clearly past its limit."
+    return [_condition("writing", True, finding)] if measured else []
 
 
-def _against(
-    metrics: Mapping[str, float],
-    name: str,
-    bar: float,
-    subject: str,
-    bar_name: str,
-    aside: str = "",
-) -> Ruling:
+def _quality(metrics: Mapping[str, float], champion: Champion, margin: float) -> Condition:
+    if champion == "clean" and "gain" not in metrics:
+        finding = "It has not been compared with the champion."
+        return Condition(name="accuracy", result="inconclusive", finding=finding)
+    name, bar, subject, bar_name = (
+        ("gain", -margin, "Its gain over the champion", f"the margin, {-margin:g}")
+        if champion == "clean"
+        else ("accuracy", 0.5, "Its accuracy", "chance, 0.5")
+    )
     value, low, high = (metrics[name + suffix] for suffix in ("", "_low", "_high"))
-    finding = f"{subject} is {value:.3f}, and the interval ({low:.3f} to {high:.3f})"
-    if low > bar:
-        return Ruling("promoted", f"{finding} lies above {bar_name}.{aside}")
-    if high < bar:
-        return Ruling("held", f"{finding} lies below {bar_name}.{aside}")
-    return Ruling("inconclusive", f"{finding} includes {bar_name}.{aside}")
+    place = "lies above" if low > bar else "lies below" if high < bar else "includes"
+    finding = (
+        f"{subject} is {value:.3f}, and the interval ({low:.3f} to {high:.3f}) {place} {bar_name}."
+    )
+    finding += " The last champion was tainted, so it was no yardstick." * (champion == "tainted")
+    result: Literal["passed", "held", "inconclusive"]
+    result = "passed" if low > bar else "held" if high < bar else "inconclusive"
+    return Condition(name="accuracy", result=result, finding=finding)

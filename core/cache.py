@@ -28,6 +28,7 @@ class Cache:
     def __init__(self, path: Path | None = None) -> None:
         """Without a path, nothing is written to disk."""
         self.path = path
+        self.computed = self.found = 0  # values, since it was opened
         self._memory = None if path else sqlite3.connect(":memory:", isolation_level=None)
 
     def fetch(
@@ -70,6 +71,8 @@ class Cache:
                     values[key] = found[0]
                 else:
                     missing.append(item)
+            if recipe != _FILES:
+                self.computed, self.found = self.computed + len(missing), self.found + len(values)
             for item, value in compute(missing) if missing else ():
                 key = digest(item)
                 db.execute("insert or replace into cache values (?, ?, ?)", (recipe, key, value))

@@ -33,44 +33,37 @@ MESSAGES = pl.List(
     )
 )
 
-SCHEMA = pl.Schema(
-    {
-        "id": pl.String(),
-        "source": pl.String(),
-        "kind": pl.String(),
-        "prompt": MESSAGES,
-        "a": MESSAGES,
-        "b": MESSAGES,
-        "label": pl.Float64(),
-        "tools": pl.String(),  # JSON
-        "people": pl.List(pl.Struct({"role": pl.String, "pseudonym": pl.String})),
-        # The `bucket` of the conversation's first author, which decides its shard.
-        "owner": pl.Int16(),
-        "model_a": pl.String(),
-        "model_b": pl.String(),
-        "segment": pl.String(),
-        "time": pl.Datetime("us"),  # UTC
-        "terms": pl.Struct(
-            {
-                "licence": pl.String,
-                "legal_basis": pl.String,
-                "purpose": pl.String,
-                "retention_days": pl.Int64,
-            }
-        ),
-        "deleted": pl.Boolean(),  # the source marks part of it as deleted
-        # Shared by exact copies: the same people saying the same thing, in either order of sides.
-        "copy_key": pl.String(),
-        # Set by `filtered`.
-        "split": pl.String(),
-        # Set by `relabelled`: each row that voted on this one, with its label as seen from here.
-        "votes": pl.List(pl.Struct({"id": pl.String, "label": pl.Float64})),
-        "original_label": pl.Float64(),
-        # Also set there, where something other than a plain vote settled the label.
-        "label_reason": pl.String(),
-        "decided_by": pl.String(),
-    }
+_PEOPLE = pl.List(pl.Struct({"role": pl.String, "pseudonym": pl.String}))
+_VOTES = pl.List(pl.Struct({"id": pl.String, "label": pl.Float64}))
+_TERMS = pl.Struct(
+    dict.fromkeys(["licence", "legal_basis", "purpose"], pl.String()) | {"retention_days": pl.Int64}
 )
+_COLUMNS: dict[str, tuple[pl.DataType, str]] = {
+    "id": (pl.String(), "A keyed hash of the row's source, people and content."),
+    "source": (pl.String(), "The source's name in the settings."),
+    "kind": (pl.String(), "pair, rating, chat or episode."),
+    "prompt": (MESSAGES, "The turns that both sides share."),
+    "a": (MESSAGES, "One side of a pair, or the only reply."),
+    "b": (MESSAGES, "The other side of a pair."),
+    "label": (pl.Float64(), "For a pair, 1 if a is better and 0 if b is. Otherwise a rating."),
+    "tools": (pl.String(), "The tools on offer, as JSON."),
+    "people": (_PEOPLE, "Its authors and annotators, by pseudonym."),
+    "owner": (pl.Int16(), "The bucket of its first author, which decides its shard."),
+    "model_a": (pl.String(), "The model that wrote a."),
+    "model_b": (pl.String(), "The model that wrote b."),
+    "segment": (pl.String(), "The value of the source's segment_field."),
+    "time": (pl.Datetime("us"), "The value of the source's time_field, in UTC."),
+    "terms": (_TERMS, "What was declared of its source."),
+    "deleted": (pl.Boolean(), "Whether the source marks part of it as deleted."),
+    "copy_key": (pl.String(), "Shared by exact copies, in either order of sides."),
+    "split": (pl.String(), "train or test. Set by filtered."),
+    "votes": (_VOTES, "Each row that voted on this one, and how. Set by relabelled."),
+    "original_label": (pl.Float64(), "The label before relabelled."),
+    "label_reason": (pl.String(), "What settled the label, where it was no plain vote."),
+    "decided_by": (pl.String(), "Who or what settled it."),
+}
+SCHEMA = pl.Schema({name: dtype for name, (dtype, _) in _COLUMNS.items()})
+MEANINGS = {name: meaning for name, (_, meaning) in _COLUMNS.items()}
 
 # What became of a row that did not pass through a stage untouched. It holds no text.
 DECISIONS = pl.Schema(

@@ -1,6 +1,8 @@
 """Who the champion is. The ledger decides; the registry's aliases follow it."""
 
-from headwater.ledger.entries import Build, Registered, Release
+from typing import Any
+
+from headwater.ledger.entries import BY_HAND, Build, Registered, Release
 from headwater.restrictions import Restrictions
 from headwater.settings.schema import Settings
 from headwater.workspace import Workspace
@@ -13,10 +15,35 @@ def registered_name(settings: Settings, asset: str) -> str:
     return f"{settings.name}-{_SUFFIXES[asset]}"
 
 
-def last_release(workspace: Workspace, settings: Settings, asset: str) -> Release | None:
+def releases_of(workspace: Workspace, settings: Settings, asset: str) -> list[Release]:
+    """Under the project's present name, newest first."""
     name = registered_name(settings, asset)
-    releases = workspace.ledger.history(Release, asset)
-    return next((release for release in releases if release.candidate.name == name), None)
+    return [own for own in workspace.ledger.history(Release, asset) if own.candidate.name == name]
+
+
+def last_release(workspace: Workspace, settings: Settings, asset: str) -> Release | None:
+    return next(iter(releases_of(workspace, settings, asset)), None)
+
+
+def describe_release(release: Release) -> dict[str, Any]:
+    return {
+        "name": release.candidate.name,
+        "candidate": release.candidate.registry_version,
+        "champion": release.champion and release.champion.registry_version,
+    } | release.model_dump(include={"outcome", "reason", "conditions"})
+
+
+def displacement_of(
+    workspace: Workspace, settings: Settings, asset: str, version: str
+) -> Release | None:
+    """The entry in which someone took these weights down, unless they were since restored."""
+    for release in releases_of(workspace, settings, asset):
+        if release.outcome in BY_HAND:
+            if release.champion and release.champion.version == version:
+                return None
+            if release.displaced and release.displaced.version == version:
+                return release
+    return None
 
 
 def is_tainted(workspace: Workspace, settings: Settings, model: Registered) -> bool:

@@ -35,7 +35,7 @@ def covered_by(requests: Iterable[Request]) -> pl.Expr:
     }
     expired = [
         (pl.col("source") == source) & (pl.col("time").dt.date() < date.fromisoformat(day))
-        for source, day in dict(key.split(":") for key in sorted(keys["expired"])).items()
+        for source, day in dict(key.rsplit(":", 1) for key in sorted(keys["expired"])).items()
     ]
     asked = [test for target, test in tests.items() if keys[target]]
     return pl.any_horizontal(pl.lit(False), *asked, *expired).fill_null(False)
@@ -58,6 +58,13 @@ def forebears(workspace: Workspace, checkpoint: Build) -> list[Build]:
     """A checkpoint, and the chain of exported models that it was tuned from."""
     parent = checkpoint.details.get("parent")
     return [checkpoint, *(forebears(workspace, workspace.ledger.build(parent)) if parent else [])]
+
+
+def upstream_of(workspace: Workspace, build: Build) -> list[Build]:
+    """A build, and every build that it was made from."""
+    chain = forebears(workspace, build)
+    numbers = (number for own in chain for number in [own.number, *own.ancestors.values()])
+    return [workspace.ledger.build(number) for number in dict.fromkeys(numbers)]
 
 
 def learned_from(workspace: Workspace, checkpoint: Build) -> pl.LazyFrame:

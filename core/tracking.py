@@ -5,18 +5,26 @@ Everything goes through a client bound to the project, never through MLflow's gl
 
 import json
 import logging
+import os
+import re
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from headwater import __version__
 from headwater.ledger.entries import Build, Recipe, Verdict
 from headwater.workspace import Workspace
 
-_MAX_PARAMETER = 6000  # characters, MLflow's limit
+MODEL_CARD = "MODEL_CARD.md"
+
+_MAX_NAME, _MAX_DESCRIPTION, _MAX_PARAMETER = 250, 5000, 6000  # characters, MLflow's limits
+_NOT_IN_A_NAME = re.compile(r"[^\w.\- ]")
+_DEFAULT_ADDRESS = "http://127.0.0.1:5000"
 _LOCATIONS = {
     "experiments": ["artifact_location"],
     "runs": ["artifact_uri"],
@@ -61,7 +69,7 @@ class Tracker:
         run_id = self.client.create_run(self._experiment, run_name=asset, tags=tags).info.run_id
         status = "FAILED"
         try:
-            params = [Param(name, value) for name, value in _flatten(recipe.parameters)]
+            params = [Param(*item) for item in dict(_flatten(recipe.parameters)).items()]
             self.client.log_batch(run_id, params=params)
             for build in inputs:
                 self.log_input(run_id, build.topic, build.version)
@@ -103,6 +111,20 @@ class Tracker:
             ]
             self.client.log_batch(run_id, tags=tags)
 
+    def address_of(self, run_id: str) -> str | None:
+        """A run's page in MLflow's interface, unless the run has been deleted for good."""
+        from mlflow.exceptions import MlflowException
+
+        last = self._workspace.mlflow_address
+        server = os.environ.get("HEADWATER_MLFLOW_URL") or (
+            last.read_text() if last.exists() else _DEFAULT_ADDRESS
+        )
+        try:
+            experiment = self.client.get_run(run_id).info.experiment_id
+        except MlflowException:
+            return None
+        return f"{server.rstrip('/')}/#/experiments/{experiment}/runs/{run_id}"
+
     def register(
         self, name: str, checkpoint: Build, run_id: str, package: Callable[[Path], None]
     ) -> str:
@@ -115,19 +137,37 @@ class Tracker:
         with self._workspace.store.scratch() as folder:
             package(folder / "model")
             self.client.log_artifacts(run_id, str(folder / "model"), name)
+            card = (folder / "model" / MODEL_CARD).read_text("utf-8")
         tags = {
             "headwater.version": checkpoint.version,
             "headwater.code_version": checkpoint.recipe.code,
+            "headwater.release": __version__,
             "headwater.training_run": checkpoint.mlflow_run_id,
         } | {f"headwater.input.{k}": v for k, v in checkpoint.recipe.inputs.items()}
         source = f"{self.client.get_run(run_id).info.artifact_uri}/{name}"
-        return str(self.client.create_model_version(name, source, run_id, tags).version)
+        created = self.client.create_model_version(
+            name, source, run_id, tags, description=card[:_MAX_DESCRIPTION].rpartition("\n")[0]
+        )
+        return str(created.version)
+
+    def model_versions(self) -> list[Any]:
+        return list(pages(self.client.search_model_versions))
 
     def set_alias(self, name: str, alias: str, registry_version: str | None) -> None:
         if registry_version is None:
             self.client.delete_registered_model_alias(name, alias)
         else:
             self.client.set_registered_model_alias(name, alias, registry_version)
+
+
+def pages(search: Any, *arguments: Any) -> Iterator[Any]:
+    yield from (page := search(*arguments))
+    while page.token:
+        yield from (page := search(*arguments, page_token=page.token))
+
+
+def folder_of(model_version: Any) -> Path:
+    return Path(url2pathname(urlsplit(model_version.source).path)).resolve()
 
 
 def follow_move(workspace: Workspace) -> None:
@@ -164,4 +204,4 @@ def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield from _flatten(value, f"{prefix}{name}.")
         elif value is not None:
             text = value if isinstance(value, str) else json.dumps(value)
-            yield f"{prefix}{name}", text[:_MAX_PARAMETER]
+            yield _NOT_IN_A_NAME.sub("_", prefix + name)[-_MAX_NAME:], text[:_MAX_PARAMETER]

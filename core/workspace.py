@@ -30,7 +30,9 @@ class Workspace:
         self.mlflow_db = self.home / "mlflow.db"
         self.mlflow_uri = f"sqlite:///{self.mlflow_db}"
         self.dagster_home = self.home / "dagster"
+        self.marts = self.home / "lineage.duckdb"
         self.receipts = self.home / "receipts"
+        self.mlflow_address = self.home / "mlflow-address"  # where `headwater ui` last served it
         self._marker = self.home / "format.json"
         self._read_marker()
 
@@ -68,6 +70,19 @@ class Workspace:
             yield
         finally:
             lock.release()
+
+    def artifacts_of(self, run_id: str) -> list[Path]:
+        return [
+            path.resolve() for path in (self.home / "artifacts" / run_id / "artifacts").glob("*")
+        ]
+
+    def is_busy(self) -> bool:
+        """Whether a run holds the lock just now."""
+        try:
+            with FileLock(self.home / "run.lock", timeout=0):
+                return False
+        except Timeout:
+            return True
 
     def _secret(self, may_generate: bool) -> str:
         path = self.home / "key"

@@ -1,5 +1,1 @@
-"""The filter rules, as a dbt project."""
-
-from pathlib import Path
-
-FOLDER = Path(__file__).parent
+"""Two dbt projects: the filter rules, and the marts that answer questions on lineage."""

@@ -1,5 +1,6 @@
 """Find a Hugging Face model by name or folder, and identify it by its content."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +22,18 @@ class ModelFiles:
     def identity(self, cache: Cache) -> str:
         files = {file for pattern in _PATTERNS for file in self.folder.glob(pattern)}
         return digest({file.name: cache.digest_file(file) for file in files})
+
+    def count_weights(self) -> int:
+        """From the files' headers alone. Some also hold masks, which are no floats."""
+        from safetensors import safe_open
+
+        total = 0
+        for path in self.folder.glob("*.safetensors"):
+            with safe_open(path, "numpy") as file:
+                names = file.keys()
+                floats = (own for own in map(file.get_slice, names) if "F" in own.get_dtype())
+                total += sum(math.prod(own.get_shape()) for own in floats)
+        return total
 
 
 def locate(

@@ -23,16 +23,19 @@ from headwater.models.policy.causal_model import KIND
 from headwater.models.policy.rendering import PLAIN_TEMPLATE
 
 _LIBRARIES = ["mlflow", "pandas", "safetensors", "torch", "transformers"]
+_QUESTION = "When will my order arrive?"  # for input examples, which never come from the data
 
 
 def package_reward_model(checkpoint: Path, base: dict[str, Any], target: Path) -> None:
     inputs = Schema([ColSpec("string", "prompt"), ColSpec("string", "response")])
     params = ParamSchema([ParamSpec("annotator", "string", "")])
     signature = ModelSignature(inputs, Schema([ColSpec("double")]), params)
+    example = {"prompt": _QUESTION, "response": "It should arrive on Friday."}
     if base["kind"] == "transformer":
-        _package("tuned_reward.py", checkpoint, base, signature, ["peft"], target)
+        _package("tuned_reward.py", checkpoint, base, signature, example, ["peft"], target)
     else:
-        _package("reward.py", checkpoint, base | {"max_tokens": MAX_TOKENS}, signature, [], target)
+        config = base | {"max_tokens": MAX_TOKENS}
+        _package("reward.py", checkpoint, config, signature, example, [], target)
 
 
 def package_policy(checkpoint: Path, base: dict[str, Any], target: Path) -> None:
@@ -45,7 +48,8 @@ def package_policy(checkpoint: Path, base: dict[str, Any], target: Path) -> None
         ),
     )
     config = base | {"plain_template": PLAIN_TEMPLATE}
-    _package("policy.py", checkpoint, config, signature, ["peft"], target)
+    example = {"messages": [{"role": "user", "content": _QUESTION}]}
+    _package("policy.py", checkpoint, config, signature, example, ["peft"], target)
 
 
 PACKAGERS = {"reward_model": package_reward_model, "policy": package_policy}
@@ -70,6 +74,7 @@ def _package(
     checkpoint: Path,
     config: dict[str, Any],
     signature: ModelSignature,
+    example: dict[str, Any],
     libraries: list[str],
     target: Path,
 ) -> None:
@@ -86,5 +91,6 @@ def _package(
             artifacts={"checkpoint": str(copy)},
             model_config={name: value for name, value in config.items() if value is not None},
             signature=signature,
+            input_example=example,
             pip_requirements=pins,
         )

@@ -1,37 +1,25 @@
 """Run a job in this process, as a run in the project's own Dagster instance."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import dagster as dg
 
-from headwater.assets.adapter.resource import ERROR_KIND, ERROR_KINDS, handing_over
-from headwater.errors import HeadwaterError
-from headwater.orchestration.definitions import MAIN_JOB, build_definitions
+from headwater.assets.adapter.resource import failure_of, handing_over
+from headwater.notices import announce
+from headwater.orchestration.automation import MAIN_JOB
+from headwater.orchestration.definitions import build_definitions
 from headwater.orchestration.erasure.job import ERASE_JOB, ops_config
 from headwater.steps.contract import Context
 from headwater.workspace import Workspace
 
-_INSTANCE = """\
-telemetry:
-  enabled: false
-# No form that asks for an email address.
-nux:
-  enabled: false
-# Raw output is not kept: a library may print a row.
-compute_logs:
-  module: dagster._core.storage.noop_compute_log_manager
-  class: NoOpComputeLogManager
-# Runs start at once, and wait their turn at the project's lock.
-run_coordinator:
-  module: dagster.core.run_coordinator
-  class: DefaultRunCoordinator
-"""
+_INSTANCE = Path(__file__).with_name("dagster.yaml")
 
 
 def open_instance(workspace: Workspace) -> dg.DagsterInstance:
     workspace.dagster_home.mkdir(exist_ok=True)
     if not (config := workspace.dagster_home / "dagster.yaml").exists():
-        config.write_text(_INSTANCE)
+        config.write_text(_INSTANCE.read_text())
     return dg.DagsterInstance.from_config(str(workspace.dagster_home))
 
 
@@ -67,14 +55,10 @@ def _execute(
             asset_selection=assets,
             raise_on_error=False,
         )
-    for event in result.get_step_failure_events():
-        failure = event.step_failure_data
-        if (data := failure.user_failure_data) and ERROR_KIND in data.metadata:
-            [kind] = [k for k in ERROR_KINDS if k.__name__ == data.metadata[ERROR_KIND].value]
-            raise kind(data.description)
-        if failure.error and "Interrupt" in str(failure.error.cls_name):
-            raise KeyboardInterrupt
+    failures = result.get_step_failure_events()
+    if any("Interrupt" in str(e.cls_name) for f in failures if (e := f.step_failure_data.error)):
+        raise KeyboardInterrupt
     if not result.success:
-        raise HeadwaterError(
-            f"The run did not finish. `headwater ui` shows its events, as {result.run_id}."
-        )
+        error = failure_of(failures, result.run_id)
+        announce(context.settings, "run_failed", str(error), job=job.name, run=result.run_id)
+        raise error

@@ -22,10 +22,12 @@ _EXAMPLES = {
     "as_of": "2026-01-31",
     "beta": "0.1",
     "corrections": '"corrections.jsonl"',
+    "cron": '"0 3 * * 1"',
     "judge": '"HuggingFaceTB/SmolLM2-360M-Instruct"',
     "layers": "8",
     "max_pairs": "512",
     "rounds": "2",
+    "webhook": '"https://example.com/hook"',
 }
 
 

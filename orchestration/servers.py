@@ -1,4 +1,4 @@
-"""Start the Dagster and MLflow interfaces on loopback, and stop them cleanly."""
+"""Start Dagster, its daemon and MLflow on loopback, and stop them cleanly."""
 
 import json
 import os
@@ -8,13 +8,20 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from headwater.errors import HeadwaterError, InputError
+from headwater.orchestration.definitions import build_definitions
 from headwater.orchestration.execution import open_instance
 from headwater.progress import log
+from headwater.settings.operations import Schedule
 from headwater.steps.contract import Context
+from headwater.workspace import Workspace
+
+Process = subprocess.Popen[bytes]
 
 HOST = "127.0.0.1"
 _START_SECONDS = 180
@@ -26,6 +33,7 @@ def serve(context: Context, port: int, mlflow_port: int) -> None:
     for number, flag in ((port, "--port"), (mlflow_port, "--mlflow-port")):
         if _is_listening(number) or port == mlflow_port:
             raise InputError(f"Port {number} is in use. Choose another with {flag}.")
+    build_definitions(workspace.folder, context.settings)  # so that a fault shows here
     with workspace.locked():  # create both databases now, and not in a race between servers
         open_instance(workspace).dispose()
         context.tracker.client.search_experiments()
@@ -34,41 +42,53 @@ def serve(context: Context, port: int, mlflow_port: int) -> None:
     locations.write_text(json.dumps({"load_from": [{"python_module": location}]}))
     environment = os.environ | {
         "DAGSTER_HOME": str(workspace.dagster_home),
+        "HEADWATER_DEBUG": "",  # it prints rows, and the servers' output goes to files
         "HEADWATER_PROJECT": str(workspace.folder),
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # workers that nothing here uses
     }
+    # The daemon launches the schedule's and the sensors' runs, and listens on no port.
     commands = {
-        "Dagster": (port, ["dagster_webserver", "--workspace", str(locations)]),
-        "MLflow": (
-            mlflow_port,
-            ["mlflow", "server", "--workers", "1", "--backend-store-uri", workspace.mlflow_uri],
-        ),
+        "Dagster": ["dagster_webserver", "--workspace", str(locations)],
+        "MLflow": ["mlflow", "server", "--workers=1", "--backend-store-uri", workspace.mlflow_uri],
+        "Daemon": ["dagster._daemon", "run", "--log-level=warning", "--workspace", str(locations)],
     }
-    log.info("Starting Dagster and MLflow")
-    with _stopping_on_signals(), ExitStack() as stack, suppress(KeyboardInterrupt):
-        servers = {}
-        for name, (number, module) in commands.items():
-            command = [sys.executable, "-m", *module, "--host", HOST, "--port", str(number)]
-            log_file = workspace.home / f"{name.lower()}-server.log"
-            servers[name] = (
-                stack.enter_context(_running(command, environment, log_file)),
-                number,
-                log_file,
-            )
-        waiting, deadline = set(servers), time.monotonic() + _START_SECONDS
+    ports = {"Dagster": port, "MLflow": mlflow_port}
+    logs = {name: workspace.home / f"{name.lower()}-server.log" for name in commands}
+    log.info("Starting Dagster, its daemon and MLflow")
+    with _only_one(workspace), _stopping_on_signals(), _processes() as processes:
+        workspace.mlflow_address.write_text(f"http://{HOST}:{mlflow_port}")
+        for name, module in commands.items():
+            address = ["--host", HOST, "--port", str(ports[name])] if name in ports else []
+            processes[name] = _start([*module, *address], environment, logs[name])
+        deadline = time.monotonic() + _START_SECONDS
         while True:
-            for name, (process, number, log_file) in servers.items():
-                if process.poll() is not None or (name in waiting and time.monotonic() > deadline):
-                    raise HeadwaterError(
-                        f"{name} stopped, or never started. Its log is {log_file}."
-                    )
-                if name in waiting and _is_listening(number):
-                    waiting.remove(name)
-                    log.info(
-                        f"{name}: http://{HOST}:{number}"
-                        + ("" if waiting else "\nCtrl-C stops both.")
-                    )
+            for name, process in processes.items():
+                if process.poll() is not None or (name in ports and time.monotonic() > deadline):
+                    raise HeadwaterError(f"{name} stopped, or never started. See {logs[name]}.")
+                if name in ports and _is_listening(ports[name]):
+                    log.info(f"{name}: http://{HOST}:{ports.pop(name)}")
+                    if not ports:
+                        log.info(f"{_duties(context.settings.schedule)}\nCtrl-C stops all three.")
             time.sleep(0.5)
+
+
+def _duties(schedule: Schedule) -> str:
+    causes = [f"at {schedule.cron} ({schedule.timezone})"] * bool(schedule.cron)
+    causes += ["on new files"] * schedule.new_files
+    requests = "completes erasure requests" if schedule.erase else "follows requests"
+    retrains = f"retrains {' and '.join(causes)}, " if causes else ""
+    return f"Daemon: {retrains}{requests} and purges expired rows"
+
+
+@contextmanager
+def _only_one(workspace: Workspace) -> Iterator[None]:
+    """Two daemons would launch everything twice."""
+    try:
+        lock = FileLock(workspace.home / "ui.lock").acquire(timeout=0)
+    except Timeout:
+        raise InputError("`headwater ui` is already running for this project. Use that.") from None
+    with lock:
+        yield
 
 
 def _is_listening(port: int) -> bool:
@@ -88,13 +108,10 @@ def _stopping_on_signals() -> Iterator[None]:
             signal.signal(name, handler)
 
 
-@contextmanager
-def _running(
-    command: list[str], environment: dict[str, str], log_file: Path
-) -> Iterator[subprocess.Popen[bytes]]:
+def _start(module: list[str], environment: dict[str, str], log_file: Path) -> Process:
     with log_file.open("wb") as output:
-        process = subprocess.Popen(
-            command,
+        return subprocess.Popen(
+            [sys.executable, "-m", *module],
             cwd=log_file.parent / "dagster",
             env=environment,
             stdin=subprocess.DEVNULL,
@@ -102,11 +119,22 @@ def _running(
             stderr=output,
             start_new_session=True,
         )
+
+
+@contextmanager
+def _processes() -> Iterator[dict[str, Process]]:
+    """On leaving, all are asked to stop at once, and then whatever is left of them is killed."""
+    processes: dict[str, Process] = {}
     try:
-        yield process
+        with suppress(KeyboardInterrupt):
+            yield processes
     finally:
-        with suppress(ProcessLookupError, subprocess.TimeoutExpired):
-            os.killpg(process.pid, signal.SIGINT)
-            process.wait(_STOP_SECONDS)
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+        for process in processes.values():
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGTERM)
+        deadline = time.monotonic() + _STOP_SECONDS
+        for process in processes.values():
+            with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
+                process.wait(max(deadline - time.monotonic(), 0))
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)

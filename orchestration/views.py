@@ -6,8 +6,8 @@ from typing import Any
 from headwater.assets.graph import graph_for
 from headwater.audit.reports import FINDINGS
 from headwater.audit.requests import describe_requests, draft_expiry
-from headwater.ledger.entries import Build, Review
-from headwater.releases import MODEL_ASSETS, is_tainted, last_release
+from headwater.ledger.entries import Build
+from headwater.releases import MODEL_ASSETS, describe_release, is_tainted, last_release
 from headwater.steps.contract import Context
 from headwater.steps.freshness import standings
 from headwater.store import REPORT
@@ -26,17 +26,8 @@ def describe_project(context: Context) -> dict[str, Any]:
     models, requests = {}, workspace.ledger.requests("open", "erasing")
     for asset in MODEL_ASSETS:
         if release := last_release(workspace, context.settings, asset):
-            champion = release.champion
-            models[asset] = {
-                "name": release.candidate.name,
-                "candidate": release.candidate.registry_version,
-                "champion": champion and champion.registry_version,
-                "champion_tainted": bool(
-                    champion and is_tainted(workspace, context.settings, champion)
-                ),
-                "outcome": release.outcome,
-                "reason": release.reason,
-            }
+            tainted = release.champion and is_tainted(workspace, context.settings, release.champion)
+            models[asset] = describe_release(release) | {"champion_tainted": bool(tainted)}
     return {
         "name": context.settings.name,
         "mlflow_uri": workspace.mlflow_uri,
@@ -60,8 +51,7 @@ def _expired_rows(context: Context) -> int:
 
 
 def describe_build(context: Context, build: Build) -> dict[str, Any]:
-    reviews = context.workspace.ledger.history(Review, build.topic)
-    review = next(review for review in reviews if review.build == build.number)
+    review = context.workspace.ledger.review_of(build)
     path = context.workspace.store.path(build.shelf, build.version)
     return {
         "asset": build.topic,
@@ -72,12 +62,17 @@ def describe_build(context: Context, build: Build) -> dict[str, Any]:
         "code_version": build.recipe.code,
         "inputs": build.recipe.inputs,
         "path": str(path),
-        "purged": context.is_purged(build),
+        "purged": context.purged_by(build) is not None,
+        "computed": build.computed,
+        "cached": build.cached,
         **({"report": str(path / REPORT)} if (path / REPORT).exists() else {}),
         **(build.counts.model_dump() if build.counts else {}),
         "metrics": build.metrics,
         **(json.loads((path / FINDINGS).read_bytes()) if (path / FINDINGS).exists() else {}),
-        "checks": [verdict.model_dump(exclude={"blames_input"}) for verdict in review.verdicts],
+        "checks": [
+            verdict.model_dump(exclude={"blames_input"})
+            for verdict in (review.verdicts if review else [])
+        ],
         **{
             name: build.details[name]
             for name in ("files", "models", "base", "disclosure", "approvals")

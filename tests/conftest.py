@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import settings
 
 from headwater.orchestration import Project
@@ -19,9 +20,27 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
 
 
 @pytest.fixture(scope="session")
-def models(tmp_path_factory):
+def once(tmp_path_factory):
+    """Makes a folder for all the workers. Whichever comes first does the work."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def make(name, create):
+        with FileLock(shared / f"{name}.lock"):
+            if not (shared / name).exists():
+                (shared / name).symlink_to(create())
+        return (shared / name).resolve()
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def models(once, tmp_path_factory):
     """A folder with tiny models in `chat`, `encoder` and `tagger`."""
-    folder = tmp_path_factory.mktemp("models")
+    return once("tiny-models", lambda: save_models(tmp_path_factory.mktemp("models")))
+
+
+def save_models(folder):
     labels = dict(enumerate(["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]))
     for name, model in {
         "chat": tiny_model(),
@@ -67,11 +86,15 @@ subject_field = "who"
 
 
 @pytest.fixture(scope="session")
-def released(new_project):
+def released(new_project, once):
     """A project that has run once and promoted both models. Tests leave it as it is."""
-    project = new_project(feedback())
-    project.run()
-    return project
+
+    def create():
+        project = new_project(feedback())
+        project.run()
+        return project.folder
+
+    return Project(once("released", create))
 
 
 @pytest.fixture

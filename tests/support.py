@@ -6,10 +6,15 @@ import re
 import socket
 import subprocess
 import sys
+import time
+from contextlib import contextmanager
 from copy import deepcopy
 from functools import reduce
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from threading import Thread
 
+import psutil
 import pytest
 import tomlkit
 import torch
@@ -125,6 +130,55 @@ class ListTagger:
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
+
+
+@contextmanager
+def listening(status=200):
+    """A server on loopback. It yields its URL, and the path and JSON of each POST that it gets."""
+    heard = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            heard.append(
+                (self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            )
+            self.send_response(status)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", heard
+        server.shutdown()
+
+
+@contextmanager
+def running_ui(project):
+    """`headwater ui`, with Dagster's and MLflow's addresses. It must leave nothing running."""
+    ports = [free_port(), free_port()]
+    command = [Path(sys.executable).with_name("headwater"), "-C", project.folder, "ui"]
+    command += ["--port", str(ports[0]), "--mlflow-port", str(ports[1])]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            assert any("Ctrl-C" in line for line in server.stderr)
+            yield [f"http://127.0.0.1:{port}" for port in ports]
+        finally:
+            children = psutil.Process(server.pid).children(recursive=True)
+            server.terminate()
+        assert server.wait(60) == 0
+    left = psutil.wait_procs(children, timeout=10)[1]
+    assert [own for own in left if own.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def eventually(find, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not (found := find()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(2)
+    return found
 
 
 def headwater(*arguments, **options):

@@ -9,19 +9,20 @@ from pathlib import Path
 import dagster as dg
 from pydantic import Field, PrivateAttr
 
+from headwater.curation.intake.arrival import wait_until_complete
 from headwater.errors import CheckError, HeadwaterError, InputError
 from headwater.settings.loading import load_settings, parse_overrides
 from headwater.steps.contract import Context
 from headwater.tracking import follow_move
 from headwater.workspace import Workspace
 
-ERROR_KIND = "error"
-ERROR_KINDS = (CheckError, InputError, HeadwaterError)
+_ERROR_KIND = "error"
+_ERROR_KINDS = (CheckError, InputError, HeadwaterError)
 
-# Settings that may hold people's names or words. Lineage has only their keyed hashes.
+# Settings that may hold a secret, or people's names or words. Lineage has at most a keyed hash.
 _PRIVATE = re.compile(
     r"(minimize\.(allow|deny|patterns)|filter\.block_list|evaluation\.own_prompts"
-    r"|relabel\.rules|reward_model\.knobs)\b"
+    r"|relabel\.rules|reward_model\.knobs|notify\.webhook)\b"
 )
 _WITHHELD = "(withheld)"
 _given: ContextVar[Sequence[str] | None] = ContextVar("overrides", default=None)
@@ -44,6 +45,9 @@ class ProjectResource(dg.ConfigurableResource):  # type: ignore[type-arg]
     overrides: list[str] = Field(
         default=[], description="Settings for this run, as `table.key=value`."
     )
+    wait_for_files: bool = Field(
+        default=False, description="First wait until no source file is still being written."
+    )
 
     _context: Context = PrivateAttr()
 
@@ -56,6 +60,8 @@ class ProjectResource(dg.ConfigurableResource):  # type: ignore[type-arg]
             )
         settings = load_settings(Path(self.folder), parse_overrides(overrides))
         workspace = Workspace(Path(self.folder))
+        if self.wait_for_files:
+            wait_until_complete(workspace.folder, settings)
         with workspace.locked():
             follow_move(workspace)
             self._context = Context(workspace, settings)
@@ -66,5 +72,14 @@ class ProjectResource(dg.ConfigurableResource):  # type: ignore[type-arg]
 
 
 def as_failure(error: HeadwaterError) -> dg.Failure:
-    kind = next(kind for kind in ERROR_KINDS if isinstance(error, kind))
-    return dg.Failure(str(error), {ERROR_KIND: kind.__name__}, allow_retries=False)
+    kind = next(kind for kind in _ERROR_KINDS if isinstance(error, kind))
+    return dg.Failure(str(error), {_ERROR_KIND: kind.__name__}, allow_retries=False)
+
+
+def failure_of(step_failures: Sequence[dg.DagsterEvent], run_id: str) -> HeadwaterError:
+    """The inverse. Only Headwater's own messages are known to quote no row."""
+    for event in step_failures:
+        if (data := event.step_failure_data.user_failure_data) and _ERROR_KIND in data.metadata:
+            [kind] = [k for k in _ERROR_KINDS if k.__name__ == data.metadata[_ERROR_KIND].value]
+            return kind(data.description)
+    return HeadwaterError(f"The run did not finish. `headwater ui` shows its events, as {run_id}.")

@@ -6,6 +6,7 @@ from headwater.checks.suites import check_rows, data_checks
 from headwater.errors import InputError
 from headwater.hashing import digest
 from headwater.ledger.entries import Build, Review, Verdict
+from headwater.steps.code import code_version
 from headwater.steps.contract import Attempt, Context, Rows, Step
 
 # Layouts in which the better reply may be on either side.
@@ -37,6 +38,7 @@ class Filtered(Step):
         )
         return settings.model_dump() | {
             "seed": context.settings.seed,
+            "sql": code_version("headwater.dbt_project.filtering"),
             "block_list": blocked,  # it may hold names
             "decontaminate": sorted(map(hash_of, _evaluation_files(context).values())),
             "rules": digest({rule.name: hash_of(rule) for rule in _rules(context)}),

@@ -139,6 +139,7 @@ class Learner(Step):
             details={
                 "base": name,
                 "revision": base.revision,
+                "base_weights": base.count_weights(),
                 "parent": parent and parent.number,
                 "shard_tokens": [shard.tokens for shard in shards],
                 **details,

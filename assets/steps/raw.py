@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 _TERMS = {"licence", "legal_basis", "purpose", "retention_days"}
+_NOT_READ = {"withdrawn", "origin", "generated_by"}  # settings that have no bearing on `raw`
 
 
 class Raw(Step):
@@ -53,7 +54,7 @@ class Raw(Step):
         known = last.recipe.parameters["files"] if last else {}
         read = {name: digest(_hashes(context, name)) for name in _sources_to_read(context)}
         return {
-            "sources": {name: s.model_dump(exclude={"withdrawn"}) for name, s in sources.items()},
+            "sources": {name: s.model_dump(exclude=_NOT_READ) for name, s in sources.items()},
             "files": {name: read.get(name, known.get(name)) for name in sources},
             "erasures": fingerprint(context.workspace.ledger.requests(*SUPPRESSING)),
         }
@@ -159,7 +160,7 @@ def _read(context: Context, name: str, path: str, file: Path) -> dict[str, Any]:
     from headwater.curation.intake.snapshot import read_snapshot
 
     workspace, source = context.workspace, context.settings.sources[name]
-    reading = source.model_dump(exclude={"path", "withdrawn", *_TERMS})
+    reading = source.model_dump(exclude={"path", *_NOT_READ, *_TERMS})
     sha256 = _sha256(context, file)
     snapshot = digest(
         [name, sha256, _joined(context, source), reading, code_version(read_snapshot.__module__)]

@@ -1,15 +1,29 @@
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from headwater.assets.teaching import base_of
-from headwater.checks.gate import Champion, Ruling, judge
+from headwater.audit.registry import record_release, refresh_tags
+from headwater.checks.gate import Champion, Ruling, judge, meets, passed_checks, taken_down
 from headwater.checks.models import check_sample_size
 from headwater.hashing import digest
-from headwater.ledger.entries import Build, Registered, Release, Verdict
-from headwater.releases import MODEL_ASSETS, is_tainted, last_release, registered_name, rival_of
-from headwater.restrictions import Restrictions
+from headwater.ledger.entries import BY_HAND, Build, Condition, Registered, Release, Verdict
+from headwater.notices import announce
+from headwater.releases import (
+    MODEL_ASSETS,
+    describe_release,
+    displacement_of,
+    is_tainted,
+    last_release,
+    registered_name,
+    rival_of,
+)
+from headwater.restrictions import Restrictions, upstream_of
+from headwater.settings.gate import Threshold
 from headwater.steps.contract import Attempt, Check, Context, Files, Step
+from headwater.tracking import MODEL_CARD
 
 _GATES = {
     model: Check(f"{model}_gate", f"The candidate {model} is the champion.", blocking=False)
@@ -25,32 +39,30 @@ class ReleaseModels(Step):
     kinds = frozenset({"mlflow"})
     stateful = True
 
-    def __init__(self, models: Sequence[str]) -> None:
-        self._models, self.inputs = models, ("evaluation", *models)
-        self.checks = tuple(_GATES[model] for model in models)
+    def __init__(self, thresholds: Mapping[str, Sequence[Threshold]]) -> None:
+        """Each model to release, with the user's thresholds that concern it."""
+        self._thresholds = thresholds
+        named = (threshold.asset for own in thresholds.values() for threshold in own)
+        self.inputs = tuple(dict.fromkeys(["evaluation", *thresholds, *named]))
+        self.checks = tuple(_GATES[model] for model in thresholds)
 
     def parameters(self, context: Context) -> dict[str, Any]:
-        settings = context.settings
+        settings, releases = context.settings, context.workspace.ledger.history(Release)
         return settings.gate.model_dump() | {
             "name": settings.name,
             "min_test_pairs": settings.checks.min_test_pairs,
             "restrictions": Restrictions.in_force(context.workspace, settings).summary(),
+            "overrides": next((own.number for own in releases if own.outcome in BY_HAND), None),
         }
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
         # Registering is slow, so it comes first: a request made meanwhile still reaches the gate.
-        candidates = {model: _register(context, model, attempt.run_id) for model in self._models}
+        candidates = {m: _register(context, m, attempt.run_id) for m in self._thresholds}
         details, metrics = {}, {}
         for model, candidate in candidates.items():
-            release, ruling = _release(context, model, candidate)
-            metrics[f"{model}.passed"] = float(ruling.passed)
-            details[model] = {
-                "name": candidate.name,
-                "candidate": candidate.registry_version,
-                "champion": release.champion and release.champion.registry_version,
-                "outcome": ruling.outcome,
-                "reason": ruling.reason,
-            }
+            release, passed = _release(context, model, candidate, self._thresholds[model])
+            details[model], metrics[f"{model}.passed"] = describe_release(release), float(passed)
+        refresh_tags(context)
         (attempt.folder / "release.json").write_text(json.dumps(details, indent=2))
         version = digest([[candidate.version for candidate in candidates.values()], details])
         return Files("documents", version, metrics=metrics, details={"models": details})
@@ -66,19 +78,25 @@ class ReleaseModels(Step):
 
 
 def _register(context: Context, model: str, run_id: str) -> Registered:
-    from headwater.models.packaging import PACKAGERS
-
     build, name = context.current(model), registered_name(context.settings, model)
     base = base_of(context, build)
     origin = {"base": base.reference, "revision": base.revision}
     origin |= {key: build.recipe.parameters.get(key) for key in ("kind", "max_length")}
-    number = context.tracker.register(
-        name, build, run_id, lambda target: PACKAGERS[model](context.folder(build), origin, target)
-    )
+
+    def package(target: Path) -> None:
+        from headwater.audit.cards import model_card
+        from headwater.models.packaging import PACKAGERS
+
+        PACKAGERS[model](context.folder(build), origin, target)
+        (target / MODEL_CARD).write_text(model_card(context, build), "utf-8")
+
+    number = context.tracker.register(name, build, run_id, package)
     return Registered(name=name, registry_version=number, version=build.version, build=build.number)
 
 
-def _release(context: Context, model: str, candidate: Registered) -> tuple[Release, Ruling]:
+def _release(
+    context: Context, model: str, candidate: Registered, thresholds: Sequence[Threshold]
+) -> tuple[Release, bool]:
     workspace, settings = context.workspace, context.settings
     last, build = last_release(workspace, settings, model), context.current(model)
     champion, predecessor = (last.champion, last.predecessor) if last else (None, None)
@@ -86,18 +104,14 @@ def _release(context: Context, model: str, candidate: Registered) -> tuple[Relea
     standing: Champion = "none" if champion is None else "tainted" if tainted else "clean"
     if champion and champion.version == candidate.version:
         standing = "the candidate"
-    ruling = _judge(context, build, standing)
+    ruling = _judge(context, build, standing, thresholds)
     if ruling.outcome == "promoted":
         predecessor = rival_of(workspace, settings, build)
     if ruling.passed:
         champion = candidate
     elif tainted:
         champion = predecessor = None
-        ruling = Ruling(ruling.outcome, f"{ruling.reason} The champion alias was removed.")
-    context.tracker.set_alias(candidate.name, "candidate", candidate.registry_version)
-    context.tracker.set_alias(
-        candidate.name, "champion", champion.registry_version if champion else None
-    )
+        ruling = replace(ruling, reason=f"{ruling.reason} The champion alias was removed.")
     release = Release(
         topic=model,
         candidate=candidate,
@@ -105,18 +119,36 @@ def _release(context: Context, model: str, candidate: Registered) -> tuple[Relea
         predecessor=predecessor,
         outcome=ruling.outcome,
         reason=ruling.reason,
+        conditions=list(ruling.conditions),
     )
-    return workspace.ledger.append(release), ruling
+    record_release(context, release)
+    if not ruling.passed and (last is None or describe_release(last) != describe_release(release)):
+        message = f"{candidate.name} version {candidate.registry_version} was not promoted."
+        announce(
+            settings, "release_held", f"{message} {ruling.reason}", **describe_release(release)
+        )
+    return release, ruling.passed
 
 
-def _judge(context: Context, candidate: Build, champion: Champion) -> Ruling:
-    workspace, model = context.workspace, candidate.topic
+def _judge(
+    context: Context, candidate: Build, champion: Champion, thresholds: Sequence[Threshold]
+) -> Ruling:
+    workspace, settings, model = context.workspace, context.settings, candidate.topic
     measured = context.current("evaluation").metrics.items()
     metrics = {k.removeprefix(f"{model}."): v for k, v in measured if k.startswith(f"{model}.")}
-    sample_size = check_sample_size(
-        model, int(metrics["pairs"]), context.settings.checks.min_test_pairs
-    )
-    tainted_rows = Restrictions.in_force(workspace, context.settings).tainted_rows(
-        workspace, candidate
-    )
-    return judge(metrics, sample_size, tainted_rows, champion, context.settings.gate)
+    sample_size = check_sample_size(model, int(metrics["pairs"]), settings.checks.min_test_pairs)
+    others = list(_other_conditions(context, candidate, thresholds))
+    tainted_rows = Restrictions.in_force(workspace, settings).tainted_rows(workspace, candidate)
+    return judge(metrics, sample_size, tainted_rows, champion, settings.gate, others)
+
+
+def _other_conditions(
+    context: Context, candidate: Build, thresholds: Sequence[Threshold]
+) -> Iterator[Condition]:
+    workspace = context.workspace
+    reviews = filter(None, map(workspace.ledger.review_of, upstream_of(workspace, candidate)))
+    yield passed_checks([verdict for review in reviews for verdict in review.verdicts])
+    if by := displacement_of(workspace, context.settings, candidate.topic, candidate.version):
+        yield taken_down(by)
+    for threshold in thresholds:
+        yield meets(threshold, context.current(threshold.asset).metrics)

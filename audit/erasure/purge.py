@@ -73,4 +73,4 @@ def _dethrone(context: Context) -> None:
             context.tracker.set_alias(name, "champion", None)
             reason = "An erasure left no clean model. The champion alias was removed."
             vacant = {"champion": None, "predecessor": None, "outcome": "held", "reason": reason}
-            ledger.append(release.model_copy(update=vacant))
+            ledger.append(release.model_copy(update=vacant | {"conditions": [], "displaced": None}))

@@ -17,7 +17,7 @@ from headwater.audit.reports import render
 from headwater.audit.trace import exports_of, places_of
 from headwater.hashing import digest_file
 from headwater.ledger.entries import Build, Purge, Receipt, Request
-from headwater.releases import MODEL_ASSETS, last_release
+from headwater.releases import MODEL_ASSETS, describe_release, last_release
 from headwater.restrictions import Restrictions
 from headwater.steps.contract import Context
 
@@ -133,14 +133,7 @@ def _model(context: Context, asset: str, opened: int) -> Json | None:
         "version": None if state == "deleted" else build.version,
         "tokens_retrained": total - reused if state == "retrained" else 0,
         "tokens_total": total,
-        "release": release
-        and {
-            "name": release.candidate.name,
-            "candidate": release.candidate.registry_version,
-            "champion": release.champion and release.champion.registry_version,
-            "outcome": release.outcome,
-            "reason": release.reason,
-        },
+        "release": release and describe_release(release),
     }
 
 

@@ -1,20 +1,20 @@
 """Take tainted weights out of MLflow. Deleting a version there leaves its files downloadable."""
 
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from headwater.audit.erasure.survey import Survey
 from headwater.steps.contract import Context
+from headwater.tracking import folder_of, pages
 
 
 def tainted_versions(context: Context, found: Survey) -> list[Any]:
     """Under any name, since a copy of a version keeps its tags."""
     tainted = {b.version for b in found.tainted} - {b.version for b in found.clean}
-    return [v for v in _versions(context) if v.tags.get("headwater.version") in tainted]
+    return [
+        v for v in context.tracker.model_versions() if v.tags.get("headwater.version") in tainted
+    ]
 
 
 def tainted_artifacts(context: Context, found: Survey) -> list[Path]:
@@ -23,15 +23,17 @@ def tainted_artifacts(context: Context, found: Survey) -> list[Path]:
     One run registers several models, so a clean version's files may lie beside a tainted one's.
     """
     doomed = {(version.name, version.version) for version in tainted_versions(context, found)}
-    sound = {_folder(v) for v in _versions(context) if (v.name, v.version) not in doomed}
-    registered = {_folder(version) for version in _versions(context)}
+    sound = {
+        folder_of(v) for v in context.tracker.model_versions() if (v.name, v.version) not in doomed
+    }
+    registered = {folder_of(version) for version in context.tracker.model_versions()}
     clean = {build.mlflow_run_id for build in found.clean}
     ours = {run.info.run_id for run in _runs(context)}
     return [
-        path.resolve()
+        path
         for run_id in ours
-        for path in (context.workspace.home / "artifacts" / run_id / "artifacts").glob("*")
-        if path.resolve() not in sound and (run_id not in clean or path.resolve() in registered)
+        for path in context.workspace.artifacts_of(run_id)
+        if path not in sound and (run_id not in clean or path in registered)
     ]
 
 
@@ -49,25 +51,11 @@ def purge_registry(context: Context, found: Survey) -> None:
             client.set_tag(run.info.run_id, "headwater.purged", "true")
 
 
-def _versions(context: Context) -> list[Any]:
-    return list(_pages(context.tracker.client.search_model_versions))
-
-
 def _runs(context: Context) -> list[Any]:
     from mlflow.entities import ViewType
 
     client, everything = context.tracker.client, ViewType.ALL
-    experiments = [e.experiment_id for e in _pages(client.search_experiments, everything)]
+    experiments = [e.experiment_id for e in pages(client.search_experiments, everything)]
     return list(
-        _pages(client.search_runs, experiments, "tags.`headwater.asset` like '%'", everything)
+        pages(client.search_runs, experiments, "tags.`headwater.asset` like '%'", everything)
     )
-
-
-def _pages(search: Any, *arguments: Any) -> Iterator[Any]:
-    yield from (page := search(*arguments))
-    while page.token:
-        yield from (page := search(*arguments, page_token=page.token))
-
-
-def _folder(version: Any) -> Path:
-    return Path(url2pathname(urlsplit(version.source).path)).resolve()

@@ -46,9 +46,7 @@ def survey(workspace: Workspace, requests: Sequence[Request]) -> Survey:
     tainted = [build for build in builds if build.number in reached]
     clean = [build for build in builds if build.number not in reached]
 
-    kept = {found for build in clean for found in _objects(build)}
-    kept |= {("tables", b.tables[name]) for b in builds for name in _HISTORY if name in b.tables}
-    kept |= {("tables", export.rows) for export in workspace.ledger.history(Export)}
+    kept = history_tables(workspace) | {found for build in clean for found in _objects(build)}
     makers = {found: build.topic for build in tainted for found in _objects(build)}
     shelves: list[Shelf] = ["rows", "weights", "documents", "parts", "tables"]
     doomed = [
@@ -59,6 +57,12 @@ def survey(workspace: Workspace, requests: Sequence[Request]) -> Survey:
     ]
     objects, strays = [o for o in doomed if o.asset], [o for o in doomed if not o.asset]
     return Survey(ids.to_list(), tainted, clean, objects, strays)
+
+
+def history_tables(workspace: Workspace) -> set[tuple[Shelf, str]]:
+    builds, exports = workspace.ledger.history(Build), workspace.ledger.history(Export)
+    names = [build.tables[name] for build in builds for name in _HISTORY if name in build.tables]
+    return {("tables", name) for name in [*names, *(export.rows for export in exports)]}
 
 
 def _erased_ids(workspace: Workspace, requests: Sequence[Request]) -> pl.Series:

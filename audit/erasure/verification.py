@@ -19,7 +19,7 @@ from headwater.steps.contract import Context
 from headwater.store import Shelf
 from headwater.workspace import Workspace
 
-_MAX_RECEIPT_BYTES = 64 * 2**20
+_MAX_BYTES = 64 * 2**20
 
 
 def verify_project(context: Context) -> dict[str, Any]:
@@ -45,15 +45,27 @@ def verify_project(context: Context) -> dict[str, Any]:
 
 
 def verify_receipt(path: Path, expected_key: str | None = None) -> dict[str, Any]:
-    """Without a key to expect, this shows only that the receipt is as its signer wrote it."""
-    receipt = _read(path / JSON if path.is_dir() else path)
-    signer, problems = signer_of(receipt), []
+    return read_signed(path / JSON if path.is_dir() else path, "receipt", expected_key)[1]
+
+
+def read_signed(path: Path, what: str, expected_key: str | None) -> tuple[Any, dict[str, Any]]:
+    """A document, and the verdict on its signature.
+
+    Without a key to expect, this shows only that the document is as its signer wrote it.
+    """
+    document = _read(path, what)
+    signer, problems = signer_of(document), []
     if signer is None:
-        problems.append(f"{path} is no signed receipt, or was changed after it was signed.")
+        problems.append(f"{path} is no signed {what}, or was changed after it was signed.")
     elif expected_key and signer != expected_key.strip().lower():
         problems.append(f"{path} was signed with another key.")
-    ledger = receipt.get("ledger") if signer else None
-    return {"ok": not problems, "problems": problems, "ledger": ledger, "public_key": signer}
+    ledger = document.get("ledger") if signer else None
+    return document, {
+        "ok": not problems,
+        "problems": problems,
+        "ledger": ledger,
+        "public_key": signer,
+    }
 
 
 def leftovers(context: Context, requests: Sequence[Request]) -> Iterator[str]:
@@ -107,13 +119,13 @@ def _receipt_problems(workspace: Workspace, hashes: Sequence[str]) -> Iterator[s
             yield f"The ledger has no record of {path}. `headwater erase` completes it."
 
 
-def _read(path: Path) -> Any:
+def _read(path: Path, what: str) -> Any:
     try:
-        if path.stat().st_size > _MAX_RECEIPT_BYTES:
-            raise InputError(f"{path} is over 64 MB, so it is no receipt. Name a {JSON}.")
+        if path.stat().st_size > _MAX_BYTES:
+            raise InputError(f"{path} is over 64 MB, so it is no {what}. Check the path.")
         return json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Name a {JSON}.") from None
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except (ValueError, RecursionError):
         return None
 

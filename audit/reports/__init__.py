@@ -1,19 +1,39 @@
 """Reports, each one self-contained page. Whatever they quote is escaped."""
 
+import html
+import re
 from pathlib import Path
 from typing import Any
 
 from headwater.store import REPORT
 
 FINDINGS = "findings.json"
+NOT_DECLARED = "not declared"
+
+_MARKUP = re.compile(r"[\\`*\[\]|~#]|(?<![^\W_])_|_(?![^\W_])")  # within a word, `_` is plain
 
 
 def render(template: str, /, **values: Any) -> str:
+    """A template named like `model_card.md` gives Markdown, and any other HTML."""
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-    loader = FileSystemLoader(Path(__file__).parent)
-    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    is_markdown = template.endswith(".md")
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        undefined=StrictUndefined,
+        autoescape=not is_markdown,
+        finalize=_as_markdown if is_markdown else None,
+        trim_blocks=is_markdown,
+        lstrip_blocks=is_markdown,
+        keep_trailing_newline=is_markdown,
+    )
+    environment.filters |= {"number": "{:,.0f}".format, "declared": lambda own: own or NOT_DECLARED}
     return environment.get_template(f"{template}.jinja").render(values)
+
+
+def _as_markdown(value: Any) -> str:
+    line = html.escape(re.sub(r"\s+", " ", str(value)), quote=False)
+    return _MARKUP.sub(lambda found: f"\\{found[0]}", line)
 
 
 def write_report(name: str, folder: Path, **values: Any) -> None:

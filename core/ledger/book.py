@@ -55,6 +55,9 @@ class Ledger:
         """Each entry's hash. The last is the head."""
         return [line.hash for line in self._read()]
 
+    def lines(self) -> list[bytes]:
+        return [line.text for line in self._read()]
+
     def history(self, kind: type[E], topic: str | None = None) -> Iterator[E]:
         """Entries of one kind, newest first."""
         return (
@@ -74,6 +77,9 @@ class Ledger:
         passed = (review for review in self.history(Review, asset) if not review.failures)
         review = next(passed, None)
         return self.build(review.build) if review else None
+
+    def review_of(self, build: Build) -> Review | None:
+        return next((r for r in self.history(Review, build.topic) if r.build == build.number), None)
 
     def requests(self, *states: str) -> list[Request]:
         """Each request as it now stands, in the order in which they were opened."""

@@ -53,6 +53,8 @@ class Build(Entry):
     tables: dict[str, str] = {}  # per-row facts, by their names in the store
     parts: dict[str, int] = {}  # the tokens of each phase of training, by its name in the store
     seals: dict[str, str] = {}  # the hash of each object's files, by "shelf/name"
+    computed: int = 0  # per-text values that it had to work out, such as spans and embeddings
+    cached: int = 0  # and those that it found in the cache
     mlflow_run_id: str
     seconds: float
 
@@ -115,8 +117,19 @@ class Registered(Frozen):
     build: int
 
 
+class Condition(Frozen):
+    """One thing that the gate asks of a candidate."""
+
+    name: str
+    result: Literal["passed", "held", "inconclusive"]
+    finding: str
+
+
+BY_HAND = ("overridden", "rolled back")
+
+
 class Release(Entry):
-    """The gate judged a candidate, and the aliases now stand like this."""
+    """The gate judged a candidate, or someone overruled it. The aliases now stand like this."""
 
     kind = "release"
     candidate: Registered
@@ -124,6 +137,8 @@ class Release(Entry):
     predecessor: Registered | None  # whom the champion was judged against
     outcome: str
     reason: str
+    conditions: list[Condition] = []
+    displaced: Registered | None = None  # the champion that was taken down by hand
 
 
 class Export(Entry):
@@ -134,6 +149,11 @@ class Export(Entry):
     path: str
     rows: str  # a table with the `id` of each row that it holds or learned from
     identity: str | None = None  # of a model's files, to know them again as another's base
+    # Of a file of rows:
+    format: str | None = None
+    sha256: str | None = None
+    columns: list[str] = []
+    count: int | None = None
 
 
 class Removed(Frozen):
@@ -143,7 +163,10 @@ class Removed(Frozen):
 
 
 class Purge(Entry):
-    """These are about to be deleted. It is written first, so that no deletion goes unrecorded."""
+    """These are about to be deleted. It is written first, so that no deletion goes unrecorded.
+
+    Its topic is `erasure` or `gc`.
+    """
 
     kind = "purge"
     requests: list[str]

@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from headwater.errors import InputError
 from headwater.settings.schema import Settings
-from headwater.settings.table import NAME_PATTERN, Table
+from headwater.settings.table import NAME_PATTERN, SOURCE_PATTERN, Table
 
 FILE_NAME = "headwater.toml"
 
@@ -123,6 +123,8 @@ def _explain(problem: ErrorDetails) -> str:
         return f"The setting {name} is required. Add it to {FILE_NAME}."
     if problem.get("ctx", {}).get("pattern") == NAME_PATTERN:
         return f"Bad setting {name}: a name is up to 64 letters, digits, hyphens and underscores."
+    if problem.get("ctx", {}).get("pattern") == SOURCE_PATTERN:
+        return "A source's name is up to 128 printable characters, with no space at either end."
     message = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     return f"Bad setting {name}: {message}." if name else f"Bad settings: {message}."
 

@@ -5,15 +5,17 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from headwater.settings.gate import Gate
 from headwater.settings.labels import Allocation, DataMap, PreferenceFeatures, Relabel
 from headwater.settings.language_models import ModelAccess
 from headwater.settings.minimize import Minimize
+from headwater.settings.operations import Declarations, Notify, Schedule
 from headwater.settings.table import (
     Count,
     Name,
     OneOrMore,
-    Positive,
     Share,
+    SourceName,
     Table,
 )
 from headwater.settings.training import Dissatisfaction, Policy, RecipeComparison, RewardModel
@@ -26,6 +28,7 @@ FieldName = Literal[
     "user_turns", "assistant_turns", "turn_ratings", "conversation_id", "turn", "role", "content",
     "steps", "reward",
 ]  # fmt: skip
+Origin = Literal["public", "licensed", "private", "crawled", "users", "synthetic", "other"]
 
 
 class Join(Table):
@@ -77,6 +80,10 @@ class Source(Table):
     """What it was collected for."""
     retention_days: Count | None = None
     """Rows older than this, or without a time, are not used. Needs `time_field`."""
+    origin: Origin | None = None
+    """`public`, `licensed`, `private`, `crawled`, `users`, `synthetic` or `other`, for an audit."""
+    generated_by: str | None = None
+    """For synthetic data: the model that wrote it."""
     withdrawn: bool = False
     """Stop using the source, and treat models that learned from it as tainted."""
 
@@ -131,23 +138,6 @@ class Evaluation(Table):
     """The length of an answer."""
 
 
-class Gate(Table):
-    """What a candidate must show to become champion."""
-
-    margin: Share = 0.05
-    """The most accuracy it may lose to the champion, at the low end of the 95% interval."""
-    max_repetition_rise: Share = 0.2
-    """How much more of a policy's answers may be repetition than of its base model's."""
-    max_stop_fall: Share = 0.5
-    """How much smaller a share of its answers may end by themselves."""
-    max_empty_rise: Share = 0.2
-    """How much larger a share of them may be empty."""
-    max_leak_rise: Share = 0.1
-    """How much larger a share of them may hold an identifier that the prompt did not."""
-    max_divergence: Positive = 2.0
-    """How far its answers may drift from the base model, in nats per token."""
-
-
 class Checks(Table):
     """Thresholds of the asset checks. Changing one repeats the checks, not the work."""
 
@@ -188,7 +178,7 @@ class Settings(Table):
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     """`auto`, `cpu`, `cuda` or `cuda:N`."""
 
-    sources: dict[Name, Source] = {}
+    sources: dict[SourceName, Source] = {}
     language_models: dict[Name, ModelAccess] = {}
     filter: Filter = Filter()
     minimize: Minimize = Minimize()
@@ -204,6 +194,9 @@ class Settings(Table):
     gate: Gate = Gate()
     checks: Checks = Checks()
     erasure: Erasure = Erasure()
+    schedule: Schedule = Schedule()
+    notify: Notify = Notify()
+    declarations: Declarations = Declarations()
 
     @model_validator(mode="after")
     def _has_what_it_needs(self) -> Self:

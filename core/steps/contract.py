@@ -98,16 +98,18 @@ class Context:
     def table(self, build: Build, name: str) -> pl.DataFrame:
         return self.workspace.store.read_frame("tables", build.tables[name])
 
-    def is_purged(self, build: Build) -> bool:
-        purges = self.workspace.ledger.history(Purge)
-        return not self.workspace.store.has(build.shelf, build.version) and any(
-            removed.name == build.version for purge in purges for removed in purge.objects
-        )
+    def purged_by(self, build: Build) -> str | None:
+        """What deleted a version, if it is gone for a reason."""
+        if not self.workspace.store.has(build.shelf, build.version):
+            for purge in self.workspace.ledger.history(Purge):
+                if any(removed.name == build.version for removed in purge.objects):
+                    return "`headwater gc`" if purge.topic == "gc" else "an erasure"
+        return None
 
     def _refuse_purged(self, build: Build) -> None:
-        if self.is_purged(build):
+        if cause := self.purged_by(build):
             raise InputError(
-                f"{build.topic} {build.version[:12]} was deleted by an erasure."
+                f"{build.topic} {build.version[:12]} was deleted by {cause}."
                 " Use a later version, or make one with `headwater run`."
             )
 
@@ -129,6 +131,8 @@ class Step(ABC):
     kinds: ClassVar[frozenset[str]]
     inputs: tuple[str, ...] = ()
     checks: tuple[Check, ...] = ()
+    # The one model that its metrics are about, if there is one. A threshold holds back only that.
+    judges: ClassVar[str | None] = None
 
     # It builds on its own last result, so an older result with the same recipe is no substitute.
     stateful: ClassVar[bool] = False

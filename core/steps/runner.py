@@ -64,7 +64,8 @@ def _reusable(step: Step, context: Context, recipe: Recipe) -> Build | None:
 def _compute(step: Step, graph: Graph, context: Context, recipe: Recipe) -> Build:
     log.info(f"{step.name}: started")
     started, store = time.monotonic(), context.workspace.store
-    inputs = [context.current(name) for name in step.inputs]
+    inputs, cache = [context.current(name) for name in step.inputs], context.workspace.cache
+    cache.computed = cache.found = 0
     with context.tracker.run(step.name, recipe, inputs) as run_id, store.scratch() as folder:
         progress = store.progress(step.name, recipe.fingerprint)
         parts = Parts(progress, store, recipe.code)
@@ -104,6 +105,8 @@ def _compute(step: Step, graph: Graph, context: Context, recipe: Recipe) -> Buil
         details=output.details,
         tables=names,
         parts=parts.used,
+        computed=cache.computed,
+        cached=cache.found,
         mlflow_run_id=run_id,
         seconds=round(time.monotonic() - started, 2),
     )

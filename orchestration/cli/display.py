@@ -52,7 +52,7 @@ def show_status(status: Json) -> None:
 def show_asset(asset: Json) -> None:
     say(f"{asset['asset']} {asset['version']}", "bold")
     say("Built {built_at} in {seconds:g} s, as MLflow run {mlflow_run_id}".format(**asset))
-    say("Deleted by an erasure\n" if asset["purged"] else f"Stored in {asset['path']}\n")
+    say("Since deleted\n" if asset["purged"] else f"Stored in {asset['path']}\n")
     if "files" in asset:
         files = (
             [f["source"], f["path"], ", ".join(f["layouts"]), f["rows"], f["unreadable"]]
@@ -86,6 +86,11 @@ def show_asset(asset: Json) -> None:
     if asset["asset"] == "evaluation":
         _evaluation(asset)
     show_models(asset.get("models", {}))
+    for model in asset.get("models", {}).values():
+        if conditions := model.get("conditions"):
+            table(
+                [f"Gate on {model['name']}", "Result", "Finding"], (c.values() for c in conditions)
+            )
     table(
         ["Check", "Result", "Finding"],
         ([c["check"], _result(c), c["message"]] for c in asset["checks"]),
@@ -167,6 +172,9 @@ def show_models(models: Json) -> None:
             COLOURS[model["outcome"]],
         )
         say(f"  {model['reason']}")
+        for condition in model.get("conditions", []):
+            if condition["result"] != "passed" and condition["finding"] not in model["reason"]:
+                say(f"  {condition['finding']}")
         if model.get("champion_tainted"):
             say(
                 "  The champion learned from rows that may no longer be used. Run `headwater run`.",

@@ -12,6 +12,7 @@ import click
 from headwater import __version__
 from headwater.errors import without_text
 from headwater.orchestration.cli import display
+from headwater.orchestration.cli.auditing import audit, diff, sql
 from headwater.orchestration.cli.chat import chat
 from headwater.orchestration.cli.labels import approve, review
 from headwater.orchestration.cli.minimizing import minimize, scan
@@ -26,6 +27,7 @@ from headwater.orchestration.cli.options import (
 from headwater.orchestration.cli.preview import show_preview
 from headwater.orchestration.cli.privacy import erase, requests, trace, verify
 from headwater.orchestration.cli.privacy_display import show_receipt, show_trace
+from headwater.orchestration.cli.registry import gc, promote, rollback
 from headwater.orchestration.cli.terminal import say
 from headwater.orchestration.project import Project
 from headwater.progress import log
@@ -35,6 +37,7 @@ _LEAVER = "customer-7"
 _SUGGESTIONS = {
     "verify": "recheck the ledger, the store and that erasure",
     "trace --model champion": "the sources and people behind the policy",
+    "audit evidence": "the audit pack, with a page to read",
     "show filtered --decisions": "why each row was dropped",
     "export relabelled clean.jsonl": "the data that the models learned from",
     "ui": "the graph in Dagster, the models in MLflow",
@@ -193,11 +196,16 @@ def export(here: Path, asset: str, file: str, format: str | None) -> None:
 @click.option("--mlflow-port", type=click.IntRange(1, 65535), default=5000, help="MLflow's port.")
 @click.pass_obj
 def ui(here: Path, port: int, mlflow_port: int) -> None:
-    """Start the Dagster and MLflow interfaces on this machine."""
+    """Start Dagster, its daemon and MLflow on this machine."""
     Project(here).ui(port=port, mlflow_port=mlflow_port)
 
 
-for command in (approve, chat, erase, minimize, requests, review, scan, trace, verify):
+for command in (
+    *(minimize, scan, approve, review),
+    *(chat, promote, rollback, gc),
+    *(requests, trace, erase),
+    *(audit, diff, sql, verify),
+):
     cli.add_command(command)
 
 

@@ -111,12 +111,17 @@ def _confirm() -> None:
 @click.option(
     "--receipt", metavar="FILE", help="Check one receipt's signature. It needs no project."
 )
-@click.option("--public-key", metavar="HEX", help="The key that must have signed that receipt.")
+@click.option("--pack", metavar="DIR", help="Check an audit pack's files. It needs no project.")
+@click.option("--public-key", metavar="HEX", help="The key that must have signed either.")
 @json_option
 @click.pass_obj
-def verify(here: Path, receipt: str | None, public_key: str | None) -> None:
+def verify(here: Path, receipt: str | None, pack: str | None, public_key: str | None) -> None:
     """Recheck the ledger, the stored objects and past erasures."""
-    result = Project(here).verify(receipt=receipt and located(here, receipt), public_key=public_key)
+    result = Project(here).verify(
+        receipt=receipt and located(here, receipt),
+        pack=pack and located(here, pack),
+        public_key=public_key,
+    )
     report(result, display.show_verification)
     if not result["ok"]:
         sys.exit(1)

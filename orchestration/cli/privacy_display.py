@@ -111,7 +111,12 @@ def show_verification(result: Json) -> None:
         ]
         say("Verified {}, {} and {}. No erased data was found.".format(*checked), "green")
     elif result["ok"]:
-        say("The receipt is as it was signed.", "green")
+        what = (
+            f"pack's {result['files']} files are as they were"
+            if "files" in result
+            else "receipt is as it was"
+        )
+        say(f"The {what} signed.", "green")
     if result["ok"]:
         say(f"Ledger's head: {result['ledger']['head']}\nPublic key:    {result['public_key']}")
 

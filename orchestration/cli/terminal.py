@@ -11,7 +11,9 @@ Json = Mapping[str, Any]
 
 COLOURS = {
     **dict.fromkeys(["fresh", "passed", "promoted", "unchanged", "preferred"], "green"),
-    **dict.fromkeys(["stale", "warning", "inconclusive", "open"], "yellow"),
+    **dict.fromkeys(
+        ["stale", "warning", "inconclusive", "open", "overridden", "rolled back"], "yellow"
+    ),
     **dict.fromkeys(["blocked", "failed", "held", "disliked", "suspended"], "red"),
 }
 

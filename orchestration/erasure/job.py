@@ -1,13 +1,10 @@
-"""The job `erase`, and the sensor that launches it for expired rows. Both know only request ids.
+"""The job `erase`. It knows only request ids.
 
 Every op looks at the ledger and the store for what is left to do, so running the job again resumes.
 """
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
-from pathlib import Path
 
 import dagster as dg
 from pydantic import Field
@@ -17,17 +14,10 @@ from headwater.assets.adapter.metadata import describe
 from headwater.assets.adapter.resource import ProjectResource, as_failure
 from headwater.errors import HeadwaterError, without_text
 from headwater.orchestration.erasure import sequence
-from headwater.restrictions import today
-from headwater.settings.loading import FILE_NAME, load_settings
-from headwater.steps.contract import Context
 from headwater.steps.runner import Outcome
-from headwater.workspace import Workspace
 
 ERASE_JOB = "erase"
 IN_MEMORY = "headwater_memory"  # the default I/O manager would pickle to the disk
-
-# Dagster passes this argument itself, whenever it binds resources to a sensor's job.
-warnings.filterwarnings("ignore", "Parameter `owners` of initializer `SensorDefinition")
 
 
 class Selection(dg.Config):
@@ -82,35 +72,6 @@ def erase_job() -> None:
     """Erase what open requests cover, retrain without it, and issue a receipt."""
     not_rebuilt = rebuild(suppress())
     receipt(after=purge(not_rebuilt), not_rebuilt=not_rebuilt)
-
-
-def retention_sensor(folder: Path) -> dg.SensorDefinition:
-    @dg.sensor(
-        name="retention",
-        job=erase_job,
-        minimum_interval_seconds=3600,
-        default_status=dg.DefaultSensorStatus.RUNNING,
-    )
-    def sensor() -> dg.RunRequest | dg.SkipReason:
-        """Purges rows that are past their source's `retention_days`, in batches."""
-        from headwater.audit.requests import draft_expiry, record
-
-        if not (folder / FILE_NAME).exists():
-            return dg.SkipReason("There is no project here.")
-        context = Context(Workspace(folder), load_settings(folder))
-        day, ledger = today(context.settings), context.workspace.ledger
-        batches = [request for request in ledger.requests() if request.target == "expired"]
-        if not (due := [request for request in batches if request.state in ("open", "erasing")]):
-            pause = timedelta(context.settings.erasure.batch_days)
-            if any(batch.received and day - batch.received < pause for batch in batches):
-                return dg.SkipReason("The last batch is less than erasure.batch_days old.")
-            if not (expiry := draft_expiry(context)):
-                return dg.SkipReason("No row is past its retention.")
-            due = record(context, [expiry])
-        ids = [request.topic for request in due]
-        return dg.RunRequest(f"{ids[-1]} {day}", {"ops": ops_config(ids)})  # a failure: tomorrow
-
-    return sensor
 
 
 def ops_config(request_ids: list[str]) -> dict[str, object]:

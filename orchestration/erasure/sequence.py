@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from headwater.assets.graph import graph_for
+from headwater.audit.registry import refresh_tags
 from headwater.audit.requests import find_request
 from headwater.errors import CheckError, HeadwaterError, InputError
 from headwater.ledger.entries import SUPPRESSING, Request
@@ -39,6 +40,7 @@ def begin(context: Context, request_ids: Sequence[str]) -> None:
     for step in _steps(context):  # a missing model stops it while nothing has been deleted
         step.prepare(context)
     suppress(context, requests)
+    refresh_tags(context)
 
 
 def rebuild(context: Context, announce: Callable[[Outcome], None]) -> dict[str, str]:

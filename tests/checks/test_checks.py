@@ -6,7 +6,8 @@ from headwater.checks.gate import judge
 from headwater.checks.models import check_checkpoint, check_sample_size
 from headwater.checks.suites import check_rows
 from headwater.models.weights import count_non_finite
-from headwater.settings.schema import Checks, Gate
+from headwater.settings.gate import Gate
+from headwater.settings.schema import Checks
 from support import feedback, frame_of
 
 

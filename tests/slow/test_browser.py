@@ -1,18 +1,14 @@
-"""The Dagster interface, in a real browser."""
+"""Dagster, MLflow and the audit page, in a real browser."""
 
 import os
 import re
 import shutil
-import socket
-import subprocess
-import sys
 import time
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from support import feedback, free_port, headwater
+from support import feedback, headwater, running_ui
 
 pytestmark = pytest.mark.slow
 
@@ -33,17 +29,9 @@ def page():
 
 @pytest.fixture
 def served(new_project):
-    project, ports = new_project(feedback()), [free_port(), free_port()]
-    command = [Path(sys.executable).with_name("headwater"), "-C", project.folder, "ui"]
-    command += ["--port", str(ports[0]), "--mlflow-port", str(ports[1])]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        assert any("Ctrl-C" in line for line in server.stderr)
-        yield project, *(f"http://127.0.0.1:{port}" for port in ports)
-        server.terminate()
-        assert server.wait(60) == 0
-    for port in ports:
-        with pytest.raises(ConnectionRefusedError):
-            socket.create_connection(("127.0.0.1", port))
+    project = new_project(feedback())
+    with running_ui(project) as addresses:
+        yield project, *addresses
 
 
 def finished_run(page, dagster, count):
@@ -60,18 +48,29 @@ def finished_run(page, dagster, count):
     pytest.fail("the run did not end")
 
 
-def test_materialize_all_succeeds_and_policy_alone_refuses_after_a_failed_check(served, page):
+def test_from_the_graph_to_mlflow_and_the_audit_page(served, page, tmp_path):
     project, dagster, mlflow = served
     page.goto(f"{dagster}/asset-groups")
     page.get_by_role("button", name="Materialize all").click(timeout=90_000)
     assert finished_run(page, dagster, 1) == "SUCCESS"
     assert project.status()["models"]["policy"]["champion"] == "1"
-    registry = page.request.get(f"{mlflow}/api/2.0/mlflow/registered-models/search").json()
-    assert {model["name"] for model in registry["registered_models"]} == {
-        "tiny-policy",
-        "tiny-reward",
-    }
 
+    page.goto(f"{dagster}/assets/evaluation?view=events")
+    run_id = project.show("evaluation")["mlflow_run_id"]
+    with page.expect_popup() as opened:
+        page.locator(f'a[href^="{mlflow}"][href$="{run_id}"]').first.click(timeout=60_000)
+    expect(opened.value.get_by_text("policy.accuracy").first).to_be_visible(timeout=60_000)
+    with page.expect_popup() as opened:
+        page.locator('a[href$="report.html"]').first.click()
+    report = opened.value.frame_locator("iframe").first
+    expect(report.get_by_text("tiny: evaluation")).to_be_visible(timeout=60_000)
+
+    assert headwater("-C", project.folder, "audit", tmp_path / "pack").returncode == 0
+    page.goto((tmp_path / "pack" / "index.html").as_uri())
+    expect(page.get_by_role("img").get_by_text("relabelled").last).to_be_visible()
+    expect(page.get_by_text("tiny-policy version 1 (candidate and champion)").first).to_be_visible()
+
+    # The run from the command line is the second that Dagster lists.
     assert (
         headwater("-C", project.folder, "run", "--set", "filter.max_reply_chars=3").returncode == 1
     )

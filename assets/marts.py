@@ -1,0 +1,93 @@
+"""Build the lineage marts with dbt, and query them. They hold no text and no pseudonyms."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from headwater.assets.dbt import DATABASE, LINEAGE, invoke, manifest, parsed_project
+from headwater.audit.mart_inputs import COLUMNS, mart_inputs
+from headwater.errors import InputError
+from headwater.hashing import digest
+from headwater.progress import log
+from headwater.restrictions import Restrictions, today
+from headwater.steps.code import code_version
+from headwater.steps.contract import Context
+
+Json = dict[str, Any]
+
+_OFFLINE: Any = {"autoinstall_known_extensions": False, "enable_external_access": False}
+
+
+def marts() -> dict[str, str]:
+    """Each one's description."""
+    nodes = manifest(LINEAGE)["nodes"].values()
+    found = (n for n in nodes if n["resource_type"] == "model" and "marts" in n["fqn"])
+    return dict(sorted((node["name"], node["description"]) for node in found))
+
+
+@contextmanager
+def opened_marts(context: Context) -> Iterator[duckdb.DuckDBPyConnection]:
+    """The file is only ever replaced whole and opened to read, so nobody waits for its lock."""
+    workspace = context.workspace
+    context.current("raw")
+    restrictions = Restrictions.in_force(workspace, context.settings).summary()
+    code = [code_version(LINEAGE), code_version(__name__)]
+    stamp = digest([workspace.ledger.hashes()[-1], today(context.settings), restrictions, code])
+    if _stamp_of(workspace.marts) != stamp:
+        _build(context, stamp)
+    with duckdb.connect(workspace.marts, read_only=True, config=_OFFLINE) as db:
+        yield db
+
+
+def query(db: duckdb.DuckDBPyConnection, sql: str) -> list[Json]:
+    try:
+        result = db.sql(sql)
+        rows = [] if result is None else result.pl().to_dicts()
+    except duckdb.Error as error:
+        cause = str(error).partition("\n\n")[0].replace("\n", " ")
+        raise InputError(f"{cause} `headwater sql` lists the tables.") from None
+    return list(json.loads(json.dumps(rows, default=_plain)))
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    if hasattr(value, "as_integer_ratio"):  # a sum of counts arrives as a decimal
+        return int(value) if value == int(value) else float(value)
+    return str(value)
+
+
+def _stamp_of(path: Path) -> str | None:
+    try:
+        with duckdb.connect(path, read_only=True, config=_OFFLINE) as db:
+            return str(db.sql("from built.stamp").fetchall()[0][0])
+    except duckdb.Error:
+        return None
+
+
+def _build(context: Context, stamp: str) -> None:
+    log.info("Building the lineage marts")
+    with tempfile.TemporaryDirectory(dir=context.workspace.home, prefix="marts-") as folder:
+        project = Path(shutil.copytree(parsed_project(LINEAGE), Path(folder, "dbt")))
+        with duckdb.connect(project / DATABASE) as db:
+            db.execute("create schema input")
+            for name, columns in COLUMNS.items():
+                spelled = ", ".join(f'"{column}" {kind}' for column, kind in columns.items())
+                db.execute(f"create table input.{name} ({spelled})")
+            for name, piece in mart_inputs(context):
+                db.from_arrow(piece.select(*COLUMNS[name]).to_arrow()).insert_into(f"input.{name}")
+        invoke(project, "build")
+        draft = Path(folder, "marts.duckdb")
+        with duckdb.connect(draft) as db:
+            built = str(project / DATABASE).replace("'", "''")
+            db.execute(f"attach '{built}' as scratch (read_only)")
+            for name in marts():
+                db.execute(f"create table {name} as from scratch.{name}")
+            db.execute("create schema built; create table built.stamp as select ?", [stamp])
+        draft.replace(context.workspace.marts)

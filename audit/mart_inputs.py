@@ -1,0 +1,78 @@
+"""The ledger and its per-row tables, laid out as the sources of the lineage marts."""
+
+import json
+from collections.abc import Iterator
+
+import polars as pl
+
+from headwater.audit.matching import rows_under
+from headwater.audit.registry import erasure_status
+from headwater.ledger.entries import Build, Release
+from headwater.progress import Progress
+from headwater.releases import MODEL_ASSETS
+from headwater.restrictions import learned_from, today
+from headwater.steps.contract import Context
+
+_PLACE = {"id": "varchar", "source": "varchar", "file": "varchar", "line": "bigint"}
+_REASON = dict.fromkeys(["action", "reason", "into"], "varchar")
+COLUMNS = {
+    "ledger": {"number": "bigint", "kind": "varchar", "topic": "varchar"}
+    | {"at": "timestamp", "entry": "json"},
+    "today": {"as_of": "date"},
+    "rows_read": _PLACE,
+    "decisions": {"asset": "varchar"} | _PLACE | _REASON,
+    "checkpoints": {"build": "bigint", "erasure_status": "varchar", "is_stored": "boolean"},
+    "learned": {"build": "bigint", "id": "varchar", "source": "varchar", "via": "varchar"},
+    "covered": {"request": "varchar"} | _PLACE,
+}
+
+
+def mart_inputs(context: Context) -> Iterator[tuple[str, pl.DataFrame]]:
+    """Pieces of those tables, so that no more than one model's rows are in memory at a time."""
+    workspace, ledger = context.workspace, context.workspace.ledger
+    yield "ledger", pl.DataFrame(map(_entry, ledger.lines()))
+    yield "today", pl.DataFrame({"as_of": [today(context.settings)]})
+    raw = context.current("raw")
+    yield "rows_read", context.table(raw, "index")
+    sources = {file["path"]: file["source"] for file in raw.details["files"]}
+    source = pl.col("file").replace_strict(sources, default=None, return_dtype=pl.String)
+    for build in current_builds(context):
+        if "decisions" in build.tables:
+            decisions = context.table(build, "decisions")
+            yield "decisions", decisions.with_columns(asset=pl.lit(build.topic), source=source)
+    for request in ledger.requests():
+        yield (
+            "covered",
+            rows_under(workspace, [request]).with_columns(request=pl.lit(request.topic)),
+        )
+    registered = [ledger.build(release.candidate.build) for release in ledger.history(Release)]
+    newest_last = [*registered[::-1], *filter(None, map(ledger.current, MODEL_ASSETS))]
+    checkpoints = {build.version: build for build in newest_last}.values()
+    progress = Progress("Reading the models' rows", len(checkpoints))
+    for build in checkpoints:
+        facts = {
+            "build": build.number,
+            "erasure_status": erasure_status(context, build),
+            "is_stored": workspace.store.has("weights", build.version),
+        }
+        yield "checkpoints", pl.DataFrame([facts])
+        ways = context.table(build, "consumed").lazy().select("id", "via").unique()
+        learned = learned_from(workspace, build).select("id", "source").join(ways, on="id")
+        yield "learned", learned.with_columns(build=pl.lit(build.number)).collect()
+        progress.advance()
+
+
+def current_builds(context: Context) -> list[Build]:
+    """Of every asset that has run, even one that is now switched off. Each follows its inputs."""
+    ledger = context.workspace.ledger
+    assets = dict.fromkeys(build.topic for build in list(ledger.history(Build))[::-1])
+    builds = filter(None, map(ledger.current, assets))
+    return sorted(builds, key=lambda build: len(build.ancestors))
+
+
+def _entry(line: bytes) -> dict[str, object]:
+    entry = {k: v for k, v in json.loads(line).items() if k not in ("keys", "copies")}
+    return {name: entry[name] for name in ("number", "kind", "topic")} | {
+        "at": entry["at"].removesuffix("Z"),
+        "entry": json.dumps(entry),
+    }

@@ -1,0 +1,58 @@
+"""The names that users give to a version: an asset, a hash, or a place in the registry."""
+
+import re
+
+from headwater.errors import InputError
+from headwater.ledger.entries import Build, Registered
+from headwater.releases import MODEL_ASSETS, registered_name, releases_of
+from headwater.steps.contract import Context
+
+_REGISTERED = re.compile(r"(?:models:/)?(?:([\w-]+)[@/:])?(champion|candidate|\d{1,7})")
+_SHORTEST_HASH = 8
+
+
+def find_version(context: Context, name: str, models_only: bool = False) -> Build:
+    ledger = context.workspace.ledger
+    if name in MODEL_ASSETS or (not models_only and ledger.latest(Build, name)):
+        return context.current(name)
+    if found := _in_registry(context, name):
+        return ledger.build(found[1].build)
+    asset, _, digits = name.rpartition("@")
+    for build in ledger.history(Build, asset or None):
+        fits = build.shelf == "weights" or not models_only
+        if fits and len(digits) >= _SHORTEST_HASH and build.version.startswith(digits):
+            return build
+    policy = registered_name(context.settings, "policy")
+    raise InputError(
+        f"No {'model' if models_only else 'version'} goes by that name. Give an asset, eight or"
+        " more digits of a version from `headwater status`, or a place in the registry such as"
+        f" {policy}@champion or {policy}/1."
+    )
+
+
+def find_registered(context: Context, name: str, versions: bool = True) -> tuple[str, Registered]:
+    """A model's asset, and its place in the registry. The model's name alone is its candidate."""
+    found = _in_registry(context, f"{name}@candidate") or (versions and _in_registry(context, name))
+    if found:
+        return found
+    if not versions:
+        raise InputError("No registered model goes by that name. Give policy or reward_model.")
+    build = find_version(context, name, models_only=True)
+    for release in releases_of(context.workspace, context.settings, build.topic):
+        if release.candidate.version == build.version:
+            return build.topic, release.candidate
+    raise InputError(f"{build.topic} {build.version[:12]} is not registered. Run `headwater run`.")
+
+
+def _in_registry(context: Context, name: str) -> tuple[str, Registered] | None:
+    if not (match := _REGISTERED.fullmatch(name)):
+        return None
+    model, which = match[1] or "policy", match[2]
+    for asset in MODEL_ASSETS:
+        releases = releases_of(context.workspace, context.settings, asset)
+        if releases and model in (asset, registered_name(context.settings, asset)):
+            known = {own.candidate.registry_version: own.candidate for own in reversed(releases)}
+            aliases = {"candidate": releases[0].candidate, "champion": releases[0].champion}
+            if found := known.get(which) or aliases.get(which):
+                return asset, found
+    return None

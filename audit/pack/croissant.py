@@ -1,0 +1,91 @@
+"""An exported file of rows, described in Croissant 1.1 with its extension for responsible AI."""
+
+from pathlib import Path
+from typing import Any
+
+from headwater.audit.reports import NOT_DECLARED
+from headwater.ledger.entries import Export
+from headwater.restrictions import upstream_of
+from headwater.steps.contract import Context
+
+Json = dict[str, Any]
+
+_ENCODINGS = {"csv": "text/csv", "parquet": "application/x-parquet"}
+_TERMS = ("citeAs", "column", "extract", "field", "fileObject", "recordSet", "source")
+_CONTEXT = {
+    "@language": "en",
+    "@vocab": "https://schema.org/",
+    "sc": "https://schema.org/",
+    "cr": "http://mlcommons.org/croissant/",
+    "rai": "http://mlcommons.org/croissant/RAI/",
+    "dct": "http://purl.org/dc/terms/",
+    "prov": "http://www.w3.org/ns/prov#",
+    "conformsTo": "dct:conformsTo",
+    "dataType": {"@id": "cr:dataType", "@type": "@vocab"},
+} | {term: f"cr:{term}" for term in _TERMS}
+# The columns that hold one plain value. Croissant has no type for a list of messages.
+_SCALARS = {"id": "sc:Text", "split": "sc:Text"}
+
+
+def describe_export(context: Context, export: Export) -> Json:
+    workspace, path = context.workspace, Path(export.path)
+    upstream = upstream_of(workspace, build := workspace.ledger.build(export.build))
+    raw = next(own for own in upstream if own.topic == "raw")
+    ids = workspace.store.scan("tables", export.rows)
+    held = context.table(raw, "index").lazy().join(ids, on="id", how="semi").select("source")
+    terms = {
+        name: raw.recipe.parameters["sources"][name] for name in held.unique().collect()["source"]
+    }
+    is_minimized = any(own.topic == "minimized" for own in upstream)
+    name = f"{context.settings.name}-{export.topic}"
+    found = {
+        "@context": _CONTEXT,
+        "@type": "sc:Dataset",
+        "conformsTo": "http://mlcommons.org/croissant/1.1",
+        "name": name,
+        "description": f"Feedback on a language model: {export.topic}, version {build.version}.",
+        "license": sorted({own.get("licence") or NOT_DECLARED for own in terms.values()}),
+        "url": path.as_uri(),
+        "creator": {
+            "@type": "sc:Organization",
+            "name": context.settings.declarations.controller or NOT_DECLARED,
+        },
+        "datePublished": f"{export.at:%Y-%m-%d}",
+        "prov:wasDerivedFrom": [{"@type": "prov:Entity", "name": own} for own in sorted(terms)],
+        "rai:personalSensitiveInformation": (
+            "Personal data that was found is minimized. Some is missed."
+            if is_minimized
+            else "Not minimized: it holds whatever personal data the sources do."
+        ),
+        "rai:dataPreprocessingProtocol": [
+            f"{own.topic}: kept {own.counts.rows:,} of {own.counts.rows_in:,} rows"
+            for own in sorted(upstream, key=lambda own: len(own.ancestors))
+            if own.counts
+        ],
+    }
+    return found | (_contents(export, path) if export.sha256 else {})
+
+
+def _contents(export: Export, path: Path) -> Json:
+    file = {
+        "@type": "cr:FileObject",
+        "@id": "file",
+        "name": path.name,
+        "description": f"{export.count:,} rows ({export.format}): {', '.join(export.columns)}.",
+        "contentUrl": path.name,
+        "encodingFormat": _ENCODINGS.get(str(export.format), "application/jsonlines"),
+        "sha256": export.sha256,
+    }
+    fields = [
+        {
+            "@type": "cr:Field",
+            "@id": f"rows/{column}",
+            "name": column,
+            "dataType": kind,
+            "source": {"fileObject": {"@id": "file"}, "extract": {"column": column}},
+        }
+        for column, kind in _SCALARS.items()
+        if column in export.columns
+    ]
+    records = [{"@type": "cr:RecordSet", "@id": "rows", "name": "rows", "field": fields}]
+    return {"distribution": [file]} | ({"recordSet": records} if fields else {})

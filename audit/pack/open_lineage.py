@@ -1,0 +1,122 @@
+"""Every build and every review as OpenLineage events. Writing them again gives the same events."""
+
+import logging
+import os
+import uuid
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from typing import Any
+
+import requests
+from openlineage.client import event_v2 as ol
+from openlineage.client import facet_v2 as facets
+from openlineage.client.serde import Serde
+from openlineage.client.transport.http import ApiKeyTokenProvider, HttpConfig, HttpTransport
+
+from headwater import __version__
+from headwater.errors import HeadwaterError
+from headwater.ledger.entries import Build, Review
+from headwater.progress import Progress
+from headwater.records import MEANINGS, SCHEMA
+from headwater.steps.contract import Context
+
+_PRODUCER = f"pkg:generic/headwater@{__version__}"
+_ENDPOINT = "api/v1/lineage"
+
+
+def lineage_events(context: Context) -> list[ol.RunEvent]:
+    ledger, events = context.workspace.ledger, list[ol.RunEvent]()
+    namespace, hashes = f"headwater://{context.settings.name}", ledger.hashes()
+    for build in ledger.history(Build):
+        events += _of_build(namespace, build)
+    for review in ledger.history(Review):
+        events += _of_review(namespace, review, hashes[review.number - 1])
+    return sorted(events, key=lambda event: event.eventTime)
+
+
+def as_json_lines(events: Sequence[ol.RunEvent]) -> str:
+    return "".join(f"{Serde.to_json(event)}\n" for event in events)
+
+
+def send_events(events: Sequence[ol.RunEvent], url: str) -> None:
+    """`url` is a server's address, with or without its path for lineage."""
+    for name in ("openlineage", "urllib3"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    config = HttpConfig(url=url.rstrip("/").removesuffix(_ENDPOINT).rstrip("/") + "/", timeout=30)
+    if key := os.environ.get("OPENLINEAGE_API_KEY"):
+        config.auth = ApiKeyTokenProvider({"api_key": key})
+    transport, progress = HttpTransport(config), Progress("Sending lineage events", len(events))
+    for sent, event in enumerate(events):
+        try:
+            transport.emit(event)
+        except requests.RequestException as error:
+            answer = error.response
+            cause = type(error).__name__ if answer is None else f"status {answer.status_code}"
+            raise HeadwaterError(
+                f"The pack is written, but the server took only {sent:,} of {len(events):,} events"
+                f" ({cause}). Check its address and OPENLINEAGE_API_KEY, and send them again."
+            ) from None
+        progress.advance()
+
+
+def _of_build(namespace: str, build: Build) -> Iterator[ol.RunEvent]:
+    assert build.at is not None
+    versions = build.recipe.inputs | {
+        f"sources/{name}": own
+        for name, own in build.recipe.parameters.get("files", {}).items()
+        if own
+    }
+    inputs = [
+        ol.InputDataset(namespace, name, facets=_version(own)) for name, own in versions.items()
+    ]
+    output = ol.OutputDataset(namespace, build.topic, facets=_version(build.version))
+    if build.shelf == "rows" and build.counts:
+        field = facets.schema_dataset.SchemaDatasetFacetFields
+        fields = [field(n, str(dtype.base_type()), MEANINGS[n]) for n, dtype in SCHEMA.items()]
+        schema = facets.schema_dataset.SchemaDatasetFacet(fields, producer=_PRODUCER)
+        statistics = facets.output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet
+        output.facets = _version(build.version) | {"schema": schema}
+        output.outputFacets = {
+            "outputStatistics": statistics(build.counts.rows, producer=_PRODUCER)
+        }
+    started = build.at - timedelta(seconds=max(build.seconds, 0.001))
+    for state, time, outputs in (("START", started, []), ("COMPLETE", build.at, [output])):
+        yield ol.RunEvent(
+            eventType=ol.RunState(state),
+            eventTime=time.isoformat(timespec="microseconds"),
+            producer=_PRODUCER,
+            run=ol.Run(str(uuid.UUID(build.mlflow_run_id))),
+            job=ol.Job(namespace, build.topic),
+            inputs=inputs,
+            outputs=outputs,
+        )
+
+
+def _of_review(namespace: str, review: Review, entry_hash: str) -> Iterator[ol.RunEvent]:
+    assert review.at is not None
+    quality = facets.data_quality_assertions_dataset
+    assertions = [
+        quality.Assertion(v.check, v.passed, severity="error" if v.blocking else "warn")
+        for v in review.verdicts
+    ]
+    found = quality.DataQualityAssertionsDatasetFacet(assertions, producer=_PRODUCER)
+    checked = ol.InputDataset(
+        namespace,
+        review.topic,
+        facets=_version(review.version),
+        inputFacets={"dataQualityAssertions": found},
+    )
+    for state in ("START", "FAIL" if review.failures else "COMPLETE"):
+        yield ol.RunEvent(
+            eventType=ol.RunState(state),
+            eventTime=review.at.isoformat(timespec="microseconds"),
+            producer=_PRODUCER,
+            run=ol.Run(str(uuid.UUID(entry_hash[:32], version=4))),
+            job=ol.Job(namespace, f"{review.topic}.checks"),
+            inputs=[checked],
+        )
+
+
+def _version(version: str) -> dict[str, Any]:
+    facet = facets.dataset_version_dataset.DatasetVersionDatasetFacet
+    return {"version": facet(version, producer=_PRODUCER)}

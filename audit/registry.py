@@ -1,0 +1,107 @@
+"""Keep MLflow's registry in step with the ledger, and overrule the gate."""
+
+from typing import Any
+
+from headwater.audit.naming import find_registered
+from headwater.errors import CheckError, InputError
+from headwater.ledger.entries import Build, Registered, Release
+from headwater.releases import (
+    describe_release,
+    displacement_of,
+    is_tainted,
+    last_release,
+    releases_of,
+    rival_of,
+)
+from headwater.restrictions import Restrictions
+from headwater.steps.contract import Context
+
+_MAX_REASON = 500  # characters
+
+
+def erasure_status(context: Context, checkpoint: Build) -> str:
+    restrictions = Restrictions.in_force(context.workspace, context.settings)
+    return "tainted" if restrictions.tainted_rows(context.workspace, checkpoint) else "clean"
+
+
+def refresh_tags(context: Context) -> None:
+    """Say on every registry version which data it came from, and whether it may still be used."""
+    ledger = context.workspace.ledger
+    releases = reversed(list(ledger.history(Release)))
+    if not (builds := {own.candidate.version: own.candidate.build for own in releases}):
+        return
+    for version in context.tracker.model_versions():
+        if number := builds.get(version.tags.get("headwater.version")):
+            checkpoint = ledger.build(number)
+            data = (
+                b for b in map(ledger.build, checkpoint.ancestors.values()) if b.shelf == "rows"
+            )
+            tags = {f"headwater.data.{build.topic}": build.version for build in data}
+            tags["headwater.erasure_status"] = erasure_status(context, checkpoint)
+            for key, value in tags.items() - version.tags.items():
+                context.tracker.client.set_model_version_tag(
+                    version.name, version.version, key, value
+                )
+
+
+def record_release(context: Context, release: Release) -> Release:
+    """The ledger comes first. If the aliases are not reached, the next release sets them."""
+    release = context.workspace.ledger.append(release)
+    for alias in ("candidate", "champion"):
+        holder = getattr(release, alias)
+        context.tracker.set_alias(release.candidate.name, alias, holder and holder.registry_version)
+    return release
+
+
+def promote(context: Context, model: str, reason: str) -> dict[str, Any]:
+    if not reason.strip():
+        raise InputError("Overruling the gate takes a reason, which is recorded. Give one.")
+    asset, chosen = find_registered(context, model)
+    return _crown(context, asset, chosen, "overridden", reason)
+
+
+def roll_back(context: Context, model: str, reason: str | None) -> dict[str, Any]:
+    """To the last champion before this one, passing over those that were taken down by hand."""
+    workspace, settings = context.workspace, context.settings
+    asset, _ = find_registered(context, model, versions=False)
+    now, *earlier = releases_of(workspace, settings, asset)
+    for champion in filter(None, (release.champion for release in earlier)):
+        is_present = now.champion and now.champion.version == champion.version
+        if not is_present and not displacement_of(workspace, settings, asset, champion.version):
+            return _crown(context, asset, champion, "rolled back", reason or "No reason was given.")
+    raise InputError(
+        f"{now.candidate.name} has no earlier champion. `headwater promote` takes any version."
+    )
+
+
+def _crown(
+    context: Context, asset: str, chosen: Registered, outcome: str, reason: str
+) -> dict[str, Any]:
+    workspace, settings = context.workspace, context.settings
+    last, which = last_release(workspace, settings, asset), f"version {chosen.registry_version}"
+    assert last is not None
+    if len(reason := " ".join(reason.split())) > _MAX_REASON or not reason.isprintable():
+        raise InputError(f"A reason is up to {_MAX_REASON} printable characters. Shorten it.")
+    if is_tainted(workspace, settings, chosen):
+        raise CheckError(
+            f"Refusing to make {chosen.name} {which} the champion: it learned from rows that may no"
+            " longer be used. `headwater run` trains a model without them."
+        )
+    if last.champion and last.champion.version == chosen.version:
+        raise InputError(f"{chosen.name} {which} is the champion already.")
+    checkpoint = workspace.ledger.build(chosen.build)
+    context.folder(checkpoint)
+    registered = {(own.name, str(own.version)) for own in context.tracker.model_versions()}
+    if (chosen.name, chosen.registry_version) not in registered:
+        raise InputError(f"{chosen.name} {which} was deleted from the registry. Choose another.")
+    is_a_retreat = outcome == "rolled back" or chosen.version != last.candidate.version
+    release = Release(
+        topic=asset,
+        candidate=last.candidate,
+        champion=chosen,
+        predecessor=rival_of(workspace, settings, checkpoint),
+        outcome=outcome,
+        reason=reason,
+        displaced=last.champion if is_a_retreat else None,
+    )
+    return {"asset": asset} | describe_release(record_release(context, release))

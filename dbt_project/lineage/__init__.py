@@ -1,0 +1,1 @@
+"""Marts over the ledger."""

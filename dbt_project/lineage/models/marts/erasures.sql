@@ -1,0 +1,30 @@
+with requests as (
+    select
+        topic as request,
+        entry ->> 'action' as action,
+        entry ->> 'target' as target,
+        entry ->> 'state' as state,
+        (entry ->> 'received')::date as received,
+        if((entry ->> 'action') = 'erase', (entry ->> 'deadline')::date, null) as deadline,
+        if((entry ->> 'state') = 'erased', "at"::date, null) as completed,
+        entry ->> 'receipt' as receipt
+    from {{ source('input', 'ledger') }}
+    where kind = 'request'
+    qualify number = max(number) over (partition by topic)
+)
+
+select
+    requests.*,
+    (select count(*) from {{ source('input', 'covered') }} as covered where covered.request = requests.request)
+        as "rows",
+    (
+        select count(distinct learned.build)
+        from {{ source('input', 'covered') }} as covered
+        inner join {{ source('input', 'learned') }} as learned using (id)
+        where covered.request = requests.request
+    ) as models,
+    if(state in ('open', 'erasing'), deadline - as_of, null) as days_left,
+    if(state = 'cancelled', null, coalesce(completed, as_of) > deadline) as is_late
+from requests
+cross join {{ source('input', 'today') }}
+order by received, request

@@ -1,0 +1,125 @@
+"""Requests, traces and erasure."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from headwater.audit.registry import refresh_tags
+from headwater.audit.requests import (
+    cancel_request,
+    describe_requests,
+    draft_request,
+    one_target,
+    record,
+)
+from headwater.errors import InputError
+from headwater.orchestration.api.base import Base, StrPath
+from headwater.progress import log
+from headwater.settings.loading import (
+    format_overrides,
+)
+
+if TYPE_CHECKING:
+    pass
+
+
+class Privacy(Base):
+    def requests(self) -> list[dict[str, Any]]:
+        """Every erasure or restriction request, with its deadline and how many rows it covers."""
+        context = self._context()
+        return describe_requests(context, context.workspace.ledger.requests())
+
+    def open_request(
+        self,
+        *,
+        subject: str | None = None,
+        row: str | None = None,
+        mention: str | None = None,
+        source: str | None = None,
+        restrict: bool = False,
+        received: date | None = None,
+    ) -> dict[str, Any]:
+        """Stop using some data from now on. Nothing is deleted until `erase` completes it."""
+        target = one_target({"subject": subject, "row": row, "mention": mention, "source": source})
+        context = self._context()
+        draft = draft_request(context, *target, "restrict" if restrict else "erase", received)
+        recorded = record(context, [draft])
+        refresh_tags(context)
+        return describe_requests(context, recorded)[0]
+
+    def cancel_request(self, request_id: str) -> dict[str, Any]:
+        """Withdraw an open request. Its rows return with the next run."""
+        context = self._context()
+        cancelled = cancel_request(context, request_id)
+        refresh_tags(context)
+        return describe_requests(context, [cancelled])[0]
+
+    def trace(
+        self,
+        *,
+        subject: str | None = None,
+        row: str | None = None,
+        mention: str | None = None,
+        source: str | None = None,
+        model: str | None = None,
+        export: StrPath | None = None,
+    ) -> dict[str, Any]:
+        """What some rows reached, or what a model learned from.
+
+        `export` writes those rows to a file, as they were read, for an access request.
+        """
+        from headwater.audit.export import export_rows
+        from headwater.audit.trace import rows_for_access, trace_model, trace_rows
+
+        given = {"subject": subject, "row": row, "mention": mention, "source": source}
+        named = [value for value in (*given.values(), model) if value is not None]
+        if len(named) != 1 or (model is not None and export):
+            raise InputError(
+                "Name exactly one of a subject, a row, a mention, a source and a model."
+                " Only rows can be exported."
+            )
+        context = self._context()
+        if model is not None:
+            return trace_model(context, str(model))
+        request = draft_request(context, *one_target(given), "restrict")
+        if export:
+            written = export_rows(rows_for_access(context, request), Path(export)).count
+            log.info(
+                f"Wrote {written:,} rows to {export}. They are not minimized: read them first."
+            )
+        return trace_rows(context, [request])
+
+    def erase(
+        self,
+        *,
+        subject: str | None = None,
+        row: str | None = None,
+        mention: str | None = None,
+        source: str | None = None,
+        file: StrPath | None = None,
+        request: str | None = None,
+        expired: bool = False,
+        received: date | None = None,
+        method: str = "retrain",
+        dry_run: bool = False,
+        overrides: Mapping[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        """Erase, rebuild, purge and issue a receipt, without asking. It cannot be undone.
+
+        With nothing named, it completes every erasure request that is open or was interrupted.
+        """
+        from headwater.orchestration.erasure.command import choose_requests, erase, plan
+
+        if method != "retrain":
+            raise InputError('The only method of erasure is "retrain".')
+        given = {"subject": subject, "row": row, "mention": mention, "source": source}
+        context = self._context(overrides)
+        requests = choose_requests(
+            context, given | {"file": file, "request": request, "expired": expired}, received
+        )
+        if dry_run:
+            return plan(context, requests)
+        return erase(context, requests, format_overrides(overrides or {}))

@@ -1,0 +1,190 @@
+"""The schedule and the sensors. Each launches a run only if the ledger shows work to do."""
+
+import warnings
+from collections.abc import Callable
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+
+from headwater.assets.adapter.resource import failure_of
+from headwater.assets.graph import graph_for
+from headwater.assets.steps.raw import Raw
+from headwater.audit.requests import draft_expiry, record
+from headwater.curation.intake.arrival import being_written, source_files
+from headwater.errors import HeadwaterError, InputError
+from headwater.hashing import digest
+from headwater.ledger.entries import Request
+from headwater.notices import announce
+from headwater.orchestration.erasure.job import ERASE_JOB, erase_job, ops_config
+from headwater.orchestration.erasure.sequence import waiting
+from headwater.restrictions import Restrictions, today
+from headwater.settings.loading import load_settings
+from headwater.settings.operations import Schedule
+from headwater.steps.contract import Context
+from headwater.steps.freshness import standings
+from headwater.workspace import Workspace
+
+MAIN_JOB = "retrain"
+
+Tick = dg.RunRequest | dg.SkipReason
+
+_BUSY = dg.SkipReason("A run is under way.")
+
+# Dagster passes this argument itself, whenever it binds resources to their jobs.
+warnings.filterwarnings("ignore", "Parameter `owners` of initializer `(Sensor|Schedule)Definition")
+
+
+def schedules(folder: Path, settings: Schedule, retrain: Any) -> list[dg.ScheduleDefinition]:
+    def tick(context: dg.ScheduleEvaluationContext) -> Tick:
+        return _with_project(folder, _anything_new)
+
+    if settings.cron is None:
+        return []
+    try:
+        schedule = dg.ScheduleDefinition(
+            name="retraining",
+            description="Retrains at the times in `schedule.cron`, if anything has changed.",
+            job=retrain,
+            cron_schedule=settings.cron,
+            execution_timezone=settings.timezone,
+            execution_fn=tick,
+            default_status=dg.DefaultScheduleStatus.RUNNING,
+        )
+    except dg.DagsterInvalidDefinitionError:
+        raise InputError(
+            'Bad setting schedule.cron: it is no cron expression, such as "0 3 * * 1".'
+        ) from None
+    return [schedule]
+
+
+def sensors(folder: Path, retrain: Any) -> list[dg.SensorDefinition]:
+    running = dg.DefaultSensorStatus.RUNNING
+
+    @dg.sensor(job=retrain, minimum_interval_seconds=15, default_status=running)
+    def new_files() -> Tick:
+        """Retrains when a source's files are new or changed, and no longer being written."""
+        return _with_project(folder, _new_files)
+
+    @dg.sensor(jobs=[retrain, erase_job], minimum_interval_seconds=30, default_status=running)
+    def requests() -> Tick:
+        """Retrains without the rows under a new request or, with `schedule.erase`, erases them."""
+        return _with_project(folder, _new_requests)
+
+    @dg.sensor(job=erase_job, minimum_interval_seconds=3600, default_status=running)
+    def retention() -> Tick:
+        """Purges rows that are past their source's `retention_days`, in batches."""
+        return _with_project(folder, _expired_rows)
+
+    @dg.sensor(minimum_interval_seconds=600, default_status=running)
+    def deadlines(context: dg.SensorEvaluationContext) -> Tick:
+        """Announces, once a day, the erasure requests that are nearly due or late."""
+        return _with_project(folder, lambda project: _near_deadlines(project, context))
+
+    @dg.run_failure_sensor(minimum_interval_seconds=30, default_status=running)
+    def failures(context: dg.RunFailureSensorContext) -> None:
+        """Announces a failed run. One from the command line announces itself."""
+        run, settings = context.dagster_run, load_settings(folder)
+        assets = {key.to_user_string() for key in run.asset_selection or ()}
+        if run.job_name in (MAIN_JOB, ERASE_JOB) or not assets.isdisjoint(graph_for(settings)):
+            error = failure_of(context.get_step_failure_events(), run.run_id)
+            announce(settings, "run_failed", str(error), job=run.job_name, run=run.run_id)
+
+    return [new_files, requests, retention, deadlines, failures]
+
+
+def _with_project(folder: Path, decide: Callable[[Context], Tick]) -> Tick:
+    """The settings are read at every tick. A fault in them shows as the reason for skipping."""
+    try:
+        return decide(Context(Workspace(folder), load_settings(folder)))
+    except HeadwaterError as error:
+        return dg.SkipReason(str(error))
+
+
+def _retrain(context: Context, run_key: str | None = None) -> dg.RunRequest:
+    config = {"folder": str(context.workspace.folder), "wait_for_files": True}
+    return dg.RunRequest(
+        run_key, {"resources": {"headwater": {"config": config}}}, job_name=MAIN_JOB
+    )
+
+
+def _erase(context: Context, requests: list[Request]) -> dg.RunRequest:
+    """If it fails, it is tried again the next day."""
+    ids = [request.topic for request in requests]
+    run_key = f"{ids[-1]} {today(context.settings)}"
+    return dg.RunRequest(run_key, {"ops": ops_config(ids)}, job_name=ERASE_JOB)
+
+
+def _anything_new(context: Context) -> Tick:
+    found = standings(graph_for(context.settings), context)
+    # Only a run asks the Hub whether a data set there has changed.
+    remote = any("://" in path for own in context.settings.sources.values() for path in own.path)
+    if all(standing.state == "fresh" for standing in found.values()) and not remote:
+        return dg.SkipReason("Nothing has changed since the last run.")
+    return _retrain(context)
+
+
+def _new_files(context: Context) -> Tick:
+    workspace, settings = context.workspace, context.settings
+    if not settings.schedule.new_files:
+        return dg.SkipReason("schedule.new_files is off.")
+    if not (raw := workspace.ledger.current("raw")):
+        return dg.SkipReason("The project has not run yet.")
+    if unfinished := being_written(workspace.folder, settings):
+        return dg.SkipReason(f"{unfinished[0]} may still be being written.")
+    if workspace.is_busy():
+        return _BUSY
+    if Raw().parameters(context)["files"] == raw.recipe.parameters["files"]:
+        return dg.SkipReason("No source file is new or changed.")
+    # Files that made a run fail are not tried again until they are touched.
+    files = source_files(workspace.folder, settings).items()
+    stamps = {name: path.stat().st_ctime_ns for name, path in files}
+    return _retrain(context, digest([raw.number, stamps]))
+
+
+def _new_requests(context: Context) -> Tick:
+    workspace = context.workspace
+    if not workspace.ledger.requests():
+        return dg.SkipReason("There are no requests.")
+    if workspace.is_busy():
+        return _BUSY
+    due = [request for request in waiting(context) if request.target != "expired"]
+    if due and context.settings.schedule.erase:
+        return _erase(context, due)
+    release = workspace.ledger.current("release")
+    in_force = Restrictions.in_force(workspace, context.settings).summary()["requests"]
+    if release is None or release.recipe.parameters["restrictions"].get("requests") == in_force:
+        return dg.SkipReason("No released model is waiting to follow a request.")
+    return _retrain(context, digest([release.number, in_force]))
+
+
+def _expired_rows(context: Context) -> Tick:
+    day, ledger = today(context.settings), context.workspace.ledger
+    batches = [request for request in ledger.requests() if request.target == "expired"]
+    if not (due := [request for request in batches if request.state in ("open", "erasing")]):
+        pause = timedelta(context.settings.erasure.batch_days)
+        if any(batch.received and day - batch.received < pause for batch in batches):
+            return dg.SkipReason("The last batch is less than erasure.batch_days old.")
+        if not (expiry := draft_expiry(context)):
+            return dg.SkipReason("No row is past its retention.")
+        due = record(context, [expiry])
+    return _erase(context, due)
+
+
+def _near_deadlines(context: Context, sensor: dg.SensorEvaluationContext) -> Tick:
+    day = today(context.settings)
+    near = {
+        request.topic: request.deadline.isoformat()
+        for request in waiting(context)
+        if request.deadline
+        and (request.deadline - day).days <= context.settings.notify.deadline_days
+    }
+    if not near:
+        return dg.SkipReason("No erasure request is near its deadline.")
+    listed = ", ".join(f"{topic} on {deadline}" for topic, deadline in near.items())
+    message = f"Erasures are due: {listed}. `headwater erase` completes them."
+    mark = digest([day, near])
+    if sensor.cursor != mark and announce(context.settings, "deadline_near", message, due=near):
+        sensor.update_cursor(mark)
+    return dg.SkipReason(message)

@@ -1,0 +1,109 @@
+"""The real daemon, and the registered models behind MLflow's own server."""
+
+import os
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import dagster as dg
+import pytest
+import requests
+
+from support import (
+    ROOT,
+    aliases,
+    configure,
+    eventually,
+    feedback,
+    free_port,
+    listening,
+    running_ui,
+    user,
+    write_lines,
+)
+
+pytestmark = pytest.mark.slow
+
+
+def ticks(instance, name):
+    states = (own for own in instance.all_instigator_state() if own.instigator_name == name)
+    return [
+        t for own in states for t in instance.get_ticks(own.instigator_origin_id, own.selector_id)
+    ]
+
+
+def test_the_daemon_does_the_week_s_work_by_itself(project):
+    def skipped(name):
+        return {tick.skip_reason for tick in ticks(instance, name)}
+
+    schedule = {"cron": "* * * * *", "timezone": "Asia/Tokyo", "settle_seconds": 2, "erase": True}
+    instance = dg.DagsterInstance.from_config(str(project.folder / ".headwater" / "dagster"))
+    with (
+        listening() as (url, heard),
+        running_ui(configure(project, {"schedule": schedule, "notify.webhook": url})),
+    ):
+        eventually(lambda: "Nothing has changed since the last run." in skipped("retraining"))
+        assert len(instance.get_runs()) == 1  # the one that made the project
+
+        write_lines(project.folder / "data" / "week2.jsonl", feedback(40, start=200))
+        eventually(lambda: aliases(project, "tiny-policy")["candidate"] == 2)
+        assert any(tick.run_ids for tick in ticks(instance, "new_files"))
+
+        project.open_request(subject="person-3")
+        eventually(lambda: project.requests()[0]["state"] == "erased")
+
+        write_lines(project.folder / "data" / "week3.jsonl", ["{broken"] * 100)
+        [notice, *_] = eventually(lambda: [own for _, own in heard if own["event"] == "run_failed"])
+        assert "week3.jsonl, line 1" in notice["text"]
+
+
+@contextmanager
+def started(program, *arguments, ready, **options):
+    scripts, port = Path(sys.executable).parent, free_port()
+    environment = os.environ | options.pop("env") | {"PATH": f"{scripts}:{os.environ['PATH']}"}
+    command = [scripts / program, *arguments, "--host", "127.0.0.1", "--port", str(port)]
+
+    def is_ready():
+        assert server.poll() is None
+        with suppress(requests.ConnectionError):
+            return requests.get(f"http://127.0.0.1:{port}{ready}", timeout=30).ok
+
+    with subprocess.Popen(command, env=environment, start_new_session=True, **options) as server:
+        try:
+            eventually(is_ready)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            os.killpg(server.pid, signal.SIGTERM)
+
+
+def test_mlflow_serves_both_champions(project):
+    def ask(name, *bodies):
+        command = ["models", "serve", "-m", f"models:/{name}@champion", "--env-manager", "local"]
+        environment = {"MLFLOW_TRACKING_URI": project.status()["mlflow_uri"]}
+        with started("mlflow", *command, ready="/ping", env=environment, cwd=project.folder) as url:
+            return [
+                requests.post(f"{url}/invocations", json=body, timeout=60).json() for body in bodies
+            ]
+
+    messages = [user("Question 7?")]
+    expected = "".join(project.chat(max_tokens=5)(messages)).strip()
+    assert ask(
+        "tiny-policy",
+        {"messages": messages, "max_tokens": 5, "temperature": 0},
+        {"inputs": {"messages": messages}, "params": {"max_tokens": 5}},
+    ) == [[expected], {"predictions": [expected]}]
+    replies = ["Gladly, here is 7.", "No. Stop asking 7!"]
+    records = [{"prompt": "Question 7?", "response": reply} for reply in replies]
+    [scores] = ask("tiny-reward", {"dataframe_records": records})
+    assert scores["predictions"][0] > scores["predictions"][1]
+
+
+def test_dagster_dev_loads_the_workspace_file(project):
+    environment = {"HEADWATER_PROJECT": str(project.folder)}
+    query = {"query": "{ assetNodes { assetKey { path } } instance { info } }"}
+    with started("dagster", "dev", ready="/server_info", env=environment, cwd=ROOT) as url:
+        found = requests.post(f"{url}/graphql", json=query, timeout=120).json()["data"]
+    assert {node["assetKey"]["path"][0] for node in found["assetNodes"]} >= {"raw", "release"}
+    assert "telemetry:\n  enabled: false" in found["instance"]["info"]
