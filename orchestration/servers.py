@@ -98,8 +98,11 @@ def _is_listening(port: int) -> bool:
 
 @contextmanager
 def _stopping_on_signals() -> Iterator[None]:
-    """The servers are in sessions of their own, so a hang-up or `kill` must be passed on."""
-    names = (signal.SIGTERM, signal.SIGHUP)
+    """The servers are in sessions of their own, so a hang-up or `kill` must be passed on.
+
+    A shell's background job ignores interrupts, and without a handler here the servers would too.
+    """
+    names = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     previous = [signal.signal(name, signal.default_int_handler) for name in names]
     try:
         yield

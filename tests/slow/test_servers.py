@@ -70,6 +70,7 @@ def started(program, *arguments, ready, **options):
         with suppress(requests.ConnectionError):
             return requests.get(f"http://127.0.0.1:{port}{ready}", timeout=30).ok
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job's is ignored
     with subprocess.Popen(command, env=environment, start_new_session=True, **options) as server:
         try:
             eventually(is_ready)
