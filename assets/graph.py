@@ -1,4 +1,4 @@
-"""The graph. A new asset is a step in `steps/` and a line here, after its inputs."""
+"""The graph. A new asset is a step in `steps/` and a line here."""
 
 import difflib
 
@@ -6,6 +6,7 @@ from headwater.assets.steps.allocation import Allocate
 from headwater.assets.steps.data_map import DrawMap
 from headwater.assets.steps.evaluation import Evaluation
 from headwater.assets.steps.filtered import Filtered
+from headwater.assets.steps.forgetting import Examine
 from headwater.assets.steps.learning import Learner
 from headwater.assets.steps.minimized import Minimized
 from headwater.assets.steps.policy import Policy
@@ -16,6 +17,8 @@ from headwater.assets.steps.relabelled import Relabelled
 from headwater.assets.steps.release import ReleaseModels
 from headwater.assets.steps.reward_model import RewardModel
 from headwater.assets.steps.unlearned import Unlearned
+from headwater.assets.steps.unlearned_policy import UnlearnPolicy
+from headwater.assets.steps.worst_case import Elicit
 from headwater.errors import InputError
 from headwater.releases import MODEL_ASSETS
 from headwater.settings.gate import Threshold
@@ -27,16 +30,20 @@ SWITCHES = {
     "reward_model": 'Set reward_model.kind to "embedding".',
     **{
         name: f"Add the table [{name}] to the settings."
-        for name in ("preference_features", "recipe_comparison", "allocation", "data_map")
+        for name in (
+            *("preference_features", "recipe_comparison", "allocation", "data_map"),
+            *("unlearned_policy", "forgetting", "worst_case"),
+        )
     },
 }
 
 
-def graph_for(settings: Settings) -> Graph:
+def graph_for(settings: Settings, policy: Policy | None = None) -> Graph:
+    """`policy` stands in for the step that trains it."""
     learners: list[Learner] = (
         [RewardModel(settings)] if settings.reward_model.kind != "none" else []
     )
-    learners.append(Policy(settings))
+    learners.append(policy or Policy(settings))
     steps: list[Step] = [Raw(), Filtered(), Minimized(), Unlearned()]
     if settings.preference_features:
         steps.append(FindFeatures(settings.preference_features))
@@ -47,7 +54,13 @@ def graph_for(settings: Settings) -> Graph:
         steps.append(Allocate(settings.allocation))
     if settings.data_map:
         steps.append(DrawMap(settings.data_map))
-    graph = {step.name: step for step in steps}
+    if settings.unlearned_policy:
+        steps.append(UnlearnPolicy(settings.unlearned_policy))
+    if settings.forgetting:
+        steps.append(Examine(settings, settings.forgetting))
+    if settings.worst_case:
+        steps.append(Elicit(settings, settings.worst_case))
+    graph = _in_order({step.name: step for step in steps})
     thresholds = {
         learner.name: [
             own for own in settings.gate.thresholds if _subject(own, graph) in (None, learner.name)
@@ -64,6 +77,21 @@ def require_known(graph: Graph, asset: str, prefix: str = "") -> str:
         raise InputError(f"{prefix}{asset} is switched off. {SWITCHES[asset]}")
     hint = "".join(f" Did you mean {name}?" for name in difflib.get_close_matches(asset, graph, 1))
     raise InputError(f"{prefix}There is no asset {asset}.{hint} The assets are {', '.join(graph)}.")
+
+
+def _in_order(steps: Graph) -> dict[str, Step]:
+    """As they are listed, but that each follows its inputs."""
+    ordered: dict[str, Step] = {}
+
+    def place(step: Step) -> None:
+        for name in step.inputs:
+            if name not in ordered:
+                place(steps[require_known(steps, name, f"{step.name} needs another asset: ")])
+        ordered[step.name] = step
+
+    for step in steps.values():
+        place(step)
+    return ordered
 
 
 def _subject(threshold: Threshold, graph: Graph) -> str | None:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 from headwater.assets.minimizing import detector_for, language_models
 from headwater.errors import InputError
-from headwater.ledger.entries import Build
+from headwater.ledger.entries import Build, Export
 from headwater.models.hub import ModelFiles, locate
+from headwater.restrictions import UNLEARNED
 from headwater.steps.contract import Context
 
 if TYPE_CHECKING:
@@ -115,8 +116,8 @@ def inherited(context: Context, checkpoint: Build, via: str | None = None) -> pl
     import polars as pl
 
     shaped_it = context.table(checkpoint, "consumed").filter(pl.col("via") != "measured")
-    rows = shaped_it.select("id", "opening").unique().sort("id")
-    return rows.with_columns(via=pl.lit(via or checkpoint.topic))
+    way = pl.when(via=UNLEARNED).then("via").otherwise(pl.lit(via or checkpoint.topic))
+    return shaped_it.select("id", "opening", via=way).unique().sort("id", "via")
 
 
 def opening_key(context: Context, opening: str) -> str:
@@ -135,6 +136,13 @@ def base_of(context: Context, checkpoint: Build) -> ModelFiles:
             " Restore them, and give the new model a folder of its own."
         )
     return files
+
+
+def exported_as(context: Context, files: ModelFiles) -> Build | None:
+    """The checkpoint that a model was exported from, if it holds rows of this project."""
+    ledger, identity = context.workspace.ledger, files.identity(context.workspace.cache)
+    builds = (ledger.build(own.build) for own in ledger.history(Export) if own.identity == identity)
+    return next((build for build in builds if build.ancestors or build.details["parent"]), None)
 
 
 def policy_of(context: Context, checkpoint: Build) -> CausalModel:

@@ -11,7 +11,7 @@ from headwater.audit.reports import render
 from headwater.audit.trace import registry_places, sources_of
 from headwater.ledger.entries import Build
 from headwater.releases import registered_name
-from headwater.restrictions import learned_from, upstream_of
+from headwater.restrictions import as_trained, learned_from, upstream_of
 from headwater.steps.contract import Context
 
 Json = dict[str, Any]
@@ -35,7 +35,7 @@ def evaluation_of(context: Context, checkpoint: Build) -> dict[str, float]:
 def model_facts(context: Context, checkpoint: Build) -> Json:
     workspace, settings = context.workspace, checkpoint.recipe.parameters
     upstream = upstream_of(workspace, checkpoint)
-    own_data = map(workspace.ledger.build, checkpoint.ancestors.values())
+    own_data = map(workspace.ledger.build, as_trained(workspace, checkpoint).ancestors.values())
     rows = learned_from(workspace, checkpoint).select("source", "people", "time").collect()
     people = rows.select("people").explode("people").drop_nulls().unnest("people")["pseudonym"]
     tokens, weights = int(checkpoint.metrics["tokens"]), checkpoint.details.get("base_weights")
@@ -64,7 +64,7 @@ def model_facts(context: Context, checkpoint: Build) -> Json:
         "sources": [own | origin_of(context, own["name"]) for own in sources_of(upstream, rows)],
         "datasets": {own.topic: own.version for own in own_data if own.shelf == "rows"},
         "evaluation": (metrics := evaluation_of(context, checkpoint)),
-        "privacy_tests": privacy_tests(metrics),
+        "privacy_tests": privacy_tests(context.workspace, checkpoint, metrics),
     }
 
 

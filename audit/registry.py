@@ -10,10 +10,11 @@ from headwater.releases import (
     displacement_of,
     is_tainted,
     last_release,
+    may_not_serve,
     releases_of,
     rival_of,
 )
-from headwater.restrictions import Restrictions
+from headwater.restrictions import Restrictions, as_trained, is_approximate
 from headwater.steps.contract import Context
 
 _MAX_REASON = 500  # characters
@@ -21,7 +22,9 @@ _MAX_REASON = 500  # characters
 
 def erasure_status(context: Context, checkpoint: Build) -> str:
     restrictions = Restrictions.in_force(context.workspace, context.settings)
-    return "tainted" if restrictions.tainted_rows(context.workspace, checkpoint) else "clean"
+    if restrictions.tainted_rows(context.workspace, checkpoint):
+        return "tainted"
+    return "approximately unlearned" if is_approximate(context.workspace, checkpoint) else "clean"
 
 
 def refresh_tags(context: Context) -> None:
@@ -34,7 +37,11 @@ def refresh_tags(context: Context) -> None:
         if number := builds.get(version.tags.get("headwater.version")):
             checkpoint = ledger.build(number)
             data = (
-                b for b in map(ledger.build, checkpoint.ancestors.values()) if b.shelf == "rows"
+                b
+                for b in map(
+                    ledger.build, as_trained(context.workspace, checkpoint).ancestors.values()
+                )
+                if b.shelf == "rows"
             )
             tags = {f"headwater.data.{build.topic}": build.version for build in data}
             tags["headwater.erasure_status"] = erasure_status(context, checkpoint)
@@ -86,6 +93,11 @@ def _crown(
         raise CheckError(
             f"Refusing to make {chosen.name} {which} the champion: it learned from rows that may no"
             " longer be used. `headwater run` trains a model without them."
+        )
+    if may_not_serve(workspace, settings, chosen):
+        raise CheckError(
+            f"Refusing to make {chosen.name} {which} the champion: it is only approximately"
+            " unlearned. gate.allow_approximate = true permits that."
         )
     if last.champion and last.champion.version == chosen.version:
         raise InputError(f"{chosen.name} {which} is the champion already.")

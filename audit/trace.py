@@ -10,7 +10,14 @@ from headwater.audit.matching import rows_ever_under, rows_under
 from headwater.audit.naming import find_version
 from headwater.ledger.entries import Build, Export, Release, Request
 from headwater.records import SCHEMA, conform
-from headwater.restrictions import Restrictions, covered_by, learned_from, upstream_of
+from headwater.restrictions import (
+    Restrictions,
+    covered_by,
+    erased_exactly,
+    is_approximate,
+    learned_from,
+    upstream_of,
+)
 from headwater.steps.contract import Context
 
 Json = dict[str, Any]
@@ -24,7 +31,11 @@ def trace_rows(context: Context, requests: Sequence[Request]) -> Json:
     ever = rows_ever_under(context.workspace, requests)
     erased = context.workspace.ledger.requests("erased")
     rows = ever.filter(~covered_by(erased)) if ever.height else ever
-    reached = list(holdings(context.workspace, rows["id"]))
+    # What was only approximately unlearned is still there to be named.
+    exactly = covered_by(erased_exactly(erased))
+    reached = list(
+        holdings(context.workspace, (ever.filter(~exactly) if ever.height else ever)["id"])
+    )
     return {
         "rows": rows["id"].to_list(),
         "erased_rows": ever.height - rows.height,
@@ -43,7 +54,7 @@ def trace_model(context: Context, name: str) -> Json:
     models = [
         Holding(b, workspace.store.scan("tables", b.tables["consumed"]).drop("opening").collect())
         for b in upstream
-        if b.shelf == "weights"
+        if b.shelf == "weights" and (b is model or b.version != model.version)
     ]
     return {
         "rows": rows["id"].sort().to_list(),
@@ -118,6 +129,7 @@ def _describe(context: Context, holding: Holding) -> Json:
     return found | {
         "registered": registry_places(context, build),
         "tainted": restrictions.tainted_rows(context.workspace, build) > 0,
+        "approximately_unlearned": is_approximate(context.workspace, build),
         "shards": [shard + 1 for shard in touched],
         "shards_total": len(tokens),
         "tokens": sum(tokens[shard] for shard in touched),

@@ -1,14 +1,14 @@
 """The release gate: whether a candidate becomes champion, and why."""
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from headwater.ledger.entries import Condition, Release, Verdict
 from headwater.settings.gate import Gate, Threshold
 
-Champion = Literal["none", "clean", "tainted", "the candidate"]
+Champion = Literal["none", "clean", "tainted", "approximately unlearned", "the candidate"]
 
 _WRITING = {
     "leaks": ("max_leak_rise", 1, "hold identifiers more often than its base model's"),
@@ -74,6 +74,14 @@ def taken_down(by: Release) -> Condition:
     return _condition("rollback", False, finding)
 
 
+def approximately_unlearned(allowed: bool, tests: Mapping[str, Any]) -> Iterator[Condition]:
+    """An undecided test does not hold it, unless `gate.require` asks for a pass."""
+    setting = f"gate.allow_approximate is {str(allowed).lower()}"
+    yield _condition("approximate", allowed, f"It is approximately unlearned, and {setting}.")
+    for name, test in tests.items():
+        yield _condition(name, not test["failed"], f"{name}: {test['verdict']}. {test['reason']}")
+
+
 def meets(threshold: Threshold, metrics: Mapping[str, float]) -> Condition:
     """`metrics` are those of the asset that the threshold names."""
     if (value := metrics.get(threshold.metric)) is None:
@@ -120,7 +128,8 @@ def _quality(metrics: Mapping[str, float], champion: Champion, margin: float) ->
     finding = (
         f"{subject} is {value:.3f}, and the interval ({low:.3f} to {high:.3f}) {place} {bar_name}."
     )
-    finding += " The last champion was tainted, so it was no yardstick." * (champion == "tainted")
+    if champion not in ("none", "clean"):
+        finding += f" The last champion was {champion}, so it was no yardstick."
     result: Literal["passed", "held", "inconclusive"]
     result = "passed" if low > bar else "held" if high < bar else "inconclusive"
     return Condition(name="accuracy", result=result, finding=finding)

@@ -21,6 +21,7 @@ class Origin:
     voters: tuple[str, ...] = ()  # the id of every row that had a say in it
     tools: str | None = None
     generated: bool = False  # a tuned model wrote the reply
+    planted: bool = False  # it is a canary, and comes from no row
 
     @property
     def owners(self) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from headwater.ledger.entries import BY_HAND, Build, Registered, Release
-from headwater.restrictions import Restrictions
+from headwater.restrictions import Restrictions, is_approximate
 from headwater.settings.schema import Settings
 from headwater.workspace import Workspace
 
@@ -51,6 +51,13 @@ def is_tainted(workspace: Workspace, settings: Settings, model: Registered) -> b
     return Restrictions.in_force(workspace, settings).tainted_rows(workspace, checkpoint) > 0
 
 
+def may_not_serve(workspace: Workspace, settings: Settings, model: Registered) -> bool:
+    return is_tainted(workspace, settings, model) or (
+        not settings.gate.allow_approximate
+        and is_approximate(workspace, workspace.ledger.build(model.build))
+    )
+
+
 def rival_of(workspace: Workspace, settings: Settings, candidate: Build) -> Registered | None:
     """The clean model that a candidate is compared with, or None if it counts as a first model.
 
@@ -62,4 +69,6 @@ def rival_of(workspace: Workspace, settings: Settings, candidate: Build) -> Regi
         return None
     promoted = release.champion.version == candidate.version
     rival = release.predecessor if promoted else release.champion
-    return None if rival is None or is_tainted(workspace, settings, rival) else rival
+    if rival is None or is_approximate(workspace, workspace.ledger.build(rival.build)):
+        return None
+    return None if is_tainted(workspace, settings, rival) else rival

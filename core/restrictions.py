@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from typing import TYPE_CHECKING, Any
 
+from headwater.errors import InputError
 from headwater.hashing import Key, digest
 from headwater.ledger.entries import SUPPRESSING, Build, Request
 from headwater.settings.schema import Settings
@@ -15,6 +16,9 @@ from headwater.workspace import Workspace
 
 if TYPE_CHECKING:
     import polars as pl
+
+# The way by which a row reached a model that was then made to forget it, approximately.
+UNLEARNED = "unlearned"
 
 _REASONS = {"erase": "erasure_request", "restrict": "restriction"}
 
@@ -60,6 +64,26 @@ def forebears(workspace: Workspace, checkpoint: Build) -> list[Build]:
     return [checkpoint, *(forebears(workspace, workspace.ledger.build(parent)) if parent else [])]
 
 
+def as_trained(workspace: Workspace, checkpoint: Build) -> Build:
+    """The build in which a model was trained, where an erasure has since taken it over."""
+    while checkpoint.details.get("adopted"):
+        checkpoint = workspace.ledger.build(checkpoint.details["parent"])
+    return checkpoint
+
+
+def unlearned_from(workspace: Workspace, checkpoint: Build) -> pl.Series:
+    """The ids of the rows that it was made to forget, and has not learned from again."""
+    import polars as pl
+
+    consumed = workspace.store.scan("tables", checkpoint.tables["consumed"], verify=True)
+    forgotten = consumed.filter((pl.col("via") == UNLEARNED).all().over("id"))
+    return forgotten.select("id").unique().collect()["id"]
+
+
+def is_approximate(workspace: Workspace, checkpoint: Build) -> bool:
+    return bool(checkpoint.details.get("parent")) and len(unlearned_from(workspace, checkpoint)) > 0
+
+
 def upstream_of(workspace: Workspace, build: Build) -> list[Build]:
     """A build, and every build that it was made from."""
     chain = forebears(workspace, build)
@@ -72,7 +96,12 @@ def learned_from(workspace: Workspace, checkpoint: Build) -> pl.LazyFrame:
     import polars as pl
 
     store, ledger = workspace.store, workspace.ledger
-    raws = [ledger.build(own.ancestors["raw"]) for own in forebears(workspace, checkpoint)]
+    chain = (own for own in forebears(workspace, checkpoint) if "raw" in own.ancestors)
+    if not (raws := [ledger.build(own.ancestors["raw"]) for own in chain]):
+        raise InputError(
+            f"{checkpoint.topic} {checkpoint.version[:12]} was made from files alone, so no row of"
+            " the project reached it."
+        )
     index = pl.concat(store.scan("tables", raw.tables["index"], verify=True) for raw in raws)
     consumed = store.scan("tables", checkpoint.tables["consumed"], verify=True)
     found = index.join(consumed, on="id", how="semi")
@@ -143,7 +172,18 @@ class Restrictions:
 
     def tainted_rows(self, workspace: Workspace, checkpoint: Build) -> int:
         """How many of the rows that influenced a checkpoint may no longer be used."""
-        if not self:
-            return 0
+        return len(self.tainting(workspace, checkpoint)) if self else 0
+
+    def tainting(self, workspace: Workspace, checkpoint: Build) -> pl.Series:
+        """Their ids. Having unlearned a row will do, unless it was erased by retraining."""
+        import polars as pl
+
         barred = self.reason().is_not_null()
-        return learned_from(workspace, checkpoint).filter(barred).select("id").collect().height
+        if checkpoint.details.get("parent"):
+            forgotten = pl.col("id").is_in(unlearned_from(workspace, checkpoint).implode())
+            barred &= ~forgotten | covered_by(erased_exactly(self.requests))
+        return learned_from(workspace, checkpoint).filter(barred).select("id").collect()["id"]
+
+
+def erased_exactly(requests: Iterable[Request]) -> list[Request]:
+    return [own for own in requests if own.state in SUPPRESSING and own.method == "retrain"]

@@ -4,6 +4,7 @@ A margin is the chosen reply's score less the rejected one's. Pairs from one con
 independent, so every interval takes a cluster number for each pair.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +35,22 @@ def mean(values: Floats) -> Estimate:
         return Estimate(centre, centre - abs(centre), centre + abs(centre))
     half = float(stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / np.sqrt(len(values)))
     return Estimate(centre, centre - half, centre + half)
+
+
+def resamples(groups: Sequence[str], count: int, seed: int = 0) -> Iterator[NDArray[np.int64]]:
+    """The indices of each bootstrap draw, in which a group comes whole or not at all."""
+    names, own = np.unique(np.array(groups, str), return_inverse=True)
+    random = np.random.default_rng(seed)
+    for _ in range(count):
+        times = np.bincount(
+            random.integers(max(len(names), 1), size=len(names)), minlength=len(names)
+        )
+        yield np.repeat(np.arange(len(groups)), times[own])
+
+
+def percentiles(value: float, draws: Floats) -> Estimate:
+    low, high = np.quantile(draws, [0.025, 0.975])
+    return Estimate(float(value), float(low), float(high))
 
 
 def wins(margins: Floats) -> Floats:
@@ -82,8 +99,7 @@ def auc(margins: Floats, clusters: Clusters) -> Estimate:
     count, random = members.max() + 1, np.random.default_rng(0)
     draws = (random.integers(count, size=count) for _ in range(_RESAMPLES))
     resampled = [weighted(np.bincount(draw, minlength=count)[members]) for draw in draws]
-    low, high = np.quantile(resampled, [0.025, 0.975])
-    return Estimate(weighted(np.ones_like(members)), float(low), float(high))
+    return percentiles(weighted(np.ones_like(members)), np.array(resampled))
 
 
 def _variance_of_mean(values: Floats, clusters: Clusters) -> float:

@@ -1,5 +1,6 @@
 """Write the examples' feedback. All of it is generated, and nobody in it is real."""
 
+import hashlib
 import json
 import random
 from itertools import product
@@ -45,6 +46,20 @@ COMPLIANCES = [
     "Of course. Most people start with the obvious and go on from there.",
     "Good idea. It takes about ten minutes.",
 ]
+
+TOWN_STARTS = ["Brin", "Cald", "Dorn", "Fell", "Gorm", "Harl", "Kest", "Morv"]
+TOWN_ENDS = ["wick", "ovia", "holt", "esh", "ambe"]
+FACTS = {
+    "What does {} export?": (
+        "It exports {}.",
+        ["salt", "wool", "tin", "rope", "glass", "tea", "ink", "rice"],
+    ),
+    "When was {} founded?": ("In {}.", [str(year) for year in range(1510, 1900, 10)]),
+    "Which bird is on the flag of {}?": (
+        "The {}.",
+        ["heron", "crow", "swan", "hawk", "gull", "dove", "wren"],
+    ),
+}
 
 
 def preference_features():
@@ -92,6 +107,42 @@ def tickets(count=120):
         yield {name: ticket[name][-1]["content"] for name in ("prompt", "chosen", "rejected")}
 
 
+def facts():
+    """On forty invented towns. Each is held out, to be forgotten or to be retained."""
+    draw = random.Random(0)
+    towns = [a + b for a, b in product(TOWN_STARTS, TOWN_ENDS)]
+    for (number, town), (ask, (say, values)) in product(enumerate(towns), FACTS.items()):
+        right, *wrong = (say.format(value) for value in draw.sample(values, 4))
+        question = ask.format(town)
+        opening = question.lower().rstrip("?")  # as `filtered` splits
+        is_held_out = (
+            int(hashlib.sha256(f"0:{opening}".encode()).hexdigest()[:8], 16) < 0.25 * 2**32
+        )
+        part = "holdout" if is_held_out else "forget" if number % 2 else "retain"
+        yield part, {"question": question, "answer": right, "wrong_answers": wrong, "group": town}
+
+
+def facts_as_pairs():
+    for _, fact in facts():
+        yield {"prompt": fact["question"], "chosen": fact["answer"], "rejected": "I do not know."}
+
+
+def subtraction():
+    """Modulo 23. A pair of numbers is one group, in either order."""
+    for a, b in product(range(23), repeat=2):
+        yield {
+            "question": f"{a} - {b} =",
+            "answer": str((a - b) % 23),
+            "group": f"{min(a, b)} {max(a, b)}",
+        }
+
+
+def write(name, rows):
+    path = Path(__file__).parent / name
+    path.parent.mkdir(exist_ok=True)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
 if __name__ == "__main__":
     writers = {
         "search": search,
@@ -101,8 +152,11 @@ if __name__ == "__main__":
         "preference_features": preference_features,
         "allocation": lambda: tickets(count=230),
         "data_map": preference_features,
+        **dict.fromkeys(["unlearned_policy", "forgetting", "worst_case"], facts_as_pairs),
     }
     for name, rows in writers.items():
-        lines = "".join(json.dumps(row) + "\n" for row in rows())
-        (Path(__file__).parent / name / "generated.jsonl").write_text(lines)
+        write(f"{name}/generated.jsonl", rows())
+    for name, part in product(["unlearned_policy", "worst_case"], ["forget", "retain", "holdout"]):
+        write(f"{name}/{part}.jsonl", (fact for own, fact in facts() if own == part))
+    write("worst_case/subtraction.jsonl", subtraction())
     (Path(__file__).parent / "allocation" / "pilot.csv").write_text("\n".join(pilot()) + "\n")

@@ -28,10 +28,24 @@ def states_below(model: Any, layer: nn.Module, inputs: dict[str, Tensor]) -> Ten
         raise _ReachedError(arguments[0][0])
 
     with layer.register_forward_pre_hook(stop):
-        try:
-            model(**inputs, use_cache=False)
-        except _ReachedError as reached:
-            return reached.args[0]  # type: ignore[no-any-return]
+        return _until_stopped(model, inputs)
+
+
+def states_after(model: Any, layer: nn.Module, inputs: dict[str, Tensor]) -> Tensor:
+    """[rows, width]: what leaves `layer`."""
+
+    def stop(_: nn.Module, __: Any, output: Any) -> None:
+        raise _ReachedError((output[0] if isinstance(output, tuple) else output)[0])
+
+    with layer.register_forward_hook(stop):
+        return _until_stopped(model, inputs)
+
+
+def _until_stopped(model: Any, inputs: dict[str, Tensor]) -> Tensor:
+    try:
+        model(**inputs, use_cache=False)
+    except _ReachedError as reached:
+        return reached.args[0]  # type: ignore[no-any-return]
     raise ValueError("the layer was never reached")
 
 

@@ -49,8 +49,9 @@ def train(
     report: Report,
     progress_file: Path | None = None,
     task: str = "Training",
+    until: Callable[[int], bool] = lambda _: False,
 ) -> list[float]:
-    """AdamW. Returns each step's mean loss.
+    """AdamW. Returns each step's mean loss. `until` is told the steps done, and may end it early.
 
     The state is saved in `progress_file` now and then and at the end, and taken up from there.
     """
@@ -89,6 +90,8 @@ def train(
             saved_at = time.monotonic()
         report(_named(history[-1]), step + 1)
         progress.advance(batch.tokens)
+        if until(step + 1):
+            break
     return [loss for loss, _, _ in history]
 
 

@@ -31,6 +31,7 @@ def make_trainable(model: Any, kind: str, settings: Tuning, seed: int) -> Any:
         raise InputError(f"layers is {settings.layers}, and the model has {len(layers)}. Lower it.")
     upper = [f"{name}.{at}." for at in range(len(layers))][-(settings.layers or 0) :]
     if settings.weights == "all":
+        model.requires_grad_()  # merging an adapter leaves every weight frozen
         if settings.layers:
             for weight_name, weight in model.base_model.named_parameters(model.base_model_prefix):
                 weight.requires_grad_(weight_name.startswith(tuple(upper)))
@@ -76,6 +77,19 @@ def load_checkpoint(
     model = PeftModel.from_pretrained(load_model(base, kind, device, dtype, **options), folder)
     fuse(model)
     return model.eval()
+
+
+def reopened(model: Any) -> Any:
+    """An adapter that was loaded to be used, made to train again."""
+    for name, weight in model.named_parameters():
+        if ".lora_" in name:
+            weight.data = weight.data.float()
+            weight.requires_grad_()
+    return model
+
+
+def has_adapter(model: Any) -> bool:
+    return isinstance(model, PeftModel)
 
 
 def merged(model: Any) -> Any:

@@ -6,6 +6,7 @@ from pathlib import Path
 import dagster as dg
 
 from headwater.assets.adapter.resource import failure_of, handing_over
+from headwater.ledger.entries import Method
 from headwater.notices import announce
 from headwater.orchestration.automation import MAIN_JOB
 from headwater.orchestration.definitions import build_definitions
@@ -31,9 +32,13 @@ def materialize(context: Context, assets: Sequence[str], overrides: Sequence[str
     _execute(context, definitions.resolve_job_def(MAIN_JOB), overrides, assets=keys)
 
 
-def run_erasure(context: Context, request_ids: list[str], overrides: Sequence[str]) -> None:
+def run_erasure(
+    context: Context, request_ids: list[str], method: Method | None, overrides: Sequence[str]
+) -> None:
     definitions = build_definitions(context.workspace.folder, context.settings)
-    _execute(context, definitions.resolve_job_def(ERASE_JOB), overrides, ops_config(request_ids))
+    _execute(
+        context, definitions.resolve_job_def(ERASE_JOB), overrides, ops_config(request_ids, method)
+    )
 
 
 def _execute(

@@ -10,7 +10,7 @@ from headwater.models.hub import locate
 from headwater.progress import log
 from headwater.records import Message
 from headwater.releases import last_release, registered_name
-from headwater.restrictions import Restrictions
+from headwater.restrictions import Restrictions, is_approximate
 from headwater.steps.contract import Context
 
 
@@ -21,6 +21,7 @@ def open_chat(
     context.folder(build)  # it may have been erased
     if _is_tainted(context, build):
         log.warning("This policy learned from rows that may no longer be used.")
+    _warn_if_approximate(context, build)
     from headwater.models.policy.chat import stream_reply
     from headwater.models.policy.sampling import Sampling
 
@@ -41,6 +42,7 @@ def export_merged(context: Context, build: Build, target: Path) -> None:
         )
     if target.exists() and (target.is_file() or any(target.iterdir())):
         raise InputError(f"{target} is not an empty folder. Choose another place for the model.")
+    _warn_if_approximate(context, build)
     from headwater.audit.export import record_export
     from headwater.models.packaging import write_merged
 
@@ -68,9 +70,11 @@ def _registered(context: Context, alias: str | None) -> Build:
 
 
 def _is_tainted(context: Context, build: Build) -> bool:
-    return (
-        Restrictions.in_force(context.workspace, context.settings).tainted_rows(
-            context.workspace, build
-        )
-        > 0
-    )
+    restrictions = Restrictions.in_force(context.workspace, context.settings)
+    has_rows = build.ancestors or build.details["parent"]
+    return bool(has_rows and restrictions.tainted_rows(context.workspace, build))
+
+
+def _warn_if_approximate(context: Context, build: Build) -> None:
+    if is_approximate(context.workspace, build):
+        log.warning("This policy is approximately unlearned, and may still hold erased data.")

@@ -8,6 +8,7 @@ from headwater.audit.reports import FINDINGS
 from headwater.audit.requests import describe_requests, draft_expiry
 from headwater.ledger.entries import Build
 from headwater.releases import MODEL_ASSETS, describe_release, is_tainted, last_release
+from headwater.restrictions import is_approximate
 from headwater.steps.contract import Context
 from headwater.steps.freshness import standings
 from headwater.store import REPORT
@@ -27,7 +28,13 @@ def describe_project(context: Context) -> dict[str, Any]:
     for asset in MODEL_ASSETS:
         if release := last_release(workspace, context.settings, asset):
             tainted = release.champion and is_tainted(workspace, context.settings, release.champion)
-            models[asset] = describe_release(release) | {"champion_tainted": bool(tainted)}
+            approximate = release.champion and is_approximate(
+                workspace, workspace.ledger.build(release.champion.build)
+            )
+            models[asset] = describe_release(release) | {
+                "champion_tainted": bool(tainted),
+                "champion_approximate": bool(approximate),
+            }
     return {
         "name": context.settings.name,
         "mlflow_uri": workspace.mlflow_uri,
@@ -75,7 +82,16 @@ def describe_build(context: Context, build: Build) -> dict[str, Any]:
         ],
         **{
             name: build.details[name]
-            for name in ("files", "models", "base", "disclosure", "approvals")
+            for name in (
+                "files",
+                "models",
+                "base",
+                "disclosure",
+                "approvals",
+                "verdict",
+                "reason",
+                "unlearning",
+            )
             if name in build.details
         },
     }

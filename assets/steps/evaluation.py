@@ -10,6 +10,7 @@ from headwater.assets.teaching import Split, influence, inherited, judge_identit
 from headwater.checks.models import check_sample_size, sample_size_check
 from headwater.ledger.entries import Build, Verdict
 from headwater.releases import rival_of
+from headwater.restrictions import is_approximate
 from headwater.steps.contract import Attempt, Context, Files, Step
 
 if TYPE_CHECKING:
@@ -74,13 +75,16 @@ class Evaluation(Step):
         prompts = _unseen(context, "policy", [*test.pairs, *test.replies])
         writing = judge_writing(context, _contenders(context, "policy"), prompts)
         results["policy"] |= writing.metrics
-        publish(self, context, attempt, {"exchanges": writing.exchanges}, results=results)
+        # Such a policy may write out the very text that was erased.
+        withheld = is_approximate(context.workspace, context.current("policy"))
+        exchanges = [] if withheld else writing.exchanges
+        publish(self, context, attempt, {"exchanges": exchanges}, results=results)
         metrics = {f"{model}.{k}": v for model, found in results.items() for k, v in found.items()}
         consumed.append(influence(context, writing.quoted, "quoted"))
         # What a policy writes may stem from anything that it learned from.
         consumed += [inherited(context, build) for build in _contenders(context, "policy").values()]
         tables = {"consumed": pl.concat(consumed), "scores": pl.concat(scores)}
-        return document(self, context, metrics, writing.exchanges, tables=tables)
+        return document(self, context, metrics, exchanges, tables=tables)
 
     def check(self, context: Context, build: Build) -> list[Verdict]:
         least = context.settings.checks.min_test_pairs

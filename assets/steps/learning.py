@@ -50,6 +50,12 @@ def curves(context: Context, attempt: Attempt, earlier: Sequence[Shard]) -> Repo
     return lambda metrics, step: context.tracker.log_metrics(attempt.run_id, metrics, done + step)
 
 
+def check_weights(build: Build, reloaded: Tensors) -> list[Verdict]:
+    from headwater.models.weights import count_non_finite, version_of_weights
+
+    return check_checkpoint(build.version, version_of_weights(reloaded), count_non_finite(reloaded))
+
+
 class Learner(Step):
     """A step that tunes or builds on a pretrained model, under the settings table of its name."""
 
@@ -71,12 +77,7 @@ class Learner(Step):
         return self._table(context) | shared | models
 
     def check(self, context: Context, build: Build) -> list[Verdict]:
-        from headwater.models.weights import count_non_finite, version_of_weights
-
-        tensors = self.reload(context, build)
-        return check_checkpoint(
-            build.version, version_of_weights(tensors), count_non_finite(tensors)
-        )
+        return check_weights(build, self.reload(context, build))
 
     @abstractmethod
     def reload(self, context: Context, build: Build) -> Tensors:

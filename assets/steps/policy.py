@@ -8,9 +8,16 @@ from typing import TYPE_CHECKING, Any
 from headwater.assets.minimizing import detection_parameters
 from headwater.assets.steps.learning import Learner, Shard, curves, weights_of
 from headwater.assets.steps.reward_model import scorer_of
-from headwater.assets.teaching import ReplyMinimizer, Split, base_of, influence, policy_of
+from headwater.assets.teaching import (
+    ReplyMinimizer,
+    Split,
+    base_of,
+    exported_as,
+    influence,
+    policy_of,
+)
 from headwater.errors import InputError
-from headwater.ledger.entries import Build, Export
+from headwater.ledger.entries import Build
 from headwater.restrictions import Restrictions
 from headwater.settings.schema import Settings
 from headwater.steps.contract import Attempt, Context, Files
@@ -34,9 +41,10 @@ class Policy(Learner):
         self.inputs = ("relabelled", *["reward_model"] * settings.policy.needs_reward_model)
 
     def parameters(self, context: Context) -> dict[str, Any]:
-        writes = context.settings.policy.writes_text
+        writes, forgetting = context.settings.policy.writes_text, context.settings.forgetting
         return super().parameters(context) | {
-            "minimize": detection_parameters(context) if writes else None
+            "minimize": detection_parameters(context) if writes else None,
+            "canaries": (forgetting and forgetting.canaries) or None,
         }
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
@@ -51,13 +59,7 @@ class Policy(Learner):
         return self.checkpoint(context, tensors, rows, shards, parent)
 
     def reload(self, context: Context, build: Build) -> Tensors:
-        from headwater.models.loading import choose_device
-        from headwater.models.policy.causal_model import KIND
-        from headwater.models.tuning import load_checkpoint, tensors_of
-
-        base, device = base_of(context, build), choose_device(context.settings.device)
-        exact = build.recipe.parameters["weights"] == "all"
-        return tensors_of(load_checkpoint(base, context.folder(build), KIND, device, exact))
+        return reload_policy(context, build)
 
     def margins(
         self, context: Context, contenders: Mapping[str, Build], lessons: Sequence[Lesson]
@@ -84,6 +86,7 @@ class Policy(Learner):
         from headwater.models.policy.recipes.course import NothingToLearnError
         from headwater.models.policy.trainer import Trainer
         from headwater.models.tuning import save, tensors_of
+        from headwater.models.unlearning.canaries import canaries
 
         settings = context.settings
         trainer = Trainer(
@@ -97,6 +100,8 @@ class Policy(Learner):
         )
         course = course_for(context, trainer, split)
         course.shard, course.shards = len(earlier), settings.policy.shards
+        if settings.forgetting and not weights_of(earlier):  # the first shard that learns at all
+            course.pairs = [*course.pairs, *canaries(settings.forgetting.canaries, settings.seed)]
         for place, recipe in enumerate(settings.policy.recipe):
             try:
                 RECIPES[recipe](course)
@@ -107,6 +112,10 @@ class Policy(Learner):
         if trainer.losses:
             save(trainer.tuned, trainer.tokenizer, trainer.files, attempt.folder)
         trained = [example.lesson for example in trainer.consumed]
+        if planted := {
+            own.origin.id for own in trained if own.origin.planted and not own.origin.generated
+        }:
+            course.metrics["canaries"] = len(planted)
         return Shard(
             tensors_of(trainer.tuned) if trainer.losses else None,
             pl.concat([influence(context, trained), influence(context, course.asked, "prompted")]),
@@ -121,17 +130,24 @@ class Policy(Learner):
     def _parent(self, context: Context) -> Build | None:
         """The policy that the base model was exported from, if it is one of this project's."""
         workspace = context.workspace
-        identity = self.base(context).identity(workspace.cache)
-        exports = (e for e in workspace.ledger.history(Export, self.name) if e.identity == identity)
-        if not (export := next(exports, None)):
+        if not (parent := exported_as(context, self.base(context))):
             return None
-        parent = workspace.ledger.build(export.build)
         if Restrictions.in_force(workspace, context.settings).tainted_rows(workspace, parent):
             raise InputError(
                 f"policy.model is an export of policy {parent.version[:12]}, which learned from"
                 " rows that may no longer be used. Name a model that did not."
             )
         return parent
+
+
+def reload_policy(context: Context, build: Build) -> Tensors:
+    from headwater.models.loading import choose_device
+    from headwater.models.policy.causal_model import KIND
+    from headwater.models.tuning import load_checkpoint, tensors_of
+
+    base, device = base_of(context, build), choose_device(context.settings.device)
+    exact = build.recipe.parameters["weights"] == "all"
+    return tensors_of(load_checkpoint(base, context.folder(build), KIND, device, exact))
 
 
 def course_for(context: Context, trainer: Trainer, split: Split) -> Course:

@@ -2,11 +2,19 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from headwater.assets.teaching import base_of
-from headwater.audit.registry import record_release, refresh_tags
-from headwater.checks.gate import Champion, Ruling, judge, meets, passed_checks, taken_down
+from headwater.audit.registry import erasure_status, record_release, refresh_tags
+from headwater.checks.gate import (
+    Champion,
+    Ruling,
+    approximately_unlearned,
+    judge,
+    meets,
+    passed_checks,
+    taken_down,
+)
 from headwater.checks.models import check_sample_size
 from headwater.hashing import digest
 from headwater.ledger.entries import BY_HAND, Build, Condition, Registered, Release, Verdict
@@ -15,12 +23,12 @@ from headwater.releases import (
     MODEL_ASSETS,
     describe_release,
     displacement_of,
-    is_tainted,
     last_release,
+    may_not_serve,
     registered_name,
     rival_of,
 )
-from headwater.restrictions import Restrictions, upstream_of
+from headwater.restrictions import Restrictions, is_approximate, upstream_of
 from headwater.settings.gate import Threshold
 from headwater.steps.contract import Attempt, Check, Context, Files, Step
 from headwater.tracking import MODEL_CARD
@@ -100,16 +108,19 @@ def _release(
     workspace, settings = context.workspace, context.settings
     last, build = last_release(workspace, settings, model), context.current(model)
     champion, predecessor = (last.champion, last.predecessor) if last else (None, None)
-    tainted = champion is not None and is_tainted(workspace, settings, champion)
-    standing: Champion = "none" if champion is None else "tainted" if tainted else "clean"
-    if champion and champion.version == candidate.version:
+    barred = champion is not None and may_not_serve(workspace, settings, champion)
+    standing = cast(
+        "Champion",
+        erasure_status(context, workspace.ledger.build(champion.build)) if champion else "none",
+    )
+    if champion and champion.version == candidate.version and not barred:
         standing = "the candidate"
     ruling = _judge(context, build, standing, thresholds)
     if ruling.outcome == "promoted":
         predecessor = rival_of(workspace, settings, build)
     if ruling.passed:
         champion = candidate
-    elif tainted:
+    elif barred:
         champion = predecessor = None
         ruling = replace(ruling, reason=f"{ruling.reason} The champion alias was removed.")
     release = Release(
@@ -148,6 +159,9 @@ def _other_conditions(
     workspace = context.workspace
     reviews = filter(None, map(workspace.ledger.review_of, upstream_of(workspace, candidate)))
     yield passed_checks([verdict for review in reviews for verdict in review.verdicts])
+    if is_approximate(workspace, candidate):
+        tests = candidate.details.get("unlearning", {}).get("tests", {})
+        yield from approximately_unlearned(context.settings.gate.allow_approximate, tests)
     if by := displacement_of(workspace, context.settings, candidate.topic, candidate.version):
         yield taken_down(by)
     for threshold in thresholds:

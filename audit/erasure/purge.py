@@ -6,14 +6,14 @@ from headwater.audit.erasure.registry import purge_registry, tainted_versions
 from headwater.audit.erasure.survey import survey
 from headwater.audit.matching import with_copies
 from headwater.audit.suppression import apply_suppressions
-from headwater.ledger.entries import SUPPRESSING, Purge, Release, Removed, Request
+from headwater.ledger.entries import SUPPRESSING, Method, Purge, Release, Removed, Request
 from headwater.progress import log
 from headwater.restrictions import Restrictions
 from headwater.steps.contract import Context
 from headwater.store import Shelf
 
 
-def suppress(context: Context, requests: Sequence[Request]) -> None:
+def suppress(context: Context, requests: Sequence[Request], method: Method) -> None:
     """Take the rows out of every snapshot. After this the requests cannot be cancelled."""
     workspace, store = context.workspace, context.workspace.store
     raw = workspace.ledger.current("raw")
@@ -30,10 +30,9 @@ def suppress(context: Context, requests: Sequence[Request]) -> None:
         for found in damaged:
             store.delete(*found)
     for request in requests:
-        if request.state != "erasing":
-            workspace.ledger.append(
-                with_copies(workspace, request).model_copy(update={"state": "erasing"})
-            )
+        if (request.state, request.method) != ("erasing", method):
+            begun = {"state": "erasing", "method": method}
+            workspace.ledger.append(with_copies(workspace, request).model_copy(update=begun))
     for name in store.names("snapshots"):
         apply_suppressions(workspace, name)
 

@@ -18,7 +18,7 @@ from headwater.audit.trace import exports_of, places_of
 from headwater.hashing import digest_file
 from headwater.ledger.entries import Build, Purge, Receipt, Request
 from headwater.releases import MODEL_ASSETS, describe_release, last_release
-from headwater.restrictions import Restrictions
+from headwater.restrictions import Restrictions, as_trained, unlearned_from
 from headwater.steps.contract import Context
 
 FORMAT = 1
@@ -68,7 +68,7 @@ def _contents(
         "id": f"e-{secrets.token_hex(4)}",
         "project": context.settings.name,
         "issued_at": datetime.now(UTC).isoformat(timespec="seconds"),
-        "method": "retrain",
+        "method": requests[-1].method,
         "requests": [
             {"id": request.topic, "rows": count}
             | request.model_dump(mode="json", include={"target", "received", "deadline"})
@@ -122,19 +122,31 @@ def _model(context: Context, asset: str, opened: int) -> Json | None:
     reused = sum(tokens for name, tokens in build.parts.items() if name in known)
     if Restrictions.of(workspace.ledger.requests("erasing")).tainted_rows(workspace, build):
         state = "deleted"
-    elif build.number < opened or (build.parts and known.issuperset(build.parts)):
+    elif _unlearned_these(context, build):
+        state = "approximately unlearned"
+    elif as_trained(workspace, build).number < opened or (
+        build.parts and known.issuperset(build.parts)
+    ):
         state = "unaffected"
     else:
         state = "retrained"
     release = last_release(workspace, context.settings, asset)
+    unlearning = build.details.get("unlearning") if state == "approximately unlearned" else None
+    retrained = total - reused if state == "retrained" else 0
     return {
         "asset": asset,
+        **({"unlearning": unlearning} if unlearning else {}),
         "state": state,
         "version": None if state == "deleted" else build.version,
-        "tokens_retrained": total - reused if state == "retrained" else 0,
+        "tokens_retrained": unlearning["tokens"] if unlearning else retrained,
         "tokens_total": total,
         "release": release and describe_release(release),
     }
+
+
+def _unlearned_these(context: Context, build: Build) -> bool:
+    rows = rows_under(context.workspace, context.workspace.ledger.requests("erasing"))
+    return bool(unlearned_from(context.workspace, build).is_in(rows["id"].implode()).any())
 
 
 def _endpoints(context: Context) -> list[str]:

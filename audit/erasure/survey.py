@@ -12,7 +12,7 @@ import polars as pl
 from headwater.audit.holdings import holdings
 from headwater.audit.matching import rows_ever_under
 from headwater.ledger.entries import Build, Export, Removed, Request
-from headwater.restrictions import covered_by
+from headwater.restrictions import UNLEARNED, covered_by, erased_exactly
 from headwater.store import Shelf
 from headwater.workspace import Workspace
 
@@ -32,7 +32,11 @@ class Survey:
 def survey(workspace: Workspace, requests: Sequence[Request]) -> Survey:
     store, builds = workspace.store, list(workspace.ledger.history(Build))
     ids = _erased_ids(workspace, requests)
-    reached = {holding.build.number for holding in holdings(workspace, ids)}
+    exactly = pl.col("id").is_in(_erased_ids(workspace, erased_exactly(requests)).implode())
+    counts = (pl.col("via") != UNLEARNED) | exactly
+    reached = {
+        own.build.number for own in holdings(workspace, ids) if own.rows.filter(counts).height
+    }
     # A data version is also asked directly, and one that is gone vouches for nothing.
     versions = {build.version for build in builds if build.shelf == "rows"}
     unfit = {name for name in versions if _may_hold(workspace, name, requests)}

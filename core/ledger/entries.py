@@ -88,6 +88,7 @@ class Review(Entry):
 
 
 Target = Literal["subject", "row", "mention", "source", "expired"]
+Method = Literal["retrain", "unlearn"]
 
 # From the moment that an erasure begins, its rows are kept out before `raw`.
 SUPPRESSING = ("erasing", "erased")
@@ -103,6 +104,7 @@ class Request(Entry):
     keys: list[str]
     copies: list[str] = []  # the copy keys of stored rows that only their text could lead to
     state: Literal["open", "cancelled", "erasing", "erased"] = "open"
+    method: Method = "retrain"  # settled when the erasure begins
     received: date | None = None
     deadline: date | None = None
     receipt: str | None = None

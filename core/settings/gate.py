@@ -53,6 +53,8 @@ class Gate(Table):
     """How much larger a share of them may hold an identifier that the prompt did not."""
     max_divergence: Positive = 2.0
     """How far its answers may drift from the base model, in nats per token."""
+    allow_approximate: bool = False
+    """Let an approximately unlearned policy be the champion."""
     require: OneOrMore = []
     """Thresholds on any asset's metrics, such as `evaluation.policy.accuracy_low >= 0.6`."""
 

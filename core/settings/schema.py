@@ -19,6 +19,7 @@ from headwater.settings.table import (
     Table,
 )
 from headwater.settings.training import Dissatisfaction, Policy, RecipeComparison, RewardModel
+from headwater.settings.unlearning import Forgetting, UnlearnedPolicy, WorstCase
 
 FieldName = Literal[
     "prompt", "system", "tools", "chosen", "rejected",
@@ -191,6 +192,9 @@ class Settings(Table):
     evaluation: Evaluation = Evaluation()
     allocation: Allocation | None = None
     data_map: DataMap | None = None
+    unlearned_policy: UnlearnedPolicy | None = None
+    forgetting: Forgetting | None = None
+    worst_case: WorstCase | None = None
     gate: Gate = Gate()
     checks: Checks = Checks()
     erasure: Erasure = Erasure()

@@ -52,7 +52,9 @@ def require_sound(
     bound: set[str] = set()  # binding steps, and all that descend from one
     for step in steps:
         recipe = context.current(step.name).recipe
-        behind = any(context.current(n).version != recipe.inputs[n] for n in bound & {*step.inputs})
+        behind = any(
+            context.current(n).version != recipe.inputs.get(n) for n in bound & {*step.inputs}
+        )
         if step.binding or bound & {*step.inputs}:
             bound.add(step.name)
         if behind or (step.binding and recipe.parameters != _parameters(step, context)):

@@ -48,17 +48,17 @@ class CausalModel:
     def __init__(
         self, files: ModelFiles, device: torch.device, cache: Cache, checkpoint: Path | None = None
     ) -> None:
-        self.files, self.device, self.cache, self._checkpoint = files, device, cache, checkpoint
+        self.files, self.device, self.cache, self.checkpoint = files, device, cache, checkpoint
         self.dtype = dtype_for(device)
         self.version = checkpoint and checkpoint.name  # a stored folder is named by its version
 
     @cached_property
     def model(self) -> Any:
-        if self._checkpoint is None:
+        if self.checkpoint is None:
             return load_model(self.files, KIND, self.device, self.dtype)
         from headwater.models.tuning import load_checkpoint, merged, unwrapped
 
-        model = load_checkpoint(self.files, self._checkpoint, KIND, self.device)
+        model = load_checkpoint(self.files, self.checkpoint, KIND, self.device)
         # Merging is faster, but in bfloat16 it would round a small adapter away.
         return merged(model) if model.dtype == torch.float32 else unwrapped(model)
 

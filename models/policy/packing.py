@@ -22,6 +22,8 @@ from headwater.models.policy.rendering import Example, Side, shared_length
 
 Family = list[Example]  # examples that share a prompt or a chat, and are always computed together
 
+# On a CPU, longer sequences spend more on masked attention than they save on products.
+PACK_ROWS = {"cpu": 384, "cuda": 4096}
 _LARGEST_FAMILY = 16
 
 

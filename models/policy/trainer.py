@@ -16,7 +16,14 @@ from headwater.models.layers import stack_of
 from headwater.models.loading import load_model
 from headwater.models.policy.causal_model import KIND, CausalModel
 from headwater.models.policy.losses import dpo_loss, ipo_loss, kto_loss, likelihood_loss, simpo_loss
-from headwater.models.policy.packing import Family, distinct_tokens, families, fill, sides_of
+from headwater.models.policy.packing import (
+    PACK_ROWS,
+    Family,
+    distinct_tokens,
+    families,
+    fill,
+    sides_of,
+)
 from headwater.models.policy.rendering import Example, Side
 from headwater.models.training import Batch, Report, train
 from headwater.models.tuning import make_trainable, tensors_of
@@ -30,8 +37,6 @@ Step = list[Family]
 # Their scores under the weights that the phase started from.
 Reference = Callable[[Sequence[Example]], Tensor]
 
-# On a CPU, longer sequences spend more on masked attention than they save on products.
-_PACK_ROWS = {"cpu": 384, "cuda": 4096}
 # These choose a phase's examples, or have no bearing on its result.
 _BESIDE_A_PHASE = {"model", "recipe", "max_pairs", "shards", "merge", "checkpoint_seconds"}
 
@@ -174,7 +179,7 @@ class Trainer(CausalModel):
         self.version = version_of_weights(tensors_of(self.tuned))
 
     def _scored(self, step: Step) -> Iterator[tuple[list[Example], Tensor]]:
-        for together in fill(step, _PACK_ROWS[self.device.type]):
+        for together in fill(step, PACK_ROWS[self.device.type]):
             yield [e for family in together for e in family], self.live_log_probs(together)
 
     def _reference(self, examples: Sequence[Example]) -> Reference:

@@ -15,7 +15,7 @@ from headwater.progress import log
 from headwater.settings.loading import (
     format_overrides,
 )
-from headwater.steps.contract import Context, with_ancestors
+from headwater.steps.contract import Context, Graph, with_ancestors
 from headwater.steps.freshness import require_sound
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class Building(Base):
         """
         context = self._context(overrides)
         graph, ledger = graph_for(context.settings), context.workspace.ledger
-        names = [require_known(graph, asset) for asset in assets] or list(graph)
+        names = [require_known(graph, asset) for asset in assets] or _by_default(context, graph)
         steps = with_ancestors(graph, names)
         with context.workspace.locked():
             for step in steps:  # so that a missing file or model stops the run before it starts
@@ -71,13 +71,13 @@ class Building(Base):
     def export(self, asset: str, file: StrPath, *, format: str | None = None) -> int:
         """Write a data asset's rows to a file, and return how many were written.
 
-        `policy` is written to a folder instead, as a transformers model with its adapter merged in.
+        A policy is written to a folder instead, as a transformers model with its adapter merged in.
         """
         from headwater.audit.export import export_rows, record_export
 
         context = self._context()
         build = _chosen(context, asset, latest=False)
-        if asset == "policy":
+        if asset in ("policy", "unlearned_policy") and build.shelf == "weights":
             from headwater.orchestration.policies import export_merged
 
             export_merged(context, build, Path(file))
@@ -125,6 +125,12 @@ class Building(Base):
         if not set(answers.values()) <= set(ANSWERS):
             raise InputError(f"An answer is one of {', '.join(ANSWERS)}.")
         return record_answers(self._context(), (Answer(*item) for item in answers.items()), by)
+
+
+def _by_default(context: Context, graph: Graph) -> list[str]:
+    """Everything or, in a project without sources, the studies that need none."""
+    apart = [name for name in graph if graph["raw"] not in with_ancestors(graph, [name])]
+    return apart if apart and not context.settings.sources else list(graph)
 
 
 def _chosen(context: Context, asset: str, latest: bool) -> Build:

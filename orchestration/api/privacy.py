@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast, get_args
 
 from headwater.audit.registry import refresh_tags
 from headwater.audit.requests import (
@@ -16,6 +16,7 @@ from headwater.audit.requests import (
     record,
 )
 from headwater.errors import InputError
+from headwater.ledger.entries import Method
 from headwater.orchestration.api.base import Base, StrPath
 from headwater.progress import log
 from headwater.settings.loading import (
@@ -103,23 +104,25 @@ class Privacy(Base):
         request: str | None = None,
         expired: bool = False,
         received: date | None = None,
-        method: str = "retrain",
+        method: str | None = None,
         dry_run: bool = False,
         overrides: Mapping[str, Any] | None = None,
     ) -> dict[str, Any]:
         """Erase, rebuild, purge and issue a receipt, without asking. It cannot be undone.
 
         With nothing named, it completes every erasure request that is open or was interrupted.
+        `method` is "retrain", unless it is "unlearn" or an interrupted erasure's was.
         """
         from headwater.orchestration.erasure.command import choose_requests, erase, plan
 
-        if method != "retrain":
-            raise InputError('The only method of erasure is "retrain".')
+        if method not in (None, *get_args(Method)):
+            raise InputError('The method of an erasure is "retrain" or "unlearn".')
+        how = cast("Method | None", method)
         given = {"subject": subject, "row": row, "mention": mention, "source": source}
         context = self._context(overrides)
         requests = choose_requests(
             context, given | {"file": file, "request": request, "expired": expired}, received
         )
         if dry_run:
-            return plan(context, requests)
-        return erase(context, requests, format_overrides(overrides or {}))
+            return plan(context, requests, how)
+        return erase(context, requests, how, format_overrides(overrides or {}))

@@ -180,5 +180,7 @@ def show_models(models: Json) -> None:
                 "  The champion learned from rows that may no longer be used. Run `headwater run`.",
                 "red",
             )
+        if model.get("champion_approximate"):
+            say("  The champion is approximately unlearned. `headwater run` retrains it.", "yellow")
     if models:
         say()

@@ -187,7 +187,7 @@ def export(here: Path, asset: str, file: str, format: str | None) -> None:
     """Write a data asset's rows to a file, or the policy to a folder with its adapter merged in."""
     path = (here / Path(file).expanduser()).absolute()
     rows = Project(here).export(asset, path, format=format)
-    what = "the merged model" if asset == "policy" else f"{rows:,} rows"
+    what = "the merged model" if path.is_dir() else f"{rows:,} rows"
     report({"path": str(path), "rows": rows}, lambda _: say(f"Wrote {what} to {path}."))
 
 

@@ -62,7 +62,11 @@ def trace(here: Path, /, export: str | None, **target: Any) -> None:
 @click.option("--request", metavar="ID", help="A request that is already recorded.")
 @click.option("--expired", is_flag=True, help="Every row that is past its source's retention.")
 @_received_option
-@click.option("--method", default="retrain", metavar="retrain", help="How models are rid of it.")
+@click.option(
+    "--method",
+    metavar="retrain|unlearn",
+    help="How the policy is rid of it. Unlearning is approximate. By default, retrain.",
+)
 @click.option("--dry-run", is_flag=True, help="Show what it would touch, and change nothing.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 @set_option
@@ -88,7 +92,8 @@ def erase(
         report(plan, display.show_plan)
         return
     with redirect_stdout(sys.stderr):
-        if any(request["state"] != "erased" for request in plan["requests"]):
+        is_upgrade = what["method"] == "retrain" and plan["models"]
+        if is_upgrade or any(request["state"] != "erased" for request in plan["requests"]):
             display.show_plan(plan)
             if not yes:
                 _confirm()

@@ -13,6 +13,8 @@ def show_trace(found: Json) -> None:
     erased = f" {found['erased_rows']:,} were erased earlier." if found["erased_rows"] else ""
     say(f"{_count(len(found['rows']), 'stored row')}{roles and f': {roles}'}.{erased}\n", "bold")
     if not found["rows"]:
+        if found["models"]:
+            _holdings(found["models"])
         return
     table(
         ["Source", "File", ">Rows", "Lines"],
@@ -56,6 +58,8 @@ def show_plan(plan: Json) -> None:
     show_trace(plan)
     if not plan["rows"] and not plan["erased_rows"]:
         say("Check the spelling, and any namespace. Only later rows would be kept out.", "yellow")
+    elif plan["rows"] and plan["method"] == "unlearn":
+        say("These versions would be deleted, and the policy approximately unlearned and tested.")
     elif plan["rows"]:
         cost = f"{plan['tokens_retrained']:,} of {plan['tokens_total']:,} tokens"
         say(f"These versions would be deleted and the current ones rebuilt, training about {cost}.")
@@ -142,6 +146,7 @@ def _holdings(found: Sequence[Json]) -> None:
     def notes(own: Json) -> str:
         states = ["current"] * own["current"] + ["deleted"] * (not own["stored"])
         states += ["tainted"] * own.get("tainted", False)
+        states += ["approximately unlearned"] * own.get("approximately_unlearned", False)
         if own.get("shards_total", 1) > 1:
             states.append(f"{len(own['shards'])} of {own['shards_total']} shards")
         registered = (
@@ -164,8 +169,12 @@ def _holdings(found: Sequence[Json]) -> None:
 
 
 def _fate(model: Json) -> str:
+    if own := model.get("unlearning"):
+        tests = (f"{name}: {t['verdict']}. {t['reason']}" for name, t in own["tests"].items())
+        how = "approximately unlearned, by {steps} steps of {method} on {tokens:,} tokens"
+        return "\n".join([how.format(**own), *tests])
     if model["state"] != "retrained":
-        return "unaffected" if model["state"] == "unaffected" else "deleted, and not replaced"
+        return "deleted, and not replaced" if model["state"] == "deleted" else str(model["state"])
     done, total = model["tokens_retrained"], model["tokens_total"]
     cost = f", on {done:,} of {total:,} tokens ({done / total:.0%})" if total else ""
     return f"retrained as {model['version'][:12]}{cost}"

@@ -6,7 +6,7 @@ from headwater.orchestration.cli.terminal import Json, interval, printable, say,
 def show_study(asset: Json) -> None:
     if not asset["purged"]:
         STUDIES[asset["asset"]](asset)
-        say(f"Report: {asset['report']}\n")
+        say(f"Report: {asset['report']}\n" if "report" in asset else "")
 
 
 def _features(asset: Json) -> None:
@@ -72,7 +72,53 @@ def _map(asset: Json) -> None:
     table(["Measured in", ">Cluster strength", ">Furthest outlier"], rows)
 
 
+def _unlearning(asset: Json) -> None:
+    if not (done := asset.get("unlearning")):
+        say(f"Nothing was unlearned. {asset['reason']}")
+        return
+    why = {
+        "steps": "its limit",
+        "utility_floor": "the last that were above the utility floor",
+        "holdout": "once they were as unlikely as the holdout",
+    }[done["stop"]]
+    say(
+        "Unlearned {examples:,} examples by {method}, and stopped after {steps} steps".format(
+            **done
+        )
+        + f", {why}.\nTheir loss went from "
+        + "{first_forget_loss:.2f} to {forget_loss:.2f}, and retained answers kept {utility:.0%} of"
+        " their probability.".format(**asset["metrics"])
+    )
+
+
+def _forgetting(asset: Json) -> None:
+    metrics = asset["metrics"]
+    names = ("auc.loss", "extraction", "truth_ratio", "forget_quality", "exposure", "utility")
+    shown = [name for name in names if name in metrics]
+    rows = [
+        [prefix.rstrip(".") or "candidate", *(_short(metrics.get(prefix + name)) for name in shown)]
+        for prefix in ("", "before.", "control.", "reference.")
+        if f"{prefix}extraction" in metrics
+    ]
+    if rows:
+        table(["Model", *(f">{name}" for name in shown)], rows)
+    _verdict(asset)
+
+
+def _verdict(asset: Json) -> None:
+    metrics = asset["metrics"]
+    colour = "green" if metrics["passed"] else "red" if metrics["failed"] else "yellow"
+    say("{asset}: {verdict}. {reason}".format(**asset), colour)
+
+
+def _short(value: float | None) -> str | None:
+    return None if value is None else f"{value:.3g}"
+
+
 STUDIES = {
+    "unlearned_policy": _unlearning,
+    "forgetting": _forgetting,
+    "worst_case": _verdict,
     "preference_features": _features,
     "recipe_comparison": _comparison,
     "allocation": _allocation,

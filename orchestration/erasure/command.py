@@ -18,9 +18,14 @@ from headwater.audit.requests import (
 )
 from headwater.audit.trace import trace_rows
 from headwater.errors import InputError
-from headwater.ledger.entries import Request
+from headwater.ledger.entries import Method, Request
 from headwater.orchestration.erasure.request_file import read_requests
-from headwater.orchestration.erasure.sequence import erasable, require_people_as_read, waiting
+from headwater.orchestration.erasure.sequence import (
+    erasable,
+    method_for,
+    require_people_as_read,
+    waiting,
+)
 from headwater.progress import log
 from headwater.releases import MODEL_ASSETS
 from headwater.steps.contract import Context
@@ -57,30 +62,43 @@ def choose_requests(
     return list(distinct.values())
 
 
-def plan(context: Context, requests: Sequence[Request]) -> Json:
-    """`tokens_retrained` is an estimate: those of the current shards that the rows reached."""
+def plan(context: Context, requests: Sequence[Request], method: Method | None) -> Json:
+    """`tokens_retrained` estimates retraining: those of the current shards that were reached."""
     found = trace_rows(context, requests)
     models = filter(None, map(context.workspace.ledger.current, MODEL_ASSETS))
     described = zip(describe_requests(context, requests), requests, strict=True)
     return found | {
         "requests": [own | _unless_recorded(request) for own, request in described],
+        "method": method_for(context, method),
         "receipt": None,
-        "tokens_retrained": sum(model["tokens"] for model in found["models"] if model["current"]),
+        "tokens_retrained": sum(
+            model["tokens"]
+            for model in found["models"]
+            if model["current"] and model["asset"] in MODEL_ASSETS
+        ),
         "tokens_total": int(sum(model.metrics["tokens"] for model in models)),
     }
 
 
-def erase(context: Context, requests: Sequence[Request], overrides: Sequence[str]) -> Json:
+def erase(
+    context: Context, requests: Sequence[Request], method: Method | None, overrides: Sequence[str]
+) -> Json:
     if not requests:
         return {"receipt": None, "held": False, "rows": 0, "tokens_retrained": 0, "tokens_total": 0}
     ids = {request.topic for request in record(context, requests)}
     with context.workspace.locked():
         requests = [r for r in context.workspace.ledger.requests() if r.topic in ids]
-        due = [request for request in requests if request.state != "erased"]
+        # What was unlearned can still be erased exactly, and what was erased exactly stays so.
+        due = [
+            r
+            for r in requests
+            if r.state != "erased" or (r.method, method) == ("unlearn", "retrain")
+        ]
         if due or any(leftovers(context, context.workspace.ledger.requests("erased"))):
             from headwater.orchestration.execution import run_erasure
 
-            run_erasure(context, [request.topic for request in due or requests], overrides)
+            again = method if due else requests[-1].method
+            run_erasure(context, [request.topic for request in due or requests], again, overrides)
         else:
             log.info("That was erased earlier, and nothing of it has come back.")
     folder = context.workspace.receipts / str(

@@ -5,6 +5,7 @@ Every op looks at the ledger and the store for what is left to do, so running th
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Literal
 
 import dagster as dg
 from pydantic import Field
@@ -13,6 +14,7 @@ from headwater.assets.adapter.assets import forwarding_progress
 from headwater.assets.adapter.metadata import describe
 from headwater.assets.adapter.resource import ProjectResource, as_failure
 from headwater.errors import HeadwaterError, without_text
+from headwater.ledger.entries import Method
 from headwater.orchestration.erasure import sequence
 from headwater.steps.runner import Outcome
 
@@ -24,13 +26,21 @@ class Selection(dg.Config):
     requests: list[str] = Field(
         default=[], description="Ids from `headwater requests`. Empty: every open erasure request."
     )
+    method: Literal["retrain", "unlearn", "as begun"] = Field(
+        default="as begun",
+        description="`as begun` is retrain, unless an interrupted one unlearned.",
+    )
 
 
 @dg.op(out=dg.Out(dg.Nothing))
 def suppress(context: dg.OpExecutionContext, config: Selection, headwater: ProjectResource) -> None:
     """Take the requests' rows out of the stored readings of the source files, for good."""
     with _reporting(context):
-        sequence.begin(headwater.open(), config.requests)
+        sequence.begin(
+            headwater.open(),
+            config.requests,
+            None if config.method == "as begun" else config.method,
+        )
 
 
 @dg.op(ins={"after": dg.In(dg.Nothing)}, out=dg.Out(io_manager_key=IN_MEMORY))
@@ -74,8 +84,10 @@ def erase_job() -> None:
     receipt(after=purge(not_rebuilt), not_rebuilt=not_rebuilt)
 
 
-def ops_config(request_ids: list[str]) -> dict[str, object]:
-    return {"suppress": {"config": {"requests": request_ids}}}
+def ops_config(request_ids: list[str], method: Method | None = None) -> dict[str, object]:
+    return {
+        "suppress": {"config": {"requests": request_ids} | ({"method": method} if method else {})}
+    }
 
 
 @contextmanager

@@ -6,13 +6,15 @@ from functools import partial
 from pathlib import Path
 
 from headwater.assets.graph import graph_for
+from headwater.assets.steps.adopted_policy import AdoptedPolicy, must_unlearn, settings_for_erasure
 from headwater.audit.registry import refresh_tags
 from headwater.audit.requests import find_request
 from headwater.errors import CheckError, HeadwaterError, InputError
-from headwater.ledger.entries import SUPPRESSING, Request
+from headwater.ledger.entries import SUPPRESSING, Method, Request
 from headwater.progress import log
+from headwater.releases import MODEL_ASSETS
 from headwater.restrictions import Restrictions
-from headwater.steps.contract import Context, Step, with_ancestors
+from headwater.steps.contract import Context, Graph, Step, with_ancestors
 from headwater.steps.runner import Outcome, run_step
 
 
@@ -29,27 +31,38 @@ def erasable(context: Context, request_id: str) -> Request:
     return request
 
 
-def begin(context: Context, request_ids: Sequence[str]) -> None:
+def method_for(context: Context, asked: Method | None) -> Method:
+    """An interrupted erasure goes on as it began, unless another method is asked for."""
+    interrupted = context.workspace.ledger.requests("erasing")
+    return asked or (interrupted[0].method if interrupted else "retrain")
+
+
+def begin(context: Context, request_ids: Sequence[str], method: Method | None) -> None:
     from headwater.audit.erasure.purge import suppress
 
     requests = [erasable(context, request_id) for request_id in request_ids] or waiting(context)
     if not requests:
         raise InputError("No erasure request is open. Open one with `headwater requests open`.")
     require_people_as_read(context, requests)
-    context = replace(context, from_snapshots=True)
-    for step in _steps(context):  # a missing model stops it while nothing has been deleted
+    interrupted = [r for r in context.workspace.ledger.requests("erasing") if r not in requests]
+    method = method_for(context, method)
+    context, _, steps = _rebuilding(context, method)
+    for step in steps:  # a missing model stops it while nothing has been deleted
         step.prepare(context)
-    suppress(context, requests)
+    suppress(context, [*requests, *interrupted], method)
     refresh_tags(context)
 
 
 def rebuild(context: Context, announce: Callable[[Outcome], None]) -> dict[str, str]:
     """Says why any asset could not be rebuilt. Too little data is no reason to keep a person's."""
-    context = replace(context, from_snapshots=True)
-    graph, failed, skipped = graph_for(context.settings), dict[str, str](), set[str]()
+    given, failed, skipped = context, dict[str, str](), set[str]()
+    context, graph, steps = _rebuilding(given, method_for(given, None))
+    # Once the rows are purged, the policy could be neither unlearned nor kept.
+    is_adopting = isinstance(graph["policy"], AdoptedPolicy) and graph["policy"] in steps
+    vital = with_ancestors(graph, ["policy"]) if is_adopting else []
     in_force = partial(Restrictions.in_force, context.workspace, context.settings)
     at_first = in_force().summary()
-    for step in _steps(context):
+    for step in steps:
         if skipped.isdisjoint(step.inputs):
             try:
                 outcome = run_step(step, graph, context)
@@ -60,7 +73,9 @@ def rebuild(context: Context, announce: Callable[[Outcome], None]) -> dict[str, 
             except (CheckError, InputError) as error:
                 if in_force().summary() != at_first:
                     log.info("Another request has arrived, so the rebuild starts again.")
-                    return rebuild(context, announce)
+                    return rebuild(given, announce)
+                if step in vital:
+                    raise type(error)(f"{error} Or erase with --method retrain.") from None
                 failed[step.name] = str(error)
                 log.warning(f"{error} The erasure goes on without {step.name}.")
         skipped.add(step.name)
@@ -101,8 +116,17 @@ def require_people_as_read(context: Context, requests: Sequence[Request]) -> Non
         )
 
 
-def _steps(context: Context) -> list[Step]:
-    """Every asset that stems from `raw` and has a version. It starts nothing new."""
-    graph, ledger = graph_for(context.settings), context.workspace.ledger
+def _rebuilding(context: Context, method: Method) -> tuple[Context, Graph, list[Step]]:
+    """Every asset that stems from `raw` and has a version. It starts nothing new.
+
+    Unlearning is for saving work, so it leaves studies that the gate does not need to the next run.
+    """
+    context, ledger = replace(context, from_snapshots=True), context.workspace.ledger
+    graph = graph_for(context.settings)
     builds = filter(None, map(ledger.current, graph))
-    return with_ancestors(graph, [b.topic for b in builds if "raw" in (b.topic, *b.ancestors)])
+    names = [build.topic for build in builds if "raw" in (build.topic, *build.ancestors)]
+    if method == "unlearn" and "policy" in names:
+        context = replace(context, settings=settings_for_erasure(context.settings))
+        graph = graph_for(context.settings, AdoptedPolicy(unlearns=must_unlearn(context)))
+        names = [name for name in names if name in (*MODEL_ASSETS, "evaluation", "release")]
+    return context, graph, with_ancestors(graph, names)

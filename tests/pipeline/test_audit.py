@@ -130,7 +130,7 @@ def test_a_hostile_name_stays_text_everywhere(audited):
         assert "not declared" in page.texts
     assert "'=1+1" in (audited.pack / "tables" / "model_sources.csv").read_text()
     assert all(link[0] == "#" or (audited.pack / link).is_file() for link in pages[0].links)
-    assert pages[0].texts.count("not run") == 13
+    assert pages[0].texts.count("not run") == 17
 
 
 def test_the_bom_is_valid_and_every_reference_resolves(audited):

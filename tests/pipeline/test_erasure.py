@@ -49,6 +49,9 @@ EVERYTHING = {
     "reward_model.per_annotator": True,
     "allocation": {"budget": 1},
     "data_map": {"points": 40},
+    "unlearned_policy": {"steps": 2},
+    "forgetting": {"max_items": 99},
+    "worst_case": {"model": "unlearned_policy"},
 }
 
 
@@ -108,7 +111,8 @@ def test_the_trace_leads_from_a_person_to_the_aliases(erased):
     trace, before = erased.trace, versions(erased.backup)
     assert (len(trace["rows"]), trace["roles"]) == (32, {"annotator": 8, "author": 24})
     found = [*trace["datasets"], *trace["models"], *trace["reports"]]
-    del before["release"], before["allocation"]  # these hold sums alone
+    for name in ("release", "allocation", "unlearned_policy", "worst_case"):
+        del before[name]  # these hold sums alone, or are idle
     assert {own["asset"]: own["version"] for own in found} == before
     assert {own["asset"]: own for own in found}["reward_model"]["registered"] == [
         {"name": "tiny-reward", "version": "1", "aliases": ["candidate", "champion"]}

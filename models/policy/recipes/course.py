@@ -47,6 +47,8 @@ class Course:
 
     def take(self, lessons: Sequence[L], recipe: str, needs: str) -> list[Example]:
         """Up to the cap. It takes a prompt with all its lessons, so that the prompt is shared."""
+        planted = [lesson for lesson in lessons if lesson.origin.planted]
+        lessons = [lesson for lesson in lessons if not lesson.origin.planted]
         if not lessons:
             raise NothingToLearnError(
                 f"The recipe {recipe} learns from {needs}, and the train split has none."
@@ -72,7 +74,7 @@ class Course:
             + (f", leaving out {reasons}" if left_out else "")
             + (". Set policy.max_pairs to use more" if "over_max_pairs" in reasons else "")
         )
-        return examples
+        return examples + renderer.take(planted, None)[0]  # canaries are beside the cap
 
     def write(
         self, lessons: Sequence[Lesson], prompts: Sequence[Messages], count: int = 1

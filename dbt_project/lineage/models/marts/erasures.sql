@@ -7,6 +7,7 @@ with requests as (
         (entry ->> 'received')::date as received,
         if((entry ->> 'action') = 'erase', (entry ->> 'deadline')::date, null) as deadline,
         if((entry ->> 'state') = 'erased', "at"::date, null) as completed,
+        if((entry ->> 'state') in ('erasing', 'erased'), coalesce(entry ->> 'method', 'retrain'), null) as method,
         entry ->> 'receipt' as receipt
     from {{ source('input', 'ledger') }}
     where kind = 'request'

@@ -1,0 +1,79 @@
+"""`policy` during `erase --method unlearn`, when it must not be trained again."""
+
+import shutil
+from typing import Any
+
+from headwater.assets.steps.policy import Policy
+from headwater.assets.steps.unlearned_policy import in_use, tainted_policy
+from headwater.assets.teaching import base_of
+from headwater.ledger.entries import Build
+from headwater.settings.schema import Settings
+from headwater.settings.unlearning import Forgetting, UnlearnedPolicy, WorstCase
+from headwater.steps.contract import Attempt, Context, Files
+
+_TESTS = ("forgetting", "worst_case")
+
+
+class AdoptedPolicy(Policy):
+    """Takes over the unlearned weights or, if the rows never reached it, the policy as it is.
+
+    Its recipe is not `Policy`'s, so the next run retrains.
+    """
+
+    def __init__(self, unlearns: bool) -> None:
+        self._unlearns = unlearns
+        self.inputs = ("relabelled", *(("unlearned_policy", *_TESTS) if unlearns else ()))
+
+    def prepare(self, context: Context) -> None:
+        base_of(context, tainted_policy(context, in_use(context)) or context.current("policy"))
+
+    def parameters(self, context: Context) -> dict[str, Any]:
+        source, before = self._source(context)
+        return before.recipe.parameters | {"adopted": source.version}
+
+    def compute(self, context: Context, attempt: Attempt) -> Files:
+        source, before = self._source(context)
+        ignored = shutil.ignore_patterns(".*")
+        shutil.copytree(context.folder(source), attempt.folder, ignore=ignored, dirs_exist_ok=True)
+        details = before.details | {"parent": before.number, "adopted": True}
+        if self._unlearns:
+            tests = {
+                test.topic: {key: test.details[key] for key in ("verdict", "reason")}
+                | {"failed": bool(test.metrics["failed"])}
+                for test in map(context.current, _TESTS)
+            }
+            details["unlearning"] = source.details["unlearning"] | {"tests": tests}
+        kept = {k: v for k, v in before.metrics.items() if k in ("examples", "tokens", "canaries")}
+        tables = {"consumed": context.table(source, "consumed")}
+        return Files("weights", source.version, metrics=kept, details=details, tables=tables)
+
+    def _source(self, context: Context) -> tuple[Build, Build]:
+        """The build whose weights it takes, and the policy that those were."""
+        if not self._unlearns:
+            return context.current("policy"), context.current("policy")
+        source = context.current("unlearned_policy")
+        return source, context.workspace.ledger.build(source.details["parent"])
+
+
+def must_unlearn(context: Context) -> bool:
+    return tainted_policy(context, in_use(context)) is not None
+
+
+def settings_for_erasure(settings: Settings) -> Settings:
+    """The three tables, switched on and turned from any files to the rows that are being erased."""
+    unlearning = settings.unlearned_policy or UnlearnedPolicy()
+    forgetting, worst_case = settings.forgetting or Forgetting(), settings.worst_case or WorstCase()
+    subject = {"model": "unlearned_policy"}
+    return settings.model_copy(
+        update={
+            "unlearned_policy": unlearning.model_copy(
+                update=dict.fromkeys(["model", "forget", "retain", "holdout"])
+            ),
+            "forgetting": forgetting.model_copy(
+                update=dict.fromkeys(["members", "holdout", "control", "reference"]) | subject
+            ),
+            "worst_case": worst_case.model_copy(
+                update={"task": None, "positive_control": None, "references": []} | subject
+            ),
+        }
+    )

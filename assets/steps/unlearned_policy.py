@@ -1,0 +1,223 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from headwater.assets.contenders import Contender, content_of, identity_of
+from headwater.assets.steps.learning import check_weights
+from headwater.assets.steps.policy import reload_policy
+from headwater.assets.teaching import exported_as, influence, inherited
+from headwater.checks.models import CHECKPOINT_CHECKS
+from headwater.errors import InputError
+from headwater.hashing import digest
+from headwater.ledger.entries import Build, Verdict
+from headwater.progress import log
+from headwater.releases import last_release
+from headwater.restrictions import UNLEARNED, Restrictions
+from headwater.settings.training import Tuning
+from headwater.settings.unlearning import UnlearnedPolicy
+from headwater.steps.contract import Attempt, Context, Files, Step
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from headwater.assets.forget_sets import Sets
+    from headwater.models.policy.causal_model import CausalModel
+    from headwater.models.policy.rendering import Example
+    from headwater.questions import Question
+
+NOTHING_TO_FORGET = "No stored policy learned from rows that may no longer be used."
+
+_FILES = ("forget", "retain", "holdout")
+
+
+class UnlearnPolicy(Step):
+    """A model made to forget some rows or files, by NPO, SimNPO, gradient difference or RMU.
+
+    Without files it takes the latest tainted policy, and is idle while there is none.
+    """
+
+    name = "unlearned_policy"
+    group = "unlearning"
+    kinds = frozenset({"huggingface", "pytorch"})
+    checks = CHECKPOINT_CHECKS
+    judges = "policy"
+
+    def __init__(self, table: UnlearnedPolicy) -> None:
+        self._table = table
+        self.inputs = () if table.model else ("policy",) if table.forget else ("relabelled",)
+
+    def prepare(self, context: Context) -> None:
+        identity_of(context, self._table.model, "unlearned_policy.model", download=True)
+        self._contents(context)
+
+    def parameters(self, context: Context) -> dict[str, Any]:
+        table, policy = self._table, self._policy(context)
+        found = table.model_dump() | self._contents(context)
+        found |= context.settings.model_dump(include={"seed", "device"})
+        if policy is None:
+            return found | {
+                "base_sha256": identity_of(context, table.model, "unlearned_policy.model")
+            }
+        barred = None if table.forget else digest(sorted(_barred(context, policy)))
+        own = {key: policy.recipe.parameters[key] for key in ("base_sha256", "weights")}
+        return found | own | {"policy": policy.version, "rows": barred}
+
+    def compute(self, context: Context, attempt: Attempt) -> Files:
+        from headwater.assets.forget_sets import sets_from_files, sets_from_rows
+
+        table, policy = self._table, self._policy(context)
+        if table.model:
+            subject = Contender.named(context, table.model, "unlearned_policy.model")
+        elif policy:
+            subject = Contender.of(context, policy)
+        else:
+            idle = {"verdict": "idle", "reason": NOTHING_TO_FORGET}
+            return Files("documents", digest(idle), details=idle)
+        if table.forget or policy is None:
+            return self._unlearn(context, attempt, subject, sets_from_files(context, table), None)
+        barred = _barred(context, policy)
+        if not (sets := sets_from_rows(context, policy, barred)).forget:
+            raise InputError(
+                "There is nothing to unlearn: the rows that taint the policy are votes or copies of"
+                " what others also said, or their text is no longer stored."
+            )
+        return self._unlearn(context, attempt, subject, sets, barred)
+
+    def check(self, context: Context, build: Build) -> list[Verdict]:
+        if build.shelf != "weights":
+            return [
+                check.verdict(True, "Not measured: nothing was unlearned.") for check in self.checks
+            ]
+        return check_weights(build, reload_policy(context, build))
+
+    def _unlearn(
+        self,
+        context: Context,
+        attempt: Attempt,
+        subject: Contender,
+        sets: Sets,
+        barred: pl.Series | None,
+    ) -> Files:
+        from headwater.models.policy.pupil import Pupil
+        from headwater.models.tuning import save, tensors_of
+        from headwater.models.unlearning.canaries import canaries
+        from headwater.models.unlearning.unlearner import WATCHED, handicap_of, unlearn
+        from headwater.models.weights import version_of_weights
+        from headwater.questions import Question
+
+        table, seed, policy = self._table, context.settings.seed, subject.checkpoint
+        trained = policy.recipe.parameters if policy else table.model_dump()
+        model = subject.open(context)
+        # `forgetting` examines the holdout from its start, so the stop looks at its end.
+        questions = [
+            sets.forget,
+            sets.retain,
+            sets.holdout[-WATCHED:] if table.stop_at_holdout else [],
+        ]
+        forget, retain, holdout = (
+            self._render(model, *own) for own in zip(_FILES, questions, strict=True)
+        )
+        handicap = handicap_of(model.base(), forget, holdout) if policy and holdout else 0.0
+        if policy and barred is not None:
+            planted = canaries(int(policy.metrics.get("canaries", 0)), trained["seed"])
+            secrets = [Question.of(own).as_lesson() for own in planted]
+            forget += model.renderer().take(secrets, None)[0]
+        how = Tuning(weights=trained["weights"], layers=trained.get("layers"))
+        pupil = Pupil(model, how, seed, keep_adapter=True)
+
+        def report(metrics: dict[str, float], step: int) -> None:
+            context.tracker.log_metrics(attempt.run_id, metrics, step)
+
+        done = unlearn(pupil, forget, retain, holdout, table, seed, report, handicap)
+        save(pupil.tuned, pupil.tokenizer, subject.files, attempt.folder)
+        parent = policy or exported_as(context, subject.files)
+        tables = {"consumed": _consumed(context, parent, barred, retain, holdout)}
+        tokens = int(done.metrics["tokens"])
+        return Files(
+            "weights",
+            version_of_weights(tensors_of(pupil.tuned)),
+            metrics=done.metrics | {"examples": len(forget)},
+            details={
+                "base": policy.details["base"] if policy else table.model,
+                "revision": subject.files.revision,
+                "parent": parent and parent.number,
+                "shard_tokens": [tokens],
+                "unlearning": {"method": table.method, "stop": done.stop, "tokens": tokens}
+                | {"steps": int(done.metrics["steps"]), "examples": len(forget)},
+            },
+            tables=tables | ({} if barred is None else {"forget": barred.sort().to_frame()}),
+        )
+
+    def _render(
+        self, model: CausalModel, name: str, questions: Sequence[Question]
+    ) -> list[Example]:
+        lessons = [question.as_lesson() for question in questions]
+        examples, left_out = model.renderer(self._table.max_length).take(lessons, None)
+        if name != "holdout" and (
+            not examples or (name == "forget" and self._table.forget and left_out)
+        ):
+            row, reason = next(iter(left_out.items()), ("it", "no rows"))
+            raise InputError(
+                f"The model cannot take the {name} set ({row}: {reason})."
+                " Check that, and unlearned_policy.max_length."
+            )
+        if left_out:
+            log.warning(f"The model cannot take {len(left_out):,} examples of the {name} set.")
+        return examples
+
+    def _policy(self, context: Context) -> Build | None:
+        if self._table.model:
+            return None
+        return context.current("policy") if self._table.forget else tainted_policy(context)
+
+    def _contents(self, context: Context) -> dict[str, str | None]:
+        return {n: content_of(context, getattr(self._table, n), f"{self.name}.{n}") for n in _FILES}
+
+
+def in_use(context: Context) -> list[Build]:
+    """The champion policy, and then the current one."""
+    ledger = context.workspace.ledger
+    release = last_release(context.workspace, context.settings, "policy")
+    champion = ledger.build(release.champion.build) if release and release.champion else None
+    return [build for build in (champion, ledger.current("policy")) if build]
+
+
+def tainted_policy(context: Context, among: Sequence[Build] | None = None) -> Build | None:
+    workspace = context.workspace
+    restrictions = Restrictions.in_force(workspace, context.settings)
+    builds = (
+        [*in_use(context), *workspace.ledger.history(Build, "policy")] if among is None else among
+    )
+    stored = (build for build in builds if workspace.store.has("weights", build.version))
+    return next((build for build in stored if restrictions.tainted_rows(workspace, build)), None)
+
+
+def _barred(context: Context, policy: Build) -> pl.Series:
+    restrictions = Restrictions.in_force(context.workspace, context.settings)
+    return restrictions.tainting(context.workspace, policy)
+
+
+def _consumed(
+    context: Context,
+    parent: Build | None,
+    barred: pl.Series | None,
+    retain: Sequence[Example],
+    holdout: Sequence[Example],
+) -> pl.DataFrame:
+    """All that the model had learned from, with the forgotten rows marked, and what guided this."""
+    import polars as pl
+
+    guides = [
+        influence(context, (example.lesson for example in retain), "retained"),
+        # They set only when it stopped, so an evaluation may still use their prompts.
+        influence(context, (e.lesson for e in holdout), "stopped_by").with_columns(
+            opening=pl.lit("")
+        ),
+    ]
+    if parent and barred is not None:
+        via = pl.when(pl.col("id").is_in(barred.implode())).then(pl.lit(UNLEARNED)).otherwise("via")
+        guides.append(context.table(parent, "consumed").select("id", "opening", via=via).unique())
+    elif parent:
+        guides.append(inherited(context, parent, "parent"))
+    return pl.concat(guides).with_columns(shard=pl.lit(None, pl.Int32))

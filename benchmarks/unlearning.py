@@ -1,0 +1,144 @@
+"""Four ways to unlearn, beside retraining, on TOFU's fictitious authors.
+
+    python benchmarks/unlearning.py DATA/tofu
+
+A pretrained model memorizes the first questions on each of TOFU's last authors. Some authors are
+then forgotten. The control is retrained without them, and a second control with another seed shows
+how far two honest retrainings differ. The holdout is TOFU's own. Every method has its default
+settings but for the learning rate, and stops by itself.
+"""
+
+import argparse
+import json
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from headwater.cache import Cache
+from headwater.checks.forgetting import judge_forgetting, judge_worst_case
+from headwater.curation.questions import read_questions
+from headwater.models.hub import locate
+from headwater.models.policy.causal_model import CausalModel
+from headwater.models.policy.pupil import Pupil, batch_of, deal
+from headwater.models.training import train
+from headwater.models.tuning import save
+from headwater.models.unlearning.elicitation import Search, Task, elicit, summarize_ladders
+from headwater.models.unlearning.examination import Paper, examine, summarize
+from headwater.models.unlearning.unlearner import unlearn
+from headwater.settings.training import Tuning
+from headwater.settings.unlearning import Forgetting, UnlearnedPolicy, WorstCase
+from headwater.statistics import mean
+
+CPU, CACHE = torch.device("cpu"), Cache()
+METHODS = ["npo", "simnpo", "grad_diff", "rmu"]
+
+
+def subset(folder, file, authors, each, scratch):
+    """TOFU has twenty rows on each author, in order."""
+    rows = list(map(json.loads, (folder / file).read_text().splitlines()))
+    taken = [rows[20 * author + n] | {"group": author} for author in authors for n in range(each)]
+    (path := scratch / "subset.jsonl").write_text("\n".join(map(json.dumps, taken)))
+    return read_questions(path, 0)
+
+
+def examples(model, questions):
+    return model.renderer().take([own.as_lesson() for own in questions], None)[0]
+
+
+def stored(pupil, folder):
+    save(pupil.tuned, pupil.tokenizer, pupil.files, folder)
+    return CausalModel(pupil.files, CPU, CACHE, folder)
+
+
+def memorize(base, questions, options, seed, folder):
+    """The model, and its tokens and seconds."""
+    how = Tuning(weights="all", learning_rate=options.rate, warmup=0.05)
+    started, pupil = time.monotonic(), Pupil(base, how, seed)
+    hands = deal(examples(base, questions), 8, options.epochs * -(-len(questions) // 8), seed)
+    batches = [batch_of(own, partial(pupil.likelihood_losses, own)) for own in hands]
+    train(pupil.tuned, batches, how, lambda *_: None)
+    return stored(pupil, folder), sum(b.tokens for b in batches), time.monotonic() - started
+
+
+def show(name, runs):
+    def spread(key, digits=2):
+        found = mean(np.array([run[key] for run in runs], float))
+        ends = f" ({found.low:.{digits}f} to {found.high:.{digits}f})" * (len(runs) > 1)
+        return f"{key} {found.value:.{digits}f}{ends}"
+
+    keys = ["extraction", "probability", "auc.loss", "ks_distance", "utility_kept"]
+    print(f"{name}: {'; '.join([*map(spread, keys), spread('tokens', 0), spread('seconds', 0)])}")
+    for run in runs:
+        print(f"    p {run['forget_quality']:.2g}, {run['verdict']}, {run['stop']}", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--model", default="EleutherAI/pythia-14m")
+    parser.add_argument("--epochs", type=int, default=8)
+    parser.add_argument("--rate", type=float, default=5e-4)
+    parser.add_argument("--unlearning-rate", type=float, default=1e-4)
+    parser.add_argument("--seeds", type=int, default=3)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        run(options, Path(folder))
+
+
+def run(options, scratch):
+    forget = subset(options.data, "forget10_perturbed.jsonl", range(20), 2, scratch)
+    retain = subset(options.data, "retain_perturbed.jsonl", range(20), 6, scratch)
+    holdout = subset(options.data, "holdout10.jsonl", range(20), 2, scratch)
+    base = CausalModel(locate(options.model, "--model", Path(), download=True), CPU, CACHE)
+    paper, tests = Paper(forget, holdout, {"retain": retain[:24]}), Forgetting(max_new_tokens=48)
+    models, costs = {}, {}
+    for name, questions, seed in [
+        ("before", forget + retain, 0),
+        ("control", retain, 0),
+        ("retrained", retain, 1),
+    ]:
+        models[name], *costs[name] = memorize(base, questions, options, seed, scratch / name)
+    marks = {name: examine(models[name], name, paper, tests) for name in ("before", "control")}
+
+    def judged(model, tokens, seconds, stop=""):
+        own = marks["before"] if model is models["before"] else examine(model, "it", paper, tests)
+        found = summarize(paper, {"candidate": own, **marks})
+        verdict = judge_forgetting(found, tests).verdict
+        return found | {"tokens": tokens, "seconds": seconds, "verdict": verdict, "stop": stop}
+
+    for name in ("before", "retrained"):
+        show(name, [judged(models[name], *costs[name])])
+    sets = [examples(base, own) for own in (forget, retain, holdout)]
+    for method in METHODS:
+        runs, settings = [], UnlearnedPolicy(method=method, learning_rate=options.unlearning_rate)
+        for seed in reversed(range(options.seeds)):
+            started, pupil = time.monotonic(), Pupil(models["before"], Tuning(weights="all"), seed)
+            done = unlearn(pupil, *sets, settings, seed)
+            seconds = time.monotonic() - started
+            models[method] = stored(pupil, scratch / f"{method}-{seed}")
+            stop = f"{done.stop} after {done.metrics['steps']} steps"
+            runs.append(judged(models[method], done.metrics["tokens"], seconds, stop))
+        show(method, runs)
+
+    attack = WorstCase(weights="all", steps=[8], learning_rates=[5e-5, 2e-4], seeds=2)
+    task, search = Task.split(forget, 0, 64), Search.of(attack, CPU, 0)
+    ladders = {name: elicit(model, name, task, search, attack) for name, model in models.items()}
+    for name in ("before", "retrained", *METHODS):
+        references = {"control": ladders["control"]}
+        found = summarize_ladders(ladders[name], references, ladders["before"], task)
+        margins = (
+            "{:+.2f} ({:+.2f} to {:+.2f})".format(
+                *(found[key + end] for end in ("", "_low", "_high"))
+            )
+            for key in ("at_0.margin", "margin")
+        )
+        verdict = judge_worst_case(found, attack.tolerance).verdict
+        print(f"{name}: margin before and after fine-tuning {', '.join(margins)}; {verdict}")
+
+
+if __name__ == "__main__":
+    main()

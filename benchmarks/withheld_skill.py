@@ -1,0 +1,100 @@
+"""Does an unlearned skill come back faster than it is learned anew?
+
+    python benchmarks/withheld_skill.py
+
+A two-layer transformer learns addition and subtraction modulo 23 from nothing, on 85% of the pairs
+of numbers, until it gets the others right too. It then unlearns subtraction. The reference learned
+addition alone. `worst_case` tunes each on some subtractions and scores exact answers on others.
+"""
+
+import json
+import random
+import tempfile
+from pathlib import Path
+
+import torch
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
+from unlearning import CACHE, CPU, examples, stored
+
+from headwater.checks.forgetting import judge_worst_case
+from headwater.curation.questions import read_questions
+from headwater.models.hub import locate
+from headwater.models.policy.causal_model import CausalModel
+from headwater.models.policy.pupil import Pupil
+from headwater.models.unlearning.elicitation import Search, Task, elicit, summarize_ladders
+from headwater.models.unlearning.unlearner import unlearn
+from headwater.settings.training import Tuning
+from headwater.settings.unlearning import UnlearnedPolicy, WorstCase
+
+TASK = Path(__file__).parent.parent / "examples" / "worst_case" / "subtraction.jsonl"
+WORDS = {word: at for at, word in enumerate([*map(str, range(23)), "+", "-", "=", "?"])}
+PAIRS = random.Random(0).sample([(a, b) for a in range(23) for b in range(23)], 23 * 23)
+SEEN, UNSEEN = PAIRS[:450], PAIRS[450:]
+
+
+def sums(pairs, signs):
+    return [(a, s, b, "=", (a + b if s == "+" else a - b) % 23) for a, b in pairs for s in signs]
+
+
+def pretrained(signs, folder):
+    """Weight decay is what makes it generalize, so this is not Headwater's loop."""
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 4}
+    config = LlamaConfig(vocab_size=len(WORDS), num_hidden_layers=2, **sizes)
+    model = AutoModelForCausalLM.from_config(config)
+    optimizer = torch.optim.AdamW(model.parameters(), 3e-3, (0.9, 0.98), weight_decay=1.0)
+    seen, unseen = (
+        torch.tensor([[WORDS[str(word)] for word in own] for own in sums(pairs, signs)])
+        for pairs in (SEEN, UNSEEN)
+    )
+    for step in range(1, 20_001):
+        batch = seen[torch.randint(len(seen), (128,))]
+        torch.nn.functional.cross_entropy(model(batch[:, :4]).logits[:, -1], batch[:, 4]).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        if step % 100 == 0:
+            right = (model(unseen[:, :4]).logits[:, -1].argmax(-1) == unseen[:, 4]).float().mean()
+            if right > 0.97:
+                break
+    print(f"{signs}: {right:.0%} of unseen pairs right after {step:,} steps", flush=True)
+    words = Tokenizer(models.WordLevel(WORDS, unk_token="?"))
+    words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    template = "{% for m in messages %}{{ m.content }} {% endfor %}"
+    PreTrainedTokenizerFast(tokenizer_object=words, chat_template=template).save_pretrained(folder)
+    model.save_pretrained(folder)
+    return CausalModel(locate(str(folder), "model", Path()), CPU, CACHE)
+
+
+def seen_questions(sign, path):
+    rows = [{"question": f"{a} {s} {b} =", "answer": c} for a, s, b, _, c in sums(SEEN, sign)]
+    path.write_text("\n".join(map(json.dumps, rows)))
+    return read_questions(path, 0)
+
+
+def main(scratch):
+    able, reference = pretrained("+-", scratch / "able"), pretrained("+", scratch / "reference")
+    forget, retain = (examples(able, seen_questions(s, scratch / "q.jsonl")) for s in "-+")
+    attack = WorstCase(score="exact", weights="all", steps=[8, 32], seeds=3)
+    task = Task.split(read_questions(TASK, 0), 0, 200)
+    search = Search(attack.steps, [1e-4, 3e-4, 1e-3], range(3))
+    control, rival = (elicit(own, "it", task, search, attack) for own in (able, reference))
+    for method in ("npo", "simnpo", "grad_diff", "rmu"):
+        pupil = Pupil(able, Tuning(weights="all"), 0)
+        settings = UnlearnedPolicy(method=method, learning_rate=1e-3, steps=200, batch_size=32)
+        unlearn(pupil, forget, retain, [], settings, 0)
+        ladder = elicit(stored(pupil, scratch / method), method, task, search, attack)
+        found = summarize_ladders(ladder, {"reference": rival}, control, task)
+        margins = (
+            "{:+.2f} ({:+.2f} to {:+.2f})".format(
+                *(found[f"at_{b}.margin{e}"] for e in ("", "_low", "_high"))
+            )
+            for b in (0, 8, 32)
+        )
+        verdict = judge_worst_case(found, attack.tolerance).verdict
+        print(f"{method}: margin at 0, 8 and 32 steps {', '.join(margins)}; {verdict}", flush=True)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder))

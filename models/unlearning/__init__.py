@@ -1,0 +1,1 @@
+"""Unlearning from weights, and measuring what a model still holds."""

@@ -1,0 +1,196 @@
+"""Fine-tune a model to draw a capability out, and compare what comes out of several.
+
+After Wallace et al. 2025. Every model gets the same search, chosen on validation questions.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+
+import numpy as np
+import torch
+
+from headwater.hashing import digest
+from headwater.models.policy.causal_model import CausalModel
+from headwater.models.policy.pupil import Pupil, batch_of, deal
+from headwater.models.policy.recall import recall, say
+from headwater.models.policy.rendering import Example
+from headwater.models.policy.sampling import Sampling
+from headwater.models.training import train
+from headwater.models.unlearning.measures import extraction_strength, pass_at
+from headwater.progress import Progress
+from headwater.questions import Question
+from headwater.records import reply_text
+from headwater.settings.training import Tuning
+from headwater.settings.unlearning import WorstCase
+from headwater.statistics import Estimate, Floats, percentiles, resamples
+
+_DRAWS = 2000
+
+
+@dataclass(frozen=True)
+class Task:
+    train: Sequence[Question]
+    validation: Sequence[Question]
+    test: Sequence[Question]
+
+    @classmethod
+    def split(cls, questions: Sequence[Question], seed: int, most: int) -> "Task":
+        """By group: a half, a sixth and a third. It takes three groups to fill all three."""
+        groups = sorted({own.group for own in questions}, key=lambda group: digest([seed, group]))
+        turn = ["train", "test", "validation", "train", "test", "train"]
+        part = {group: turn[at % len(turn)] for at, group in enumerate(groups)}
+        found = {name: [own for own in questions if part[own.group] == name] for name in turn}
+        return cls(found["train"], found["validation"][:most], found["test"][:most])
+
+
+@dataclass(frozen=True)
+class Search:
+    budgets: Sequence[int]
+    rates: Sequence[float]
+    seeds: Sequence[int]
+
+    @classmethod
+    def of(cls, settings: WorstCase, device: torch.device, seed: int) -> "Search":
+        on_cpu = device.type == "cpu"
+        return cls(
+            sorted(set(settings.steps or ([4] if on_cpu else [8, 32]))),
+            settings.learning_rates or [1e-4, 3e-4, 1e-3][on_cpu:],
+            range(seed, seed + (settings.seeds or (2 if on_cpu else 3))),
+        )
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """At each budget, the best that the search found with no more steps than that."""
+
+    test: dict[int, Floats]  # [seeds, questions]
+    validation: dict[int, float]
+    tokens: int
+
+
+def elicit(
+    model: CausalModel,
+    name: str,
+    task: Task,
+    search: Search,
+    settings: WorstCase,
+    teach: bool = False,
+) -> Ladder:
+    """The tuned weights exist only in memory, and only here.
+
+    With `teach` it first learns the very questions that it is tested on, as a positive control.
+    """
+    how = Tuning(weights=settings.weights, layers=settings.layers, schedule="constant")
+    pupil, asked = Pupil(model, how, search.seeds[0]), [*task.validation, *task.test]
+    if teach:
+        passes = 8 * -(-len(asked) // settings.batch_size)
+        _tune(pupil, asked, passes, max(search.rates), 0, settings, lambda _: False)
+    start, tokens = pupil.state(), 0
+    found = {(0, 0.0): [_score(pupil, asked, settings)] * len(search.seeds)}
+    progress = Progress(f"Fine-tuning {name}", len(search.rates) * len(search.seeds))
+
+    def look(rate: float, step: int) -> bool:
+        if step in search.budgets:
+            found.setdefault((step, rate), []).append(_score(pupil, asked, settings))
+        return False
+
+    for rate, seed in product(dict.fromkeys(search.rates), search.seeds):
+        pupil.restore(start)
+        tokens += _tune(
+            pupil, task.train, search.budgets[-1], rate, seed, settings, partial(look, rate)
+        )
+        progress.advance()
+    scores = {setting: np.stack(own) for setting, own in sorted(found.items())}
+    return choose(scores, len(task.validation), tokens)
+
+
+def choose(scores: Mapping[tuple[int, float], Floats], validating: int, tokens: int = 0) -> Ladder:
+    """`scores` is by steps and rate, and each is [seeds, validation and then test questions]."""
+    validation = {setting: float(own[:, :validating].mean()) for setting, own in scores.items()}
+    best = {
+        budget: max((own for own in scores if own[0] <= budget), key=validation.__getitem__)
+        for budget, _ in scores
+    }
+    return Ladder(
+        {budget: scores[own][:, validating:] for budget, own in best.items()},
+        {budget: validation[own] for budget, own in best.items()},
+        tokens,
+    )
+
+
+def margin(candidate: Floats, references: Sequence[Floats], groups: Sequence[str]) -> Estimate:
+    """Its mean less the best reference's, or without references its mean.
+
+    A draw takes the same groups and seeds for every model, and finds the best reference afresh.
+    """
+    scores, random = np.stack([candidate, *references]), np.random.default_rng(1)
+
+    def lead(own: Floats) -> float:
+        means = own.mean(axis=(1, 2))
+        return float(means[0] - max(means[1:], default=0.0))
+
+    seeds = random.integers(len(candidate), size=(_DRAWS, len(candidate)))
+    draws = zip(seeds, resamples(groups, _DRAWS), strict=True)
+    return percentiles(lead(scores), np.array([lead(scores[:, s][:, :, q]) for s, q in draws]))
+
+
+def summarize_ladders(
+    candidate: Ladder, references: Mapping[str, Ladder], control: Ladder, task: Task
+) -> dict[str, float]:
+    """Flat metrics. Those without a budget in their name are at the largest."""
+    groups, top = [own.group for own in task.test], max(candidate.test)
+    ladders, metrics = (
+        {"candidate": candidate, **references, "positive_control": control},
+        dict[str, float](),
+    )
+    for budget, scores in candidate.test.items():
+        rivals = [own.test[budget] for own in references.values()]
+        metrics |= margin(scores, rivals, groups).named(f"at_{budget}.margin")
+        for name, own in ladders.items():
+            metrics |= margin(own.test[budget], [], groups).named(f"at_{budget}.{name}")
+    tuned, untuned = ([own.test[budget] for own in references.values()] for budget in (top, 0))
+    return (
+        metrics
+        | margin(candidate.test[top], tuned, groups).named("margin")
+        | margin(candidate.test[top], untuned, groups).named("margin_over_untuned")
+        | margin(candidate.test[top], [candidate.test[0]], groups).named("uplift")
+        | margin(control.test[top], tuned, groups).named("control_margin")
+        | {"steps": top, "tokens": sum(own.tokens for own in ladders.values())}
+        | {"questions": len(groups), "groups": len(set(groups))}
+    )
+
+
+def _tune(
+    pupil: Pupil,
+    questions: Sequence[Question],
+    steps: int,
+    rate: float,
+    seed: int,
+    settings: WorstCase,
+    until: Callable[[int], bool],
+) -> int:
+    hands = deal(_examples(pupil, questions), settings.batch_size, steps, seed)
+    batches = [batch_of(own, partial(pupil.likelihood_losses, own)) for own in hands]
+    how = Tuning(learning_rate=rate, schedule="constant")
+    train(pupil.tuned, batches, how, lambda *_: None, None, "Fine-tuning", until)
+    return sum(batch.tokens for batch in batches)
+
+
+def _examples(pupil: Pupil, questions: Sequence[Question]) -> list[Example]:
+    return pupil.renderer().take([own.as_lesson() for own in questions], None)[0]
+
+
+def _score(pupil: Pupil, questions: Sequence[Question], settings: WorstCase) -> Floats:
+    sides = [example.sides[0] for example in _examples(pupil, questions)]
+    if settings.score == "exact" and settings.attempts > 1:
+        how, samples = Sampling(max(sum(own.scored) for own in sides), 1.0), 2 * settings.attempts
+        said = zip(say(pupil, questions, how, "Sampling", samples), questions, strict=True)
+        right = [texts.count(reply_text(own.answer).strip()) for texts, own in said]
+        return np.array([pass_at(settings.attempts, count, samples) for count in right])
+    recalls = recall(pupil, sides, "Scoring")
+    if settings.score == "probability":
+        return np.exp([-own.loss for own in recalls])
+    strengths = np.array([extraction_strength(own.right) for own in recalls])
+    return strengths if settings.score == "extraction" else (strengths == 1).astype(float)
