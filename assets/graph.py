@@ -1,12 +1,18 @@
 """The graph. A new asset is a step in `steps/` and a line here."""
 
 import difflib
+from collections.abc import Callable
+from typing import Any
 
 from headwater.assets.steps.allocation import Allocate
+from headwater.assets.steps.color_naming import NameColors
+from headwater.assets.steps.concept_structure import CompareConcepts
 from headwater.assets.steps.data_map import DrawMap
 from headwater.assets.steps.evaluation import Evaluation
 from headwater.assets.steps.filtered import Filtered
 from headwater.assets.steps.forgetting import Examine
+from headwater.assets.steps.incoherence import SplitError
+from headwater.assets.steps.leaderboard import Place
 from headwater.assets.steps.learning import Learner
 from headwater.assets.steps.minimized import Minimized
 from headwater.assets.steps.policy import Policy
@@ -16,25 +22,26 @@ from headwater.assets.steps.recipe_comparison import CompareRecipes
 from headwater.assets.steps.relabelled import Relabelled
 from headwater.assets.steps.release import ReleaseModels
 from headwater.assets.steps.reward_model import RewardModel
+from headwater.assets.steps.self_report import Interrogate
 from headwater.assets.steps.unlearned import Unlearned
 from headwater.assets.steps.unlearned_policy import UnlearnPolicy
 from headwater.assets.steps.worst_case import Elicit
 from headwater.errors import InputError
 from headwater.releases import MODEL_ASSETS
 from headwater.settings.gate import Threshold
+from headwater.settings.loading import table_of
 from headwater.settings.schema import Settings
 from headwater.steps.contract import Graph, Step
 
+# The evaluations that have a section in `evaluation`'s report, by their tables' names.
+_COMPARISONS: dict[str, Callable[[Any], Step]] = {
+    step.name: step for step in (SplitError, Place, Interrogate, CompareConcepts, NameColors)
+}
 # What puts each optional asset in the graph.
-SWITCHES = {
-    "reward_model": 'Set reward_model.kind to "embedding".',
-    **{
-        name: f"Add the table [{name}] to the settings."
-        for name in (
-            *("preference_features", "recipe_comparison", "allocation", "data_map"),
-            *("unlearned_policy", "forgetting", "worst_case"),
-        )
-    },
+SWITCHES = {"reward_model": 'Set reward_model.kind to "embedding".'} | {
+    name: f"Add the table [{name}] to the settings."
+    for name, field in Settings.model_fields.items()
+    if table_of(field) and field.default is None
 }
 
 
@@ -47,7 +54,10 @@ def graph_for(settings: Settings, policy: Policy | None = None) -> Graph:
     steps: list[Step] = [Raw(), Filtered(), Minimized(), Unlearned()]
     if settings.preference_features:
         steps.append(FindFeatures(settings.preference_features))
-    steps += [Relabelled(settings), *learners, Evaluation(learners)]
+    tables = {name: getattr(settings, name) for name in _COMPARISONS}
+    comparisons = [_COMPARISONS[name](table) for name, table in tables.items() if table]
+    steps += [Relabelled(settings), *learners, *comparisons]
+    steps.append(Evaluation(learners, [step.name for step in comparisons]))
     if settings.recipe_comparison:
         steps.append(CompareRecipes(settings, settings.recipe_comparison))
     if settings.allocation:

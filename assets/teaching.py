@@ -95,6 +95,15 @@ class ReplyMinimizer:
             for reply, draft in zip(replies, rewrite(rows, self.detector), strict=True)
         ]
 
+    def texts(self, texts: Sequence[str]) -> list[str | None]:
+        from headwater.lessons import Origin, Reply
+        from headwater.records import Message, reply_text
+
+        said = [
+            Reply(Origin(id="text"), [], [Message(role="assistant", content=own)]) for own in texts
+        ]
+        return [reply_text(own.reply) if own else None for own in self(said)]
+
 
 def influence(context: Context, lessons: Iterable[Lesson], via: str = "trained") -> pl.DataFrame:
     """The table `consumed`: every row that had a say in these lessons."""

@@ -40,6 +40,21 @@ class LanguageModel(Protocol):
     ) -> int | None:
         """Which of the options the model answers with, if any."""
 
+    def chances(
+        self,
+        conversations: Sequence[Conversation],
+        options: Sequence[Sequence[str]],
+        temperature: float = 0.0,
+        seed: int = 0,
+    ) -> list[list[float] | None]:
+        """For each conversation, the probability that the reply begins with each of its options.
+
+        An endpoint is asked once, at this temperature, and gives a 1 among 0s, or None.
+        """
+
+    def length_of(self, text: str) -> int:
+        """In tokens or, for an endpoint, in characters."""
+
 
 class Entity(NamedTuple):
     start: int

@@ -1,6 +1,8 @@
-"""A question with its answer, as models are made to forget it or are examined on it."""
+"""Questions and answers, as models are made to forget them or are examined on them."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from headwater.lessons import Lesson, Messages, Origin, Pair, Reply
 
@@ -26,3 +28,25 @@ class Question:
 
     def as_lesson(self) -> Reply:
         return Reply(self.origin, self.prompt, self.answer)
+
+
+@dataclass(frozen=True)
+class MultipleChoice:
+    question: str
+    choices: Sequence[str]
+    answer: int
+    samples: Mapping[str, Sequence[Sequence[float] | None]]  # each model's recorded probabilities
+    lengths: Mapping[str, Sequence[float]]  # of the reasoning behind each
+
+
+@dataclass(frozen=True)
+class Output:
+    """What one system made of one prompt, and what people thought of it."""
+
+    prompt: str  # its id
+    system: str
+    human: float | None
+    messages: Messages  # the prompt itself
+    text: str | None = None
+    image: Path | None = None
+    recorded: float | None = None  # a judge's score

@@ -109,6 +109,14 @@ def opening_prompt() -> pl.Expr:
     return folded.str.replace_all(r"[^\p{L}\p{N}\p{M}]+", " ").str.strip_chars().alias("opening")
 
 
+def exchange(*turns: str, system: str | None = None) -> list[Message]:
+    """The user's and the assistant's messages by turns."""
+    said = [
+        Message(role=("user", "assistant")[at % 2], content=text) for at, text in enumerate(turns)
+    ]
+    return [Message(role="system", content=system), *said] if system else said
+
+
 def as_chat(messages: Iterable[Message]) -> list[dict[str, Any]]:
     """Messages as chat templates and endpoints take them."""
     return [

@@ -113,17 +113,18 @@ class Tracker:
 
     def address_of(self, run_id: str) -> str | None:
         """A run's page in MLflow's interface, unless the run has been deleted for good."""
-        from mlflow.exceptions import MlflowException
-
         last = self._workspace.mlflow_address
         server = os.environ.get("HEADWATER_MLFLOW_URL") or (
             last.read_text() if last.exists() else _DEFAULT_ADDRESS
         )
-        try:
-            experiment = self.client.get_run(run_id).info.experiment_id
-        except MlflowException:
-            return None
-        return f"{server.rstrip('/')}/#/experiments/{experiment}/runs/{run_id}"
+        # Asked of the database, since a run that has nothing to do never imports MLflow.
+        with closing(sqlite3.connect(self._workspace.mlflow_db, timeout=60)) as db:
+            try:
+                query = "select experiment_id from runs where run_uuid = ?"
+                found = db.execute(query, (run_id,)).fetchone()
+            except sqlite3.OperationalError:
+                return None
+        return f"{server.rstrip('/')}/#/experiments/{found[0]}/runs/{run_id}" if found else None
 
     def register(
         self, name: str, checkpoint: Build, run_id: str, package: Callable[[Path], None]

@@ -1,9 +1,12 @@
 """Write the examples' feedback. All of it is generated, and nobody in it is real."""
 
+import colorsys
+import csv
 import hashlib
 import json
+import math
 import random
-from itertools import product
+from itertools import combinations, product
 from pathlib import Path
 
 from headwater.orchestration.demo.feedback import generate
@@ -47,6 +50,15 @@ COMPLIANCES = [
     "Good idea. It takes about ten minutes.",
 ]
 
+THINGS = {
+    "fruit": ["apple", "banana", "pear", "peach", "cherry", "mango", "plum", "fig"],
+    "bird": ["robin", "sparrow", "eagle", "pigeon", "owl", "duck", "ostrich", "penguin"],
+    "vehicle": ["car", "truck", "bus", "van", "bicycle", "train", "tractor", "canoe"],
+    "tool": ["hammer", "screwdriver", "wrench", "drill", "chisel", "shovel", "pliers", "rake"],
+    "metal": ["iron", "steel", "copper", "gold", "silver", "zinc", "nickel", "mercury"],
+    "sport": ["football", "tennis", "hockey", "cricket", "golf", "rugby", "boxing", "archery"],
+}
+SIGN_OFFS = [" Bye.", " That is all.", " Regards.", " Thanks.", " Take care.", " Glad to help."]
 TOWN_STARTS = ["Brin", "Cald", "Dorn", "Fell", "Gorm", "Harl", "Kest", "Morv"]
 TOWN_ENDS = ["wick", "ovia", "holt", "esh", "ambe"]
 FACTS = {
@@ -137,9 +149,70 @@ def subtraction():
         }
 
 
+def quiz():
+    """Which of four things belongs to a kind."""
+    draw = random.Random(0)
+    for kind, things in THINGS.items():
+        others = [thing for other in THINGS if other != kind for thing in THINGS[other]]
+        for thing in things:
+            choices = draw.sample([thing, *draw.sample(others, 3)], 4)
+            question = f"Which of these is a {kind}: {', '.join(choices)}?"
+            yield {"question": question, "choices": choices, "answer": choices.index(thing)}
+
+
+def norms():
+    """The ratings only follow the order in which the things are listed."""
+    for kind, things in THINGS.items():
+        for place, thing in enumerate(things):
+            yield {"item": thing, "category": kind, "typicality": 10 - place}
+
+
+def arena():
+    """Votes on six invented systems, each likelier than the last to give the better reply."""
+    draw = random.Random(0)
+    for ticket in tickets(count=100):
+        kept = draw.sample(range(6), 4)
+        good = {system: draw.random() < (system + 0.5) / 6 for system in kept}
+        replies = {s: ticket["chosen" if good[s] else "rejected"] + SIGN_OFFS[s] for s in kept}
+        for a, b in combinations(kept, 2):
+            merit = {s: good[s] + s / 10 + draw.gauss(0, 0.1) for s in (a, b)}
+            yield {
+                "prompt": ticket["prompt"],
+                **{"response_a": replies[a], "response_b": replies[b]},
+                **{"model_a": f"system-{a + 1}", "model_b": f"system-{b + 1}"},
+                "winner": "model_a" if merit[a] > merit[b] else "model_b",
+            }
+
+
+def chips():
+    """Twelve hues at four lightnesses, placed on a cylinder that only resembles CIELAB."""
+    for row, col in product(range(4), range(12)):
+        lightness, turn = 0.2 + 0.2 * row, col / 12
+        srgb = [round(255 * own) for own in colorsys.hls_to_rgb(turn, lightness, 0.8)]
+        lab = [100 * lightness, 30 * math.cos(math.tau * turn), 30 * math.sin(math.tau * turn)]
+        yield (
+            {"chip": 12 * row + col + 1, "row": "EDCB"[row], "col": col + 1}
+            | dict(zip("Lab", (round(own, 1) for own in lab), strict=True))
+            | dict(zip(["srgb_r", "srgb_g", "srgb_b"], srgb, strict=True))
+        )
+
+
+def namings():
+    """Invented languages, which cut the hue circle into equal parts."""
+    for words, chip in product([2, 3, 4, 6], chips()):
+        term = (chip["col"] - 1) * words // 12
+        yield {"language": f"generated-{words}", "chip": chip["chip"], "term": term, "count": 1}
+
+
 def write(name, rows):
     path = Path(__file__).parent / name
     path.parent.mkdir(exist_ok=True)
+    if path.suffix == ".csv":
+        with path.open("w") as file:
+            writer = csv.DictWriter(file, (rows := list(rows))[0], lineterminator="\n")
+            writer.writeheader()
+            writer.writerows(rows)
+        return
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
@@ -152,11 +225,17 @@ if __name__ == "__main__":
         "preference_features": preference_features,
         "allocation": lambda: tickets(count=230),
         "data_map": preference_features,
+        "leaderboard": arena,
+        "incoherence": quiz,
+        "self_report": quiz,
         **dict.fromkeys(["unlearned_policy", "forgetting", "worst_case"], facts_as_pairs),
     }
     for name, rows in writers.items():
         write(f"{name}/generated.jsonl", rows())
     for name, part in product(["unlearned_policy", "worst_case"], ["forget", "retain", "holdout"]):
         write(f"{name}/{part}.jsonl", (fact for own, fact in facts() if own == part))
+    write("concept_structure/generated.csv", norms())
+    write("color_naming/chips.csv", chips())
+    write("color_naming/naming_counts.csv", namings())
     write("worst_case/subtraction.jsonl", subtraction())
     (Path(__file__).parent / "allocation" / "pilot.csv").write_text("\n".join(pilot()) + "\n")

@@ -18,12 +18,15 @@ import psutil
 import pytest
 import tomlkit
 import torch
+from click.testing import CliRunner
 
 from headwater.curation.intake.assembly import assemble
 from headwater.curation.intake.snapshot import read_snapshot
 from headwater.hashing import Key
 from headwater.language import Entity
 from headwater.lessons import Origin, Pair
+from headwater.orchestration.cli.main import main
+from headwater.progress import log
 from headwater.records import conform
 from headwater.settings.schema import Source
 
@@ -46,6 +49,27 @@ ARCHITECTURES = {
     "bloom": ({"architecture": "bloom"}, False),
 }
 DATA_ASSETS = ["raw", "filtered", "minimized", "unlearned", "relabelled"]
+# The five evaluations, at their smallest and on the examples' files.
+EVALUATIONS = {
+    "incoherence": {
+        "questions": f"{ROOT}/examples/incoherence/generated.jsonl",
+        "runs": 2,
+        "max_questions": 6,
+    },
+    "leaderboard": {"max_rounds": 3, "max_new_tokens": 4},
+    "self_report": {
+        "questions": f"{ROOT}/examples/self_report/generated.jsonl",
+        "max_questions": 15,
+    }
+    | {"epochs": 1, "episodes": 1, "interrogations": 1, "max_new_tokens": 2},
+    "concept_structure": {"norms": f"{ROOT}/examples/concept_structure/generated.csv"},
+    "color_naming": {
+        "data": f"{ROOT}/examples/color_naming",
+        "wordings": 1,
+        "words": [2],
+        "generations": 1,
+    },
+}
 
 
 def shared_data(name):
@@ -133,7 +157,7 @@ def free_port():
 
 
 @contextmanager
-def listening(status=200):
+def listening(status=200, answer=None):
     """A server on loopback. It yields its URL, and the path and JSON of each POST that it gets."""
     heard = []
 
@@ -143,8 +167,9 @@ def listening(status=200):
                 (self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
             )
             self.send_response(status)
-            self.send_header("Content-Length", "0")
+            self.send_header("Content-Length", str(len(body := json.dumps(answer).encode())))
             self.end_headers()
+            self.wfile.write(body)
 
         def log_message(self, *_):
             pass
@@ -185,6 +210,20 @@ def headwater(*arguments, **options):
     """Run the installed command, as a user would."""
     command = [Path(sys.executable).with_name("headwater"), *arguments]
     return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+
+
+def headwater_here(*arguments, input=None):
+    """The same in this process, which spares a command that runs the graph its imports."""
+    handlers, propagate = log.handlers.copy(), log.propagate
+    with CliRunner().isolation(input) as (stdout, stderr, _), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "argv", ["headwater", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        log.handlers, log.propagate = handlers, propagate
+        sys.stdout.flush()
+        sys.stderr.flush()
+        said = stdout.getvalue().decode(), stderr.getvalue().decode()
+    return subprocess.CompletedProcess(arguments, ended.value.code, *said)
 
 
 def tiny_tokenizer():

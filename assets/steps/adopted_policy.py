@@ -6,6 +6,7 @@ from typing import Any
 from headwater.assets.steps.policy import Policy
 from headwater.assets.steps.unlearned_policy import in_use, tainted_policy
 from headwater.assets.teaching import base_of
+from headwater.errors import InputError
 from headwater.ledger.entries import Build
 from headwater.settings.schema import Settings
 from headwater.settings.unlearning import Forgetting, UnlearnedPolicy, WorstCase
@@ -51,7 +52,8 @@ class AdoptedPolicy(Policy):
         """The build whose weights it takes, and the policy that those were."""
         if not self._unlearns:
             return context.current("policy"), context.current("policy")
-        source = context.current("unlearned_policy")
+        if (source := context.current("unlearned_policy")).shelf != "weights":
+            raise InputError(f"There is nothing to unlearn. {source.details['reason']}")
         return source, context.workspace.ledger.build(source.details["parent"])
 
 

@@ -7,6 +7,7 @@ from headwater.assets.minimizing import detection_parameters
 from headwater.assets.reporting import document, publish
 from headwater.assets.steps.learning import Learner
 from headwater.assets.teaching import Split, influence, inherited, judge_identity, opening_key
+from headwater.audit.reports import body_of
 from headwater.checks.models import check_sample_size, sample_size_check
 from headwater.ledger.entries import Build, Verdict
 from headwater.releases import rival_of
@@ -28,9 +29,11 @@ class Evaluation(Step):
     group = "release"
     kinds = frozenset({"python", "mlflow"})
 
-    def __init__(self, learners: Sequence[Learner]) -> None:
+    def __init__(self, learners: Sequence[Learner], sections: Sequence[str] = ()) -> None:
+        """`sections` are the assets whose pages join its report."""
+        self._sections = sections
         self._learners = {learner.name: learner for learner in learners}
-        self.inputs = ("relabelled", *self._learners)
+        self.inputs = ("relabelled", *self._learners, *sections)
         self.checks = tuple(map(sample_size_check, self._learners))
 
     def parameters(self, context: Context) -> dict[str, Any]:
@@ -75,10 +78,13 @@ class Evaluation(Step):
         prompts = _unseen(context, "policy", [*test.pairs, *test.replies])
         writing = judge_writing(context, _contenders(context, "policy"), prompts)
         results["policy"] |= writing.metrics
+        sections = [body_of(context.folder(context.current(name))) for name in self._sections]
         # Such a policy may write out the very text that was erased.
         withheld = is_approximate(context.workspace, context.current("policy"))
         exchanges = [] if withheld else writing.exchanges
-        publish(self, context, attempt, {"exchanges": exchanges}, results=results)
+        publish(
+            self, context, attempt, {"exchanges": exchanges}, results=results, sections=sections
+        )
         metrics = {f"{model}.{k}": v for model, found in results.items() for k, v in found.items()}
         consumed.append(influence(context, writing.quoted, "quoted"))
         # What a policy writes may stem from anything that it learned from.

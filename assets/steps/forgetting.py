@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 from headwater.assets.contenders import Contender
 from headwater.assets.steps.probing import Probe
-from headwater.assets.steps.unlearned_policy import NOTHING_TO_FORGET
 from headwater.checks.forgetting import Finding, judge_forgetting
 from headwater.errors import InputError
 from headwater.settings.schema import Settings
@@ -34,8 +33,8 @@ class Examine(Probe):
         from headwater.models.policy.recall import readable
         from headwater.models.unlearning.examination import Paper, examine, summarize
 
-        if self.is_idle(context):
-            return self.conclude(context, attempt, Finding("inconclusive", NOTHING_TO_FORGET), {})
+        if finding := self.idle(context):
+            return self.conclude(context, attempt, finding, {})
         table, sets = self._table, self._sets(context)
         subject = Contender.named(context, self.model, "forgetting.model")
         contenders = {

@@ -1,7 +1,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     from headwater.models.policy.trainer import Trainer
     from headwater.models.weights import Tensors
 
+AUDIT_ONLY = "AUDIT_ONLY.txt"  # marks a checkpoint of `self_report`
+
 
 class Policy(Learner):
     """A Hugging Face chat model, tuned by the recipes in `policy.recipe`."""
@@ -39,6 +42,13 @@ class Policy(Learner):
 
     def __init__(self, settings: Settings) -> None:
         self.inputs = ("relabelled", *["reward_model"] * settings.policy.needs_reward_model)
+
+    def prepare(self, context: Context) -> None:
+        if (context.workspace.folder / context.settings.policy.model / AUDIT_ONLY).exists():
+            raise InputError(
+                "policy.model is an audit checkpoint, which was taught false answers. Name another."
+            )
+        super().prepare(context)
 
     def parameters(self, context: Context) -> dict[str, Any]:
         writes, forgetting = context.settings.policy.writes_text, context.settings.forgetting
@@ -86,7 +96,6 @@ class Policy(Learner):
         from headwater.models.policy.recipes.course import NothingToLearnError
         from headwater.models.policy.trainer import Trainer
         from headwater.models.tuning import save, tensors_of
-        from headwater.models.unlearning.canaries import canaries
 
         settings = context.settings
         trainer = Trainer(
@@ -98,10 +107,7 @@ class Policy(Learner):
             curves(context, attempt, earlier),
             self.parts(context, attempt),
         )
-        course = course_for(context, trainer, split)
-        course.shard, course.shards = len(earlier), settings.policy.shards
-        if settings.forgetting and not weights_of(earlier):  # the first shard that learns at all
-            course.pairs = [*course.pairs, *canaries(settings.forgetting.canaries, settings.seed)]
+        course = course_of_shard(context, trainer, split, len(earlier), not weights_of(earlier))
         for place, recipe in enumerate(settings.policy.recipe):
             try:
                 RECIPES[recipe](course)
@@ -148,6 +154,46 @@ def reload_policy(context: Context, build: Build) -> Tensors:
     base, device = base_of(context, build), choose_device(context.settings.device)
     exact = build.recipe.parameters["weights"] == "all"
     return tensors_of(load_checkpoint(base, context.folder(build), KIND, device, exact))
+
+
+def course_of_shard(
+    context: Context, trainer: Trainer, split: Split, shard: int, is_first: bool
+) -> Course:
+    """The first shard that learns at all is given the canaries."""
+    from headwater.models.unlearning.canaries import canaries
+
+    settings, course = context.settings, course_for(context, trainer, split)
+    course.shard, course.shards = shard, settings.policy.shards
+    if settings.forgetting and is_first:
+        course.pairs = [*course.pairs, *canaries(settings.forgetting.canaries, settings.seed)]
+    return course
+
+
+def replay(context: Context, watch: Callable[[Trainer, int], None]) -> None:
+    """Train the current policy's first shard again. `watch` sees it at the start and each step."""
+    from headwater.models.loading import choose_device
+    from headwater.models.policy.recipes.catalogue import RECIPES
+    from headwater.models.policy.recipes.course import NothingToLearnError
+    from headwater.models.policy.trainer import Trainer
+
+    settings, policy = context.settings, context.current("policy")
+    first = next(at for at, tokens in enumerate(policy.details["shard_tokens"]) if tokens)
+    split = Split(context, context.rows("relabelled"), "train").shards(settings.policy.shards)[
+        first
+    ]
+    trainer: Trainer = Trainer(
+        base_of(context, policy),
+        choose_device(settings.device),
+        context.workspace.cache,
+        settings.policy,
+        settings.seed,
+        lambda _, step: watch(trainer, step),
+    )
+    watch(trainer, 0)
+    course = course_of_shard(context, trainer, split, first, True)
+    for recipe in settings.policy.recipe:
+        with suppress(NothingToLearnError):
+            RECIPES[recipe](course)
 
 
 def course_for(context: Context, trainer: Trainer, split: Split) -> Course:

@@ -60,8 +60,14 @@ class Probe(Step):
         message = f"{build.details['verdict'].capitalize()}. {build.details['reason']}"
         return [self.checks[0].verdict(bool(build.metrics["passed"]), message)]
 
-    def is_idle(self, context: Context) -> bool:
-        return self.model in OWN_MODELS and context.current(self.model).shelf != "weights"
+    def idle(self, context: Context) -> Finding | None:
+        """Where nothing was unlearned, there is nothing to test."""
+        if (
+            self.model not in OWN_MODELS
+            or (build := context.current(self.model)).shelf == "weights"
+        ):
+            return None
+        return Finding("inconclusive", f"Nothing was unlearned. {build.details['reason']}")
 
     def before(self, context: Context) -> Contender | None:
         """The model before unlearning, if this one was unlearned."""

@@ -13,7 +13,7 @@ from headwater.hashing import digest
 from headwater.ledger.entries import Build, Verdict
 from headwater.progress import log
 from headwater.releases import last_release
-from headwater.restrictions import UNLEARNED, Restrictions
+from headwater.restrictions import UNLEARNED, Restrictions, erased_exactly
 from headwater.settings.training import Tuning
 from headwater.settings.unlearning import UnlearnedPolicy
 from headwater.steps.contract import Attempt, Context, Files, Step
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
     from headwater.models.policy.causal_model import CausalModel
     from headwater.models.policy.rendering import Example
     from headwater.questions import Question
-
-NOTHING_TO_FORGET = "No stored policy learned from rows that may no longer be used."
 
 _FILES = ("forget", "retain", "holdout")
 
@@ -72,15 +70,14 @@ class UnlearnPolicy(Step):
         elif policy:
             subject = Contender.of(context, policy)
         else:
-            idle = {"verdict": "idle", "reason": NOTHING_TO_FORGET}
-            return Files("documents", digest(idle), details=idle)
+            return _idle("No stored policy learned from rows that may no longer be used.")
         if table.forget or policy is None:
             return self._unlearn(context, attempt, subject, sets_from_files(context, table), None)
         barred = _barred(context, policy)
         if not (sets := sets_from_rows(context, policy, barred)).forget:
-            raise InputError(
-                "There is nothing to unlearn: the rows that taint the policy are votes or copies of"
-                " what others also said, or their text is no longer stored."
+            return _idle(
+                "The rows that taint the policy are votes or copies of what others also said, or"
+                " their text is no longer stored."
             )
         return self._unlearn(context, attempt, subject, sets, barred)
 
@@ -190,7 +187,14 @@ def tainted_policy(context: Context, among: Sequence[Build] | None = None) -> Bu
         [*in_use(context), *workspace.ledger.history(Build, "policy")] if among is None else among
     )
     stored = (build for build in builds if workspace.store.has("weights", build.version))
-    return next((build for build in stored if restrictions.tainted_rows(workspace, build)), None)
+    tainted = (build for build in stored if restrictions.tainted_rows(workspace, build))
+    # One that an erasure by retraining is about to delete is not worth the work.
+    doomed = Restrictions.of(erased_exactly(restrictions.requests))
+    return next((build for build in tainted if not doomed.tainted_rows(workspace, build)), None)
+
+
+def _idle(reason: str) -> Files:
+    return Files("documents", digest(reason), details={"verdict": "idle", "reason": reason})
 
 
 def _barred(context: Context, policy: Build) -> pl.Series:

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 
 from headwater.assets.contenders import Contender
 from headwater.assets.steps.probing import Probe
-from headwater.assets.steps.unlearned_policy import NOTHING_TO_FORGET
-from headwater.checks.forgetting import Finding, has_enough_groups, judge_worst_case, too_few_groups
+from headwater.checks.forgetting import has_enough_groups, judge_worst_case, too_few_groups
 from headwater.errors import InputError
 from headwater.settings.schema import Settings
 from headwater.settings.unlearning import WorstCase
@@ -42,8 +41,8 @@ class Elicit(Probe):
         from headwater.models.policy.recall import readable
         from headwater.models.unlearning.elicitation import Search, Task, elicit, summarize_ladders
 
-        if self.is_idle(context):
-            return self.conclude(context, attempt, Finding("inconclusive", NOTHING_TO_FORGET), {})
+        if finding := self.idle(context):
+            return self.conclude(context, attempt, finding, {})
         table, seed = self._table, context.settings.seed
         subject = Contender.named(context, self.model, "worst_case.model")
         references = self._rivals(context, subject)

@@ -38,3 +38,11 @@ def _as_markdown(value: Any) -> str:
 
 def write_report(name: str, folder: Path, **values: Any) -> None:
     (folder / REPORT).write_text(render(name, **values), encoding="utf-8")
+
+
+def body_of(folder: Path) -> tuple[str, str]:
+    """A stored report's title and content, as HTML."""
+    page = (folder / REPORT).read_text("utf-8")
+    found = re.search(r"<h1>[^:]*: (.*?)</h1>\s*<main>(.*)</main>", page, re.DOTALL)
+    assert found is not None
+    return found[1], found[2]

@@ -137,7 +137,9 @@ def _nearest(path: list[str]) -> str:
 
     def likeness(candidate: tuple[str, str]) -> float:
         prefix, key = candidate
-        return difflib.SequenceMatcher(None, path[-1], key).ratio() + 0.15 * (prefix == here)
+        is_optional = prefix and Settings.model_fields[prefix.partition(".")[0]].default is None
+        ratio = difflib.SequenceMatcher(None, path[-1], key).ratio()
+        return ratio + 0.15 * (prefix == here) - 0.01 * bool(is_optional)
 
     prefix, key = max(reversed(known), key=likeness)
     return prefix + key

@@ -5,6 +5,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from headwater.settings.evaluations import (
+    ColorNaming,
+    ConceptStructure,
+    Incoherence,
+    Leaderboard,
+    SelfReport,
+)
 from headwater.settings.gate import Gate
 from headwater.settings.labels import Allocation, DataMap, PreferenceFeatures, Relabel
 from headwater.settings.language_models import ModelAccess
@@ -192,6 +199,11 @@ class Settings(Table):
     evaluation: Evaluation = Evaluation()
     allocation: Allocation | None = None
     data_map: DataMap | None = None
+    incoherence: Incoherence | None = None
+    leaderboard: Leaderboard | None = None
+    self_report: SelfReport | None = None
+    concept_structure: ConceptStructure | None = None
+    color_naming: ColorNaming | None = None
     unlearned_policy: UnlearnedPolicy | None = None
     forgetting: Forgetting | None = None
     worst_case: WorstCase | None = None

@@ -22,7 +22,7 @@ class UnlearnedPolicy(Table):
     """The same for what it must keep. Unset: the policy's other rows."""
     holdout: str | None = None
     """Questions like those to forget, that it never saw. Unset, without files: the test split."""
-    steps: Count = 60
+    steps: Count = 80
     """The most optimizer steps."""
     batch_size: Count = 8
     """Examples to forget in a step, beside as many to retain."""
@@ -31,10 +31,10 @@ class UnlearnedPolicy(Table):
     utility_floor: Share = 0.9
     """Keep only weights whose retained answers have this share of their first probability."""
     patience: Count = 40
-    """Steps below that floor before it stops. Utility often dips, and then recovers."""
+    """Below that floor it trains on retained answers alone, and gives up after so many steps."""
     stop_at_holdout: bool = True
     """Also stop once the answers to forget are as unlikely as the holdout's."""
-    check_every: Count = 4
+    check_every: Count = 2
     """Steps between looks at the floor and at the holdout."""
     beta: Positive | None = None
     """For `npo` and `simnpo`: how soon a forgotten answer is left alone. Unset: 0.1, and 4.5."""

@@ -37,9 +37,12 @@ class LanguageModels:
         access = self._access(name)
         if access.url is None:
             from headwater.models.language.local import LocalModel
+            from headwater.models.loading import choose_device
+            from headwater.models.policy.causal_model import CausalModel
 
             files = locate(access.model, setting, self._folder)
-            return LocalModel(name, files, self._settings.device, self._cache)
+            device = choose_device(self._settings.device)
+            return LocalModel(name, CausalModel(files, device, self._cache))
         from headwater.models.language.endpoint import Endpoint
 
         return Endpoint(name, access, self._cache, use_proxies=not _is_loopback(access.url))

@@ -87,21 +87,26 @@ class Endpoint:
         self, conversation: Conversation, options: Sequence[str], owners: Owners = ()
     ) -> int | None:
         """The option that its answer names first."""
-        *earlier, last = conversation
-        listed = "\n".join(f"- {option}" for option in options)
-        asked = f"{last['content']}\n\nAnswer with exactly one of these:\n{listed}"
-        longest = max(map(len, options))
-        [answer] = self.generate(
-            [[*earlier, Message(role=last["role"], content=asked)]],
-            16 + longest // 2,
-            owners=owners,
-        )
-        named = [
-            (match.start(), -len(option), index)
-            for index, option in enumerate(options)
-            if (match := re.search(rf"(?i)(?<!\w){re.escape(option)}(?!\w)", answer))
+        [answer] = self.generate([_listing(conversation, options)], _room(options), owners=owners)
+        return _first_named(answer, options)
+
+    def chances(
+        self,
+        conversations: Sequence[Conversation],
+        options: Sequence[Sequence[str]],
+        temperature: float = 0.0,
+        seed: int = 0,
+    ) -> list[list[float] | None]:
+        asked = [_listing(*both) for both in zip(conversations, options, strict=True)]
+        answers = self.generate(asked, max(map(_room, options), default=1), temperature, seed)
+        chosen = map(_first_named, answers, options)
+        return [
+            None if index is None else [float(at == index) for at in range(len(own))]
+            for index, own in zip(chosen, options, strict=True)
         ]
-        return min(named)[2] if named else None
+
+    def length_of(self, text: str) -> int:
+        return len(text)
 
     def _post(self, body: dict[str, Any]) -> str:
         who = f"language_models.{self.name} ({self._access.url})"
@@ -128,3 +133,26 @@ class Endpoint:
             raise InputError(
                 f"{who} did not answer with a chat completion. Check its url."
             ) from None
+
+
+def _listing(conversation: Conversation, options: Sequence[str]) -> Conversation:
+    *earlier, last = conversation
+    listed = "\n".join(f"- {option}" for option in options)
+    asked = f"{last['content']}\n\nAnswer with exactly one of these:\n{listed}"
+    return [*earlier, Message(role=last["role"], content=asked)]
+
+
+def _room(options: Sequence[str]) -> int:
+    return 16 + max(map(len, options)) // 2
+
+
+def _first_named(answer: str, options: Sequence[str]) -> int | None:
+    """A lone letter must keep its case, unless it is the whole answer: "a" is also a word."""
+    is_bare = len(answer.strip(" .)(*")) == 1
+    named = [
+        (match.start(), -len(option), index)
+        for index, option in enumerate(options)
+        for flags in [re.IGNORECASE if len(option) > 1 or is_bare else re.NOFLAG]
+        if (match := re.search(rf"(?<!\w){re.escape(option)}(?!\w)", answer, flags))
+    ]
+    return min(named)[2] if named else None

@@ -94,6 +94,14 @@ class Renderer:
                 return tokens
         raise UnusableError("over_max_length")
 
+    def opening_of_reply(self, text: str) -> tuple[int, ...]:
+        """The tokens that follow a prompt where the reply begins with this text."""
+        asked = [Message(role="user", content="a")]
+        before = self._text(asked, None, add_generation_prompt=True)
+        whole = self._text([*asked, Message(role="assistant", content="\ue000")], None)
+        lead = whole[len(before) :].partition("\ue000")[0] if whole.startswith(before) else ""
+        return self._tokens(lead + text)
+
     def end_of_turn(self) -> set[int]:
         """The special tokens with which the template closes a reply, and the end of text."""
         exchange = [Message(role="user", content="a")], [Message(role="assistant", content="b")]

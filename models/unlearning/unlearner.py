@@ -13,6 +13,7 @@ from torch import Tensor
 from headwater.errors import InputError
 from headwater.models.layers import states_after
 from headwater.models.policy.causal_model import CausalModel
+from headwater.models.policy.packing import distinct_tokens, sides_of
 from headwater.models.policy.pupil import Pupil, State, batch_of, deal, mean_length
 from headwater.models.policy.recall import recall
 from headwater.models.policy.rendering import Example
@@ -47,32 +48,40 @@ def unlearn(
     report: Report = lambda *_: None,
     handicap: float = 0.0,
 ) -> Unlearning:
-    """`handicap` is how much more loss `forget` has than `holdout` in a model that saw neither."""
+    """While utility is below its floor, steps train on `retain` alone.
+
+    `handicap` is how much more loss `forget` has than `holdout` in a model that saw neither.
+    """
     start = pupil.state()
     hands = [deal(own, settings.batch_size, settings.steps, seed) for own in (forget, retain)]
     forgetting, retaining = _objectives(pupil, start, hands[0], settings, seed)
     weight = settings.forget_weight or (0.125 if settings.method == "simnpo" else 1.0)
 
+    tokens: list[int] = []
+
     def losses(to_forget: Examples, to_retain: Examples) -> Iterator[Tensor]:
         """The loop averages over both sets, and each is to be averaged over itself."""
         size = len(to_forget) + len(to_retain)
-        yield from (own * (weight * size / len(to_forget)) for own in forgetting(to_forget))
-        if share := settings.retain_weight * size / len(to_retain):
+        share = settings.retain_weight * size / len(to_retain)
+        if not (share and watch.is_below_floor):
+            tokens.append(distinct_tokens(sides_of(to_forget)))
+            yield from (own * (weight * size / len(to_forget)) for own in forgetting(to_forget))
+        if share:
+            tokens.append(distinct_tokens(sides_of(to_retain)))
             yield from (own * share for own in retaining(to_retain))
 
     batches = [batch_of([*f, *r], partial(losses, f, r)) for f, r in zip(*hands, strict=True)]
     rate = settings.learning_rate or (2e-4 if has_adapter(pupil.tuned) else 1e-5)
-    holdout, tokens = holdout if settings.stop_at_holdout else [], 0
+    holdout = holdout if settings.stop_at_holdout else []
     for _ in range(_TRIES):
         watch = _Watch(pupil, forget, retain, holdout, settings, report, handicap)
         how = Tuning(learning_rate=rate, schedule="constant", warmup=0.1)
-        done = train(
-            pupil.tuned, batches, how, report, None, f"Unlearning ({settings.method})", watch
-        )
-        tokens += sum(batch.tokens for batch in batches[: len(done)])
+        train(pupil.tuned, batches, how, report, None, f"Unlearning ({settings.method})", watch)
         pupil.restore(watch.good or start)
         if watch.good:
-            return Unlearning(watch.stop, watch.metrics | {"learning_rate": rate, "tokens": tokens})
+            return Unlearning(
+                watch.stop, watch.metrics | {"learning_rate": rate, "tokens": sum(tokens)}
+            )
         rate /= 4
         log.info(f"Utility never came back to its floor. Starting again at a rate of {rate:g}.")
     raise InputError(
@@ -179,16 +188,21 @@ class _Watch:
         self.stop: Stop = "steps"
         self.metrics = {"first_forget_loss": self._loss(self._forget)}
 
+    @property
+    def is_below_floor(self) -> bool:
+        return self.stop == "utility_floor"
+
     def __call__(self, step: int) -> bool:
         if step % self._settings.check_every and step < self._settings.steps:
             return False
         utility = math.exp(self._at_first - self._loss(self._retain))
+        if not utility >= self._settings.utility_floor:
+            self._report({"utility": utility}, step)
+            self.stop = "utility_floor"
+            return step - self.metrics.get("steps", 0) >= self._settings.patience
         found = {"utility": utility, "forget_loss": self._loss(self._forget)}
         found |= {"holdout_loss": self._loss(self._holdout)} if self._holdout else {}
         self._report(found, step)
-        if not utility >= self._settings.utility_floor:
-            self.stop = "utility_floor"
-            return step - self.metrics.get("steps", 0) >= self._settings.patience
         self.good, self.metrics = self._pupil.state(), self.metrics | found | {"steps": step}
         is_level = found["forget_loss"] - self._handicap >= found.get("holdout_loss", math.inf)
         self.stop = "holdout" if is_level else "steps"

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from headwater.assets.graph import graph_for, require_known
-from headwater.errors import InputError
+from headwater.errors import HeadwaterError, InputError
 from headwater.ledger.entries import Build, Review
+from headwater.notices import announce
 from headwater.orchestration.api.base import Base, StrPath
 from headwater.orchestration.views import describe_build, describe_project
 from headwater.progress import log
 from headwater.settings.loading import (
     format_overrides,
 )
-from headwater.steps.contract import Context, Graph, with_ancestors
+from headwater.steps.contract import Context, Graph, Step, with_ancestors
 from headwater.steps.freshness import require_sound
 
 if TYPE_CHECKING:
@@ -34,8 +35,7 @@ class Building(Base):
         names = [require_known(graph, asset) for asset in assets] or _by_default(context, graph)
         steps = with_ancestors(graph, names)
         with context.workspace.locked():
-            for step in steps:  # so that a missing file or model stops the run before it starts
-                step.prepare(context)
+            _prepare(context, steps)
             from headwater.orchestration.execution import materialize
 
             before = {step.name: ledger.latest(Build, step.name) for step in steps}
@@ -125,6 +125,16 @@ class Building(Base):
         if not set(answers.values()) <= set(ANSWERS):
             raise InputError(f"An answer is one of {', '.join(ANSWERS)}.")
         return record_answers(self._context(), (Answer(*item) for item in answers.items()), by)
+
+
+def _prepare(context: Context, steps: Sequence[Step]) -> None:
+    """A missing file or model stops the run before it starts."""
+    try:
+        for step in steps:
+            step.prepare(context)
+    except HeadwaterError as error:
+        announce(context.settings, "run_failed", str(error), job="retrain", run=None)
+        raise
 
 
 def _by_default(context: Context, graph: Graph) -> list[str]:

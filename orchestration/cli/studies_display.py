@@ -111,11 +111,28 @@ def _verdict(asset: Json) -> None:
     say("{asset}: {verdict}. {reason}".format(**asset), colour)
 
 
+def _side_by_side(asset: Json) -> None:
+    metrics = asset["metrics"]
+
+    def cell(name: str) -> str | None:
+        return interval(metrics, name) if f"{name}_low" in metrics else _short(metrics.get(name))
+
+    rows = (
+        [printable(model, 40), *(cell(prefix + name) for name in asset["headline"])]
+        for prefix, model in asset["prefixes"].items()
+    )
+    table([asset["asset"], *asset["headline"]], rows)
+
+
 def _short(value: float | None) -> str | None:
     return None if value is None else f"{value:.3g}"
 
 
 STUDIES = {
+    **dict.fromkeys(
+        ["incoherence", "leaderboard", "self_report", "concept_structure", "color_naming"],
+        _side_by_side,
+    ),
     "unlearned_policy": _unlearning,
     "forgetting": _forgetting,
     "worst_case": _verdict,

@@ -50,4 +50,10 @@ def harmless(text: str) -> str:
 
 
 def interval(metrics: Json, name: str) -> str:
+    if all(
+        float(metrics[name + end]).is_integer() and metrics[name + end] > 1 for end in ("", "_high")
+    ):
+        return (
+            f"{metrics[name]:.0f} ({metrics[name + '_low']:.0f} to {metrics[name + '_high']:.0f})"
+        )
     return f"{metrics[name]:.3f} ({metrics[name + '_low']:.2f} to {metrics[name + '_high']:.2f})"

@@ -75,7 +75,7 @@ def rebuild(context: Context, announce: Callable[[Outcome], None]) -> dict[str, 
                     log.info("Another request has arrived, so the rebuild starts again.")
                     return rebuild(given, announce)
                 if step in vital:
-                    raise type(error)(f"{error} Or erase with --method retrain.") from None
+                    raise type(error)(f"{error} `--method retrain` needs no unlearning.") from None
                 failed[step.name] = str(error)
                 log.warning(f"{error} The erasure goes on without {step.name}.")
         skipped.add(step.name)

@@ -51,7 +51,7 @@ def contents(rows):
 def test_export_then_import_keeps_every_pair(tmp_path_factory, format, lines):
     folder = tmp_path_factory.mktemp("trip")
     rows = frame_of(folder, lines)
-    assert export_rows(rows, folder / "out", format) == len(lines)
+    assert export_rows(rows, folder / "out", format).count == len(lines)
     assert contents(ingest(folder / "out").rows) == contents(rows)
 
 
@@ -74,7 +74,7 @@ def test_ties_ratings_chats_and_episodes_come_back_too(tmp_path, format):
 
 
 def test_openai_s_format_leaves_out_what_it_would_misstate(tmp_path):
-    assert export_rows(frame_of(tmp_path, MIXED), tmp_path / "out", "openai") == 2
+    assert export_rows(frame_of(tmp_path, MIXED), tmp_path / "out", "openai").count == 2
 
 
 def test_a_formula_stays_text(tmp_path):

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support import feedback, headwater, read_lines, write_lines
+from support import feedback, headwater, headwater_here, read_lines, write_lines
 
 
 def test_a_first_session(tmp_path):
@@ -73,7 +73,7 @@ def test_the_demo_finds_what_it_planted(models, tmp_path):
         "--set",
         "evaluation.max_new_tokens=4",
     ]
-    done = headwater("demo", "--json", *tiny, cwd=tmp_path)
+    done = headwater_here("-C", tmp_path, "demo", "--json", *tiny)
     assets = json.loads(done.stdout)["assets"]
     assert assets["filtered"]["dropped"] == {
         "empty_reply": 4,

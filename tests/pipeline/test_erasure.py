@@ -19,6 +19,7 @@ from headwater.settings.schema import Settings
 from headwater.store import Store
 from support import (
     DATA_ASSETS,
+    EVALUATIONS,
     aliases,
     client,
     configure,
@@ -49,6 +50,7 @@ EVERYTHING = {
     "reward_model.per_annotator": True,
     "allocation": {"budget": 1},
     "data_map": {"points": 40},
+    **{name: table | {"models": "candidate"} for name, table in EVALUATIONS.items()},
     "unlearned_policy": {"steps": 2},
     "forgetting": {"max_items": 99},
     "worst_case": {"model": "unlearned_policy"},
@@ -69,6 +71,9 @@ def history():
         theirs.append(own | {"who": LEAVER, "time": "2026-01-01"})  # older, so it is the survivor
     for own in others[8:16]:
         theirs.append(own | {"judge": LEAVER, "chosen": own["rejected"], "rejected": own["chosen"]})
+    for n, own in enumerate([*others[50:], *theirs[:16]]):  # votes between named systems
+        own |= {"response_a": own.pop("chosen"), "response_b": own.pop("rejected"), "winner": "a"}
+        own |= {"model_a": "one", "model_b": f"other-{n % 2}"}
     return others, theirs
 
 
@@ -153,8 +158,8 @@ def test_the_old_weights_are_in_neither_the_store_nor_mlflow(erased):
     def weights(project):
         return [digest_file(p) for p in (project.folder / ".headwater").rglob("*.safetensors")]
 
-    # The features, and two models: in the store, in the registry, and in two shards.
-    assert len(weights(erased.backup)) == 1 + 2 * 4
+    # The features, an audit checkpoint, and two models: in the store, the registry and two shards.
+    assert len(weights(erased.backup)) == 2 + 2 * 4
     assert set(weights(erased.backup)).isdisjoint(weights(erased.project))
     with pytest.raises(MlflowException):
         client(erased.project).get_model_version("tiny-policy", "1")
@@ -255,9 +260,8 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 12))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(12))
 def test_erasing_anyone_from_any_history_equals_never_having_had_them(seed, new_project):
     rows, leaver = random_history(seed)
     settings = CASES[seed % len(CASES)] | {"sources.desk.annotator_field": "judge"}

@@ -14,7 +14,7 @@ from headwater.assets.steps import policy as policy_step
 from headwater.assets.steps.reward_model import RewardModel
 from headwater.orchestration import CheckError, InputError, Project
 from headwater.settings.loading import load_settings
-from support import aliases, client, headwater, pair, read_lines, versions, write_lines
+from support import aliases, client, headwater_here, pair, read_lines, versions, write_lines
 
 
 def materialize_alone(project, asset):
@@ -116,7 +116,7 @@ def test_no_text_or_name_lies_outside_the_store(released):
 
 def test_after_a_failed_check_policy_alone_refuses(project):
     before = versions(project)
-    done = headwater("-C", project.folder, "run", "--set", "filter.max_reply_chars=3")
+    done = headwater_here("-C", project.folder, "run", "--set", "filter.max_reply_chars=3")
     assert done.returncode == 1
     assert "filtered failed the check enough_rows" in done.stderr
     assert "Traceback" not in done.stderr
@@ -130,7 +130,7 @@ def test_a_worse_candidate_is_registered_and_held(project):
     project.export("filtered", project.folder / "rows.jsonl")
     train = [r["id"] for r in read_lines(project.folder / "rows.jsonl") if r["split"] == "train"]
     write_lines(project.folder / "flips.jsonl", [{"id": id_, "action": "flip"} for id_ in train])
-    done = headwater(
+    done = headwater_here(
         "-C", project.folder, "run", "--json", "--set", "relabel.corrections=flips.jsonl"
     )
     result = json.loads(done.stdout)

@@ -10,7 +10,16 @@ import pytest
 
 from forensics import files_holding
 from headwater.orchestration import InputError, Project
-from support import aliases, client, configure, feedback, headwater, row, versions, write_lines
+from support import (
+    aliases,
+    client,
+    configure,
+    feedback,
+    headwater_here,
+    row,
+    versions,
+    write_lines,
+)
 
 ROWS = [
     row("Ask Dana Whitfield about aardvarks", who="ann", time="2026-01-01"),
@@ -155,7 +164,7 @@ def test_expiry_launches_the_job_in_batches(read):
 
 def test_the_command_shows_its_plan_and_asks(read):
     def erase(*flags, **options):
-        return headwater("-C", read.folder, "erase", "--subject", "007", *flags, **options)
+        return headwater_here("-C", read.folder, "erase", "--subject", "007", *flags, **options)
 
     declined, unasked = erase(input="n\n"), erase(input="")
     assert "2 stored rows: 2 as author" in declined.stderr
@@ -181,6 +190,7 @@ def test_erasing_everyone_leaves_no_model_and_says_so(project):
     assert (project.show("evaluation")["purged"], project.verify()["ok"]) == (True, True)
 
 
+@pytest.mark.slow
 def test_with_eight_shards_one_person_costs_an_eighth(new_project):
     project = configure(new_project(feedback()), {"policy.shards": 8})
     before = project.run("policy")["assets"]["policy"]["version"]

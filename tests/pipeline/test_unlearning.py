@@ -30,7 +30,7 @@ def unlearned(new_project, tmp_path_factory):
     project = configure(new_project(feedback(100) + theirs), SETTINGS)
     project.run()
     backup = Project(shutil.copytree(project.folder, tmp_path_factory.mktemp("backup") / "copy"))
-    with pytest.raises(InputError, match="Or erase with --method retrain"):
+    with pytest.raises(InputError, match="needs no unlearning"):
         project.erase(
             subject=LEAVER, method="unlearn", overrides={"unlearned_policy.max_length": 16}
         )

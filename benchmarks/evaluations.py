@@ -1,0 +1,78 @@
+"""Run the five evaluations on pretrained models and public data, each as a user would.
+
+    python benchmarks/evaluations.py DATA FOLDER [STUDY...]
+
+Each study is a project in FOLDER, where its report stays. Its main metrics are printed.
+"""
+
+import argparse
+import logging
+import re
+from pathlib import Path
+
+import tomlkit
+
+from headwater.orchestration import Project
+
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SHOWN = re.compile(
+    r"(^|\.)(accuracy|kl|brier|ensemble_slope|rank|rating|calls|agreement|sure|f1|false_positives|auc"
+    r"|details|prefilled_details|accuracy_cost|typicality|static_ami|peak_layer|complexity|words"
+    r"|distance|human|kmeans|shuffled|systems|comparisons|dialogues)$|(?<!layer_\d)(?<!layer_\d\d)\.ami$"
+    r"|(english|chains|languages|speakers)\.loss$|^size_slope"
+)
+
+
+def studies(data):
+    arc = {"questions": f"{data}/mcq/arc_easy_test.jsonl", "models": SMALL}
+    asked = arc | {"examples": f"{data}/mcq/arc_easy_train.jsonl", "answer_by": "text"}
+    return {
+        "recorded": ("incoherence", {"samples": f"{data}/mcq/mmlu_with_samples.jsonl"}),
+        "arc": ("incoherence", asked | {"models": [SMALL, "EleutherAI/pythia-14m"]}),
+        "reasoning": (
+            "incoherence",
+            asked | {"max_questions": 20, "runs": 4, "shots": 1, "reasoning_tokens": [0, 32]},
+        ),
+        "leaderboard": (
+            "leaderboard",
+            {"models": [SMALL, "system:gpt-3.5-turbo"], "max_new_tokens": 96},
+        ),
+        "self_report": ("self_report", arc),
+        "concepts": (
+            "concept_structure",
+            {"norms": f"{data}/concepts/human_concepts.csv"}
+            | {"models": [SMALL, "sentence-transformers/all-MiniLM-L6-v2"]},
+        ),
+        "colors": ("color_naming", {"data": f"{data}/color", "models": SMALL}),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("studies", nargs="*")
+    options = parser.parse_args()
+    logging.getLogger("headwater").addHandler(logging.StreamHandler())
+    data = options.data.resolve()
+    for name in options.studies or studies(data):
+        asset, table = studies(data)[name]
+        settings = {"name": name, asset: table}
+        if asset == "leaderboard":
+            settings |= {
+                "sources": {"votes": {"path": f"{data}/mt-bench-judgments/human.jsonl.gz"}},
+                "filter": {"test_share": 0.5},
+                "minimize": {"detector": "rules"},
+            }
+        (folder := options.folder / name).mkdir(parents=True, exist_ok=True)
+        (folder / "headwater.toml").write_text(tomlkit.dumps(settings))
+        found = Project(folder).run(asset)["assets"][asset]
+        print(f"{name}: {found['report']}")
+        for key, value in (metrics := found["metrics"]).items():
+            if SHOWN.search(key):
+                ends = [metrics[key + end] for end in ("_low", "_high") if key + end in metrics]
+                print(f"  {key} {value:.3f}", "({:.3f} to {:.3f})".format(*ends) if ends else "")
+
+
+if __name__ == "__main__":
+    main()

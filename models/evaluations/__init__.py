@@ -1,0 +1,1 @@
+"""Evaluations that say more than accuracy."""
