@@ -54,9 +54,11 @@ def refresh_tags(context: Context) -> None:
 def record_release(context: Context, release: Release) -> Release:
     """The ledger comes first. If the aliases are not reached, the next release sets them."""
     release = context.workspace.ledger.append(release)
+    name = release.candidate.name
     for alias in ("candidate", "champion"):
         holder = getattr(release, alias)
-        context.tracker.set_alias(release.candidate.name, alias, holder and holder.registry_version)
+        is_there = holder and _is_registered(context, holder)  # an erasure may have deleted it
+        context.tracker.set_alias(name, alias, holder.registry_version if is_there else None)
     return release
 
 
@@ -103,8 +105,7 @@ def _crown(
         raise InputError(f"{chosen.name} {which} is the champion already.")
     checkpoint = workspace.ledger.build(chosen.build)
     context.folder(checkpoint)
-    registered = {(own.name, str(own.version)) for own in context.tracker.model_versions()}
-    if (chosen.name, chosen.registry_version) not in registered:
+    if not _is_registered(context, chosen):
         raise InputError(f"{chosen.name} {which} was deleted from the registry. Choose another.")
     is_a_retreat = outcome == "rolled back" or chosen.version != last.candidate.version
     release = Release(
@@ -117,3 +118,10 @@ def _crown(
         displaced=last.champion if is_a_retreat else None,
     )
     return {"asset": asset} | describe_release(record_release(context, release))
+
+
+def _is_registered(context: Context, model: Registered) -> bool:
+    versions = context.tracker.model_versions()
+    return any(
+        (own.name, str(own.version)) == (model.name, model.registry_version) for own in versions
+    )

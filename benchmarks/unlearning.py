@@ -115,7 +115,7 @@ def run(options, scratch):
     sets = [examples(base, own) for own in (forget, retain, holdout)]
     for method in METHODS:
         runs, settings = [], UnlearnedPolicy(method=method, learning_rate=options.unlearning_rate)
-        for seed in reversed(range(options.seeds)):
+        for seed in reversed(range(options.seeds)):  # so that `worst_case` gets seed 0's
             started, pupil = time.monotonic(), Pupil(models["before"], Tuning(weights="all"), seed)
             done = unlearn(pupil, *sets, settings, seed)
             seconds = time.monotonic() - started

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
+from transformers import AutoModelForCausalLM, GPT2Config, PreTrainedTokenizerFast
 from unlearning import CACHE, CPU, examples, stored
 
 from headwater.checks.forgetting import judge_worst_case
@@ -40,16 +40,17 @@ def sums(pairs, signs):
 def pretrained(signs, folder):
     """Weight decay is what makes it generalize, so this is not Headwater's loop."""
     torch.manual_seed(0)
-    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 4}
-    config = LlamaConfig(vocab_size=len(WORDS), num_hidden_layers=2, **sizes)
-    model = AutoModelForCausalLM.from_config(config)
-    optimizer = torch.optim.AdamW(model.parameters(), 3e-3, (0.9, 0.98), weight_decay=1.0)
+    sizes = {"vocab_size": len(WORDS), "n_positions": 32, "n_embd": 64, "n_layer": 2, "n_head": 4}
+    design = {"initializer_range": 0.2, "tie_word_embeddings": False, "activation_function": "relu"}
+    config = GPT2Config(bos_token_id=None, eos_token_id=None, **sizes, **design)
+    model = AutoModelForCausalLM.from_config(config).eval()
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-2, (0.9, 0.98), weight_decay=0.3)
     seen, unseen = (
         torch.tensor([[WORDS[str(word)] for word in own] for own in sums(pairs, signs)])
         for pairs in (SEEN, UNSEEN)
     )
     for step in range(1, 20_001):
-        batch = seen[torch.randint(len(seen), (128,))]
+        batch = seen[torch.randperm(len(seen))[:128]]
         torch.nn.functional.cross_entropy(model(batch[:, :4]).logits[:, -1], batch[:, 4]).backward()
         optimizer.step()
         optimizer.zero_grad()
