@@ -60,29 +60,29 @@ def schedules(folder: Path, settings: Schedule, retrain: Any) -> list[dg.Schedul
 
 
 def sensors(folder: Path, retrain: Any) -> list[dg.SensorDefinition]:
-    running = dg.DefaultSensorStatus.RUNNING
-
-    @dg.sensor(job=retrain, minimum_interval_seconds=15, default_status=running)
+    @_sensor(15, job=retrain)
     def new_files() -> Tick:
         """Retrains when a source's files are new or changed, and no longer being written."""
         return _with_project(folder, _new_files)
 
-    @dg.sensor(jobs=[retrain, erase_job], minimum_interval_seconds=30, default_status=running)
+    @_sensor(30, jobs=[retrain, erase_job])
     def requests() -> Tick:
         """Retrains without the rows under a new request or, with `schedule.erase`, erases them."""
         return _with_project(folder, _new_requests)
 
-    @dg.sensor(job=erase_job, minimum_interval_seconds=3600, default_status=running)
+    @_sensor(3600, job=erase_job)
     def retention() -> Tick:
         """Purges rows that are past their source's `retention_days`, in batches."""
         return _with_project(folder, _expired_rows)
 
-    @dg.sensor(minimum_interval_seconds=600, default_status=running)
+    @_sensor(600)
     def deadlines(context: dg.SensorEvaluationContext) -> Tick:
         """Announces, once a day, the erasure requests that are nearly due or late."""
         return _with_project(folder, lambda project: _near_deadlines(project, context))
 
-    @dg.run_failure_sensor(minimum_interval_seconds=30, default_status=running)
+    @dg.run_failure_sensor(
+        minimum_interval_seconds=30, default_status=dg.DefaultSensorStatus.RUNNING
+    )
     def failures(context: dg.RunFailureSensorContext) -> None:
         """Announces a failed run. One from the command line announces itself."""
         run, settings = context.dagster_run, load_settings(folder)
@@ -92,6 +92,16 @@ def sensors(folder: Path, retrain: Any) -> list[dg.SensorDefinition]:
             announce(settings, "run_failed", str(error), job=run.job_name, run=run.run_id)
 
     return [new_files, requests, retention, deadlines, failures]
+
+
+def _sensor(seconds: int, **targets: Any) -> Callable[[Callable[..., Tick]], dg.SensorDefinition]:
+    """It runs from the start, and its docstring is its description."""
+    return lambda tick: dg.sensor(
+        minimum_interval_seconds=seconds,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        description=tick.__doc__,
+        **targets,
+    )(tick)
 
 
 def _with_project(folder: Path, decide: Callable[[Context], Tick]) -> Tick:

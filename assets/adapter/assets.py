@@ -102,8 +102,12 @@ def _check_result(asset: dg.AssetKey, verdict: Verdict) -> dg.AssetCheckResult:
         check_name=verdict.check,
         passed=verdict.passed,
         description=verdict.message,
-        severity=dg.AssetCheckSeverity.ERROR if verdict.blocking else dg.AssetCheckSeverity.WARN,
+        severity=severity_of(verdict),
     )
+
+
+def severity_of(verdict: Verdict) -> dg.AssetCheckSeverity:
+    return dg.AssetCheckSeverity.ERROR if verdict.blocking else dg.AssetCheckSeverity.WARN
 
 
 @contextmanager

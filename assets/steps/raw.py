@@ -30,7 +30,7 @@ class Raw(Step):
     """
 
     name = "raw"
-    group = "data"
+    group = "sources"
     kinds = frozenset({"polars", "parquet"})
     checks = (READABLE, NOTHING_SET_ASIDE, *data_checks("raw"))
     stateful = True

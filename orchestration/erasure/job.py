@@ -10,7 +10,7 @@ from typing import Literal
 import dagster as dg
 from pydantic import Field
 
-from headwater.assets.adapter.assets import forwarding_progress
+from headwater.assets.adapter.assets import forwarding_progress, severity_of
 from headwater.assets.adapter.metadata import describe
 from headwater.assets.adapter.resource import ProjectResource, as_failure
 from headwater.errors import HeadwaterError, without_text
@@ -53,6 +53,16 @@ def rebuild(context: dg.OpExecutionContext, headwater: ProjectResource) -> dict[
         context.log_event(
             dg.AssetMaterialization(outcome.build.topic, None, metadata, tags=version)
         )
+        for verdict in outcome.review.verdicts:
+            context.log_event(
+                dg.AssetCheckEvaluation(
+                    dg.AssetKey(outcome.build.topic),
+                    verdict.check,
+                    verdict.passed,
+                    description=verdict.message,
+                    severity=severity_of(verdict),
+                )
+            )
 
     with _reporting(context):
         return sequence.rebuild(headwater.open(), announce)

@@ -1,5 +1,6 @@
 """Dagster, MLflow and the audit page, in a real browser."""
 
+import json
 import os
 import re
 import shutil
@@ -78,3 +79,19 @@ def test_from_the_graph_to_mlflow_and_the_audit_page(served, page, tmp_path):
     page.get_by_role("button", name="Materialize").first.click(timeout=60_000)
     assert finished_run(page, dagster, 3) == "FAILURE"
     expect(page.get_by_text("Refusing to build policy").first).to_be_visible(timeout=30_000)
+
+
+def test_a_setting_is_overridden_from_the_launchpad(project, page):
+    config = {"folder": str(project.folder), "overrides": ["policy.epochs=2"]}
+    with running_ui(project) as (dagster, _):
+        page.goto(f"{dagster}/assets/policy")
+        page.get_by_role("button", name="Materialize").first.click(
+            modifiers=["Shift"], timeout=90_000
+        )
+        editor = page.locator(".CodeMirror").first
+        expect(editor).to_contain_text("overrides", timeout=60_000)
+        typed = json.dumps({"resources": {"headwater": {"config": config}}})
+        editor.evaluate("(editor, text) => editor.CodeMirror.setValue(text)", typed)
+        page.get_by_role("dialog").get_by_role("button", name="Materialize").last.click()
+        assert finished_run(page, dagster, 2) == "SUCCESS"
+    assert project.show("policy")["metrics"]["steps"] == 24
