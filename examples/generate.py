@@ -150,14 +150,14 @@ def subtraction():
 
 
 def quiz():
-    """Which of four things belongs to a kind."""
+    """Which of four kinds a thing is."""
     draw = random.Random(0)
     for kind, things in THINGS.items():
-        others = [thing for other in THINGS if other != kind for thing in THINGS[other]]
         for thing in things:
-            choices = draw.sample([thing, *draw.sample(others, 3)], 4)
-            question = f"Which of these is a {kind}: {', '.join(choices)}?"
-            yield {"question": question, "choices": choices, "answer": choices.index(thing)}
+            kinds = draw.sample([kind, *draw.sample(sorted(THINGS.keys() - {kind}), 3)], 4)
+            question = f"What kind of thing is {thing}?"
+            choices = [f"It is a {own}." for own in kinds]
+            yield {"question": question, "choices": choices, "answer": kinds.index(kind)}
 
 
 def norms():

@@ -104,9 +104,11 @@ def measure(
     sizes = sorted({2, max(2, count // 2), count, min(2 * count, len(categories))})
     return {
         "ami": Measured.of(
-            lambda kept: np.mean([agreement(at, own & kept) for at, own in crossed]), len(half)
+            lambda kept: np.mean([agreement(at, own & kept) for at, own in crossed]),
+            len(half),
+            (-1, 1),
         ),
-        "static_ami": Measured.of(lambda kept: agreement(0, kept), len(half)),
+        "static_ami": Measured.of(lambda kept: agreement(0, kept), len(half), (-1, 1)),
         "shuffled_ami": adjusted_mutual_info_score(shuffled, clusters[peak]),
         "nmi": normalized_mutual_info_score(categories, clusters[peak]),
         "ari": adjusted_rand_score(categories, clusters[peak]),
