@@ -93,6 +93,8 @@ def _standing(step: Step, context: Context, inputs: dict[str, Standing]) -> Stan
     build = context.workspace.ledger.build(review.build)
     if not context.workspace.store.has(build.shelf, build.version):
         return Standing("stale", "its stored object is gone")
+    if build.details.get("adopted"):
+        return Standing("stale", "an erasure left it without retraining")
     changes = _differing(build.recipe.inputs, now.inputs)
     changes += _differing(build.recipe.parameters, now.parameters)
     changes += ["code"] * (build.recipe.code != now.code)
