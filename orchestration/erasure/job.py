@@ -54,15 +54,14 @@ def rebuild(context: dg.OpExecutionContext, headwater: ProjectResource) -> dict[
             dg.AssetMaterialization(outcome.build.topic, None, metadata, tags=version)
         )
         for verdict in outcome.review.verdicts:
-            context.log_event(
-                dg.AssetCheckEvaluation(
-                    dg.AssetKey(outcome.build.topic),
-                    verdict.check,
-                    verdict.passed,
-                    description=verdict.message,
-                    severity=severity_of(verdict),
-                )
+            result = dg.AssetCheckEvaluation(
+                dg.AssetKey(outcome.build.topic),
+                verdict.check,
+                verdict.passed,
+                description=verdict.message,
+                severity=severity_of(verdict),
             )
+            context.log_event(result)  # type: ignore[arg-type]  # Dagster's annotation omits it
 
     with _reporting(context):
         return sequence.rebuild(headwater.open(), announce)
