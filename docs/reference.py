@@ -31,9 +31,8 @@ def settings_page() -> Iterator[str]:
 def commands_page(
     command: click.Command = cli, parent: click.Context | None = None
 ) -> Iterator[str]:
-    context = click.Context(
-        command, parent, command.name if parent else "headwater", terminal_width=100
-    )
+    name = command.name if parent else "headwater"
+    context = click.Context(command, parent, name, terminal_width=100, **command.context_settings)
     yield f"\n## `{context.command_path}`\n" if parent else "# Commands\n"
     yield f"```text\n{command.get_help(context)}\n```"
     for child in getattr(command, "commands", {}).values():
