@@ -155,8 +155,9 @@ def test_lineage_events_are_sent_as_written(audited):
 def test_lineage_events_are_valid(audited):
     schema = json.loads(shared_data("schemas/OpenLineage.json").read_text())
     validator = jsonschema.Draft202012Validator(schema, format_checker=jsonschema.FormatChecker())
-    for event in read_lines(audited.pack / "openlineage.jsonl"):
-        validator.validate(event)
+    events = read_lines(audited.pack / "openlineage.jsonl")
+    assert [error.message for event in events for error in validator.iter_errors(event)] == []
+    assert not validator.is_valid(events[0] | {"run": {}, "eventTime": "soon"})
 
 
 def test_croissant_s_own_reader_loads_each_export(audited):
