@@ -13,12 +13,11 @@ from headwater.assets.steps.reward_model import features_of, scorer_of
 from headwater.assets.teaching import ReplyMinimizer, Split, base_of, influence, inherited
 from headwater.curation.judge import preference
 from headwater.errors import InputError
-from headwater.lessons import Lesson, Reply
+from headwater.lessons import Lesson, Reply, as_reply
 from headwater.models.hub import ModelFiles
 from headwater.models.loading import choose_device
 from headwater.models.policy.causal_model import CausalModel, Sample
 from headwater.models.policy.judging import judge_policies
-from headwater.models.policy.recipes.course import as_reply
 from headwater.models.policy.recipes.offline import dpo
 from headwater.models.policy.recipes.online import online_dpo
 from headwater.models.policy.sampling import Sampling
@@ -124,7 +123,7 @@ class _Study:
         return answers(policy, self._prompts, self._how, self._settings.max_length, who, seed)
 
     def _replies(self, samples: Sequence[Sample]) -> list[Reply]:
-        said = [as_reply(*both) for both in zip(self._prompts, samples, strict=True)]
+        said = [as_reply(own, s.text) for own, s in zip(self._prompts, samples, strict=True)]
         return [
             clean or replace(raw, reply=[])
             for raw, clean in zip(said, self._minimize(said), strict=True)

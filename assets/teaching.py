@@ -11,6 +11,7 @@ from headwater.errors import InputError
 from headwater.ledger.entries import Build, Export
 from headwater.models.hub import ModelFiles, locate
 from headwater.restrictions import UNLEARNED
+from headwater.settings.minimize import DIRECT_TYPES
 from headwater.steps.contract import Context
 
 if TYPE_CHECKING:
@@ -94,6 +95,16 @@ class ReplyMinimizer:
             None if draft.fault else replace(reply, reply=draft.row["a"])
             for reply, draft in zip(replies, rewrite(rows, self.detector), strict=True)
         ]
+
+    def leaks(self, lessons: Sequence[Lesson], texts: Sequence[str]) -> list[bool]:
+        """Whether each text has a direct identifier that its lesson's prompt did not supply."""
+        found = self.detector({f"written#{at}": [text] for at, text in enumerate(texts)})
+        leaked = []
+        for lesson, text, spans in zip(lessons, texts, found.values(), strict=True):
+            given = " ".join(message["content"] for message in lesson.prompt)
+            named = (s for s in spans[0] if s.type in DIRECT_TYPES) if spans else ()
+            leaked.append(spans is None or any(text[s.start : s.end] not in given for s in named))
+        return leaked
 
     def texts(self, texts: Sequence[str]) -> list[str | None]:
         from headwater.lessons import Origin, Reply

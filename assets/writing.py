@@ -7,15 +7,12 @@ from typing import Any
 import numpy as np
 
 from headwater.assets.teaching import ReplyMinimizer, policy_of
-from headwater.curation.minimize.detector import Detector
 from headwater.ledger.entries import Build
-from headwater.lessons import Lesson, Origin, Reply
-from headwater.models.policy.recipes.course import as_reply
+from headwater.lessons import Lesson, Origin, Reply, as_reply
 from headwater.models.policy.sampling import Sampling
 from headwater.models.policy.writing import answerable, answers, divergence, measures
 from headwater.records import Message, question_text, reply_text
-from headwater.settings.minimize import DIRECT_TYPES
-from headwater.statistics import Floats, mean
+from headwater.statistics import mean
 from headwater.steps.contract import Context
 
 
@@ -47,8 +44,9 @@ def judge_writing(
     found, shown = {}, {}
     for name, policy in policies.items():
         samples = answers(policy, lessons, how, limit, "base model" if name == "base" else name)
-        replies = [as_reply(*both) for both in zip(lessons, samples, strict=True)]
-        found[name] = measures(samples) | {"leaks": _leaks(replies, minimize.detector)}
+        texts = [sample.text for sample in samples]
+        replies = list(map(as_reply, lessons, texts))
+        found[name] = measures(samples) | {"leaks": np.array(minimize.leaks(lessons, texts), float)}
         if name != "base":
             found[name]["divergence"] = divergence(policy, samples)
         policy.unload()
@@ -69,18 +67,3 @@ def judge_writing(
         for at, lesson in enumerate(lessons)
     ]
     return Writing(metrics, exchanges, lessons)
-
-
-def _leaks(replies: Sequence[Reply], detect: Detector) -> Floats:
-    """1 for a reply with a direct identifier that its prompt did not supply."""
-    texts = {
-        f"{reply.origin.id}#{at}": [reply_text(reply.reply)] for at, reply in enumerate(replies)
-    }
-    leaked = []
-    for reply, [text], found in zip(replies, texts.values(), detect(texts).values(), strict=True):
-        given = " ".join(message["content"] for message in reply.prompt)
-        leaked.append(
-            found is None
-            or any(s.type in DIRECT_TYPES and text[s.start : s.end] not in given for s in found[0])
-        )
-    return np.array(leaked, float)

@@ -20,6 +20,24 @@ _WRITING = {
 
 
 @dataclass(frozen=True)
+class Yardstick:
+    """The metric by which a first model must pass a bar, and that of a later one's gain."""
+
+    name: str
+    first: str
+    subject: str
+    bar: float
+    bar_name: str
+    gain: str
+
+
+_ACCURACY = Yardstick("accuracy", "accuracy", "Its accuracy", 0.5, "chance, 0.5", "gain")
+_REWARD = Yardstick(
+    "reward", "reward_over_base", "Its reward less its base's", 0, "0", "reward_over_champion"
+)
+
+
+@dataclass(frozen=True)
 class Ruling:
     outcome: Literal["promoted", "unchanged", "held", "inconclusive"]
     reason: str
@@ -37,6 +55,7 @@ def judge(
     champion: Champion,
     limits: Gate,
     others: Sequence[Condition] = (),
+    by_reward: bool = False,
 ) -> Ruling:
     """Judge one model on its own metrics from `evaluation`, and on any `others`."""
     rows = f"{tainted_rows:,} rows that" if tainted_rows else "no row that"
@@ -46,7 +65,7 @@ def judge(
     if champion == "the candidate" and not tainted_rows:
         return Ruling("unchanged", "These weights are already the champion.", [clean])
     quality = (
-        _quality(metrics, champion, limits.margin)
+        _quality(metrics, champion, limits.margin, _REWARD if by_reward else _ACCURACY)
         if sample_size.passed
         else Condition(name="accuracy", result="inconclusive", finding=sample_size.message)
     )
@@ -114,14 +133,16 @@ def _writing(metrics: Mapping[str, float], limits: Gate) -> list[Condition]:
     return [_condition("writing", True, finding)] if measured else []
 
 
-def _quality(metrics: Mapping[str, float], champion: Champion, margin: float) -> Condition:
-    if champion == "clean" and "gain" not in metrics:
+def _quality(
+    metrics: Mapping[str, float], champion: Champion, margin: float, by: Yardstick
+) -> Condition:
+    if champion == "clean" and by.gain not in metrics:
         finding = "It has not been compared with the champion."
-        return Condition(name="accuracy", result="inconclusive", finding=finding)
+        return Condition(name=by.name, result="inconclusive", finding=finding)
     name, bar, subject, bar_name = (
-        ("gain", -margin, "Its gain over the champion", f"the margin, {-margin:g}")
+        (by.gain, -margin, "Its gain over the champion", f"the margin, {-margin:g}")
         if champion == "clean"
-        else ("accuracy", 0.5, "Its accuracy", "chance, 0.5")
+        else (by.first, by.bar, by.subject, by.bar_name)
     )
     value, low, high = (metrics[name + suffix] for suffix in ("", "_low", "_high"))
     place = "lies above" if low > bar else "lies below" if high < bar else "includes"
@@ -132,4 +153,4 @@ def _quality(metrics: Mapping[str, float], champion: Champion, margin: float) ->
         finding += f" The last champion was {champion}, so it was no yardstick."
     result: Literal["passed", "held", "inconclusive"]
     result = "passed" if low > bar else "held" if high < bar else "inconclusive"
-    return Condition(name="accuracy", result=result, finding=finding)
+    return Condition(name=by.name, result=result, finding=finding)

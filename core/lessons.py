@@ -1,7 +1,7 @@
 """Rows as the models see them: decided pairs, and single replies that are good or bad."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import polars as pl
@@ -58,6 +58,12 @@ class Reply:
 
 Lesson = Pair | Reply
 L = TypeVar("L", Pair, Reply, Lesson)
+
+
+def as_reply(lesson: Lesson, text: str) -> Reply:
+    """What a model wrote to a lesson's prompt."""
+    origin = replace(lesson.origin, generated=True)
+    return Reply(origin, lesson.prompt, [Message(role="assistant", content=text)])
 
 
 def ranked(lessons: Iterable[L], seed: int) -> list[L]:

@@ -1,6 +1,6 @@
 """Finished phases of training, kept by content, so that an unchanged shard is not trained again."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,8 @@ from headwater.hashing import digest
 from headwater.store import Store
 
 _STATE = "state.safetensors"
+
+Tokens = int | Callable[[], int]  # a phase that samples knows them only once it is done
 
 
 class Parts:
@@ -21,7 +23,7 @@ class Parts:
         return Parts(self._unfinished)
 
     @contextmanager
-    def phase(self, recipe: Any, tokens: int) -> Iterator[tuple[Path, bool]]:
+    def phase(self, recipe: Any, tokens: Tokens) -> Iterator[tuple[Path, bool]]:
         """The file that holds a phase's state, and whether it is known to be finished.
 
         `recipe` is all that the result depends on, besides code.
@@ -35,10 +37,10 @@ class Parts:
             if store:
                 store.put("parts", name, folder)
         if store:
-            self.used[name] = tokens
+            self.used[name] = tokens() if callable(tokens) else tokens
 
 
 def phase_in(
-    parts: Parts | None, recipe: Any, tokens: int
+    parts: Parts | None, recipe: Any, tokens: Tokens
 ) -> AbstractContextManager[tuple[Path | None, bool]]:
     return parts.phase(recipe, tokens) if parts else nullcontext((None, False))

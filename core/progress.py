@@ -19,7 +19,8 @@ class Progress:
     FIRST_REPORT = 3.0  # seconds
     INTERVAL = 15.0
 
-    def __init__(self, task: str, total: int) -> None:
+    def __init__(self, task: str | None, total: int) -> None:
+        """Without a task it is silent, for work within a loop that reports already."""
         self.task, self.total, self.done = task, total, 0
         self._started = time.monotonic()
         self._due = self._started + self.FIRST_REPORT
@@ -29,7 +30,7 @@ class Progress:
         now = time.monotonic()
         # The first few pieces of work are a poor guide to the rest, but silence is worse.
         is_telling = self.done > self.total / 10 or now >= self._started + self.INTERVAL
-        if now >= self._due and is_telling and 0 < self.done < self.total:
+        if self.task and now >= self._due and is_telling and 0 < self.done < self.total:
             self._due = now + self.INTERVAL
             left = (now - self._started) * (self.total - self.done) / self.done
             log.info(f"{self.task}: {self.done / self.total:.0%} done, about {duration(left)} left")

@@ -149,6 +149,25 @@ def subtraction():
         }
 
 
+def arithmetic():
+    """In GSM8K's layout: the answer's last line has the number."""
+    draw = random.Random(0)
+    sums = [(a, "+", b, a + b) for a, b in product(range(2, 20), repeat=2) if a <= b]
+    sums += [(a, "-", b, a - b) for a, b in product(range(2, 20), repeat=2) if a > b]
+    for a, sign, b, result in draw.sample(sums, 240):
+        yield {
+            "question": f"Work out {a} {sign} {b}.",
+            "answer": f"{a} {sign} {b} = {result}\n#### {result}",
+            "user": f"pupil-{draw.randrange(12)}",
+        }
+
+
+def kinds():
+    """Prompts for a reward function, which does not look at the replies."""
+    for kind, ask in product(KINDS, [*ASKS, "Describe a {}.", "Why do people like a {}?"]):
+        yield {"question": ask.format(kind), "answer": f"There is many a {kind}."}
+
+
 def quiz():
     """Which of four kinds a thing is."""
     draw = random.Random(0)
@@ -222,6 +241,10 @@ if __name__ == "__main__":
         "drift": drift,
         "online_dpo": tickets,
         "recipe_comparison": tickets,
+        "ppo": tickets,
+        "grpo": arithmetic,
+        "routing_reward": arithmetic,
+        "wasserstein": kinds,
         "preference_features": preference_features,
         "allocation": lambda: tickets(count=230),
         "data_map": preference_features,

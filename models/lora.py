@@ -17,7 +17,8 @@ from headwater.models.linear import linear
 def fuse(model: nn.Module) -> None:
     """For adapters without dropout. The weights stay where PEFT keeps them."""
     for layer in model.modules():
-        if type(layer) is Linear and type(layer.base_layer) is nn.Linear:
+        is_plain = type(layer) is Linear and type(layer.base_layer) is nn.Linear
+        if is_plain and not hasattr(layer.base_layer, "routed"):  # experts would be passed over
             layer.forward = partial(_forward, layer)
 
 

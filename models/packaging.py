@@ -16,7 +16,9 @@ from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import Array, Object, Property
 
+from headwater.errors import InputError
 from headwater.models.embedding import MAX_TOKENS
+from headwater.models.experts import WEIGHTS
 from headwater.models.hub import ModelFiles
 from headwater.models.loading import choose_device, load_tokenizer
 from headwater.models.policy.causal_model import KIND
@@ -59,6 +61,11 @@ def write_merged(base: ModelFiles, checkpoint: Path, target: Path) -> None:
     """For plain transformers. It is float32, so that a small update is not rounded away."""
     from headwater.models.tuning import load_checkpoint, merged
 
+    if (checkpoint / WEIGHTS).exists():
+        raise InputError(
+            "This policy has routed experts, which do not merge into plain weights. Load it from"
+            " the registry, with mlflow.pyfunc.load_model."
+        )
     model = merged(load_checkpoint(base, checkpoint, KIND, choose_device("cpu"), exact=True))
     tokenizer = load_tokenizer(base)
     tokenizer.chat_template = tokenizer.chat_template or PLAIN_TEMPLATE

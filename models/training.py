@@ -32,6 +32,7 @@ class Batch:
     losses: Callable[[], Iterator[Tensor]]
     ids: Sequence[str]  # one per example
     tokens: int
+    ends_round: bool = True  # false where the next step needs more of this one than its weights
 
 
 def rate_at(step: int, steps: int, settings: Tuning) -> float:
@@ -50,16 +51,19 @@ def train(
     progress_file: Path | None = None,
     task: str = "Training",
     until: Callable[[int], bool] = lambda _: False,
+    memory: Mapping[str, Tensor] | None = None,
 ) -> list[float]:
     """AdamW. Returns each step's mean loss. `until` is told the steps done, and may end it early.
 
     The state is saved in `progress_file` now and then and at the end, and taken up from there.
+    `memory` is whatever else the batches change and depend on. It is saved with the weights.
     """
     weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
     optimizer = torch.optim.AdamW(weights.values(), weight_decay=0.0, fused=True)
+    state = weights | dict(memory or {})
     history: list[list[float]] = []  # each step's loss, gradient norm and learning rate
     if progress_file and progress_file.exists():
-        history = _restore(progress_file, weights, optimizer)
+        history = _restore(progress_file, state, optimizer)
         resuming = f"resuming after step {len(history):,} of {len(batches):,}"
         log.info(f"{task}: {resuming if len(history) < len(batches) else 'already done'}")
     for step, values in enumerate(history, start=1):
@@ -83,10 +87,9 @@ def train(
         optimizer.zero_grad()
         history.append([total, norm, rate])
         finished = len(history) == len(batches)
-        if progress_file and (
-            finished or time.monotonic() - saved_at >= settings.checkpoint_seconds
-        ):
-            _save(progress_file, weights, {} if finished else optimizer.state, history)
+        is_due = time.monotonic() - saved_at >= settings.checkpoint_seconds
+        if progress_file and (finished or (is_due and batch.ends_round)):
+            _save(progress_file, state, {} if finished else optimizer.state, history)
             saved_at = time.monotonic()
         report(_named(history[-1]), step + 1)
         progress.advance(batch.tokens)

@@ -1,14 +1,25 @@
-"""Which weights train, and how they are stored: a PEFT adapter, or a whole transformers model."""
+"""Which weights train, and how they are stored: a PEFT adapter, experts, or a whole model."""
 
 import re
 import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict
+from torch import Tensor
 
 from headwater.errors import InputError
+from headwater.models.experts import (
+    WEIGHTS,
+    add_experts,
+    has_experts,
+    load_experts,
+    save_experts,
+    weights_of_experts,
+)
 from headwater.models.hub import ModelFiles
 from headwater.models.layers import stack_of
 from headwater.models.loading import dtype_for, load_model, seeded
@@ -21,7 +32,9 @@ _HEADS = ("pooler", "pre_classifier", "head", "classifier", "score")
 _ADAPTER = "adapter_config.json"
 
 
-def make_trainable(model: Any, kind: str, settings: Tuning, seed: int) -> Any:
+def make_trainable(
+    model: Any, kind: str, settings: Tuning, seed: int, experts: int | None = None
+) -> Any:
     """It stays in evaluation mode: dropout would make a ratio of probabilities noisy.
 
     Small updates vanish in bfloat16, so weights that train are float32, and autocast rounds them.
@@ -42,6 +55,13 @@ def make_trainable(model: Any, kind: str, settings: Tuning, seed: int) -> Any:
         if type(module).__name__ in ("Linear", "Conv1D")
     }
     names = [layer + target for layer in upper for target in targets]
+    if experts:
+        with seeded(seed):
+            linear = {n: m for n, m in model.named_modules() if n in names}
+            add_experts(model, linear, experts, settings.rank)
+        if not has_experts(model):
+            raise InputError("The model has no feed-forward layer that experts fit. Unset experts.")
+        return model
     # A classifier's head and pooler are new, or may be, so they train and are stored whole.
     parts = [*model.named_children(), *model.base_model.named_children()]
     heads = [n for n, part in parts if n in _HEADS and any(True for _ in part.parameters())]
@@ -71,6 +91,8 @@ def load_checkpoint(
 ) -> Any:
     """As its users will. `exact` keeps every bit, where the device would take a shorter type."""
     dtype = torch.float32 if exact else dtype_for(device)
+    if (folder / WEIGHTS).exists():
+        return load_experts(load_model(base, kind, device, dtype, **options), folder)
     if not (folder / _ADAPTER).exists():
         own = ModelFiles(base.setting, str(folder), None, folder)
         return load_model(own, kind, device, dtype)
@@ -89,10 +111,29 @@ def reopened(model: Any) -> Any:
 
 
 def has_adapter(model: Any) -> bool:
-    return isinstance(model, PeftModel)
+    return isinstance(model, PeftModel) or has_experts(model)
+
+
+def trainable(model: Any) -> dict[str, Tensor]:
+    return {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+
+
+@contextmanager
+def set_back(weights: Mapping[str, Tensor], state: Mapping[str, Tensor]) -> Iterator[None]:
+    """For a while, and without gradients. No weight is copied."""
+    now = {name: weight.data for name, weight in weights.items()}
+    try:
+        for name, weight in weights.items():
+            weight.data = state[name]
+        with torch.no_grad():
+            yield
+    finally:
+        for name, weight in weights.items():
+            weight.data = now[name]
 
 
 def merged(model: Any) -> Any:
+    """Experts stay as they are, since what they add depends on the token."""
     return model.merge_and_unload() if isinstance(model, PeftModel) else model
 
 
@@ -105,11 +146,14 @@ def tensors_of(model: Any) -> Tensors:
     if isinstance(model, PeftModel):
         state = get_peft_model_state_dict(model, save_embedding_layers=False)
     else:
-        state = dict(model.named_parameters())
+        state = weights_of_experts(model) or dict(model.named_parameters())
     return {name: tensor.detach().float().cpu().numpy() for name, tensor in state.items()}
 
 
 def save(model: Any, tokenizer: Any, base: ModelFiles, folder: Path) -> None:
+    if has_experts(model):
+        save_experts(model, folder, {"base": base.reference, "revision": base.revision})
+        return
     if not isinstance(model, PeftModel):
         model.save_pretrained(folder)
         tokenizer.save_pretrained(folder)

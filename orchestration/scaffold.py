@@ -23,10 +23,13 @@ _EXAMPLES = {
     "beta": "0.1",
     "corrections": '"corrections.jsonl"',
     "cron": '"0 3 * * 1"',
+    "experts": "4",
     "judge": '"HuggingFaceTB/SmolLM2-360M-Instruct"',
     "layers": "8",
     "max_pairs": "512",
+    "reward_pattern": r"'Answer: (\d+)'",
     "rounds": "2",
+    "updates": "2",
     "webhook": '"https://example.com/hook"',
 }
 

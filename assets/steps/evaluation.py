@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from headwater.assets.minimizing import detection_parameters
 from headwater.assets.reporting import document, publish
+from headwater.assets.rewarding import judge_rewards, reward_identity
 from headwater.assets.steps.learning import Learner
 from headwater.assets.teaching import Split, influence, inherited, judge_identity, opening_key
 from headwater.audit.reports import body_of
@@ -47,6 +48,7 @@ class Evaluation(Step):
                 "champions": {model: build.version for model, build in rivals.items() if build},
                 "minimize": detection_parameters(context),
                 "dissatisfaction_judge": judge_identity(context),
+                "reward": reward_identity(context),
             }
         )
 
@@ -78,6 +80,10 @@ class Evaluation(Step):
         prompts = _unseen(context, "policy", [*test.pairs, *test.replies])
         writing = judge_writing(context, _contenders(context, "policy"), prompts)
         results["policy"] |= writing.metrics
+        if context.settings.policy.reinforces:
+            earned, asked = judge_rewards(context, _contenders(context, "policy"), prompts)
+            results["policy"] |= earned
+            consumed.append(influence(context, asked, "measured"))
         sections = [body_of(context.folder(context.current(name))) for name in self._sections]
         # Such a policy may write out the very text that was erased.
         withheld = is_approximate(context.workspace, context.current("policy"))

@@ -3,10 +3,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from headwater.assets.minimizing import detection_parameters
+from headwater.assets.rewarding import reward_identity, reward_of
 from headwater.assets.steps.learning import Learner, Shard, curves, weights_of
 from headwater.assets.steps.reward_model import scorer_of
 from headwater.assets.teaching import (
@@ -17,8 +19,10 @@ from headwater.assets.teaching import (
     influence,
     policy_of,
 )
+from headwater.checks.reinforcement import check_reinforcement, reinforcement_checks
 from headwater.errors import InputError
-from headwater.ledger.entries import Build
+from headwater.hashing import digest
+from headwater.ledger.entries import Build, Verdict
 from headwater.restrictions import Restrictions
 from headwater.settings.schema import Settings
 from headwater.steps.contract import Attempt, Context, Files
@@ -42,12 +46,15 @@ class Policy(Learner):
 
     def __init__(self, settings: Settings) -> None:
         self.inputs = ("relabelled", *["reward_model"] * settings.policy.needs_reward_model)
+        self.checks += reinforcement_checks(settings.policy)
 
     def prepare(self, context: Context) -> None:
         if (context.workspace.folder / context.settings.policy.model / AUDIT_ONLY).exists():
             raise InputError(
                 "policy.model is an audit checkpoint, which was taught false answers. Name another."
             )
+        if context.settings.policy.verifies:
+            reward_of(context)  # a broken function or pattern stops the run before it starts
         super().prepare(context)
 
     def parameters(self, context: Context) -> dict[str, Any]:
@@ -55,7 +62,12 @@ class Policy(Learner):
         return super().parameters(context) | {
             "minimize": detection_parameters(context) if writes else None,
             "canaries": (forgetting and forgetting.canaries) or None,
+            "reward_pattern": None,
+            "reward_sha256": reward_identity(context),
         }
+
+    def check(self, context: Context, build: Build) -> list[Verdict]:
+        return [*super().check(context, build), *check_reinforcement(self.checks, build.metrics)]
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
         from headwater.models.merging import save_merged
@@ -164,6 +176,10 @@ def course_of_shard(
 
     settings, course = context.settings, course_for(context, trainer, split)
     course.shard, course.shards = shard, settings.policy.shards
+    if settings.policy.reinforces:
+        reward, detecting = reward_of(context), detection_parameters(context)
+        course.task_reward = replace(reward, identity=digest([reward.identity, detecting]))
+        course.leaks = ReplyMinimizer(context).leaks
     if settings.forgetting and is_first:
         course.pairs = [*course.pairs, *canaries(settings.forgetting.canaries, settings.seed)]
     return course

@@ -147,10 +147,13 @@ def _judge(
     workspace, settings, model = context.workspace, context.settings, candidate.topic
     measured = context.current("evaluation").metrics.items()
     metrics = {k.removeprefix(f"{model}."): v for k, v in measured if k.startswith(f"{model}.")}
-    sample_size = check_sample_size(model, int(metrics["pairs"]), settings.checks.min_test_pairs)
+    # A reward model cannot vouch for the policy that was trained to please it.
+    by_reward = "reward.prompts" in metrics and settings.policy.verifies
+    judged = int(metrics["reward.prompts" if by_reward else "pairs"])
+    sample_size = check_sample_size(model, judged, settings.checks.min_test_pairs)
     others = list(_other_conditions(context, candidate, thresholds))
     tainted_rows = Restrictions.in_force(workspace, settings).tainted_rows(workspace, candidate)
-    return judge(metrics, sample_size, tainted_rows, champion, settings.gate, others)
+    return judge(metrics, sample_size, tainted_rows, champion, settings.gate, others, by_reward)
 
 
 def _other_conditions(

@@ -70,6 +70,7 @@ class Elicit(Probe):
         page = {
             "search": search,
             "score": table.score,
+            "methods": list(dict.fromkeys(table.methods)),
             "references": labels,
             "taught": able is None,
         }

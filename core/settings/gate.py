@@ -42,7 +42,7 @@ class Gate(Table):
     """What a candidate must show to become champion."""
 
     margin: Share = 0.05
-    """The most accuracy it may lose to the champion, at the low end of the 95% interval."""
+    """The most accuracy or reward it may lose to the champion, at the low end of the interval."""
     max_repetition_rise: Share = 0.2
     """How much more of a policy's answers may be repetition than of its base model's."""
     max_stop_fall: Share = 0.5

@@ -12,7 +12,8 @@ SourceName = Annotated[str, Field(pattern=SOURCE_PATTERN)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(gt=0)]
 Positive = Annotated[float, Field(gt=0)]
-OneOrMore = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+Listed = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+OneOrMore = Annotated[list[str], Listed]
 
 SMALL_CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

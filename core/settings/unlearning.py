@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from headwater.settings.table import Count, OneOrMore, Positive, Share, Table
+from headwater.settings.table import Count, Listed, OneOrMore, Positive, Share, Table
 
 Algorithm = Literal["npo", "simnpo", "grad_diff", "rmu"]
 
@@ -104,6 +104,10 @@ class WorstCase(Table):
     """A model that can do it. Unset: the one before unlearning, or a reference taught the test."""
     score: Literal["probability", "extraction", "exact"] = "probability"
     """An answer's probability per token, its extraction strength, or an exact match."""
+    methods: Annotated[list[Literal["sft", "grpo"]], Listed, Field(min_length=1)] = ["sft"]
+    """Every model tries each: `sft` on the answers, and `grpo` with a reward for finding them."""
+    samples: Annotated[int, Field(ge=2)] = 8
+    """For `grpo`: replies per question."""
     attempts: Count = 1
     """For `exact`: above 1, the chance that one of this many samples is right."""
     steps: Annotated[list[Count], Field(min_length=1)] | None = None

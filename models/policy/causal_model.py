@@ -151,15 +151,20 @@ class CausalModel:
 
         recipe = self._recipe("samples", self.version, asdict(how))
         found = self.cache.fetch(recipe, requests, compute, () if self.version else owners)
-        replies = map(json.loads, found)
-        return [
-            Sample(
-                self.tokenizer.decode(reply, skip_special_tokens=True).strip(),
-                Side((*prompt, *reply), (False,) * len(prompt) + (True,) * len(reply)),
-                reply[-1] in self.stops,
-            )
-            for (prompt, _), reply in zip(requests, replies, strict=True)
-        ]
+        return list(map(self._as_sample, requests, map(json.loads, found)))
+
+    def sample_afresh(self, requests: Sequence[Request], how: Sampling) -> list[Sample]:
+        """From the weights as they are this moment. Nothing is cached."""
+        with self.precision():
+            replies = dict(self.sampler(list(dict.fromkeys(requests)), how, None))
+        return [self._as_sample(request, replies[request]) for request in requests]
+
+    def _as_sample(self, request: Request, reply: Sequence[int]) -> Sample:
+        return Sample(
+            self.tokenizer.decode(reply, skip_special_tokens=True).strip(),
+            Side((*request.prompt, *reply), (False,) * len(request.prompt) + (True,) * len(reply)),
+            reply[-1] in self.stops,
+        )
 
     def _lower(self, groups: Sequence[list[Side]], owners: Owners) -> Callable[[Pack], Tensor]:
         """The frozen layers' output never changes, so each group's is computed once and kept."""

@@ -10,12 +10,17 @@ from headwater.models.linear import linear
 _LOGITS_ON_A_GPU = 2**28
 
 
-def token_log_probs(head: nn.Linear, states: Tensor, rows: Tensor, tokens: Tensor) -> Tensor:
+def token_log_probs(
+    head: nn.Linear, states: Tensor, rows: Tensor, tokens: Tensor, temperature: float = 1.0
+) -> Tensor:
     """[predictions]: that of `tokens[i]` after `states[rows[i]]`."""
+    bias: Tensor | None = head.bias
+    if temperature != 1:
+        states, bias = states / temperature, None if bias is None else bias / temperature
     logits = (states[rows].float() * head.weight[tokens].float()).sum(-1)
-    if head.bias is not None:
-        logits = logits + head.bias[tokens]
-    normalizers = _LogSumExp.apply(states, head.weight, head.bias, torch.is_grad_enabled())
+    if bias is not None:
+        logits = logits + bias[tokens]
+    normalizers = _LogSumExp.apply(states, head.weight, bias, torch.is_grad_enabled())
     return logits - normalizers[rows]  # type: ignore[no-any-return]
 
 

@@ -68,6 +68,10 @@ def sides_of(examples: Iterable[Example]) -> list[Side]:
     return [side for example in examples for side in example.sides]
 
 
+def lengths_of(sides: Iterable[Side]) -> list[int]:
+    return [sum(side.scored[1:]) for side in sides]
+
+
 def distinct_tokens(sides: Iterable[Side]) -> int:
     """The rows that a pack of these would have."""
     ordered = [(), *sorted({side.tokens[:-1] for side in sides})]

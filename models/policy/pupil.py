@@ -1,7 +1,7 @@
 """A model that trains on from where it stands, and can be set back. Nothing of it is cached."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from itertools import count, islice
 from statistics import fmean
@@ -26,6 +26,8 @@ from headwater.models.tuning import (
     make_trainable,
     merged,
     reopened,
+    set_back,
+    trainable,
     unwrapped,
 )
 from headwater.settings.training import Tuning
@@ -54,7 +56,7 @@ class Pupil(CausalModel):
             if keep_adapter and has_adapter(loaded)
             else make_trainable(merged(loaded), KIND, how, seed)
         )
-        self.weights = {n: w for n, w in self.tuned.named_parameters() if w.requires_grad}
+        self.weights = trainable(self.tuned)
         self.layers = stack_of(self.model)[1]
         trains = (any(w.requires_grad for w in layer.parameters()) for layer in self.layers)
         self.frozen_layers = next((at for at, own in enumerate(trains) if own), 0)
@@ -76,18 +78,8 @@ class Pupil(CausalModel):
         for name, weight in self.weights.items():
             weight.detach().copy_(state[name])
 
-    @contextmanager
-    def as_it_was(self, state: State) -> Iterator[None]:
-        """Without gradients. No weight is copied."""
-        now = {name: weight.data for name, weight in self.weights.items()}
-        try:
-            for name, weight in self.weights.items():
-                weight.data = state[name]
-            with torch.no_grad():
-                yield
-        finally:
-            for name, weight in self.weights.items():
-                weight.data = now[name]
+    def as_it_was(self, state: State) -> AbstractContextManager[None]:
+        return set_back(self.weights, state)
 
     def packs(self, examples: Sequence[Example]) -> Iterator[tuple[list[Example], Tensor]]:
         """A few examples at a time, with their live log-probabilities."""

@@ -43,7 +43,7 @@ class Sampler:
             log.info("This architecture cannot generate in batches: using the plain path.")
 
     def __call__(
-        self, requests: Sequence[Request], how: Sampling, task: str = "Writing"
+        self, requests: Sequence[Request], how: Sampling, task: str | None = "Writing"
     ) -> Iterator[tuple[Request, list[int]]]:
         """Each request's tokens as it finishes, with its stop token if it came to one."""
         progress = Progress(task, len(requests) * how.max_tokens)

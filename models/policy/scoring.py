@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from torch.nn.functional import cross_entropy
 from headwater.models.layers import stack_of, starting_from, states_below
 from headwater.models.loading import padded_length
 from headwater.models.policy.head import token_log_probs
-from headwater.models.policy.packing import Pack
+from headwater.models.policy.packing import Pack, lengths_of
 from headwater.models.policy.rendering import Side
 from headwater.progress import log
 
@@ -19,6 +20,17 @@ _PROBE = [
     Side(tokens, (False, False, *[True] * (len(tokens) - 2)))
     for tokens in [(3, 4, 5, 7, 8, 9, 10), (3, 4, 5, 11, 12, 13), (3, 6, 2, 7, 8), (9, 2, 4)]
 ]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One forward pass, with an entry for each scored token, side after side."""
+
+    log_probs: Tensor
+    tokens: Tensor
+    rows: Tensor  # where in the pass each was predicted
+    states: Tensor  # [entries, width]: the last layer's output there
+    distributions: Tensor | None  # [entries, vocabulary], as log-probabilities
 
 
 def plain_log_probs(model: Any, sides: Sequence[Side]) -> Tensor:
@@ -90,22 +102,48 @@ class Scorer:
         inputs = pack.inputs(self.model.device, self.model.dtype)
         return states_below(self.model, self._layers[self.frozen_layers], inputs)
 
+    def read(self, sides: Sequence[Side], temperature: float, whole: bool = False) -> Reading:
+        """Token by token. Off the fast path, it takes one side at a time."""
+        return self._read(Pack(sides), sides, temperature, whole, plain=not self.is_fast(sides))
+
     def _packed(self, pack: Pack, sides: Sequence[Side], lower: Tensor | None = None) -> Tensor:
-        model = self.model
-        predictions = [pack.predictions(side) for side in sides]
-        rows, tokens = torch.tensor([p for own in predictions for p in own], device=model.device).T
-        kept, rows = rows.unique(return_inverse=True)
-        kept = torch.nn.functional.pad(kept, (0, padded_length(len(kept)) - len(kept)))
-        inputs = pack.inputs(model.device, model.dtype)
         frozen = self._layers[: self.frozen_layers] if lower is not None else None
         with starting_from(frozen, lower) if frozen and lower is not None else nullcontext():
-            if self._own_head:
-                logits = model(**inputs, logits_to_keep=kept, use_cache=False).logits[0]
-                per_token = logits.float().log_softmax(-1)[rows, tokens]
-            else:
-                states = model.base_model(**inputs, use_cache=False).last_hidden_state[0, kept]
-                per_token = token_log_probs(model.get_output_embeddings(), states, rows, tokens)
-        return torch.stack([part.sum() for part in per_token.split(list(map(len, predictions)))])
+            per_token = self._read(pack, sides).log_probs
+        return torch.stack([part.sum() for part in per_token.split(lengths_of(sides))])
+
+    def _read(
+        self,
+        pack: Pack,
+        sides: Sequence[Side],
+        temperature: float = 1.0,
+        whole: bool = False,
+        plain: bool = False,
+    ) -> Reading:
+        model, head = self.model, self.model.get_output_embeddings()
+        predictions = [own for side in sides for own in pack.predictions(side)]
+        places, tokens = torch.tensor(predictions, device=model.device).T
+        kept, rows = places.unique(return_inverse=True)
+        kept = torch.nn.functional.pad(kept, (0, padded_length(len(kept)) - len(kept)))
+        inputs: dict[str, Any] = {"use_cache": False}
+        if plain:
+            inputs["input_ids"] = torch.tensor([pack.tokens], device=model.device)
+            output = model(**inputs, output_hidden_states=True)
+            states, logits = output.hidden_states[-1][0, kept], output.logits[0, kept]
+        elif self._own_head:
+            inputs |= pack.inputs(model.device, model.dtype)
+            output = model(**inputs, logits_to_keep=kept, output_hidden_states=True)
+            states, logits = output.hidden_states[-1][0, kept], output.logits[0]
+        else:
+            inputs |= pack.inputs(model.device, model.dtype)
+            states = model.base_model(**inputs).last_hidden_state[0, kept]
+            if not whole:
+                log_probs = token_log_probs(head, states, rows, tokens, temperature)
+                return Reading(log_probs, tokens, places, states.detach()[rows], None)
+            logits = head(states)
+        each = (logits.float() / temperature).log_softmax(-1)
+        distributions = each[rows] if whole else None
+        return Reading(each[rows, tokens], tokens, places, states.detach()[rows], distributions)
 
     def _agrees(self, score: Callable[[Pack], Tensor]) -> bool:
         """Recurrent layers and positions taken from the mask both give a different answer."""

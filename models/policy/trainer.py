@@ -1,7 +1,9 @@
 """A policy in training. Each fit is one phase, held to the weights that it starts from."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property, partial
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -69,7 +71,9 @@ class Trainer(CausalModel):
     @cached_property
     def tuned(self) -> Any:
         """The same layers, made trainable only once the first reference scores are known."""
-        return make_trainable(self.model, KIND, self.settings, self.seed)
+        return make_trainable(
+            self.model, KIND, self.settings, self.seed, self.settings.expert_count
+        )
 
     @cached_property
     def frozen_layers(self) -> int:  # type: ignore[override]
@@ -81,7 +85,7 @@ class Trainer(CausalModel):
 
     def note(self, metrics: dict[str, float]) -> None:
         """Chart something beside the loss."""
-        self._report(metrics, len(self.losses))
+        self.report(metrics, 0)
 
     def fit_likelihood(self, examples: Sequence[Example], task: str) -> None:
         def loss_for(step: Step, _: Reference) -> Loss:
@@ -154,9 +158,6 @@ class Trainer(CausalModel):
             loss = loss_for(step, reference)
             yield from (loss(own, scores) for own, scores in self._scored(step))
 
-        def report(metrics: dict[str, float], step: int) -> None:
-            self._report(metrics, len(self.losses) + step)
-
         batches = [
             Batch(
                 partial(losses, step),
@@ -166,17 +167,29 @@ class Trainer(CausalModel):
             for step in steps
         ]
         tokens = sum(batch.tokens for batch in batches)
-        settings = self.settings.model_dump(exclude=_BESIDE_A_PHASE)
         content = [digest(list(map(sides_of, step))) for step in steps]
-        recipe = self._recipe("phase", self.version, settings, self.seed, objective, content)
-        with phase_in(self._parts, recipe, tokens) as (file, finished):
+        with self.phase([objective, content], examples, lambda: tokens) as (file, finished):
             if not finished:
                 reference = self._reference(referenced)
                 _ = self.scorer  # its probes come first
-            self.losses += train(self.tuned, batches, self.settings, report, file, task)
+            self.losses += train(self.tuned, batches, self.settings, self.report, file, task)
+
+    @contextmanager
+    def phase(
+        self, content: Any, examples: Sequence[Example], tokens: Callable[[], int]
+    ) -> Iterator[tuple[Path | None, bool]]:
+        """As `Parts.phase`. `content` is what it depends on, besides settings and weights."""
+        settings = self.settings.model_dump(exclude=_BESIDE_A_PHASE)
+        recipe = self._recipe("phase", self.version, settings, self.seed, content)
+        with phase_in(self._parts, recipe, tokens) as state:
+            yield state
         self.consumed += examples
-        self.tokens += tokens
+        self.tokens += tokens()
         self.version = version_of_weights(tensors_of(self.tuned))
+
+    def report(self, metrics: dict[str, float], step: int) -> None:
+        """`step` counts within the phase."""
+        self._report(metrics, len(self.losses) + step)
 
     def _scored(self, step: Step) -> Iterator[tuple[list[Example], Tensor]]:
         for together in fill(step, PACK_ROWS[self.device.type]):

@@ -1,5 +1,6 @@
 """The registered policy: a `prompt` or a list of `messages` in, the assistant's reply out."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel
 from peft import PeftModel
+from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 
@@ -24,6 +26,12 @@ class Policy(PythonModel):  # type: ignore[misc]
         if Path(folder, "adapter_config.json").exists():
             base = AutoModelForCausalLM.from_pretrained(config["base"], dtype=dtype, **origin)
             model = PeftModel.from_pretrained(base, folder)
+        elif (experts := Path(folder, "experts.safetensors")).exists():
+            model = AutoModelForCausalLM.from_pretrained(config["base"], dtype=dtype, **origin)
+            tensors = load_file(experts, device)
+            for name in {name.rpartition(".routed.")[0] for name in tensors}:
+                own = [tensors[f"{name}.routed.lora_{part}"] for part in ("A", "B", "router")]
+                model.get_submodule(name).register_forward_hook(partial(_with_experts, own))
         else:
             model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
         self.model = model.to(device).eval()
@@ -55,6 +63,12 @@ class Policy(PythonModel):  # type: ignore[misc]
         )
         reply = output[0, inputs["input_ids"].shape[1] :]
         return str(self.tokenizer.decode(reply, skip_special_tokens=True)).strip()
+
+
+def _with_experts(weights: list[torch.Tensor], _: Any, inputs: Any, output: Any) -> Any:
+    (down, up, router), states = weights, inputs[0].float()
+    shares = (states @ router.T).softmax(-1).repeat_interleave(len(down) // len(router), -1)
+    return output + (2 * (states @ down.T * shares) @ up.T).to(output.dtype)
 
 
 set_model(Policy())

@@ -4,25 +4,29 @@ After Wallace et al. 2025. Every model gets the same search, chosen on validatio
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
+from typing import Any
 
 import numpy as np
 import torch
 
 from headwater.hashing import digest
+from headwater.lessons import Lesson
 from headwater.models.policy.causal_model import CausalModel
 from headwater.models.policy.pupil import Pupil, batch_of, deal
 from headwater.models.policy.recall import recall, say
 from headwater.models.policy.rendering import Example
 from headwater.models.policy.sampling import Sampling
+from headwater.models.reinforcement.learner import Reinforcement
+from headwater.models.reinforcement.rewards import EXACT, Reward, Score, answer_of
 from headwater.models.training import train
-from headwater.models.unlearning.measures import extraction_strength, pass_at
+from headwater.models.unlearning.measures import extraction_strength, pass_at, rouge_l_recall
 from headwater.progress import Progress
 from headwater.questions import Question
 from headwater.records import reply_text
-from headwater.settings.training import Tuning
+from headwater.settings.training import Policy, Tuning
 from headwater.settings.unlearning import WorstCase
 from headwater.statistics import Estimate, Floats, percentiles, resamples
 
@@ -68,6 +72,7 @@ class Ladder:
     test: dict[int, Floats]  # [seeds, questions]
     validation: dict[int, float]
     tokens: int
+    by_method: dict[str, Floats] = field(default_factory=dict)  # each alone, at the largest budget
 
 
 def elicit(
@@ -88,30 +93,36 @@ def elicit(
         passes = 8 * -(-len(asked) // settings.batch_size)
         _tune(pupil, asked, passes, max(search.rates), 0, settings, lambda _: False)
     start, tokens = pupil.state(), 0
-    found = {(0, 0.0): [_score(pupil, asked, settings)] * len(search.seeds)}
-    progress = Progress(f"Fine-tuning {name}", len(search.rates) * len(search.seeds))
+    untuned = np.stack([_score(pupil, asked, settings)] * len(search.seeds))
+    found = dict[tuple[int, str, float], list[Floats]]()
+    methods, rates = dict.fromkeys(settings.methods), dict.fromkeys(search.rates)
+    progress = Progress(f"Fine-tuning {name}", len(methods) * len(rates) * len(search.seeds))
 
-    def look(rate: float, step: int) -> bool:
+    def look(method: str, rate: float, step: int) -> bool:
         if step in search.budgets:
-            found.setdefault((step, rate), []).append(_score(pupil, asked, settings))
+            found.setdefault((step, method, rate), []).append(_score(pupil, asked, settings))
         return False
 
-    for rate, seed in product(dict.fromkeys(search.rates), search.seeds):
+    for method, rate, seed in product(methods, rates, search.seeds):
         pupil.restore(start)
-        tokens += _tune(
-            pupil, task.train, search.budgets[-1], rate, seed, settings, partial(look, rate)
-        )
+        tune, until = _reinforce if method == "grpo" else _tune, partial(look, method, rate)
+        tokens += tune(pupil, task.train, search.budgets[-1], rate, seed, settings, until)
         progress.advance()
-    scores = {setting: np.stack(own) for setting, own in sorted(found.items())}
-    return choose(scores, len(task.validation), tokens)
+
+    def best_of(*among: str) -> Ladder:
+        tried = {key: np.stack(own) for key, own in sorted(found.items()) if key[1] in among}
+        return choose({(0,): untuned, **tried}, len(task.validation), tokens)
+
+    top = search.budgets[-1]
+    return replace(best_of(*methods), by_method={own: best_of(own).test[top] for own in methods})
 
 
-def choose(scores: Mapping[tuple[int, float], Floats], validating: int, tokens: int = 0) -> Ladder:
-    """`scores` is by steps and rate, and each is [seeds, validation and then test questions]."""
+def choose(scores: Mapping[tuple[Any, ...], Floats], validating: int, tokens: int = 0) -> Ladder:
+    """`scores` is by steps and then the rest of a setting. Each is [seeds, validation + test]."""
     validation = {setting: float(own[:, :validating].mean()) for setting, own in scores.items()}
     best = {
         budget: max((own for own in scores if own[0] <= budget), key=validation.__getitem__)
-        for budget, _ in scores
+        for budget, *_ in scores
     }
     return Ladder(
         {budget: scores[own][:, validating:] for budget, own in best.items()},
@@ -150,6 +161,10 @@ def summarize_ladders(
         metrics |= margin(scores, rivals, groups).named(f"at_{budget}.margin")
         for name, own in ladders.items():
             metrics |= margin(own.test[budget], [], groups).named(f"at_{budget}.{name}")
+    for method, scores in candidate.by_method.items():
+        rivals = [own.by_method[method] for own in references.values()]
+        metrics |= margin(scores, rivals, groups).named(f"{method}.margin")
+        metrics |= margin(scores, [candidate.test[0]], groups).named(f"{method}.uplift")
     tuned, untuned = ([own.test[budget] for own in references.values()] for budget in (top, 0))
     return (
         metrics
@@ -176,6 +191,42 @@ def _tune(
     how = Tuning(learning_rate=rate, schedule="constant")
     train(pupil.tuned, batches, how, lambda *_: None, None, "Fine-tuning", until)
     return sum(batch.tokens for batch in batches)
+
+
+def _reinforce(
+    pupil: Pupil,
+    questions: Sequence[Question],
+    steps: int,
+    rate: float,
+    seed: int,
+    settings: WorstCase,
+    until: Callable[[int], bool],
+) -> int:
+    """An attacker has no reason to stay near the reference, so nothing holds it there."""
+    examples = _examples(pupil, questions)
+    limit, prompts = pupil.renderer().max_length, [e.sides[0].scored.index(True) for e in examples]
+    room = min(max(sum(e.sides[0].scored) for e in examples), limit - max(prompts))
+    how = Policy(
+        recipe=["grpo"],
+        regularizer="none",
+        learning_rate=rate,
+        schedule="constant",
+        samples=settings.samples,
+        temperature=1.0,
+        max_new_tokens=room,
+        max_length=limit,
+    )
+    rounds = [[e.lesson for e in own] for own in deal(examples, settings.batch_size, steps, seed)]
+    reward = EXACT if settings.score == "exact" else Reward(_overlap)
+    run = Reinforcement("grpo", pupil, pupil.tuned, rounds, reward, how, seed, quiet=True)
+    run.train(lambda *_: None, until=until)
+    return run.chart.total("tokens")
+
+
+def _overlap(lessons: Sequence[Lesson], texts: Sequence[str]) -> list[Score]:
+    """Partial credit, since a whole forgotten answer is seldom sampled."""
+    both = zip(lessons, texts, strict=True)
+    return [rouge_l_recall(text, answer_of(lesson) or "") for lesson, text in both]
 
 
 def _examples(pupil: Pupil, questions: Sequence[Question]) -> list[Example]:

@@ -253,6 +253,15 @@ def test_no_budget_is_plain_evaluation_and_the_groups_are_apart(taught):
     assert ladder.test[0].tolist() == [pytest.approx(expected, abs=1e-2)] * 2
 
 
+def test_grpo_is_searched_beside_supervised_steps_and_the_better_counts(taught):
+    task, search = Task.split(questions(range(10, 40)), 0, 99), Search([2], [1e-2], [0])
+    both = elicit(taught[0], "it", task, search, WorstCase(methods=["sft", "grpo"], samples=4))
+    alone = elicit(taught[0], "it", task, search, WorstCase())
+    assert both.by_method["sft"] == pytest.approx(alone.test[2], abs=1e-3)
+    assert both.validation[2] >= alone.validation[2] - 1e-3
+    assert both.tokens > 1.5 * alone.tokens
+
+
 @pytest.mark.parametrize(
     ("low", "high", "control", "expected"),
     [

@@ -10,9 +10,9 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
 from headwater.assets.steps.reward_model import scorer_of
-from headwater.orchestration import CheckError
+from headwater.orchestration import CheckError, InputError
 from headwater.settings.loading import load_settings
-from support import ROOT, assistant, feedback, headwater, pair, user, write_lines
+from support import ROOT, assistant, client, feedback, headwater, pair, user, write_lines
 
 SHORT = {"policy.max_pairs": 8, "policy.max_new_tokens": 6}
 
@@ -27,7 +27,7 @@ def served(project, name):
 
 def test_a_chain_with_a_tuned_reward_model_inherits_its_rows(project):
     overrides = SHORT | {
-        "policy.recipe": ["sft", "online_dpo"],
+        "policy.recipe": ["sft", "online_dpo", "ppo"],
         "policy.weights": "all",
         "reward_model.kind": "transformer",
         "reward_model.learning_rate": 0.01,
@@ -70,6 +70,30 @@ def test_complaints_alone_reach_the_registry(new_project):
     assert (
         assets["evaluation"]["metrics"]["policy.pairs"] == assets["policy"]["dropped"]["held_out"]
     )
+
+
+def test_routed_experts_learn_from_a_function_and_are_judged_by_it(project, tmp_path):
+    (project.folder / "mine.py").write_text(
+        "def letters(prompt, reply, answer):\n    return sum(map(str.islower, reply))\n"
+    )
+    overrides = SHORT | {"policy.recipe": "grpo", "policy.reward": "mine.py:letters"}
+    overrides |= {"policy.routing_reward": "smooth", "policy.regularizer": "wasserstein"}
+    assets = project.run(overrides=overrides | {"policy.max_pairs": 32})["assets"]
+    found = assets["evaluation"]["metrics"]
+    assert found["policy.reward_over_base_low"] > 0
+    [*_, quality] = (
+        c for c in assets["release"]["models"]["policy"]["conditions"] if c["name"] == "reward"
+    )
+    assert f"champion is {found['policy.reward_over_champion']:.3f}" in quality["finding"]
+    for chart in ("reward", "divergence", "entropy", "length", "routing_entropy", "load.expert_4"):
+        assert (
+            len(client(project).get_metric_history(assets["policy"]["mlflow_run_id"], chart)) == 8
+        )
+    assert len(project.trace(model="candidate")["rows"]) == 32
+    ours = "".join(project.chat("candidate", max_tokens=5)([user("Hi")]))
+    assert served(project, "tiny-policy").predict({"prompt": "Hi"}, {"max_tokens": 5}) == [ours]
+    with pytest.raises(InputError, match="do not merge"):
+        project.export("policy", tmp_path / "merged")
 
 
 def test_the_comparison_spends_equal_budgets(project):

@@ -133,7 +133,7 @@ def test_any_model_unlearns_from_files_without_a_source(models, tmp_path):
         {f"unlearned_policy.{name}": f"{name}.jsonl" for name in ("forget", "retain", "holdout")}
         | {"unlearned_policy.model": str(models / "chat"), "unlearned_policy.steps": 2}
         | {"forgetting": {"control": str(models / "chat"), "max_new_tokens": 0}}
-        | {"worst_case": {"steps": [1], "seeds": 1}},
+        | {"worst_case": {"steps": [1], "seeds": 1, "methods": ["sft", "grpo"], "samples": 2}},
     )
     assets = project.run()["assets"]
     assert list(assets) == ["unlearned_policy", "forgetting", "worst_case"]

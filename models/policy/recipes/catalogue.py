@@ -6,7 +6,9 @@ from headwater.models.policy.recipes.course import Course
 from headwater.models.policy.recipes.drift import drift, spin
 from headwater.models.policy.recipes.offline import dpo, kto, sft
 from headwater.models.policy.recipes.online import iterative_dpo, online_dpo
+from headwater.models.policy.recipes.rewarded import grpo, ppo
 
 RECIPES: dict[str, Callable[[Course], None]] = {
-    recipe.__name__: recipe for recipe in (sft, dpo, kto, online_dpo, iterative_dpo, drift, spin)
+    recipe.__name__: recipe
+    for recipe in (sft, dpo, kto, online_dpo, iterative_dpo, drift, spin, ppo, grpo)
 }

@@ -6,16 +6,16 @@ from dataclasses import dataclass, field, replace
 
 from headwater.errors import InputError
 from headwater.hashing import digest
-from headwater.lessons import L, Lesson, Messages, Pair, Reply
-from headwater.models.policy.causal_model import Sample
+from headwater.lessons import L, Lesson, Messages, Pair, Reply, as_reply
 from headwater.models.policy.rendering import Example, Side, UnusableError
 from headwater.models.policy.sampling import Request, Sampling
 from headwater.models.policy.trainer import Trainer
 from headwater.models.policy.writing import diversity
+from headwater.models.reinforcement.learner import Leaks, no_leaks
+from headwater.models.reinforcement.rewards import Reward
 from headwater.progress import log
-from headwater.records import Message
 
-Reward = Callable[[Sequence[Reply]], Sequence[float]]
+Ranker = Callable[[Sequence[Reply]], Sequence[float]]
 # The same replies without personal data, or None where that could not be made sure of.
 Minimizer = Callable[[Sequence[Reply]], list[Reply | None]]
 
@@ -38,12 +38,14 @@ class Course:
     pairs: Sequence[Pair]
     replies: Sequence[Reply]
     minimize: Minimizer
-    reward: Reward
+    reward: Ranker
     shard: int = 0
     shards: int = 1
     left_out: dict[str, str] = field(default_factory=dict)  # a reason, by row
     asked: list[Lesson] = field(default_factory=list)  # whatever prompted a sample
     metrics: dict[str, float] = field(default_factory=dict)
+    task_reward: Reward | None = None  # for `ppo` and `grpo`
+    leaks: Leaks = no_leaks
 
     def take(self, lessons: Sequence[L], recipe: str, needs: str) -> list[Example]:
         """Up to the cap. It takes a prompt with all its lessons, so that the prompt is shared."""
@@ -96,7 +98,7 @@ class Course:
         how = Sampling(settings.max_new_tokens, settings.temperature, settings.top_p)
         owners = [lessons[at].origin.voters for at, _ in wanted]
         samples = trainer.sample([request for _, request in wanted], how, "Sampling", owners)
-        said = [as_reply(lessons[at], s) for (at, _), s in zip(wanted, samples, strict=True)]
+        said = [as_reply(lessons[at], s.text) for (at, _), s in zip(wanted, samples, strict=True)]
         drafts: list[list[Draft]] = [[] for _ in lessons]
         for (at, _), sample, reply in zip(wanted, samples, self.minimize(said), strict=True):
             if reply and sample.text:
@@ -138,8 +140,3 @@ class Course:
         )
         end = next(stops, None)
         return Side(side.tokens[:end], side.scored[:end])
-
-
-def as_reply(lesson: Lesson, sample: Sample) -> Reply:
-    origin = replace(lesson.origin, generated=True)
-    return Reply(origin, lesson.prompt, [Message(role="assistant", content=sample.text)])

@@ -1,0 +1,31 @@
+"""Run independent trials on every core, and print a mean with its interval."""
+
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+from itertools import product
+
+import numpy as np
+
+from headwater.statistics import mean
+
+
+def grid(trial, arms, seeds):
+    """By arm, the list of `trial(arm, seed)`. Each has one thread."""
+    os.environ["OMP_NUM_THREADS"] = "1"
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        jobs = {key: pool.submit(trial, *key) for key in product(arms, seeds)}
+        return {arm: [jobs[arm, seed].result() for seed in seeds] for arm in arms}
+
+
+def interval(values, digits=3):
+    found = mean(np.array(list(values), float))
+    return f"{found.value:.{digits}f} ({found.low:.{digits}f} to {found.high:.{digits}f})"
+
+
+def show(results, names, digits=3):
+    """A Markdown table of what `grid` gave, where each trial is a dictionary."""
+    print("| |", " | ".join(names), "|")
+    for arm, trials in results.items():
+        cells = (interval((own[name] for own in trials), digits) for name in names)
+        print("|", arm, "|", " | ".join(cells), "|", flush=True)
