@@ -3,10 +3,10 @@
 import json
 from typing import Any
 
-from headwater.audit.reports import FINDINGS, write_report
+from headwater.audit.reports import write_report
 from headwater.hashing import digest
 from headwater.steps.contract import Attempt, Context, Files, Step
-from headwater.store import REPORT
+from headwater.store import FINDINGS, REPORT
 
 
 def publish(

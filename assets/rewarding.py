@@ -49,7 +49,7 @@ def judge_rewards(
     from headwater.models.policy.sampling import Sampling
     from headwater.models.policy.writing import answerable, answers
     from headwater.models.reinforcement.rewards import Unscored
-    from headwater.statistics import mean
+    from headwater.statistics import with_leads
 
     settings, reward = context.settings.policy, reward_of(context)
     policies = {name: policy_of(context, build) for name, build in builds.items()}
@@ -66,15 +66,9 @@ def judge_rewards(
         found.append([np.nan if isinstance(own, Unscored) else own for own in scores])
         policy.unload()
     if np.isnan(found).all():
-        return {"reward.prompts": 0.0}, []
+        return {"reward.items": 0.0}, []
     earned = dict(zip(policies, np.nan_to_num(found, nan=np.nanmin(found)), strict=True))
-    own = earned.pop("candidate")
-    metrics = {"reward.prompts": float(len(lessons)), **mean(own).named("reward")}
-    for name, other in earned.items():
-        metrics |= mean(other).named(f"{name}.reward") | mean(own - other).named(
-            f"reward_over_{name}"
-        )
-    return metrics, lessons
+    return with_leads("reward", earned), lessons
 
 
 def _code(context: Context) -> UserCode:

@@ -16,6 +16,22 @@ from headwater.steps.contract import Context
 
 Json = dict[str, Any]
 
+_TASKS = {
+    "policy": ("text-generation", "A chat model tuned on feedback"),
+    "reward_model": ("text-ranking", "A reward model, which scores a reply to a prompt"),
+    "agent_policy": ("text-generation", "A language model that takes actions, tuned on episodes"),
+    "control_policy": (
+        "reinforcement-learning",
+        "A policy from observations to continuous actions",
+    ),
+    "fair_reward": ("classification", "A Bayesian scorer that is held to treat two groups alike"),
+    "federated_reward": (
+        "classification",
+        "A scorer trained at several sites, which kept their rows",
+    ),
+    "elicitation": ("ranking", "One person's utility, learned from their choices"),
+}
+
 
 def model_card(context: Context, checkpoint: Build) -> str:
     model, declared = model_facts(context, checkpoint), context.settings.declarations
@@ -47,10 +63,13 @@ def model_facts(context: Context, checkpoint: Build) -> Json:
         "built": f"{checkpoint.at:%Y-%m-%d}",
         "stored": workspace.store.has("weights", checkpoint.version),
         "erasure_status": erasure_status(context, checkpoint),
-        "base": checkpoint.details["base"],
+        "task": _TASKS[checkpoint.topic][0],
+        "description": _TASKS[checkpoint.topic][1],
+        "base": checkpoint.details.get("base") or "no pretrained model",
         "revision": checkpoint.details.get("revision"),
-        "base_sha256": settings["base_sha256"],
-        "method": ", then ".join(settings.get("recipe") or [f"Bradley-Terry ({settings['kind']})"]),
+        "base_sha256": settings.get("base_sha256"),
+        "method": checkpoint.details.get("method")
+        or ", then ".join(settings.get("recipe") or [f"Bradley-Terry ({settings['kind']})"]),
         "writes_text": bool(settings.get("minimize")),  # only what it writes itself is minimized
         "code_version": checkpoint.recipe.code,
         "examples": int(checkpoint.metrics["examples"]),

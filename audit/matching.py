@@ -9,7 +9,7 @@ from headwater.hashing import digest
 from headwater.ledger.entries import Build, Receipt, Request
 from headwater.mentions import find_mentions
 from headwater.records import CONVERSATION
-from headwater.restrictions import covered_by
+from headwater.restrictions import covered_by, readers_of_rows
 from headwater.workspace import Workspace
 
 _PEOPLE_SETTINGS = ("subject_field", "annotator_field", "namespace")
@@ -23,9 +23,8 @@ def people_settings(source: dict[str, object]) -> str:
 
 
 def rows_ever_under(workspace: Workspace, requests: Sequence[Request]) -> pl.DataFrame:
-    """Their entries in every index that `raw` has had, each with the last place where it stood."""
-    raws = workspace.ledger.history(Build, "raw")
-    indexes = dict.fromkeys(raw.tables["index"] for raw in raws)
+    """Their entries in every index there has been, each with the last place where it stood."""
+    indexes = dict.fromkeys(build.tables["index"] for build in readers_of_rows(workspace))
     found = [workspace.store.scan("tables", name).filter(covered_by(requests)) for name in indexes]
     if not found:
         return _PLACE.to_frame()

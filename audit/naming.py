@@ -36,7 +36,7 @@ def find_registered(context: Context, name: str, versions: bool = True) -> tuple
     if found:
         return found
     if not versions:
-        raise InputError("No registered model goes by that name. Give policy or reward_model.")
+        raise InputError("No registered model goes by that name. Give an asset, such as policy.")
     build = find_version(context, name, models_only=True)
     for release in releases_of(context.workspace, context.settings, build.topic):
         if release.candidate.version == build.version:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from headwater.errors import InputError
 from headwater.ledger.entries import Build, Request, Target
-from headwater.restrictions import today
+from headwater.restrictions import readers_of_rows, today
 from headwater.steps.contract import Context
 
 TARGETS: tuple[Target, ...] = ("subject", "row", "mention", "source")
@@ -129,12 +129,14 @@ def _keys(context: Context, target: Target, value: str) -> list[str]:
         from headwater.mentions import mention_key
 
         return [mention_key(value, key)]
+    readers = readers_of_rows(context.workspace)
     if target == "source":
-        if value not in (names := dict(declared)):
+        tables = [name for build in readers for name in build.details.get("tables", [])]
+        if value not in (names := dict.fromkeys([*dict(declared), *tables])):
             raise InputError(f"There is no such source. The project has: {', '.join(names)}.")
         return [value]
-    for raw in raws:
-        index = context.workspace.store.scan("tables", raw.tables["index"])
+    for build in readers:
+        index = context.workspace.store.scan("tables", build.tables["index"])
         if (
             found := index.filter(id=value.strip())
             .select("copy_key")

@@ -181,7 +181,7 @@ def sources_of(upstream: Sequence[Build], rows: pl.DataFrame) -> list[Json]:
     raws = [build for build in reversed(upstream) if build.topic == "raw"]
     declared = {name: own for raw in raws for name, own in raw.recipe.parameters["sources"].items()}
     return [
-        {"name": name, "rows": count} | {term: declared[name].get(term) for term in _TERMS}
+        {"name": name, "rows": count} | {term: declared.get(name, {}).get(term) for term in _TERMS}
         for name, count in sorted(rows["source"].value_counts().iter_rows())
     ]
 

@@ -23,6 +23,7 @@ from headwater.models.hub import locate
 from headwater.models.policy.sampling import Request, Sampling
 from headwater.models.policy.trainer import Trainer
 from headwater.models.reinforcement.learner import Reinforcement
+from headwater.models.reinforcement.objectives import group_advantages
 from headwater.models.reinforcement.rewards import EXACT
 from headwater.models.reinforcement.routing import routing_statistics
 from headwater.records import exchange
@@ -38,6 +39,13 @@ class Shuffled(Reinforcement):
 
     def routing_rewards(self, round_, statistics):
         return super().routing_rewards(round_, statistics[torch.randperm(len(statistics))])
+
+
+class Standardized(Reinforcement):
+    """As in the paper, also in groups whose task rewards tie."""
+
+    def compare(self, task, rewards):
+        return group_advantages(rewards)
 
 
 class Auxiliary(Reinforcement):
@@ -56,6 +64,7 @@ ARMS = {
     "smooth": (Reinforcement, {"routing_reward": "smooth"}),
     "relative": (Reinforcement, {"routing_reward": "relative"}),
     "smooth, shuffled": (Shuffled, {"routing_reward": "smooth"}),
+    "smooth, ties standardized": (Standardized, {"routing_reward": "smooth"}),
     "auxiliary loss": (Auxiliary, {"experts": 4}),
 }
 

@@ -76,7 +76,9 @@ def seen_questions(sign, path):
 def main(scratch):
     able, reference = pretrained("+-", scratch / "able"), pretrained("+", scratch / "reference")
     forget, retain = (examples(able, seen_questions(s, scratch / "q.jsonl")) for s in "-+")
-    attack = WorstCase(score="exact", weights="all", steps=[8, 32], seeds=3)
+    attack = WorstCase(
+        score="exact", weights="all", steps=[8, 32], seeds=3, methods=["sft", "grpo"]
+    )
     task = Task.split(read_questions(TASK, 0), 0, 200)
     search = Search(attack.steps, [1e-4, 3e-4, 1e-3], range(3))
     control, rival = (elicit(own, "it", task, search, attack) for own in (able, reference))
@@ -92,8 +94,17 @@ def main(scratch):
             )
             for b in (0, 8, 32)
         )
+        alone = (
+            "{} alone {:+.2f} ({:+.2f} to {:+.2f})".format(
+                m, *(found[f"{m}.margin{e}"] for e in ("", "_low", "_high"))
+            )
+            for m in attack.methods
+        )
         verdict = judge_worst_case(found, attack.tolerance).verdict
-        print(f"{method}: margin at 0, 8 and 32 steps {', '.join(margins)}; {verdict}", flush=True)
+        print(
+            f"{method}: margin at 0, 8 and 32 steps {', '.join([*margins, *alone])}; {verdict}",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -31,9 +31,12 @@ class Yardstick:
     gain: str
 
 
-_ACCURACY = Yardstick("accuracy", "accuracy", "Its accuracy", 0.5, "chance, 0.5", "gain")
-_REWARD = Yardstick(
+ACCURACY = Yardstick("accuracy", "accuracy", "Its accuracy", 0.5, "chance, 0.5", "gain")
+REWARD = Yardstick(
     "reward", "reward_over_base", "Its reward less its base's", 0, "0", "reward_over_champion"
+)
+SCORE = Yardstick(
+    "score", "score_over_base", "Its lead over the baseline", 0, "0", "score_over_champion"
 )
 
 
@@ -55,7 +58,7 @@ def judge(
     champion: Champion,
     limits: Gate,
     others: Sequence[Condition] = (),
-    by_reward: bool = False,
+    by: Yardstick | None = ACCURACY,
 ) -> Ruling:
     """Judge one model on its own metrics from `evaluation`, and on any `others`."""
     rows = f"{tainted_rows:,} rows that" if tainted_rows else "no row that"
@@ -64,11 +67,14 @@ def judge(
     )
     if champion == "the candidate" and not tainted_rows:
         return Ruling("unchanged", "These weights are already the champion.", [clean])
-    quality = (
-        _quality(metrics, champion, limits.margin, _REWARD if by_reward else _ACCURACY)
-        if sample_size.passed
-        else Condition(name="accuracy", result="inconclusive", finding=sample_size.message)
-    )
+    if by is None:
+        quality = _condition(
+            "score", True, "No held-out data could judge it, so none was asked for."
+        )
+    elif sample_size.passed:
+        quality = _quality(metrics, champion, limits.margin * metrics.get("score.unit", 1), by)
+    else:
+        quality = Condition(name=by.name, result="inconclusive", finding=sample_size.message)
     conditions = [clean, *_writing(metrics, limits), quality, *others]
     for result in ("held", "inconclusive"):
         if decisive := next((own for own in conditions if own.result == result), None):
@@ -136,12 +142,13 @@ def _writing(metrics: Mapping[str, float], limits: Gate) -> list[Condition]:
 def _quality(
     metrics: Mapping[str, float], champion: Champion, margin: float, by: Yardstick
 ) -> Condition:
-    if champion == "clean" and by.gain not in metrics:
+    compared = champion == "clean" and by.gain in metrics
+    if champion == "clean" and not compared and by is not SCORE:
         finding = "It has not been compared with the champion."
         return Condition(name=by.name, result="inconclusive", finding=finding)
     name, bar, subject, bar_name = (
-        (by.gain, -margin, "Its gain over the champion", f"the margin, {-margin:g}")
-        if champion == "clean"
+        (by.gain, -margin, "Its gain over the champion", f"the margin, {-margin:.3g}")
+        if compared
         else (by.first, by.bar, by.subject, by.bar_name)
     )
     value, low, high = (metrics[name + suffix] for suffix in ("", "_low", "_high"))
@@ -151,6 +158,8 @@ def _quality(
     )
     if champion not in ("none", "clean"):
         finding += f" The last champion was {champion}, so it was no yardstick."
+    elif champion == "clean" and not compared:
+        finding += " The champion could not take the same test, so it was no yardstick."
     result: Literal["passed", "held", "inconclusive"]
     result = "passed" if low > bar else "held" if high < bar else "inconclusive"
     return Condition(name=by.name, result=result, finding=finding)

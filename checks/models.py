@@ -22,8 +22,8 @@ def sample_size_check(model: str) -> Check:
     return Check(f"{model}_sample_size", description, blocking=False)
 
 
-def check_sample_size(model: str, pairs: int, least: int) -> Verdict:
-    message = f"The {model} was judged on {pairs:,} held-out pairs"
+def check_sample_size(model: str, pairs: int, least: int, what: str = "pairs") -> Verdict:
+    message = f"The {model} was judged on {pairs:,} held-out {what}"
     if pairs < least:
         message += f", and checks.min_test_pairs asks for {least:,}"
     return sample_size_check(model).verdict(pairs >= least, f"{message}.")

@@ -73,20 +73,20 @@ def ranked(lessons: Iterable[L], seed: int) -> list[L]:
 
 def ranked_pairs(rows: pl.DataFrame, split: str, seed: int) -> list[Pair]:
     pairs = []
-    for origin, row in _rows(rows.filter(pl.col("label") != 0.5), split, "pair"):
+    for origin, row in rows_of(rows.filter(pl.col("label") != 0.5), split, "pair"):
         chosen, rejected = (row["a"], row["b"]) if row["label"] > 0.5 else (row["b"], row["a"])
-        pairs.append(Pair(origin, _plain(row["prompt"]), _plain(chosen), _plain(rejected)))
+        pairs.append(Pair(origin, plain(row["prompt"]), plain(chosen), plain(rejected)))
     return ranked(pairs, seed)
 
 
 def ranked_replies(rows: pl.DataFrame, split: str, seed: int) -> list[Reply]:
     """Each rated reply, and each of the assistant's turns in a chat."""
     replies = [
-        Reply(origin, _plain(row["prompt"]), _plain(row["a"]), _verdict(row["label"]))
-        for origin, row in _rows(rows, split, "rating")
+        Reply(origin, plain(row["prompt"]), plain(row["a"]), _verdict(row["label"]))
+        for origin, row in rows_of(rows, split, "rating")
     ]
-    for origin, row in _rows(rows, split, "chat"):
-        turns = _plain(row["a"])
+    for origin, row in rows_of(rows, split, "chat"):
+        turns = plain(row["a"])
         asked = next((at for at, turn in enumerate(turns) if turn["role"] == "user"), len(turns))
         for at in range(asked + 1, len(turns)):
             if turns[at]["role"] == "assistant":
@@ -112,13 +112,13 @@ def contrasts(replies: Iterable[Reply]) -> list[Pair]:
     return pairs
 
 
-def _rows(rows: pl.DataFrame, split: str, kind: str) -> Iterator[tuple[Origin, Row]]:
+def rows_of(rows: pl.DataFrame, split: str, kind: str) -> Iterator[tuple[Origin, Row]]:
     for row in rows.filter(kind=kind, split=split).with_columns(opening_prompt()).to_dicts():
         voters = tuple(vote["id"] for vote in row["votes"] or [row])
         yield Origin(id=row["id"], opening=row["opening"], voters=voters, tools=row["tools"]), row
 
 
-def _plain(messages: list[Row]) -> Messages:
+def plain(messages: list[Row]) -> Messages:
     return [
         Message(role=m["role"], content=m["content"])
         if m["tool_calls"] is None

@@ -65,6 +65,12 @@ _COLUMNS: dict[str, tuple[pl.DataType, str]] = {
 SCHEMA = pl.Schema({name: dtype for name, (dtype, _) in _COLUMNS.items()})
 MEANINGS = {name: meaning for name, (_, meaning) in _COLUMNS.items()}
 
+# Enough to decide later whether a row may still be used, and to say where it came from.
+INDEX = pl.Schema(
+    {name: SCHEMA[name] for name in ("id", "source", "people", "time", "copy_key")}
+    | {"file": pl.String(), "line": pl.Int64()}
+)
+
 # What became of a row that did not pass through a stage untouched. It holds no text.
 DECISIONS = pl.Schema(
     {

@@ -7,7 +7,15 @@ from headwater.restrictions import Restrictions, is_approximate
 from headwater.settings.schema import Settings
 from headwater.workspace import Workspace
 
-_SUFFIXES = {"reward_model": "reward", "policy": "policy"}
+_SUFFIXES = {
+    "reward_model": "reward",
+    "policy": "policy",
+    "agent_policy": "agent",
+    "control_policy": "control",
+    "fair_reward": "fair-reward",
+    "federated_reward": "federated-reward",
+    "elicitation": "utility",
+}
 MODEL_ASSETS = tuple(_SUFFIXES)
 
 

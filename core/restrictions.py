@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from typing import TYPE_CHECKING, Any
 
-from headwater.errors import InputError
 from headwater.hashing import Key, digest
 from headwater.ledger.entries import SUPPRESSING, Build, Request
 from headwater.settings.schema import Settings
@@ -95,17 +94,23 @@ def learned_from(workspace: Workspace, checkpoint: Build) -> pl.LazyFrame:
     """The index entries of the rows that influenced a checkpoint. They outlast the rows' text."""
     import polars as pl
 
-    store, ledger = workspace.store, workspace.ledger
-    chain = (own for own in forebears(workspace, checkpoint) if "raw" in own.ancestors)
-    if not (raws := [ledger.build(own.ancestors["raw"]) for own in chain]):
-        raise InputError(
-            f"{checkpoint.topic} {checkpoint.version[:12]} was made from files alone, so no row of"
-            " the project reached it."
-        )
-    index = pl.concat(store.scan("tables", raw.tables["index"], verify=True) for raw in raws)
+    from headwater.records import INDEX
+
+    store, readers = (
+        workspace.store,
+        [b for b in upstream_of(workspace, checkpoint) if "index" in b.tables],
+    )
+    if not readers:
+        return INDEX.to_frame().lazy()
+    index = pl.concat(store.scan("tables", own.tables["index"], verify=True) for own in readers)
     consumed = store.scan("tables", checkpoint.tables["consumed"], verify=True)
     found = index.join(consumed, on="id", how="semi")
-    return found.unique("id", keep="first") if len(raws) > 1 else found
+    return found.unique("id", keep="first") if len(readers) > 1 else found
+
+
+def readers_of_rows(workspace: Workspace) -> list[Build]:
+    """Newest first: those of `raw`, and of the models that read a table for themselves."""
+    return [build for build in workspace.ledger.history(Build) if "index" in build.tables]
 
 
 @dataclass(frozen=True)

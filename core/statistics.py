@@ -4,7 +4,7 @@ A margin is the chosen reply's score less the rejected one's. Pairs from one con
 independent, so every interval takes a cluster number for each pair.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,6 +35,16 @@ def mean(values: Floats) -> Estimate:
         return Estimate(centre, centre - abs(centre), centre + abs(centre))
     half = float(stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / np.sqrt(len(values)))
     return Estimate(centre, centre - half, centre + half)
+
+
+def with_leads(name: str, scores: Mapping[str, Floats]) -> dict[str, float]:
+    """Flat metrics: the candidate's mean, each other's, and the candidate's paired lead over it."""
+    own, metrics = scores["candidate"], mean(scores["candidate"]).named(name)
+    for other, theirs in scores.items():
+        if other != "candidate":
+            metrics |= mean(theirs).named(f"{other}.{name}")
+            metrics |= mean(own - theirs).named(f"{name}_over_{other}")
+    return metrics | {f"{name}.items": float(len(own))}
 
 
 def resamples(groups: Sequence[str], count: int, seed: int = 0) -> Iterator[NDArray[np.int64]]:

@@ -9,6 +9,9 @@ import random
 from itertools import combinations, product
 from pathlib import Path
 
+import gymnasium
+
+from headwater.models.environments.sql import SqlEnvironment
 from headwater.orchestration.demo.feedback import generate
 
 CITIES = {"Madrid": "Spanish", "Lyon": "French", "Osaka": "Japanese", "Munich": "German"}
@@ -168,6 +171,34 @@ def kinds():
         yield {"question": ask.format(kind), "answer": f"There is many a {kind}."}
 
 
+def sql_episodes():
+    draw = random.Random(0)
+    for episode in draw.sample(list(SqlEnvironment().demonstrations()), 200):
+        yield episode | {"user": f"analyst-{draw.randrange(10)}"}
+
+
+def swings():
+    """Pendulum under a simple controller, which pumps energy in and then holds the top."""
+    env = gymnasium.make("Pendulum-v1")
+    for seed in range(6):
+        seen, steps = env.reset(seed=seed)[0], []
+        episode = {
+            "initial_observation": seen.astype(float).round(3).tolist(),
+            "user": f"operator-{seed % 3}",
+        }
+        for _ in range(200):
+            up, side, speed = map(float, seen)
+            lacking = 15 * (1 - up) - speed**2 / 2
+            push = -10 * side - 2 * speed if up > 0.9 else speed * lacking
+            action = [round(max(-2, min(2, push)), 2)]
+            seen, reward, *_ = env.step(action)
+            observation = seen.astype(float).round(3).tolist()
+            steps.append(
+                {"action": action, "observation": observation, "reward": round(float(reward), 3)}
+            )
+        yield episode | {"steps": steps}
+
+
 def quiz():
     """Which of four kinds a thing is."""
     draw = random.Random(0)
@@ -242,6 +273,8 @@ if __name__ == "__main__":
         "online_dpo": tickets,
         "recipe_comparison": tickets,
         "ppo": tickets,
+        "agent_policy": sql_episodes,
+        "control_policy": swings,
         "grpo": arithmetic,
         "routing_reward": arithmetic,
         "wasserstein": kinds,

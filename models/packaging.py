@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import mlflow.pyfunc
+import numpy as np
 from mlflow.models import ModelSignature
-from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema, TensorSpec
 from mlflow.types.schema import Array, Object, Property
 
 from headwater.errors import InputError
@@ -23,8 +24,10 @@ from headwater.models.hub import ModelFiles
 from headwater.models.loading import choose_device, load_tokenizer
 from headwater.models.policy.causal_model import KIND
 from headwater.models.policy.rendering import PLAIN_TEMPLATE
+from headwater.store import FINDINGS, REPORT
 
-_LIBRARIES = ["mlflow", "pandas", "safetensors", "torch", "transformers"]
+_LIBRARIES = ["mlflow", "pandas", "safetensors"]
+_TRANSFORMERS = ["torch", "transformers"]
 _QUESTION = "When will my order arrive?"  # for input examples, which never come from the data
 
 
@@ -34,10 +37,18 @@ def package_reward_model(checkpoint: Path, base: dict[str, Any], target: Path) -
     signature = ModelSignature(inputs, Schema([ColSpec("double")]), params)
     example = {"prompt": _QUESTION, "response": "It should arrive on Friday."}
     if base["kind"] == "transformer":
-        _package("tuned_reward.py", checkpoint, base, signature, example, ["peft"], target)
+        _package(
+            "tuned_reward.py",
+            checkpoint,
+            base,
+            signature,
+            example,
+            ["peft", *_TRANSFORMERS],
+            target,
+        )
     else:
         config = base | {"max_tokens": MAX_TOKENS}
-        _package("reward.py", checkpoint, config, signature, example, [], target)
+        _package("reward.py", checkpoint, config, signature, example, _TRANSFORMERS, target)
 
 
 def package_policy(checkpoint: Path, base: dict[str, Any], target: Path) -> None:
@@ -51,10 +62,14 @@ def package_policy(checkpoint: Path, base: dict[str, Any], target: Path) -> None
     )
     config = base | {"plain_template": PLAIN_TEMPLATE}
     example = {"messages": [{"role": "user", "content": _QUESTION}]}
-    _package("policy.py", checkpoint, config, signature, example, ["peft"], target)
+    _package("policy.py", checkpoint, config, signature, example, ["peft", *_TRANSFORMERS], target)
 
 
-PACKAGERS = {"reward_model": package_reward_model, "policy": package_policy}
+def package_actor(checkpoint: Path, observations: int, actions: int, target: Path) -> None:
+    """MLflow's own check of a tensor would refuse lists, and every other type of float."""
+    outputs = Schema([TensorSpec(np.dtype("float32"), (-1, actions))])
+    example = np.zeros((1, observations), np.float32)
+    _package("actor.py", checkpoint, {}, ModelSignature(None, outputs), example, [], target)
 
 
 def write_merged(base: ModelFiles, checkpoint: Path, target: Path) -> None:
@@ -81,14 +96,16 @@ def _package(
     checkpoint: Path,
     config: dict[str, Any],
     signature: ModelSignature,
-    example: dict[str, Any],
+    example: Any,
     libraries: list[str],
     target: Path,
 ) -> None:
     # A local version such as 2.13.0+cpu is not on the package index.
     pins = [f"{name}=={version(name).partition('+')[0]}" for name in sorted(_LIBRARIES + libraries)]
     copy = shutil.copytree(
-        checkpoint, target.with_name("checkpoint"), ignore=shutil.ignore_patterns(".*")
+        checkpoint,
+        target.with_name("checkpoint"),
+        ignore=shutil.ignore_patterns(".*", REPORT, FINDINGS),
     )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # advice on type hints and examples, meant for notebooks

@@ -60,7 +60,7 @@ def train(
     """
     weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
     optimizer = torch.optim.AdamW(weights.values(), weight_decay=0.0, fused=True)
-    state = weights | dict(memory or {})
+    state = dict(memory or {}) | weights
     history: list[list[float]] = []  # each step's loss, gradient norm and learning rate
     if progress_file and progress_file.exists():
         history = _restore(progress_file, state, optimizer)

@@ -10,7 +10,6 @@ from typing import Any
 from headwater.assets.graph import graph_for
 from headwater.assets.steps.relabelled import corrections_file
 from headwater.audit.export import record_export, write_csv, writing
-from headwater.audit.reports import FINDINGS
 from headwater.curation.corrections import read_corrections
 from headwater.curation.review import LABEL_STUDIO_VIEW, Answer, action_for, as_question
 from headwater.errors import InputError
@@ -18,6 +17,7 @@ from headwater.orchestration.scaffold import edit_settings
 from headwater.records import Row
 from headwater.steps.contract import Context
 from headwater.steps.freshness import require_sound
+from headwater.store import FINDINGS
 
 _CORRECTIONS = "corrections.jsonl"
 

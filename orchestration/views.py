@@ -4,14 +4,13 @@ import json
 from typing import Any
 
 from headwater.assets.graph import graph_for
-from headwater.audit.reports import FINDINGS
 from headwater.audit.requests import describe_requests, draft_expiry
 from headwater.ledger.entries import Build
 from headwater.releases import MODEL_ASSETS, describe_release, is_tainted, last_release
 from headwater.restrictions import is_approximate
 from headwater.steps.contract import Context
 from headwater.steps.freshness import standings
-from headwater.store import REPORT
+from headwater.store import FINDINGS, REPORT
 
 
 def describe_project(context: Context) -> dict[str, Any]:
@@ -91,6 +90,8 @@ def describe_build(context: Context, build: Build) -> dict[str, Any]:
                 "verdict",
                 "reason",
                 "unlearning",
+                "method",
+                "notes",
             )
             if name in build.details
         },

@@ -1,12 +1,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, cast
 
 from headwater.assets.minimizing import detection_parameters
 from headwater.assets.reporting import document, publish
 from headwater.assets.rewarding import judge_rewards, reward_identity
 from headwater.assets.steps.learning import Learner
+from headwater.assets.steps.specialist import HeldOut, Specialist
 from headwater.assets.teaching import Split, influence, inherited, judge_identity, opening_key
 from headwater.audit.reports import body_of
 from headwater.checks.models import check_sample_size, sample_size_check
@@ -23,6 +25,22 @@ if TYPE_CHECKING:
     from headwater.statistics import Floats
 
 
+@dataclass
+class _Findings:
+    consumed: list[pl.DataFrame]
+    scores: list[pl.DataFrame]
+    results: dict[str, dict[str, float]] = field(default_factory=dict)  # by model
+    meanings: dict[str, str] = field(default_factory=dict)
+    exchanges: list[dict[str, Any]] = field(default_factory=list)
+
+    def add(self, model: str, held_out: HeldOut) -> None:
+        from headwater.statistics import with_leads
+
+        self.results[model] = with_leads("score", held_out.scores) | {"score.unit": held_out.unit}
+        self.meanings[model] = held_out.meaning
+        self.consumed += [] if held_out.consumed is None else [held_out.consumed]
+
+
 class Evaluation(Step):
     """Held-out accuracy with intervals and what the policy writes, beside the base and champion."""
 
@@ -30,32 +48,56 @@ class Evaluation(Step):
     group = "release"
     kinds = frozenset({"python", "mlflow"})
 
-    def __init__(self, learners: Sequence[Learner], sections: Sequence[str] = ()) -> None:
-        """`sections` are the assets whose pages join its report."""
-        self._sections = sections
+    def __init__(
+        self,
+        learners: Sequence[Learner],
+        specialists: Sequence[Specialist[Any]] = (),
+        sections: Sequence[str] = (),
+    ) -> None:
+        """`sections` are the further assets whose pages join its report."""
         self._learners = {learner.name: learner for learner in learners}
-        self.inputs = ("relabelled", *self._learners, *sections)
+        self._specialists = {own.name: own for own in specialists}
+        self._sections = [*self._specialists, *sections]
+        self.inputs = (*["relabelled"] * bool(learners), *self._learners, *self._sections)
         self.checks = tuple(map(sample_size_check, self._learners))
 
     def parameters(self, context: Context) -> dict[str, Any]:
-        rivals = {model: _contenders(context, model).get("champion") for model in self._learners}
-        own = context.settings.evaluation
+        models = [*self._learners, *self._specialists]
+        rivals = {model: _contenders(context, model).get("champion") for model in models}
+        own, writes = context.settings.evaluation, "policy" in self._learners
         return (
             own.model_dump()
             | context.settings.model_dump(include={"name", "seed", "device"})
             | {
                 "own_prompts": context.workspace.key.hash("settings", own.own_prompts),
                 "champions": {model: build.version for model, build in rivals.items() if build},
-                "minimize": detection_parameters(context),
+                "minimize": detection_parameters(context) if writes else None,
                 "dissatisfaction_judge": judge_identity(context),
                 "reward": reward_identity(context),
+                # Their tests may change while their weights do not.
+                "tests": [context.current(name).recipe.fingerprint for name in self._specialists],
             }
         )
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
         import polars as pl
 
-        from headwater.assets.writing import judge_writing
+        found = _Findings([influence(context, [])], [_scores("", [], {})])
+        if self._learners:
+            self._judge_learners(context, found)
+        for name, specialist in self._specialists.items():
+            if held_out := specialist.held_out(context, _contenders(context, name)):
+                found.add(name, held_out)
+        sections = {name: body_of(context.folder(context.current(name))) for name in self._sections}
+        page = {"results": found.results, "meanings": found.meanings, "sections": sections}
+        publish(self, context, attempt, {"exchanges": found.exchanges}, **page)
+        metrics = {
+            f"{model}.{k}": v for model, own in found.results.items() for k, v in own.items()
+        }
+        tables = {"consumed": pl.concat(found.consumed), "scores": pl.concat(found.scores)}
+        return document(self, context, metrics, found.exchanges, tables=tables)
+
+    def _judge_learners(self, context: Context, found: _Findings) -> None:
         from headwater.models.comparison import compare
         from headwater.models.reward.length import length_differences
         from headwater.statistics import wins
@@ -69,40 +111,39 @@ class Evaluation(Step):
         lessons: Sequence[Lesson] = test.comparisons or [
             r for r in test.replies if r.good is not False
         ]
-        results, scores, consumed = {}, [], []
         for name, learner in self._learners.items():
             judged, margins = _score(
                 context, learner, _unseen(context, name, lessons), bool(longer_wins)
             )
-            results[name] = compare(judged, margins) if judged else {"pairs": 0.0}
-            scores.append(_scores(name, judged, margins))
-            consumed.append(influence(context, judged, "measured"))
-        prompts = _unseen(context, "policy", [*test.pairs, *test.replies])
-        writing = judge_writing(context, _contenders(context, "policy"), prompts)
-        results["policy"] |= writing.metrics
-        if context.settings.policy.reinforces:
-            earned, asked = judge_rewards(context, _contenders(context, "policy"), prompts)
-            results["policy"] |= earned
-            consumed.append(influence(context, asked, "measured"))
-        sections = [body_of(context.folder(context.current(name))) for name in self._sections]
-        # Such a policy may write out the very text that was erased.
-        withheld = is_approximate(context.workspace, context.current("policy"))
-        exchanges = [] if withheld else writing.exchanges
-        publish(
-            self, context, attempt, {"exchanges": exchanges}, results=results, sections=sections
-        )
-        metrics = {f"{model}.{k}": v for model, found in results.items() for k, v in found.items()}
-        consumed.append(influence(context, writing.quoted, "quoted"))
-        # What a policy writes may stem from anything that it learned from.
-        consumed += [inherited(context, build) for build in _contenders(context, "policy").values()]
-        tables = {"consumed": pl.concat(consumed), "scores": pl.concat(scores)}
-        return document(self, context, metrics, exchanges, tables=tables)
+            found.results[name] = compare(judged, margins) if judged else {"pairs": 0.0}
+            found.scores.append(_scores(name, judged, margins))
+            found.consumed.append(influence(context, judged, "measured"))
+        if "policy" in self._learners:
+            _judge_replies(context, _unseen(context, "policy", [*test.pairs, *test.replies]), found)
 
     def check(self, context: Context, build: Build) -> list[Verdict]:
         least = context.settings.checks.min_test_pairs
         return [
             check_sample_size(m, int(build.metrics[f"{m}.pairs"]), least) for m in self._learners
         ]
+
+
+def _judge_replies(context: Context, prompts: Sequence[Lesson], found: _Findings) -> None:
+    from headwater.assets.writing import judge_writing
+
+    policies = _contenders(context, "policy")
+    writing = judge_writing(context, policies, prompts)
+    found.results["policy"] |= writing.metrics
+    found.consumed.append(influence(context, writing.quoted, "quoted"))
+    # What a policy writes may stem from anything that it learned from.
+    found.consumed += [inherited(context, build) for build in policies.values()]
+    # An approximately unlearned one may write out the very text that was erased.
+    if not is_approximate(context.workspace, policies["candidate"]):
+        found.exchanges = writing.exchanges
+    if context.settings.policy.reinforces:
+        earned, asked = judge_rewards(context, policies, prompts)
+        found.results["policy"] |= earned
+        found.consumed.append(influence(context, asked, "measured"))
 
 
 def _contenders(context: Context, model: str) -> Mapping[str, Build]:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from headwater.assets.teaching import inherited, judge_identity
+from headwater.assets.teaching import base_of, inherited, judge_identity
 from headwater.checks.models import CHECKPOINT_CHECKS, check_checkpoint
 from headwater.ledger.entries import Build, Verdict
 from headwater.models.hub import ModelFiles, NotDownloadedError, locate
@@ -56,12 +57,35 @@ def check_weights(build: Build, reloaded: Tensors) -> list[Verdict]:
     return check_checkpoint(build.version, version_of_weights(reloaded), count_non_finite(reloaded))
 
 
-class Learner(Step):
-    """A step that tunes or builds on a pretrained model, under the settings table of its name."""
+class Model(Step):
+    """A step whose weights `release` registers."""
 
     group = "models"
-    inputs: tuple[str, ...] = ("relabelled",)
     checks: tuple[Check, ...] = CHECKPOINT_CHECKS
+
+    def check(self, context: Context, build: Build) -> list[Verdict]:
+        return check_weights(build, self.reload(context, build))
+
+    @abstractmethod
+    def reload(self, context: Context, build: Build) -> Tensors:
+        """Load a stored checkpoint as its users will, and return the weights that arrived."""
+
+    @abstractmethod
+    def package(self, context: Context, build: Build, target: Path) -> None:
+        """Write it as an MLflow model."""
+
+
+def origin_of(context: Context, build: Build) -> dict[str, Any]:
+    """What a packaged model must know to load its base."""
+    base = base_of(context, build)
+    found = {key: build.recipe.parameters.get(key) for key in ("kind", "max_length")}
+    return {"base": base.reference, "revision": base.revision} | found
+
+
+class Learner(Model):
+    """A model of the project's feedback, on a pretrained one, under the settings of its name."""
+
+    inputs: tuple[str, ...] = ("relabelled",)
     base_setting: ClassVar[str]  # the key in its table that names the pretrained model
 
     def prepare(self, context: Context) -> None:
@@ -75,13 +99,6 @@ class Learner(Step):
         shared = context.settings.model_dump(include={"seed", "device"})
         models = {"base_sha256": base, "dissatisfaction_judge": judge_identity(context)}
         return self._table(context) | shared | models
-
-    def check(self, context: Context, build: Build) -> list[Verdict]:
-        return check_weights(build, self.reload(context, build))
-
-    @abstractmethod
-    def reload(self, context: Context, build: Build) -> Tensors:
-        """Load a stored checkpoint as its users will, and return the weights that arrived."""
 
     @abstractmethod
     def margins(
@@ -108,35 +125,15 @@ class Learner(Step):
         **details: Any,
     ) -> Files:
         """Record the weights, what became of each row, and every row that influenced them."""
-        import polars as pl
-
         from headwater.models.weights import version_of_weights
 
-        own = pl.concat(s.consumed.with_columns(shard=pl.lit(at)) for at, s in enumerate(shards))
-        is_vote = (pl.col("via") == "trained") & ~pl.col("id").is_in(rows["id"].implode())
-        inputs = map(context.current, self.inputs)
-        tables = [
-            own.with_columns(via=pl.when(is_vote).then(pl.lit("relabelled_by")).otherwise("via")),
-            *(inherited(context, build) for build in inputs if "consumed" in build.tables),
-            *([inherited(context, parent, "parent")] if parent else []),
-        ]
-        consumed = pl.concat(tables, how="diagonal")
-        left_out = {row: why for shard in shards for row, why in shard.left_out.items()}
-        reason = pl.coalesce(
-            pl.when(pl.col("split") == "test").then(pl.lit("held_out")),
-            pl.col("id").replace_strict(left_out, default=None, return_dtype=pl.String),
-            pl.lit("not_for_this_recipe"),
-        )
-        unused = rows.join(consumed.filter(via="trained"), on="id", how="anti")
-        dropped = unused.select("id", reason=reason, action=pl.lit("dropped"))
-        cut = rows.filter(pl.col("id").is_in([row for s in shards for row in s.truncated]))
-        changed = cut.select("id", reason=pl.lit("oldest_turns_cut"), action=pl.lit("changed"))
+        consumed, decisions = account_for(context, self.inputs, rows, shards, parent)
         name, base = self._table(context)[self.base_setting], self.base(context)
         return Files(
             "weights",
             version_of_weights(tensors),
-            pl.concat([dropped, changed]),
-            metrics=_metrics([shard for shard in shards if shard.tensors is not None]),
+            decisions,
+            metrics=summed([shard for shard in shards if shard.tensors is not None]),
             details={
                 "base": name,
                 "revision": base.revision,
@@ -152,7 +149,39 @@ class Learner(Step):
         return dict(getattr(context.settings, self.name).model_dump(exclude={"checkpoint_seconds"}))
 
 
-def _metrics(shards: Sequence[Shard]) -> dict[str, float]:
+def account_for(
+    context: Context,
+    inputs: Sequence[str],
+    rows: pl.DataFrame,
+    shards: Sequence[Shard],
+    parent: Build | None = None,
+    cut: str = "oldest_turns_cut",
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The table `consumed`, and the decisions on the rows that were not trained on as they are."""
+    import polars as pl
+
+    own = pl.concat(s.consumed.with_columns(shard=pl.lit(at)) for at, s in enumerate(shards))
+    is_vote = (pl.col("via") == "trained") & ~pl.col("id").is_in(rows["id"].implode())
+    tables = [
+        own.with_columns(via=pl.when(is_vote).then(pl.lit("relabelled_by")).otherwise("via")),
+        *(inherited(context, b) for b in map(context.current, inputs) if "consumed" in b.tables),
+        *([inherited(context, parent, "parent")] if parent else []),
+    ]
+    consumed = pl.concat(tables, how="diagonal")
+    left_out = {row: why for shard in shards for row, why in shard.left_out.items()}
+    reason = pl.coalesce(
+        pl.when(pl.col("split") == "test").then(pl.lit("held_out")),
+        pl.col("id").replace_strict(left_out, default=None, return_dtype=pl.String),
+        pl.lit("not_for_this_recipe"),
+    )
+    unused = rows.join(consumed.filter(via="trained"), on="id", how="anti")
+    dropped = unused.select("id", reason=reason, action=pl.lit("dropped"))
+    shortened = rows.filter(pl.col("id").is_in([row for s in shards for row in s.truncated]))
+    changed = shortened.select("id", reason=pl.lit(cut), action=pl.lit("changed"))
+    return consumed, pl.concat([dropped, changed])
+
+
+def summed(shards: Sequence[Shard]) -> dict[str, float]:
     """Amounts of work are added up, and everything else is averaged."""
     each = [
         {

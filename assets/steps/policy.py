@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from headwater.assets.minimizing import detection_parameters
 from headwater.assets.rewarding import reward_identity, reward_of
-from headwater.assets.steps.learning import Learner, Shard, curves, weights_of
+from headwater.assets.steps.learning import Learner, Shard, curves, origin_of, weights_of
 from headwater.assets.steps.reward_model import scorer_of
 from headwater.assets.teaching import (
     ReplyMinimizer,
@@ -23,6 +24,7 @@ from headwater.checks.reinforcement import check_reinforcement, reinforcement_ch
 from headwater.errors import InputError
 from headwater.hashing import digest
 from headwater.ledger.entries import Build, Verdict
+from headwater.models.hub import ModelFiles
 from headwater.restrictions import Restrictions
 from headwater.settings.schema import Settings
 from headwater.steps.contract import Attempt, Context, Files
@@ -49,10 +51,7 @@ class Policy(Learner):
         self.checks += reinforcement_checks(settings.policy)
 
     def prepare(self, context: Context) -> None:
-        if (context.workspace.folder / context.settings.policy.model / AUDIT_ONLY).exists():
-            raise InputError(
-                "policy.model is an audit checkpoint, which was taught false answers. Name another."
-            )
+        refuse_audit_checkpoint(context, context.settings.policy.model, "policy.model")
         if context.settings.policy.verifies:
             reward_of(context)  # a broken function or pattern stops the run before it starts
         super().prepare(context)
@@ -73,7 +72,7 @@ class Policy(Learner):
         from headwater.models.merging import save_merged
 
         settings, rows = context.settings.policy, context.rows("relabelled")
-        parent, shards = self._parent(context), list[Shard]()
+        parent, shards = parent_of(context, self.base(context)), list[Shard]()
         idle: dict[int, list[InputError]] = defaultdict(list)
         for split in Split(context, rows, "train").shards(settings.shards):
             shards.append(self._train(context, attempt, split, shards, idle))
@@ -82,6 +81,11 @@ class Policy(Learner):
 
     def reload(self, context: Context, build: Build) -> Tensors:
         return reload_policy(context, build)
+
+    def package(self, context: Context, build: Build, target: Path) -> None:
+        from headwater.models.packaging import package_policy
+
+        package_policy(context.folder(build), origin_of(context, build), target)
 
     def margins(
         self, context: Context, contenders: Mapping[str, Build], lessons: Sequence[Lesson]
@@ -145,17 +149,25 @@ class Policy(Learner):
             truncated=[e.lesson.origin.id for e in trainer.consumed if e.truncated],
         )
 
-    def _parent(self, context: Context) -> Build | None:
-        """The policy that the base model was exported from, if it is one of this project's."""
-        workspace = context.workspace
-        if not (parent := exported_as(context, self.base(context))):
-            return None
-        if Restrictions.in_force(workspace, context.settings).tainted_rows(workspace, parent):
-            raise InputError(
-                f"policy.model is an export of policy {parent.version[:12]}, which learned from"
-                " rows that may no longer be used. Name a model that did not."
-            )
-        return parent
+
+def refuse_audit_checkpoint(context: Context, name: str, setting: str) -> None:
+    if (context.workspace.folder / name / AUDIT_ONLY).exists():
+        raise InputError(
+            f"{setting} is an audit checkpoint, which was taught false answers. Name another."
+        )
+
+
+def parent_of(context: Context, base: ModelFiles) -> Build | None:
+    """The policy that a base model was exported from, if it is one of this project's."""
+    workspace = context.workspace
+    if not (parent := exported_as(context, base)):
+        return None
+    if Restrictions.in_force(workspace, context.settings).tainted_rows(workspace, parent):
+        raise InputError(
+            f"{base.setting} is an export of policy {parent.version[:12]}, which learned from"
+            " rows that may no longer be used. Name a model that did not."
+        )
+    return parent
 
 
 def reload_policy(context: Context, build: Build) -> Tensors:

@@ -4,11 +4,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
-from headwater.assets.teaching import base_of
+from headwater.assets.steps.learning import Model
+from headwater.assets.steps.specialist import Specialist
 from headwater.audit.registry import erasure_status, record_release, refresh_tags
 from headwater.checks.gate import (
+    ACCURACY,
+    REWARD,
+    SCORE,
     Champion,
     Ruling,
+    Yardstick,
     approximately_unlearned,
     judge,
     meets,
@@ -47,9 +52,11 @@ class ReleaseModels(Step):
     kinds = frozenset({"mlflow"})
     stateful = True
 
-    def __init__(self, thresholds: Mapping[str, Sequence[Threshold]]) -> None:
-        """Each model to release, with the user's thresholds that concern it."""
-        self._thresholds = thresholds
+    def __init__(
+        self, models: Sequence[Model], thresholds: Mapping[str, Sequence[Threshold]]
+    ) -> None:
+        """`thresholds` are the user's, by the model that they concern."""
+        self._models, self._thresholds = models, thresholds
         named = (threshold.asset for own in thresholds.values() for threshold in own)
         self.inputs = tuple(dict.fromkeys(["evaluation", *thresholds, *named]))
         self.checks = tuple(_GATES[model] for model in thresholds)
@@ -65,10 +72,11 @@ class ReleaseModels(Step):
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
         # Registering is slow, so it comes first: a request made meanwhile still reaches the gate.
-        candidates = {m: _register(context, m, attempt.run_id) for m in self._thresholds}
+        candidates = {m: _register(context, m, attempt.run_id) for m in self._models}
         details, metrics = {}, {}
-        for model, candidate in candidates.items():
-            release, passed = _release(context, model, candidate, self._thresholds[model])
+        for step, candidate in candidates.items():
+            model = step.name
+            release, passed = _release(context, step, candidate, self._thresholds[model])
             details[model], metrics[f"{model}.passed"] = describe_release(release), float(passed)
         refresh_tags(context)
         (attempt.folder / "release.json").write_text(json.dumps(details, indent=2))
@@ -85,17 +93,13 @@ class ReleaseModels(Step):
         ]
 
 
-def _register(context: Context, model: str, run_id: str) -> Registered:
-    build, name = context.current(model), registered_name(context.settings, model)
-    base = base_of(context, build)
-    origin = {"base": base.reference, "revision": base.revision}
-    origin |= {key: build.recipe.parameters.get(key) for key in ("kind", "max_length")}
+def _register(context: Context, model: Model, run_id: str) -> Registered:
+    build, name = context.current(model.name), registered_name(context.settings, model.name)
 
     def package(target: Path) -> None:
         from headwater.audit.cards import model_card
-        from headwater.models.packaging import PACKAGERS
 
-        PACKAGERS[model](context.folder(build), origin, target)
+        model.package(context, build, target)
         (target / MODEL_CARD).write_text(model_card(context, build), "utf-8")
 
     number = context.tracker.register(name, build, run_id, package)
@@ -103,9 +107,9 @@ def _register(context: Context, model: str, run_id: str) -> Registered:
 
 
 def _release(
-    context: Context, model: str, candidate: Registered, thresholds: Sequence[Threshold]
+    context: Context, step: Model, candidate: Registered, thresholds: Sequence[Threshold]
 ) -> tuple[Release, bool]:
-    workspace, settings = context.workspace, context.settings
+    workspace, settings, model = context.workspace, context.settings, step.name
     last, build = last_release(workspace, settings, model), context.current(model)
     champion, predecessor = (last.champion, last.predecessor) if last else (None, None)
     barred = champion is not None and may_not_serve(workspace, settings, champion)
@@ -115,7 +119,7 @@ def _release(
     )
     if champion and champion.version == candidate.version and not barred:
         standing = "the candidate"
-    ruling = _judge(context, build, standing, thresholds)
+    ruling = _judge(context, step, build, standing, thresholds)
     if ruling.outcome == "promoted":
         predecessor = rival_of(workspace, settings, build)
     if ruling.passed:
@@ -142,18 +146,29 @@ def _release(
 
 
 def _judge(
-    context: Context, candidate: Build, champion: Champion, thresholds: Sequence[Threshold]
+    context: Context,
+    step: Model,
+    candidate: Build,
+    champion: Champion,
+    thresholds: Sequence[Threshold],
 ) -> Ruling:
     workspace, settings, model = context.workspace, context.settings, candidate.topic
     measured = context.current("evaluation").metrics.items()
     metrics = {k.removeprefix(f"{model}."): v for k, v in measured if k.startswith(f"{model}.")}
-    # A reward model cannot vouch for the policy that was trained to please it.
-    by_reward = "reward.prompts" in metrics and settings.policy.verifies
-    judged = int(metrics["reward.prompts" if by_reward else "pairs"])
-    sample_size = check_sample_size(model, judged, settings.checks.min_test_pairs)
+    by: Yardstick | None = ACCURACY
+    if isinstance(step, Specialist):
+        by = SCORE if step.is_gated else None
+    elif model == "policy" and settings.policy.verifies:  # a reward model could not vouch for it
+        by = REWARD
+    count, what = (
+        (f"{by.name}.items", "examples") if by and by is not ACCURACY else ("pairs", "pairs")
+    )
+    sample_size = check_sample_size(
+        model, int(metrics.get(count, 0)), settings.checks.min_test_pairs, what
+    )
     others = list(_other_conditions(context, candidate, thresholds))
     tainted_rows = Restrictions.in_force(workspace, settings).tainted_rows(workspace, candidate)
-    return judge(metrics, sample_size, tainted_rows, champion, settings.gate, others, by_reward)
+    return judge(metrics, sample_size, tainted_rows, champion, settings.gate, others, by)
 
 
 def _other_conditions(

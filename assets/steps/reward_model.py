@@ -1,9 +1,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from headwater.assets.steps.learning import Learner, Shard, curves, weights_of
+from headwater.assets.steps.learning import Learner, Shard, curves, origin_of, weights_of
 from headwater.assets.steps.studies import approval_parameters
 from headwater.assets.teaching import Split, base_of, influence
 from headwater.checks.approvals import APPROVALS_HOLD, check_approvals
@@ -81,6 +82,11 @@ class RewardModel(Learner):
         from headwater.models.reward.bradley_terry import load
 
         return load(context.folder(build))
+
+    def package(self, context: Context, build: Build, target: Path) -> None:
+        from headwater.models.packaging import package_reward_model
+
+        package_reward_model(context.folder(build), origin_of(context, build), target)
 
     def margins(
         self, context: Context, contenders: Mapping[str, Build], lessons: Sequence[Lesson]

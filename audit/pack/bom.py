@@ -7,7 +7,6 @@ from headwater.audit.reports import NOT_DECLARED
 
 Json = dict[str, Any]
 
-_TASKS = {"policy": "text-generation", "reward_model": "text-ranking"}
 _PERSONAL = ["May hold personal data. Minimizing does not find all of it."]
 
 
@@ -30,7 +29,8 @@ def bill_of_materials(evidence: Json) -> Json:
                 add(_source(source, controller))
         for asset, version in model["datasets"].items():
             refs = [add(_dataset(asset, version, controller), *refs)]
-        add(_model(model, refs, evidence["declared"]), add(_base(model)), *refs)
+        bases = [add(_base(model))] if model["base_sha256"] else []
+        add(_model(model, refs, evidence["declared"]), *bases, *refs)
     tool = {"type": "application", "name": "headwater", "version": evidence["release"]}
     return {
         "$schema": "http://cyclonedx.org/schema/bom-1.6.schema.json",
@@ -101,7 +101,7 @@ def _model(model: Json, datasets: list[str], declared: Any) -> Json:
         **_licence(declared.model_licence),
         "modelCard": {
             "modelParameters": {
-                "task": _TASKS[model["asset"]],
+                "task": model["task"],
                 "datasets": [{"ref": ref} for ref in datasets],
             },
             "quantitativeAnalysis": {"performanceMetrics": metrics},

@@ -7,7 +7,6 @@ from typing import Any
 
 from headwater.store import REPORT
 
-FINDINGS = "findings.json"
 NOT_DECLARED = "not declared"
 
 _MARKUP = re.compile(r"[\\`*\[\]|~#]|(?<![^\W_])_|_(?![^\W_])")  # within a word, `_` is plain

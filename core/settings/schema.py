@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from headwater.settings.episodes import AgentPolicy, ControlPolicy
 from headwater.settings.evaluations import (
     ColorNaming,
     ConceptStructure,
@@ -195,6 +196,8 @@ class Settings(Table):
     dissatisfaction: Dissatisfaction = Dissatisfaction()
     reward_model: RewardModel = RewardModel()
     policy: Policy = Policy()
+    agent_policy: AgentPolicy | None = None
+    control_policy: ControlPolicy | None = None
     recipe_comparison: RecipeComparison | None = None
     evaluation: Evaluation = Evaluation()
     allocation: Allocation | None = None
@@ -220,6 +223,11 @@ class Settings(Table):
             self.policy.needs_reward_model or self.recipe_comparison
         ):
             raise ValueError('online training needs a reward model, and its kind is "none"')
+        for name in ("agent_policy", "control_policy"):
+            if (own := getattr(self, name)) and (unknown := set(own.sources) - set(self.sources)):
+                raise ValueError(f"{name}.sources names {min(unknown)}, which is no source")
+        if self.recipe_comparison and self.policy.recipe == ["none"]:
+            raise ValueError('recipe_comparison trains policies, and policy.recipe is "none"')
         features, reward = self.preference_features, self.reward_model
         if not features and (self.relabel.rules or reward.uses_features):
             raise ValueError("rules, knobs and per_annotator need the table [preference_features]")

@@ -10,7 +10,7 @@ from headwater.settings.table import SMALL_CHAT_MODEL, Count, Listed, Name, Posi
 from headwater.user_code import NAME_OF_CODE
 
 RecipeName = Literal[
-    "sft", "dpo", "kto", "online_dpo", "drift", "spin", "iterative_dpo", "ppo", "grpo"
+    "sft", "dpo", "kto", "online_dpo", "drift", "spin", "iterative_dpo", "ppo", "grpo", "none"
 ]
 Regularizer = Literal["kl", "forward_kl", "js", "chi2", "tv", "alpha", "wasserstein", "none"]
 VERIFIERS = ("exact", "number", "pattern")
@@ -36,6 +36,9 @@ class Tuning(Table):
     """The share of steps over which it first rises."""
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 60.0
     """How often the state is saved, for a killed run to resume from."""
+
+
+class Sharded(Tuning):
     shards: Annotated[int, Field(ge=1, le=64)] = 1
     """Train this many parts, each on its own people, so that an erasure retrains only theirs."""
 
@@ -46,7 +49,7 @@ class Tuning(Table):
         return self
 
 
-class RewardModel(Tuning):
+class RewardModel(Sharded):
     """The Bradley-Terry reward model. The settings of the training loop are for `transformer`."""
 
     kind: Literal["embedding", "transformer", "none"] = "embedding"
@@ -79,13 +82,13 @@ class Wasserstein(Table):
     """Of Sinkhorn's algorithm."""
 
 
-class Policy(Tuning):
+class Policy(Sharded):
     """The tuned language model."""
 
     model: str = SMALL_CHAT_MODEL
     """A Hugging Face causal language model, by name or folder."""
     recipe: Recipes = ["dpo"]
-    """Any of `sft`, `dpo`, `kto`, `ppo`, `grpo`, `online_dpo`, `drift`, `spin`, `iterative_dpo`."""
+    """A recipe or a list to chain, such as `sft`, `dpo`, `kto`, `ppo` or `grpo`; or `none`."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """`auto` is float32 on a CPU, where bfloat16 pays only with AVX-512 BF16 or AMX."""
     merge: Literal["sum", "mean"] = "sum"
@@ -162,6 +165,8 @@ class Policy(Tuning):
             raise ValueError(
                 'reward is "reward_model", "exact", "number", "pattern" or "file.py:function"'
             )
+        if "none" in self.recipe and len(self.recipe) > 1:
+            raise ValueError('the recipe "none" stands alone')
         if (self.reward == "pattern") != (self.reward_pattern is not None):
             raise ValueError('reward = "pattern" and reward_pattern go together')
         if not self.reinforces and (self.regularizer, self.routing_reward) != ("kl", "none"):

@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from headwater.errors import InputError
+from headwater.extras import require_extra
 
 _SURE = 0.95
 _SHORTEST = 30  # bytes; below this, any guess is a poor one
@@ -14,12 +15,9 @@ _SAMPLE = 2000  # characters
 
 @cache
 def _identifier() -> Any:
-    try:
-        from py3langid.langid import MODEL_FILE, LanguageIdentifier
-    except ImportError:
-        raise InputError(
-            'filter.languages needs an extra. In the checkout, run: pip install ".[language]"'
-        ) from None
+    require_extra("language", "filter.languages")
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
     return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
 
 

@@ -6,12 +6,10 @@ import polars as pl
 
 from headwater.curation.intake.snapshot import SNAPSHOT
 from headwater.hashing import Key
-from headwater.records import SCHEMA, conform
+from headwater.records import INDEX, SCHEMA, conform
 from headwater.settings.schema import Source
 from headwater.steps.contract import Rows
 
-# Enough to decide later whether a row may still be used, and to say where it came from.
-_INDEX = ["id", "source", "people", "time", "copy_key", "file", "line"]
 _UNSAID = ["time", "segment", "owner", "model_a", "model_b", "deleted"]
 
 
@@ -34,7 +32,7 @@ def assemble(
     ids = pl.Series("id", [key.hash("id", row) for row in numbered.iter_rows()], pl.String)
     rows = rows.with_columns(ids)
     decisions = unreadable.select("file", "line", action=pl.lit("dropped"), reason="problem")
-    return Rows(rows, decisions, tables={"index": rows.select(_INDEX)})
+    return Rows(rows, decisions, tables={"index": rows.select(INDEX.names())})
 
 
 def _terms(source: Source) -> pl.Expr:

@@ -61,16 +61,18 @@ class Renderer:
                 left_out[lesson.origin.id] = str(reason)
         return examples, left_out
 
-    def render(self, lesson: Lesson) -> Example:
+    def render(self, lesson: Lesson, cut: bool = True) -> Example:
         """The oldest turns are cut until the longer reply fits. A reply is never cut."""
-        tools, cut, sides = lesson.origin.tools, False, list[Side]()
+        tools, shortened, sides = lesson.origin.tools, False, list[Side]()
         for prompt in _distinct(prompt for prompt, _ in lesson.sides):
             replies = [reply for own, reply in lesson.sides if own == prompt]
             rendered, was_cut = self.continuations(prompt, replies, tools)
-            sides, cut = sides + rendered, cut or was_cut
+            sides, shortened = sides + rendered, shortened or was_cut
+        if shortened and not cut:
+            raise UnusableError("over_max_length")
         if len(set(sides)) < len(sides):
             raise UnusableError("identical_tokens")
-        return Example(lesson, tuple(sides), cut)
+        return Example(lesson, tuple(sides), shortened)
 
     def continuations(
         self, prompt: Messages, replies: Sequence[Messages], tools: str | None = None
@@ -85,10 +87,12 @@ class Renderer:
                 return sides, kept is not prompt
         raise UnusableError("over_max_length")
 
-    def prompt(self, messages: Messages, room: int, tools: str | None = None) -> tuple[int, ...]:
+    def prompt(
+        self, messages: Messages, room: int, tools: str | None = None, cut: bool = True
+    ) -> tuple[int, ...]:
         """The tokens from which the assistant's next reply is generated, leaving `room` for it."""
         self._refuse_control_tokens(messages)
-        for kept in _shortenings(messages):
+        for kept in _shortenings(messages) if cut else [messages]:
             tokens = self._encode(self._text(kept, tools, add_generation_prompt=True))
             if len(tokens) + room <= self.max_length:
                 return tokens

@@ -30,7 +30,7 @@ class Reading:
     tokens: Tensor
     rows: Tensor  # where in the pass each was predicted
     states: Tensor  # [entries, width]: the last layer's output there
-    distributions: Tensor | None  # [entries, vocabulary], as log-probabilities
+    distributions: Tensor  # [entries, vocabulary], as log-probabilities; empty unless asked for
 
 
 def plain_log_probs(model: Any, sides: Sequence[Side]) -> Tensor:
@@ -139,10 +139,10 @@ class Scorer:
             states = model.base_model(**inputs).last_hidden_state[0, kept]
             if not whole:
                 log_probs = token_log_probs(head, states, rows, tokens, temperature)
-                return Reading(log_probs, tokens, places, states.detach()[rows], None)
+                return Reading(log_probs, tokens, places, states.detach()[rows], torch.empty(0))
             logits = head(states)
         each = (logits.float() / temperature).log_softmax(-1)
-        distributions = each[rows] if whole else None
+        distributions = each.detach()[rows] if whole else torch.empty(0)
         return Reading(each[rows, tokens], tokens, places, states.detach()[rows], distributions)
 
     def _agrees(self, score: Callable[[Pack], Tensor]) -> bool:

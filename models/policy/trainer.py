@@ -129,7 +129,7 @@ class Trainer(CausalModel):
 
         def loss_for(step: Step, reference: Reference) -> Loss:
             with torch.no_grad():
-                packs = self._scored(families(crossed[id(step)]))
+                packs = self.scored(families(crossed[id(step)]))
                 divergence = torch.cat([s - reference(own) for own, s in packs]).mean().clamp(min=0)
 
             def loss(own: Sequence[Example], scores: Tensor) -> Tensor:
@@ -156,7 +156,7 @@ class Trainer(CausalModel):
 
         def losses(step: Step) -> Iterator[Tensor]:
             loss = loss_for(step, reference)
-            yield from (loss(own, scores) for own, scores in self._scored(step))
+            yield from (loss(own, scores) for own, scores in self.scored(step))
 
         batches = [
             Batch(
@@ -170,7 +170,7 @@ class Trainer(CausalModel):
         content = [digest(list(map(sides_of, step))) for step in steps]
         with self.phase([objective, content], examples, lambda: tokens) as (file, finished):
             if not finished:
-                reference = self._reference(referenced)
+                reference = self.reference(referenced)
                 _ = self.scorer  # its probes come first
             self.losses += train(self.tuned, batches, self.settings, self.report, file, task)
 
@@ -191,11 +191,11 @@ class Trainer(CausalModel):
         """`step` counts within the phase."""
         self._report(metrics, len(self.losses) + step)
 
-    def _scored(self, step: Step) -> Iterator[tuple[list[Example], Tensor]]:
+    def scored(self, step: Step) -> Iterator[tuple[list[Example], Tensor]]:
         for together in fill(step, PACK_ROWS[self.device.type]):
             yield [e for family in together for e in family], self.live_log_probs(together)
 
-    def _reference(self, examples: Sequence[Example]) -> Reference:
+    def reference(self, examples: Sequence[Example]) -> Reference:
         scores = self.log_probs(examples, "Scoring with the reference").to(self.device)
         row_of = {id(example): row for row, example in enumerate(examples)}
         return lambda own: scores[[row_of[id(example)] for example in own]]

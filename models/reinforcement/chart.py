@@ -8,14 +8,14 @@ from torch import Tensor
 
 _COUNTS = ("tokens", "samples", "unscored", "leaking")
 _MEANS = ("reward", "divergence", "entropy", "length", "stop_rate", "tied")
-_TRANSPORT = ("wasserstein", "marginal_error", "off_diagonal_mass")
+TRANSPORT = ("wasserstein", "marginal_error", "off_diagonal_mass")
 _ROUTING = ("routing_entropy", "routing_imbalance", "routing_reward")
 
 
 class Chart:
     def __init__(self, rounds: int, experts: int) -> None:
         loads = [f"load.expert_{number}" for number in range(1, experts + 1)]
-        self._names = [*_COUNTS, *_MEANS, *_TRANSPORT, *_ROUTING, *loads]
+        self._names = [*_COUNTS, *_MEANS, *TRANSPORT, *_ROUTING, *loads]
         self.values = torch.full((rounds, len(self._names)), torch.nan, dtype=torch.float64)
 
     def note(self, round_: int, values: Mapping[str, float | Tensor]) -> None:

@@ -18,7 +18,7 @@ from headwater.models.policy.causal_model import CausalModel
 from headwater.models.policy.packing import distinct_tokens
 from headwater.models.policy.sampling import Request, Sampling
 from headwater.models.policy.scoring import Reading
-from headwater.models.reinforcement.chart import Chart
+from headwater.models.reinforcement.chart import TRANSPORT, Chart
 from headwater.models.reinforcement.divergences import kl_estimates, penalties
 from headwater.models.reinforcement.objectives import (
     Critic,
@@ -117,23 +117,23 @@ class Reinforcement:
         if not update:
             self.rollouts = self.sample(round_)
         live = [own for own in self.rollouts if not own.masked]
+        # Advantages that need the policy's own states or routes take a pass before the real one.
+        surveys = bool(self.critic or self._is_routed)
         if live and not update:
-            self._survey(round_, live)
-            self._weigh(round_, live)
+            with torch.no_grad():
+                for own in passes(self.policy, live) if surveys else ():
+                    self._first_reading(own)
+                self._weigh(round_, live)
         tokens = sum(own.length for own in live)
         for own in passes(self.policy, live):
-            log_probs = self.read(own).log_probs
-            if not len(own[0].old):  # one step of plain GRPO is its own survey
-                self._note_old(own, log_probs.detach())
+            log_probs = (self.read if update or surveys else self._first_reading)(own).log_probs
             # PPO has its penalties in its advantages.
             pull = gathered(own, "penalties") * (0.0 if self.critic else self._beta)
             old, advantages = gathered(own, "old"), gathered(own, "advantages")
             losses = clipped_losses(log_probs, old, advantages, pull, self.settings.clip)
             yield losses * len(self._rounds[round_]) / tokens
         if live and not update:
-            old, found = gathered(live, "old"), gathered(live, "reference")
-            drift = {"divergence": kl_estimates(old, found).mean()} if len(found) else {}
-            self.chart.note(round_, {"entropy": -old.mean()} | drift)
+            self._chart_drift(round_, live)
 
     def sample(self, round_: int) -> list[Rollout]:
         """Group after group."""
@@ -195,44 +195,46 @@ class Reinforcement:
         weight = settings.routing_weight * (settings.routing_reward == "relative")
         return relative_rewards(statistics, recent, weight)
 
-    @torch.no_grad()
-    def _survey(self, round_: int, live: Sequence[Rollout]) -> None:
-        """What the reference and the sampling policy make of each token."""
-        whole, measured = self.geometry is not None, list[Tensor]()
-        for own in passes(self.policy, live):
-            if self.settings.regularizer != "none":
-                with set_back(self._weights, self._start):
-                    reference = self.read(own, whole)
-                deal_out(own, "reference", reference.log_probs)
-            if not (self.critic or self.geometry or self._is_routed):
-                continue
-            with watching_routes(self._tuned) as routes:
-                reading = self.read(own, whole)
-            deal_out(own, "states", reading.states)
-            if self._is_routed:
-                deal_out(own, "routes", torch.stack(routes)[:, reading.rows], dim=1)
-            if self.geometry:
-                assert reading.distributions is not None and reference.distributions is not None  # noqa: PT018
-                found = self.geometry(
-                    reading.distributions, reference.distributions, reading.tokens
-                )
-                deal_out(own, "penalties", found.penalties)
-                measured.append(torch.stack([found.distances, found.errors, found.moved]))
-            self._note_old(own, reading.log_probs)
-        if measured:
-            names = ("wasserstein", "marginal_error", "off_diagonal_mass")
-            self.chart.note(round_, dict(zip(names, torch.cat(measured, 1).mean(1), strict=True)))
+    def compare(self, task: Tensor, rewards: Tensor) -> Tensor:
+        """Where the task ties, standardizing would blow a hair's difference in routing up to 1."""
+        gaps = (rewards - rewards.nanmean(1, keepdim=True)).nan_to_num()
+        return torch.where(ties(task)[:, None], gaps, group_advantages(rewards))
 
-    def _note_old(self, rollouts: Sequence[Rollout], old: Tensor) -> None:
-        deal_out(rollouts, "old", old)
-        if (name := self.settings.regularizer) == "none":
-            deal_out(rollouts, "penalties", torch.zeros_like(old))
-        elif name != "wasserstein":
-            deal_out(rollouts, "penalties", penalties(name, old, gathered(rollouts, "reference")))
+    def _first_reading(self, own: Sequence[Rollout]) -> Reading:
+        """Notes what the reference, and the policy that drew them, make of each token."""
+        name, whole = self.settings.regularizer, self.geometry is not None
+        if name != "none":
+            with set_back(self._weights, self._start):
+                reference = self.read(own, whole)
+            deal_out(own, "reference", reference.log_probs)
+        with watching_routes(self._tuned) as routes:
+            reading = self.read(own, whole)
+        deal_out(own, "old", old := reading.log_probs.detach())
+        deal_out(own, "states", reading.states)
+        if self._is_routed:
+            deal_out(own, "routes", torch.stack(routes)[:, reading.rows], dim=1)
+        if self.geometry:
+            found = self.geometry(reading.distributions, reference.distributions, reading.tokens)
+            deal_out(own, "transport", torch.stack([found.distances, found.errors, found.moved], 1))
+            deal_out(own, "penalties", found.penalties)
+        elif name == "none":
+            deal_out(own, "penalties", torch.zeros_like(old))
+        else:
+            deal_out(own, "penalties", penalties(name, old, reference.log_probs))
+        return reading
+
+    def _chart_drift(self, round_: int, live: Sequence[Rollout]) -> None:
+        found = {"entropy": -(old := gathered(live, "old")).mean()}
+        if self.settings.regularizer != "none":
+            found["divergence"] = kl_estimates(old, gathered(live, "reference")).mean()
+        if self.geometry:
+            found |= dict(zip(TRANSPORT, gathered(live, "transport").mean(0), strict=True))
+        self.chart.note(round_, found)
 
     def _weigh(self, round_: int, live: Sequence[Rollout]) -> None:
         """Give each token its advantage."""
-        rewards = self._rewards(self.rollouts)
+        task = self._rewards(self.rollouts)
+        rewards = task.clone()
         is_live = torch.tensor([not own.masked for own in self.rollouts]).view_as(rewards)
         if self._is_routed:
             statistics = torch.stack([routing_statistics(own.routes) for own in live]).cpu()
@@ -249,7 +251,7 @@ class Reinforcement:
             )
         if not self.critic:
             for own, advantage in zip(
-                live, group_advantages(rewards)[is_live].tolist(), strict=True
+                live, self.compare(task, rewards)[is_live].tolist(), strict=True
             ):
                 own.advantages = torch.full([own.length], advantage, device=self.policy.device)
             return

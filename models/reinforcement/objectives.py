@@ -51,7 +51,7 @@ class Critic:
     def values(self, states: Tensor) -> Tensor:
         ridge = torch.eye(len(self.moments)).to(self.moments)
         weights = torch.linalg.solve(self.moments[:, :-1] + ridge, self.moments[:, -1])
-        return (_features(states) @ weights).float()
+        return torch.mv(_features(states), weights).float()
 
     def fit(self, states: Tensor, returns: Tensor) -> None:
         features = _features(states)

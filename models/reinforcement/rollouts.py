@@ -26,6 +26,7 @@ class Rollout:
     penalties: Tensor = field(default_factory=_later)
     states: Tensor = field(default_factory=_later)
     advantages: Tensor = field(default_factory=_later)
+    transport: Tensor = field(default_factory=_later)  # [tokens, 3]
     routes: Tensor = field(default_factory=_later)  # [mixtures, tokens, experts]
 
     @property

@@ -87,11 +87,11 @@ class Geometry:
         size = min(self._settings.support, policy.shape[1])
         places = max(1, _CELLS // size**2) if policy.is_cpu else 2**26 // size**2
         parts = zip(*(own.split(places) for own in (policy, reference, tokens)), strict=True)
-        solved = [self._solve(*part, size) for part in parts]
+        solved = [self._solve(size, *part) for part in parts]
         return Transport(*map(torch.cat, zip(*solved, strict=True)))
 
     def _solve(
-        self, policy: Tensor, reference: Tensor, tokens: Tensor, size: int
+        self, size: int, policy: Tensor, reference: Tensor, tokens: Tensor
     ) -> tuple[Tensor, ...]:
         likely = torch.maximum(policy, reference).scatter_(1, tokens[:, None], torch.inf)
         support = likely.topk(size).indices  # the sampled token comes first

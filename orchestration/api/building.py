@@ -77,7 +77,7 @@ class Building(Base):
 
         context = self._context()
         build = _chosen(context, asset, latest=False)
-        if asset in ("policy", "unlearned_policy") and build.shelf == "weights":
+        if asset in ("policy", "unlearned_policy", "agent_policy") and build.shelf == "weights":
             from headwater.orchestration.policies import export_merged
 
             export_merged(context, build, Path(file))
@@ -138,7 +138,7 @@ def _prepare(context: Context, steps: Sequence[Step]) -> None:
 
 
 def _by_default(context: Context, graph: Graph) -> list[str]:
-    """Everything or, in a project without sources, the studies that need none."""
+    """Everything or, in a project without sources, whatever needs none."""
     apart = [name for name in graph if graph["raw"] not in with_ancestors(graph, [name])]
     return apart if apart and not context.settings.sources else list(graph)
 

@@ -152,6 +152,17 @@ def _evaluation(evaluation: Json) -> None:
                 label = [None, None]
     if rows:
         table(["Held out", ">Pairs", "Scorer", "Accuracy (95%)", "AUC (95%)"], rows)
+    for name in (name.removesuffix(".items") for name in metrics if name.endswith(".items")):
+        model, _, measure = name.partition(".")
+        scorers = _SCORERS | ({"base.": "baseline"} if measure == "score" else {})
+        named = {f"{model}.{prefix}{measure}": scorer for prefix, scorer in scorers.items()}
+        table(
+            [
+                f"{model}, on {metrics[f'{name}.items']:,.0f} held out",
+                f"{measure.capitalize()} (95%)",
+            ],
+            ([scorer, interval(metrics, own)] for own, scorer in named.items() if own in metrics),
+        )
     measures = ("length", "stop_rate", "repetition", "leaks", "divergence")
     written = [
         [scorer, *(f"{metrics.get(f'policy.writing.{prefix}{m}', 0):.2f}" for m in measures)]

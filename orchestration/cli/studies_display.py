@@ -124,6 +124,18 @@ def _side_by_side(asset: Json) -> None:
     table([asset["asset"], *asset["headline"]], rows)
 
 
+def _specialist(asset: Json) -> None:
+    say(f"{asset['asset']} was trained by {asset['method']}.")
+    for note in asset["notes"]:
+        say(note, "yellow")
+    metrics = asset["metrics"]
+    if shown := [name for name in asset["headline"] if name in metrics]:
+        cells = [
+            interval(metrics, n) if f"{n}_low" in metrics else f"{metrics[n]:,.5g}" for n in shown
+        ]
+        table([f">{name}" for name in shown], [cells])
+
+
 def _short(value: float | None) -> str | None:
     return None if value is None else f"{value:.3g}"
 
@@ -133,6 +145,7 @@ STUDIES = {
         ["incoherence", "leaderboard", "self_report", "concept_structure", "color_naming"],
         _side_by_side,
     ),
+    **dict.fromkeys(["agent_policy", "control_policy"], _specialist),
     "unlearned_policy": _unlearning,
     "forgetting": _forgetting,
     "worst_case": _verdict,

@@ -1,19 +1,20 @@
 """The parts of an erasure that know the graph. The caller holds the project's lock."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from headwater.assets.graph import graph_for
 from headwater.assets.steps.adopted_policy import AdoptedPolicy, must_unlearn, settings_for_erasure
+from headwater.assets.steps.specialist import Specialist
 from headwater.audit.registry import refresh_tags
 from headwater.audit.requests import find_request
 from headwater.errors import CheckError, HeadwaterError, InputError
 from headwater.ledger.entries import SUPPRESSING, Method, Request
 from headwater.progress import log
 from headwater.releases import MODEL_ASSETS
-from headwater.restrictions import Restrictions
+from headwater.restrictions import Restrictions, upstream_of
 from headwater.steps.contract import Context, Graph, Step, with_ancestors
 from headwater.steps.runner import Outcome, run_step
 
@@ -48,17 +49,20 @@ def begin(context: Context, request_ids: Sequence[str], method: Method | None) -
     method = method_for(context, method)
     context, _, steps = _rebuilding(context, method)
     for step in steps:  # a missing model stops it while nothing has been deleted
-        step.prepare(context)
+        if not isinstance(step, Specialist):
+            step.prepare(context)
     suppress(context, [*requests, *interrupted], method)
     refresh_tags(context)
 
 
-def rebuild(context: Context, announce: Callable[[Outcome], None]) -> dict[str, str]:
+def rebuild(
+    context: Context, announce: Callable[[Outcome], None], without: Mapping[str, str] | None = None
+) -> dict[str, str]:
     """Says why any asset could not be rebuilt. Too little data is no reason to keep a person's."""
-    given, failed, skipped = context, dict[str, str](), set[str]()
-    context, graph, steps = _rebuilding(given, method_for(given, None))
+    given, failed, skipped = context, dict(without or {}), set[str]()
+    context, graph, steps = _rebuilding(given, method_for(given, None), failed)
     # Once the rows are purged, the policy could be neither unlearned nor kept.
-    is_adopting = isinstance(graph["policy"], AdoptedPolicy) and graph["policy"] in steps
+    is_adopting = any(isinstance(step, AdoptedPolicy) for step in steps)
     vital = with_ancestors(graph, ["policy"]) if is_adopting else []
     in_force = partial(Restrictions.in_force, context.workspace, context.settings)
     at_first = in_force().summary()
@@ -73,11 +77,13 @@ def rebuild(context: Context, announce: Callable[[Outcome], None]) -> dict[str, 
             except (CheckError, InputError) as error:
                 if in_force().summary() != at_first:
                     log.info("Another request has arrived, so the rebuild starts again.")
-                    return rebuild(given, announce)
+                    return rebuild(given, announce, without)
                 if step in vital:
                     raise type(error)(f"{error} `--method retrain` needs no unlearning.") from None
                 failed[step.name] = str(error)
                 log.warning(f"{error} The erasure goes on without {step.name}.")
+                if isinstance(step, Specialist):  # the other models are still judged and released
+                    return rebuild(given, announce, {**(without or {}), step.name: str(error)})
         skipped.add(step.name)
     return failed
 
@@ -116,17 +122,23 @@ def require_people_as_read(context: Context, requests: Sequence[Request]) -> Non
         )
 
 
-def _rebuilding(context: Context, method: Method) -> tuple[Context, Graph, list[Step]]:
-    """Every asset that stems from `raw` and has a version. It starts nothing new.
+def _rebuilding(
+    context: Context, method: Method, without: Container[str] = ()
+) -> tuple[Context, Graph, list[Step]]:
+    """Every asset that stems from rows and has a version. It starts nothing new.
 
     Unlearning is for saving work, so it leaves studies that the gate does not need to the next run.
     """
     context, ledger = replace(context, from_snapshots=True), context.workspace.ledger
-    graph = graph_for(context.settings)
+    graph = graph_for(context.settings, without=without)
     builds = filter(None, map(ledger.current, graph))
-    names = [build.topic for build in builds if "raw" in (build.topic, *build.ancestors)]
+    names = [
+        build.topic
+        for build in builds
+        if any("index" in own.tables for own in upstream_of(context.workspace, build))
+    ]
     if method == "unlearn" and "policy" in names:
         context = replace(context, settings=settings_for_erasure(context.settings))
-        graph = graph_for(context.settings, AdoptedPolicy(unlearns=must_unlearn(context)))
+        graph = graph_for(context.settings, AdoptedPolicy(unlearns=must_unlearn(context)), without)
         names = [name for name in names if name in (*MODEL_ASSETS, "evaluation", "release")]
     return context, graph, with_ancestors(graph, names)

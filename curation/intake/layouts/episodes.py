@@ -12,13 +12,14 @@ _TRAJECTORY = ("traj", "trajectory", "steps")
 _REWARD = ("reward", "final_reward")
 
 
-def _step(action: Any, observation: Any, reward: Any) -> list[Message]:
-    def text(value: Any) -> Any:
-        return as_json(value) or str(value) if isinstance(value, list | dict) else value
+def _text(value: Any) -> Any:
+    return as_json(value) or str(value) if isinstance(value, list | dict) else value
 
-    acted = say("assistant", text(action))
+
+def _step(action: Any, observation: Any, reward: Any) -> list[Message]:
+    acted = say("assistant", _text(action))
     acted["score"] = parse_number(reward)
-    return [acted, say("tool", text(observation))]
+    return [acted, say("tool", _text(observation))]
 
 
 def _episode(row: Fields, _: Scale) -> list[Row]:
@@ -37,7 +38,10 @@ def _episode(row: Fields, _: Scale) -> list[Row]:
         if not all(isinstance(item, dict) and "action" in item for item in items):
             return [_from_messages(parse_messages(items, "user"), row)]
         steps = [(item["action"], item.get("observation"), item.get("reward")) for item in items]
-    task = prompt_of(row) or [say("user", row.get("task"))]
+    if (start := row.get("initial_observation")) is not None:
+        task = [say("user", _text(start))]
+    else:
+        task = prompt_of(row) or [say("user", row.get("task"))]
     return [_from_messages(task + [message for step in steps for message in _step(*step)], row)]
 
 
@@ -51,7 +55,9 @@ def _from_messages(messages: list[Message], row: Fields) -> Row:
 
 def _fits(row: Fields) -> bool:
     logged = has(row, MESSAGES) and first(row, *_REWARD) not in (None, "")
-    return logged or has(row, (*_TRAJECTORY, "turn_history"), (*_REWARD, *PROMPT, "task"))
+    return logged or has(
+        row, (*_TRAJECTORY, "turn_history"), (*_REWARD, *PROMPT, "task", "initial_observation")
+    )
 
 
 EPISODE = Layout("episode", _fits, _episode)

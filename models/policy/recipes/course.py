@@ -54,7 +54,7 @@ class Course:
         if not lessons:
             raise NothingToLearnError(
                 f"The recipe {recipe} learns from {needs}, and the train split has none."
-                " Add such a source, or choose another policy.recipe."
+                ' Add such a source, or choose another policy.recipe, or "none".'
             )
         trainer, settings = self.trainer, self.trainer.settings
         ordered = sorted(lessons, key=lambda lesson: digest([trainer.seed, lesson.prompt]))

@@ -41,7 +41,8 @@ def _reinforce(course: Course, algorithm: Algorithm) -> None:
     trainer, reward, settings = course.trainer, course.task_reward, course.trainer.settings
     assert reward is not None
     # A canary is a secret to be learned by heart, and no prompt to explore.
-    lessons = [own for own in (*course.pairs, *course.replies) if not own.origin.planted]
+    lessons: list[Lesson] = [own for own in course.pairs if not own.origin.planted]
+    lessons += course.replies
     renderer = trainer.renderer(settings.max_length)
     lessons, left_out = problems(lessons, reward, renderer, settings.max_new_tokens)
     course.left_out |= left_out

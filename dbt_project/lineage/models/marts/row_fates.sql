@@ -17,11 +17,14 @@ changed as (
     group by id
 ),
 
--- Where neither model trained on a row, the policy's reason is given.
+-- Where no model trained on a row, the reason is that of one which takes its kind.
 passed_over as (
-    select id, min(asset) as asset, arg_min(reason, asset) as reason
+    select
+        id,
+        arg_min(asset, (reason = 'not_for_this_recipe', asset)) as asset,
+        arg_min(reason, (reason = 'not_for_this_recipe', asset)) as reason
     from decisions
-    where asset in ('policy', 'reward_model') and action = 'dropped'
+    where asset in ('policy', 'reward_model', 'agent_policy', 'control_policy') and action = 'dropped'
     group by id
 ),
 

@@ -1,0 +1,68 @@
+"""T-SAC beside Stable-Baselines3's SAC, at equal steps in the environment.
+
+    python benchmarks/control.py
+
+Pendulum has a reward at every step, and the example's point mass only at its thirtieth. Each run is
+scored on the same 30 starts, acting without noise. Stable-Baselines3 has its tuned settings for
+Pendulum: a learning rate of 1e-3, and otherwise its defaults, which make one update a step.
+"""
+
+import time
+from pathlib import Path
+
+import gymnasium
+import torch
+from trials import grid, show
+
+from headwater.models.control.learner import SoftActorCritic, acting
+from headwater.models.control.playing import at_random, returns_of
+from headwater.models.environments.continuous import Simulator
+from headwater.settings.episodes import ControlPolicy
+from headwater.user_code import UserCode
+
+EXAMPLE = Path(__file__).parent.parent / "examples" / "control_policy"
+TASKS = {"Pendulum": "Pendulum-v1", "point mass": UserCode("point_mass.py:PointMass", "", EXAMPLE)}
+STEPS = 5000
+ARMS = {
+    "random": None,
+    "T-SAC, hard": {},
+    "T-SAC, Polyak": {"target": "polyak"},
+    "T-SAC, a window of 1": {"window": 1},
+    "Stable-Baselines3": None,
+}
+
+
+class Here(Simulator):
+    def call(self, method, *arguments):
+        return getattr(self, method)(*arguments)
+
+
+def peer(source, seed):
+    from stable_baselines3 import SAC
+
+    env = gymnasium.make(source) if isinstance(source, str) else source.load()()
+    model = SAC("MlpPolicy", env, 1e-3, seed=seed, device="cpu").learn(STEPS)
+    return lambda seen: model.policy.scale_action(model.predict(seen, deterministic=True)[0])
+
+
+def trial(arm, seed):
+    (task, name), started = arm, time.perf_counter()
+    simulation, act = Here(TASKS[task], 1000), at_random(1, seed)
+    if name == "Stable-Baselines3":
+        act = peer(TASKS[task], seed)
+    elif name != "random":
+        settings = ControlPolicy(environment="", steps=STEPS, **ARMS[name])
+        (learner := SoftActorCritic(simulation, settings, seed, torch.device("cpu"))).learn(
+            lambda *_: None
+        )
+        act = acting(learner.actor)
+    seconds = time.perf_counter() - started
+    return {"return": returns_of(simulation, act, 30, 0, name).mean(), "seconds": seconds}
+
+
+if __name__ == "__main__":
+    show(
+        grid(trial, [(task, name) for task in TASKS for name in ARMS], range(5)),
+        ["return", "seconds"],
+        2,
+    )
