@@ -10,7 +10,10 @@ from headwater.assets.steps.color_naming import NameColors
 from headwater.assets.steps.concept_structure import CompareConcepts
 from headwater.assets.steps.control_policy import TrainController
 from headwater.assets.steps.data_map import DrawMap
+from headwater.assets.steps.elicitation import LearnUtility
 from headwater.assets.steps.evaluation import Evaluation
+from headwater.assets.steps.fair_reward import FitFairly
+from headwater.assets.steps.federated_reward import Federate
 from headwater.assets.steps.filtered import Filtered
 from headwater.assets.steps.forgetting import Examine
 from headwater.assets.steps.incoherence import SplitError
@@ -41,7 +44,7 @@ _COMPARISONS: dict[str, Callable[[Any], Step]] = {
     step.name: step for step in (SplitError, Place, Interrogate, CompareConcepts, NameColors)
 }
 _SPECIALISTS: dict[str, Callable[[Any], Specialist[Any]]] = {
-    step.name: step for step in (TrainAgent, TrainController)
+    step.name: step for step in (TrainAgent, TrainController, FitFairly, Federate, LearnUtility)
 }
 # What puts each optional asset in the graph.
 SWITCHES = {

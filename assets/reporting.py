@@ -6,7 +6,7 @@ from typing import Any
 from headwater.audit.reports import write_report
 from headwater.hashing import digest
 from headwater.steps.contract import Attempt, Context, Files, Step
-from headwater.store import FINDINGS, REPORT
+from headwater.store import FINDINGS, REPORT, UNQUOTED
 
 
 def publish(
@@ -21,7 +21,9 @@ def publish(
     values |= {"project": context.settings.name, "asset": step.name, "versions": versions}
     write_report(step.name, attempt.folder, quoted=None, **values)
     context.tracker.client.log_artifact(attempt.run_id, str(attempt.folder / REPORT))
-    write_report(step.name, attempt.folder, quoted=quoted, **values)
+    if quoted:
+        (attempt.folder / REPORT).rename(attempt.folder / UNQUOTED)
+        write_report(step.name, attempt.folder, quoted=quoted, **values)
 
 
 def document(

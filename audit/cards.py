@@ -9,6 +9,7 @@ from headwater.audit.privacy_tests import privacy_tests
 from headwater.audit.registry import erasure_status
 from headwater.audit.reports import render
 from headwater.audit.trace import registry_places, sources_of
+from headwater.audit.versions import evaluation_of
 from headwater.ledger.entries import Build
 from headwater.releases import registered_name
 from headwater.restrictions import as_trained, learned_from, upstream_of
@@ -36,16 +37,6 @@ _TASKS = {
 def model_card(context: Context, checkpoint: Build) -> str:
     model, declared = model_facts(context, checkpoint), context.settings.declarations
     return render("pack/model_card.md", model=model, declared=declared, release=__version__)
-
-
-def evaluation_of(context: Context, checkpoint: Build) -> dict[str, float]:
-    """A model's metrics in the last evaluation that had it as the candidate."""
-    for build in context.workspace.ledger.history(Build, "evaluation"):
-        if build.recipe.inputs.get(checkpoint.topic) == checkpoint.version:
-            prefix = f"{checkpoint.topic}."
-            own = (item for item in build.metrics.items() if item[0].startswith(prefix))
-            return {name.removeprefix(prefix): value for name, value in own}
-    return {}
 
 
 def model_facts(context: Context, checkpoint: Build) -> Json:

@@ -5,9 +5,9 @@ from typing import Any
 
 import polars as pl
 
-from headwater.audit.cards import evaluation_of
 from headwater.audit.matching import rows_ever_under
 from headwater.audit.naming import find_version
+from headwater.audit.versions import evaluation_of
 from headwater.errors import InputError
 from headwater.ledger.entries import SUPPRESSING, Build, Review
 from headwater.restrictions import learned_from, upstream_of

@@ -53,6 +53,11 @@ def fingerprint(requests: Iterable[Request]) -> str | None:
     return digest(ids) if (ids := [request.topic for request in requests]) else None
 
 
+def site_source(site: str) -> str:
+    """The name under which a federated site's contribution is traced and erased."""
+    return f"federated_reward.{site}"
+
+
 def today(settings: Settings) -> date:
     return settings.as_of or datetime.now(UTC).date()
 
@@ -122,10 +127,14 @@ class Restrictions:
 
     @classmethod
     def in_force(cls, workspace: Workspace, settings: Settings) -> Restrictions:
-        sources = settings.sources.items()
+        sources, federation = settings.sources.items(), settings.federated_reward
+        sites = [(site_source(n), own) for n, own in federation.sites.items()] if federation else []
         return cls(
             requests=workspace.ledger.requests("open", *SUPPRESSING),
-            withdrawn=sorted(name for name, source in sources if source.withdrawn),
+            withdrawn=sorted(
+                [name for name, own in sources if own.withdrawn]
+                + [name for name, own in sites if own.withdrawn]
+            ),
             retention_days={name: s.retention_days for name, s in sources if s.retention_days},
             as_of=today(settings),
         )

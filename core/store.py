@@ -26,6 +26,7 @@ Shelf = Literal["rows", "weights", "documents", "snapshots", "parts", "tables"]
 CHECKSUMS = ".checksums.json"
 TABLE = "table.parquet"
 REPORT = "report.html"
+UNQUOTED = "unquoted.html"
 FINDINGS = "findings.json"
 _STAGED = ".next"
 

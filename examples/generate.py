@@ -165,12 +165,6 @@ def arithmetic():
         }
 
 
-def kinds():
-    """Prompts for a reward function, which does not look at the replies."""
-    for kind, ask in product(KINDS, [*ASKS, "Describe a {}.", "Why do people like a {}?"]):
-        yield {"question": ask.format(kind), "answer": f"There is many a {kind}."}
-
-
 def sql_episodes():
     draw = random.Random(0)
     for episode in draw.sample(list(SqlEnvironment().demonstrations()), 200):
@@ -197,6 +191,69 @@ def swings():
                 {"action": action, "observation": observation, "reward": round(float(reward), 3)}
             )
         yield episode | {"steps": steps}
+
+
+def applicants():
+    """Past decisions favoured group b, whose members also had longer to gain experience."""
+    draw = random.Random(0)
+    for number in range(3000):
+        group, skill = draw.choice("ab"), draw.gauss(0, 1)
+        years = max(0, round(draw.gauss(5 + 4 * (group == "b"), 2.5)))
+        merit = 1.5 * skill + 0.2 * (years - 7) + 0.5 * (group == "b") + draw.gauss(0, 1)
+        test = "" if draw.random() < 0.03 else round(60 + 12 * skill + draw.gauss(0, 4))
+        field = draw.choice(["sales", "support", "design"])
+        yield {
+            "applicant": f"a-{number}",
+            "group": group,
+            "test": test,
+            "years": years,
+            "field": field,
+            "hired": int(merit > 0.3),
+        }
+
+
+def clinic(number):
+    """Three kinds of case along an arc. Each site sees one often and the others seldom."""
+    draw = random.Random(number)
+    for row in range(200):
+        kind = draw.choices(range(3), [12 if own == number else 1 for own in range(3)])[0]
+        angle = (kind + draw.random()) * math.pi / 3
+        arc = [math.cos(angle), math.sin(angle), math.cos(3 * angle) / 2, 0]
+        readings = {
+            f"reading_{at}": round(own + draw.gauss(0, 0.05), 3) for at, own in enumerate(arc, 1)
+        }
+        yield {"patient": f"p-{number}-{row}", **readings, "kind": "xyz"[kind]}
+
+
+def flats():
+    draw = random.Random(0)
+    for number in range(300):
+        area, centre, age = draw.randint(35, 160), draw.uniform(0.2, 9), draw.randint(0, 90)
+        price = area * (3200 - 170 * centre - 7 * age) * draw.uniform(0.85, 1.15)
+        yield {
+            "flat": f"flat-{number}",
+            **{"price": round(price / 1000) * 1000, "area": area, "age": age},
+            **{"rooms": max(1, round(area / 30 + draw.gauss(0, 0.5))), "baths": 1 + area // 90},
+            **{
+                "km_to_centre": round(centre, 1),
+                "km_to_metro": round(draw.uniform(0.1, 0.5 + centre / 4), 1),
+            },
+            "floor": draw.randint(0, 9),
+        }
+
+
+def choices():
+    """A simulated buyer, who wants space and a short walk to the metro for little money."""
+    draw, numbers = (
+        random.Random(0),
+        [{k: v for k, v in own.items() if k != "flat"} for own in flats()],
+    )
+    for _ in range(12):
+        pair = sorted(
+            draw.sample(numbers, 2),
+            key=lambda f: f["area"] / 30 - f["price"] / 1e5 - 2 * f["km_to_metro"],
+        )
+        yield {"chosen": pair[1], "rejected": pair[0], "person": "simulated-buyer"}
 
 
 def quiz():
@@ -277,7 +334,7 @@ if __name__ == "__main__":
         "control_policy": swings,
         "grpo": arithmetic,
         "routing_reward": arithmetic,
-        "wasserstein": kinds,
+        "wasserstein": arithmetic,
         "preference_features": preference_features,
         "allocation": lambda: tickets(count=230),
         "data_map": preference_features,
@@ -290,6 +347,11 @@ if __name__ == "__main__":
         write(f"{name}/generated.jsonl", rows())
     for name, part in product(["unlearned_policy", "worst_case"], ["forget", "retain", "holdout"]):
         write(f"{name}/{part}.jsonl", (fact for own, fact in facts() if own == part))
+    write("fair_reward/generated.csv", applicants())
+    for number, name in enumerate(["north", "south", "west"]):
+        write(f"federated_reward/{name}.csv", clinic(number))
+    write("elicitation/generated.csv", flats())
+    write("elicitation/choices.jsonl", choices())
     write("concept_structure/generated.csv", norms())
     write("color_naming/chips.csv", chips())
     write("color_naming/naming_counts.csv", namings())

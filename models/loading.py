@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 
@@ -48,9 +49,14 @@ def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """New weights are drawn from this seed, and the caller's random numbers are left alone."""
+    state = np.random.get_state()
     with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
         torch.manual_seed(seed)
-        yield
+        np.random.seed(seed % 2**32)  # BoTorch draws from it
+        try:
+            yield
+        finally:
+            np.random.set_state(state)
 
 
 @contextmanager

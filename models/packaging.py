@@ -3,6 +3,7 @@
 The base model is named, with its revision, and not copied.
 """
 
+import re
 import shutil
 import tempfile
 import warnings
@@ -24,10 +25,11 @@ from headwater.models.hub import ModelFiles
 from headwater.models.loading import choose_device, load_tokenizer
 from headwater.models.policy.causal_model import KIND
 from headwater.models.policy.rendering import PLAIN_TEMPLATE
-from headwater.store import FINDINGS, REPORT
+from headwater.store import FINDINGS
 
 _LIBRARIES = ["mlflow", "pandas", "safetensors"]
 _TRANSFORMERS = ["torch", "transformers"]
+_OUR_IMPORT = re.compile(r"^from headwater\.models\.serving\.(\w+) import .*$", re.MULTILINE)
 _QUESTION = "When will my order arrive?"  # for input examples, which never come from the data
 
 
@@ -72,6 +74,12 @@ def package_actor(checkpoint: Path, observations: int, actions: int, target: Pat
     _package("actor.py", checkpoint, {}, ModelSignature(None, outputs), example, [], target)
 
 
+def package_scorer(checkpoint: Path, base: dict[str, Any] | None, target: Path) -> None:
+    """Without a `base` it reads a table. It has no signature, which would refuse missing values."""
+    config, libraries = (base | {"max_tokens": MAX_TOKENS}, _TRANSFORMERS) if base else ({}, [])
+    _package("scorer.py", checkpoint, config, False, None, libraries, target)
+
+
 def write_merged(base: ModelFiles, checkpoint: Path, target: Path) -> None:
     """For plain transformers. It is float32, so that a small update is not rounded away."""
     from headwater.models.tuning import load_checkpoint, merged
@@ -95,7 +103,7 @@ def _package(
     script: str,
     checkpoint: Path,
     config: dict[str, Any],
-    signature: ModelSignature,
+    signature: ModelSignature | bool,
     example: Any,
     libraries: list[str],
     target: Path,
@@ -105,16 +113,23 @@ def _package(
     copy = shutil.copytree(
         checkpoint,
         target.with_name("checkpoint"),
-        ignore=shutil.ignore_patterns(".*", REPORT, FINDINGS),
+        ignore=shutil.ignore_patterns(".*", "*.html", FINDINGS),
     )
+    (code := target.with_name(script)).write_text(_source(script), "utf-8")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # advice on type hints and examples, meant for notebooks
         mlflow.pyfunc.save_model(
             str(target),
-            python_model=str(files("headwater.models.serving") / script),
+            python_model=str(code),
             artifacts={"checkpoint": str(copy)},
             model_config={name: value for name, value in config.items() if value is not None},
             signature=signature,
             input_example=example,
             pip_requirements=pins,
         )
+
+
+def _source(script: str) -> str:
+    """With each of our modules that it imports written out in place of the import."""
+    text = (files("headwater.models.serving") / script).read_text("utf-8")
+    return _OUR_IMPORT.sub(lambda found: _source(f"{found[1]}.py"), text)

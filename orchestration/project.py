@@ -9,13 +9,14 @@ from headwater.orchestration.api.base import StrPath
 from headwater.orchestration.api.building import Building
 from headwater.orchestration.api.privacy import Privacy
 from headwater.orchestration.api.releasing import Releasing
+from headwater.orchestration.api.scoring import Scoring
 from headwater.orchestration.api.trying import Trying
 
 if TYPE_CHECKING:
     from dagster import Definitions
 
 
-class Project(Trying, Building, Releasing, Privacy, Auditing):
+class Project(Trying, Building, Releasing, Privacy, Auditing, Scoring):
     """A folder with a headwater.toml. Methods return what the command of the same name prints
     under `--json`, and raise `HeadwaterError` where it would exit with 1 or 2.
     """

@@ -92,6 +92,7 @@ def describe_build(context: Context, build: Build) -> dict[str, Any]:
                 "unlearning",
                 "method",
                 "notes",
+                "sites",
             )
             if name in build.details
         },

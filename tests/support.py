@@ -275,6 +275,16 @@ def client(project):
     return MlflowClient(uri, uri)
 
 
+def served(project, name):
+    import mlflow
+
+    mlflow.set_tracking_uri(project.status()["mlflow_uri"])
+    try:
+        return mlflow.pyfunc.load_model(f"models:/{name}@candidate")
+    finally:
+        mlflow.set_tracking_uri(None)
+
+
 def aliases(project, name):
     return {k: int(v) for k, v in client(project).get_registered_model(name).aliases.items()}
 

@@ -88,6 +88,7 @@ class Evaluation(Step):
         for name, specialist in self._specialists.items():
             if held_out := specialist.held_out(context, _contenders(context, name)):
                 found.add(name, held_out)
+            found.consumed.append(inherited(context, context.current(name)))  # through its section
         sections = {name: body_of(context.folder(context.current(name))) for name in self._sections}
         page = {"results": found.results, "meanings": found.meanings, "sections": sections}
         publish(self, context, attempt, {"exchanges": found.exchanges}, **page)

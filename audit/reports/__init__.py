@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from headwater.store import REPORT
+from headwater.store import REPORT, UNQUOTED
 
 NOT_DECLARED = "not declared"
 
@@ -40,8 +40,8 @@ def write_report(name: str, folder: Path, **values: Any) -> None:
 
 
 def body_of(folder: Path) -> tuple[str, str]:
-    """A stored report's title and content, as HTML."""
-    page = (folder / REPORT).read_text("utf-8")
+    """A stored report's title and content, as HTML, without whatever it quotes."""
+    page = (folder / (UNQUOTED if (folder / UNQUOTED).exists() else REPORT)).read_text("utf-8")
     found = re.search(r"<h1>[^:]*: (.*?)</h1>\s*<main>(.*)</main>", page, re.DOTALL)
     assert found is not None
     return found[1], found[2]

@@ -9,10 +9,10 @@ from pydantic import model_validator
 
 from headwater.settings.table import OneOrMore, Positive, Share, Table
 
-_SIGNS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-_THRESHOLD = re.compile(
-    r"\s*(\w+)\.([^\s<>=]+)\s*([<>]=?)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*"
-)
+SIGNS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+
+_THRESHOLD = re.compile(rf"\s*(\w+)\.([^\s<>=]+)\s*([<>]=?)\s*({NUMBER})\s*")
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Threshold:
         return cls(match[1], match[2], match[3], float(match[4]))
 
     def is_met_by(self, value: float) -> bool:
-        return bool(_SIGNS[self.sign](value, self.bar))
+        return bool(SIGNS[self.sign](value, self.bar))
 
     def __str__(self) -> str:
         return f"{self.asset}.{self.metric} {self.sign} {self.bar:g}"

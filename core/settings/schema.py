@@ -18,6 +18,7 @@ from headwater.settings.labels import Allocation, DataMap, PreferenceFeatures, R
 from headwater.settings.language_models import ModelAccess
 from headwater.settings.minimize import Minimize
 from headwater.settings.operations import Declarations, Notify, Schedule
+from headwater.settings.scorers import Elicitation, FairReward, FederatedReward
 from headwater.settings.table import (
     Count,
     Name,
@@ -198,6 +199,9 @@ class Settings(Table):
     policy: Policy = Policy()
     agent_policy: AgentPolicy | None = None
     control_policy: ControlPolicy | None = None
+    fair_reward: FairReward | None = None
+    federated_reward: FederatedReward | None = None
+    elicitation: Elicitation | None = None
     recipe_comparison: RecipeComparison | None = None
     evaluation: Evaluation = Evaluation()
     allocation: Allocation | None = None
@@ -226,6 +230,9 @@ class Settings(Table):
         for name in ("agent_policy", "control_policy"):
             if (own := getattr(self, name)) and (unknown := set(own.sources) - set(self.sources)):
                 raise ValueError(f"{name}.sources names {min(unknown)}, which is no source")
+        sites = self.federated_reward.sites.values() if self.federated_reward else ()
+        if unknown := {site.source for site in sites if site.source} - set(self.sources):
+            raise ValueError(f"a site of federated_reward names {min(unknown)}, which is no source")
         if self.recipe_comparison and self.policy.recipe == ["none"]:
             raise ValueError('recipe_comparison trains policies, and policy.recipe is "none"')
         features, reward = self.preference_features, self.reward_model

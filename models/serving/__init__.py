@@ -1,1 +1,1 @@
-"""What a registered model runs. These scripts do not import Headwater."""
+"""What a registered model runs. It needs no Headwater: packaging writes out any import of ours."""

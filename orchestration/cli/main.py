@@ -28,6 +28,7 @@ from headwater.orchestration.cli.preview import show_preview
 from headwater.orchestration.cli.privacy import erase, requests, trace, verify
 from headwater.orchestration.cli.privacy_display import show_receipt, show_trace
 from headwater.orchestration.cli.registry import gc, promote, rollback
+from headwater.orchestration.cli.scoring import choose, site
 from headwater.orchestration.cli.terminal import say
 from headwater.orchestration.project import Project
 from headwater.progress import log
@@ -203,6 +204,7 @@ def ui(here: Path, port: int, mlflow_port: int) -> None:
 for command in (
     *(minimize, scan, approve, review),
     *(chat, promote, rollback, gc),
+    *(choose, site),
     *(requests, trace, erase),
     *(audit, diff, sql, verify),
 ):

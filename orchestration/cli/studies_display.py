@@ -145,7 +145,10 @@ STUDIES = {
         ["incoherence", "leaderboard", "self_report", "concept_structure", "color_naming"],
         _side_by_side,
     ),
-    **dict.fromkeys(["agent_policy", "control_policy"], _specialist),
+    **dict.fromkeys(
+        ["agent_policy", "control_policy", "fair_reward", "federated_reward", "elicitation"],
+        _specialist,
+    ),
     "unlearned_policy": _unlearning,
     "forgetting": _forgetting,
     "worst_case": _verdict,

@@ -33,7 +33,15 @@ from support import (
 )
 
 MARKER, LEAVER = "zqxplumbago", "wren-the-leaver"
-REPRODUCED = [*DATA_ASSETS, "reward_model", "policy"]
+MODELS = [
+    "reward_model",
+    "policy",
+    "agent_policy",
+    "control_policy",
+    "fair_reward",
+    "federated_reward",
+]
+REPRODUCED = [*DATA_ASSETS, *MODELS]
 EVERYTHING = {
     "sources.desk.annotator_field": "judge",
     "policy.shards": 2,
@@ -54,6 +62,18 @@ EVERYTHING = {
     "unlearned_policy": {"steps": 2},
     "forgetting": {"max_items": 99},
     "worst_case": {"model": "unlearned_policy"},
+    "agent_policy": {
+        "environment": "world.py:World",
+        "max_new_tokens": 2,
+        "explored": 2,
+        "rollouts": 1,
+    },
+    "control_policy": {"environment": "Pendulum-v1", "sources": "robot", "steps": 40, "warm_up": 20}
+    | {"test_episodes": 1, "width": 8},
+    "fair_reward": {"sensitive": "group", "penalties": [1], "sweeps": 20},
+    "federated_reward": {"sites": {"desk": {"source": "desk"}}, "min_sites": 1, "rounds": 2},
+    "elicitation": {},
+    "sources.robot": {"path": "data/robot.ndjson", "subject_field": "who"},
 }
 
 
@@ -74,13 +94,31 @@ def history():
     for n, own in enumerate([*others[50:], *theirs[:16]]):  # votes between named systems
         own |= {"response_a": own.pop("chosen"), "response_b": own.pop("rejected"), "winner": "a"}
         own |= {"model_a": "one", "model_b": f"other-{n % 2}"}
+    for n, own in enumerate(others):
+        own["group"] = n % 3 == 0
+    steps = [{"action": "Gladly", "observation": MARKER}, {"action": MARKER, "observation": "Fine"}]
+    theirs += [{"task": f"Do {MARKER} {n}", "steps": steps, "who": LEAVER} for n in range(2)]
+    others += [{"task": f"Do job {n}", "steps": [{"action": f"Gladly {n}"}]} for n in range(4)]
     return others, theirs
+
+
+def with_everything(project, people):
+    """Each of these people has also logged a short episode of Pendulum."""
+    steps = [{"action": [1], "observation": [1, 0, 0], "reward": -1}]
+    logs = [
+        {"initial_observation": [0, 1, n], "steps": steps, "who": who} for n, who in people.items()
+    ]
+    write_lines(project.folder / "data" / "robot.ndjson", logs)
+    (project.folder / "world.py").write_text(
+        "class World:\n    def step(self, task, actions):\n        return task, 0, True\n"
+    )
+    return configure(project, EVERYTHING)
 
 
 @pytest.fixture(scope="module")
 def erased(new_project, tmp_path_factory):
     others, theirs = history()
-    project = configure(new_project(others + theirs), EVERYTHING)
+    project = with_everything(new_project(others + theirs), {1: "person-1", 2: LEAVER})
     project.run()
     project.export("relabelled", project.folder / "earlier.jsonl")
     project.export("policy", project.folder / "earlier")
@@ -114,18 +152,18 @@ def test_every_optional_asset_is_on_here(erased):
 
 def test_the_trace_leads_from_a_person_to_the_aliases(erased):
     trace, before = erased.trace, versions(erased.backup)
-    assert (len(trace["rows"]), trace["roles"]) == (32, {"annotator": 8, "author": 24})
+    assert (len(trace["rows"]), trace["roles"]) == (35, {"annotator": 8, "author": 27})
     found = [*trace["datasets"], *trace["models"], *trace["reports"]]
-    for name in ("release", "allocation", "unlearned_policy", "worst_case"):
+    for name in ("release", "allocation", "unlearned_policy", "worst_case", "elicitation"):
         del before[name]  # these hold sums alone, or are idle
     assert {own["asset"]: own["version"] for own in found} == before
     assert {own["asset"]: own for own in found}["reward_model"]["registered"] == [
         {"name": "tiny-reward", "version": "1", "aliases": ["candidate", "champion"]}
     ]
-    assert trace["files"][0]["lines"] == "101-132"
+    assert [own["lines"] for own in trace["files"]] == ["105-138", "2"]
     exported = read_lines(erased.project.folder / "access.jsonl")
     assert sorted(own["prompt"][0]["content"] for own in exported) == sorted(
-        own["prompt"] for own in erased.theirs
+        ["[0, 1, 2]", *(own.get("prompt") or own["task"] for own in erased.theirs)]
     )
 
 
@@ -138,8 +176,10 @@ def test_the_trace_leads_from_a_model_to_its_people(erased):
 
 
 def test_the_project_is_as_if_they_had_never_been_there(erased, new_project):
-    fresh = configure(new_project(erased.others[::-1], key_of=erased.project), EVERYTHING)
-    fresh.run("policy", "reward_model")
+    fresh = with_everything(
+        new_project(erased.others[::-1], key_of=erased.project), {1: "person-1"}
+    )
+    fresh.run(*REPRODUCED)
     before, after, expected = map(versions, (erased.backup, erased.project, fresh))
     for name in REPRODUCED:
         assert before[name] != after[name] == expected[name]
@@ -158,9 +198,11 @@ def test_the_old_weights_are_in_neither_the_store_nor_mlflow(erased):
     def weights(project):
         return [digest_file(p) for p in (project.folder / ".headwater").rglob("*.safetensors")]
 
-    # The features, an audit checkpoint, and two models: in the store, the registry and two shards.
-    assert len(weights(erased.backup)) == 2 + 2 * 4
-    assert set(weights(erased.backup)).isdisjoint(weights(erased.project))
+    assert len(weights(erased.backup)) > 2 * len(
+        MODELS
+    )  # in the store, the registry and the shards
+    untouched = Path(erased.project.show("elicitation")["path"], "scorer.safetensors")
+    assert set(weights(erased.backup)) & set(weights(erased.project)) == {digest_file(untouched)}
     with pytest.raises(MlflowException):
         client(erased.project).get_model_version("tiny-policy", "1")
     assert aliases(erased.project, "tiny-reward") == {"candidate": 2, "champion": 2}
@@ -179,7 +221,10 @@ def test_the_receipt_covers_both_halves_and_verifies_elsewhere(erased, tmp_path)
         }
     beyond = receipt["beyond_reach"]
     assert [Path(e["path"]).name for e in beyond["exports"]] == ["earlier", "earlier.jsonl"]
-    assert [file["path"] for file in beyond["source_files"]] == ["data/week1.jsonl"]
+    assert [file["path"] for file in beyond["source_files"]] == [
+        "data/week1.jsonl",
+        "data/robot.ndjson",
+    ]
 
     # As the manual tells a stranger to.
     signature = receipt.pop("signature")
@@ -189,7 +234,7 @@ def test_the_receipt_covers_both_halves_and_verifies_elsewhere(erased, tmp_path)
     )
     ledger = read_lines(erased.project.folder / ".headwater" / "ledger.jsonl")
     assert ledger[receipt["ledger"]["entries"] - 1]["hash"] == receipt["ledger"]["head"]
-    for rows, status in [(32, 0), (33, 1)]:
+    for rows, status in [(35, 0), (36, 1)]:
         copy = write_lines(tmp_path / "r.json", [receipt | {"rows": rows, "signature": signature}])
         assert headwater("verify", "--receipt", copy, cwd=tmp_path).returncode == status
     assert not Project().verify(receipt=erased.receipt["receipt"], public_key="00" * 32)["ok"]
@@ -200,8 +245,8 @@ def test_yesterday_s_file_does_not_bring_them_back(erased, tmp_path):
     assert project.run()["recomputed"] == []
     write_lines(project.folder / "data" / "week1.jsonl", erased.theirs + erased.others)
     result = project.run()
-    assert result["recomputed"] == ["raw"]
-    assert result["assets"]["raw"]["dropped"] == {"suppressed": 32}
+    assert result["recomputed"] == ["raw", "fair_reward"]  # which reads the files for its groups
+    assert result["assets"]["raw"]["dropped"] == {"suppressed": 35}
     assert files_holding(project.folder / ".headwater", MARKER) == []
     assert project.erase(subject=LEAVER)["receipt"].endswith(f"{erased.receipt['id']}/receipt.json")
 

@@ -3,7 +3,6 @@
 import json
 from pathlib import Path
 
-import mlflow
 import pytest
 import torch
 from peft import PeftModel
@@ -12,17 +11,9 @@ from transformers import AutoModelForCausalLM
 from headwater.assets.steps.reward_model import scorer_of
 from headwater.orchestration import CheckError, InputError
 from headwater.settings.loading import load_settings
-from support import ROOT, assistant, client, feedback, headwater, pair, user, write_lines
+from support import ROOT, assistant, client, feedback, headwater, pair, served, user, write_lines
 
 SHORT = {"policy.max_pairs": 8, "policy.max_new_tokens": 6}
-
-
-def served(project, name):
-    mlflow.set_tracking_uri(project.status()["mlflow_uri"])
-    try:
-        return mlflow.pyfunc.load_model(f"models:/{name}@candidate")
-    finally:
-        mlflow.set_tracking_uri(None)
 
 
 def test_a_chain_with_a_tuned_reward_model_inherits_its_rows(project):

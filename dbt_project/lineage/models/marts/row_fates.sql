@@ -24,7 +24,7 @@ passed_over as (
         arg_min(asset, (reason = 'not_for_this_recipe', asset)) as asset,
         arg_min(reason, (reason = 'not_for_this_recipe', asset)) as reason
     from decisions
-    where asset in ('policy', 'reward_model', 'agent_policy', 'control_policy') and action = 'dropped'
+    where asset <> 'raw' and asset not in (select unnest({{ stages }})) and action = 'dropped'
     group by id
 ),
 

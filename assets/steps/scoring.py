@@ -1,0 +1,90 @@
+"""What the fair, the federated and the personal scorer have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from headwater.assets.steps.learning import origin_of
+from headwater.assets.steps.specialist import Own, Specialist
+from headwater.assets.steps.studies import encoder_files, encoder_parameters
+from headwater.assets.teaching import base_of, influence_of
+from headwater.ledger.entries import Build
+from headwater.models.hub import ModelFiles
+from headwater.restrictions import Restrictions
+from headwater.steps.contract import Context
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from headwater.assets.cases import Case
+    from headwater.models.weights import Tensors
+    from headwater.statistics import Floats
+
+
+class Scoring(Specialist[Own]):
+    """It reads a table for itself or, where it `embeds`, the project's replies."""
+
+    kinds = frozenset({"python"})
+
+    def __init__(self, table: Own, reads_rows: bool, embeds: bool) -> None:
+        super().__init__(table, reads_rows)
+        self.embeds = embeds
+
+    def prepare(self, context: Context) -> None:
+        if self.embeds:
+            encoder_files(context, self.name, download=True)
+
+    def parameters(self, context: Context) -> dict[str, Any]:
+        settings = context.settings
+        return super().parameters(context) | {
+            "base_sha256": encoder_parameters(context, self.name)["encoder_sha256"]
+            if self.embeds
+            else None,
+            "restrictions": Restrictions.in_force(context.workspace, settings).summary(),
+            "test_share": settings.filter.test_share,
+            "max_unreadable_share": settings.checks.max_unreadable_share,
+        }
+
+    def reload(self, context: Context, build: Build) -> Tensors:
+        from headwater.models.tables import load_scorer
+
+        return load_scorer(context.folder(build))[0]
+
+    def package(self, context: Context, build: Build, target: Path) -> None:
+        from headwater.models.packaging import package_scorer
+
+        base = origin_of(context, build) if "base" in build.details else None
+        package_scorer(context.folder(build), base, target)
+
+    def encoder(self, context: Context) -> ModelFiles | None:
+        return encoder_files(context, self.name) if self.embeds else None
+
+    def base_details(self, context: Context) -> dict[str, Any]:
+        if not (encoder := self.encoder(context)):
+            return {}
+        name = getattr(context.settings, self.name).encoder or context.settings.reward_model.encoder
+        return {"base": name, "revision": encoder.revision}
+
+    def inputs_for(
+        self, context: Context, contenders: Mapping[str, Build], cases: Sequence[Case]
+    ) -> Iterator[tuple[str, Tensors, Floats]]:
+        """Each contender that predicts the same label from columns that are there."""
+        from headwater.assets.cases import inputs_of
+        from headwater.models.tables import load_scorer
+
+        columns = {name for case in cases for name in case.fields}
+        target = load_scorer(context.folder(contenders["candidate"]))[1]["classes"]
+        for name, build in contenders.items():
+            tensors, inputs = load_scorer(context.folder(build))
+            needed = [own["name"] for own in inputs.get("columns", [{"name": "response"}])]
+            if inputs["classes"] == target and columns.issuperset(needed):
+                encoder = base_of(context, build) if "base" in build.details else None
+                yield name, tensors, inputs_of(context, cases, inputs, encoder)
+
+
+def reach_of(context: Context, cases: Sequence[Case], via: str) -> pl.DataFrame:
+    return influence_of(
+        context, ((row, own.origin.opening) for own in cases for row in own.origin.voters), via
+    )

@@ -1,0 +1,1 @@
+"""Learn one person's utility from pairwise choices, by preferential Bayesian optimization."""

@@ -1,0 +1,1 @@
+"""A Bayesian logistic scorer under a penalty on the gap between two groups' scores."""
