@@ -4,7 +4,7 @@
     python benchmarks/agent.py sql [MODEL]
 
 `grid`: a two-layer transformer walks a 4 by 4 room to a key, a door and a goal, in 12 steps at
-most, from 10 demonstrations. Groups end at those sub-goals. Every arm starts from the same clone,
+most, from 30 demonstrations. Groups end at those sub-goals. Every arm starts from the same clone,
 draws its pairs from the same rollouts, and takes the same 60 steps; `cloning` spends them on more
 cloning. The score is success from every start, acting at temperature 1, four times each.
 
@@ -122,11 +122,11 @@ def success(own, episodes, temperature):
 def in_the_room(_, seed):
     everywhere = [own for own in (expert(*task) for task in TASKS) if len(own.turns) <= 12]
     experts, sizes = (
-        random.Random(seed).sample(everywhere, 10),
-        {"max_steps": 12, "max_new_tokens": 2, "explored": 10},
+        random.Random(seed).sample(everywhere, 30),
+        {"max_steps": 12, "max_new_tokens": 2, "explored": 30},
     )
     settings = AgentPolicy(
-        weights="all", epochs=60, batch_size=8, learning_rate=5e-3, steps=60, **sizes
+        weights="all", epochs=18, batch_size=8, learning_rate=5e-3, steps=60, **sizes
     )
     with tempfile.TemporaryDirectory() as folder:
         trainer = Trainer(

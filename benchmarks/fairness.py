@@ -25,7 +25,11 @@ from headwater.models.tables import fitted_plan
 from headwater.settings.scorers import FairReward
 
 ARMS = [("constant", 0), *(("matched", own) for own in (0, 0.3, 1, 3, 10, 30))]
-ARMS += [(name, own) for name in ("flat prior", "fixed random matching") for own in (1, 3, 10)]
+ARMS += [
+    (name, own)
+    for name in ("flat prior", "sharp prior", "fixed random matching")
+    for own in (1, 3, 10)
+]
 ARMS += [("Fairlearn", own) for own in (0.1, 0.05, 0.01)]
 SHOWN = ["parity_gap", "rate_gap", "accuracy", "log_loss", "calibration_error"]
 
@@ -71,7 +75,7 @@ def trial(arm, seed):
         draws = sample(problem, random.permutation(len(problem.first)), None, 400, random).draws
         return {name: Posterior(name, strength, draws, {}).on(test)}
     # The paper's prior is on the mean distance, which is ours at this temperature.
-    temperature = len(problem_of(train).first) if name == "flat prior" else 1
+    temperature = {"flat prior": len(problem_of(train).first), "sharp prior": 0.05}.get(name, 1)
     settings = FairReward(sensitive="sex", penalties=[strength], matching_temperature=temperature)
     matched, variational = fit_frontier(train, settings, seed)
     return {name: matched.on(test) | matched.diagnostics} | (

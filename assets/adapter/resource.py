@@ -22,7 +22,8 @@ _ERROR_KINDS = (CheckError, InputError, HeadwaterError)
 # Settings that may hold a secret, or people's names or words. Lineage has at most a keyed hash.
 _PRIVATE = re.compile(
     r"(minimize\.(allow|deny|patterns)|filter\.block_list|evaluation\.own_prompts"
-    r"|relabel\.rules|reward_model\.knobs|notify\.webhook)\b"
+    r"|relabel\.rules|reward_model\.knobs|notify\.webhook|policy\.reward_pattern"
+    r"|elicitation\.(description|person|limits))\b"
 )
 _WITHHELD = "(withheld)"
 _given: ContextVar[Sequence[str] | None] = ContextVar("overrides", default=None)

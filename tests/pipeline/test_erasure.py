@@ -138,6 +138,7 @@ def erased(new_project, tmp_path_factory):
     midway = project.verify()
     receipt = project.erase()
     shutil.move(project.folder / "elsewhere", project.folder / "data")
+    project.run()  # fair_reward keeps no copy of its groups, so it had to wait for the files
     return SimpleNamespace(**locals())
 
 
@@ -162,9 +163,9 @@ def test_the_trace_leads_from_a_person_to_the_aliases(erased):
     ]
     assert [own["lines"] for own in trace["files"]] == ["105-138", "2"]
     exported = read_lines(erased.project.folder / "access.jsonl")
-    assert sorted(own["prompt"][0]["content"] for own in exported) == sorted(
-        ["[0, 1, 2]", *(own.get("prompt") or own["task"] for own in erased.theirs)]
-    )
+    assert sorted(
+        (own.get("prompt") or own["messages"])[0]["content"] for own in exported
+    ) == sorted(["[0, 1, 2]", *(own.get("prompt") or own["task"] for own in erased.theirs)])
 
 
 def test_the_trace_leads_from_a_model_to_its_people(erased):
@@ -196,13 +197,16 @@ def test_their_text_and_their_name_are_nowhere(erased):
 
 def test_the_old_weights_are_in_neither_the_store_nor_mlflow(erased):
     def weights(project):
-        return [digest_file(p) for p in (project.folder / ".headwater").rglob("*.safetensors")]
+        found = (project.folder / ".headwater").rglob("*.safetensors")
+        untouched = digest_file(
+            Path(erased.backup.show("elicitation")["path"], "scorer.safetensors")
+        )
+        return [own for own in map(digest_file, found) if own != untouched]
 
     assert len(weights(erased.backup)) > 2 * len(
         MODELS
     )  # in the store, the registry and the shards
-    untouched = Path(erased.project.show("elicitation")["path"], "scorer.safetensors")
-    assert set(weights(erased.backup)) & set(weights(erased.project)) == {digest_file(untouched)}
+    assert set(weights(erased.backup)).isdisjoint(weights(erased.project))
     with pytest.raises(MlflowException):
         client(erased.project).get_model_version("tiny-policy", "1")
     assert aliases(erased.project, "tiny-reward") == {"candidate": 2, "champion": 2}
@@ -219,6 +223,7 @@ def test_the_receipt_covers_both_halves_and_verifies_elsewhere(erased, tmp_path)
         assert {own["version"] for own in receipt["removed"][section]} >= {
             own["version"] for own in erased.trace[section]
         }
+    assert list(receipt["not_rebuilt"]) == ["fair_reward"]
     beyond = receipt["beyond_reach"]
     assert [Path(e["path"]).name for e in beyond["exports"]] == ["earlier", "earlier.jsonl"]
     assert [file["path"] for file in beyond["source_files"]] == [
