@@ -112,7 +112,7 @@ def admitted(
 
 
 def needs_of(settings: Scorer, table: str) -> dict[str, list[str]]:
-    named = {
+    named: dict[str, Sequence[str | None]] = {
         "label": [settings.label],
         "features": settings.features,
         "ignore": settings.ignore,

@@ -49,7 +49,7 @@ def require_kept_apart(context: Context, sensitive: str) -> None:
 
 def _in_the_sources(context: Context, field: str) -> dict[str, Any]:
     """By row. A file that is gone, or has changed since `raw` read it, says nothing."""
-    raw, found = context.current("raw"), {}
+    raw, found = context.current("raw"), dict[str, Any]()
     index, names = context.table(raw, "index"), {fold(field), fold(field.split(".")[0])}
     read = {(own["source"], own["path"]): own["sha256"] for own in raw.details["files"]}
     for name, source in context.settings.sources.items():

@@ -29,7 +29,8 @@ class Utility:
 
     def __init__(self, space: Tensors, comparisons: Floats) -> None:
         """[comparisons, 2, features], with the chosen item first."""
-        width, self.gp = space["projection"].shape[1], None
+        width = space["projection"].shape[1]
+        self.gp: PairwiseGP | None = None
         latent = latent_points(
             space, comparisons.reshape(2 * len(comparisons), comparisons.shape[-1])
         )

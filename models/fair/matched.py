@@ -151,6 +151,5 @@ def _leap(
         weights = weights + step * momentum @ whitening
         energy, slope = problem.energy(weights, partners)
         momentum = momentum - step / 2 * (whitening @ slope)
-    return weights, float(
-        np.exp(min(0.0, np.nan_to_num(before - energy - momentum @ momentum / 2, nan=-99)))
-    )
+    gain = before - energy - momentum @ momentum / 2
+    return weights, float(np.exp(np.minimum(0, np.nan_to_num(gain, nan=-np.inf))))

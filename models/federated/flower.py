@@ -19,6 +19,7 @@ from flwr.common import Code, FitIns, FitRes, GetPropertiesIns, GetPropertiesRes
 from flwr.compat.client.app import start_client
 from flwr.server import Server, SimpleClientManager
 from flwr.server.superlink.fleet.grpc_bidi.grpc_server import start_grpc_server
+from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from headwater.errors import HeadwaterError, InputError
@@ -98,7 +99,10 @@ def serving(
 
         def one(name: str) -> Message | None:
             said = _attempt(known[name].fit, order, seconds) if name in known else None
-            return _attempt(lambda *_: load(said.parameters.tensors[0]), None, 0) if said else None  # type: ignore[no-any-return]
+            try:
+                return load(said.parameters.tensors[0])
+            except (AttributeError, LookupError, SafetensorError):
+                return None
 
         with ThreadPoolExecutor(len(names) or 1) as pool:
             answers = dict(zip(names, pool.map(one, names), strict=True))
