@@ -100,8 +100,8 @@ def serving(
         def one(name: str) -> Message | None:
             said = _attempt(known[name].fit, order, seconds) if name in known else None
             try:
-                return load(said.parameters.tensors[0])
-            except (AttributeError, LookupError, SafetensorError):
+                return load(said.parameters.tensors[0]) if said else None
+            except (LookupError, SafetensorError):
                 return None
 
         with ThreadPoolExecutor(len(names) or 1) as pool:
@@ -131,7 +131,8 @@ def join(
                 _OK, _packed(site.answer(question, load(ins.parameters.tensors[0]))), 0, {}
             )
 
-    authority, deadline = certificates and _read(certificates, "ca.crt"), time.monotonic() + seconds
+    authority = _read(certificates, "ca.crt") if certificates else None
+    deadline = time.monotonic() + seconds
     while True:
         try:
             start_client(
