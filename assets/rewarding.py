@@ -34,7 +34,7 @@ def reward_of(context: Context) -> Reward:
     settings = context.settings.policy
     if settings.reward == "reward_model":
         return _learned(context, context.current("reward_model"))
-    if settings.reward_pattern is not None:
+    if settings.reward == "pattern" and settings.reward_pattern is not None:
         return by_pattern(settings.reward_pattern)
     return {"exact": EXACT, "number": NUMBER}.get(settings.reward) or by_function(_code(context))
 

@@ -167,8 +167,8 @@ class Policy(Sharded):
             )
         if "none" in self.recipe and len(self.recipe) > 1:
             raise ValueError('the recipe "none" stands alone')
-        if (self.reward == "pattern") != (self.reward_pattern is not None):
-            raise ValueError('reward = "pattern" and reward_pattern go together')
+        if self.reward == "pattern" and self.reward_pattern is None:
+            raise ValueError('reward = "pattern" needs reward_pattern')
         if not self.reinforces and (self.regularizer, self.routing_reward) != ("kl", "none"):
             raise ValueError('regularizer and routing_reward need the recipe "ppo" or "grpo"')
         if self.expert_count and (self.weights == "all" or self.shards > 1):

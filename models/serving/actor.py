@@ -9,12 +9,10 @@ from safetensors.numpy import load_file
 
 
 class Actor(PythonModel):  # type: ignore[misc]
-    _skip_type_hint_validation = True
-
     def load_context(self, context: Any) -> None:
         self.tensors = load_file(f"{context.artifacts['checkpoint']}/actor.safetensors")
 
-    def predict(self, context: Any, model_input: Any, params: Any = None) -> Any:
+    def predict(self, context: Any, model_input: np.ndarray, params: Any = None) -> Any:
         own, seen = self.tensors, np.asarray(model_input, np.float32)
         if seen.shape[-1:] != own["centre"].shape:
             raise ValueError(f"An observation is a list of {len(own['centre'])} numbers.")

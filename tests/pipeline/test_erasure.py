@@ -250,7 +250,8 @@ def test_yesterday_s_file_does_not_bring_them_back(erased, tmp_path):
     assert project.run()["recomputed"] == []
     write_lines(project.folder / "data" / "week1.jsonl", erased.theirs + erased.others)
     result = project.run()
-    assert result["recomputed"] == ["raw", "fair_reward"]  # which reads the files for its groups
+    # `fair_reward` reads the files for its groups.
+    assert result["recomputed"] == ["raw", "fair_reward", "evaluation"]
     assert result["assets"]["raw"]["dropped"] == {"suppressed": 35}
     assert files_holding(project.folder / ".headwater", MARKER) == []
     assert project.erase(subject=LEAVER)["receipt"].endswith(f"{erased.receipt['id']}/receipt.json")

@@ -51,9 +51,11 @@ def test_a_fair_scorer_is_served_gated_traced_and_erased_and_its_groups_stay_beh
     assert ((said.low < said.score) & (said.score < said.high)).all()
     assert files_holding(project.folder / ".headwater", "zqxgroup") == []
 
-    pseudonym = project.trace(model="fair_reward")["people"][0]["pseudonym"]
-    key = project._context().workspace.key
-    person = next(own for own in pl.read_csv(table)["applicant"] if key.pseudonym(own) == pseudonym)
+    person = next(
+        own
+        for own in pl.read_csv(table)["applicant"]
+        if any("trained" in model["via"] for model in project.trace(subject=own)["models"])
+    )
     assert [own["asset"] for own in project.trace(subject=person)["models"]] == ["fair_reward"]
     receipt = project.erase(subject=person)
     assert receipt["removed"]["registry"] == [{"name": "hiring-fair-reward", "version": "1"}]
