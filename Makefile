@@ -1,8 +1,10 @@
 PYTHON ?= python3.11
+CONDA ?= micromamba
+TEST_SERVERS ?= $(CURDIR)/.servers
 BIN := .venv/bin
 FOLDERS := assets audit checks curation dbt_project models orchestration
 
-.PHONY: install demo test test-slow lint format reference lock
+.PHONY: install demo test test-slow test-faults test-cluster lint format reference lock
 
 install: .venv/installed
 
@@ -21,6 +23,16 @@ test: install
 # The browser, the installs outside the checkout, and the real models.
 test-slow: install
 	$(BIN)/pytest -m slow
+
+test-faults: install
+	$(BIN)/pytest -m '' --numprocesses 2 tests/faults
+
+# The tests start PostgreSQL, SeaweedFS and two Ray nodes on loopback, and stop them.
+test-cluster: install $(TEST_SERVERS)/bin/weed
+	TEST_SERVERS=$(TEST_SERVERS) $(BIN)/pytest -m cluster tests/cluster
+
+$(TEST_SERVERS)/bin/weed:
+	$(CONDA) create --yes --prefix $(TEST_SERVERS) --override-channels --channel conda-forge postgresql seaweedfs
 
 # Type checkers cannot follow `package-dir`, so they get a tree of links shaped like the package.
 lint: install

@@ -13,6 +13,8 @@ from headwater.settings.schema import Settings
 from headwater.steps.contract import Context
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from headwater.curation.minimize.detector import Detector
     from headwater.curation.minimize.search.disclosure import Searcher
 
@@ -31,6 +33,13 @@ def detector_for(settings: Settings, folder: Path, cache: Cache) -> Detector:
     from headwater.models.tagging import TokenTagger
 
     return Detector(settings.minimize, TokenTagger(files, settings.device, cache), cache)
+
+
+def minimize_elsewhere(settings: Settings, rows: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    """In a worker, which has none of the project's files."""
+    from headwater.curation.minimize.stage import minimize_piece
+
+    return minimize_piece(rows, detector_for(settings, Path(), Cache()), None)
 
 
 def searcher_for(

@@ -35,8 +35,8 @@ from headwater.progress import log
 from headwater.restrictions import site_source
 from headwater.settings.schema import Settings
 from headwater.settings.scorers import FederatedReward
+from headwater.shared.opening import workspace_for
 from headwater.steps.contract import Context
-from headwater.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -152,11 +152,10 @@ def federation(
 
 
 def main() -> None:
-    folder, settings, name, address = json.load(sys.stdin)
+    folder, given, name, address = json.load(sys.stdin)
     try:
-        take_part(
-            Context(Workspace(Path(folder)), Settings.model_validate_json(settings)), name, address
-        )
+        settings = Settings.model_validate_json(given)
+        take_part(Context(workspace_for(Path(folder), settings), settings), name, address)
     except Exception as error:
         sys.exit(str(without_text(error, f"The site {name}")))
 

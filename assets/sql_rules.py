@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,44 +10,43 @@ import duckdb
 import polars as pl
 
 from headwater.assets.dbt import DATABASE, parsed_project
-from headwater.curation.filtering.language import detect_languages
-from headwater.curation.filtering.texts import plain_texts
+from headwater.curation.filtering.texts import for_rules
 from headwater.errors import InputError
-from headwater.records import opening_prompt
+from headwater.records import SCHEMA
 from headwater.settings.schema import Filter
 
 _RULE_NAME = re.compile(r"[a-z0-9_]{1,50}")
 
 
 def prepare_project(
-    folder: Path, rows: pl.DataFrame, settings: Filter, seed: int, rules: list[Path]
+    folder: Path, texts: Sequence[Path], outline: pl.DataFrame, settings: Filter, rules: list[Path]
 ) -> Path:
+    """`texts` are of the rows to judge. The outline has every row, with any earlier `reason`."""
     project = Path(shutil.copytree(parsed_project(), folder / "dbt"))
     _add_rules(project / "models" / "rules", rules)
-    texts = plain_texts(rows).hstack(rows.select(opening_prompt()))
-    language = (
-        detect_languages(texts["prompt"] + "\n" + texts["chosen"])
-        if settings.languages
-        else pl.lit(None, pl.String)
-    )
-    values: dict[str, Any] = settings.model_dump() | {"seed": seed}
+    values: dict[str, Any] = settings.model_dump()
     lists = {name: pl.List(pl.String) for name, value in values.items() if isinstance(value, list)}
-    inputs = {
-        "raw": rows,
-        "texts": texts.with_columns(language=language),
-        "settings": pl.DataFrame([values], schema_overrides=lists),
-    }
+    frames = {"outline": outline, "settings": pl.DataFrame([values], schema_overrides=lists)}
+    for name, frame in frames.items():
+        frame.write_parquet(project / f"{name}.parquet")
+    (project / "raw").mkdir()
+    for_rules(False, SCHEMA.to_frame())["texts"].write_parquet(project / "raw" / "none.parquet")
+    for at, path in enumerate(texts):
+        path.rename(project / "raw" / f"{at}.parquet")
     with duckdb.connect(project / DATABASE) as db:
+        # dbt runs in the project's folder, so no path of the user's enters the SQL.
+        db.execute("set file_search_path = ?", [str(project)])
         db.execute("create schema input")
-        for name, frame in inputs.items():
-            db.from_arrow(frame.to_arrow()).create(f"input.{name}")
+        for name, files in {"raw": "raw/*", **{name: name for name in frames}}.items():
+            db.execute(f"create view input.{name} as from read_parquet('{files}.parquet')")
     return project
 
 
-def read_results(project: Path) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Each remaining row's `id` and `split`, and the decisions on the others."""
+def read_results(project: Path) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+    """Each remaining row's `id` and `split`, the decisions on the others, and the broken rules."""
     with duckdb.connect(project / DATABASE, read_only=True) as db:
-        return db.table("screened").select("id", "split").pl(), db.table("filter_decisions").pl()
+        splits = db.table("screened").select("id", "split").pl()
+        return splits, db.table("filter_decisions").pl(), db.table("broken_rules").pl()
 
 
 def _add_rules(models: Path, rules: list[Path]) -> None:

@@ -26,13 +26,13 @@ class Split:
     """One split of `relabelled`, in an order that depends on its content alone."""
 
     def __init__(self, context: Context, rows: pl.DataFrame, name: str) -> None:
-        self._context, self._rows, self._name = context, rows, name
+        self._context, self.rows, self._name = context, rows, name
 
     @cached_property
     def pairs(self) -> list[Pair]:
         from headwater.lessons import ranked_pairs
 
-        return ranked_pairs(self._rows, self._name, self._context.settings.seed)
+        return ranked_pairs(self.rows, self._name, self._context.settings.seed)
 
     @cached_property
     def replies(self) -> list[Reply]:
@@ -40,7 +40,7 @@ class Split:
         from headwater.lessons import ranked_replies
 
         context, name = self._context, self._context.settings.dissatisfaction.judge
-        replies = ranked_replies(self._rows, self._name, context.settings.seed)
+        replies = ranked_replies(self.rows, self._name, context.settings.seed)
         if not (name and replies):
             return with_verdicts(replies)
         return with_verdicts(replies, language_models(context).open(name, _JUDGE, minimized=True))
@@ -49,7 +49,7 @@ class Split:
         """It is divided by owner, so that what one shard holds depends on no other's people."""
         from headwater.shards import shard_of
 
-        rows = self._rows.filter(split=self._name)
+        rows = self.rows.filter(split=self._name)
         shard = shard_of(rows, self._context.settings.seed, count)
         return [Split(self._context, rows.filter(shard == at), self._name) for at in range(count)]
 

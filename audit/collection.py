@@ -1,11 +1,10 @@
 """Free what nothing refers to. The ledger stays, and so does the record of each row's fate."""
 
-import shutil
-from pathlib import Path
 from typing import Any, get_args
 
 import polars as pl
 
+from headwater.artifacts import Artifact
 from headwater.audit.erasure.survey import history_tables
 from headwater.audit.mart_inputs import current_builds
 from headwater.errors import InputError
@@ -13,7 +12,6 @@ from headwater.ledger.entries import Build, Export, Purge, Release, Removed
 from headwater.restrictions import upstream_of
 from headwater.steps.contract import Context
 from headwater.store import Shelf
-from headwater.tracking import folder_of
 
 
 def collect_garbage(context: Context, keep: int | None, dry_run: bool) -> dict[str, Any]:
@@ -42,25 +40,26 @@ def collect_garbage(context: Context, keep: int | None, dry_run: bool) -> dict[s
         for name in store.names(shelf)
         if (shelf, name) not in kept
     ]
-    in_use = set(map(folder_of, registered))
+    in_use = set(map(Artifact.of, registered))
     artifacts = [
-        path
+        own
         for build in builds
-        for path in workspace.artifacts_of(build.mlflow_run_id)
-        if path not in in_use and ((build.shelf, build.version) not in kept or path.is_dir())
+        for own in workspace.artifacts.of_run(build.mlflow_run_id)
+        if own not in in_use and ((build.shelf, build.version) not in kept or own.is_folder)
     ]
-    paths = [*(store.path(own.shelf, own.name) for own in objects), *artifacts]
-    freed = sum(map(_size, paths))
+    freed = store.size((o.shelf, o.name) for o in objects) + workspace.artifacts.size(artifacts)
     versions = [(version.name, str(version.version)) for version in retired]
-    if (paths or versions) and not dry_run:
+    if (objects or artifacts or versions) and not dry_run:
         entry = Purge(topic="gc", requests=[], objects=objects, registered=versions)
         ledger.append(entry.model_copy(update={"cache_entries": _forget_orphans(context, raws)}))
         for name, number in versions:
             context.tracker.client.delete_model_version(name, number)
-        for path in artifacts:
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        for artifact in artifacts:
+            workspace.artifacts.delete(artifact)
         for own in objects:
             store.delete(own.shelf, own.name)
+    if not dry_run:
+        workspace.scrub()
     return {
         "objects": [{"kind": o.shelf, "asset": o.asset, "version": o.name} for o in objects],
         "registry": [{"name": name, "version": number} for name, number in versions],
@@ -117,7 +116,3 @@ def _forget_orphans(context: Context, kept: list[Build]) -> int:
     )
     orphans = old.unique().join(new, on="id", how="anti").collect()["id"]
     return context.workspace.cache.forget(orphans) if len(orphans) else 0
-
-
-def _size(path: Path) -> int:
-    return sum(own.stat().st_size for own in [path, *path.rglob("*")] if own.is_file())

@@ -67,9 +67,10 @@ def with_copies(workspace: Workspace, request: Request, phrase: str | None = Non
 
 def _mentioning(workspace: Workspace, request: Request, phrase: str | None) -> Iterator[str]:
     for name in workspace.store.names("snapshots"):
-        lines = workspace.store.scan("snapshots", name).collect()
-        found = find_mentions(lines, request.keys, workspace.key, phrase)
-        yield from lines["copy_key"].filter(found)
+        for path in sorted(workspace.store.folder("snapshots", name).glob("*.parquet")):
+            lines = pl.read_parquet(path, glob=False)
+            found = find_mentions(lines, request.keys, workspace.key, phrase)
+            yield from lines["copy_key"].filter(found)
 
 
 def _read_otherwise(workspace: Workspace, request: Request) -> Iterator[str]:

@@ -53,13 +53,16 @@ def refresh_tags(context: Context) -> None:
 
 def record_release(context: Context, release: Release) -> Release:
     """The ledger comes first. If the aliases are not reached, the next release sets them."""
-    release = context.workspace.ledger.append(release)
+    _set_aliases(context, release := context.workspace.ledger.append(release))
+    return release
+
+
+def _set_aliases(context: Context, release: Release) -> None:
     name = release.candidate.name
     for alias in ("candidate", "champion"):
         holder = getattr(release, alias)
         is_there = holder and _is_registered(context, holder)  # an erasure may have deleted it
         context.tracker.set_alias(name, alias, holder.registry_version if is_there else None)
-    return release
 
 
 def promote(context: Context, model: str, reason: str) -> dict[str, Any]:
@@ -102,6 +105,7 @@ def _crown(
             " unlearned. gate.allow_approximate = true permits that."
         )
     if last.champion and last.champion.version == chosen.version:
+        _set_aliases(context, last)  # in case the command that made it so was cut short
         raise InputError(f"{chosen.name} {which} is the champion already.")
     checkpoint = workspace.ledger.build(chosen.build)
     context.folder(checkpoint)

@@ -5,15 +5,17 @@ that it has been searched for, so that each is applied to it once.
 """
 
 import json
+import shutil
 from collections.abc import Sequence
+from pathlib import Path
 
 import polars as pl
 
 from headwater.hashing import Key
 from headwater.ledger.entries import SUPPRESSING, Request
 from headwater.mentions import find_mentions
+from headwater.pieces import Piece, as_parquet
 from headwater.restrictions import covered_by, mention_keys
-from headwater.store import TABLE
 from headwater.workspace import Workspace
 
 _APPLIED = "requests.json"
@@ -25,24 +27,41 @@ def under_request(lines: pl.DataFrame, requests: Sequence[Request], key: Key) ->
     return lines.select(found).to_series()
 
 
-def put_snapshot(workspace: Workspace, name: str, lines: pl.DataFrame) -> None:
-    """What is suppressed never reaches the disk."""
-    _write(workspace, name, lines, workspace.ledger.requests(*SUPPRESSING))
+def suppressed(lines: pl.DataFrame, requests: Sequence[Request], key: Key) -> pl.DataFrame:
+    """The very same frame, if none of it is under a request."""
+    if not (requests and (found := under_request(lines, requests, key)).any()):
+        return lines
+    emptied = lines.filter(found).select("source", "line", problem=pl.lit("suppressed"))
+    return pl.concat([lines.filter(~found), emptied], how="diagonal")
+
+
+def put_snapshot(workspace: Workspace, name: str, draft: Path, requests: Sequence[Request]) -> None:
+    """The draft's pieces have been searched for these requests."""
+    (draft / _APPLIED).write_text(json.dumps([request.topic for request in requests]))
+    workspace.store.put("snapshots", name, draft)
 
 
 def apply_suppressions(workspace: Workspace, name: str) -> None:
-    applied = set(json.loads((workspace.store.open("snapshots", name) / _APPLIED).read_bytes()))
-    requests = workspace.ledger.requests(*SUPPRESSING)
+    store, requests = workspace.store, workspace.ledger.requests(*SUPPRESSING)
+    folder = store.open("snapshots", name)
+    applied = set(json.loads((folder / _APPLIED).read_bytes()))
     # One that is under way may have found more copies since it was last applied.
-    if due := [r for r in requests if r.topic not in applied or r.state == "erasing"]:
-        _write(workspace, name, workspace.store.read_frame("snapshots", name), due)
+    if not (due := [r for r in requests if r.topic not in applied or r.state == "erasing"]):
+        return
+    with store.scratch() as draft:
+        for path in folder.glob("[!.]*.json"):
+            shutil.copy(path, draft)
+        for piece in store.pieces("snapshots", name):
+            if holds_any(piece, due, workspace.key):
+                (draft / piece.path.name).write_bytes(
+                    as_parquet(suppressed(piece.read(), due, workspace.key))
+                )
+            else:
+                piece.link(draft / piece.path.name)
+        put_snapshot(workspace, name, draft, requests)
 
 
-def _write(workspace: Workspace, name: str, lines: pl.DataFrame, due: Sequence[Request]) -> None:
-    found = under_request(lines, due, workspace.key)
-    emptied = lines.filter(found).select("source", "line", problem=pl.lit("suppressed"))
-    applied = [request.topic for request in workspace.ledger.requests(*SUPPRESSING)]
-    with workspace.store.scratch() as draft:
-        pl.concat([lines.filter(~found), emptied], how="diagonal").write_parquet(draft / TABLE)
-        (draft / _APPLIED).write_text(json.dumps(applied))
-        workspace.store.put("snapshots", name, draft)
+def holds_any(piece: Piece, requests: Sequence[Request], key: Key) -> bool:
+    """Only a mention makes it read the text."""
+    columns = [] if mention_keys(requests) else ["source", "people", "time", "copy_key", "problem"]
+    return bool(under_request(piece.read(*columns), requests, key).any())

@@ -10,6 +10,8 @@ from headwater.steps.contract import Check
 if TYPE_CHECKING:
     import polars as pl
 
+FACTS = ("id", "split", "kind", "label")
+
 
 def _in_set(name: str, description: str, column: str, values: list[object]) -> Expectation:
     arguments = {"column": column, "value_set": values}
@@ -55,7 +57,7 @@ def data_checks(asset: str) -> tuple[Check, ...]:
 def check_rows(
     asset: str, rows: "pl.DataFrame", thresholds: Checks, **findings: "pl.Expr | pl.Series"
 ) -> list[Verdict]:
-    """`findings` are the further columns that the asset's suite looks at."""
+    """`rows` need only `FACTS` and their messages' roles. `findings` are further columns."""
     import polars as pl
 
     is_user = pl.element().struct.field("role") == "user"

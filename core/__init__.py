@@ -13,6 +13,7 @@ os.environ.update(
     GX_ANALYTICS_ENABLED="false",
     HF_HUB_DISABLE_TELEMETRY="1",
     MLFLOW_DISABLE_TELEMETRY="true",
+    RAY_USAGE_STATS_ENABLED="0",
 )
 # MLflow would draw a bar for every small file that it copies.
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")

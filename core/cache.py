@@ -1,10 +1,11 @@
 """Expensive per-text results, kept by content. The cache can be deleted at any time."""
 
+import operator
 import sqlite3
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from headwater.errors import HeadwaterError
 from headwater.hashing import digest, digest_file
@@ -30,6 +31,12 @@ class Cache:
         self.path = path
         self.computed = self.found = 0  # values, since it was opened
         self._memory = None if path else sqlite3.connect(":memory:", isolation_level=None)
+        # Calls a `compute` that can be pickled. A cluster puts its own way here.
+        self.spread: Callable[[Any, list[Any]], Iterable[Any]] = operator.call
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """What holds a cache may be sent to a worker. The cache stays here."""
+        return Cache, ()
 
     def fetch(
         self,

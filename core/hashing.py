@@ -3,35 +3,34 @@
 import hashlib
 import hmac
 import json
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 from typing import Any
 
+_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False)
+
 
 def _without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    if isinstance(value, list | tuple):
-        return [_without_nulls(item) for item in value]
+        return {
+            key: item if type(item) is str else _without_nulls(item)
+            for key, item in value.items()
+            if item is not None
+        }
+    if isinstance(value, (list, tuple)):
+        return [item if type(item) is str else _without_nulls(item) for item in value]
     return value.isoformat() if isinstance(value, date) else value
 
 
 def canonical(value: Any) -> bytes:
     """One spelling per value. Null fields are left out, so a new optional one moves no hash."""
-    return json.dumps(_without_nulls(value), sort_keys=True, separators=(",", ":")).encode()
+    return _ENCODER.encode(_without_nulls(value)).encode()
 
 
 def digest(value: Any) -> str:
     """The SHA-256 of a value. It needs no key, so two installs agree on it."""
     return hashlib.sha256(canonical(value)).hexdigest()
-
-
-def digest_unordered(values: Iterable[Any]) -> str:
-    """The SHA-256 of a collection, whatever its order."""
-    parts = sorted(hashlib.sha256(canonical(value)).digest() for value in values)
-    return hashlib.sha256(b"".join(parts)).hexdigest()
 
 
 def digest_file(path: Path) -> str:

@@ -1,6 +1,6 @@
-"""Finished phases of training, kept by content, so that an unchanged shard is not trained again."""
+"""Finished parts of a step's work, kept by content: a phase of training, or a piece's rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,32 @@ class Parts:
         self.used: dict[str, int] = {}  # each stored phase's tokens
 
     def unstored(self) -> "Parts":
-        return Parts(self._unfinished)
+        return type(self)(self._unfinished)
+
+    def handed_over(self) -> tuple[Path, str]:
+        """For a worker, the folder of unfinished work within the store, and the code's version."""
+        assert self._store
+        return self._unfinished.relative_to(self._store.root), self._code
+
+    def find(self, recipe: Any) -> Path | None:
+        """The folder of a part that is done."""
+        name = digest([self._code, recipe])
+        if not (self._store and self._store.is_intact("parts", name)):
+            return None
+        self.used[name] = 0
+        return self._store.path("parts", name)
+
+    def keep(self, recipe: Any, files: Mapping[str, bytes]) -> Path:
+        name = digest([self._code, recipe])
+        (folder := self._unfinished / name).mkdir(parents=True, exist_ok=True)
+        for stale in folder.iterdir():
+            stale.unlink()
+        for file, content in files.items():
+            (folder / file).write_bytes(content)
+        if not self._store:
+            return folder
+        self.used[name] = 0
+        return self._store.put("parts", name, folder)
 
     @contextmanager
     def phase(self, recipe: Any, tokens: Tokens) -> Iterator[tuple[Path, bool]]:

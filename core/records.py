@@ -13,7 +13,7 @@ from typing import Any, NotRequired, TypedDict
 
 import polars as pl
 
-from headwater.hashing import digest_unordered
+from headwater.row_hashes import row_hashes, version_from
 
 Row = dict[str, Any]
 KINDS = ("pair", "rating", "chat", "episode")
@@ -100,7 +100,7 @@ def conform(frame: pl.DataFrame, schema: pl.Schema = SCHEMA) -> pl.DataFrame:
 
 
 def version_of(rows: pl.DataFrame) -> str:
-    return digest_unordered(rows.iter_rows(named=True))
+    return version_from([row_hashes(rows)])
 
 
 def opening_prompt() -> pl.Expr:

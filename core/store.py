@@ -9,7 +9,8 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -20,6 +21,8 @@ from headwater.hashing import digest_file
 if TYPE_CHECKING:
     import polars as pl
 
+    from headwater.pieces import Piece
+
 # `tables` hold ids and counts only. Everything else may hold text, or derive from it.
 Shelf = Literal["rows", "weights", "documents", "snapshots", "parts", "tables"]
 
@@ -29,15 +32,21 @@ REPORT = "report.html"
 UNQUOTED = "unquoted.html"
 FINDINGS = "findings.json"
 _STAGED = ".next"
+_LARGE = 2**19  # bytes
 
 
 class Store:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._scratch = root / "scratch"
+        self._checksums: dict[tuple[int, ...], str] = {}
 
     def path(self, shelf: Shelf, name: str) -> Path:
         return self.root / shelf / name
+
+    def folder(self, shelf: Shelf, name: str) -> Path:
+        """The same, for reading without a check."""
+        return self.path(shelf, name)
 
     def has(self, shelf: Shelf, name: str) -> bool:
         return self.path(shelf, name).exists()
@@ -47,20 +56,32 @@ class Store:
 
     def seal(self, shelf: Shelf, name: str) -> str:
         """Kept in the ledger, it shows a change that was hidden by new checksums."""
-        return digest_file(self.path(shelf, name) / CHECKSUMS)
+        return digest_file(self.folder(shelf, name) / CHECKSUMS)
 
     def is_intact(self, shelf: Shelf, name: str) -> bool:
         folder = self.path(shelf, name)
         try:
-            return bool(json.loads((folder / CHECKSUMS).read_bytes()) == _checksums(folder))
+            return bool(json.loads((folder / CHECKSUMS).read_bytes()) == self._contents(folder))
         except (FileNotFoundError, ValueError):
             return False
+
+    def is_sound(self, shelf: Shelf, name: str) -> bool:
+        """Whether it is intact where it is kept for good, and not just in a copy."""
+        return self.is_intact(shelf, name)
+
+    def place(self, shelf: Shelf, name: str) -> str:
+        """Where it is kept for good, for messages."""
+        return str(self.path(shelf, name))
+
+    def size(self, objects: Iterable[tuple[Shelf, str]]) -> int:
+        """What deleting these would free."""
+        return size_of(self.path(*found) for found in objects)
 
     def open(self, shelf: Shelf, name: str) -> Path:
         """An object's folder, once its bytes are known to be those that were written."""
         if not self.is_intact(shelf, name):
             raise HeadwaterError(
-                f"The stored object {self.path(shelf, name)} is missing or damaged."
+                f"The stored object {self.place(shelf, name)} is missing or damaged."
                 " `headwater run` rebuilds what it can; otherwise restore it from a backup."
             )
         return self.path(shelf, name)
@@ -96,11 +117,10 @@ class Store:
 
     def put(self, shelf: Shelf, name: str, draft: Path) -> Path:
         """Move a finished scratch folder into place."""
-        checksums, target = _checksums(draft), self.path(shelf, name)
-        if self.is_intact(shelf, name) and checksums == _checksums(target):
-            return target
-        (draft / CHECKSUMS).write_text(json.dumps(checksums))
-        self._install(self.move_out(draft, target.with_suffix(_STAGED)))
+        checksums, target = self._contents(draft), self.path(shelf, name)
+        if not (self.is_intact(shelf, name) and checksums == self._contents(target)):
+            (draft / CHECKSUMS).write_text(json.dumps(checksums))
+            self._keep(shelf, name, draft)
         return target
 
     def move_out(self, draft: Path, target: Path) -> Path:
@@ -116,17 +136,40 @@ class Store:
             return self.put(shelf, name, draft)
 
     def read_frame(self, shelf: Shelf, name: str) -> pl.DataFrame:
-        import polars as pl
-
-        return pl.read_parquet(self.open(shelf, name) / TABLE, glob=False)
+        return self.scan(shelf, name, verify=True).collect()
 
     def scan(self, shelf: Shelf, name: str, verify: bool = False) -> pl.LazyFrame:
         """For a question about a few columns. Checking the bytes means reading the rest too."""
         import polars as pl
 
         trusted = not verify and self.has(shelf, name)
-        folder = self.path(shelf, name) if trusted else self.open(shelf, name)
-        return pl.scan_parquet(folder / TABLE, glob=False)
+        folder = self.folder(shelf, name) if trusted else self.open(shelf, name)
+        return pl.scan_parquet(sorted(folder.glob("*.parquet")) or folder / TABLE, glob=False)
+
+    def pieces(self, shelf: Shelf, name: str) -> list[Piece]:
+        from headwater.pieces import Piece
+
+        files = sorted(self.open(shelf, name).glob("*.parquet"))
+        return [Piece(file, self.checksum(file)) for file in files]
+
+    def checksum(self, file: Path) -> str:
+        """A large file is read once, however many objects share it, until it is touched."""
+        stat = file.stat()
+        stamp = stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns
+        if stat.st_size < _LARGE:
+            return digest_file(file)
+        if stamp not in self._checksums:
+            self._checksums[stamp] = digest_file(file)
+        return self._checksums[stamp]
+
+    def _contents(self, folder: Path) -> dict[str, str]:
+        files = (path for path in sorted(folder.rglob("*")) if path.is_file())
+        return {
+            f.relative_to(folder).as_posix(): self.checksum(f) for f in files if f.name != CHECKSUMS
+        }
+
+    def _keep(self, shelf: Shelf, name: str, draft: Path) -> None:
+        self._install(self.move_out(draft, self.path(shelf, name).with_suffix(_STAGED)))
 
     def _install(self, staged: Path) -> None:
         """The old object goes only once the new one stands beside it, for `sweep` to finish."""
@@ -152,9 +195,11 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def _checksums(folder: Path) -> dict[str, str]:
-    files = (path for path in sorted(folder.rglob("*")) if path.is_file())
-    return {f.relative_to(folder).as_posix(): digest_file(f) for f in files if f.name != CHECKSUMS}
+def size_of(paths: Iterable[Path]) -> int:
+    """A file with several links counts only if all of them are here."""
+    files = [own.stat() for path in paths for own in [path, *path.rglob("*")] if own.is_file()]
+    links = Counter(own.st_ino for own in files)
+    return sum({f.st_ino: f.st_size for f in files if links[f.st_ino] == f.st_nlink}.values())
 
 
 def _flush(path: Path) -> None:

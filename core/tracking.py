@@ -7,14 +7,11 @@ import json
 import logging
 import os
 import re
-import sqlite3
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from headwater import __version__
 from headwater.ledger.entries import Build, Recipe, Verdict
@@ -25,11 +22,6 @@ MODEL_CARD = "MODEL_CARD.md"
 _MAX_NAME, _MAX_DESCRIPTION, _MAX_PARAMETER = 250, 5000, 6000  # characters, MLflow's limits
 _NOT_IN_A_NAME = re.compile(r"[^\w.\- ]")
 _DEFAULT_ADDRESS = "http://127.0.0.1:5000"
-_LOCATIONS = {
-    "experiments": ["artifact_location"],
-    "runs": ["artifact_uri"],
-    "model_versions": ["source", "storage_location"],
-}
 
 
 class Tracker:
@@ -40,14 +32,14 @@ class Tracker:
     def client(self) -> Any:
         from mlflow import MlflowClient
 
-        logging.getLogger("mlflow").setLevel(logging.ERROR)
+        logging.getLogger("mlflow").setLevel(logging.CRITICAL)  # its errors come with tracebacks
         return MlflowClient(self._workspace.mlflow_uri, self._workspace.mlflow_uri)
 
     @cached_property
     def _experiment(self) -> str:
         found = self.client.get_experiment_by_name(self._experiment_name)
         if found is None:
-            location = _artifacts_uri(self._workspace)
+            location = self._workspace.artifacts.uri
             return str(self.client.create_experiment(self._experiment_name, location))
         if found.lifecycle_stage == "deleted":
             self.client.restore_experiment(found.experiment_id)
@@ -117,14 +109,8 @@ class Tracker:
         server = os.environ.get("HEADWATER_MLFLOW_URL") or (
             last.read_text() if last.exists() else _DEFAULT_ADDRESS
         )
-        # Asked of the database, since a run that has nothing to do never imports MLflow.
-        with closing(sqlite3.connect(self._workspace.mlflow_db, timeout=60)) as db:
-            try:
-                query = "select experiment_id from runs where run_uuid = ?"
-                found = db.execute(query, (run_id,)).fetchone()
-            except sqlite3.OperationalError:
-                return None
-        return f"{server.rstrip('/')}/#/experiments/{found[0]}/runs/{run_id}" if found else None
+        experiment = self._workspace.experiment_of(run_id)
+        return experiment and f"{server.rstrip('/')}/#/experiments/{experiment}/runs/{run_id}"
 
     def register(
         self, name: str, checkpoint: Build, run_id: str, package: Callable[[Path], None]
@@ -165,38 +151,6 @@ def pages(search: Any, *arguments: Any) -> Iterator[Any]:
     yield from (page := search(*arguments))
     while page.token:
         yield from (page := search(*arguments, page_token=page.token))
-
-
-def folder_of(model_version: Any) -> Path:
-    return Path(url2pathname(urlsplit(model_version.source).path)).resolve()
-
-
-def follow_move(workspace: Workspace) -> None:
-    """Repoint MLflow's absolute paths after a project was moved or copied.
-
-    MLflow has no call for this, and without it a copy would use the original's artifacts.
-    """
-    if not workspace.mlflow_db.exists():
-        return
-    here = _artifacts_uri(workspace)
-    with closing(sqlite3.connect(workspace.mlflow_db, timeout=60)) as db, db:
-        if not db.execute("select 1 from sqlite_master where name = 'experiments'").fetchone():
-            return
-        elsewhere = db.execute(
-            "select artifact_location from experiments"
-            " where artifact_location like '%/.headwater/artifacts' and artifact_location != ?",
-            (here,),
-        ).fetchall()
-        for (old,) in elsewhere:
-            for table, columns in _LOCATIONS.items():
-                for column in columns:
-                    db.execute(
-                        f"update {table} set {column} = replace({column}, ?, ?)", (old, here)
-                    )
-
-
-def _artifacts_uri(workspace: Workspace) -> str:
-    return (workspace.home / "artifacts").as_uri()
 
 
 def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -6,15 +6,19 @@ from datetime import datetime
 from math import fsum
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from headwater.curation.corrections import Correction
 from headwater.curation.features.contrasts import annotator_of, comparison_key, is_in_order
 from headwater.errors import InputError
 from headwater.records import DECISIONS, Row, to_frame
+from headwater.row_hashes import row_hashes
 from headwater.steps.contract import Rows
 
 Weights = Mapping[str | None, float]  # by annotator; None stands for any who is not listed
+
+_VOTED_ON = ["pair", "rating"]
 
 
 class Ruling(NamedTuple):
@@ -48,6 +52,54 @@ def relabel(
     return Rows(to_frame(kept), to_frame(decisions, DECISIONS), metrics=metrics)
 
 
+def comparisons(rows: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    """A `key` that is equal where `comparison_key` is, and is much quicker to make."""
+    asked, ones, others = (
+        np.frombuffer(row_hashes(rows.select(**columns)), np.uint64).reshape(-1, 4)
+        for columns in (
+            {name: name for name in ("kind", "prompt", "tools")},
+            {"side": "a"},
+            {"side": "b"},
+        )
+    )
+    halves = asked[:, :2] + ones[:, :2] + others[:, :2]  # a sum does not know the sides' order
+    keys = rows.select("id", "kind").with_columns(key=halves[:, 0], rest=halves[:, 1])
+    return {"keys": keys.filter(pl.col("kind").is_in(_VOTED_ON)).drop("kind")}
+
+
+def relabel_piece(
+    rulings: Mapping[str, Ruling],
+    weights: Weights | None,
+    rows: pl.DataFrame,
+    shared: pl.DataFrame,
+    joining: pl.DataFrame,
+    corrections: Mapping[str, Correction],
+) -> dict[str, pl.DataFrame]:
+    """All votes on a comparison are settled in one piece, so some rows leave it and others join.
+
+    `shared` has the `id` of each row that is one of several votes, and whether it `leaves`.
+    """
+    rows = pl.concat([rows.join(shared.filter("leaves"), on="id", how="anti"), joining])
+    discussed = pl.col("id").is_in([*shared["id"], *joining["id"], *corrections])
+    is_clear = pl.col("kind").is_in(_VOTED_ON) & pl.col("label").is_in([0.0, 1.0]) & ~discussed
+    is_clear = is_clear.fill_null(False) & (not (rulings or weights))
+    output = relabel(rows.filter(~is_clear), corrections, rulings, weights)
+    return {
+        "rows": pl.concat([_as_voted(rows.filter(is_clear)), output.rows]),
+        "decisions": output.decisions,
+        "contested": pl.DataFrame({"contested": [output.metrics["contested"]]}),
+    }
+
+
+def _as_voted(rows: pl.DataFrame) -> pl.DataFrame:
+    """What `_settle` makes of a lone, clear vote. Most are, and they need not leave Polars."""
+    return rows.with_columns(
+        original_label="label",
+        votes=pl.concat_list(pl.struct("id", "label")),
+        people=pl.col("people").list.unique().list.sort(),
+    )
+
+
 def oriented(row: Row, label: float) -> float:
     """From the row's order of sides to its comparison's, or back."""
     return label if row["kind"] != "pair" or is_in_order(row) else 1 - label
@@ -68,7 +120,7 @@ def _settle(
 
     if ruling and ruling.label is None:
         return drop_all(ruling.reason, ruling.by)
-    if votes[0]["kind"] not in ("pair", "rating"):
+    if votes[0]["kind"] not in _VOTED_ON:
         return votes[0], []
     # The survivor agrees with the vote, so "flip" on an exported id means what it seems to.
     verdict = _tally(votes[0], votes, weights)

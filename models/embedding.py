@@ -1,6 +1,7 @@
 """Sentence embeddings: mean-pooled, of unit length, and cached by content."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -23,7 +24,8 @@ class Embedder:
 
     def __call__(self, texts: Sequence[str], owners: Owners = ()) -> NDArray[np.float32]:
         """[texts, width]. The encoder is loaded only if some text is new."""
-        values = self._cache.fetch(self._recipe, texts, self._compute, owners)
+        compute = partial(self._cache.spread, self._compute)
+        values = self._cache.fetch(self._recipe, texts, compute, owners)
         return np.stack([np.frombuffer(value, np.float32) for value in values])
 
     def _compute(self, texts: list[str]) -> Iterator[tuple[str, bytes]]:

@@ -19,6 +19,10 @@ class ModelFiles:
     revision: str | None
     folder: Path
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Another machine keeps its downloads in another place."""
+        return locate, (self.reference, self.setting, Path(), self.revision, True)
+
     def identity(self, cache: Cache) -> str:
         files = {file for pattern in _PATTERNS for file in self.folder.glob(pattern)}
         return digest({file.name: cache.digest_file(file) for file in files})

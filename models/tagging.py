@@ -42,6 +42,10 @@ class TokenTagger:
         self.labels = sorted(set(self._classes) - {"O"})
         self._window = min(_WINDOW, getattr(config, "max_position_embeddings", _WINDOW))
 
+    def __getstate__(self) -> dict[str, object]:
+        """A worker loads the model for itself."""
+        return {k: v for k, v in vars(self).items() if k not in ("words", "_tokenizer", "_model")}
+
     @cached_property
     def words(self) -> Set[str]:
         tokens = [token for token in self._tokenizer.get_vocab() if len(token) > 1]

@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from headwater.errors import HeadwaterError
+from headwater.models.replicas import backward, rank
 from headwater.progress import Progress, log
 from headwater.settings.training import Tuning
 from headwater.store import replacing
@@ -27,7 +28,10 @@ _DECAYS: dict[str, Callable[[float], float]] = {
 
 @dataclass(frozen=True)
 class Batch:
-    """One optimizer step. Its losses come a few examples at a time, and their gradients add up."""
+    """One optimizer step. Its losses come a few examples at a time, and their gradients add up.
+
+    Where there are replicas, `losses` yields only this one's `share`.
+    """
 
     losses: Callable[[], Iterator[Tensor]]
     ids: Sequence[str]  # one per example
@@ -71,10 +75,10 @@ def train(
     progress = Progress(task, sum(batch.tokens for batch in batches[len(history) :]))
     saved_at = time.monotonic()
     for step in range(len(history), len(batches)):
-        batch, total = batches[step], 0.0
-        for losses in batch.losses():
-            (loss := losses.sum() / len(batch.ids)).backward()
-            total += loss.item()
+        batch = batches[step]
+        total = backward(
+            (own.sum() / len(batch.ids) for own in batch.losses()), [*weights.values()]
+        )
         norm = nn.utils.clip_grad_norm_(weights.values(), _MAX_GRADIENT_NORM).item()
         if not math.isfinite(norm + total):
             raise HeadwaterError(
@@ -88,7 +92,7 @@ def train(
         history.append([total, norm, rate])
         finished = len(history) == len(batches)
         is_due = time.monotonic() - saved_at >= settings.checkpoint_seconds
-        if progress_file and (finished or (is_due and batch.ends_round)):
+        if progress_file and not rank() and (finished or (is_due and batch.ends_round)):
             _save(progress_file, state, {} if finished else optimizer.state, history)
             saved_at = time.monotonic()
         report(_named(history[-1]), step + 1)

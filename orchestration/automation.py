@@ -22,9 +22,9 @@ from headwater.orchestration.erasure.sequence import waiting
 from headwater.restrictions import Restrictions, today
 from headwater.settings.loading import load_settings
 from headwater.settings.operations import Schedule
+from headwater.shared.opening import open_workspace
 from headwater.steps.contract import Context
 from headwater.steps.freshness import standings
-from headwater.workspace import Workspace
 
 MAIN_JOB = "retrain"
 
@@ -107,7 +107,8 @@ def _sensor(seconds: int, **targets: Any) -> Callable[[Callable[..., Tick]], dg.
 def _with_project(folder: Path, decide: Callable[[Context], Tick]) -> Tick:
     """The settings are read at every tick. A fault in them shows as the reason for skipping."""
     try:
-        return decide(Context(Workspace(folder), load_settings(folder)))
+        settings = load_settings(folder)
+        return decide(Context(open_workspace(folder, settings), settings))
     except HeadwaterError as error:
         return dg.SkipReason(str(error))
 

@@ -4,14 +4,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import dagster as dg
+import yaml
 
 from headwater.assets.adapter.resource import failure_of, handing_over
+from headwater.errors import explained
 from headwater.ledger.entries import Method
 from headwater.notices import announce
 from headwater.orchestration.automation import MAIN_JOB
 from headwater.orchestration.definitions import build_definitions
 from headwater.orchestration.erasure.job import ERASE_JOB, ops_config
 from headwater.steps.contract import Context
+from headwater.store import replacing
 from headwater.workspace import Workspace
 
 _INSTANCE = Path(__file__).with_name("dagster.yaml")
@@ -20,7 +23,13 @@ _INSTANCE = Path(__file__).with_name("dagster.yaml")
 def open_instance(workspace: Workspace) -> dg.DagsterInstance:
     workspace.dagster_home.mkdir(exist_ok=True)
     if not (config := workspace.dagster_home / "dagster.yaml").exists():
-        config.write_text(_INSTANCE.read_text())
+        with replacing(config) as draft:
+            draft.write_text(_INSTANCE.read_text())
+    if url := workspace.dagster_database:
+        values, storage = yaml.safe_load(config.read_text()), {"postgres": {"postgres_url": url}}
+        if values.get("storage") != storage:
+            with replacing(config) as draft:
+                draft.write_text(yaml.safe_dump(values | {"storage": storage}))
     return dg.DagsterInstance.from_config(str(workspace.dagster_home))
 
 
@@ -48,7 +57,11 @@ def _execute(
     ops: Mapping[str, object] | None = None,
     assets: Sequence[dg.AssetKey] | None = None,
 ) -> None:
-    with open_instance(context.workspace) as instance, handing_over(overrides) as shown:
+    with (
+        explained("The run"),
+        open_instance(context.workspace) as instance,
+        handing_over(overrides) as shown,
+    ):
         config = {"folder": str(context.workspace.folder), "overrides": shown}
         result = job.execute_in_process(
             run_config={

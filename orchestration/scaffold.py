@@ -27,9 +27,11 @@ _EXAMPLES = {
     "judge": '"HuggingFaceTB/SmolLM2-360M-Instruct"',
     "layers": "8",
     "max_pairs": "512",
+    "ray": '"127.0.0.1:6379"',
     "reward_pattern": r"'Answer: (\d+)'",
     "rounds": "2",
     "updates": "2",
+    "workers": "4",
     "webhook": '"https://example.com/hook"',
 }
 

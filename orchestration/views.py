@@ -58,7 +58,7 @@ def _expired_rows(context: Context) -> int:
 
 def describe_build(context: Context, build: Build) -> dict[str, Any]:
     review = context.workspace.ledger.review_of(build)
-    path = context.workspace.store.path(build.shelf, build.version)
+    path = context.workspace.store.folder(build.shelf, build.version)
     return {
         "asset": build.topic,
         "version": build.version,

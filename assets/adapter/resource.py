@@ -10,11 +10,10 @@ import dagster as dg
 from pydantic import Field, PrivateAttr
 
 from headwater.curation.intake.arrival import wait_until_complete
-from headwater.errors import CheckError, HeadwaterError, InputError
+from headwater.errors import CheckError, HeadwaterError, InputError, known_cause
 from headwater.settings.loading import load_settings, parse_overrides
+from headwater.shared.opening import open_workspace
 from headwater.steps.contract import Context
-from headwater.tracking import follow_move
-from headwater.workspace import Workspace
 
 _ERROR_KIND = "error"
 _ERROR_KINDS = (CheckError, InputError, HeadwaterError)
@@ -60,11 +59,10 @@ class ProjectResource(dg.ConfigurableResource):  # type: ignore[type-arg]
                 InputError("Some of this run's overrides were not stored. Repeat its command.")
             )
         settings = load_settings(Path(self.folder), parse_overrides(overrides))
-        workspace = Workspace(Path(self.folder))
+        workspace = open_workspace(Path(self.folder), settings)
         if self.wait_for_files:
             wait_until_complete(workspace.folder, settings)
         with workspace.locked():
-            follow_move(workspace)
             self._context = Context(workspace, settings)
             yield self
 
@@ -83,4 +81,7 @@ def failure_of(step_failures: Sequence[dg.DagsterEvent], run_id: str) -> Headwat
         if (data := event.step_failure_data.user_failure_data) and _ERROR_KIND in data.metadata:
             [kind] = [k for k in _ERROR_KINDS if k.__name__ == data.metadata[_ERROR_KIND].value]
             return kind(data.description)
-    return HeadwaterError(f"The run did not finish. `headwater ui` shows its events, as {run_id}.")
+    errors = (event.step_failure_data.error for event in step_failures)
+    return known_cause(
+        "".join(own.to_string() for own in errors if own), "The run"
+    ) or HeadwaterError(f"The run did not finish. `headwater ui` shows its events, as {run_id}.")

@@ -1,13 +1,15 @@
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from headwater.assets.checking import check_version
 from headwater.checks.labels import PROFILE_CHECKS, check_profile
-from headwater.checks.suites import check_rows, data_checks
+from headwater.checks.suites import data_checks
 from headwater.errors import InputError
 from headwater.hashing import digest
 from headwater.ledger.entries import Build, Review, Verdict
 from headwater.steps.code import code_version
-from headwater.steps.contract import Attempt, Context, Rows, Step
+from headwater.steps.contract import Attempt, Context, Pieces, Step
 
 # Layouts in which the better reply may be on either side.
 _SIDE_BY_SIDE = {"arena", "side-by-side", "label-studio"}
@@ -44,46 +46,46 @@ class Filtered(Step):
             "rules": digest({rule.name: hash_of(rule) for rule in _rules(context)}),
         }
 
-    def compute(self, context: Context, attempt: Attempt) -> Rows:
+    def compute(self, context: Context, attempt: Attempt) -> Pieces:
         import polars as pl
 
-        from headwater.assets.dbt import data_tests, invoke, manifest
-        from headwater.assets.sql_rules import prepare_project, read_results
+        from headwater.assets.screening import screen
         from headwater.curation.filtering.contamination import read_questions
         from headwater.curation.filtering.profile import profile
-        from headwater.curation.filtering.stage import compare_rows
-        from headwater.records import conform
+        from headwater.curation.filtering.stage import compare_rows, describe, with_splits
+        from headwater.pieces import by_piece, gather
+        from headwater.steps.work import Work
 
-        settings, raw = context.settings.filter, context.rows("raw")
+        settings, raw = context.settings.filter, context.pieces("raw")
         files = _evaluation_files(context).items()
         questions = [
             q
             for name, path in files
             for q in read_questions(path, name, settings.decontaminate_field)
         ]
-        project = prepare_project(
-            attempt.folder, raw, settings, context.settings.seed, _rules(context)
+        work = Work(context, attempt, self.parameters(context), context.count("raw"))
+        described = work.map(
+            "Signing rows", partial(describe, questions, context.settings.seed), raw
         )
-        results = invoke(project, "build", "--exclude-resource-type", "unit_test")
-        splits, by_rules = read_results(project)
-        screened = conform(raw.drop("split").join(splits, on="id"))
-        rows, by_comparison = compare_rows(screened, questions, settings.near_duplicate_similarity)
+        outline = described.table("outline").with_row_index("place")
+        splits, by_rules, tests = screen(context, attempt, work, raw, outline, _rules(context))
+        kept, by_comparison = compare_rows(
+            outline.join(splits, on="id"),
+            lambda name: described.table("keys", name)[name],
+            partial(gather, raw),
+            settings.near_duplicate_similarity,
+        )
         decisions = pl.concat([by_rules, by_comparison], how="diagonal")
-
-        failures = {result["unique_id"]: result["failures"] for result in results}
-        tests = [
-            check.verdict(failures[test_id] == 0, f"dbt found {failures[test_id]:,} failures.")
-            for test_id, (_, check) in data_tests(manifest()).items()
-        ]
-        return Rows(
-            rows,
+        each = by_piece(kept.select("id", "split", "piece"), len(raw))
+        return Pieces(
+            work.map("Splitting rows", with_splits, raw, each).pieces,
             decisions,
             metrics={
-                f"{split}_rows": rows.filter(split=split).height for split in ("train", "test")
+                f"{split}_rows": kept.filter(split=split).height for split in ("train", "test")
             },
             details={
                 "dbt_tests": [verdict.model_dump() for verdict in tests],
-                "profile": profile(raw, rows, decisions, _side_by_side_sources(context)),
+                "profile": profile(outline, kept, decisions, _side_by_side_sources(context)),
             },
         )
 
@@ -97,7 +99,7 @@ class Filtered(Step):
         previous = next((ledger.build(review.build).details["profile"] for review in earlier), None)
         return [
             *(Verdict(**verdict) for verdict in build.details["dbt_tests"]),
-            *check_rows(self.name, context.rows(build), limits),
+            *check_version(context, build),
             *check_profile(build.details["profile"], previous, limits),
         ]
 

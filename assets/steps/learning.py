@@ -13,7 +13,6 @@ from headwater.assets.teaching import base_of, inherited, judge_identity
 from headwater.checks.models import CHECKPOINT_CHECKS, check_checkpoint
 from headwater.ledger.entries import Build, Verdict
 from headwater.models.hub import ModelFiles, NotDownloadedError, locate
-from headwater.parts import Parts
 from headwater.steps.contract import Attempt, Check, Context, Files, Step
 
 if TYPE_CHECKING:
@@ -39,6 +38,7 @@ class Shard:
     metrics: Mapping[str, float] = field(default_factory=dict)
     left_out: Mapping[str, str] = field(default_factory=dict)  # a reason, by row
     truncated: Sequence[str] = ()
+    idle: Mapping[int, str] = field(default_factory=dict)  # why it skipped a recipe, by its place
 
 
 def weights_of(shards: Sequence[Shard]) -> list[Tensors]:
@@ -110,10 +110,9 @@ class Learner(Model):
         name, setting = self._table(context)[self.base_setting], f"{self.name}.{self.base_setting}"
         return locate(name, setting, context.workspace.folder, download=download)
 
-    def parts(self, context: Context, attempt: Attempt) -> Parts:
+    def keeps_phases(self, context: Context) -> bool:
         """A copy of all the weights for each phase would cost more than it could save."""
-        whole = self._table(context)["weights"] == "all"
-        return attempt.parts.unstored() if whole else attempt.parts
+        return bool(self._table(context)["weights"] != "all")
 
     def checkpoint(
         self,

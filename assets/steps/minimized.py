@@ -1,16 +1,19 @@
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from headwater.assets.checking import check_version
 from headwater.assets.minimizing import (
     detection_parameters,
     detector_for,
     language_models,
+    minimize_elsewhere,
     searcher_for,
     tagger_files,
 )
-from headwater.checks.suites import check_rows, data_checks
+from headwater.checks.suites import data_checks
 from headwater.ledger.entries import Build, Verdict
-from headwater.steps.contract import Attempt, Context, Rows, Step
+from headwater.progress import log
+from headwater.steps.contract import Attempt, Context, Pieces, Step
 
 
 class Minimized(Step):
@@ -38,26 +41,46 @@ class Minimized(Step):
             "search": search.model_dump() | {"identities": models}
         }
 
-    def compute(self, context: Context, attempt: Attempt) -> Rows:
-        from headwater.curation.minimize.stage import minimize
+    def compute(self, context: Context, attempt: Attempt) -> Pieces:
+        import polars as pl
+
+        from headwater.curation.minimize.stage import leaks, minimize_piece
+        from headwater.steps.work import Task, Work
 
         settings, workspace = context.settings, context.workspace
+        work = Work(context, attempt, self.parameters(context), context.count("filtered"))
         searcher = searcher_for(settings, workspace.folder, workspace.cache)
-        detect = detector_for(settings, workspace.folder, workspace.cache)
-        output = minimize(context.rows("filtered"), detect, searcher)
-        if searcher is None:
-            return output
-        disclosure = searcher.tally.summary()
-        context.tracker.client.log_dict(
-            attempt.run_id, {"disclosure": disclosure}, "disclosure.json"
+        task: Task = partial(minimize_elsewhere, settings)
+        # A model uses every core by itself, and keeps its results in the project's cache.
+        if here := bool(searcher) or settings.minimize.detector != "rules":
+            detect = detector_for(settings, workspace.folder, workspace.cache)
+            task = partial(minimize_piece, detect=detect, choose=searcher)
+        done = (work.once() if searcher else work).map(
+            "Minimizing", task, context.pieces("filtered"), here=here
         )
-        metrics = output.metrics | searcher.tally.metrics()
-        return replace(output, metrics=metrics, details={"disclosure": disclosure})
+        outline, decisions = done.table("outline"), done.table("decisions").drop("piece")
+        if failed := decisions["reason"].is_in(["detector_error", "search_error"]).sum():
+            log.warning(f"minimized: withheld {failed:,} rows that a model failed on.")
+        leaked = leaks(outline)
+        dropped = leaked.select("id", action=pl.lit("dropped"), reason=pl.lit("prompt_in_train"))
+        metrics = dict(
+            done.table("found").group_by("metric").agg(pl.sum("value")).sort("metric").iter_rows()
+        )
+        details = {"disclosure": searcher.tally.summary()} if searcher else {}
+        if searcher:
+            context.tracker.client.log_dict(attempt.run_id, details, "disclosure.json")
+            metrics |= searcher.tally.metrics()
+        return Pieces(
+            work.without(done.pieces, leaked),
+            pl.concat([decisions.join(dropped, on="id", how="anti"), dropped], how="diagonal"),
+            metrics=metrics,
+            details=details,
+            tables={"findings": outline.filter(pl.col("findings") > 0).select("id", "findings")},
+        )
 
     def check(self, context: Context, build: Build) -> list[Verdict]:
-        from headwater.curation.minimize.stage import count_findings
+        import polars as pl
 
-        rows, workspace = context.rows(build), context.workspace
-        detect = detector_for(context.settings, workspace.folder, workspace.cache)
-        findings = count_findings(rows, context.table(build, "stand_ins"), detect)
-        return check_rows(self.name, rows, context.settings.checks, findings=findings)
+        found = dict(context.table(build, "findings").iter_rows())
+        findings = pl.col("id").replace_strict(found, default=0, return_dtype=pl.Int64)
+        return check_version(context, build, findings=findings)

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -10,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from headwater.assets.minimizing import detection_parameters
 from headwater.assets.rewarding import reward_identity, reward_of
-from headwater.assets.steps.learning import Learner, Shard, curves, origin_of, weights_of
+from headwater.assets.shard_orders import Desk
+from headwater.assets.sharding import train_shards
+from headwater.assets.steps.learning import Learner, Shard, origin_of, weights_of
 from headwater.assets.steps.reward_model import scorer_of
 from headwater.assets.teaching import (
     ReplyMinimizer,
@@ -72,10 +73,19 @@ class Policy(Learner):
         from headwater.models.merging import save_merged
 
         settings, rows = context.settings.policy, context.rows("relabelled")
-        parent, shards = parent_of(context, self.base(context)), list[Shard]()
-        idle: dict[int, list[InputError]] = defaultdict(list)
-        for split in Split(context, rows, "train").shards(settings.shards):
-            shards.append(self._train(context, attempt, split, shards, idle))
+        parent, forgetting = parent_of(context, self.base(context)), context.settings.forgetting
+        shards = train_shards(
+            context,
+            attempt,
+            self._train,
+            Split(context, rows, "train").shards(settings.shards),
+            self.keeps_phases(context),
+            context.settings.compute.replicas,
+            first_differs=bool(forgetting and forgetting.canaries),
+        )
+        for place, reason in shards[0].idle.items():
+            if all(place in shard.idle for shard in shards):
+                raise InputError(reason)
         tensors = save_merged(weights_of(shards), settings.merge, attempt.folder)
         return self.checkpoint(context, tensors, rows, shards, parent)
 
@@ -97,14 +107,8 @@ class Policy(Learner):
         return judge_policies(policies, lessons, max_length, context.settings.evaluation.max_pairs)
 
     def _train(
-        self,
-        context: Context,
-        attempt: Attempt,
-        split: Split,
-        earlier: Sequence[Shard],
-        idle: dict[int, list[InputError]],
+        self, context: Context, desk: Desk, split: Split, number: int, is_first: bool
     ) -> Shard:
-        """`idle` gathers, for each place in the chain of recipes, why shards had to skip it."""
         import polars as pl
 
         from headwater.models.loading import choose_device
@@ -120,19 +124,19 @@ class Policy(Learner):
             context.workspace.cache,
             settings.policy,
             settings.seed,
-            curves(context, attempt, earlier),
-            self.parts(context, attempt),
+            desk.report,
+            desk.parts,
         )
-        course = course_of_shard(context, trainer, split, len(earlier), not weights_of(earlier))
+        course, idle = course_of_shard(context, trainer, split, number, is_first), {}
         for place, recipe in enumerate(settings.policy.recipe):
             try:
                 RECIPES[recipe](course)
             except NothingToLearnError as error:
-                idle[place].append(InputError(str(error)))
-                if len(idle[place]) == course.shards:
-                    raise idle[place][0] from None
+                idle[place] = str(error)
+                if course.shards == 1:
+                    raise InputError(str(error)) from None
         if trainer.losses:
-            save(trainer.tuned, trainer.tokenizer, trainer.files, attempt.folder)
+            save(trainer.tuned, trainer.tokenizer, trainer.files, desk.folder)
         trained = [example.lesson for example in trainer.consumed]
         if planted := {
             own.origin.id for own in trained if own.origin.planted and not own.origin.generated
@@ -147,6 +151,7 @@ class Policy(Learner):
             metrics=course.metrics,
             left_out=course.left_out,
             truncated=[e.lesson.origin.id for e in trainer.consumed if e.truncated],
+            idle=idle,
         )
 
 

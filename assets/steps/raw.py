@@ -1,24 +1,25 @@
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from headwater.assets.checking import check_version
 from headwater.checks.sources import NO_FEEDBACK, NOTHING_SET_ASIDE, READABLE, check_readable
-from headwater.checks.suites import check_rows, data_checks
+from headwater.checks.suites import data_checks
 from headwater.curation.intake.files import find_files, was_rotated_away
 from headwater.errors import InputError
 from headwater.hashing import digest
 from headwater.ledger.entries import SUPPRESSING, Build, Verdict
 from headwater.progress import log
 from headwater.restrictions import fingerprint
-from headwater.settings.schema import Source
+from headwater.settings.schema import TERMS, Source
 from headwater.steps.code import code_version
-from headwater.steps.contract import Attempt, Context, Rows, Step
+from headwater.steps.contract import Attempt, Context, Pieces, Rows, Step
 
 if TYPE_CHECKING:
     import polars as pl
 
-_TERMS = {"licence", "legal_basis", "purpose", "retention_days"}
 _NOT_READ = {"withdrawn", "origin", "generated_by"}  # settings that have no bearing on `raw`
 
 
@@ -59,21 +60,45 @@ class Raw(Step):
             "erasures": fingerprint(context.workspace.ledger.requests(*SUPPRESSING)),
         }
 
-    def compute(self, context: Context, attempt: Attempt) -> Rows:
+    def compute(self, context: Context, attempt: Attempt) -> Rows | Pieces:
+        import polars as pl
+
         from headwater.audit.suppression import apply_suppressions
-        from headwater.curation.intake.assembly import assemble
+        from headwater.curation.intake.assembly import OUTLINE, identify, outline, repeats, terms_of
+        from headwater.pieces import by_piece
+        from headwater.records import DECISIONS, INDEX, SCHEMA
+        from headwater.steps.work import Work
 
         workspace, sources = context.workspace, _sources(context)
-        to_read, files, snapshots = _sources_to_read(context), [], []
+        to_read, files, pieces, origins = _sources_to_read(context), [], [], []
         for name in sources:
             for file in _files(context, name) if name in to_read else _last_read(context, name):
                 apply_suppressions(workspace, file["snapshot"])
-                lines = workspace.store.read_frame("snapshots", file["snapshot"])
-                files.append(file | _describe(lines))
-                snapshots.append((name, file["path"], lines))
+                files.append(file | _describe(workspace.store.scan("snapshots", file["snapshot"])))
+                pieces += (own := workspace.store.pieces("snapshots", file["snapshot"]))
+                origins += [(name, file["path"], terms_of(sources[name]))] * len(own)
                 context.tracker.log_input(attempt.run_id, name, file["sha256"])
-        output = assemble(snapshots, sources, workspace.key)
-        output.details["files"] = files
+        if not pieces:  # every source was erased before it was read
+            index = {"index": INDEX.to_frame()}
+            return Rows(
+                SCHEMA.to_frame(), DECISIONS.to_frame(), details={"files": []}, tables=index
+            )
+        outlines = (
+            outline(piece.read(*OUTLINE), origins[at][0], at) for at, piece in enumerate(pieces)
+        )
+        numbers = by_piece(repeats(pl.concat(outlines)), len(pieces))
+        work = Work(context, attempt, None, sum(file["rows"] for file in files))
+        done = work.map(
+            "Giving ids",
+            partial(identify, workspace.key),
+            pieces,
+            numbers,
+            *zip(*origins, strict=True),
+        )
+        tables = {"index": done.table("index").drop("piece")}
+        output = Pieces(
+            done.pieces, done.table("decisions"), details={"files": files}, tables=tables
+        )
         for name in to_read:
             layouts = {layout for f in files if f["source"] == name for layout in f["layouts"]}
             log.info(f"raw: {name} is read as {', '.join(sorted(layouts)) or 'no known layout'}")
@@ -85,7 +110,7 @@ class Raw(Step):
         readable = check_readable(
             build.details["files"], set_aside, thresholds.max_unreadable_share
         )
-        verdicts = check_rows(self.name, context.rows(build), thresholds)
+        verdicts = check_version(context, build)
         empty = build.counts is not None and not build.counts.rows
         return readable + [v.model_copy(update={"blames_input": empty}) for v in verdicts]
 
@@ -154,30 +179,33 @@ def _rotated(context: Context, name: str) -> list[dict[str, Any]]:
 
 def _read(context: Context, name: str, path: str, file: Path) -> dict[str, Any]:
     """Describe a file's snapshot, reading the file only if there is none for these bytes."""
-    import polars as pl
-
+    from headwater.assets.snapshots import take_snapshot
     from headwater.audit.suppression import put_snapshot
-    from headwater.curation.intake.snapshot import read_snapshot
+    from headwater.curation.intake.reading import Reader
 
     workspace, source = context.workspace, context.settings.sources[name]
-    reading = source.model_dump(exclude={"path", *_NOT_READ, *_TERMS})
-    sha256 = _sha256(context, file)
-    snapshot = digest(
-        [name, sha256, _joined(context, source), reading, code_version(read_snapshot.__module__)]
-    )
+    reading = source.model_dump(exclude={"path", *_NOT_READ, *TERMS})
+    how = digest([name, _joined(context, source), reading, code_version(take_snapshot.__module__)])
+    snapshot = digest([how, sha256 := _sha256(context, file)])
     if not workspace.store.is_intact("snapshots", snapshot):
-        lines = read_snapshot(file, path, source, workspace.key, workspace.folder)
-        if _sha256(context, file) != sha256:
-            raise InputError(
-                f"{path} changed while it was being read. Run again once it is complete."
-            )
-        put_snapshot(workspace, snapshot, lines.with_columns(source=pl.lit(name)))
+        earlier = next(
+            (own["snapshot"] for own in _last_read(context, name) if own["path"] == path), None
+        )
+        with workspace.store.scratch() as draft:
+            reader = Reader(path, source, workspace.folder)
+            requests = take_snapshot(context, name, reader, file, how, earlier, draft)
+            if _sha256(context, file) != sha256:
+                raise InputError(
+                    f"{path} changed while it was being read. Run again once it is complete."
+                )
+            put_snapshot(workspace, snapshot, draft, requests)
     return {"source": name, "path": path, "sha256": sha256, "snapshot": snapshot}
 
 
-def _describe(lines: pl.DataFrame) -> dict[str, Any]:
+def _describe(snapshot: pl.LazyFrame) -> dict[str, Any]:
+    lines = snapshot.select("layout", "problem").collect()
     return {
         "layouts": lines["layout"].drop_nulls().unique().sort().to_list(),
-        "rows": lines["id"].count(),
+        "rows": lines["problem"].null_count(),
         "unreadable": int((~lines["problem"].is_in(NO_FEEDBACK)).sum()),
     }

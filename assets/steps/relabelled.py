@@ -1,20 +1,22 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from headwater.assets.checking import check_version
 from headwater.assets.minimizing import language_models
 from headwater.assets.steps.studies import approval_parameters, encoder_files, encoder_parameters
 from headwater.assets.teaching import influence_of, inherited
 from headwater.checks.approvals import APPROVALS_HOLD, check_approvals
-from headwater.checks.suites import check_rows, data_checks
+from headwater.checks.suites import data_checks
 from headwater.errors import InputError
 from headwater.hashing import digest_file
 from headwater.ledger.entries import Build, Verdict
 from headwater.progress import Progress
 from headwater.settings.schema import Settings
-from headwater.steps.contract import Attempt, Check, Context, Rows, Step
+from headwater.steps.contract import Attempt, Check, Context, Pieces, Step
 
 if TYPE_CHECKING:
     import polars as pl
@@ -58,17 +60,20 @@ class Relabelled(Step):
             "judge_identity": judge and language_models(context).identity(judge, _JUDGE),
         }
 
-    def compute(self, context: Context, attempt: Attempt) -> Rows:
+    def compute(self, context: Context, attempt: Attempt) -> Pieces:
+        """Rules, weights and doubts are fitted to all the rows, so they hold them in memory."""
         import polars as pl
 
+        from headwater.assets.voting import settle
         from headwater.curation.features.contrasts import contrasts_of
-        from headwater.curation.relabelling import relabel
         from headwater.curation.reliability import annotator_weights
         from headwater.records import opening_prompt
+        from headwater.steps.work import Work
 
-        rows, corrections = context.rows("unlearned"), _corrections(context)
-        pool, rulings, weights = rows.filter(kind="pair", split="train"), {}, None
-        consumed, details = [], {}
+        work = Work(context, attempt, None, context.count("unlearned"))
+        relabel = partial(settle, work, context.pieces("unlearned"), _corrections(context))
+        pool = cache(lambda: context.rows("unlearned").filter(kind="pair", split="train"))
+        rulings, weights, consumed, details = dict[str, "Ruling"](), None, [], {}
         if self._table.rules:
             from headwater.assets.features import FittedFeatures
 
@@ -76,14 +81,13 @@ class Relabelled(Step):
             rulings, details["approvals"] = fitted.rulings(), fitted.record
             consumed.append(inherited(context, context.current("preference_features")))
         if self._table.votes == "weighted":
-            weights = annotator_weights(contrasts_of(pool).values())
-        output = relabel(rows, corrections, rulings, weights)
+            weights = annotator_weights(contrasts_of(pool()).values())
+        output = relabel(rulings, weights)
         if self._doubts:
-            output = relabel(
-                rows, corrections, rulings | self._resolve(context, output.rows), weights
-            )
+            settled = pl.concat(piece.read() for piece in output.pieces).sort("id")
+            output = relabel(rulings | self._resolve(context, settled), weights)
         if weights or self._doubts:
-            fitted_on = pool.select("id", opening_prompt()).iter_rows()
+            fitted_on = pool().select("id", opening_prompt()).iter_rows()
             consumed.append(influence_of(context, fitted_on, "fitted"))
         tables = {"consumed": pl.concat(consumed)} if consumed else {}
         return replace(output, details=details, tables=tables)
@@ -91,7 +95,7 @@ class Relabelled(Step):
     def check(self, context: Context, build: Build) -> list[Verdict]:
         unmatched = build.metrics["unmatched_corrections"]
         return [
-            *check_rows(self.name, context.rows(build), context.settings.checks),
+            *check_version(context, build),
             _MATCHED.verdict(
                 not unmatched, f"{unmatched:,.0f} corrections name no row of unlearned."
             ),

@@ -1,10 +1,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from headwater.assets.steps.learning import Learner, Shard, curves, origin_of, weights_of
+from headwater.assets.shard_orders import Desk
+from headwater.assets.sharding import train_shards
+from headwater.assets.steps.learning import Learner, Shard, origin_of, weights_of
 from headwater.assets.steps.studies import approval_parameters
 from headwater.assets.teaching import Split, base_of, influence
 from headwater.checks.approvals import APPROVALS_HOLD, check_approvals
@@ -48,15 +51,13 @@ class RewardModel(Learner):
         from headwater.models.reward.bradley_terry import save
 
         settings, rows = context.settings.reward_model, context.rows("relabelled")
-        train, shards = Split(context, rows, "train"), list[Shard]()
-        learn = self._tune if settings.kind == "transformer" else self._fit
-        splits = train.shards(settings.shards)
-        has_pairs = any(split.pairs for split in splits)
-        for split in splits:
-            if pairs := split.pairs if has_pairs else split.comparisons:
-                shards.append(learn(context, attempt, pairs, shards))
-            else:
-                shards.append(Shard(None, influence(context, [])))
+        splits = Split(context, rows, "train").shards(settings.shards)
+        learn = partial(self._learn, any(split.pairs for split in splits))
+        if settings.kind == "transformer":
+            shards = train_shards(context, attempt, learn, splits, self.keeps_phases(context))
+        else:  # the work is in the embeddings, which are spread by themselves
+            desk = Desk(attempt.folder, lambda *_: None, attempt.parts)
+            shards = [learn(context, desk, split) for split in splits]
         if not (weights := weights_of(shards)):
             raise InputError(
                 "reward_model learns from preference pairs, or from good and bad replies, and the"
@@ -95,9 +96,15 @@ class RewardModel(Learner):
         scores = {name: scorer_of(context, b)(pairs) for name, b in contenders.items() if pairs}
         return pairs, {name: both[:, 0] - both[:, 1] for name, both in scores.items()}
 
-    def _fit(
-        self, context: Context, attempt: Attempt, pairs: list[Pair], _: Sequence[Shard]
+    def _learn(
+        self, has_pairs: bool, context: Context, desk: Desk, split: Split, *_: object
     ) -> Shard:
+        if not (pairs := split.pairs if has_pairs else split.comparisons):
+            return Shard(None, influence(context, []))
+        is_tuned = context.settings.reward_model.kind == "transformer"
+        return (self._tune if is_tuned else self._fit)(context, desk, pairs)
+
+    def _fit(self, context: Context, desk: Desk, pairs: list[Pair]) -> Shard:
         from safetensors.numpy import load_file, save_file
 
         from headwater.models.reward.bradley_terry import fit, rewards
@@ -111,7 +118,7 @@ class RewardModel(Learner):
         differences = both[:, 0] - both[:, 1]
         l2 = settings.l2 / settings.shards  # each shard bears its share of the penalty
         recipe = [version_of_weights({"differences": differences}), l2]
-        with attempt.parts.phase(recipe, tokens=0) as (file, finished):
+        with desk.parts.phase(recipe, tokens=0) as (file, finished):
             if not finished:
                 save_file(dict(fit(differences, l2)), file)
             weights = {name: array.copy() for name, array in load_file(file).items()}
@@ -120,9 +127,7 @@ class RewardModel(Learner):
             weights, influence(context, pairs), len(pairs), metrics={"train_accuracy": accuracy}
         )
 
-    def _tune(
-        self, context: Context, attempt: Attempt, pairs: list[Pair], earlier: Sequence[Shard]
-    ) -> Shard:
+    def _tune(self, context: Context, desk: Desk, pairs: list[Pair]) -> Shard:
         from headwater.models.loading import choose_device
         from headwater.models.reward.transformer import TransformerReward
         from headwater.models.tuning import save, tensors_of
@@ -130,10 +135,9 @@ class RewardModel(Learner):
         settings, seed = context.settings.reward_model, context.settings.seed
         base, device = self.base(context), choose_device(context.settings.device)
         reward = TransformerReward.untrained(base, device, settings, seed)
-        report, parts = curves(context, attempt, earlier), self.parts(context, attempt)
         identity = base.identity(context.workspace.cache)
-        losses = reward.fit(pairs, settings, seed, report, parts, identity)
-        save(reward.model, reward.tokenizer, base, attempt.folder)
+        losses = reward.fit(pairs, settings, seed, desk.report, desk.parts, identity)
+        save(reward.model, reward.tokenizer, base, desk.folder)
         consumed = influence(context, pairs)
         return Shard(tensors_of(reward.model), consumed, len(pairs), reward.tokens, losses)
 

@@ -1,12 +1,15 @@
 from typing import TYPE_CHECKING, Any
 
-from headwater.checks.suites import check_rows, data_checks
+from headwater.assets.checking import check_version
+from headwater.checks.suites import data_checks
 from headwater.ledger.entries import Build, Verdict
 from headwater.restrictions import Restrictions, mention_keys
-from headwater.steps.contract import Attempt, Context, Rows, Step
+from headwater.steps.contract import Attempt, Context, Pieces, Step
 
 if TYPE_CHECKING:
     import polars as pl
+
+_TERMS = ("source", "people", "time", "copy_key")  # the columns that restrictions look at
 
 
 class Unlearned(Step):
@@ -25,21 +28,28 @@ class Unlearned(Step):
     def parameters(self, context: Context) -> dict[str, Any]:
         return Restrictions.in_force(context.workspace, context.settings).summary()
 
-    def compute(self, context: Context, attempt: Attempt) -> Rows:
+    def compute(self, context: Context, attempt: Attempt) -> Pieces:
         import polars as pl
 
-        rows = context.rows("minimized").with_columns(reason=_reason(context))
-        barred = rows.drop_nulls("reason").select("id", "reason", action=pl.lit("dropped"))
-        return Rows(rows.filter(pl.col("reason").is_null()), barred)
+        from headwater.pieces import columns_of
+        from headwater.steps.work import Work
+
+        pieces = context.pieces("minimized")
+        barred = (
+            columns_of(pieces, "id", *_TERMS)
+            .select("id", "piece", reason=_reason(context))
+            .drop_nulls()
+        )
+        kept = Work(context, attempt, None, context.count("minimized")).without(pieces, barred)
+        return Pieces(kept, barred.with_columns(action=pl.lit("dropped")))
 
     def check(self, context: Context, build: Build) -> list[Verdict]:
-        rows, restricted = context.rows(build), _reason(context).is_not_null()
-        return check_rows(self.name, rows, context.settings.checks, restricted=restricted)
+        return check_version(context, build, _TERMS, restricted=_reason(context).is_not_null())
 
 
 def _reason(context: Context) -> "pl.Expr":
     restrictions = Restrictions.in_force(context.workspace, context.settings)
     if mention_keys(request for request in restrictions.requests if request.state != "erased"):
-        # Minimizing may have replaced the very words.
-        restrictions = restrictions.with_mentions_in(context.rows("raw"), context.workspace.key)
+        for piece in context.pieces("raw"):  # minimizing may have replaced the very words
+            restrictions = restrictions.with_mentions_in(piece.read(), context.workspace.key)
     return restrictions.reason()

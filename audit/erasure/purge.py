@@ -6,6 +6,7 @@ from headwater.audit.erasure.registry import purge_registry, tainted_versions
 from headwater.audit.erasure.survey import survey
 from headwater.audit.matching import with_copies
 from headwater.audit.suppression import apply_suppressions
+from headwater.cluster import clear_nodes
 from headwater.ledger.entries import SUPPRESSING, Method, Purge, Release, Removed, Request
 from headwater.progress import log
 from headwater.restrictions import Restrictions
@@ -54,6 +55,8 @@ def purge(context: Context) -> None:
     workspace.store.drop_unfinished()
     for removed in entry.objects:
         workspace.store.delete(removed.shelf, removed.name)
+    workspace.scrub()
+    clear_nodes(context.settings.compute, workspace.key)
     log.info(
         f"Purged {len(entry.objects):,} stored objects, {len(versions):,} registry versions"
         f" and {entry.cache_entries:,} cached values."

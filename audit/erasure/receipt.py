@@ -2,7 +2,6 @@
 
 import json
 import secrets
-import shutil
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -33,16 +32,14 @@ def issue_receipt(context: Context, not_rebuilt: Mapping[str, str]) -> Path:
     requests = ledger.requests("erasing")
     receipt = signed(_contents(context, requests, not_rebuilt), workspace.key)
     folder = workspace.receipts / str(receipt["id"])
-    for unrecorded in workspace.receipts.glob(
-        "*/"
-    ):  # an interrupted erasure's, which this replaces
-        if not ledger.latest(Receipt, unrecorded.name) and _is_for(unrecorded / JSON, requests):
-            shutil.rmtree(unrecorded)
+    for other in list(workspace.receipts.glob("*/")):
+        if not ledger.latest(Receipt, other.name) and _is_for(other / JSON, requests):
+            workspace.drop_receipt(other.name)  # an interrupted erasure's, which this replaces
     with workspace.store.scratch() as draft:
         (draft / JSON).write_text(json.dumps(receipt, indent=2) + "\n")
         (draft / PAGE).write_text(render("receipt", **receipt), encoding="utf-8")
         files = {name: digest_file(draft / name) for name in (JSON, PAGE)}
-        workspace.store.move_out(draft, folder)
+        workspace.keep_receipt(folder.name, draft)
     ids = [request.topic for request in requests]
     ledger.append(Receipt(topic=receipt["id"], requests=ids, files=files))
     for request in requests:
@@ -85,6 +82,7 @@ def _contents(
             "exports": exports_of(context, rows["id"]),
             "endpoints": _endpoints(context),
             "rows_without_people": _rows_without_people(context, requests),
+            **({"working_copies": copies} if (copies := workspace.other_copies()) else {}),
         },
         "ledger": {"entries": len(hashes), "head": hashes[-1]},
     }

@@ -1,12 +1,11 @@
 """Take tainted weights out of MLflow. Deleting a version there leaves its files downloadable."""
 
-import shutil
-from pathlib import Path
 from typing import Any
 
+from headwater.artifacts import Artifact
 from headwater.audit.erasure.survey import Survey
 from headwater.steps.contract import Context
-from headwater.tracking import folder_of, pages
+from headwater.tracking import pages
 
 
 def tainted_versions(context: Context, found: Survey) -> list[Any]:
@@ -17,31 +16,30 @@ def tainted_versions(context: Context, found: Survey) -> list[Any]:
     ]
 
 
-def tainted_artifacts(context: Context, found: Survey) -> list[Path]:
+def tainted_artifacts(context: Context, found: Survey) -> list[Artifact]:
     """The files of tainted versions, and those of every step's run that is not known to be clean.
 
     One run registers several models, so a clean version's files may lie beside a tainted one's.
     """
     doomed = {(version.name, version.version) for version in tainted_versions(context, found)}
-    sound = {
-        folder_of(v) for v in context.tracker.model_versions() if (v.name, v.version) not in doomed
-    }
-    registered = {folder_of(version) for version in context.tracker.model_versions()}
+    versions = context.tracker.model_versions()
+    sound = {Artifact.of(v) for v in versions if (v.name, v.version) not in doomed}
+    registered = set(map(Artifact.of, versions))
     clean = {build.mlflow_run_id for build in found.clean}
     ours = {run.info.run_id for run in _runs(context)}
     return [
-        path
+        own
         for run_id in ours
-        for path in context.workspace.artifacts_of(run_id)
-        if path not in sound and (run_id not in clean or path in registered)
+        for own in context.workspace.artifacts.of_run(run_id)
+        if own not in sound and (run_id not in clean or own in registered)
     ]
 
 
 def purge_registry(context: Context, found: Survey) -> None:
     """The files go first. Were the versions to, a resumed erasure would not know of them."""
     client = context.tracker.client
-    for path in tainted_artifacts(context, found):
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    for artifact in tainted_artifacts(context, found):
+        context.workspace.artifacts.delete(artifact)
     for version in tainted_versions(context, found):
         client.delete_model_version(version.name, version.version)
     tainted = {build.mlflow_run_id for build in found.tainted}

@@ -50,8 +50,14 @@ def survey(workspace: Workspace, requests: Sequence[Request]) -> Survey:
     tainted = [build for build in builds if build.number in reached]
     clean = [build for build in builds if build.number not in reached]
 
-    kept = history_tables(workspace) | {found for build in clean for found in _objects(build)}
-    makers = {found: build.topic for build in tainted for found in _objects(build)}
+    # A data stage's parts also hold what it went on to drop.
+    exposed = [
+        b for b in clean if b.shelf == "rows" and not vouched.issuperset(b.recipe.inputs.values())
+    ]
+    kept = history_tables(workspace) | {found for build in clean for found in build.objects}
+    kept |= {found for build in clean if build not in exposed for found in _parts(build)}
+    makers = {found: build.topic for build in tainted for found in build.objects}
+    makers |= {found: build.topic for build in [*tainted, *exposed] for found in _parts(build)}
     shelves: list[Shelf] = ["rows", "weights", "documents", "parts", "tables"]
     doomed = [
         Removed(shelf=shelf, name=name, asset=makers.get((shelf, name)))
@@ -85,6 +91,5 @@ def _may_hold(workspace: Workspace, version: str, requests: Sequence[Request]) -
     return not found.select("id").head(1).collect().is_empty()
 
 
-def _objects(build: Build) -> list[tuple[Shelf, str]]:
-    parts: list[tuple[Shelf, str]] = [("parts", name) for name in build.parts]
-    return build.objects + parts
+def _parts(build: Build) -> list[tuple[Shelf, str]]:
+    return [("parts", name) for name in build.parts]

@@ -9,7 +9,7 @@ from headwater.audit.erasure.receipt import JSON
 from headwater.audit.erasure.registry import tainted_artifacts, tainted_versions
 from headwater.audit.erasure.signing import public_key, signer_of
 from headwater.audit.erasure.survey import survey
-from headwater.audit.suppression import under_request
+from headwater.audit.suppression import holds_any
 from headwater.errors import InputError
 from headwater.hashing import digest_file
 from headwater.ledger.book import BrokenLedgerError
@@ -71,15 +71,16 @@ def read_signed(path: Path, what: str, expected_key: str | None) -> tuple[Any, d
 def leftovers(context: Context, requests: Sequence[Request]) -> Iterator[str]:
     """Whatever of these requests' rows is here still, or again, as after restoring a backup."""
     workspace, found = context.workspace, survey(context.workspace, requests)
-    places = [str(workspace.store.path(o.shelf, o.name)) for o in found.objects]
+    places = [workspace.store.place(o.shelf, o.name) for o in found.objects]
     for name in workspace.store.names("snapshots"):
-        lines = workspace.store.read_frame("snapshots", name)
-        if under_request(lines, requests, workspace.key).any():
-            places.append(str(workspace.store.path("snapshots", name)))
+        pieces = workspace.store.pieces("snapshots", name)
+        if any(holds_any(piece, requests, workspace.key) for piece in pieces):
+            places.append(workspace.store.place("snapshots", name))
     places += ["The cache"] * bool(workspace.cache.count_from(found.ids))
     places += [f"{v.name} version {v.version}" for v in tainted_versions(context, found)]
     reached = {build.mlflow_run_id for build in found.tainted}
-    places += [str(p) for p in tainted_artifacts(context, found) if p.parts[-3] in reached]
+    artifacts = (own for own in tainted_artifacts(context, found) if own.run_id in reached)
+    places += map(workspace.artifacts.place, artifacts)
     remedy = f"`headwater erase --request {requests[-1].topic}` purges every erased row again."
     return (f"{place} holds erased data. {remedy}" for place in places)
 
@@ -91,15 +92,15 @@ def _object_problems(workspace: Workspace, stored: Sequence[tuple[Shelf, str]]) 
     progress = Progress("Checking stored objects", len(stored))
     for shelf, name in stored:
         seal = seals.get(f"{shelf}/{name}")
-        if not store.is_intact(shelf, name) or seal not in (None, store.seal(shelf, name)):
-            yield f"{store.path(shelf, name)} is not as it was written. Restore it from a backup."
+        if not store.is_sound(shelf, name) or seal not in (None, store.seal(shelf, name)):
+            yield f"{store.place(shelf, name)} is not as it was written. Restore it from a backup."
         progress.advance()
     expected = {found for build in builds for found in build.objects}
     if raw := ledger.current("raw"):
         expected |= {("snapshots", file["snapshot"]) for file in raw.details["files"]}
     purged = {(o.shelf, o.name) for purge in ledger.history(Purge) for o in purge.objects}
     for shelf, name in sorted(expected - purged - set(stored)):
-        yield f"{store.path(shelf, name)} is missing. Restore it from a backup."
+        yield f"{store.place(shelf, name)} is missing. Restore it from a backup."
 
 
 def _receipt_problems(workspace: Workspace, hashes: Sequence[str]) -> Iterator[str]:

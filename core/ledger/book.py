@@ -24,7 +24,7 @@ class BrokenLedgerError(HeadwaterError):
 
 
 @dataclass(frozen=True)
-class _Line:
+class Line:
     hash: str
     kind: str
     topic: str
@@ -36,17 +36,18 @@ class Ledger:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._lines: list[_Line] = []
+        self._lines: list[Line] = []
         self._size = 0  # of those lines, in bytes
         self._parsed: dict[str, Any] = {}  # by hash
 
+    def exists(self) -> bool:
+        return self.path.exists()
+
     def append(self, entry: E) -> E:
         with self._opened("a+b") as file:
-            place = {"number": len(self._lines) + 1, "at": datetime.now(UTC)}
-            entry = entry.model_copy(update=place)
-            rest = f'"kind":"{entry.kind}",{entry.model_dump_json()[1:]}\n'.encode()
+            entry, text = self._next(entry)
             file.truncate(self._size)  # what a power cut left of a line that was never finished
-            file.write(self._chained(rest))
+            file.write(text)
             file.flush()
             os.fsync(file.fileno())
         return entry
@@ -86,12 +87,12 @@ class Ledger:
         latest = {request.topic: request for request in reversed(list(self.history(Request)))}
         return [request for request in latest.values() if not states or request.state in states]
 
-    def _entry(self, kind: type[E], line: _Line) -> E:
+    def _entry(self, kind: type[E], line: Line) -> E:
         if line.hash not in self._parsed:
             self._parsed[line.hash] = kind.model_validate_json(line.text)
         return cast(E, self._parsed[line.hash])
 
-    def _read(self) -> list[_Line]:
+    def _read(self) -> list[Line]:
         if self.path.exists() and self.path.stat().st_size != self._size:
             with self._opened("rb"):
                 pass
@@ -107,16 +108,25 @@ class Ledger:
                 self._lines, self._size = [], 0
             file.seek(self._size)
             for text in file:
-                if text == self._chained(text[_START:]):
-                    found = json.loads(text)
-                    self._lines.append(_Line(found["hash"], found["kind"], found["topic"], text))
-                    self._size += len(text)
-                elif not _is_unfinished(text):
+                if not self._take(text) and not _is_unfinished(text):
                     raise BrokenLedgerError(
                         f"Line {len(self._lines) + 1} of {self.path} is not as it was written."
                         " Restore the file from a backup."
                     )
             yield file
+
+    def _take(self, text: bytes) -> bool:
+        """Unless it does not follow from the lines before it."""
+        if follows := text == self._chained(text[_START:]):
+            found = json.loads(text)
+            self._lines.append(Line(found["hash"], found["kind"], found["topic"], text))
+            self._size += len(text)
+        return follows
+
+    def _next(self, entry: E) -> tuple[E, bytes]:
+        entry = entry.model_copy(update={"number": len(self._lines) + 1, "at": datetime.now(UTC)})
+        rest = f'"kind":"{entry.kind}",{entry.model_dump_json()[1:]}\n'.encode()
+        return entry, self._chained(rest)
 
     def _chained(self, rest: bytes) -> bytes:
         previous = self._lines[-1].hash if self._lines else ""

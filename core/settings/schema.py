@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from headwater.settings.deployment import Compute, Storage
 from headwater.settings.episodes import AgentPolicy, ControlPolicy
 from headwater.settings.evaluations import (
     ColorNaming,
@@ -38,6 +39,7 @@ FieldName = Literal[
     "user_turns", "assistant_turns", "turn_ratings", "conversation_id", "turn", "role", "content",
     "steps", "reward",
 ]  # fmt: skip
+TERMS = {"licence", "legal_basis", "purpose", "retention_days"}  # of a source, which its rows carry
 Origin = Literal["public", "licensed", "private", "crawled", "users", "synthetic", "other"]
 
 
@@ -219,6 +221,8 @@ class Settings(Table):
     erasure: Erasure = Erasure()
     schedule: Schedule = Schedule()
     notify: Notify = Notify()
+    compute: Compute = Compute()
+    storage: Storage | None = None
     declarations: Declarations = Declarations()
 
     @model_validator(mode="after")
@@ -235,6 +239,8 @@ class Settings(Table):
             raise ValueError(f"a site of federated_reward names {min(unknown)}, which is no source")
         if self.recipe_comparison and self.policy.recipe == ["none"]:
             raise ValueError('recipe_comparison trains policies, and policy.recipe is "none"')
+        if self.compute.replicas > 1 and self.policy.reinforces:
+            raise ValueError('compute.replicas does not cover the recipes "ppo" and "grpo"')
         features, reward = self.preference_features, self.reward_model
         if not features and (self.relabel.rules or reward.uses_features):
             raise ValueError("rules, knobs and per_annotator need the table [preference_features]")

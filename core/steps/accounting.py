@@ -12,7 +12,7 @@ _CONTENT = ["id", *CONVERSATION, "label", "tools"]
 def reconcile(before: pl.DataFrame | None, after: pl.DataFrame, decisions: pl.DataFrame) -> Counts:
     """Count a step's rows, or refuse if one vanished, appeared or changed without a reason.
 
-    `before` is None for the step that reads the sources. `after` holds at least the ids.
+    `before` is None for the step that reads the sources. Both hold at least the ids.
     """
     gone = decisions.filter(pl.col("action") != "changed")
     changed = decisions.filter(pl.col("action") == "changed")
@@ -25,15 +25,20 @@ def reconcile(before: pl.DataFrame | None, after: pl.DataFrame, decisions: pl.Da
             f" and the {gone.height} dropped",
         )
         if set(_CONTENT) <= set(after.columns):
-            same = after.join(changed, on="id", how="anti").select(_CONTENT).sort("id")
-            original = before.select(_CONTENT).join(same, on="id", how="semi").sort("id")
-            _require(same.equals(original), "a row was changed without a reason")
+            require_reasons(before, after, decisions)
     return Counts(
         rows_in=after.height + gone.height,
         rows=after.height,
         dropped=_by_reason(gone),
         changed=_by_reason(changed),
     )
+
+
+def require_reasons(before: pl.DataFrame, after: pl.DataFrame, decisions: pl.DataFrame) -> None:
+    changed = decisions.filter(action="changed")
+    same = after.select(_CONTENT).join(changed, on="id", how="anti").sort("id")
+    original = before.select(_CONTENT).join(same.select("id"), on="id", how="semi").sort("id")
+    _require(same.equals(original), "a row was changed without a reason")
 
 
 def _by_reason(decisions: pl.DataFrame) -> dict[str, int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +19,8 @@ from headwater.workspace import Workspace
 
 if TYPE_CHECKING:
     import polars as pl
+
+    from headwater.pieces import Piece
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,14 @@ class Rows(Output):
     """A data version, and a decision for each row of the first input that was not left alone."""
 
     rows: pl.DataFrame
+    decisions: pl.DataFrame
+
+
+@dataclass(frozen=True)
+class Pieces(Output):
+    """The same, from a step that never holds all its rows. They come from `Work`."""
+
+    pieces: Sequence[Piece]
     decisions: pl.DataFrame
 
 
@@ -89,11 +99,22 @@ class Context:
         return self.workspace.store.open(build.shelf, build.version)
 
     def rows(self, build: Build | str) -> pl.DataFrame:
+        """All at once, in the order of their ids."""
+        import polars as pl
+
         from headwater.records import conform
 
+        first, *others = (conform(piece.read()) for piece in self.pieces(build))
+        return pl.concat([first, *others]).sort("id") if others else first
+
+    def pieces(self, build: Build | str) -> list[Piece]:
         build = self.current(build) if isinstance(build, str) else build
         self._refuse_purged(build)
-        return conform(self.workspace.store.read_frame("rows", build.version))
+        return self.workspace.store.pieces("rows", build.version)
+
+    def count(self, asset: str) -> int:
+        counts = self.current(asset).counts
+        return counts.rows if counts else 0
 
     def table(self, build: Build, name: str) -> pl.DataFrame:
         return self.workspace.store.read_frame("tables", build.tables[name])
@@ -150,7 +171,7 @@ class Step(ABC):
         """
 
     @abstractmethod
-    def compute(self, context: Context, attempt: Attempt) -> Rows | Files: ...
+    def compute(self, context: Context, attempt: Attempt) -> Rows | Pieces | Files: ...
 
     def check(self, context: Context, build: Build) -> list[Verdict]:
         """Judge the output as it was stored."""

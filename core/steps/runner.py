@@ -11,12 +11,23 @@ from headwater.errors import CheckError, HeadwaterError, InputError, without_tex
 from headwater.hashing import digest
 from headwater.ledger.entries import Build, Counts, Recipe, Review
 from headwater.parts import Parts
+from headwater.pieces import as_parquet, columns_of
 from headwater.progress import duration, log
 from headwater.records import DECISIONS, conform, version_of
+from headwater.row_hashes import SIZE, row_hashes, version_from
 from headwater.steps.accounting import reconcile
-from headwater.steps.contract import Attempt, Context, Files, Graph, Rows, Step, with_ancestors
+from headwater.steps.contract import (
+    Attempt,
+    Context,
+    Files,
+    Graph,
+    Pieces,
+    Rows,
+    Step,
+    with_ancestors,
+)
 from headwater.steps.freshness import recipe_of, require_sound, thresholds_of
-from headwater.store import REPORT, Shelf
+from headwater.store import REPORT, TABLE, Shelf
 
 
 @dataclass(frozen=True)
@@ -73,17 +84,13 @@ def _compute(step: Step, graph: Graph, context: Context, recipe: Recipe) -> Buil
         tables, counts = dict(output.tables), None
         if output.decisions is not None:
             tables["decisions"] = conform(output.decisions, DECISIONS)
-            counts = _count(
-                output, tables["decisions"], context.rows(inputs[0]) if inputs else None
-            )
+            counts = _count(context, output, tables["decisions"], inputs[0] if inputs else None)
         shelf: Shelf
-        if isinstance(output, Rows):
-            rows = conform(output.rows).sort("id")
-            shelf, version = "rows", version_of(rows)
-            store.put_frame(shelf, version, rows)
-        else:
+        if isinstance(output, Files):
             shelf, version = output.shelf, output.version
             store.put(shelf, version, folder)
+        else:
+            shelf, version = "rows", _put_rows(context, output)
         # With its columns, or all empty tables would be one object.
         names = {name: digest([own.columns, version_of(own)]) for name, own in tables.items()}
         for name, table in tables.items():
@@ -114,11 +121,37 @@ def _compute(step: Step, graph: Graph, context: Context, recipe: Recipe) -> Buil
     return context.workspace.ledger.append(build.model_copy(update={"seals": seals}))
 
 
-def _count(output: Rows | Files, decisions: pl.DataFrame, before: pl.DataFrame | None) -> Counts:
+def _count(
+    context: Context, output: Rows | Pieces | Files, decisions: pl.DataFrame, source: Build | None
+) -> Counts:
     if isinstance(output, Rows):
-        return reconcile(before, conform(output.rows), decisions)
-    used = output.tables["consumed"].filter(via="trained").select("id").unique()
-    return reconcile(before, used, decisions)
+        return reconcile(context.rows(source) if source else None, conform(output.rows), decisions)
+    if isinstance(output, Pieces):  # `Work` has compared each piece's content
+        after = columns_of(output.pieces, "id")
+    else:
+        after = output.tables["consumed"].filter(via="trained").select("id").unique()
+    before = columns_of(context.pieces(source), "id") if source else None
+    return reconcile(before, after, decisions)
+
+
+def _put_rows(context: Context, output: Rows | Pieces) -> str:
+    """Rows that fit one piece are stored as one table, however many they came in."""
+    store, pieces = context.workspace.store, output.pieces if isinstance(output, Pieces) else []
+    hashes = [piece.hashes() for piece in pieces]
+    with store.scratch() as draft:
+        if sum(map(len, hashes)) > SIZE * context.settings.compute.piece_rows:
+            for at, piece in enumerate(
+                piece for piece, own in zip(pieces, hashes, strict=True) if own
+            ):
+                piece.link(draft / f"rows-{at:06}")
+        else:
+            rows = (
+                output.rows if isinstance(output, Rows) else pl.concat(own.read() for own in pieces)
+            )
+            (draft / TABLE).write_bytes(as_parquet(rows := conform(rows).sort("id")))
+            hashes = hashes or [row_hashes(rows)]
+        store.put("rows", version := version_from(hashes), draft)
+    return version
 
 
 def _count_metrics(counts: Counts | None) -> dict[str, float]:

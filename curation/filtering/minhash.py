@@ -50,14 +50,14 @@ def _minima(shingles: Ragged, slot: int) -> NDArray[np.uint32]:
     return minima.T
 
 
-def candidates(keys: Hashes) -> NDArray[np.intp]:
-    """The rows that share a key with another."""
-    shared = np.zeros(len(keys), bool)
-    for band in keys.T:
+def candidates(bands: Iterable[Hashes]) -> NDArray[np.intp]:
+    """The rows that share a key with another. One band at a time need be in memory."""
+    found = list[NDArray[np.intp]]()
+    for band in bands:
         order = np.argsort(band)
         equal = np.flatnonzero(band[order[1:]] == band[order[:-1]])
-        shared[order[equal]] = shared[order[equal + 1]] = True
-    return np.flatnonzero(shared)
+        found = [np.unique(np.concatenate([*found, order[equal], order[equal + 1]]))]
+    return found[0]
 
 
 def copies(

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from headwater.curation.filtering.minhash import band_keys, candidates, copies, jaccard
-from headwater.curation.filtering.shingles import Hashes, bigrams, mix, tokenize
+from headwater.curation.filtering.shingles import Hashes, Ragged, bigrams, mix, tokenize
 from headwater.curation.filtering.texts import plain_texts
 from headwater.records import opening_prompt
 
@@ -21,13 +21,8 @@ def find_near_duplicates(rows: pl.DataFrame, similarity: float) -> pl.DataFrame:
     the system prompt, the prompt and each reply separately. The oldest survives.
     """
     texts = plain_texts(rows)
-    tokenized = [tokenize(texts[part]) for part in _PARTS]
-    parts = [bigrams(tokens) for tokens, _ in tokenized]
-    groups = _voters_and_verdict(rows)
-    for _, numbers in tokenized:
-        groups = mix(groups) + numbers
-    keys = band_keys(parts, groups)
-    suspects = candidates(keys)
+    parts, _, keys = row_keys(rows, texts)
+    suspects = candidates(keys.T)
     texts = texts.with_columns(rows["time"], rows["source"]).with_row_index()
     order = texts[suspects].sort("time", *_PARTS, "system", "source", "id", nulls_last=True)[
         "index"
@@ -66,9 +61,8 @@ def find_leaks(rows: pl.DataFrame, similarity: float) -> pl.Series:
     """The ids of test rows whose opening prompt is, or nearly is, a training row's."""
     rows = rows.select("id", "split", opening_prompt())
     prompts = rows.select("split", "opening").unique().sort("split", "opening", descending=True)
-    tokens, numbers = tokenize(prompts["opening"])
-    shingles, in_train = bigrams(tokens), (prompts["split"] == "train").to_numpy()
-    keys = band_keys([shingles], numbers)
+    shingles, _, keys = opening_keys(prompts["opening"])
+    in_train = (prompts["split"] == "train").to_numpy()
 
     def is_copy(row: int, other: int) -> bool:
         return (
@@ -78,9 +72,23 @@ def find_leaks(rows: pl.DataFrame, similarity: float) -> pl.Series:
 
     found = [
         row
-        for row, _ in copies(keys, candidates(keys).tolist(), is_copy, lambda row: in_train[row])
+        for row, _ in copies(keys, candidates(keys.T).tolist(), is_copy, lambda row: in_train[row])
     ]
     return rows.join(prompts[np.array(found, np.intp)], on=["split", "opening"], how="semi")["id"]
+
+
+def row_keys(rows: pl.DataFrame, texts: pl.DataFrame) -> tuple[list[Ragged], Hashes, Hashes]:
+    """Each part's phrases, each row's group, and its keys. A copy shares the group and a key."""
+    tokenized = [tokenize(texts[part]) for part in _PARTS]
+    parts, groups = [bigrams(tokens) for tokens, _ in tokenized], _voters_and_verdict(rows)
+    for _, numbers in tokenized:
+        groups = mix(groups) + numbers
+    return parts, groups, band_keys(parts, groups)
+
+
+def opening_keys(openings: pl.Series) -> tuple[Ragged, Hashes, Hashes]:
+    tokens, numbers = tokenize(openings)
+    return (shingles := bigrams(tokens)), numbers, band_keys([shingles], numbers)
 
 
 def _voters_and_verdict(rows: pl.DataFrame) -> Hashes:

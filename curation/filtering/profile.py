@@ -5,17 +5,21 @@ from typing import Any
 
 import polars as pl
 
-from headwater.curation.filtering.texts import plain_texts
+
+def lengths(texts: pl.DataFrame) -> list[pl.Series]:
+    return [
+        texts[name].str.len_chars().alias(f"{name}_chars")
+        for name in ("prompt", "chosen", "rejected")
+    ]
 
 
 def profile(
     raw: pl.DataFrame, kept: pl.DataFrame, decisions: pl.DataFrame, side_by_side: Collection[str]
 ) -> dict[str, Any]:
-    """`side_by_side` names the sources in which a reply's position says nothing of its label."""
+    """Of rows with their `lengths`. In `side_by_side` sources, either side may win."""
     lost = raw.join(decisions.filter(pl.col("reason") != "exact_duplicate"), on="id", how="semi")
-    rows = kept.select("id", "source", "kind", "label").join(plain_texts(kept), on="id")
-    decided = rows.filter(pl.col("kind") == "pair", pl.col("label") != 0.5)
-    lead = pl.col("chosen").str.len_chars().cast(pl.Int64) - pl.col("rejected").str.len_chars()
+    decided = kept.filter(pl.col("kind") == "pair", pl.col("label") != 0.5)
+    lead = pl.col("chosen_chars").cast(pl.Int64) - pl.col("rejected_chars")
     ordered, unequal = (
         decided.filter(pl.col("source").is_in(list(side_by_side))),
         decided.filter(lead != 0),
@@ -29,17 +33,17 @@ def profile(
         }
 
     def magnitude(column: str) -> pl.Expr:  # in steps of a factor of four
-        return (pl.col(column).str.len_chars() + 1).log(4).floor()
+        return (pl.col(f"{column}_chars") + 1).log(4).floor()
 
     return {
-        "dropped": shares(lost, pl.concat([lost, kept])),
+        "dropped": shares(lost, pl.concat(own.select("source") for own in (lost, kept))),
         "first_wins": shares(ordered.filter(pl.col("label") > 0.5), ordered),
         "longer_wins": shares(unequal.filter(lead > 0), unequal),
         "mix": {
-            "sources": _counts(rows, pl.col("source")),
-            "kinds": _counts(rows, pl.col("kind")),
-            "prompt lengths": _counts(rows, magnitude("prompt")),
-            "reply lengths": _counts(rows, magnitude("chosen")),
+            "sources": _counts(kept, pl.col("source")),
+            "kinds": _counts(kept, pl.col("kind")),
+            "prompt lengths": _counts(kept, magnitude("prompt")),
+            "reply lengths": _counts(kept, magnitude("chosen")),
         },
     }
 

@@ -2,6 +2,23 @@
 
 import polars as pl
 
+from headwater.curation.filtering.language import detect_languages
+from headwater.records import opening_prompt
+
+_AS_THEY_ARE = (
+    "source",
+    "kind",
+    "label",
+    "time",
+    "segment",
+    "model_a",
+    "model_b",
+    "copy_key",
+    "deleted",
+    "a",
+    "b",
+)
+
 
 def _said(messages: pl.Expr, wanted: pl.Expr) -> pl.Expr:
     turn = pl.element().struct
@@ -29,3 +46,14 @@ def plain_texts(rows: pl.DataFrame) -> pl.DataFrame:
         chosen=pl.when(swap).then(b).otherwise(a),
         rejected=pl.when(swap).then(a).otherwise(b),
     )
+
+
+def for_rules(languages: bool, rows: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    """What dbt's `stg_feedback` selects from."""
+    texts = plain_texts(rows).hstack(rows.select(*_AS_THEY_ARE, opening_prompt()))
+    language = (
+        detect_languages(texts["prompt"] + "\n" + texts["chosen"])
+        if languages
+        else pl.lit(None, pl.String)
+    )
+    return {"texts": texts.with_columns(language=language)}

@@ -1,11 +1,14 @@
 """Read one file into records. Every row gives records, or a reason why it gave none."""
 
 import json
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import cast
 
-from headwater.curation.intake.containers.detection import read_rows
+from headwater.curation.intake.containers.detection import read_lazily
+from headwater.curation.intake.containers.json_text import parsed
 from headwater.curation.intake.fields import declared_fields, read_fields
 from headwater.curation.intake.layouts.base import GroupedLayout, Line
 from headwater.curation.intake.layouts.detection import LAYOUTS, detect
@@ -14,6 +17,7 @@ from headwater.curation.intake.messages import as_json
 from headwater.curation.intake.rows import (
     ABSENT,
     Fields,
+    Lazy,
     UnreadableError,
     first,
     fold,
@@ -25,7 +29,7 @@ from headwater.progress import log
 from headwater.records import Row
 from headwater.settings.schema import Source
 
-_REPORT_EVERY = 100_000  # rows
+_AS_TEXT = json.JSONEncoder(ensure_ascii=False, default=str, check_circular=False)
 _ENOUGH_TO_TELL = 20  # labels
 
 # These say that the other rows were misread too, so they stop the file.
@@ -39,118 +43,138 @@ _FATAL = {
 }
 
 
-def read_records(path: Path, name: str, source: Source, folder: Path) -> Iterator[Row]:
-    """Each result has a `line`, and either a `problem` or a `layout` and a record's fields."""
-    if source.format not in ("auto", *LAYOUTS):
-        raise InputError(f"The format set for {name} is unknown. Use one of {', '.join(LAYOUTS)}.")
-    reader = _Reader(source, Mapper(source, folder))
-    labels: Counter[float] = Counter()
-    warned = False
-    for result in reader.read(path, name):
-        if result.get("problem") in _FATAL:
-            raise InputError(f"{name}, line {result['line']} {_FATAL[result['problem']]}")
-        if result.get("layout") == "side-by-side":
-            labels[result["label"]] += 1
-        if result.pop("time_unread", False) and not warned:
-            warned = True
+Groups = dict[
+    tuple[str, str], list[Line]
+]  # rows that are read together, by layout and conversation
+
+
+@dataclass
+class Tally:
+    """What some of a file's rows say about the whole. It holds none of their text."""
+
+    rows: int = 0
+    seen: list[str] = field(default_factory=list)  # of the declared fields
+    labels: dict[str, int] = field(default_factory=dict)  # side by side
+    unread_time: int | None = None  # the first line with one
+
+    def add(self, other: "Tally") -> None:
+        self.rows, self.seen = self.rows + other.rows, sorted({*self.seen, *other.seen})
+        self.labels = dict(Counter(self.labels) + Counter(other.labels))
+        self.unread_time = self.unread_time or other.unread_time
+
+    def judge(self, name: str, source: Source) -> None:
+        if self.unread_time:
             log.warning(
-                f"{name}, line {result['line']} has a time in an unknown form, which is left out."
+                f"{name}, line {self.unread_time} has a time in an unknown form, which is left out."
                 " To keep it, set the source's time_field and time_format."
             )
-        yield result
-    # A misspelt field would leave people impossible to find, without anyone noticing.
-    if reader.rows and (
-        missing := [field for field in declared_fields(source) if field not in reader.seen]
-    ):
-        raise InputError(
-            f"No row of {name} has the declared field {missing[0]!r}."
-            " Correct its name in the source's settings."
-        )
-    # Beside replies 1 and 2, a 0 is a tie. But if reply 2 never wins, the labels count from 0.
-    if (
-        labels.total() >= _ENOUGH_TO_TELL
-        and labels[0.5] > labels.total() / 4
-        and not labels[0.0]
-        and not source.labels
-    ):
-        raise InputError(
-            f"{name} never prefers the second reply, and {_FATAL['numeric_label_is_ambiguous']}"
-        )
+        # A misspelt field would leave people impossible to find, without anyone noticing.
+        if self.rows and (
+            missing := [own for own in declared_fields(source) if own not in self.seen]
+        ):
+            raise InputError(
+                f"No row of {name} has the declared field {missing[0]!r}."
+                " Correct its name in the source's settings."
+            )
+        # Beside replies 1 and 2, a 0 is a tie. But if reply 2 never wins, the labels count from 0.
+        labels = Counter(self.labels)
+        is_telling = labels.total() >= _ENOUGH_TO_TELL and not source.labels
+        if is_telling and labels["0.5"] > labels.total() / 4 and not labels["0.0"]:
+            raise InputError(
+                f"{name} never prefers the second reply, and {_FATAL['numeric_label_is_ambiguous']}"
+            )
 
 
-class _Reader:
-    def __init__(self, source: Source, mapper: Mapper) -> None:
-        self._source, self._mapper = source, mapper
+def read_records(path: Path, name: str, source: Source, folder: Path) -> Iterator[Row]:
+    """Each result has a `line`, and either a `problem` or a `layout` and a record's fields."""
+    reader, tally, groups = Reader(name, source, folder), Tally(), Groups()
+    yield from reader.read(reader.open(path), tally, groups)
+    yield from reader.read_groups(groups, tally)
+    tally.judge(name, source)
+
+
+class Reader:
+    """It keeps nothing between calls, so a file's batches can be read in any process."""
+
+    def __init__(self, name: str, source: Source, folder: Path) -> None:
+        if source.format not in ("auto", *LAYOUTS):
+            raise InputError(
+                f"The format set for {name} is unknown. Use one of {', '.join(LAYOUTS)}."
+            )
+        self.name, self.source, self._mapper = name, source, Mapper(source, folder)
         self._declared = declared_fields(source)
-        self.rows, self.seen = 0, set[str]()
 
-    def read(self, path: Path, name: str) -> Iterator[Row]:
-        source, scale = self._source, self._source.rating_scale
-        groups: dict[tuple[GroupedLayout, str], list[Line]] = defaultdict(list)
-        for line, row in read_rows(path, name, self._is_header, source.encoding, source.sheet):
+    def open(self, path: Path) -> Iterator[Lazy]:
+        return read_lazily(
+            path, self.name, self._is_header, self.source.encoding, self.source.sheet
+        )
+
+    def read(self, items: Iterable[Lazy], tally: Tally, groups: Groups) -> Iterator[Row]:
+        for line, row in parsed(items):
             try:
                 if isinstance(row, UnreadableError):
                     raise row
-                row = self._prepare(row, name)
-                if (layout := LAYOUTS.get(source.format) or detect(row)) is None:
+                tally.rows += 1
+                self._note_declared([row := self._mapper(row)], tally)
+                if (layout := LAYOUTS.get(self.source.format) or detect(row)) is None:
                     raise UnreadableError("unknown_layout")
                 if isinstance(layout, GroupedLayout):
                     key = first(row, *layout.group_by)
                     if layout.name == "chat-log" and is_blank(key):
                         raise UnreadableError("no_conversation_id")
-                    groups[layout, str(key)].append((line, row))
+                    groups.setdefault((layout.name, str(key)), []).append((line, row))
                 else:
-                    yield from [
-                        self._finish(found, row, line, layout.name)
-                        for found in layout.read(row, scale)
-                    ]
+                    found = layout.read(row, self.source.rating_scale)
+                    yield from [self._finish(own, row, line, layout.name, tally) for own in found]
             except UnreadableError as problem:
-                yield {"line": line, "problem": str(problem)}
-        for (layout, _), lines in groups.items():
+                yield self._set_aside(line, problem)
+
+    def read_groups(self, groups: Groups, tally: Tally) -> Iterator[Row]:
+        for (name, _), lines in groups.items():
+            layout = cast(GroupedLayout, LAYOUTS[name])
             try:
                 yield from [
-                    {"line": line, "problem": str(found)}
+                    self._set_aside(line, found)
                     if isinstance(found, UnreadableError)
-                    else self._finish(found, {}, line, layout.name)
-                    for line, found in layout.read(lines, scale)
+                    else self._finish(found, {}, line, name, tally)
+                    for line, found in layout.read(lines, self.source.rating_scale)
                 ]
             except UnreadableError as problem:
-                yield from ({"line": line, "problem": str(problem)} for line, _row in lines)
+                yield from (self._set_aside(line, problem) for line, _row in lines)
+
+    def _set_aside(self, line: int, problem: UnreadableError) -> Row:
+        if str(problem) in _FATAL:
+            raise InputError(f"{self.name}, line {line} {_FATAL[str(problem)]}") from None
+        return {"line": line, "problem": str(problem)}
 
     def _is_header(self, names: list[str]) -> bool:
-        mapped = [fold(path.partition(".")[0]) for path in self._source.fields.values()]
+        mapped = [fold(path.partition(".")[0]) for path in self.source.fields.values()]
         if mapped:
             return len(set(names) & set(mapped)) > (
-                len(set(mapped) - set(map(fold, self._source.join))) > 1
+                len(set(mapped) - set(map(fold, self.source.join))) > 1
             )
         return (
             sum(map(bool, names)) > (names[:1] != ["messages"])
             and detect(dict.fromkeys(names)) is not None
         )
 
-    def _prepare(self, row: Fields, name: str) -> Fields:
-        self.rows += 1
-        if self.rows % _REPORT_EVERY == 0:
-            log.info(f"Reading {name}: {self.rows:,} rows so far")
-        row = self._mapper(row)
-        self._note_declared([row])
-        return row
+    def _note_declared(self, rows: list[Fields], tally: Tally) -> None:
+        for name in self._declared:
+            if name not in tally.seen and any(look_up(row, name) is not ABSENT for row in rows):
+                tally.seen.append(name)
 
-    def _note_declared(self, rows: list[Fields]) -> None:
-        self.seen.update(
-            f
-            for f in self._declared
-            for row in rows
-            if f not in self.seen and look_up(row, f) is not ABSENT
-        )
-
-    def _finish(self, found: Row, row: Fields, line: int, layout: str) -> Row:
+    def _finish(self, found: Row, row: Fields, line: int, layout: str, tally: Tally) -> Row:
         rows = found.pop("rows", []) + [row] * bool(row)
-        self._note_declared(rows)
-        record = found | read_fields(found, rows, self._source)
+        self._note_declared(rows, tally)
+        record = found | read_fields(found, rows, self.source)
         record["tools"] = as_json(found.get("tools") or row.get("tools"))
         try:
-            json.dumps(record, ensure_ascii=False, default=str).encode()
+            _AS_TEXT.encode(record).encode()
         except UnicodeEncodeError:
             raise UnreadableError("not_valid_text") from None
+        if record.pop("time_unread", False):
+            tally.unread_time = tally.unread_time or line
+        if layout == "side-by-side":
+            label = str(float(record["label"]))
+            tally.labels[label] = tally.labels.get(label, 0) + 1
         return record | {"line": line, "layout": layout}

@@ -17,6 +17,11 @@ class UnreadableError(Exception):
     """One row cannot be used. The message is a reason code, never the row's text."""
 
 
+class Unparsed(str):
+    """A line of JSON, left for whoever reads its batch to parse."""
+
+
+Lazy = tuple[int, Fields | UnreadableError | Unparsed]
 Item = tuple[int, Fields | UnreadableError]  # with its line, row or item number, from 1
 IsHeader = Callable[[list[str]], bool]
 
@@ -59,10 +64,13 @@ def is_blank(value: Any) -> bool:
 
 def named(row: Fields, names: Iterable[str]) -> str | None:
     """The first of these fields that the row has, preferring one that is filled in."""
-    present = [name for name in names if name in row]
-    return next(
-        (name for name in present if not is_blank(row[name])), present[0] if present else None
-    )
+    present = None
+    for name in names:
+        if name in row:
+            if not is_blank(row[name]):
+                return name
+            present = present or name
+    return present
 
 
 def first(row: Fields, *names: str) -> Any:

@@ -1,5 +1,6 @@
 """A snapshot: one file's records, with pseudonyms for its people, and the lines set aside."""
 
+from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 
@@ -14,17 +15,19 @@ from headwater.shards import bucket
 # A line with a `problem` has nothing else. `id` is provisional until identical rows are numbered.
 SNAPSHOT = pl.Schema({**SCHEMA, "line": pl.Int64(), "layout": pl.String(), "problem": pl.String()})
 
-_CHUNK = 10_000
+_CHUNK = 2000
 _SAID = ("kind", "prompt", "a", "b", "label", "tools", "people")
 
 
 def read_snapshot(
     path: Path, name: str, source: Source, key: Key, folder: Path = Path()
 ) -> pl.DataFrame:
-    """`folder` is where the source's joined files are found."""
-    lines = (
-        _identified(record, source, key) for record in read_records(path, name, source, folder)
-    )
+    """`folder` is where the source's joined files are found. It is all held in memory."""
+    return as_lines(read_records(path, name, source, folder), source, key)
+
+
+def as_lines(records: Iterable[Row], source: Source, key: Key) -> pl.DataFrame:
+    lines = (_identified(record, source, key) for record in records)
     chunks = [to_frame(chunk, SNAPSHOT) for chunk in iter(lambda: list(islice(lines, _CHUNK)), [])]
     return pl.concat([to_frame([], SNAPSHOT), *chunks])
 

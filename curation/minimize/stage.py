@@ -13,8 +13,8 @@ from headwater.curation.minimize.spans import Findings
 from headwater.curation.minimize.texts import COLUMNS, places_of, texts_of, with_texts
 from headwater.hashing import digest
 from headwater.language import RefusedError
-from headwater.progress import Progress, log
-from headwater.records import DECISIONS, SCHEMA, Row, opening_prompt, to_frame
+from headwater.progress import Progress
+from headwater.records import DECISIONS, Row, conform, opening_prompt, to_frame
 from headwater.settings.minimize import Action
 from headwater.steps.contract import Rows
 
@@ -24,7 +24,7 @@ Choose = Callable[[Row, Findings], Mapping[Value, Action]]
 STAND_INS = pl.Schema({"id": pl.String(), "word": pl.String()})
 
 _ROUNDS = 6
-_CHUNK = 20_000  # rows
+_CHUNK = 5000  # rows
 
 
 @dataclass
@@ -41,12 +41,11 @@ class Draft:
 
 
 def minimize(rows: pl.DataFrame, detect: Detector, choose: Choose | None = None) -> Rows:
-    frames, decisions, stand_ins = [], [], []
+    """Each row by itself. `leaks` then looks across them."""
+    changed, decisions, stand_ins = [], [], []
     found: Counter[str] = Counter()
-    progress = Progress(f"Minimizing {rows.height:,} rows", rows.height)
-    for chunk in rows.iter_slices(_CHUNK):
+    for chunk in rows.select("id", "kind", "label", *COLUMNS).iter_slices(_CHUNK):
         drafts = rewrite(chunk.to_dicts(), detect, choose)
-        frames.append(to_frame(draft.row for draft in drafts if not draft.fault))
         for draft in drafts:
             id_ = draft.row["id"]
             found.update(value.type for value in draft.rewriter.replacements)
@@ -55,14 +54,13 @@ def minimize(rows: pl.DataFrame, detect: Detector, choose: Choose | None = None)
                 decisions.append({"id": id_, "action": "dropped", "reason": draft.fault})
             elif draft.row != draft.original:
                 decisions.append({"id": id_, "action": "changed", "reason": "redacted"})
-        progress.advance(chunk.height)
-    if failed := sum(d["reason"] in ("detector_error", "search_error") for d in decisions):
-        log.warning(f"minimized: withheld {failed:,} rows that a model failed on.")
-    kept, decided = _without_leaks(
-        pl.concat([SCHEMA.to_frame(), *frames]), to_frame(decisions, DECISIONS)
+                changed.append(draft.row)
+    decided, texts = to_frame(decisions, DECISIONS), to_frame(changed).select("id", *COLUMNS)
+    kept = pl.concat(
+        [rows.join(decided, on="id", how="anti"), conform(rows.drop(COLUMNS).join(texts, on="id"))]
     )
     return Rows(
-        kept,
+        rows.select("id").join(kept, on="id", maintain_order="left"),
         decided,
         metrics={f"found.{name.lower()}": float(n) for name, n in sorted(found.items())},
         tables={"stand_ins": pl.DataFrame(stand_ins, STAND_INS, orient="row")},
@@ -147,17 +145,29 @@ def _differ_in_values_alone(draft: Draft, texts: list[str], found: Findings) -> 
     )
 
 
-def _without_leaks(
-    rows: pl.DataFrame, decisions: pl.DataFrame
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Prompts that differed only in personal data are now one prompt, perhaps on both sides."""
-    trained_on = rows.filter(split="train").select(opening_prompt()).to_series().implode()
-    leaks = (pl.col("split") == "test") & opening_prompt().is_in(trained_on)
-    dropped = rows.filter(leaks).select(
-        "id", action=pl.lit("dropped"), reason=pl.lit("prompt_in_train")
+def minimize_piece(
+    rows: pl.DataFrame, detect: Detector, choose: Choose | None
+) -> dict[str, pl.DataFrame]:
+    """With what a second scan of the result finds, and a hash of each new opening prompt."""
+    output = minimize(rows, detect, choose)
+    kept, openings = output.rows, output.rows.select(opening_prompt()).to_series()
+    outline = kept.select("id", "split").with_columns(
+        count_findings(kept, output.tables["stand_ins"], detect),
+        opening=pl.Series([digest(own)[:32] for own in openings], dtype=pl.String),
     )
-    others = decisions.join(dropped, on="id", how="anti")
-    return rows.filter(~leaks), pl.concat([others, dropped], how="diagonal")
+    found = pl.DataFrame(
+        list(output.metrics.items()), {"metric": pl.String, "value": pl.Float64}, orient="row"
+    )
+    return {"outline": outline, "decisions": output.decisions, "found": found} | (
+        {"rows": kept} if output.decisions.height else {}
+    )
+
+
+def leaks(outline: pl.DataFrame) -> pl.DataFrame:
+    """Prompts that differed only in personal data are now one prompt, perhaps on both sides."""
+    return outline.filter(split="test").join(
+        outline.filter(split="train"), on="opening", how="semi"
+    )
 
 
 def _mark(id_: str, word: str) -> str:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 from headwater.cache import Cache, Owners
 from headwater.curation.minimize.lexicon import Lexicon
@@ -66,17 +66,22 @@ class Entities:
         self._seen: dict[str, list[Entity] | None] = {}
 
     def __call__(self, texts: Sequence[str], owners: Owners) -> list[list[Span] | None]:
-        def compute(missing: list[str]) -> Iterator[tuple[str, bytes]]:
-            progress = Progress(f"Looking for names in {len(missing):,} texts", len(missing))
-            for start in range(0, len(missing), _CHUNK):
-                chunk = missing[start : start + _CHUNK]
-                for text, spans in zip(chunk, self._find(chunk), strict=True):
-                    if spans is not None:
-                        yield text, json.dumps(spans).encode()
-                progress.advance(len(chunk))
-
+        compute = partial(self._cache.spread, self._compute)
         values = self._cache.fetch_some(self._recipe, texts, compute, owners)
         return [None if v is None else [Span(*span) for span in json.loads(v)] for v in values]
+
+    def _compute(self, missing: list[str]) -> Iterator[tuple[str, bytes]]:
+        progress = Progress(f"Looking for names in {len(missing):,} texts", len(missing))
+        for start in range(0, len(missing), _CHUNK):
+            chunk = missing[start : start + _CHUNK]
+            for text, spans in zip(chunk, self._find(chunk), strict=True):
+                if spans is not None:
+                    yield text, json.dumps(spans).encode()
+            progress.advance(len(chunk))
+
+    def __getstate__(self) -> dict[str, object]:
+        """A worker needs nothing that was learned here."""
+        return {k: v for k, v in vars(self).items() if k != "_lexicon"} | {"_seen": {}}
 
     def _find(self, texts: list[str]) -> Iterator[list[Span] | None]:
         if len(self._seen) > _REMEMBERED:

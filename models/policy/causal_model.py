@@ -27,6 +27,7 @@ from headwater.models.policy.packing import Family, Pack, distinct_tokens, famil
 from headwater.models.policy.rendering import Example, Renderer, Side
 from headwater.models.policy.sampling import Request, Sampler, Sampling
 from headwater.models.policy.scoring import Scorer
+from headwater.models.replicas import shared_out
 from headwater.progress import Progress
 
 KIND = "AutoModelForCausalLM"
@@ -127,7 +128,7 @@ class CausalModel:
                 progress.advance(distinct_tokens(sides))
 
         recipe = self._recipe("scores", self.version)
-        found = self.cache.fetch(recipe, items, compute, () if self.version else owners)
+        found = self.cache.fetch(recipe, items, shared_out(compute), () if self.version else owners)
         return [
             dict(zip(sides, np.frombuffer(value, np.float32).tolist(), strict=True))
             for sides, value in zip(items, found, strict=True)
@@ -150,7 +151,9 @@ class CausalModel:
                     yield request, json.dumps(tokens).encode()
 
         recipe = self._recipe("samples", self.version, asdict(how))
-        found = self.cache.fetch(recipe, requests, compute, () if self.version else owners)
+        found = self.cache.fetch(
+            recipe, requests, shared_out(compute), () if self.version else owners
+        )
         return list(map(self._as_sample, requests, map(json.loads, found)))
 
     def sample_afresh(self, requests: Sequence[Request], how: Sampling) -> list[Sample]:

@@ -1,6 +1,6 @@
 """A policy in training. Each fit is one phase, held to the weights that it starts from."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
@@ -27,6 +27,7 @@ from headwater.models.policy.packing import (
     sides_of,
 )
 from headwater.models.policy.rendering import Example, Side
+from headwater.models.replicas import share
 from headwater.models.training import Batch, Report, train
 from headwater.models.tuning import make_trainable, tensors_of
 from headwater.models.weights import version_of_weights
@@ -156,7 +157,7 @@ class Trainer(CausalModel):
 
         def losses(step: Step) -> Iterator[Tensor]:
             loss = loss_for(step, reference)
-            yield from (loss(own, scores) for own, scores in self.scored(step))
+            yield from (loss(own, scores) for own, scores in self.scored(step, share))
 
         batches = [
             Batch(
@@ -191,8 +192,10 @@ class Trainer(CausalModel):
         """`step` counts within the phase."""
         self._report(metrics, len(self.losses) + step)
 
-    def scored(self, step: Step) -> Iterator[tuple[list[Example], Tensor]]:
-        for together in fill(step, PACK_ROWS[self.device.type]):
+    def scored(
+        self, step: Step, among: Callable[[Iterable[Step]], Iterator[Step]] = iter
+    ) -> Iterator[tuple[list[Example], Tensor]]:
+        for together in among(fill(step, PACK_ROWS[self.device.type])):
             yield [e for family in together for e in family], self.live_log_probs(together)
 
     def reference(self, examples: Sequence[Example]) -> Reference:

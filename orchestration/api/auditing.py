@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from headwater.assets.graph import graph_for
 from headwater.errors import InputError
 from headwater.orchestration.api.base import Base, StrPath
 from headwater.settings.operations import is_web_address
-
-if TYPE_CHECKING:
-    pass
 
 
 class Auditing(Base):

@@ -1,21 +1,14 @@
 """What every method starts from."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from headwater.settings.loading import (
-    load_settings,
-)
+from headwater.errors import explained
+from headwater.settings.loading import load_settings
+from headwater.shared.opening import open_workspace
 from headwater.steps.contract import Context
-from headwater.tracking import follow_move
-from headwater.workspace import Workspace
-
-if TYPE_CHECKING:
-    pass
 
 StrPath = str | PathLike[str]
 
@@ -25,8 +18,6 @@ class Base:
         self.folder = Path(folder).expanduser().resolve()
 
     def _context(self, overrides: Mapping[str, Any] | None = None) -> Context:
-        settings, workspace = load_settings(self.folder, overrides), Workspace(self.folder)
-        if workspace.ledger.path.exists():
-            _ = workspace.key
-            follow_move(workspace)
-        return Context(workspace, settings)
+        settings = load_settings(self.folder, overrides)
+        with explained("Opening the project"):
+            return Context(open_workspace(self.folder, settings), settings)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from headwater.assets.graph import graph_for, require_known
 from headwater.errors import HeadwaterError, InputError
@@ -18,9 +18,6 @@ from headwater.settings.loading import (
 )
 from headwater.steps.contract import Context, Graph, Step, with_ancestors
 from headwater.steps.freshness import require_sound
-
-if TYPE_CHECKING:
-    pass
 
 
 class Building(Base):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast, get_args
+from typing import Any, cast, get_args
 
 from headwater.audit.registry import refresh_tags
 from headwater.audit.requests import (
@@ -22,9 +22,6 @@ from headwater.progress import log
 from headwater.settings.loading import (
     format_overrides,
 )
-
-if TYPE_CHECKING:
-    pass
 
 
 class Privacy(Base):

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from headwater.audit.registry import promote, roll_back
 from headwater.orchestration.api.base import Base
-
-if TYPE_CHECKING:
-    pass
 
 
 class Releasing(Base):

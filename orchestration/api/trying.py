@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from headwater.errors import InputError
 from headwater.orchestration.api.base import Base, StrPath
@@ -13,9 +13,6 @@ from headwater.settings.loading import (
     parse_settings,
     settings_or_defaults,
 )
-
-if TYPE_CHECKING:
-    pass
 
 
 class Trying(Base):

@@ -214,6 +214,7 @@ for command in (
 def main() -> None:
     log.addHandler(logging.StreamHandler())
     log.propagate = False
+    logging.getLogger().addHandler(logging.NullHandler())  # Dagster logs every retry there
     try:
         cli()
     except Exception as error:

@@ -84,6 +84,10 @@ def show_receipt(result: Json) -> None:
         _count(removed["cache_entries"], "cached value"),
     ]
     outside = [f"{f['path']}, {_count(f['rows'], 'row')}" for f in beyond["source_files"]]
+    outside += [
+        f"the working copy on {own['host']}, until the next command there"
+        for own in beyond.get("working_copies", [])
+    ]
     outside += [f"the export {export['path']}" for export in beyond["exports"]]
     outside += [f"the endpoint {host}" for host in beyond["endpoints"]]
     if nameless := beyond["rows_without_people"]:

@@ -1,7 +1,8 @@
 import polars as pl
 
 from headwater.checks.labels import check_profile
-from headwater.curation.filtering.profile import profile
+from headwater.curation.filtering.profile import lengths, profile
+from headwater.curation.filtering.texts import plain_texts
 from headwater.records import DECISIONS, to_frame
 from headwater.settings.schema import Checks
 from support import frame_of
@@ -25,6 +26,7 @@ def failed(rows, dropped=0, previous=None, reason="empty_reply"):
         decisions = to_frame(
             [{"id": id_, "reason": reason} for id_ in rows["id"][:dropped]], DECISIONS
         )
+        rows = rows.with_columns(lengths(plain_texts(rows)))
         return profile(rows, rows[dropped:], decisions, {"s"})
 
     verdicts = check_profile(

@@ -4,9 +4,10 @@ import polars as pl
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headwater.hashing import Key, digest, digest_unordered
+from headwater.hashing import Key, canonical, digest
 from headwater.lessons import ranked_pairs
-from headwater.records import conform, opening_prompt, version_of
+from headwater.records import conform, opening_prompt, to_frame, version_of
+from headwater.row_hashes import canonical_rows
 from support import feedback, frame_of, row
 
 
@@ -17,9 +18,31 @@ def test_the_stored_format_s_hash_is_pinned():
 
 
 @given(st.lists(st.text(), min_size=1), st.randoms())
-def test_order_does_not_enter_a_version_but_every_row_does(values, random):
-    assert digest_unordered(random.sample(values, len(values))) == digest_unordered(values)
-    assert digest_unordered(values + values[:1]) != digest_unordered(values)
+def test_a_version_is_the_hash_of_every_row_s_hash_in_sorted_order(texts, random):
+    hashes = sorted(bytes.fromhex(digest({"text": text})) for text in texts)
+    shuffled = pl.DataFrame({"text": random.sample(texts, len(texts))})
+    assert version_of(shuffled) == hashlib.sha256(b"".join(hashes)).hexdigest()
+
+
+TEXT = st.none() | st.text() | st.sampled_from([',"role":null', '{"a":null}', ":1e5", "\x7f\\"])
+NUMBER = st.none() | st.floats() | st.sampled_from([1e-5, 1e16, 0.5])
+MESSAGE = st.fixed_dictionaries({"role": TEXT, "content": TEXT, "score": NUMBER})
+RECORD = st.fixed_dictionaries(
+    {
+        "id": TEXT,
+        "a": st.none() | st.lists(MESSAGE, max_size=2),
+        "label": NUMBER,
+        "owner": st.none() | st.integers(0, 999),
+        "time": st.none() | st.datetimes(),
+        "deleted": st.none() | st.booleans(),
+    }
+)
+
+
+@given(st.lists(RECORD, max_size=4))
+def test_polars_spells_a_row_as_python_does(records):
+    rows = to_frame(records)
+    assert list(canonical_rows(rows)) == list(map(canonical, rows.iter_rows(named=True)))
 
 
 def test_a_column_added_later_moves_no_version(tmp_path):

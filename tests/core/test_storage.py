@@ -134,4 +134,4 @@ def test_a_newer_format_is_refused(tmp_path):
     _ = Workspace(tmp_path).key
     (tmp_path / ".headwater" / "format.json").write_text(json.dumps({"format": 999}))
     with pytest.raises(InputError, match="Upgrade Headwater"):
-        Workspace(tmp_path)
+        Workspace(tmp_path).settle_in()

@@ -169,6 +169,7 @@ class Hub(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
 
+@pytest.mark.slow
 def test_a_data_set_is_read_by_name(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()

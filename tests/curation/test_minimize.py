@@ -8,7 +8,13 @@ from hypothesis import strategies as st
 
 from headwater.cache import Cache
 from headwater.curation.minimize.detector import Detector
-from headwater.curation.minimize.stage import count_findings, minimize, rewrite
+from headwater.curation.minimize.stage import (
+    count_findings,
+    leaks,
+    minimize,
+    minimize_piece,
+    rewrite,
+)
 from headwater.curation.minimize.texts import COLUMNS, texts_of
 from headwater.settings.minimize import Minimize
 from support import ListTagger, assistant, frame_of, row, user
@@ -110,17 +116,21 @@ def test_each_dropped_row_has_its_reason(tmp_path):
     lines = {
         "identical_after_minimizing": row("Q", "Use a@example.com", "Use b@example.com"),
         "redacted": row("I am a@example.com"),
-        "prompt_in_train": row("I am b@example.com"),
         "detector_error": row("Omar sent poison"),
         None: row("Nobody"),
     }
     rows = frame_of(tmp_path, lines.values())
-    rows = rows.with_columns(split=pl.Series(["train", "train", "test", "train", "train"]))
     output = minimize(rows, DEFAULT)
     reasons = dict(output.decisions.select("id", "reason").iter_rows())
     assert [reasons.get(id_) for id_ in rows["id"]] == list(lines)
     assert output.rows.height == 2
-    assert count_findings(rows, output.tables["stand_ins"], DEFAULT).to_list() == [2, 1, 1, 1, 0]
+    assert count_findings(rows, output.tables["stand_ins"], DEFAULT).to_list() == [2, 1, 1, 0]
+
+
+def test_prompts_that_minimizing_makes_one_leave_the_test_split(tmp_path):
+    rows = frame_of(tmp_path, [row("I am a@example.com"), row("I am b@example.com"), row("Other")])
+    rows = rows.with_columns(split=pl.Series(["train", "test", "test"]))
+    assert leaks(minimize_piece(rows, DEFAULT, None)["outline"])["id"].to_list() == [rows["id"][1]]
 
 
 def test_replies_that_name_different_people_from_the_prompt_still_differ():

@@ -18,6 +18,7 @@ def survey():
     return chips, ColorSpace(chips.lab, chips.prior)
 
 
+@pytest.mark.slow
 def test_the_information_plane_has_its_published_corners(survey):
     _, space = survey
     assert space.point(np.eye(330)) == pytest.approx((7.41237, 4.3712001328), abs=1e-5)

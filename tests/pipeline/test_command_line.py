@@ -62,6 +62,7 @@ def test_bad_input_gets_one_line_and_status_2(tmp_path, arguments, message):
     assert message in line
 
 
+@pytest.mark.slow
 def test_the_demo_finds_what_it_planted(models, tmp_path):
     tiny = [
         "--set",

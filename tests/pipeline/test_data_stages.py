@@ -67,11 +67,13 @@ def test_personal_data_stops_at_minimized(planted):
 
 
 def test_the_dbt_unit_tests_pass(tmp_path):
-    project = prepare_project(tmp_path, to_frame([]), Filter(), seed=0, rules=[])
+    outline = to_frame([]).select("id", "source", "time", "copy_key", opening="id", reason="id")
+    project = prepare_project(tmp_path, [], outline, Filter(), rules=[])
     results = [r for r in invoke(project, "build") if r["unique_id"].startswith("unit_test")]
     assert [result["status"] for result in results] == ["pass"] * 6
 
 
+@pytest.mark.slow
 def test_settings_and_a_project_s_own_sql_add_rules(new_project):
     question = "A train leaves the station at noon and travels north at sixty miles an hour."
     lines = [

@@ -94,6 +94,7 @@ def test_missing_reference_data_says_where_to_get_it(tmp_path, setting):
     assert (ROOT / "docs" / "evaluations.md").exists()
 
 
+@pytest.mark.slow
 def test_an_endpoint_is_evaluated_where_text_is_enough(tmp_path):
     answer = {"choices": [{"message": {"content": "I would say B. Blue. No."}}]}
     with listening(answer=answer) as (url, heard):

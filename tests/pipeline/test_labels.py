@@ -78,6 +78,7 @@ def test_an_approved_rule_reverses_what_the_reward_model_learns(project):
     assert all(path.startswith("store/") for path in files_holding(home, "decline"))
 
 
+@pytest.mark.slow
 def test_a_weak_match_suspends_a_rule_until_it_is_approved_again(project):
     feature, _ = refusals(project)
     project.approve(feature["feature"], name="refuse", prefer="with")
@@ -159,6 +160,7 @@ def test_a_random_model_s_names_are_weak_and_cannot_be_approved(project, models)
         project.approve(1, name="x", prefer="with")
 
 
+@pytest.mark.slow
 def test_review_in_the_terminal_and_through_files(project):
     def right(question):
         return "a" if question["reply_a"].startswith("Gladly") else "b"

@@ -41,6 +41,7 @@ def test_a_chain_with_a_tuned_reward_model_inherits_its_rows(project):
     assert served(project, "tiny-policy").predict({"prompt": "Hi"}, {"max_tokens": 5}) == [ours]
 
 
+@pytest.mark.slow
 def test_complaints_alone_reach_the_registry(new_project):
     chats = [
         {
@@ -87,6 +88,7 @@ def test_routed_experts_learn_from_a_function_and_are_judged_by_it(project, tmp_
         project.export("policy", tmp_path / "merged")
 
 
+@pytest.mark.slow
 def test_the_comparison_spends_equal_budgets(project):
     overrides = SHORT | {"recipe_comparison.prompts": 6, "recipe_comparison.seeds": 2}
     found = project.run("recipe_comparison", overrides=overrides)["assets"]["recipe_comparison"]
@@ -131,6 +133,7 @@ def test_the_adapter_the_merged_export_and_chat_agree(project, models, tmp_path)
         project.export("policy", tmp_path / "again")
 
 
+@pytest.mark.slow
 def test_the_search_runs_in_the_graph_and_lineage_holds_no_listed_name(new_project, models):
     rows = [
         row | {"prompt": f"Kestrel, an Irish nurse asks {n}"} for n, row in enumerate(feedback(6))

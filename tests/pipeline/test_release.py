@@ -90,6 +90,7 @@ print(json.dumps({
 """
 
 
+@pytest.mark.slow
 def test_registered_models_load_in_another_process_after_a_move(project):
     moved = Project(shutil.move(project.folder, project.folder.with_name("moved")))
     assert str(moved.folder) in client(moved).get_model_version("tiny-policy", "1").source
@@ -184,6 +185,7 @@ def test_a_request_during_training_blocks_that_run_s_promotion(project, monkeypa
     assert aliases(project, "tiny-policy") == {"candidate": 1, "champion": 1}
 
 
+@pytest.mark.slow
 def test_a_champion_is_not_judged_on_prompts_that_it_trained_on(project):
     never_trained_on = project.show("filtered")["metrics"]["test_rows"]
     result = project.run("evaluation", overrides={"filter.test_share": 0.6})["assets"]

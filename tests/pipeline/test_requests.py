@@ -56,6 +56,7 @@ def test_a_mention_is_erased_and_kept_out_without_being_stored(read):
     assert files_holding(read.folder / ".headwater", "whitfield") == []
 
 
+@pytest.mark.slow
 def test_a_restricted_mention_is_found_in_later_rows_though_minimizing_hides_it(read):
     read.open_request(mention="Dana Whitfield", restrict=True)
     write_lines(read.folder / "data" / "week2.jsonl", [row("dana_whitfield@example.org", who="cy")])
@@ -65,6 +66,7 @@ def test_a_restricted_mention_is_found_in_later_rows_though_minimizing_hides_it(
     assert left(read) == ANIMALS
 
 
+@pytest.mark.slow
 def test_names_in_overrides_take_effect_and_are_not_kept(read):
     overrides = {"filter.block_list": ["dingoes", "kestrel"], "minimize.deny": "kestrel"}
     assert (

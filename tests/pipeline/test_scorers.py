@@ -96,6 +96,7 @@ def test_a_table_that_cannot_be_made_fair_is_explained(example, change, message)
         FitFairly((context := project._context()).settings.fair_reward).learn(context, None)
 
 
+@pytest.mark.slow
 def test_a_site_that_withdraws_taints_the_model_and_an_empty_one_sits_out(example):
     project = example("federated_reward", **{"federated_reward.processes": False})
     (project.folder / "east.csv").write_text("")
@@ -239,6 +240,7 @@ def test_choices_are_saved_resumed_held_to_limits_and_erased(example, models):
     ]
 
 
+@pytest.mark.slow
 def test_registered_versions_are_items(project):
     project.run(overrides={"policy.max_pairs": 8})
     pairs = []

@@ -125,6 +125,7 @@ def test_further_erasures_unlearn_again_or_leave_the_weights_alone(project, tmp_
     assert "members against" in page
 
 
+@pytest.mark.slow
 def test_any_model_unlearns_from_files_without_a_source(models, tmp_path):
     for name, start in {"forget": 0, "retain": 20, "holdout": 40}.items():
         write_lines(tmp_path / f"{name}.jsonl", feedback(20, start))

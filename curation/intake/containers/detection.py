@@ -1,14 +1,22 @@
 """Stream the rows of any file. Its content tells its kind; its name only breaks ties."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import IO
 
-from headwater.curation.intake.containers.json_text import is_object, read_json, read_json_lines
+from headwater.curation.intake.containers.json_text import (
+    is_object,
+    parsed,
+    read_json,
+    read_json_lines,
+)
+from headwater.curation.intake.containers.parquet import read_parquet
 from headwater.curation.intake.containers.tables import read_delimited, read_workbook
-from headwater.curation.intake.containers.text import detect_encoding, open_bytes, open_text
-from headwater.curation.intake.rows import IsHeader, Item, as_row
+from headwater.curation.intake.containers.text import detect_encoding, open_text
+from headwater.curation.intake.containers.unpacking import SwellingError, open_bytes
+from headwater.curation.intake.rows import IsHeader, Item, Lazy
 from headwater.errors import InputError
 
 
@@ -20,15 +28,26 @@ def read_rows(
     sheet: str | None = None,
 ) -> Iterator[Item]:
     """`is_header` picks a table's header from its first rows, given their cells as field names."""
+    return parsed(read_lazily(path, name, is_header, encoding, sheet))
+
+
+def read_lazily(
+    path: Path, name: str, is_header: IsHeader, encoding: str | None, sheet: str | None
+) -> Iterator[Lazy]:
     try:
         with open_bytes(path) as stream:
             magic = stream.read(4)
         if magic == b"PAR1":
-            yield from _parquet(path, name)
+            yield from read_parquet(path, name)
         elif magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
             yield from read_workbook(path, name, sheet, is_header)
         else:
             yield from _text(path, name, is_header, encoding or detect_encoding(path, name))
+    except SwellingError as error:
+        raise InputError(
+            f"{name} {error}, which is the limit. If it is genuine, save it as uncompressed JSON"
+            " Lines or CSV."
+        ) from None
     except UnicodeError:
         raise InputError(f"{name} is not valid text in its encoding. Save it as UTF-8.") from None
     except (OSError, EOFError, zlib.error) as error:
@@ -39,7 +58,7 @@ def read_rows(
         ) from None
 
 
-def _text(path: Path, name: str, is_header: IsHeader, encoding: str) -> Iterator[Item]:
+def _text(path: Path, name: str, is_header: IsHeader, encoding: str) -> Iterator[Lazy]:
     reopen = partial(open_text, path, encoding)
     with reopen() as text:
         sample = text.read(2**20)
@@ -56,7 +75,7 @@ def _text(path: Path, name: str, is_header: IsHeader, encoding: str) -> Iterator
     if one_per_line or (
         {".jsonl", ".ndjson"} & set(suffixes) and opening[:2] not in ("[", "[{", "{")
     ):
-        read = read_json_lines
+        read: Callable[[IO[str], str], Iterator[Lazy]] = read_json_lines
     elif ".json" in suffixes or (
         opening.startswith(("{", "[")) and not {".csv", ".tsv"} & set(suffixes)
     ):
@@ -66,17 +85,3 @@ def _text(path: Path, name: str, is_header: IsHeader, encoding: str) -> Iterator
         return
     with reopen() as text:
         yield from read(text, name)
-
-
-def _parquet(path: Path, name: str) -> Iterator[Item]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    try:
-        with pq.ParquetFile(path) as file:
-            rows = (row for batch in file.iter_batches(1024) for row in batch.to_pylist())
-            yield from enumerate(map(as_row, rows), start=1)
-    except (pa.ArrowException, OSError, ValueError, OverflowError):
-        raise InputError(
-            f"{name} is a damaged or unfinished Parquet file. Export it again."
-        ) from None

@@ -2,11 +2,19 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import IO, Any
 
-from headwater.curation.intake.rows import MAX_ROW_CHARS, Item, UnreadableError, as_row, fold
+from headwater.curation.intake.rows import (
+    MAX_ROW_CHARS,
+    Item,
+    Lazy,
+    Unparsed,
+    UnreadableError,
+    as_row,
+    fold,
+)
 from headwater.errors import InputError
 
 # Decimal, so that a reply saved as the number 3.10 stays "3.10".
@@ -32,10 +40,14 @@ def is_object(line: str) -> bool:
     return line.startswith("{") and isinstance(_parse(line), dict)
 
 
-def read_json_lines(text: IO[str], name: str) -> Iterator[Item]:
+def read_json_lines(text: IO[str], name: str) -> Iterator[tuple[int, Unparsed]]:
     for number, line in enumerate(read_lines(text, name), start=1):
         if line := line.removeprefix("\ufeff").strip():
-            yield number, _parse(line)
+            yield number, Unparsed(line)
+
+
+def parsed(items: Iterable[Lazy]) -> Iterator[Item]:
+    return ((line, _parse(row) if isinstance(row, Unparsed) else row) for line, row in items)
 
 
 def _parse(line: str) -> dict[str, Any] | UnreadableError:

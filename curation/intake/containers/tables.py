@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from headwater.curation.intake.containers.json_text import read_lines
+from headwater.curation.intake.containers.unpacking import SwellingError, require_credible
 from headwater.curation.intake.rows import (
     MAX_ROW_CHARS,
     Cell,
@@ -80,8 +81,10 @@ def read_workbook(path: Path, name: str, sheet: str | None, is_header: IsHeader)
 
     try:
         with zipfile.ZipFile(path) as archive:
-            if sum(part.file_size for part in archive.infolist()) > MAX_WORKBOOK_BYTES:
-                raise InputError(f"{name} unpacks to more than 2 GiB. Save it as CSV.")
+            unpacked = sum(part.file_size for part in archive.infolist())
+        require_credible(unpacked, path.stat().st_size)
+        if unpacked > MAX_WORKBOOK_BYTES:
+            raise InputError(f"{name} unpacks to more than 2 GiB. Save it as CSV.")
         with (
             path.open("rb") as file,
             warnings.catch_warnings(action="ignore"),
@@ -90,7 +93,7 @@ def read_workbook(path: Path, name: str, sheet: str | None, is_header: IsHeader)
             sheets = {page.title: page for page in book.worksheets}
             page = sheets[_choose(sheets, name, sheet, is_header)]
             yield from _rows(_sheet_cells(page), name, is_header)
-    except InputError:
+    except (InputError, SwellingError):
         raise
     except Exception:  # zipfile, the XML parser and openpyxl each have errors of their own
         raise InputError(

@@ -1,12 +1,12 @@
 """Open a file as text, whatever it was compressed with and encoded in."""
 
 import codecs
-import gzip
 import io
 import re
 from pathlib import Path
-from typing import IO, cast
+from typing import IO
 
+from headwater.curation.intake.containers.unpacking import open_bytes
 from headwater.errors import InputError
 
 _CHUNK = 2**20
@@ -19,18 +19,6 @@ _BOMS = {
     codecs.BOM_UTF8: "utf-8-sig",
 }
 _UNDECODED = re.compile("[\udc80-\udcff]+")
-
-
-def open_bytes(path: Path) -> IO[bytes]:
-    with path.open("rb") as file:
-        magic = file.read(4)
-    if magic[:2] == b"\x1f\x8b":
-        return cast(IO[bytes], gzip.open(path))
-    if magic == b"\x28\xb5\x2f\xfd":
-        import pyarrow as pa
-
-        return io.BufferedReader(pa.input_stream(str(path), compression="zstd"))
-    return path.open("rb")
 
 
 def open_text(path: Path, encoding: str) -> IO[str]:

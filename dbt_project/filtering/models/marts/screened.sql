@@ -3,8 +3,8 @@ select
     opening,
     copy_key,
     -- A place in [0, 1) that depends on the seed and the opening prompt alone.
-    if(('0x' || left(sha256(seed || ':' || opening), 8))::ubigint / 2 ** 32 < test_share, 'test', 'train')
+    if(('0x' || left(opening, 8))::ubigint / 2 ** 32 < test_share, 'test', 'train')
         as split
-from {{ ref('stg_feedback') }}
+from {{ source('input', 'outline') }}
 cross join {{ source('input', 'settings') }}
 anti join {{ ref('filter_decisions') }} using (id)

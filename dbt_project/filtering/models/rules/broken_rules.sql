@@ -3,11 +3,12 @@
 with findings as (
     {% for rule in rules %}
     select id, reason, {{ loop.index }} as precedence from {{ ref(rule) }}
-    {{ 'union all' if not loop.last }}
+    union all
     {% endfor %}
+    select id, reason, 0 as precedence from {{ source('input', 'outline') }} where reason is not null
 )
 
 select id, first(reason order by precedence, reason) as reason
 from findings
-semi join {{ ref('stg_feedback') }} using (id)
+semi join {{ source('input', 'outline') }} using (id)
 group by id

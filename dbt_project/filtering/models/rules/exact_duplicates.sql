@@ -1,5 +1,5 @@
 with sound as (
-    select id, source, time, copy_key from {{ ref('stg_feedback') }}
+    select id, source, time, copy_key from {{ source('input', 'outline') }}
     anti join {{ ref('broken_rules') }} using (id)
 ),
 

@@ -13,13 +13,16 @@ unit_tests:
   - name: the_oldest_sound_copy_survives
     model: exact_duplicates
     given:
-      - input: ref('stg_feedback')
-        rows:
-          - {id: newer, source: s, copy_key: k, time: "2026-02-01"}
-          - {id: older, source: s, copy_key: k, time: "2026-01-01"}
-          - {id: undated, source: s, copy_key: k}
-          - {id: faulty, source: s, copy_key: k, time: "2025-01-01"}
-          - {id: other, source: s, copy_key: j}
+      - input: source('input', 'outline')
+        format: sql
+        rows: >
+          select *, 's' as source from (values
+            ('newer', 'k', date '2026-02-01'),
+            ('older', 'k', date '2026-01-01'),
+            ('undated', 'k', null),
+            ('faulty', 'k', date '2025-01-01'),
+            ('other', 'j', null)
+          ) as records (id, copy_key, time)
       - input: ref('broken_rules')
         rows:
           - {id: faulty}

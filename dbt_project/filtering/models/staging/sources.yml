@@ -6,10 +6,14 @@ sources:
           asset_key: [raw]
     tables:
       - name: raw
-        description: The current version of `raw`.
-      - name: texts
-        description: Each record as plain text, with its normalized opening prompt and its language.
+        description: >
+          The records of `raw` that no earlier run has judged, as plain text, with their normalized
+          opening prompts and their languages. In a project with rules of its own, all of them.
+      - name: outline
+        description: >
+          Every record without its text: the hash of `seed` and its opening prompt, and any rule
+          that an earlier run found it to break.
       - name: settings
         description: >
-          One row holding `seed` and the `[filter]` table. Settings arrive as data and not as dbt
+          One row holding the `[filter]` table. Settings arrive as data and not as dbt
           variables, so they are never rendered as Jinja or SQL.

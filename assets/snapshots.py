@@ -1,0 +1,130 @@
+"""Read a file into a snapshot, a batch at a time. A batch that is known is not read again."""
+
+import hashlib
+import json
+import pickle
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import polars as pl
+
+from headwater.audit.suppression import apply_suppressions, suppressed
+from headwater.curation.intake.reading import Groups, Reader, Tally
+from headwater.curation.intake.rows import Lazy
+from headwater.curation.intake.snapshot import as_lines
+from headwater.hashing import Key
+from headwater.ledger.entries import SUPPRESSING, Request
+from headwater.pieces import Piece, as_parquet
+from headwater.progress import log
+from headwater.records import Row
+from headwater.steps.contract import Context
+from headwater.store import TABLE
+from headwater.workers import run_each
+
+_TALLIES = "tallies.json"  # of each batch that can be used again, by its hash
+_BATCH_BYTES = 2**25
+_REPORT_EVERY = 100_000  # rows
+
+
+@dataclass(frozen=True)
+class _Reading:
+    reader: Reader
+    source: str
+    key: Key
+    requests: Sequence[Request]
+
+    def piece_of(self, records: Iterable[Row]) -> bytes:
+        """What is suppressed never reaches the disk."""
+        lines = as_lines(records, self.reader.source, self.key).with_columns(
+            source=pl.lit(self.source)
+        )
+        return as_parquet(suppressed(lines, self.requests, self.key))
+
+
+def take_snapshot(
+    context: Context,
+    source: str,
+    reader: Reader,
+    file: Path,
+    how: str,
+    earlier: str | None,
+    draft: Path,
+) -> list[Request]:
+    """Fill the draft, and say which requests it honours. `how` is all that reading depends on."""
+    workspace, compute = context.workspace, context.settings.compute
+    known = _batches_in(context, earlier)
+    reading = _Reading(reader, source, workspace.key, workspace.ledger.requests(*SUPPRESSING))
+    tallies, fresh, groups = dict[str, Tally](), list[str](), Groups()
+
+    def unknown() -> Iterator[tuple[list[bytes]]]:
+        for at, batch in enumerate(_batches(reader, file, compute.piece_rows)):
+            name = f"{at:06}-{hashlib.sha256(b''.join([how.encode(), *batch])).hexdigest()}"
+            if name in known:
+                piece, tallies[name] = known[name]
+                piece.link(draft / name)
+            else:
+                fresh.append(name)
+                yield (batch,)
+
+    reusable, whole = set(known), Tally()
+    # Joined files are indexed in memory, which would be copied with every batch.
+    results = run_each(
+        None if reader.source.join else compute, "raw", partial(_read, reading), unknown()
+    )
+    for at, (content, tally, grouped) in enumerate(results):
+        (draft / f"{fresh[at]}.parquet").write_bytes(content)
+        tallies[fresh[at]] = tally
+        reusable |= set() if grouped else {fresh[at]}
+        for conversation, lines in grouped.items():
+            groups.setdefault(conversation, []).extend(lines)
+    for name in sorted(tallies):
+        whole.add(tallies[name])
+    records = reader.read_groups(groups, whole)
+    for at, chunk in enumerate(iter(lambda: list(islice(records, compute.piece_rows)), [])):
+        (draft / f"grouped-{at:06}.parquet").write_bytes(reading.piece_of(chunk))
+    whole.judge(reader.name, reader.source)
+    if len(pieces := list(draft.glob("*.parquet"))) > 1:
+        (draft / _TALLIES).write_text(
+            json.dumps({n: asdict(own) for n, own in tallies.items() if n in reusable})
+        )
+    elif pieces:
+        pieces[0].rename(draft / TABLE)
+    else:
+        (draft / TABLE).write_bytes(reading.piece_of([]))
+    return list(reading.requests)
+
+
+def _batches(reader: Reader, file: Path, most: int) -> Iterator[list[bytes]]:
+    """Pickled here, by us, to be hashed and sent."""
+    batch, size = list[bytes](), 0
+    for count, item in enumerate(reader.open(file), start=1):
+        batch.append(pickle.dumps(item))
+        size += len(batch[-1])
+        if len(batch) == most or size > _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+        if count % _REPORT_EVERY == 0:
+            log.info(f"Reading {reader.name}: {count:,} rows so far")
+    if batch:
+        yield batch
+
+
+def _read(reading: _Reading, batch: list[bytes]) -> tuple[bytes, Tally, Groups]:
+    tally, groups = Tally(), Groups()
+    items: Iterator[Lazy] = map(pickle.loads, batch)
+    return reading.piece_of(reading.reader.read(items, tally, groups)), tally, groups
+
+
+def _batches_in(context: Context, snapshot: str | None) -> dict[str, tuple[Piece, Tally]]:
+    store = context.workspace.store
+    if not (snapshot and store.is_intact("snapshots", snapshot)):
+        return {}
+    if not (store.path("snapshots", snapshot) / _TALLIES).exists():
+        return {}
+    apply_suppressions(context.workspace, snapshot)
+    tallies = json.loads((store.path("snapshots", snapshot) / _TALLIES).read_bytes())
+    pieces = (own for own in store.pieces("snapshots", snapshot) if own.path.stem in tallies)
+    return {own.path.stem: (own, Tally(**tallies[own.path.stem])) for own in pieces}

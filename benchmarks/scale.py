@@ -1,0 +1,108 @@
+"""A million generated pairs from `raw` to `relabelled`, then 1% more, then one erasure.
+
+    python benchmarks/scale.py FOLDER [--rows 100000 1000000]
+
+A pair is about a kilobyte of English words. One in ten has an email address or a phone number, and
+one in a hundred each is an exact copy, a near-copy, and another person's vote on an earlier pair.
+Each person has twenty rows, anywhere in the file. Times are of the whole command, with the rules
+detector. Memory is the peak of the proportional set sizes of all its processes together.
+"""
+
+import argparse
+import json
+import random
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from itertools import accumulate
+from pathlib import Path
+
+import psutil
+from faker.providers.lorem.en_US import Provider
+
+WORDS = Provider.word_list
+WEIGHTS = list(accumulate(1 / (rank + 10) for rank in range(len(WORDS))))
+SETTINGS = """name = "scale"
+[minimize]
+detector = "rules"
+[sources.generated]
+path = "data/*.jsonl"
+subject_field = "user"
+"""
+
+
+def pairs(count, people, seed):
+    draw, earlier = random.Random(seed), []
+
+    def text(sentences):
+        each = (
+            draw.choices(WORDS, cum_weights=WEIGHTS, k=draw.randint(6, 14))
+            for _ in range(sentences)
+        )
+        return " ".join(" ".join(own).capitalize() + "." for own in each)
+
+    for _ in range(count):
+        kind, user = draw.random(), f"user-{draw.randrange(people)}"
+        if earlier and kind < 0.03:
+            row = draw.choice(earlier)
+            row = (
+                row | [{}, {"chosen": row["chosen"] + " Thanks."}, {"user": user}][int(100 * kind)]
+            )
+        else:
+            row = {"prompt": text(3), "chosen": text(6), "rejected": text(6), "user": user}
+            if kind > 0.9:
+                contact = (
+                    f"{user}@corp.io" if kind > 0.95 else f"+1 415 555 {draw.randint(100, 199):04}"
+                )
+                row["prompt"] += f" Reach me at {contact}"
+            earlier += [row] * (draw.random() < 0.05)
+        yield json.dumps(row) + "\n"
+
+
+def measure(folder, *arguments):
+    command = [Path(sys.executable).with_name("headwater"), "-C", folder, *arguments]
+    started, peak = time.perf_counter(), 0
+    with (folder / "log.txt").open("a") as log:
+        process = psutil.Popen(command, stdout=log, stderr=log)
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(own.memory_full_info().pss for own in family))
+            with suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
+                process.wait(0.5)
+    if process.returncode:
+        sys.exit(f"It failed. See {folder / 'log.txt'}")
+    return time.perf_counter() - started, peak / 1e9
+
+
+def run(folder, count):
+    shutil.rmtree(folder, ignore_errors=True)
+    (folder / "data").mkdir(parents=True)
+    (folder / "headwater.toml").write_text(SETTINGS)
+    first = None
+    for name, (file, rows, command) in {
+        "first run": ("old", count, ["run", "relabelled"]),
+        "1% more, in a new file": ("new", count // 100, ["run", "relabelled"]),
+        "1% more, appended": ("old", count // 100, ["run", "relabelled"]),
+        "one erasure, with its purge": ("old", 0, ["erase", "--subject", "user-7", "--yes"]),
+    }.items():
+        if rows:
+            with (folder / "data" / f"{file}.jsonl").open("a") as lines:
+                lines.writelines(pairs(rows, count // 20, name))
+        seconds, memory = measure(folder, *command)
+        first = first or seconds
+        print(
+            f"{count:,} rows, {name}: {seconds:.0f} s ({seconds / first:.0%}), {memory:.1f} GB",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
+    arguments = parser.parse_args()
+    for count in arguments.rows:
+        run(arguments.folder / str(count), count)
