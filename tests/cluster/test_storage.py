@@ -1,0 +1,175 @@
+"""A project in PostgreSQL and a bucket, used from two folders as if from two machines."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from forensics import files_holding
+from headwater.orchestration import HeadwaterError, InputError, Project
+from support import (
+    aliases,
+    configure,
+    feedback,
+    headwater,
+    row,
+    served,
+    versions,
+    write_lines,
+)
+
+pytestmark = pytest.mark.cluster
+
+MARKER, LEAVER = "zqxplumbago", "wren-the-leaver"
+THEIRS = [row(f"{MARKER} {n}?", f"Gladly, {MARKER}.", "No. Stop!", who=LEAVER) for n in range(30)]
+STAGES = ["raw", "filtered", "minimized", "unlearned", "relabelled", "reward_model", "policy"]
+
+
+def built(project):
+    return {name: versions(project)[name] for name in STAGES}
+
+
+def colleague_of(project, folder):
+    """They have the settings, the sources and the key, and nothing else."""
+    shutil.copytree(project.folder, folder, ignore=shutil.ignore_patterns(".headwater"))
+    (folder / ".headwater").mkdir()
+    shutil.copy(project.folder / ".headwater" / "key", folder / ".headwater")
+    return Project(folder)
+
+
+def download(s3, bucket, folder):
+    """Every version of every key."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    pages = s3.get_paginator("list_object_versions").paginate(Bucket=bucket)
+    for at, own in enumerate(own for page in pages for own in page.get("Versions", [])):
+        body = s3.get_object(Bucket=bucket, Key=own["Key"], VersionId=own["VersionId"])["Body"]
+        (folder / f"{at}-{own['Key'].replace('/', '_')}"[:200]).write_bytes(body.read())
+    return folder
+
+
+def dump(postgres, database):
+    query = "select schemaname, tablename from pg_tables where tableowner = 'tester'"
+    tables = [own for own in postgres.ask(database, query) if own[0] in SCHEMAS]
+    return {own: postgres.ask(database, 'select * from {}."{}"'.format(*own)) for own in tables}
+
+
+SCHEMAS = {"headwater", "mlflow", "dagster", "public"}
+
+
+def test_a_team_shares_one_project_and_an_erasure_reaches_all_of_it(
+    new_project, new_storage, postgres, s3, tmp_path
+):
+    name, storage = new_storage()
+    ours = new_project(feedback(120) + THEIRS)
+    configure(ours, {"storage": storage, "compute": {"piece_rows": 40, "workers": 1}})
+    assert not ours.run()["held"]
+    tables = dump(postgres, name)
+    assert all(
+        tables[own] for own in [("headwater", "ledger"), ("mlflow", "runs"), ("dagster", "runs")]
+    )
+    assert not {"ledger.jsonl", "mlflow.db", "artifacts"} & {
+        p.name for p in ours.folder.glob(".*/*")
+    }
+    assert len(served(ours, "tiny-reward").predict({"prompt": ["Hi"], "response": ["Gladly"]})) == 1
+
+    theirs = colleague_of(ours, tmp_path / "colleague")
+    assert theirs.run()["recomputed"] == []
+    assert files_holding(theirs.folder / ".headwater", MARKER)
+    # As if a file had been written twice, which leaves an old version.
+    key = next(
+        own["Key"] for own in s3.list_objects_v2(Bucket=name, Prefix="team/files/")["Contents"]
+    )
+    content = s3.get_object(Bucket=name, Key=key)["Body"].read()
+    for body in (MARKER.encode(), content):
+        s3.put_object(Bucket=name, Key=key, Body=body)
+    before = download(s3, name, tmp_path / "bucket")
+    assert files_holding(before, MARKER)
+    weights = (Path(ours.show("policy")["path"]) / "adapter_model.safetensors").read_bytes()
+    assert sum(path.read_bytes() == weights for path in before.iterdir()) == 2  # and in MLflow
+
+    receipt = ours.erase(subject=LEAVER)
+    assert len(receipt["beyond_reach"]["working_copies"]) == 1
+    after = download(s3, name, tmp_path / "bucket")
+    assert files_holding(after, MARKER) == files_holding(ours.folder / ".headwater", MARKER) == []
+    assert not any(path.read_bytes() == weights for path in after.iterdir())
+    assert MARKER not in repr(dump(postgres, name))
+    theirs.status()
+    assert files_holding(theirs.folder / ".headwater", MARKER) == []
+    assert (theirs.verify()["ok"], theirs.verify()["receipts"]) == (True, 1)
+
+    (never := new_project(feedback(120), key_of=ours)).run("policy", "reward_model")
+    assert built(theirs) == built(never)
+    theirs.gc()
+    assert (ours.verify()["problems"], ours.run()["assets"]["raw"]["rows"]) == ([], 120)
+
+
+def test_a_project_moves_to_the_servers_and_cannot_be_opened_without_them(project, new_storage):
+    before, settings = versions(project), (project.folder / "headwater.toml").read_text()
+    configure(project, {"storage": new_storage()[1]})
+    assert versions(project) == before
+    shutil.rmtree(project.folder / ".headwater" / "store")
+    assert (project.run()["recomputed"], project.verify()["problems"]) == ([], [])
+    assert len(served(project, "tiny-reward").predict({"prompt": ["Hi"], "response": ["No"]})) == 1
+    project.run(overrides={"policy.max_pairs": 24})
+    assert aliases(project, "tiny-policy")["candidate"] == 2
+
+    with pytest.raises(InputError, match="holds no project"):
+        configure(project, {"storage": new_storage()[1]}).status()
+    (project.folder / "headwater.toml").write_text(settings)
+    with pytest.raises(InputError, match=r"Put the table \[storage\] back"):
+        project.status()
+
+
+def test_a_file_that_rots_in_the_bucket_is_found_and_made_again(project, new_storage, s3):
+    name, storage = new_storage()
+    before = versions(configure(project, {"storage": storage}))
+    path = Path(project.show("filtered")["path"]) / "table.parquet"
+    key = f"team/files/{project._context().workspace.store.checksum(path)}"
+    s3.put_object(Bucket=name, Key=key, Body=b"rot")
+    assert all(
+        f"s3://{name}/team/objects/rows/" in own for own in project.verify()["problems"] or [""]
+    )
+    shutil.rmtree(project.folder / ".headwater" / "store")
+    with pytest.raises(HeadwaterError, match="missing or damaged"):
+        project.export("filtered", project.folder / "out.jsonl")
+    project.run()
+    assert (versions(project), project.verify()["problems"]) == (before, [])
+
+
+def test_the_database_stops_in_the_middle_of_a_run(project, new_storage, postgres, tmp_path):
+    write_lines(project.folder / "data" / "week2.jsonl", feedback(20, 200))
+    (undisturbed := Project(shutil.copytree(project.folder, tmp_path / "undisturbed"))).run()
+    before = versions(configure(project, {"storage": new_storage()[1]}))
+    command = [Path(sys.executable).with_name("headwater"), "-C", project.folder, "run"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as run:
+        assert any("minimized: started" in line for line in run.stderr)
+        postgres.stop()
+        try:
+            said, meanwhile = run.stderr.read(), headwater("-C", project.folder, "status")
+        finally:
+            postgres.start()
+    for status, output in ((run.returncode, said), (meanwhile.returncode, meanwhile.stderr)):
+        assert (status, "Traceback" in output) == (1, False), output[:3000]
+        assert "PostgreSQL database does not answer" in output.splitlines()[-1]
+    assert versions(project)["policy"] == before["policy"]
+    assert project.export("relabelled", tmp_path / "last.jsonl")
+    project.run()
+    assert (built(project), project.verify()["problems"]) == (built(undisturbed), [])
+
+
+def test_two_machines_that_run_at_once_take_turns(new_project, new_storage, tmp_path):
+    ours = configure(new_project(feedback(40)), {"storage": new_storage()[1]})
+    ours.run("raw")
+    program = Path(sys.executable).with_name("headwater")
+    commands = [
+        [program, "-C", own.folder, "run", "relabelled"]
+        for own in (ours, colleague_of(ours, tmp_path / "colleague"))
+    ]
+    runs = [subprocess.Popen(own, stderr=subprocess.PIPE, text=True) for own in commands]
+    said = "".join(run.communicate()[1] for run in runs)
+    assert [run.returncode for run in runs] == [0, 0], said
+    assert (said.count("Waiting for it"), said.count("filtered: built")) == (1, 1)
+    assert ours.verify()["problems"] == []
