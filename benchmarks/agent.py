@@ -8,7 +8,8 @@ most, from 30 demonstrations. Groups end at those sub-goals. Every arm starts fr
 draws its pairs from the same rollouts, and takes the same 60 steps; `cloning` spends them on more
 cloning. The score is success from every start, acting at temperature 1, four times each.
 
-`sql`: a pretrained model in the SQL environment, on the example's settings and episodes.
+`sql`: a pretrained model in the SQL environment, on the example's settings and episodes. It uses
+a GPU where there is one.
 """
 
 import random
@@ -32,6 +33,7 @@ from headwater.models.agent.learner import Apprenticeship, trainer_settings
 from headwater.models.agent.rollouts import Explorer, Run
 from headwater.models.environments.sql import SqlEnvironment
 from headwater.models.hub import locate
+from headwater.models.loading import choose_device
 from headwater.models.policy.trainer import Trainer
 from headwater.records import exchange
 from headwater.settings.episodes import LEVELS, AgentPolicy
@@ -160,7 +162,7 @@ def in_the_database(model, seed):
     ]
     settings, test = AgentPolicy(**given), episodes[128:]
     files = locate(model or settings.model, "model", Path.cwd(), download=True)
-    trainer = Trainer(files, torch.device("cpu"), Cache(), trainer_settings(settings), seed)
+    trainer = Trainer(files, choose_device("auto"), Cache(), trainer_settings(settings), seed)
     found = {"pretrained": success(own := Apprenticeship(trainer, settings, world.step), test, 0)}
     own.clone(episodes[:128])
     found["cloned"] = success(own, test, 0)

@@ -46,7 +46,7 @@ def peer(source, seed):
 
 
 def trial(arm, seed):
-    (task, name), started = arm, time.perf_counter()
+    (task, name), started = arm, time.process_time()
     simulation, act = Here(TASKS[task], 1000), at_random(1, seed)
     if name == "Stable-Baselines3":
         act = peer(TASKS[task], seed)
@@ -56,13 +56,13 @@ def trial(arm, seed):
             lambda *_: None
         )
         act = acting(learner.actor)
-    seconds = time.perf_counter() - started
+    seconds = time.process_time() - started
     return {"return": returns_of(simulation, act, 30, 0, name).mean(), "seconds": seconds}
 
 
 if __name__ == "__main__":
     show(
-        grid(trial, [(task, name) for task in TASKS for name in ARMS], range(5)),
+        grid(trial, [(task, name) for task in TASKS for name in ARMS], range(3)),
         ["return", "seconds"],
         2,
     )

@@ -118,11 +118,11 @@ def trial(arm, seed):
         )
         known = imagined(own, items, 5, np.random.default_rng(seed))
     for _ in range(25):
-        asked, started = random.choice(len(items), 2, replace=False), time.perf_counter()
+        asked, started = random.choice(len(items), 2, replace=False), time.process_time()
         if questions == "EUBO":
             asked = Utility(space_of(space), known).ask(items, known, random)
         slowest, pair = (
-            max(slowest, time.perf_counter() - started) * bool(len(known) > 6),
+            max(slowest, time.process_time() - started) * bool(len(known) > 6),
             items[list(asked)],
         )
         known = np.vstack(
