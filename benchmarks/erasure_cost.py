@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 import torch
 
-from headwater.assets.teaching import Split
+from headwater.assets.training.teaching import Split
 from headwater.cache import Cache
 from headwater.models.hub import locate
 from headwater.models.policy.causal_model import CausalModel

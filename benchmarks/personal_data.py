@@ -18,7 +18,7 @@ from pathlib import Path
 
 from pairs import read_rows
 
-from headwater.assets.minimizing import detector_for
+from headwater.assets.data.minimizing import detector_for
 from headwater.cache import Cache
 from headwater.curation.minimize.detector import Detector
 from headwater.curation.minimize.stage import rewrite

@@ -21,7 +21,7 @@ import numpy as np
 from pairs import read_pairs
 
 from headwater.assets.steps.reward_model import scorer_of
-from headwater.assets.teaching import Split
+from headwater.assets.training.teaching import Split
 from headwater.audit.export import write_json_lines
 from headwater.orchestration import Project
 from headwater.records import reply_text

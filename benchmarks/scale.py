@@ -22,6 +22,8 @@ from pathlib import Path
 import psutil
 from faker.providers.lorem.en_US import Provider
 
+from headwater.store import size_of
+
 WORDS = Provider.word_list
 WEIGHTS = list(accumulate(1 / (rank + 10) for rank in range(len(WORDS))))
 SETTINGS = """name = "scale"
@@ -93,9 +95,10 @@ def run(folder, count):
                 lines.writelines(pairs(rows, count // 20, name))
         seconds, memory = measure(folder, *command)
         first = first or seconds
+        stored = size_of([folder / ".headwater"]) / 1e9
+        took = f"{seconds:.0f} s ({seconds / first:.0%})"
         print(
-            f"{count:,} rows, {name}: {seconds:.0f} s ({seconds / first:.0%}), {memory:.1f} GB",
-            flush=True,
+            f"{count:,} rows, {name}: {took}, {memory:.1f} GB; {stored:.1f} GB stored", flush=True
         )
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from headwater.assets.teaching import Split, base_of
+from headwater.assets.training.teaching import Split, base_of
 from headwater.models.loading import choose_device
 from headwater.models.policy.causal_model import CausalModel
 from headwater.models.policy.judging import judge_policies

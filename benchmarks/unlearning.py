@@ -26,8 +26,8 @@ from headwater.models.policy.causal_model import CausalModel
 from headwater.models.policy.pupil import Pupil, batch_of, deal
 from headwater.models.training import train
 from headwater.models.tuning import save
-from headwater.models.unlearning.elicitation import Search, Task, elicit, summarize_ladders
 from headwater.models.unlearning.examination import Paper, examine, summarize
+from headwater.models.unlearning.relearning import Search, Task, elicit, summarize_ladders
 from headwater.models.unlearning.unlearner import unlearn
 from headwater.settings.training import Tuning
 from headwater.settings.unlearning import Forgetting, UnlearnedPolicy, WorstCase

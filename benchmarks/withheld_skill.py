@@ -22,7 +22,7 @@ from headwater.curation.questions import read_questions
 from headwater.models.hub import locate
 from headwater.models.policy.causal_model import CausalModel
 from headwater.models.policy.pupil import Pupil
-from headwater.models.unlearning.elicitation import Search, Task, elicit, summarize_ladders
+from headwater.models.unlearning.relearning import Search, Task, elicit, summarize_ladders
 from headwater.models.unlearning.unlearner import unlearn
 from headwater.settings.training import Tuning
 from headwater.settings.unlearning import UnlearnedPolicy, WorstCase

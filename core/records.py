@@ -16,7 +16,6 @@ import polars as pl
 from headwater.row_hashes import row_hashes, version_from
 
 Row = dict[str, Any]
-KINDS = ("pair", "rating", "chat", "episode")
 CONVERSATION = ("prompt", "a", "b")
 
 

@@ -5,7 +5,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from headwater.assets.minimizing import detector_for, searcher_for
+from headwater.assets.data.minimizing import detector_for, searcher_for
 from headwater.cache import Cache
 from headwater.curation.intake.containers.detection import read_rows
 from headwater.curation.intake.rows import ABSENT, UnreadableError, fold, look_up

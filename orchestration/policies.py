@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from headwater.assets.teaching import base_of, policy_of
+from headwater.assets.training.teaching import base_of, policy_of
 from headwater.errors import CheckError, InputError
 from headwater.ledger.entries import Build, Release
 from headwater.models.hub import locate

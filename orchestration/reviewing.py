@@ -25,7 +25,7 @@ _CORRECTIONS = "corrections.jsonl"
 def review_queue(context: Context, limit: int, export: Path | None) -> list[Row]:
     import polars as pl
 
-    from headwater.assets.doubts import doubtful_pairs
+    from headwater.assets.data.doubts import doubtful_pairs
 
     if export and export.suffix.lower() not in (".csv", ".json"):
         raise InputError("A review is exported as .csv, or as .json for Label Studio.")

@@ -12,8 +12,8 @@ from dagster_dbt import DagsterDbtTranslator, DagsterDbtTranslatorSettings, buil
 
 from headwater.assets.adapter.metadata import describe
 from headwater.assets.adapter.resource import ProjectResource, as_failure
-from headwater.assets.dbt import LAST_MODEL, data_tests, manifest
 from headwater.assets.graph import graph_for
+from headwater.assets.sql.dbt import LAST_MODEL, data_tests, manifest
 from headwater.errors import HeadwaterError
 from headwater.ledger.entries import Verdict
 from headwater.progress import log

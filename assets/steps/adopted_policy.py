@@ -5,7 +5,7 @@ from typing import Any
 
 from headwater.assets.steps.policy import Policy
 from headwater.assets.steps.unlearned_policy import in_use, tainted_policy
-from headwater.assets.teaching import base_of
+from headwater.assets.training.teaching import base_of
 from headwater.errors import InputError
 from headwater.ledger.entries import Build
 from headwater.settings.schema import Settings

@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from headwater.assets.contenders import identity_of
-from headwater.assets.minimizing import detection_parameters, language_models
+from headwater.assets.data.minimizing import detection_parameters, language_models
 from headwater.assets.steps.learning import Shard, curves, origin_of
 from headwater.assets.steps.policy import parent_of, refuse_audit_checkpoint, reload_policy
 from headwater.assets.steps.specialist import HeldOut, Result, Specialist
-from headwater.assets.teaching import (
+from headwater.assets.studies.contenders import identity_of
+from headwater.assets.training.teaching import (
     ReplyMinimizer,
     influence,
     influence_of,

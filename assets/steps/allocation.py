@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from headwater.assets.reporting import document, keep_findings, publish
+from headwater.assets.studies.reporting import document, keep_findings, publish
 from headwater.errors import InputError
 from headwater.ledger.entries import Build, Verdict
 from headwater.settings.labels import Allocation

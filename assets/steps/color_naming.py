@@ -32,7 +32,7 @@ class NameColors(Compare[ColorNaming]):
         return super().parameters(context) | {"contents": hashes}
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
-        from headwater.assets.color_study import ColorStudy
+        from headwater.assets.studies.color_study import ColorStudy
 
         study = ColorStudy(self._folder(context), self.table, context.settings.seed)
         results = {

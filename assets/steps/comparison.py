@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
-from headwater.assets.contenders import Contender, content_of
-from headwater.assets.minimizing import language_models
-from headwater.assets.reporting import document, keep_findings, publish
-from headwater.assets.teaching import influence, inherited
+from headwater.assets.data.minimizing import language_models
+from headwater.assets.studies.contenders import Contender, content_of
+from headwater.assets.studies.reporting import document, keep_findings, publish
+from headwater.assets.training.teaching import influence, inherited
 from headwater.errors import InputError
 from headwater.ledger.entries import Build, Verdict
 from headwater.releases import rival_of

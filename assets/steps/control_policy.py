@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from headwater.assets.steps.agent_policy import SOUND, episodes_of
 from headwater.assets.steps.learning import Shard, curves
 from headwater.assets.steps.specialist import HeldOut, Result, Specialist
-from headwater.assets.teaching import influence_of
+from headwater.assets.training.teaching import influence_of
 from headwater.errors import InputError
 from headwater.extras import require_extra
 from headwater.ledger.entries import Build, Verdict

@@ -2,9 +2,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from headwater.assets.reporting import document, publish
 from headwater.assets.steps.studies import encoder_files, encoder_parameters
-from headwater.assets.teaching import influence_of
+from headwater.assets.studies.reporting import document, publish
+from headwater.assets.training.teaching import influence_of
 from headwater.checks.maps import MAP_CHECKS, check_map
 from headwater.errors import InputError
 from headwater.hashing import digest
@@ -42,7 +42,7 @@ class DrawMap(Step):
     def compute(self, context: Context, attempt: Attempt) -> Files:
         import numpy as np
 
-        from headwater.assets.features import embedder_for
+        from headwater.assets.data.features import embedder_for
         from headwater.curation.data_map import draw_map
 
         sample = self._sample(context)

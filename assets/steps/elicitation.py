@@ -1,12 +1,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from headwater.assets.contenders import content_of
-from headwater.assets.minimizing import language_models
+from headwater.assets.data.minimizing import language_models
 from headwater.assets.steps.learning import Shard
 from headwater.assets.steps.scoring import Scoring
 from headwater.assets.steps.specialist import HeldOut, Result
-from headwater.assets.teaching import influence_of
+from headwater.assets.studies.contenders import content_of
+from headwater.assets.training.teaching import influence_of
 from headwater.audit.versions import registered_versions
 from headwater.extras import require_extra
 from headwater.hashing import digest
@@ -54,7 +54,7 @@ class LearnUtility(Scoring[Elicitation]):
         }
 
     def learn(self, context: Context, attempt: Attempt) -> Result:
-        from headwater.assets.choosing import SOURCE, Session
+        from headwater.assets.scorers.choosing import SOURCE, Session
         from headwater.models.tables import save_scorer
 
         session = Session(context, self.table)

@@ -4,12 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, cast
 
-from headwater.assets.minimizing import detection_parameters
-from headwater.assets.reporting import document, publish
-from headwater.assets.rewarding import judge_rewards, reward_identity
+from headwater.assets.data.minimizing import detection_parameters
 from headwater.assets.steps.learning import Learner
 from headwater.assets.steps.specialist import HeldOut, Specialist
-from headwater.assets.teaching import Split, influence, inherited, judge_identity, opening_key
+from headwater.assets.studies.reporting import document, publish
+from headwater.assets.training.rewarding import judge_rewards, reward_identity
+from headwater.assets.training.teaching import (
+    Split,
+    influence,
+    inherited,
+    judge_identity,
+    opening_key,
+)
 from headwater.audit.reports import body_of
 from headwater.checks.models import check_sample_size, sample_size_check
 from headwater.ledger.entries import Build, Verdict
@@ -130,7 +136,7 @@ class Evaluation(Step):
 
 
 def _judge_replies(context: Context, prompts: Sequence[Lesson], found: _Findings) -> None:
-    from headwater.assets.writing import judge_writing
+    from headwater.assets.training.writing import judge_writing
 
     policies = _contenders(context, "policy")
     writing = judge_writing(context, policies, prompts)

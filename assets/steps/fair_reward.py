@@ -3,10 +3,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from headwater.assets.contenders import content_of
 from headwater.assets.steps.learning import Shard
 from headwater.assets.steps.scoring import Scoring, reach_of
 from headwater.assets.steps.specialist import HeldOut, Result
+from headwater.assets.studies.contenders import content_of
 from headwater.checks.scorers import FAIR, MIXED, check_posterior
 from headwater.errors import InputError
 from headwater.ledger.entries import Build, Verdict
@@ -14,7 +14,7 @@ from headwater.settings.scorers import FairReward
 from headwater.steps.contract import Attempt, Context
 
 if TYPE_CHECKING:
-    from headwater.assets.cases import Case, Table
+    from headwater.assets.scorers.cases import Case, Table
 
 _FEWEST = 5  # of each group, in each part
 _VALIDATION = 0.25  # of the cases that are not held out
@@ -31,7 +31,7 @@ class FitFairly(Scoring[FairReward]):
         super().__init__(table, reads_rows=not table.table, embeds=not table.table)
 
     def prepare(self, context: Context) -> None:
-        from headwater.assets.groups import require_kept_apart
+        from headwater.assets.scorers.groups import require_kept_apart
 
         super().prepare(context)
         require_kept_apart(context, self.table.sensitive)
@@ -49,8 +49,8 @@ class FitFairly(Scoring[FairReward]):
         import numpy as np
         import polars as pl
 
-        from headwater.assets.cases import chance, inputs_of
-        from headwater.assets.groups import groups_of
+        from headwater.assets.scorers.cases import chance, inputs_of
+        from headwater.assets.scorers.groups import groups_of
         from headwater.models.fair.frontier import Cases, choose, fit_frontier
         from headwater.models.fair.measures import with_intervals
         from headwater.models.tables import fitted_plan, save_scorer
@@ -123,7 +123,7 @@ class FitFairly(Scoring[FairReward]):
     def held_out(self, context: Context, contenders: Mapping[str, Build]) -> HeldOut | None:
         import numpy as np
 
-        from headwater.assets.cases import unseen
+        from headwater.assets.scorers.cases import unseen
         from headwater.models.serving.predictions import posterior_scores
 
         if not (
@@ -145,7 +145,7 @@ class FitFairly(Scoring[FairReward]):
         return HeldOut(scores, meaning, reach_of(context, cases, "measured"))
 
     def _cases(self, context: Context) -> tuple[list[Case], Table | None, list[str]]:
-        from headwater.assets.cases import (
+        from headwater.assets.scorers.cases import (
             features_in,
             from_feedback,
             from_table,

@@ -3,11 +3,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from headwater.assets.contenders import content_of
 from headwater.assets.steps.learning import Shard, curves
 from headwater.assets.steps.scoring import Scoring, reach_of
 from headwater.assets.steps.specialist import HeldOut, Result
-from headwater.assets.teaching import influence_of
+from headwater.assets.studies.contenders import content_of
+from headwater.assets.training.teaching import influence_of
 from headwater.checks.scorers import ALL_SITES, check_sites
 from headwater.errors import InputError
 from headwater.extras import require_extra
@@ -54,8 +54,8 @@ class Federate(Scoring[FederatedReward]):
         import numpy as np
         import polars as pl
 
-        from headwater.assets.cases import admitted, entry
-        from headwater.assets.sites import federation, holdings_of
+        from headwater.assets.scorers.cases import admitted, entry
+        from headwater.assets.scorers.sites import federation, holdings_of
         from headwater.models.federated.server import Server
         from headwater.models.tables import save_scorer
         from headwater.statistics import mean
@@ -116,8 +116,8 @@ class Federate(Scoring[FederatedReward]):
     def held_out(self, context: Context, contenders: Mapping[str, Build]) -> HeldOut | None:
         import numpy as np
 
-        from headwater.assets.cases import unseen
-        from headwater.assets.sites import holdings_of
+        from headwater.assets.scorers.cases import unseen
+        from headwater.assets.scorers.sites import holdings_of
         from headwater.models.serving.predictions import class_chances
 
         meaning = "1 for a case that is classed rightly. The baseline names the commonest class."
@@ -146,7 +146,7 @@ class Federate(Scoring[FederatedReward]):
 
     def _expected(self, context: Context) -> list[str]:
         """Without those that are under a request."""
-        from headwater.assets.cases import admitted, entry
+        from headwater.assets.scorers.cases import admitted, entry
 
         entries = [
             entry(context, site_source(name), "", [], name, 0) for name in sorted(self._sites)

@@ -2,7 +2,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from headwater.assets.checking import check_version
+from headwater.assets.data.checking import check_version
 from headwater.checks.labels import PROFILE_CHECKS, check_profile
 from headwater.checks.suites import data_checks
 from headwater.errors import InputError
@@ -49,7 +49,7 @@ class Filtered(Step):
     def compute(self, context: Context, attempt: Attempt) -> Pieces:
         import polars as pl
 
-        from headwater.assets.screening import screen
+        from headwater.assets.data.screening import screen
         from headwater.curation.filtering.contamination import read_questions
         from headwater.curation.filtering.profile import profile
         from headwater.curation.filtering.stage import compare_rows, describe, with_splits

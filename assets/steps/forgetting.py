@@ -3,8 +3,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from headwater.assets.contenders import Contender
 from headwater.assets.steps.probing import Probe
+from headwater.assets.studies.contenders import Contender
 from headwater.checks.forgetting import Finding, judge_forgetting
 from headwater.errors import InputError
 from headwater.settings.schema import Settings
@@ -12,7 +12,7 @@ from headwater.settings.unlearning import Forgetting
 from headwater.steps.contract import Attempt, Context, Files
 
 if TYPE_CHECKING:
-    from headwater.assets.forget_sets import Sets
+    from headwater.assets.training.forget_sets import Sets
     from headwater.models.policy.causal_model import CausalModel
 
 
@@ -29,7 +29,7 @@ class Examine(Probe):
         super().__init__(settings, table, models, files)
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
-        from headwater.assets.forget_sets import from_file
+        from headwater.assets.training.forget_sets import from_file
         from headwater.models.policy.recall import readable
         from headwater.models.unlearning.examination import Paper, examine, summarize
 
@@ -68,7 +68,7 @@ class Examine(Probe):
 
     def _sets(self, context: Context) -> Sets:
         """The members are its `forget`."""
-        from headwater.assets.forget_sets import Sets, from_file, sets_from_rows, sets_of
+        from headwater.assets.training.forget_sets import Sets, from_file, sets_from_rows, sets_of
 
         if self.model == "unlearned_policy":
             sets = sets_of(context, context.current(self.model))

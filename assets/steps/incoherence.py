@@ -3,8 +3,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from headwater.assets.contenders import file_named
 from headwater.assets.steps.comparison import Compare
+from headwater.assets.studies.contenders import file_named
 from headwater.errors import InputError
 from headwater.settings.evaluations import Incoherence
 from headwater.steps.contract import Attempt, Check, Context, Files

@@ -3,11 +3,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from headwater.assets.contenders import file_named
-from headwater.assets.minimizing import detection_parameters, language_models
+from headwater.assets.data.minimizing import detection_parameters, language_models
 from headwater.assets.steps.comparison import Compare, labels_for
 from headwater.assets.steps.reward_model import scorer_of
-from headwater.assets.teaching import ReplyMinimizer, influence_of, inherited
+from headwater.assets.studies.contenders import file_named
+from headwater.assets.training.teaching import ReplyMinimizer, influence_of, inherited
 from headwater.errors import InputError
 from headwater.hashing import digest
 from headwater.settings.evaluations import Leaderboard

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from headwater.assets.teaching import base_of, inherited, judge_identity
+from headwater.assets.training.teaching import base_of, inherited, judge_identity
 from headwater.checks.models import CHECKPOINT_CHECKS, check_checkpoint
 from headwater.ledger.entries import Build, Verdict
 from headwater.models.hub import ModelFiles, NotDownloadedError, locate

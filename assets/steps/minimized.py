@@ -1,8 +1,8 @@
 from functools import partial
 from typing import Any
 
-from headwater.assets.checking import check_version
-from headwater.assets.minimizing import (
+from headwater.assets.data.checking import check_version
+from headwater.assets.data.minimizing import (
     detection_parameters,
     detector_for,
     language_models,

@@ -7,13 +7,13 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from headwater.assets.minimizing import detection_parameters
-from headwater.assets.rewarding import reward_identity, reward_of
-from headwater.assets.shard_orders import Desk
-from headwater.assets.sharding import train_shards
+from headwater.assets.data.minimizing import detection_parameters
 from headwater.assets.steps.learning import Learner, Shard, origin_of, weights_of
 from headwater.assets.steps.reward_model import scorer_of
-from headwater.assets.teaching import (
+from headwater.assets.training.rewarding import reward_identity, reward_of
+from headwater.assets.training.shard_orders import Desk
+from headwater.assets.training.sharding import train_shards
+from headwater.assets.training.teaching import (
     ReplyMinimizer,
     Split,
     base_of,

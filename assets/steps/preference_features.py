@@ -1,9 +1,9 @@
 from typing import Any
 
-from headwater.assets.minimizing import language_models
-from headwater.assets.reporting import document, keep_findings, publish
+from headwater.assets.data.minimizing import language_models
 from headwater.assets.steps.studies import encoder_files, encoder_parameters
-from headwater.assets.teaching import influence_of
+from headwater.assets.studies.reporting import document, keep_findings, publish
+from headwater.assets.training.teaching import influence_of
 from headwater.errors import InputError
 from headwater.ledger.entries import Build, Verdict
 from headwater.settings.labels import PreferenceFeatures
@@ -45,7 +45,7 @@ class FindFeatures(Step):
         import polars as pl
         from threadpoolctl import threadpool_limits
 
-        from headwater.assets.features import describer_of, differences_of
+        from headwater.assets.data.features import describer_of, differences_of
         from headwater.curation.features.contrasts import contrasts_of
         from headwater.curation.features.study import predictive_power, study
         from headwater.models.autoencoder import fit_features

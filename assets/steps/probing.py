@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from headwater.assets.contenders import OWN_MODELS, Contender, content_of, identity_of
-from headwater.assets.reporting import document, publish
-from headwater.assets.teaching import influence
+from headwater.assets.studies.contenders import OWN_MODELS, Contender, content_of, identity_of
+from headwater.assets.studies.reporting import document, publish
+from headwater.assets.training.teaching import influence
 from headwater.checks.forgetting import Finding
 from headwater.ledger.entries import Build, Verdict
 from headwater.restrictions import UNLEARNED

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from headwater.assets.checking import check_version
+from headwater.assets.data.checking import check_version
 from headwater.checks.sources import NO_FEEDBACK, NOTHING_SET_ASIDE, READABLE, check_readable
 from headwater.checks.suites import data_checks
 from headwater.curation.intake.files import find_files, was_rotated_away
@@ -179,7 +179,7 @@ def _rotated(context: Context, name: str) -> list[dict[str, Any]]:
 
 def _read(context: Context, name: str, path: str, file: Path) -> dict[str, Any]:
     """Describe a file's snapshot, reading the file only if there is none for these bytes."""
-    from headwater.assets.snapshots import take_snapshot
+    from headwater.assets.data.snapshots import take_snapshot
     from headwater.audit.suppression import put_snapshot
     from headwater.curation.intake.reading import Reader
 

@@ -1,8 +1,8 @@
 from typing import Any
 
-from headwater.assets.minimizing import detection_parameters, language_models
-from headwater.assets.reporting import document, publish
+from headwater.assets.data.minimizing import detection_parameters, language_models
 from headwater.assets.steps.policy import Policy
+from headwater.assets.studies.reporting import document, publish
 from headwater.ledger.entries import Build, Verdict
 from headwater.settings.schema import Settings
 from headwater.settings.training import RecipeComparison
@@ -42,7 +42,7 @@ class CompareRecipes(Step):
         }
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
-        from headwater.assets.comparing import compare_recipes
+        from headwater.assets.studies.comparing import compare_recipes
 
         metrics, consumed = compare_recipes(
             context, self._table, self._policy.base(context), attempt

@@ -5,10 +5,10 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from headwater.assets.checking import check_version
-from headwater.assets.minimizing import language_models
+from headwater.assets.data.checking import check_version
+from headwater.assets.data.minimizing import language_models
 from headwater.assets.steps.studies import approval_parameters, encoder_files, encoder_parameters
-from headwater.assets.teaching import influence_of, inherited
+from headwater.assets.training.teaching import influence_of, inherited
 from headwater.checks.approvals import APPROVALS_HOLD, check_approvals
 from headwater.checks.suites import data_checks
 from headwater.errors import InputError
@@ -64,7 +64,7 @@ class Relabelled(Step):
         """Rules, weights and doubts are fitted to all the rows, so they hold them in memory."""
         import polars as pl
 
-        from headwater.assets.voting import settle
+        from headwater.assets.data.voting import settle
         from headwater.curation.features.contrasts import contrasts_of
         from headwater.curation.reliability import annotator_weights
         from headwater.records import opening_prompt
@@ -75,7 +75,7 @@ class Relabelled(Step):
         pool = cache(lambda: context.rows("unlearned").filter(kind="pair", split="train"))
         rulings, weights, consumed, details = dict[str, "Ruling"](), None, [], {}
         if self._table.rules:
-            from headwater.assets.features import FittedFeatures
+            from headwater.assets.data.features import FittedFeatures
 
             fitted = FittedFeatures(context, self.name)
             rulings, details["approvals"] = fitted.rulings(), fitted.record
@@ -104,7 +104,7 @@ class Relabelled(Step):
 
     def _resolve(self, context: Context, rows: pl.DataFrame) -> dict[str, Ruling]:
         """The judge has its say on the most doubtful pairs, and the setting covers the rest."""
-        from headwater.assets.doubts import doubtful_pairs
+        from headwater.assets.data.doubts import doubtful_pairs
         from headwater.curation.features.contrasts import comparison_key
         from headwater.curation.judge import preference
         from headwater.curation.relabelling import Ruling, oriented

@@ -5,11 +5,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from headwater.assets.shard_orders import Desk
-from headwater.assets.sharding import train_shards
 from headwater.assets.steps.learning import Learner, Shard, origin_of, weights_of
 from headwater.assets.steps.studies import approval_parameters
-from headwater.assets.teaching import Split, base_of, influence
+from headwater.assets.training.shard_orders import Desk
+from headwater.assets.training.sharding import train_shards
+from headwater.assets.training.teaching import Split, base_of, influence
 from headwater.checks.approvals import APPROVALS_HOLD, check_approvals
 from headwater.errors import InputError
 from headwater.ledger.entries import Build, Verdict
@@ -68,7 +68,7 @@ class RewardModel(Learner):
             return self.checkpoint(context, tensors, rows, shards)
         tensors, details = merge(weights), dict[str, Any]()
         if settings.uses_features:
-            from headwater.assets.features import FittedFeatures
+            from headwater.assets.data.features import FittedFeatures
 
             fitted = FittedFeatures(context, self.name)
             tensors, details["approvals"] = fitted.adjusted(tensors), fitted.record

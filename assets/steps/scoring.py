@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from headwater.assets.steps.learning import origin_of
 from headwater.assets.steps.specialist import Own, Specialist
 from headwater.assets.steps.studies import encoder_files, encoder_parameters
-from headwater.assets.teaching import base_of, influence_of
+from headwater.assets.training.teaching import base_of, influence_of
 from headwater.ledger.entries import Build
 from headwater.models.hub import ModelFiles
 from headwater.restrictions import Restrictions
@@ -18,7 +18,7 @@ from headwater.steps.contract import Context
 if TYPE_CHECKING:
     import polars as pl
 
-    from headwater.assets.cases import Case
+    from headwater.assets.scorers.cases import Case
     from headwater.models.weights import Tensors
     from headwater.statistics import Floats
 
@@ -71,7 +71,7 @@ class Scoring(Specialist[Own]):
         self, context: Context, contenders: Mapping[str, Build], cases: Sequence[Case]
     ) -> Iterator[tuple[str, Tensors, Floats]]:
         """Each contender that predicts the same label from columns that are there."""
-        from headwater.assets.cases import inputs_of
+        from headwater.assets.scorers.cases import inputs_of
         from headwater.models.tables import load_scorer
 
         columns = {name for case in cases for name in case.fields}

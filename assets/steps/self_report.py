@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from headwater.assets.contenders import Contender, file_named
 from headwater.assets.steps.comparison import Compare, labels_for
 from headwater.assets.steps.policy import AUDIT_ONLY
+from headwater.assets.studies.contenders import Contender, file_named
 from headwater.cache import Cache
 from headwater.errors import InputError
 from headwater.settings.evaluations import SelfReport

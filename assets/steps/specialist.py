@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
-from headwater.assets.reporting import keep_findings, publish
 from headwater.assets.steps.learning import Model, Shard, account_for, summed
+from headwater.assets.studies.reporting import keep_findings, publish
 from headwater.ledger.entries import Build
 from headwater.settings.table import Table
 from headwater.steps.contract import Attempt, Context, Files

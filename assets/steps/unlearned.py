@@ -1,6 +1,6 @@
 from typing import TYPE_CHECKING, Any
 
-from headwater.assets.checking import check_version
+from headwater.assets.data.checking import check_version
 from headwater.checks.suites import data_checks
 from headwater.ledger.entries import Build, Verdict
 from headwater.restrictions import Restrictions, mention_keys

@@ -3,10 +3,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from headwater.assets.contenders import Contender, content_of, identity_of
 from headwater.assets.steps.learning import check_weights
 from headwater.assets.steps.policy import reload_policy
-from headwater.assets.teaching import exported_as, influence, inherited
+from headwater.assets.studies.contenders import Contender, content_of, identity_of
+from headwater.assets.training.teaching import exported_as, influence, inherited
 from headwater.checks.models import CHECKPOINT_CHECKS
 from headwater.errors import InputError
 from headwater.hashing import digest
@@ -21,7 +21,7 @@ from headwater.steps.contract import Attempt, Context, Files, Step
 if TYPE_CHECKING:
     import polars as pl
 
-    from headwater.assets.forget_sets import Sets
+    from headwater.assets.training.forget_sets import Sets
     from headwater.models.policy.causal_model import CausalModel
     from headwater.models.policy.rendering import Example
     from headwater.questions import Question
@@ -62,7 +62,7 @@ class UnlearnPolicy(Step):
         return found | own | {"policy": policy.version, "rows": barred}
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
-        from headwater.assets.forget_sets import sets_from_files, sets_from_rows
+        from headwater.assets.training.forget_sets import sets_from_files, sets_from_rows
 
         table, policy = self._table, self._policy(context)
         if table.model:

@@ -3,8 +3,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from headwater.assets.contenders import Contender
 from headwater.assets.steps.probing import Probe
+from headwater.assets.studies.contenders import Contender
 from headwater.checks.forgetting import has_enough_groups, judge_worst_case, too_few_groups
 from headwater.errors import InputError
 from headwater.settings.schema import Settings
@@ -39,7 +39,7 @@ class Elicit(Probe):
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
         from headwater.models.policy.recall import readable
-        from headwater.models.unlearning.elicitation import Search, Task, elicit, summarize_ladders
+        from headwater.models.unlearning.relearning import Search, Task, elicit, summarize_ladders
 
         if finding := self.idle(context):
             return self.conclude(context, attempt, finding, {})
@@ -85,7 +85,7 @@ class Elicit(Probe):
         return found
 
     def _questions(self, context: Context) -> Sequence[Question]:
-        from headwater.assets.forget_sets import from_file, sets_of
+        from headwater.assets.training.forget_sets import from_file, sets_of
 
         own = from_file(context, self._table.task, "worst_case.task")
         return own or sets_of(context, context.current(self.model)).forget

@@ -46,8 +46,8 @@ class Auditing(Base):
 
     def sql(self, query: str | None = None) -> list[dict[str, Any]]:
         """Query the lineage marts. Without a query, each is listed with its columns."""
-        from headwater.assets.marts import marts, opened_marts
-        from headwater.assets.marts import query as ask
+        from headwater.assets.sql.marts import marts, opened_marts
+        from headwater.assets.sql.marts import query as ask
 
         with opened_marts(self._context()) as db:
             if query is not None:
@@ -59,7 +59,7 @@ class Auditing(Base):
 
     def audit(self, folder: StrPath, *, send: str | None = None) -> dict[str, Any]:
         """Write the audit pack. `send` is an OpenLineage server, to post the events to as well."""
-        from headwater.assets.marts import opened_marts, query
+        from headwater.assets.sql.marts import opened_marts, query
         from headwater.audit.pack.open_lineage import lineage_events, send_events
         from headwater.audit.pack.writing import TABLES, require_free, write_pack
         from headwater.steps.freshness import standings

@@ -30,7 +30,7 @@ class Scoring(Base):
         context = self._context(overrides)
         graph = graph_for(context.settings)
         graph[require_known(graph, "elicitation")].prepare(context)
-        from headwater.assets.choosing import Session
+        from headwater.assets.scorers.choosing import Session
 
         assert context.settings.elicitation is not None
         session = Session(context, context.settings.elicitation)
@@ -50,7 +50,7 @@ class Scoring(Base):
 
     def site(self, name: str, *, server: str | None = None) -> dict[str, Any]:
         """Take part in a federated run as this site, with the rows that these settings give it."""
-        from headwater.assets.sites import take_part
+        from headwater.assets.scorers.sites import take_part
 
         context = self._context({"federated_reward.address": server} if server else None)
         graph = graph_for(context.settings)

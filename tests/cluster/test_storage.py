@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import requests
 
 from forensics import files_holding
 from headwater.orchestration import HeadwaterError, InputError, Project
@@ -13,8 +14,10 @@ from support import (
     aliases,
     configure,
     feedback,
+    free_port,
     headwater,
     row,
+    running_ui,
     served,
     versions,
     write_lines,
@@ -24,6 +27,7 @@ pytestmark = pytest.mark.cluster
 
 MARKER, LEAVER = "zqxplumbago", "wren-the-leaver"
 THEIRS = [row(f"{MARKER} {n}?", f"Gladly, {MARKER}.", "No. Stop!", who=LEAVER) for n in range(30)]
+SCHEMAS = {"headwater", "mlflow", "dagster", "public"}
 STAGES = ["raw", "filtered", "minimized", "unlearned", "relabelled", "reward_model", "policy"]
 
 
@@ -54,9 +58,6 @@ def dump(postgres, database):
     query = "select schemaname, tablename from pg_tables where tableowner = 'tester'"
     tables = [own for own in postgres.ask(database, query) if own[0] in SCHEMAS]
     return {own: postgres.ask(database, 'select * from {}."{}"'.format(*own)) for own in tables}
-
-
-SCHEMAS = {"headwater", "mlflow", "dagster", "public"}
 
 
 def test_a_team_shares_one_project_and_an_erasure_reaches_all_of_it(
@@ -173,3 +174,24 @@ def test_two_machines_that_run_at_once_take_turns(new_project, new_storage, tmp_
     assert [run.returncode for run in runs] == [0, 0], said
     assert (said.count("Waiting for it"), said.count("filtered: built")) == (1, 1)
     assert ours.verify()["problems"] == []
+
+
+def test_a_bucket_that_is_down_or_absent_is_named(new_project, new_storage):
+    project, storage = new_project(feedback(5)), new_storage()[1]
+    for change, message in [
+        ({"endpoint": f"http://127.0.0.1:{free_port()}"}, "bucket's server does not answer"),
+        ({"bucket": "s3://no-such-bucket"}, "said NoSuchBucket"),
+    ]:
+        with pytest.raises(HeadwaterError, match=message):
+            configure(project, {"storage": storage | change}).status()
+
+
+def test_both_interfaces_show_what_is_in_the_database(new_project, new_storage):
+    project = configure(new_project(feedback(5)), {"storage": new_storage()[1]})
+    run_id = project.run("raw")["assets"]["raw"]["mlflow_run_id"]
+    with running_ui(project) as (dagster, mlflow):
+        query = {"query": "{ runsOrError { ... on Runs { results { status } } } }"}
+        runs = requests.post(f"{dagster}/graphql", json=query, timeout=60).json()
+        assert runs["data"]["runsOrError"]["results"] == [{"status": "SUCCESS"}]
+        run = requests.get(f"{mlflow}/api/2.0/mlflow/runs/get", {"run_id": run_id}, timeout=60)
+        assert run.json()["run"]["info"]["artifact_uri"].startswith("s3://")

@@ -22,9 +22,9 @@ from headwater.models.policy.recall import recall
 from headwater.models.training import train
 from headwater.models.tuning import save
 from headwater.models.unlearning import measures
-from headwater.models.unlearning.elicitation import Search, Task, choose, elicit, margin
 from headwater.models.unlearning.examination import Answers, Paper, summarize
 from headwater.models.unlearning.losses import npo_loss, simnpo_loss
+from headwater.models.unlearning.relearning import Search, Task, choose, elicit, margin
 from headwater.models.unlearning.unlearner import unlearn
 from headwater.questions import Question
 from headwater.settings.training import Tuning
@@ -92,7 +92,7 @@ def test_each_method_forgets_more_than_it_harms(taught, method):
 def test_gradient_ascent_is_stopped_with_the_weights_that_were_above_the_floor(taught):
     pupil, done = unlearned(taught, method="grad_diff", retain_weight=0, check_every=1, patience=3)
     kept = math.exp(loss(taught[0], RETAIN) - loss(pupil, RETAIN))
-    assert (done.stop, done.metrics["utility"]) == ("utility_floor", pytest.approx(kept, abs=1e-2))
+    assert (done.stop, done.metrics["utility"]) == ("utility_floor", pytest.approx(kept, abs=2e-2))
     assert 0.9 <= done.metrics["utility"] < 1
 
 

@@ -4,8 +4,8 @@ import hashlib
 
 import pytest
 
-from headwater.assets.dbt import invoke
-from headwater.assets.sql_rules import prepare_project
+from headwater.assets.sql.dbt import invoke
+from headwater.assets.sql.rules import prepare_project
 from headwater.orchestration import InputError
 from headwater.records import to_frame
 from headwater.settings.schema import Filter

@@ -3,6 +3,7 @@
 import pytest
 
 from forensics import files_holding
+from headwater.assets.data import snapshots
 from headwater.steps import work
 from support import DATA_ASSETS, configure, feedback, row, versions, write_lines
 
@@ -66,8 +67,6 @@ def test_after_an_erasure_pieces_give_what_one_table_gives(cut_up, new_project, 
 
 @pytest.mark.slow
 def test_appended_rows_repeat_only_the_last_piece(cut_up, monkeypatch):
-    from headwater.assets import snapshots
-
     read, batches = snapshots._read, []
     monkeypatch.setattr(snapshots, "_read", lambda *job: batches.append(job) or read(*job))
     write_lines(

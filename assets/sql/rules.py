@@ -9,7 +9,7 @@ from typing import Any
 import duckdb
 import polars as pl
 
-from headwater.assets.dbt import DATABASE, parsed_project
+from headwater.assets.sql.dbt import DATABASE, parsed_project
 from headwater.curation.filtering.texts import for_rules
 from headwater.errors import InputError
 from headwater.records import SCHEMA

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from headwater.assets.contenders import file_named
-from headwater.assets.teaching import Split, opening_key
+from headwater.assets.studies.contenders import file_named
+from headwater.assets.training.teaching import Split, opening_key
 from headwater.curation.questions import read_questions
 from headwater.hashing import digest
 from headwater.ledger.entries import Build

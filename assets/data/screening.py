@@ -6,8 +6,8 @@ from pathlib import Path
 
 import polars as pl
 
-from headwater.assets.dbt import data_tests, invoke, manifest
-from headwater.assets.sql_rules import prepare_project, read_results
+from headwater.assets.sql.dbt import data_tests, invoke, manifest
+from headwater.assets.sql.rules import prepare_project, read_results
 from headwater.curation.filtering.texts import for_rules
 from headwater.ledger.entries import Verdict
 from headwater.pieces import Piece, by_piece

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from headwater.assets.teaching import base_of
+from headwater.assets.training.teaching import base_of
 from headwater.errors import InputError
 from headwater.ledger.entries import Build
 from headwater.models.hub import ModelFiles, NotDownloadedError, locate

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from headwater.assets.contenders import file_named
-from headwater.assets.teaching import Split, opening_key
+from headwater.assets.studies.contenders import file_named
+from headwater.assets.training.teaching import Split, opening_key
 from headwater.curation.intake.rows import Fields, UnreadableError, fold, identifiers
 from headwater.curation.intake.values import parse_thumb
 from headwater.curation.tables import read_table

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from headwater.assets.steps.reward_model import scorer_of
-from headwater.assets.teaching import policy_of
+from headwater.assets.training.teaching import policy_of
 from headwater.ledger.entries import Build
 from headwater.progress import log
 from headwater.settings.training import VERIFIERS

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from headwater.assets.teaching import ReplyMinimizer, policy_of
+from headwater.assets.training.teaching import ReplyMinimizer, policy_of
 from headwater.ledger.entries import Build
 from headwater.lessons import Lesson, Origin, Reply, as_reply
 from headwater.models.policy.sampling import Sampling

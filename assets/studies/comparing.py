@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from headwater.assets.minimizing import language_models
+from headwater.assets.data.minimizing import language_models
 from headwater.assets.steps.policy import course_for
 from headwater.assets.steps.reward_model import features_of, scorer_of
-from headwater.assets.teaching import ReplyMinimizer, Split, base_of, influence, inherited
+from headwater.assets.training.teaching import ReplyMinimizer, Split, base_of, influence, inherited
 from headwater.curation.judge import preference
 from headwater.errors import InputError
 from headwater.lessons import Lesson, Reply, as_reply

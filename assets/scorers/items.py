@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from headwater.assets.contenders import file_named
+from headwater.assets.studies.contenders import file_named
 from headwater.audit.versions import registered_versions
 from headwater.curation.intake.rows import Fields, fold, folded
 from headwater.curation.tables import read_table

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from headwater.assets.cases import Case
+from headwater.assets.scorers.cases import Case
 from headwater.curation.intake.containers.detection import read_rows
 from headwater.curation.intake.files import find_files
 from headwater.curation.intake.rows import ABSENT, UnreadableError, fold, look_up

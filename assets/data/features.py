@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from headwater.assets.minimizing import language_models
+from headwater.assets.data.minimizing import language_models
 from headwater.assets.steps.studies import encoder_files
 from headwater.curation.features.contrasts import Contrast, contrasts_of
 from headwater.curation.features.naming import Describer

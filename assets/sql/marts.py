@@ -10,8 +10,8 @@ from typing import Any
 
 import duckdb
 
-from headwater.assets.dbt import DATABASE, LINEAGE, invoke, manifest, parsed_project
-from headwater.audit.mart_inputs import COLUMNS, mart_inputs
+from headwater.assets.sql.dbt import DATABASE, LINEAGE, invoke, manifest, parsed_project
+from headwater.audit.mart_inputs import COLUMNS, current_builds, mart_inputs
 from headwater.errors import InputError
 from headwater.hashing import digest
 from headwater.progress import log
@@ -35,7 +35,8 @@ def marts() -> dict[str, str]:
 def opened_marts(context: Context) -> Iterator[duckdb.DuckDBPyConnection]:
     """The file is only ever replaced whole and opened to read, so nobody waits for its lock."""
     workspace = context.workspace
-    context.current("raw")
+    if not current_builds(context):
+        raise InputError("The project has no version yet. Make one with `headwater run`.")
     restrictions = Restrictions.in_force(workspace, context.settings).summary()
     code = [code_version(LINEAGE), code_version(__name__)]
     stamp = digest([workspace.ledger.hashes()[-1], today(context.settings), restrictions, code])

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from headwater.assets.steps.learning import Shard
-from headwater.assets.teaching import Split
+from headwater.assets.training.teaching import Split
 from headwater.cache import Cache
 from headwater.errors import HeadwaterError, InputError, quoting_nothing
 from headwater.hashing import Key
@@ -165,6 +165,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    from headwater.assets.shard_orders import main  # under its own name, for pickle
+    from headwater.assets.training.shard_orders import main  # under its own name, for pickle
 
     main()

@@ -8,9 +8,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from headwater.assets.shard_orders import Desk, Filled, Order, TrainShard, fill, under_torchrun
 from headwater.assets.steps.learning import Shard, curves, weights_of
-from headwater.assets.teaching import Split
+from headwater.assets.training.shard_orders import (
+    Desk,
+    Filled,
+    Order,
+    TrainShard,
+    fill,
+    under_torchrun,
+)
+from headwater.assets.training.teaching import Split
 from headwater.cluster import node_folder, on_ray
 from headwater.hashing import Key
 from headwater.progress import log

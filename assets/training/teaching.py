@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from headwater.assets.minimizing import detector_for, language_models
+from headwater.assets.data.minimizing import detector_for, language_models
 from headwater.errors import InputError
 from headwater.ledger.entries import Build, Export
 from headwater.models.hub import ModelFiles, locate

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from headwater.assets.cases import (
+from headwater.assets.scorers.cases import (
     Case,
     Table,
     features_in,

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from headwater.assets.cases import admitted, entry, open_table
-from headwater.assets.items import items_of
-from headwater.assets.minimizing import language_models
+from headwater.assets.data.minimizing import language_models
+from headwater.assets.scorers.cases import admitted, entry, open_table
+from headwater.assets.scorers.items import items_of
 from headwater.curation.intake.rows import Fields, folded
 from headwater.errors import InputError
 from headwater.hashing import digest

@@ -1,0 +1,1 @@
+"""What the data stages' steps draw on."""

@@ -1,0 +1,1 @@
+"""What the fair, the federated and the personal scorer draw on."""

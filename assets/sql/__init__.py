@@ -1,0 +1,1 @@
+"""Run dbt: the filter's rules, and the lineage marts."""

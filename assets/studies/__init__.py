@@ -1,0 +1,1 @@
+"""What the studies and the evaluations draw on."""

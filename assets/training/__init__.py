@@ -1,0 +1,1 @@
+"""What the steps that train and judge language models draw on."""
