@@ -32,9 +32,9 @@ def mart_inputs(context: Context) -> Iterator[tuple[str, pl.DataFrame]]:
     workspace, ledger = context.workspace, context.workspace.ledger
     yield "ledger", pl.DataFrame(map(_entry, ledger.lines()))
     yield "today", pl.DataFrame({"as_of": [today(context.settings)]})
-    raw = context.current("raw")
-    yield "rows_read", context.table(raw, "index")
-    sources = {file["path"]: file["source"] for file in raw.details["files"]}
+    if raw := ledger.current("raw"):
+        yield "rows_read", context.table(raw, "index")
+    sources = {file["path"]: file["source"] for file in (raw.details["files"] if raw else [])}
     source = pl.col("file").replace_strict(sources, default=None, return_dtype=pl.String)
     for build in current_builds(context):
         if "decisions" in build.tables:

@@ -19,11 +19,12 @@ def draw_graph(sources: Sequence[Json], builds: Sequence[Build]) -> Json:
         | {"note": f"source, {own['rows']:,} rows"}
         for own in sources
     }
-    roots, above = list(nodes), {build.topic: set(build.ancestors) for build in builds}
+    above = {build.topic: set(build.ancestors) for build in builds}
     for build in builds:
         inputs = [name for name in build.recipe.inputs if name in nodes]
         direct = [name for name in inputs if not any(name in above[other] for other in inputs)]
-        parents: Sequence[object] = roots if build.topic == "raw" else direct
+        roots = [("source", own["name"]) for own in sources if own["read_by"] == build.topic]
+        parents: Sequence[object] = [*roots, *direct]
         rows = f", {build.counts.rows:,} rows" if build.counts else ""
         nodes[build.topic] = {
             "name": build.topic,

@@ -29,7 +29,8 @@ def gather(
     workspace, settings = context.workspace, context.settings
     builds = {build.topic: build for build in current_builds(context)}
     releases = filter(None, (last_release(workspace, settings, asset) for asset in MODEL_ASSETS))
-    sources = _sources(context, builds["raw"])
+    readers = (build for build in builds.values() if "index" in build.tables)
+    sources = [source for build in readers for source in _sources(context, build)]
     return {
         "project": settings.name,
         "release": __version__,
@@ -68,10 +69,12 @@ def _models(context: Context) -> list[Build]:
     return list(found.values())
 
 
-def _sources(context: Context, raw: Build) -> list[Json]:
-    """With the terms that were declared when they were last read."""
-    index, found = context.table(raw, "index"), []
-    for name, declared in raw.recipe.parameters["sources"].items():
+def _sources(context: Context, reader: Build) -> list[Json]:
+    """With the terms that were declared when they were last read. A scorer's table has none."""
+    index, found, is_raw = context.table(reader, "index"), [], reader.topic == "raw"
+    tables: dict[str, Json] = {name: {} for name in sorted(index["source"].unique())}
+    files = reader.details["files"] if is_raw else []
+    for name, declared in (reader.recipe.parameters["sources"] if is_raw else tables).items():
         rows = index.filter(source=name)
         people = rows.select("people").explode("people").drop_nulls().unnest("people")
         days = rows["time"].dt.to_string("%Y-%m-%d")
@@ -82,7 +85,8 @@ def _sources(context: Context, raw: Build) -> list[Json]:
             "people": dict(roles.iter_rows()),
             "first": days.min(),
             "last": days.max(),
-            "files": [own["sha256"] for own in raw.details["files"] if own["source"] == name],
+            "files": [own["sha256"] for own in files if own["source"] == name],
+            "read_by": reader.topic,
         }
         terms = ("licence", "legal_basis", "purpose", "retention_days")
         found.append(

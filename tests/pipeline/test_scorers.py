@@ -16,7 +16,7 @@ import polars as pl
 import pytest
 
 from forensics import files_holding
-from headwater.assets.sites import holdings_of, site_of
+from headwater.assets.scorers.sites import holdings_of, site_of
 from headwater.assets.steps.fair_reward import FitFairly
 from headwater.models.federated.flower import require_safe
 from headwater.orchestration import InputError, Project
@@ -249,3 +249,12 @@ def test_registered_versions_are_items(project):
         {"tiny-policy/1", "tiny-policy/2"}
     ]
     assert found["best"][0]["item"] == pairs[0][0]
+
+
+@pytest.mark.slow
+def test_a_project_with_only_a_table_can_be_audited(example, tmp_path):
+    (project := example("fair_reward", **QUICK)).run()
+    pack = project.audit(tmp_path / "pack")
+    assert (pack["problems"], project.verify(pack=pack["path"])["ok"]) == ([], True)
+    assert "| fair_reward | 3,000 |" in (tmp_path / "pack" / "data-sheet.md").read_text()
+    assert project.sql("select source from model_sources") == [{"source": "fair_reward"}]
