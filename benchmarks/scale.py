@@ -4,8 +4,9 @@
 
 A pair is about a kilobyte of English words. One in ten has an email address or a phone number, and
 one in a hundred each is an exact copy, a near-copy, and another person's vote on an earlier pair.
-Each person has twenty rows, anywhere in the file. Times are of the whole command, with the rules
-detector. Memory is the peak of the proportional set sizes of all its processes together.
+Each person has twenty rows, anywhere in the file. The detector is `rules`. The stages' time runs
+from the start of `raw` to the last check of `relabelled`. Memory is the peak of the proportional
+set sizes of all the command's processes together.
 """
 
 import argparse
@@ -22,7 +23,9 @@ from pathlib import Path
 import psutil
 from faker.providers.lorem.en_US import Provider
 
+from headwater.ledger.entries import Build, Review
 from headwater.store import size_of
+from headwater.workspace import Workspace
 
 WORDS = Provider.word_list
 WEIGHTS = list(accumulate(1 / (rank + 10) for rank in range(len(WORDS))))
@@ -79,6 +82,12 @@ def measure(folder, *arguments):
     return time.perf_counter() - started, peak / 1e9
 
 
+def stages_seconds(folder):
+    ledger = Workspace(folder).ledger
+    raw, last = ledger.latest(Build, "raw"), ledger.latest(Review, "relabelled")
+    return raw.seconds + (last.at - raw.at).total_seconds()
+
+
 def run(folder, count):
     shutil.rmtree(folder, ignore_errors=True)
     (folder / "data").mkdir(parents=True)
@@ -94,11 +103,12 @@ def run(folder, count):
             with (folder / "data" / f"{file}.jsonl").open("a") as lines:
                 lines.writelines(pairs(rows, count // 20, name))
         seconds, memory = measure(folder, *command)
-        first = first or seconds
-        stored = size_of([folder / ".headwater"]) / 1e9
-        took = f"{seconds:.0f} s ({seconds / first:.0%})"
+        stages = stages_seconds(folder)
+        first, stored = first or stages, size_of([folder / ".headwater"]) / 1e9
         print(
-            f"{count:,} rows, {name}: {took}, {memory:.1f} GB; {stored:.1f} GB stored", flush=True
+            f"{count:,} rows, {name}: {seconds:.0f} s, {stages:.0f} s in the stages"
+            f" ({stages / first:.0%}), {memory:.1f} GB; {stored:.1f} GB stored",
+            flush=True,
         )
 
 

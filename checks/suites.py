@@ -62,9 +62,9 @@ def check_rows(
 
     is_user = pl.element().struct.field("role") == "user"
     facts = rows.select(
-        "id",
-        pl.col("split").fill_null("none"),
-        has_prompt=pl.concat_list("prompt", "a").list.eval(is_user).list.any(),
+        pl.col("id").rank("dense"),  # pandas is slow with a million texts
+        pl.col("split").fill_null("none").cast(pl.Categorical),
+        has_prompt=pl.any_horizontal(pl.col("prompt", "a").list.eval(is_user).list.any()),
         # A missing label must fail the check, and Great Expectations passes over nulls.
         vote=pl.when(pl.col("kind").is_in(["pair", "rating"])).then(pl.col("label").fill_null(-1)),
         **findings,

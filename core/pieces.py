@@ -4,8 +4,10 @@ import io
 import os
 import shutil
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -13,6 +15,8 @@ from headwater.records import CONVERSATION, SCHEMA, conform
 from headwater.row_hashes import row_hashes
 
 HASHES = ".hashes"  # the suffix of a file with the hash of each row of the piece beside it
+
+_READERS = 4  # threads
 
 
 @dataclass(frozen=True)
@@ -64,18 +68,20 @@ def outline_of(pieces: Sequence[Piece], *columns: str) -> pl.DataFrame:
             ]
             return pl.DataFrame(file.read([*columns, *roles]))
 
-    return pl.concat(map(read, pieces))
+    with ThreadPoolExecutor(_READERS) as pool:
+        return pl.concat(pool.map(read, pieces))
 
 
 def gather(pieces: Sequence[Piece], wanted: pl.DataFrame) -> pl.DataFrame:
     """The rows with these values of `id`, which are in these of `piece`."""
-    by_piece = wanted.partition_by("piece", as_dict=True)
-    found = (
-        pieces[at].read().join(own, on="id", how="semi").rechunk()
-        for (at,), own in sorted(by_piece.items())
-    )
-    # A text refers to the buffer that it was read into, which would keep whole pieces in memory.
-    return pl.concat([SCHEMA.to_frame(), *(pl.read_parquet(as_parquet(own)) for own in found)])
+
+    def found(at: tuple[Any, ...], own: pl.DataFrame) -> pl.DataFrame:
+        # A text refers to the buffer that it was read into, which would keep the piece in memory.
+        return pl.read_parquet(as_parquet(pieces[at[0]].read().join(own, on="id", how="semi")))
+
+    each = dict(sorted(wanted.partition_by("piece", as_dict=True).items()))
+    with ThreadPoolExecutor(_READERS) as pool:
+        return pl.concat([SCHEMA.to_frame(), *pool.map(found, each, each.values())])
 
 
 def by_piece(rows: pl.DataFrame, count: int) -> Iterable[pl.DataFrame]:

@@ -71,7 +71,7 @@ class Filtered(Step):
         splits, by_rules, tests = screen(context, attempt, work, raw, outline, _rules(context))
         kept, by_comparison = compare_rows(
             outline.join(splits, on="id"),
-            lambda name: described.table("keys", name)[name],
+            partial(described.column, "keys"),
             partial(gather, raw),
             settings.near_duplicate_similarity,
         )

@@ -1,5 +1,6 @@
 """A data stage's work, a piece at a time. A piece's result is kept, and found again by content."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import polars as pl
 
 from headwater.pieces import HASHES, Piece, as_parquet, by_piece
 from headwater.progress import Progress
-from headwater.records import DECISIONS, SCHEMA, conform, version_of
+from headwater.records import DECISIONS, SCHEMA, conform
 from headwater.row_hashes import row_hashes
 from headwater.steps.accounting import require_reasons
 from headwater.steps.contract import Attempt, Context
@@ -38,6 +39,10 @@ class Done:
             ).with_columns(piece=pl.lit(at, pl.Int32))
             for at, folder in enumerate(self.folders)
         )
+
+    def column(self, name: str, column: str) -> pl.Series:
+        files = [folder / f"{name}.parquet" for folder in self.folders]
+        return pl.scan_parquet(files, glob=False).select(column).collect().to_series()
 
 
 class Work:
@@ -132,4 +137,6 @@ def _drop(rows: pl.DataFrame, unwanted: pl.DataFrame) -> Frames:
 def _identity(value: Any) -> Any:
     if isinstance(value, Piece):
         return value.checksum
-    return version_of(value) if isinstance(value, pl.DataFrame) else value
+    if isinstance(value, pl.DataFrame):  # `by_piece` has put it in order
+        return hashlib.sha256(as_parquet(value)).hexdigest()
+    return value
