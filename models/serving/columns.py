@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,12 +13,13 @@ from numpy.typing import NDArray
 Plan = Sequence[Mapping[str, Any]]  # an entry for each column
 
 _MISSING = {"", "?", "na", "n/a", "nan", "none", "null", "<na>", "nat"}
+_MISSING |= {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}  # a spreadsheet's
 _FURTHEST = 5.0  # standard deviations
 
 
 def text_of(value: Any) -> str | None:
     """One spelling for a cell, so that 1, 1.0 and " 1" are one level. None if it is missing."""
-    text = str(value).strip().casefold()
+    text = unicodedata.normalize("NFKC", str(value)).strip().casefold()
     return None if text in _MISSING else re.sub(r"^(-?\d+)\.0$", r"\1", text)
 
 

@@ -65,7 +65,7 @@ def _show(found: Json) -> None:
         rows = _side_by_side([own["item"] for own in best])
         table(["", *(f">{place}" for place in range(1, len(best) + 1))], [*rows, utilities])
     leanings = [
-        f"{'more' if own > 0 else 'less'} {printable(name, 40)}"
+        f"{printable(name, 40)} {'higher' if own > 0 else 'lower'}"
         for name, own in found["leanings"].items()
         if own
     ]

@@ -8,7 +8,7 @@ from sklearn.preprocessing import StandardScaler
 
 from headwater.curation.tables import read_table
 from headwater.errors import InputError
-from headwater.models.serving.columns import encode
+from headwater.models.serving.columns import encode, text_of
 from headwater.models.tables import blind_plan, fitted_plan
 
 CELLS = (
@@ -59,3 +59,8 @@ def test_any_cells_give_finite_features_of_one_width(seen, unseen):
         found = encode(plan, unseen)
         assert np.isfinite(found).all()
         assert found.shape == (len(unseen), encode(plan, seen).shape[1])
+
+
+def test_a_level_is_one_however_it_was_typed_and_a_spreadsheet_s_error_is_a_gap():
+    assert {text_of(own) for own in ("Caf\u00e9", "cafe\u0301 ", "\uff23af\u00e9")} == {"caf\u00e9"}
+    assert text_of("#DIV/0!") is None
