@@ -31,13 +31,14 @@ def gather(
     releases = filter(None, (last_release(workspace, settings, asset) for asset in MODEL_ASSETS))
     readers = (build for build in builds.values() if "index" in build.tables)
     sources = [source for build in readers for source in _sources(context, build)]
+    expected = {"fresh"} if settings.sources else {"fresh", "missing"}  # no stage runs without any
     return {
         "project": settings.name,
         "release": __version__,
         "written_at": datetime.now(UTC).isoformat(timespec="seconds"),
         "declared": settings.declarations,
         "verification": verify_project(context),
-        "behind": {name: own for name, own in standings.items() if own.state != "fresh"},
+        "behind": {name: own for name, own in standings.items() if own.state not in expected},
         "graph": draw_graph(sources, list(builds.values())),
         "sources": sources,
         "stages": [
