@@ -1,6 +1,9 @@
 """Run a job in this process, as a run in the project's own Dagster instance."""
 
-from collections.abc import Mapping, Sequence
+import signal
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import dagster as dg
@@ -30,7 +33,11 @@ def open_instance(workspace: Workspace) -> dg.DagsterInstance:
         if values.get("storage") != storage:
             with replacing(config) as draft:
                 draft.write_text(yaml.safe_dump(values | {"storage": storage}))
-    return dg.DagsterInstance.from_config(str(workspace.dagster_home))
+    instance = dg.DagsterInstance.from_config(str(workspace.dagster_home))
+    if not instance.get_python_log_dagster_handler_config():
+        # Dagster looks for them with `dictConfig`, which closes the calling program's handlers.
+        instance.get_yaml_python_handlers = list  # type: ignore[method-assign]
+    return instance
 
 
 def materialize(context: Context, assets: Sequence[str], overrides: Sequence[str]) -> None:
@@ -59,6 +66,7 @@ def _execute(
 ) -> None:
     with (
         explained("The run"),
+        _keeping_termination_handler(),
         open_instance(context.workspace) as instance,
         handing_over(overrides) as shown,
     ):
@@ -80,3 +88,14 @@ def _execute(
         error = failure_of(failures, result.run_id)
         announce(context.settings, "run_failed", str(error), job=job.name, run=result.run_id)
         raise error
+
+
+@contextmanager
+def _keeping_termination_handler() -> Iterator[None]:
+    """Dagster turns SIGTERM into an interrupt for a run, and does not turn it back."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)

@@ -1,4 +1,6 @@
 import json
+import logging
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -95,3 +97,14 @@ def test_the_demo_finds_what_it_planted(models, tmp_path):
         [sys.executable, "-c", script], text=True, cwd=tmp_path
     ).split()
     assert not {"dagster", "mlflow", "torch", "great_expectations"} & set(loaded)
+
+
+def test_a_run_leaves_the_calling_program_s_log_and_signals_alone(new_project, tmp_path):
+    logger = logging.getLogger("a caller")
+    logger.addHandler(handler := logging.FileHandler(tmp_path / "log", "w"))
+    usual = signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    new_project(feedback(5)).run("raw")
+    assert signal.signal(signal.SIGTERM, usual) == signal.SIG_IGN
+    logger.warning("after the run")
+    handler.close()
+    assert (tmp_path / "log").read_text() == "after the run\n"
