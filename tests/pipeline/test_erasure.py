@@ -347,5 +347,5 @@ def test_the_same_holds_for_the_busiest_author_of_openassistant(new_project):
     fresh = configure(new_project(rest, key_of=project), settings)
     fresh.run("policy", "reward_model")
     assert receipt["tokens_retrained"] > 0
-    for name in REPRODUCED:
+    for name in [*DATA_ASSETS, "policy", "reward_model"]:
         assert before[name] != versions(project)[name] == versions(fresh)[name]
