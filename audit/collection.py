@@ -52,8 +52,9 @@ def collect_garbage(context: Context, keep: int | None, dry_run: bool) -> dict[s
     if (objects or artifacts or versions) and not dry_run:
         entry = Purge(topic="gc", requests=[], objects=objects, registered=versions)
         ledger.append(entry.model_copy(update={"cache_entries": _forget_orphans(context, raws)}))
-        for name, number in versions:
-            context.tracker.client.delete_model_version(name, number)
+        with workspace.registry_locked():
+            for name, number in versions:
+                context.tracker.client.delete_model_version(name, number)
         for artifact in artifacts:
             workspace.artifacts.delete(artifact)
         for own in objects:

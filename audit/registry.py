@@ -29,10 +29,15 @@ def erasure_status(context: Context, checkpoint: Build) -> str:
 
 def refresh_tags(context: Context) -> None:
     """Say on every registry version which data it came from, and whether it may still be used."""
+    if next(context.workspace.ledger.history(Release), None):
+        with context.workspace.registry_locked():  # or a stale "clean" could land on "tainted"
+            _write_tags(context)
+
+
+def _write_tags(context: Context) -> None:
     ledger = context.workspace.ledger
     releases = reversed(list(ledger.history(Release)))
-    if not (builds := {own.candidate.version: own.candidate.build for own in releases}):
-        return
+    builds = {own.candidate.version: own.candidate.build for own in releases}
     for version in context.tracker.model_versions():
         if number := builds.get(version.tags.get("headwater.version")):
             checkpoint = ledger.build(number)

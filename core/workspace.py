@@ -6,7 +6,7 @@ import secrets
 import shutil
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 
@@ -89,6 +89,10 @@ class Workspace:
                 yield
         finally:
             lock.release()
+
+    def registry_locked(self) -> AbstractContextManager[object]:
+        """Held briefly to tag or delete registry versions, since a request waits for no run."""
+        return FileLock(self.home / "registry.lock")
 
     def is_busy(self) -> bool:
         """Whether a run holds the lock just now."""

@@ -40,8 +40,9 @@ def purge_registry(context: Context, found: Survey) -> None:
     client = context.tracker.client
     for artifact in tainted_artifacts(context, found):
         context.workspace.artifacts.delete(artifact)
-    for version in tainted_versions(context, found):
-        client.delete_model_version(version.name, version.version)
+    with context.workspace.registry_locked():
+        for version in tainted_versions(context, found):
+            client.delete_model_version(version.name, version.version)
     tainted = {build.mlflow_run_id for build in found.tainted}
     for run in _runs(context):
         is_new = "headwater.purged" not in run.data.tags and run.info.lifecycle_stage == "active"

@@ -12,7 +12,7 @@ from headwater.ledger.book import BrokenLedgerError, E, Ledger, Line
 from headwater.progress import log
 from headwater.workspace import WAITING
 
-_RUN_LOCK, _SETUP_LOCK = 0x4857_0001, 0x4857_0002
+_RUN_LOCK, _SETUP_LOCK, _REGISTRY_LOCK = 0x4857_0001, 0x4857_0002, 0x4857_0003
 _SCHEMA = f"""
     select pg_advisory_xact_lock({_SETUP_LOCK});
     create schema if not exists headwater;
@@ -76,6 +76,12 @@ class Database:
             _session.locked.remove(self._url)
             with suppress(psycopg2.Error):
                 self._run("select pg_advisory_unlock(%s)", (_RUN_LOCK,))
+
+    @contextmanager
+    def registry_locked(self) -> Iterator[None]:
+        with closing(self._connect()) as connection, connection.cursor() as cursor:
+            cursor.execute("select pg_advisory_lock(%s)", (_REGISTRY_LOCK,))
+            yield
 
     def is_locked(self) -> bool:
         with closing(self._connect()) as connection, connection.cursor() as cursor:

@@ -6,7 +6,7 @@ import secrets
 import shutil
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -54,6 +54,9 @@ class SharedWorkspace(Workspace):
         _ = self.key
         with suppress(Timeout), FileLock(self.home / "run.lock", timeout=0):
             self._catch_up()  # otherwise a run here has done so
+
+    def registry_locked(self) -> AbstractContextManager[object]:
+        return self.database.registry_locked()
 
     def is_busy(self) -> bool:
         return self.database.is_locked()

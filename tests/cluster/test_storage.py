@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -159,6 +160,22 @@ def test_the_database_stops_in_the_middle_of_a_run(project, new_storage, postgre
     assert project.export("relabelled", tmp_path / "last.jsonl")
     project.run()
     assert (built(project), project.verify()["problems"]) == (built(undisturbed), [])
+
+
+def test_two_machines_take_turns_at_the_registry(new_project, new_storage, tmp_path):
+    ours = configure(new_project(feedback(40)), {"storage": new_storage()[1]})
+    ours.run("raw")
+    theirs, entered = colleague_of(ours, tmp_path / "colleague"), threading.Event()
+    here, there = (own._context().workspace for own in (ours, theirs))
+
+    def enter():
+        with there.registry_locked():
+            entered.set()
+
+    with here.registry_locked():
+        threading.Thread(target=enter).start()
+        assert not entered.wait(2)
+    assert entered.wait(30)
 
 
 def test_two_machines_that_run_at_once_take_turns(new_project, new_storage, tmp_path):

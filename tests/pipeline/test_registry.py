@@ -2,11 +2,13 @@
 
 import json
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
 import yaml
 
+from headwater.audit import registry
 from headwater.orchestration import CheckError, InputError, Project
 from support import aliases, client, configure, feedback, headwater, listening, write_lines
 
@@ -76,6 +78,26 @@ def test_the_erasure_tag_follows_a_request(project):
     assert statuses() == ["clean", "tainted"]
     project.cancel_request(request["id"])
     assert statuses() == ["clean", "clean"]
+
+
+def test_a_stale_tag_is_not_written_over_a_new_request(project, monkeypatch):
+    request, judge = project.open_request(subject="newcomer"), registry.erasure_status
+    officer = threading.Thread(target=lambda: project.open_request(subject="newcomer"))
+
+    def overtaken(*arguments):
+        status = judge(*arguments)
+        if not officer.ident:
+            officer.start()
+            officer.join(2)  # it finishes in this time unless it is made to wait
+        return status
+
+    monkeypatch.setattr(registry, "erasure_status", overtaken)
+    project.cancel_request(request["id"])
+    officer.join()
+    found = (
+        client(project).get_model_version(name, "2") for name in ("tiny-reward", "tiny-policy")
+    )
+    assert [own.tags["headwater.erasure_status"] for own in found] == ["tainted", "tainted"]
 
 
 def test_an_override_and_a_rollback_outlast_the_next_run(project):
