@@ -112,7 +112,8 @@ def with_everything(project, people):
     (project.folder / "world.py").write_text(
         "class World:\n    def step(self, task, actions):\n        return task, 0, True\n"
     )
-    return configure(project, EVERYTHING)
+    tiny = load_settings(project.folder).policy.model
+    return configure(configure(project, EVERYTHING), {"agent_policy.model": tiny})
 
 
 @pytest.fixture(scope="module")
