@@ -1,4 +1,4 @@
-"""Faster linear layers on a CPU.
+"""Layers for a CPU that are faster, and whose bits do not depend on the number of threads.
 
 PyTorch sends float32 products to MKL, which runs at half speed on AMD's processors. It also ships
 oneDNN, which does not, and in which a row's result is the same whatever rows accompany it.
@@ -21,6 +21,8 @@ def accelerate(model: nn.Module) -> None:
     for layer in model.modules():
         if type(layer) is nn.Linear:
             layer.forward = partial(_forward, layer)  # type: ignore[method-assign]
+        elif type(layer) is nn.LayerNorm and layer.elementwise_affine:
+            layer.forward = partial(_normalized, layer)  # type: ignore[method-assign]
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -36,6 +38,14 @@ def takes_onednn(inputs: Tensor, weight: Tensor) -> bool:
 
 def _forward(layer: nn.Linear, inputs: Tensor) -> Tensor:
     return linear(inputs, layer.weight, layer.bias)
+
+
+def _normalized(layer: nn.LayerNorm, inputs: Tensor) -> Tensor:
+    """The fused kernel sums its weights' gradients by thread, so their number would change bits."""
+    if not (inputs.is_cpu and layer.weight.requires_grad and torch.is_grad_enabled()):
+        return nn.LayerNorm.forward(layer, inputs)
+    scaled = nn.functional.layer_norm(inputs, layer.normalized_shape, eps=layer.eps) * layer.weight
+    return scaled if layer.bias is None else scaled + layer.bias
 
 
 def product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -67,13 +67,13 @@ def backward(losses: Iterator[Tensor], weights: Sequence[Tensor]) -> float:
     if count() == 1:
         total = 0.0
         for loss in losses:
-            loss.backward()
+            _differentiate(loss)
             total += loss.item()
         return total
     total, summed, buckets = 0.0, dict[Tensor, Tensor](), list(_buckets(weights))
     while True:
         if (own := next(losses, None)) is not None:
-            own.backward()
+            _differentiate(own)
         values = [v for v in _gathered(None if own is None else own.item()) if v is not None]
         total = sum(values, total)
         for bucket in buckets if values else ():
@@ -104,6 +104,19 @@ class ReplicaParts(Parts):
         with super().phase(recipe, tokens) as state:
             yield _gathered(state)[0]
             dist.barrier()
+
+
+def _differentiate(loss: Tensor) -> None:
+    """Left to themselves, a CPU's threads race to add up the gradients of a row used many times."""
+    options: Any = torch.utils.deterministic
+    mode, fills = torch.get_deterministic_debug_mode(), options.fill_uninitialized_memory
+    torch.set_deterministic_debug_mode(max(mode, int(loss.is_cpu)))
+    options.fill_uninitialized_memory = False  # it would write every new tensor twice
+    try:
+        loss.backward()
+    finally:
+        torch.set_deterministic_debug_mode(mode)
+        options.fill_uninitialized_memory = fills
 
 
 def _gathered(value: Any) -> list[Any]:

@@ -1,4 +1,5 @@
 import math
+from functools import partial
 from itertools import combinations
 
 import pytest
@@ -151,6 +152,27 @@ def test_cached_results_need_no_model(models, examples, trainer, monkeypatch):
     retrain = trainer(cache, layers=1, learning_rate=0.02)
     retrain.scorer.lower_states = lambda _: pytest.fail("the frozen layers ran again")
     retrain.fit_pairs(examples, "")
+
+
+@pytest.mark.skipif(DEVICE.type != "cpu", reason="only a CPU promises the same bits")
+@pytest.mark.parametrize(("architecture", "weights"), [("llama", "lora"), ("gpt2", "all")])
+def test_the_number_of_threads_changes_no_bit(architecture, weights, tmp_path, request):
+    """PyTorch divides only large tensors among threads, so the replies are long."""
+    tiny_model(architecture, hidden_size=128).save_pretrained(tmp_path)
+    tiny_tokenizer().save_pretrained(tmp_path)
+    replies = [" ".join(map(str, range(start, start + 40))) for start in (0, 20, 40, 60)]
+    pairs = [pair("Count.", *two) for two in combinations(replies, 2)]
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+
+    def trained_on(threads):
+        torch.set_num_threads(threads)
+        settings = Policy(weights=weights, epochs=2)
+        own = Trainer(locate(".", "", tmp_path), DEVICE, Cache(), settings, 0)
+        own.fit_pairs(own.renderer().take(pairs, None)[0], "")
+        return own.version
+
+    assert trained_on(1) == trained_on(2) == trained_on(3)
+    assert not torch.are_deterministic_algorithms_enabled()
 
 
 @pytest.mark.parametrize("killed_at", [2, 14])
