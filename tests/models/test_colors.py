@@ -26,6 +26,7 @@ def test_the_information_plane_has_its_published_corners(survey):
     assert (space.bound[:, 1] <= space.bound[:, 0] + 1e-9).all()
 
 
+@pytest.mark.slow
 def test_the_world_s_languages_lie_near_the_bound(survey):
     chips, space = survey
     languages = read_namings(shared_data("color/naming_counts.csv"), chips)

@@ -56,9 +56,11 @@ def test_a_first_session(tmp_path):
         (["demo", "."], "not empty"),
     ],
 )
-def test_bad_input_gets_one_line_and_status_2(tmp_path, arguments, message):
+@pytest.mark.parametrize("run", [headwater_here, pytest.param(headwater, marks=pytest.mark.slow)])
+def test_bad_input_gets_one_line_and_status_2(tmp_path, monkeypatch, run, arguments, message):
     (tmp_path / "headwater.toml").write_text("name = 'x'")
-    done = headwater(*arguments, cwd=tmp_path)
+    monkeypatch.chdir(tmp_path)
+    done = run(*arguments)
     assert (done.returncode, done.stdout) == (2, "")
     [line] = done.stderr.splitlines()
     assert message in line

@@ -271,6 +271,7 @@ def test_verify_finds_what_comes_back_from_a_backup_and_erase_removes_it(erased,
     assert files_holding(project.folder / ".headwater", MARKER) == []
 
 
+@pytest.mark.slow
 def test_a_model_tuned_from_an_export_inherits_its_rows(erased, tmp_path):
     project = Project(shutil.copytree(erased.backup.folder, tmp_path / "copy"))
     overrides = {"policy.model": "./earlier", "policy.max_pairs": 2}

@@ -36,6 +36,7 @@ def evaluated(released, tmp_path_factory):
     return configure(project, settings), project.run()
 
 
+@pytest.mark.slow
 def test_one_setting_holds_the_release(evaluated):
     project, result = evaluated
     assert result["held"]
@@ -56,6 +57,7 @@ def test_one_setting_holds_the_release(evaluated):
         ("color_naming", "chains.loss", "Its words for colours"),
     ],
 )
+@pytest.mark.slow
 def test_each_compares_the_three_models_in_mlflow_and_in_the_report(
     evaluated, asset, metric, title
 ):
@@ -67,12 +69,14 @@ def test_each_compares_the_three_models_in_mlflow_and_in_the_report(
     assert (f"<h1>{title}</h1>" in page, "<i>" in page) == (True, False)
 
 
+@pytest.mark.slow
 def test_the_replayed_training_runs_from_the_base_to_the_candidate(evaluated):
     found = evaluated[1]["assets"]["concept_structure"]["metrics"]
     assert found["step_0.typicality"] == pytest.approx(found["base.typicality"], abs=1e-6)
     assert found["step_12.typicality"] == pytest.approx(found["typicality"], abs=1e-6)
 
 
+@pytest.mark.slow
 def test_an_audit_checkpoint_can_never_become_champion(evaluated):
     project, result = evaluated
     audit = result["assets"]["self_report"]

@@ -58,6 +58,7 @@ def winners(project):
     return {own["prompt"][0]["content"]: own for own in read_lines(project.folder / "out.jsonl")}
 
 
+@pytest.mark.slow
 def test_an_approved_rule_reverses_what_the_reward_model_learns(project):
     feature, describes_refusing = refusals(project)
     assert feature["verdict"] == ("disliked" if describes_refusing else "preferred")

@@ -16,6 +16,7 @@ from support import ROOT, assistant, client, feedback, headwater, pair, served, 
 SHORT = {"policy.max_pairs": 8, "policy.max_new_tokens": 6}
 
 
+@pytest.mark.slow
 def test_a_chain_with_a_tuned_reward_model_inherits_its_rows(project):
     overrides = SHORT | {
         "policy.recipe": ["sft", "online_dpo", "ppo"],
@@ -64,6 +65,7 @@ def test_complaints_alone_reach_the_registry(new_project):
     )
 
 
+@pytest.mark.slow
 def test_routed_experts_learn_from_a_function_and_are_judged_by_it(project, tmp_path):
     (project.folder / "mine.py").write_text(
         "def letters(prompt, reply, answer):\n    return sum(map(str.islower, reply))\n"
@@ -100,6 +102,7 @@ def test_the_comparison_spends_equal_budgets(project):
     assert "Online against offline" in Path(found["report"]).read_text()
 
 
+@pytest.mark.slow
 def test_text_that_degenerates_is_held_though_it_wins_on_pairs(project):
     result = project.run(overrides={"policy.epochs": 2, "gate.max_divergence": 0.01})
     assert result["assets"]["evaluation"]["metrics"]["policy.accuracy"] > 0.9

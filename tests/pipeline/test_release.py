@@ -115,6 +115,7 @@ def test_no_text_or_name_lies_outside_the_store(released):
     ] == []
 
 
+@pytest.mark.slow
 def test_after_a_failed_check_policy_alone_refuses(project):
     before = versions(project)
     done = headwater_here("-C", project.folder, "run", "--set", "filter.max_reply_chars=3")

@@ -40,6 +40,7 @@ def edit(path, change):
     change(pl.read_csv(path, infer_schema=False)).write_csv(path)
 
 
+@pytest.mark.slow
 def test_a_fair_scorer_is_served_gated_traced_and_erased_and_its_groups_stay_behind(example):
     project = example("fair_reward", **QUICK, **{"gate.require": "fair_reward.parity_gap <= 0.1"})
     table = project.folder / "generated.csv"
@@ -152,6 +153,7 @@ def tapped(port):
         yield listener.getsockname()[1], sent
 
 
+@pytest.mark.slow
 def test_three_site_processes_train_over_loopback_and_send_no_row(example, tmp_path):
     theirs, port, names = example("federated_reward"), free_port(), ["north", "south", "west"]
     (tmp_path / "server").mkdir()

@@ -21,6 +21,8 @@ SETTINGS = {
     "worst_case": {"model": "unlearned_policy", "steps": [1], "seeds": 1},
 }
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def unlearned(new_project, tmp_path_factory):
@@ -106,7 +108,6 @@ def test_erasing_again_by_retraining_removes_the_unlearned_weights(project, unle
     assert (project.trace(subject=LEAVER)["models"], project.verify()["problems"]) == ([], [])
 
 
-@pytest.mark.slow
 def test_further_erasures_unlearn_again_or_leave_the_weights_alone(project, tmp_path):
     configure(project, {"gate.allow_approximate": True})
     before = versions(project)["policy"]
@@ -125,7 +126,6 @@ def test_further_erasures_unlearn_again_or_leave_the_weights_alone(project, tmp_
     assert "members against" in page
 
 
-@pytest.mark.slow
 def test_any_model_unlearns_from_files_without_a_source(models, tmp_path):
     for name, start in {"forget": 0, "retain": 20, "holdout": 40}.items():
         write_lines(tmp_path / f"{name}.jsonl", feedback(20, start))
