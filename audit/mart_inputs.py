@@ -31,7 +31,7 @@ def mart_inputs(context: Context) -> Iterator[tuple[str, pl.DataFrame]]:
     """Pieces of those tables, so that no more than one model's rows are in memory at a time."""
     workspace, ledger = context.workspace, context.workspace.ledger
     yield "ledger", pl.DataFrame(map(_entry, ledger.lines()))
-    yield "today", pl.DataFrame({"as_of": [today(context.settings)]})
+    yield "today", pl.DataFrame({"as_of": [today()]})
     if raw := ledger.current("raw"):
         yield "rows_read", context.table(raw, "index")
     sources = {file["path"]: file["source"] for file in (raw.details["files"] if raw else [])}

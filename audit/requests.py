@@ -42,7 +42,7 @@ def draft_expiry(context: Context) -> Request | None:
     from headwater.audit.matching import rows_under
 
     keys = [
-        f"{name}:{_days_after(today(context.settings), -source.retention_days)}"
+        f"{name}:{_days_after(context.settings.as_of or today(), -source.retention_days)}"
         for name, source in sorted(context.settings.sources.items())
         if source.retention_days
     ]
@@ -78,7 +78,7 @@ def describe_requests(context: Context, requests: Sequence[Request]) -> list[dic
         waiting = request.action == "erase" and request.state in ("open", "erasing")
         return (request.deadline - day).days if waiting and request.deadline else None
 
-    day, facts = today(context.settings), {"action", "target", "state", "received", "deadline"}
+    day, facts = today(), {"action", "target", "state", "received", "deadline"}
     return [
         {"id": request.topic, **request.model_dump(mode="json", include=facts)}
         | {"days_left": days_left(request), "rows": rows, "receipt": request.receipt}
@@ -96,8 +96,8 @@ def _drafted(
     for request in context.workspace.ledger.requests("open", "erasing", "erased"):
         if (request.action, request.target, request.keys) == (action, target, keys):
             return request
-    received = received or today(context.settings)
-    if received > today(context.settings) + timedelta(1):  # somewhere it is tomorrow already
+    received = received or today()
+    if received > today() + timedelta(1):  # somewhere it is tomorrow already
         raise InputError(f"A request cannot have been received on {received}. Check the date.")
     return Request(
         topic=f"r-{secrets.token_hex(4)}",

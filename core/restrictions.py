@@ -58,8 +58,8 @@ def site_source(site: str) -> str:
     return f"federated_reward.{site}"
 
 
-def today(settings: Settings) -> date:
-    return settings.as_of or datetime.now(UTC).date()
+def today() -> date:
+    return datetime.now(UTC).date()
 
 
 def forebears(workspace: Workspace, checkpoint: Build) -> list[Build]:
@@ -136,7 +136,7 @@ class Restrictions:
                 + [name for name, own in sites if own.withdrawn]
             ),
             retention_days={name: s.retention_days for name, s in sources if s.retention_days},
-            as_of=today(settings),
+            as_of=settings.as_of or today(),
         )
 
     @classmethod

@@ -123,7 +123,7 @@ def _retrain(context: Context, run_key: str | None = None) -> dg.RunRequest:
 def _erase(context: Context, requests: list[Request]) -> dg.RunRequest:
     """If it fails, it is tried again the next day."""
     ids = [request.topic for request in requests]
-    run_key = f"{ids[-1]} {today(context.settings)}"
+    run_key = f"{ids[-1]} {today()}"
     return dg.RunRequest(run_key, {"ops": ops_config(ids)}, job_name=ERASE_JOB)
 
 
@@ -171,7 +171,7 @@ def _new_requests(context: Context) -> Tick:
 
 
 def _expired_rows(context: Context) -> Tick:
-    day, ledger = today(context.settings), context.workspace.ledger
+    day, ledger = today(), context.workspace.ledger
     batches = [request for request in ledger.requests() if request.target == "expired"]
     if not (due := [request for request in batches if request.state in ("open", "erasing")]):
         pause = timedelta(context.settings.erasure.batch_days)
@@ -184,7 +184,7 @@ def _expired_rows(context: Context) -> Tick:
 
 
 def _near_deadlines(context: Context, sensor: dg.SensorEvaluationContext) -> Tick:
-    day = today(context.settings)
+    day = today()
     near = {
         request.topic: request.deadline.isoformat()
         for request in waiting(context)

@@ -39,7 +39,7 @@ def opened_marts(context: Context) -> Iterator[duckdb.DuckDBPyConnection]:
         raise InputError("The project has no version yet. Make one with `headwater run`.")
     restrictions = Restrictions.in_force(workspace, context.settings).summary()
     code = [code_version(LINEAGE), code_version(__name__)]
-    stamp = digest([workspace.ledger.hashes()[-1], today(context.settings), restrictions, code])
+    stamp = digest([workspace.ledger.hashes()[-1], today(), restrictions, code])
     if _stamp_of(workspace.marts) != stamp:
         _build(context, stamp)
     with duckdb.connect(workspace.marts, read_only=True, config=_OFFLINE) as db:

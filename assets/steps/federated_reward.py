@@ -43,7 +43,7 @@ class Federate(Scoring[FederatedReward]):
             n: content_of(context, own.table, f"{self.name}.sites.{n}.table")
             for n, own in self._sites.items()
         }
-        day = today(context.settings) if self._is_open else None
+        day = today() if self._is_open else None
         return (
             super().parameters(context)
             | dict.fromkeys(_ONLY_TRANSPORT)

@@ -1,12 +1,14 @@
 """What each tick of the schedule and the sensors decides. The slow suite runs the real daemon."""
 
+from datetime import date
+
 import dagster as dg
 import polars as pl
 import pytest
 
 from forensics import files_holding
 from headwater.curation.intake.arrival import being_written
-from headwater.orchestration import InputError
+from headwater.orchestration import InputError, automation
 from headwater.settings.loading import parse_settings
 from support import configure, feedback, listening, row, write_lines
 
@@ -81,12 +83,13 @@ def test_a_request_retrains_and_is_erased_only_when_asked(project):
     assert launches(project, "requests") is None
 
 
-def test_a_deadline_is_announced_once_a_day_until_it_is_heard(project):
-    request = configure(project, {"as_of": "2026-03-01"}).open_request(subject="person-3")
+def test_a_deadline_is_announced_once_a_day_until_it_is_heard(project, monkeypatch):
+    request = project.open_request(subject="person-3", received=date(2026, 3, 1))
 
     def announced(day, cursor=None, status=200):
+        monkeypatch.setattr(automation, "today", lambda: date.fromisoformat(day))
         with listening(status) as (url, heard):
-            configure(project, {"as_of": day, "notify.webhook": url})
+            configure(project, {"notify.webhook": url})
             return tick(project, "deadlines", cursor)[1], heard
 
     assert announced("2026-03-23")[1] == []
