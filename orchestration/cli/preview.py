@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import click
 
 from headwater.errors import InputError
-from headwater.orchestration.cli.terminal import Json, printable, say, table
+from headwater.orchestration.cli.terminal import Json, harmless, printable, say, table
 
 FIRST = 5  # records, and lines set aside
 _FACTS = (
@@ -44,7 +44,7 @@ def show_preview(results: Iterable[Json], everything: bool, as_json: bool) -> No
         for r in set_aside[: None if everything else FIRST]
     ]
     for line in lines:
-        click.echo(line, err=as_json)
+        click.echo(harmless(line), err=as_json)
     if not read and not set_aside:
         raise InputError("The file holds no rows. Check that the export finished.")
     if not read:

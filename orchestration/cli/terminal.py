@@ -1,5 +1,7 @@
-"""Writing to a terminal. Markup is off, so that a file's name or a row's text stays text."""
+"""Write to a terminal. A file's name or a row stays text: neither markup nor a command."""
 
+import logging
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -8,6 +10,9 @@ from rich.table import Table
 from rich.text import Text
 
 Json = Mapping[str, Any]
+
+# Control characters but for tab and newline, marks that reorder text, and undecodable bytes.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 COLOURS = {
     **dict.fromkeys(["fresh", "passed", "promoted", "unchanged", "preferred"], "green"),
@@ -18,8 +23,16 @@ COLOURS = {
 }
 
 
+class HarmlessFormatter(logging.Formatter):
+    """Formats log lines for a terminal, with control characters escaped."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return harmless(super().format(record))
+
+
 def say(text: str = "", style: str | None = None) -> None:
-    Console(markup=False, highlight=False, emoji=False).print(text, style=style, soft_wrap=True)
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.print(harmless(text), style=style, soft_wrap=True)
 
 
 def printable(text: str, width: int = 130) -> str:
@@ -33,10 +46,10 @@ def table(headers: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
     grid = Table(box=None, pad_edge=False, header_style="bold", show_header=bool(headers))
     for header in headers:
         justify = "right" if header.startswith(">") else "left"
-        grid.add_column(header.lstrip(">"), justify=justify, overflow="fold")  # type: ignore[arg-type]
+        grid.add_column(Text(harmless(header.lstrip(">"))), justify=justify, overflow="fold")  # type: ignore[arg-type]
     for row in rows:
         cells = ("" if v is None else f"{v:,}" if isinstance(v, int) else str(v) for v in row)
-        grid.add_row(*(Text(cell, COLOURS.get(cell, "")) for cell in cells))
+        grid.add_row(*(Text(harmless(cell), COLOURS.get(cell, "")) for cell in cells))
     console = Console()
     if not console.is_terminal:
         console.width = 160
@@ -45,8 +58,8 @@ def table(headers: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
 
 
 def harmless(text: str) -> str:
-    """Without the control characters that would steer a terminal."""
-    return "".join(c for c in text if c.isprintable() or c in "\n\t")
+    r"""Write out the characters that would steer a terminal, such as ESC as `\x1b`."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def interval(metrics: Json, name: str) -> str:
