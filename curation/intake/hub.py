@@ -2,19 +2,23 @@
 
 import re
 from pathlib import Path
+from urllib.parse import unquote
 
+from headwater.curation.intake.hub_splits import CARD, training_files
 from headwater.errors import InputError
+from headwater.progress import log
 
 PREFIX = "hf://"
 _ADDRESS = re.compile(
-    r"hf://(?:datasets/)?(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>[^/]+))?(?:/(?P<pattern>.*))?"
+    r"hf://(?:datasets/)?(?P<repo>[\w.-]+/[\w.-]+)"
+    r"(?:@(?P<revision>refs/(?:convert/[\w.-]+|pr/\d+)|[^/]+))?(?:/(?P<pattern>.*))?"
 )
 _DATA_FILES = ["*.parquet", "*.jsonl*", "*.json", "*.json.gz", "*.csv*", "*.tsv*"]
 _NOT_DATA = ["dataset_info*.json", "*/dataset_info*.json"]
 
 
 def hub_files(address: str, download: bool) -> dict[str, Path]:
-    """Each data file by its address. Without `download`, those that were fetched earlier."""
+    """Return the files to train on, by address. Without `download`, those fetched earlier."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils import filter_repo_objects  # type: ignore[attr-defined]
 
@@ -29,8 +33,8 @@ def hub_files(address: str, download: bool) -> dict[str, Path]:
             snapshot_download(
                 parts["repo"],
                 repo_type="dataset",
-                revision=parts["revision"],
-                allow_patterns=allowed,
+                revision=parts["revision"] and unquote(parts["revision"]),
+                allow_patterns=[*allowed, CARD],
                 ignore_patterns=_NOT_DATA,
                 local_files_only=not download,
             )
@@ -43,5 +47,9 @@ def hub_files(address: str, download: bool) -> dict[str, Path]:
             " Check the name and the connection; a gated data set needs HF_TOKEN."
         ) from None
     names = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
-    wanted = filter_repo_objects(names, allow_patterns=allowed, ignore_patterns=_NOT_DATA)
+    names = sorted(filter_repo_objects(names, allow_patterns=allowed, ignore_patterns=_NOT_DATA))
+    root = address.removesuffix(parts["pattern"] or "").rstrip("/")
+    wanted = training_files(root, pattern, names, folder / CARD)
+    if download and len(wanted) < len(names):
+        log.info(f"{address}: leaving out {len(names) - len(wanted):,} file(s) of other splits")
     return {f"{PREFIX}datasets/{parts['repo']}/{name}": folder / name for name in wanted}

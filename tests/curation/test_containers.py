@@ -183,7 +183,7 @@ def test_a_data_set_is_read_by_name(tmp_path, monkeypatch):
         server.shutdown()
     assert [json.loads(line)["authors"] for line in one.stdout.splitlines()] == [["007"], ["8"]]
     assert (absent.returncode, "could not be downloaded" in absent.stderr) == (2, True)
-    assert json.loads(run.stdout)["assets"]["raw"]["rows"] == 4
+    assert json.loads(run.stdout)["assets"]["raw"]["rows"] == 2
     assert (
         json.loads(headwater("-C", tmp_path, "status", "--json").stdout)["assets"]["raw"]["state"]
         == "fresh"
