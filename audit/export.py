@@ -1,8 +1,9 @@
-"""Write rows to a file, whole or not at all."""
+"""Write an export, whole or not at all, and readable by its owner alone."""
 
 import csv
 import json
 import re
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -12,7 +13,8 @@ from typing import Any
 import polars as pl
 
 from headwater.audit.formats import LAYOUTS, as_trl
-from headwater.errors import InputError
+from headwater.audit.project_inputs import require_not_input
+from headwater.errors import CheckError, InputError
 from headwater.hashing import digest, digest_file
 from headwater.ledger.entries import Build, Export
 from headwater.records import Row, version_of
@@ -38,6 +40,24 @@ class Written:
     count: int
 
 
+def require_writable(context: Context, path: Path, force: bool) -> None:
+    """Refuse a path that the project reads and, without `force`, one that holds anything."""
+    require_not_input(context, path)
+    if path.is_symlink() or (path.exists() and not (path.is_file() or path.is_dir())):
+        raise InputError(f"{path} is a link or a device. Choose another place.")
+    if not force and (path.is_file() or (path.is_dir() and any(path.iterdir()))):
+        raise InputError(f"{path} exists. Choose another place, or overwrite it with --force.")
+
+
+def require_no_erasure(context: Context) -> None:
+    """Refuse to export rows during an erasure, when any version may still hold the erased ones."""
+    if context.workspace.ledger.requests("erasing"):
+        raise CheckError(
+            "Refusing to export rows: an erasure has begun and is not finished. Wait for it, or"
+            " complete it with `headwater erase`."
+        )
+
+
 def export_rows(rows: pl.DataFrame, path: Path, format: str | None = None) -> Written:
     """Without a format, the file's ending decides, or else TRL."""
     format = format or {".csv": "csv", ".parquet": "parquet"}.get(path.suffix.lower(), "trl")
@@ -54,9 +74,38 @@ def export_rows(rows: pl.DataFrame, path: Path, format: str | None = None) -> Wr
 
 @contextmanager
 def writing(path: Path) -> Iterator[Path]:
-    try:
-        with replacing(path) as draft:
+    """Yield a private draft that replaces the file once it is complete."""
+    with _explaining_failure(path), replacing(path) as draft:
+        draft.touch(mode=0o600)
+        yield draft
+
+
+@contextmanager
+def writing_folder(context: Context, path: Path, replace: bool = False) -> Iterator[Path]:
+    """Yield a draft folder that takes the path, with private modes, once it is complete.
+
+    Without `replace`, a folder that is there may hold only names that the draft has too.
+    """
+    with _explaining_failure(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
+            (draft := Path(scratch, "draft")).mkdir()
             yield draft
+            written = [draft, *draft.rglob("*")]
+            require_not_input(context, *(path / entry.relative_to(draft) for entry in written))
+            for entry in written:
+                entry.chmod(0o700 if entry.is_dir() else 0o600)
+            if path.exists():
+                if not (replace or all((draft / old.name).exists() for old in path.iterdir())):
+                    raise InputError(f"{path} holds other files too. Choose another folder.")
+                path.rename(Path(scratch, "earlier"))
+            draft.rename(path)
+
+
+@contextmanager
+def _explaining_failure(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise InputError(
             f"Cannot write {path}: {error.strerror or 'no such folder'}. Choose another place."

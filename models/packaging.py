@@ -5,7 +5,6 @@ The base model is named, with its revision, and not copied.
 
 import re
 import shutil
-import tempfile
 import warnings
 from importlib.metadata import version
 from importlib.resources import files
@@ -92,11 +91,8 @@ def write_merged(base: ModelFiles, checkpoint: Path, target: Path) -> None:
     model = merged(load_checkpoint(base, checkpoint, KIND, choose_device("cpu"), exact=True))
     tokenizer = load_tokenizer(base)
     tokenizer.chat_template = tokenizer.chat_template or PLAIN_TEMPLATE
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as parent:
-        model.save_pretrained(draft := Path(parent, "model"))
-        tokenizer.save_pretrained(draft)
-        draft.replace(target)
+    model.save_pretrained(target)
+    tokenizer.save_pretrained(target)
 
 
 def _package(

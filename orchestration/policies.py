@@ -1,11 +1,13 @@
-"""Use a policy: talk to a registered one, or write the current one out whole."""
+"""Use a policy: talk to it, or write it out whole. It is the champion unless another is named."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from headwater.assets.training.teaching import base_of, policy_of
+from headwater.audit.export import record_export, require_writable, writing_folder
+from headwater.audit.naming import find_version
 from headwater.errors import CheckError, InputError
-from headwater.ledger.entries import Build, Release
+from headwater.ledger.entries import Build
 from headwater.models.hub import locate
 from headwater.progress import log
 from headwater.records import Message
@@ -13,68 +15,89 @@ from headwater.releases import last_release, registered_name
 from headwater.restrictions import Restrictions, is_approximate
 from headwater.steps.contract import Context
 
+_REGISTERED = ("policy", "agent_policy")
+_POLICIES = (*_REGISTERED, "unlearned_policy")
+
+
+def names_a_model(context: Context, name: str) -> bool:
+    """Say whether a name is a policy's or a model version's, and not a data asset's."""
+    is_version = any(mark in name for mark in "@/:") or name in ("champion", "candidate")
+    return is_version or name in _POLICIES or _registered_asset(context, name) is not None
+
 
 def open_chat(
-    context: Context, alias: str | None, max_tokens: int, temperature: float
+    context: Context, name: str, max_tokens: int, temperature: float
 ) -> Callable[[Sequence[Mapping[str, str]]], Iterator[str]]:
-    build = _registered(context, alias)
-    context.folder(build)  # it may have been erased
-    if _is_tainted(context, build):
-        log.warning("This policy learned from rows that may no longer be used.")
-    _warn_if_approximate(context, build)
+    build = _usable_policy(context, name, "chat with")
     from headwater.models.policy.chat import stream_reply
     from headwater.models.policy.sampling import Sampling
 
     policy, how = policy_of(context, build), Sampling(max_tokens, temperature)
 
     def reply_to(messages: Sequence[Mapping[str, str]]) -> Iterator[str]:
+        _refuse_tainted(context, build, "chat with")  # a request may have come since
         turns = [Message(role=message["role"], content=message["content"]) for message in messages]
         return stream_reply(policy, turns, how, context.settings.seed)
 
     return reply_to
 
 
-def export_merged(context: Context, build: Build, target: Path) -> None:
-    if _is_tainted(context, build):
-        raise CheckError(
-            "Refusing to export policy: it learned from rows that may no longer be used."
-            " `headwater run` retrains it."
-        )
-    if target.exists() and (target.is_file() or any(target.iterdir())):
-        raise InputError(f"{target} is not an empty folder. Choose another place for the model.")
-    _warn_if_approximate(context, build)
-    from headwater.audit.export import record_export
+def export_policy(context: Context, name: str, target: Path, force: bool) -> None:
+    """Write a policy to a folder, as one transformers model with its adapter merged in."""
+    build = _usable_policy(context, name, "export")
+    if target.is_file():
+        raise InputError(f"{target} is a file, and a model is a folder. Choose another place.")
+    require_writable(context, target, force)
     from headwater.models.packaging import write_merged
 
-    write_merged(base_of(context, build), context.folder(build), target)
+    with writing_folder(context, target.absolute()) as draft:
+        write_merged(base_of(context, build), context.folder(build), draft)
     written = locate(str(target.absolute()), "The export", context.workspace.folder)
     record_export(context, build, target, written.identity(context.workspace.cache))
 
 
-def _registered(context: Context, alias: str | None) -> Build:
-    workspace, name = context.workspace, registered_name(context.settings, "policy")
-    if not (last := last_release(workspace, context.settings, "policy")):
-        raise InputError(f"{name} is not registered yet. Make it with `headwater run`.")
-    releases = workspace.ledger.history(Release, "policy")
-    known = {
-        r.candidate.registry_version: r.candidate for r in releases if r.candidate.name == name
-    }
-    known |= {"candidate": last.candidate} | ({"champion": last.champion} if last.champion else {})
-    alias = alias or ("champion" if last.champion else "candidate")
-    if alias not in known:
-        raise InputError(
-            f"{name} has no alias or version {alias}. It has {', '.join(sorted(known))}."
-        )
-    log.info(f"Talking to {name} version {known[alias].registry_version} ({alias}).")
-    return workspace.ledger.build(known[alias].build)
-
-
-def _is_tainted(context: Context, build: Build) -> bool:
-    restrictions = Restrictions.in_force(context.workspace, context.settings)
-    has_rows = build.ancestors or build.details["parent"]
-    return bool(has_rows and restrictions.tainted_rows(context.workspace, build))
-
-
-def _warn_if_approximate(context: Context, build: Build) -> None:
+def _usable_policy(context: Context, name: str, action: str) -> Build:
+    """Return the policy that a name stands for, unless it is deleted or tainted."""
+    if asset := _registered_asset(context, name):
+        build = _champion(context, asset, action)
+    elif name in _POLICIES:
+        build = context.current(name)
+    else:
+        build = find_version(context, name, models_only=True)
+    if build.topic not in _POLICIES or build.shelf != "weights":
+        raise InputError(f"{name} holds no policy. `headwater show {build.topic}` gives its path.")
+    context.folder(build)  # raises if it was erased
+    _refuse_tainted(context, build, action)
     if is_approximate(context.workspace, build):
         log.warning("This policy is approximately unlearned, and may still hold erased data.")
+    log.info(f"Using {build.topic} {build.version[:12]}{', the champion' if asset else ''}.")
+    return build
+
+
+def _registered_asset(context: Context, name: str) -> str | None:
+    """Return the asset whose champion a name stands for: `policy` for `support-policy`."""
+    bare = "policy" if name == "champion" else name.removesuffix("@champion")
+    assets = (a for a in _REGISTERED if bare in (a, registered_name(context.settings, a)))
+    return next(assets, None)
+
+
+def _champion(context: Context, asset: str, action: str) -> Build:
+    name = registered_name(context.settings, asset)
+    if not (release := last_release(context.workspace, context.settings, asset)):
+        raise InputError(f"{name} is not registered yet. Make it with `headwater run`.")
+    if not release.champion:
+        raise CheckError(
+            f"Refusing to {action} {asset}: {name} has no champion. `headwater show release` says"
+            f" why. To use the version that was not promoted, name it: {asset}@candidate."
+        )
+    return context.workspace.ledger.build(release.champion.build)
+
+
+def _refuse_tainted(context: Context, build: Build, action: str) -> None:
+    restrictions = Restrictions.in_force(context.workspace, context.settings)
+    has_rows = build.ancestors or build.details["parent"]
+    if has_rows and restrictions.tainted_rows(context.workspace, build):
+        raise CheckError(
+            f"Refusing to {action} {build.topic}: it learned from rows that may no longer be used."
+            " `headwater run` trains one without them."
+        )

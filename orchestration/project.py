@@ -23,20 +23,23 @@ class Project(Trying, Building, Releasing, Privacy, Auditing, Scoring):
 
     @classmethod
     def init(cls, folder: StrPath = ".", *, name: str | None = None) -> Project:
-        """Start a project with commented settings."""
-        from headwater.orchestration.scaffold import write_settings
+        """Start a project with commented settings and a .gitignore that keeps data out of git."""
+        from headwater.orchestration.scaffold import write_gitignore, write_settings
 
         project = cls(folder)
         write_settings(project.folder, name)
+        write_gitignore(project.folder)
         return project
 
     @classmethod
     def demo(cls, folder: StrPath = "headwater-demo") -> Project:
         """Write a project of generated support-desk feedback, ready to run."""
         from headwater.orchestration.demo.project import write_demo
+        from headwater.orchestration.scaffold import write_gitignore
 
         project = cls(folder)
         write_demo(project.folder)
+        write_gitignore(project.folder)
         return project
 
     def add(self, *files: StrPath, name: str, **settings: Any) -> None:
@@ -46,7 +49,10 @@ class Project(Trying, Building, Releasing, Privacy, Auditing, Scoring):
         add_source(self.folder, name, [str(file) for file in files], settings)
 
     def ui(self, *, port: int = 3000, mlflow_port: int = 5000) -> None:
-        """Run Dagster, its daemon and MLflow on loopback, until interrupted."""
+        """Run Dagster, its daemon and MLflow on loopback, until interrupted.
+
+        It prints a link with the token that both ask for. `HEADWATER_CONSOLE_TOKEN` sets the token.
+        """
         from headwater.orchestration.servers import serve
 
         serve(self._context(), port, mlflow_port)

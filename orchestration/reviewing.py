@@ -9,7 +9,13 @@ from typing import Any
 
 from headwater.assets.graph import graph_for
 from headwater.assets.steps.relabelled import corrections_file
-from headwater.audit.export import record_export, write_csv, writing
+from headwater.audit.export import (
+    record_export,
+    require_no_erasure,
+    require_writable,
+    write_csv,
+    writing,
+)
 from headwater.curation.corrections import read_corrections
 from headwater.curation.review import LABEL_STUDIO_VIEW, Answer, action_for, as_question
 from headwater.errors import InputError
@@ -22,7 +28,7 @@ from headwater.store import FINDINGS
 _CORRECTIONS = "corrections.jsonl"
 
 
-def review_queue(context: Context, limit: int, export: Path | None) -> list[Row]:
+def review_queue(context: Context, limit: int, export: Path | None, force: bool) -> list[Row]:
     import polars as pl
 
     from headwater.assets.data.doubts import doubtful_pairs
@@ -30,6 +36,9 @@ def review_queue(context: Context, limit: int, export: Path | None) -> list[Row]
     if export and export.suffix.lower() not in (".csv", ".json"):
         raise InputError("A review is exported as .csv, or as .json for Label Studio.")
     with context.workspace.locked():  # it fills the cache, which an erasure may be emptying
+        if export:
+            require_no_erasure(context)
+            require_writable(context, export, force)
         build = context.current("relabelled")
         require_sound(graph_for(context.settings), context, ("relabelled",), "review", checks=False)
         path = corrections_file(context)
@@ -102,7 +111,8 @@ def _export(questions: list[Row], path: Path) -> None:
             tasks = [{"data": own} for own in questions]
             draft.write_text(json.dumps(tasks, ensure_ascii=False, indent=1), encoding="utf-8")
             if not (view := path.with_suffix(".xml")).exists():
-                view.write_text(LABEL_STUDIO_VIEW)
+                with writing(view) as view_draft:
+                    view_draft.write_text(LABEL_STUDIO_VIEW)
 
 
 def _corrections(context: Context) -> Path:

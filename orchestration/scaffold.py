@@ -1,4 +1,4 @@
-"""Write and edit headwater.toml, keeping the user's comments and order."""
+"""Write and edit headwater.toml and .gitignore, keeping the user's comments and order."""
 
 import os
 import re
@@ -35,6 +35,9 @@ _EXAMPLES = {
     "webhook": '"https://example.com/hook"',
 }
 
+_GITIGNORE_HEADING = "# Headwater: no erasure reaches git's history, so data and models stay out."
+_GITIGNORE = [".headwater/", "exports/", "*.jsonl", "*.json", "*.csv", "*.parquet", "*.safetensors"]
+
 
 def write_settings(folder: Path, name: str | None) -> None:
     if (folder / FILE_NAME).exists():
@@ -61,6 +64,24 @@ def write_settings(folder: Path, name: str | None) -> None:
     except OSError as error:
         raise InputError(
             f"Cannot write to {folder}: {error.strerror}. Choose another folder."
+        ) from None
+
+
+def write_gitignore(folder: Path) -> None:
+    """Add the patterns that keep exports out of git to the folder's .gitignore, once."""
+    path = folder / ".gitignore"
+    try:
+        existing = path.read_text("utf-8", errors="replace") if path.exists() else ""
+        if _GITIGNORE_HEADING in existing:
+            return
+        # Corrections hold no text, and belong with the settings unless the user ignores them.
+        exceptions = [] if "jsonl" in existing else ["!corrections.jsonl"]
+        with path.open("a", encoding="utf-8") as file:
+            file.write("\n" * bool(existing))
+            file.writelines(f"{line}\n" for line in [_GITIGNORE_HEADING, *_GITIGNORE, *exceptions])
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror}. Add {' '.join(_GITIGNORE)} to it yourself."
         ) from None
 
 

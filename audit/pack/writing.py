@@ -2,12 +2,11 @@
 
 import json
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from headwater.audit.export import write_csv
+from headwater.audit.export import write_csv, writing_folder
 from headwater.audit.pack.bom import bill_of_materials
 from headwater.audit.pack.croissant import describe_export
 from headwater.audit.pack.evidence import gather
@@ -48,36 +47,26 @@ def write_pack(
     evidence = gather(context, marts, standings)
     documents = list(_documents(context, evidence))
     contents = {name: purpose for name, purpose, _ in documents}
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as scratch:
-            draft = Path(scratch, "pack")
-            (draft / "tables").mkdir(parents=True)
-            for name in TABLES:
-                rows = [{k: "" if v is None else v for k, v in row.items()} for row in marts[name]]
-                write_csv(rows, draft / "tables" / f"{name}.csv")
-            page = render("pack/index", contents=contents, **evidence)
-            for name, _, text in [*documents, (INDEX, "", page)]:
-                (draft / name).parent.mkdir(exist_ok=True)
-                (draft / name).write_text(text, "utf-8")
-            for receipt in evidence["receipts"]:
-                shutil.copytree(
-                    context.workspace.receipts / receipt["id"], draft / "receipts" / receipt["id"]
-                )
-            manifest = write_manifest(
-                draft,
-                context.workspace.key,
-                project=evidence["project"],
-                written_at=evidence["written_at"],
-                ledger=evidence["verification"]["ledger"],
+    with writing_folder(context, target, replace=True) as draft:
+        (draft / "tables").mkdir()
+        for name in TABLES:
+            rows = [{k: "" if v is None else v for k, v in row.items()} for row in marts[name]]
+            write_csv(rows, draft / "tables" / f"{name}.csv")
+        page = render("pack/index", contents=contents, **evidence)
+        for name, _, text in [*documents, (INDEX, "", page)]:
+            (draft / name).parent.mkdir(exist_ok=True)
+            (draft / name).write_text(text, "utf-8")
+        for receipt in evidence["receipts"]:
+            shutil.copytree(
+                context.workspace.receipts / receipt["id"], draft / "receipts" / receipt["id"]
             )
-            if target.exists():
-                target.rename(Path(scratch, "earlier"))
-            draft.rename(target)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {target}: {error.strerror}. Choose another place."
-        ) from None
+        manifest = write_manifest(
+            draft,
+            context.workspace.key,
+            project=evidence["project"],
+            written_at=evidence["written_at"],
+            ledger=evidence["verification"]["ledger"],
+        )
     return {
         "path": str(target),
         "index": str(target / INDEX),

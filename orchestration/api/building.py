@@ -65,28 +65,38 @@ class Building(Base):
         context = self._context()
         return locate_decisions(context, _chosen(context, asset, latest)).to_dicts()
 
-    def export(self, asset: str, file: StrPath, *, format: str | None = None) -> int:
+    def export(
+        self, asset: str, file: StrPath, *, format: str | None = None, force: bool = False
+    ) -> int:
         """Write a data asset's rows to a file, and return how many were written.
 
         A policy is written to a folder instead, as a transformers model with its adapter merged in.
+        `policy` is the champion; another version is named like `policy@candidate` or `policy/3`.
+        `force` overwrites what is there, unless the project reads it.
         """
-        from headwater.audit.export import export_rows, record_export
+        from headwater.audit.export import (
+            export_rows,
+            record_export,
+            require_no_erasure,
+            require_writable,
+        )
+        from headwater.orchestration.policies import export_policy, names_a_model
 
-        context = self._context()
-        build = _chosen(context, asset, latest=False)
-        if asset in ("policy", "unlearned_policy", "agent_policy") and build.shelf == "weights":
-            from headwater.orchestration.policies import export_merged
-
-            export_merged(context, build, Path(file))
+        context, path = self._context(), Path(file)
+        if names_a_model(context, asset):
+            export_policy(context, asset, path, force)
             return 0
+        require_no_erasure(context)
+        build = _chosen(context, asset, latest=False)
         if build.shelf != "rows":
             raise InputError(f"{asset} holds no rows. `headwater show {asset}` gives its path.")
         require_sound(
             graph_for(context.settings), context, (asset,), f"export {asset}", checks=False
         )
+        require_writable(context, path, force)
         rows = context.rows(build)
-        written = export_rows(rows, Path(file), format)
-        record_export(context, build, Path(file), written=written)
+        written = export_rows(rows, path, format)
+        record_export(context, build, path, written=written)
         if written.count < rows.height:
             log.warning(
                 f"Left out {rows.height - written.count:,} rows that this format cannot hold."
@@ -104,11 +114,16 @@ class Building(Base):
 
         return approve_feature(self._context(), feature, name, prefer, weight)
 
-    def review(self, *, limit: int = 20, export: StrPath | None = None) -> list[dict[str, Any]]:
-        """The most doubtful pairs that nobody has reviewed. `export` is a .csv or a .json file."""
+    def review(
+        self, *, limit: int = 20, export: StrPath | None = None, force: bool = False
+    ) -> list[dict[str, Any]]:
+        """The most doubtful pairs that nobody has reviewed.
+
+        `export` is a .csv or a .json file to write them to, which only `force` overwrites.
+        """
         from headwater.orchestration.reviewing import review_queue
 
-        return review_queue(self._context(), limit, Path(export) if export else None)
+        return review_queue(self._context(), limit, Path(export) if export else None, force)
 
     def answer(
         self, answers: Mapping[str, str] | StrPath, *, by: str | None = None

@@ -15,11 +15,12 @@ class Releasing(Base):
     ) -> Callable[[Sequence[Mapping[str, str]]], Iterator[str]]:
         """A function from messages to the pieces of a registered policy's reply.
 
-        `model` is an alias or a version: by default `champion`, or else `candidate`.
+        It is the champion, unless `model` names another version, such as `candidate` or `3`.
+        A tainted model is refused.
         """
         from headwater.orchestration.policies import open_chat
 
-        return open_chat(self._context(), model, max_tokens, temperature)
+        return open_chat(self._context(), str(model or "policy"), max_tokens, temperature)
 
     def promote(self, model: str = "policy", *, reason: str) -> dict[str, Any]:
         """Make a registered version the champion, whatever the gate said. The reason is recorded.

@@ -15,8 +15,8 @@ from headwater.orchestration.project import Project
 @click.command()
 @click.option(
     "--model",
-    metavar="ALIAS",
-    help="An alias or a version. By default champion, or else candidate.",
+    metavar="VERSION",
+    help="Another version than the champion, such as candidate, 3 or agent_policy.",
 )
 @click.option("--system", help="A system message.")
 @click.option("--max-tokens", type=click.IntRange(1), default=256, help="The longest reply.")
@@ -28,7 +28,7 @@ from headwater.orchestration.project import Project
 def chat(
     here: Path, model: str | None, system: str | None, max_tokens: int, temperature: float
 ) -> None:
-    """Talk to a registered policy, a line at a time. Ctrl-D ends it, and nothing is stored."""
+    """Talk to the champion policy, a line at a time. Ctrl-D ends it, and nothing is stored."""
     reply_to = Project(here).chat(model, max_tokens=max_tokens, temperature=temperature)
     messages = [{"role": "system", "content": system}] if system else []
     while True:
@@ -47,7 +47,7 @@ def chat(
         except InputError as error:
             if not sys.stdin.isatty():
                 raise
-            click.echo(str(error), err=True)
+            click.echo(harmless(str(error)), err=True)
             continue
         click.echo(json.dumps({"reply": reply}) if wants_json() else "")
         messages = [*asked, {"role": "assistant", "content": reply}]

@@ -9,7 +9,7 @@ import click
 
 from headwater.errors import InputError
 from headwater.orchestration.cli.options import json_option, located, report, wants_json
-from headwater.orchestration.cli.terminal import Json, harmless, say
+from headwater.orchestration.cli.terminal import Json, say
 from headwater.orchestration.project import Project
 
 _KEYS = {"a": "a", "b": "b", "n": "neither"}
@@ -20,10 +20,13 @@ _PROMPT_SHOWN = 1500  # characters, from its end
 @click.option("--limit", type=click.IntRange(1), default=20, help="How many pairs.")
 @click.option("--by", metavar="ID", help="The reviewer, to record with each answer.")
 @click.option("--export", metavar="FILE", help="Write them as .csv, or as .json for Label Studio.")
+@click.option("--force", is_flag=True, help="Let --export overwrite a file.")
 @click.option("--import", "answers", metavar="FILE", help="Read the answers from such a file.")
 @json_option
 @click.pass_obj
-def review(here: Path, limit: int, by: str | None, export: str | None, answers: str | None) -> None:
+def review(
+    here: Path, limit: int, by: str | None, export: str | None, force: bool, answers: str | None
+) -> None:
     """Walk through the most doubtful pairs. Each answer is saved at once, as a correction.
 
     With --json it lists them, and asks nothing.
@@ -35,7 +38,7 @@ def review(here: Path, limit: int, by: str | None, export: str | None, answers: 
         report(project.answer(located(here, answers), by=by), _show_counts)
         return
     path = here / Path(export).expanduser() if export else None
-    queue = project.review(limit=limit, export=path)
+    queue = project.review(limit=limit, export=path, force=force)
     if path or wants_json():
         how = "Fill in `better` with a, b or neither"
         if path and path.suffix.lower() == ".json":
@@ -61,7 +64,7 @@ def _ask(pair: Json, title: str) -> str:
     )
     for heading, text in {"Prompt": prompt, "A": pair["reply_a"], "B": pair["reply_b"]}.items():
         say(heading, "bold")
-        say(f"{harmless(text)}\n")
+        say(f"{text}\n")
     while True:
         click.echo("Which is better? [a], [b], [n]either, [s]kip or [q]uit: ", nl=False)
         line = sys.stdin.readline() or "q"
@@ -102,7 +105,5 @@ def approve(here: Path, /, feature: int, **options: Any) -> None:
         if found["prefer"] == "with"
         else "loses"
     )
-    message = (
-        f"A reply that {harmless(found['description'])} now {effect}, under [{found['setting']}]."
-    )
+    message = f"A reply that {found['description']} now {effect}, under [{found['setting']}]."
     report(found, lambda _: say(f"{message} `headwater run` applies it."))

@@ -29,7 +29,7 @@ from headwater.orchestration.cli.privacy import erase, requests, trace, verify
 from headwater.orchestration.cli.privacy_display import show_receipt, show_trace
 from headwater.orchestration.cli.registry import gc, promote, rollback
 from headwater.orchestration.cli.scoring import choose, site
-from headwater.orchestration.cli.terminal import say
+from headwater.orchestration.cli.terminal import HarmlessFormatter, harmless, say
 from headwater.orchestration.project import Project
 from headwater.progress import log
 from headwater.settings.loading import FILE_NAME, parse_overrides
@@ -45,7 +45,19 @@ _SUGGESTIONS = {
 }
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+class _Commands(click.Group):
+    """Escapes click's usage errors, which quote arguments such as a file's name."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:
+            if (message := error.format_message()) == harmless(message):
+                raise
+            raise click.UsageError(harmless(message), error.ctx) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.option("-C", "folder", metavar="DIR", help="Run as if started in DIR.")
 @json_option
 @click.version_option(__version__)
@@ -94,7 +106,7 @@ def demo(here: Path, folder: str, assignments: tuple[str, ...]) -> None:
 @json_option
 @click.pass_obj
 def init(here: Path, folder: str, name: str | None) -> None:
-    """Start a project, with commented settings."""
+    """Start a project, with commented settings and a .gitignore for its data."""
     path = Project.init(here / folder, name=name).folder / FILE_NAME
     message = f"Wrote {path}. Next, declare feedback: headwater add FILE --name NAME"
     report({"path": str(path)}, lambda _: say(message))
@@ -182,12 +194,16 @@ def show(here: Path, asset: str, decisions: bool, latest: bool) -> None:
     type=click.Choice(["trl", "openai", "sharegpt", "parquet", "csv"]),
     help="By default the file's ending decides, or else TRL's conversational JSON Lines.",
 )
+@click.option("--force", is_flag=True, help="Overwrite what is there, unless the project reads it.")
 @json_option
 @click.pass_obj
-def export(here: Path, asset: str, file: str, format: str | None) -> None:
-    """Write a data asset's rows to a file, or the policy to a folder with its adapter merged in."""
+def export(here: Path, asset: str, file: str, format: str | None, force: bool) -> None:
+    """Write a data asset's rows to a file, or a policy to a folder with its adapter merged in.
+
+    `policy` is the champion. Name another version like `policy@candidate` or `policy/3`.
+    """
     path = (here / Path(file).expanduser()).absolute()
-    rows = Project(here).export(asset, path, format=format)
+    rows = Project(here).export(asset, path, format=format, force=force)
     what = "the merged model" if path.is_dir() else f"{rows:,} rows"
     report({"path": str(path), "rows": rows}, lambda _: say(f"Wrote {what} to {path}."))
 
@@ -197,7 +213,10 @@ def export(here: Path, asset: str, file: str, format: str | None) -> None:
 @click.option("--mlflow-port", type=click.IntRange(1, 65535), default=5000, help="MLflow's port.")
 @click.pass_obj
 def ui(here: Path, port: int, mlflow_port: int) -> None:
-    """Start Dagster, its daemon and MLflow on this machine."""
+    """Start Dagster, its daemon and MLflow on this machine, and print the link that opens them.
+
+    Nothing is served without the link's token, which HEADWATER_CONSOLE_TOKEN can set.
+    """
     Project(here).ui(port=port, mlflow_port=mlflow_port)
 
 
@@ -212,12 +231,14 @@ for command in (
 
 
 def main() -> None:
-    log.addHandler(logging.StreamHandler())
+    handler = logging.StreamHandler()
+    handler.setFormatter(HarmlessFormatter())
+    log.addHandler(handler)
     log.propagate = False
     logging.getLogger().addHandler(logging.NullHandler())  # Dagster logs every retry there
     try:
         cli()
     except Exception as error:
         failure = without_text(error, "The command")
-        click.echo(f"Error: {failure}", err=True)
+        click.echo(harmless(f"Error: {failure}"), err=True)
         sys.exit(failure.exit_status)

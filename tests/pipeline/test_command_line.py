@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from headwater.orchestration.cli.terminal import say, table
 from support import feedback, headwater, headwater_here, read_lines, write_lines
 
 
@@ -64,6 +65,26 @@ def test_bad_input_gets_one_line_and_status_2(tmp_path, monkeypatch, run, argume
     assert (done.returncode, done.stdout) == (2, "")
     [line] = done.stderr.splitlines()
     assert message in line
+
+
+def test_escape_sequences_in_a_name_are_shown_as_text(tmp_path, capsys):
+    name = "a\x1b]0;title\x07\x9b2J.jsonl"
+    shown = r"a\x1b]0;title\x07\x9b2J.jsonl"
+    write_lines(tmp_path / name, [*feedback(1), "{broken"])
+    say(name)
+    table([name], [[name]])
+    outputs = [capsys.readouterr().out]
+    for arguments in (
+        ["preview", name],  # a line that was set aside
+        ["preview", f"absent/{name}"],  # an error
+        ["preview", "one", name],  # a usage error
+        ["demo", f"demo-{name}", "--set", "unknown=1"],  # a log line
+    ):
+        done = headwater_here("-C", tmp_path, *arguments)
+        outputs.append(done.stdout + done.stderr)
+    for output in outputs:
+        assert shown in output
+        assert not {"\x1b", "\x07", "\x9b"} & set(output)
 
 
 @pytest.mark.slow

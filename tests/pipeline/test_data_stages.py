@@ -34,7 +34,7 @@ def planted(new_project):
 
 
 def export(project, asset):
-    project.export(asset, project.folder / "out.jsonl")
+    project.export(asset, project.folder / "out.jsonl", force=True)
     return read_lines(project.folder / "out.jsonl")
 
 

@@ -54,7 +54,7 @@ def margin_of_refusing(project):
 
 
 def winners(project):
-    project.export("relabelled", project.folder / "out.jsonl")
+    project.export("relabelled", project.folder / "out.jsonl", force=True)
     return {own["prompt"][0]["content"]: own for own in read_lines(project.folder / "out.jsonl")}
 
 
