@@ -1,15 +1,22 @@
 """Announce an event to the project's webhook. A notice holds ids, counts and file names."""
 
 import os
+import re
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 from headwater.progress import log
 from headwater.settings.schema import Settings
 
-Event = Literal["run_failed", "release_held", "deadline_near"]
+Event = Literal["run_failed", "release_held", "deadline_near", "rows_expired"]
 
 _TIMEOUT = 10  # seconds
+# The addresses of Microsoft Teams' workflows, which show nothing but an Adaptive Card.
+_TEAMS_WORKFLOW = re.compile(
+    r"https://[\w.-]+\.(logic\.azure|api\.powerplatform|powerautomate|flow\.microsoft)"
+    r"\.(com|us)(:\d+)?/",
+    re.IGNORECASE,
+)
 
 
 def announce(settings: Settings, event: Event, message: str, **facts: Any) -> bool:
@@ -18,12 +25,15 @@ def announce(settings: Settings, event: Event, message: str, **facts: Any) -> bo
         return True
     import requests
 
-    notice = {
+    text = f"{settings.name}: {message}"
+    notice: dict[str, Any] = {
         "event": event,
         "project": settings.name,
         "at": datetime.now(UTC).isoformat(timespec="seconds"),
-        "text": f"{settings.name}: {message}",  # the field that chat services show
+        "text": text,  # the field that chat services show
     }
+    if _TEAMS_WORKFLOW.match(url):  # other workflows share those hosts, so the fields stay too
+        notice |= _adaptive_card(text)
     try:
         response = requests.post(url, json=notice | facts, timeout=_TIMEOUT, allow_redirects=False)
         fault = None if response.status_code < 300 else f"status {response.status_code}"
@@ -32,3 +42,14 @@ def announce(settings: Settings, event: Event, message: str, **facts: Any) -> bo
     if fault:
         log.warning(f"The webhook was not told ({fault}). Check notify.webhook.")
     return fault is None
+
+
+def _adaptive_card(text: str) -> dict[str, Any]:
+    card = {
+        "$schema": "http://adaptivecards.io/schemas/adaptive-card.json",
+        "type": "AdaptiveCard",
+        "version": "1.2",
+        "body": [{"type": "TextBlock", "text": text, "wrap": True}],
+    }
+    attachment = {"contentType": "application/vnd.microsoft.card.adaptive", "content": card}
+    return {"type": "message", "attachments": [attachment]}

@@ -2,7 +2,9 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +13,17 @@ import dagster as dg
 from headwater.assets.adapter.resource import failure_of
 from headwater.assets.graph import graph_for
 from headwater.assets.steps.raw import Raw
+from headwater.audit.registry import refresh_tags
 from headwater.audit.requests import draft_expiry, record
 from headwater.curation.intake.arrival import being_written, source_files
 from headwater.errors import HeadwaterError, InputError
 from headwater.hashing import digest
-from headwater.ledger.entries import Request
+from headwater.ledger.entries import Build, Request
 from headwater.notices import announce
 from headwater.orchestration.erasure.job import ERASE_JOB, erase_job, ops_config
 from headwater.orchestration.erasure.sequence import waiting
+from headwater.orchestration.retries import next_run_key
+from headwater.releases import MODEL_ASSETS, is_tainted, last_release
 from headwater.restrictions import Restrictions, today
 from headwater.settings.loading import load_settings
 from headwater.settings.operations import Schedule
@@ -31,6 +36,7 @@ MAIN_JOB = "retrain"
 Tick = dg.RunRequest | dg.SkipReason
 
 _BUSY = dg.SkipReason("A run is under way.")
+_NONE_EXPIRED = dg.SkipReason("No row is past its retention.")
 
 # Dagster passes this argument itself, whenever it binds resources to their jobs.
 warnings.filterwarnings("ignore", "Parameter `owners` of initializer `(Sensor|Schedule)Definition")
@@ -61,24 +67,24 @@ def schedules(folder: Path, settings: Schedule, retrain: Any) -> list[dg.Schedul
 
 def sensors(folder: Path, retrain: Any) -> list[dg.SensorDefinition]:
     @_sensor(15, job=retrain)
-    def new_files() -> Tick:
+    def new_files(context: dg.SensorEvaluationContext) -> Tick:
         """Retrains when a source's files are new or changed, and no longer being written."""
-        return _with_project(folder, _new_files)
+        return _retrying(context, _with_project(folder, _new_files))
 
     @_sensor(30, jobs=[retrain, erase_job])
-    def requests() -> Tick:
-        """Retrains without the rows under a new request or, with `schedule.erase`, erases them."""
-        return _with_project(folder, _new_requests)
+    def requests(context: dg.SensorEvaluationContext) -> Tick:
+        """Retrains after a request or a withdrawal. With `schedule.erase`, completes erasures."""
+        return _retrying(context, _with_project(folder, partial(_new_restrictions, context)))
 
-    @_sensor(3600, job=erase_job)
-    def retention() -> Tick:
-        """Purges rows that are past their source's `retention_days`, in batches."""
-        return _with_project(folder, _expired_rows)
+    @_sensor(3600, jobs=[retrain, erase_job])
+    def retention(context: dg.SensorEvaluationContext) -> Tick:
+        """Retrains without rows past their retention. With `schedule.erase`, erases them."""
+        return _retrying(context, _with_project(folder, partial(_expired_rows, context)))
 
     @_sensor(600)
     def deadlines(context: dg.SensorEvaluationContext) -> Tick:
         """Announces, once a day, the erasure requests that are nearly due or late."""
-        return _with_project(folder, lambda project: _near_deadlines(project, context))
+        return _with_project(folder, partial(_near_deadlines, context))
 
     @dg.run_failure_sensor(
         minimum_interval_seconds=30, default_status=dg.DefaultSensorStatus.RUNNING
@@ -111,6 +117,14 @@ def _with_project(folder: Path, decide: Callable[[Context], Tick]) -> Tick:
         return decide(Context(open_workspace(folder, settings), settings))
     except HeadwaterError as error:
         return dg.SkipReason(str(error))
+
+
+def _retrying(sensor: dg.SensorEvaluationContext, tick: Tick) -> Tick:
+    """Give a run request a new key if the last run for the same work was stopped."""
+    if isinstance(tick, dg.RunRequest) and tick.run_key:
+        with suppress(dg.DagsterInvariantViolationError):  # evaluated without an instance
+            return tick.with_replaced_attrs(run_key=next_run_key(sensor.instance, tick.run_key))
+    return tick
 
 
 def _retrain(context: Context, run_key: str | None = None) -> dg.RunRequest:
@@ -146,31 +160,52 @@ def _new_files(context: Context) -> Tick:
         return dg.SkipReason(f"{unfinished[0]} may still be being written.")
     if workspace.is_busy():
         return _BUSY
-    if Raw().parameters(context)["files"] == raw.recipe.parameters["files"]:
+    if Raw().parameters(context)["files"] == _files_of(raw) and not _awaits_release(context, raw):
         return dg.SkipReason("No source file is new or changed.")
     # Files that made a run fail are not tried again until they are touched.
     files = source_files(workspace.folder, settings).items()
-    stamps = {name: path.stat().st_ctime_ns for name, path in files}
-    return _retrain(context, digest([raw.number, stamps]))
+    return _retrain(context, digest({name: path.stat().st_ctime_ns for name, path in files}))
 
 
-def _new_requests(context: Context) -> Tick:
+def _files_of(raw: Build) -> Any:
+    return raw.recipe.parameters["files"]
+
+
+def _awaits_release(context: Context, raw: Build) -> bool:
+    """Say whether `raw` has read new files, in a run that then stopped short of `release`."""
+    ledger, graph = context.workspace.ledger, graph_for(context.settings)
+    release = ledger.current("release")
+    if release and "raw" in release.ancestors:
+        earlier = ledger.build(release.ancestors["raw"])
+    else:
+        *_, earlier = ledger.history(Build, "raw")  # the first
+    if _files_of(earlier) == _files_of(raw) or "release" not in graph:
+        return False
+    return standings(graph, context)["release"].state in ("stale", "missing")
+
+
+def _new_restrictions(sensor: dg.SensorEvaluationContext, context: Context) -> Tick:
     workspace = context.workspace
-    if not workspace.ledger.requests():
-        return dg.SkipReason("There are no requests.")
+    in_force = Restrictions.in_force(workspace, context.settings).summary()
+    if sensor.cursor != digest(in_force):  # no command tags after a withdrawal or an expiry
+        refresh_tags(context)
+        sensor.update_cursor(digest(in_force))
     if workspace.is_busy():
         return _BUSY
     due = [request for request in waiting(context) if request.target != "expired"]
     if due and context.settings.schedule.erase:
         return _erase(context, due)
     release = workspace.ledger.current("release")
-    in_force = Restrictions.in_force(workspace, context.settings).summary()["requests"]
-    if release is None or release.recipe.parameters["restrictions"].get("requests") == in_force:
-        return dg.SkipReason("No released model is waiting to follow a request.")
-    return _retrain(context, digest([release.number, in_force]))
+    followed = release.recipe.parameters["restrictions"] if release else {}
+    names = in_force.keys() - {"as_of", "retention_days"}  # the sensor `retention` follows those
+    if release is None or all(followed.get(name) == in_force[name] for name in names):
+        return dg.SkipReason("No released model is waiting to follow a request or a withdrawal.")
+    return _retrain(context, digest([release.number, in_force, today()]))
 
 
-def _expired_rows(context: Context) -> Tick:
+def _expired_rows(sensor: dg.SensorEvaluationContext, context: Context) -> Tick:
+    if not context.settings.schedule.erase:
+        return _retire_expired_rows(sensor, context)
     day, ledger = today(), context.workspace.ledger
     batches = [request for request in ledger.requests() if request.target == "expired"]
     if not (due := [request for request in batches if request.state in ("open", "erasing")]):
@@ -178,12 +213,28 @@ def _expired_rows(context: Context) -> Tick:
         if any(batch.received and day - batch.received < pause for batch in batches):
             return dg.SkipReason("The last batch is less than erasure.batch_days old.")
         if not (expiry := draft_expiry(context)):
-            return dg.SkipReason("No row is past its retention.")
+            return _NONE_EXPIRED
         due = record(context, [expiry])
     return _erase(context, due)
 
 
-def _near_deadlines(context: Context, sensor: dg.SensorEvaluationContext) -> Tick:
+def _retire_expired_rows(sensor: dg.SensorEvaluationContext, context: Context) -> Tick:
+    """Announce expired rows, and retrain if a released model learned from any. Delete nothing."""
+    workspace, settings = context.workspace, context.settings
+    if not (expiry := draft_expiry(context)):
+        return _NONE_EXPIRED
+    message = "Rows are past their retention. `headwater erase --expired` erases them."
+    period = str(today().toordinal() // settings.erasure.batch_days)
+    if sensor.cursor != period and announce(settings, "rows_expired", message):
+        sensor.update_cursor(period)
+    releases = filter(None, (last_release(workspace, settings, asset) for asset in MODEL_ASSETS))
+    models = (release.champion or release.candidate for release in releases)
+    if not any(is_tainted(workspace, settings, model) for model in models):
+        return dg.SkipReason(message)
+    return _retrain(context, digest([expiry.keys, today()]))
+
+
+def _near_deadlines(sensor: dg.SensorEvaluationContext, context: Context) -> Tick:
     day = today()
     near = {
         request.topic: request.deadline.isoformat()

@@ -29,7 +29,7 @@ class Schedule(Table):
     settle_seconds: Annotated[float, Field(ge=0)] = 30.0
     """A file counts as complete once it has been left alone this long."""
     erase: bool = False
-    """Complete erasure requests as they are opened. Otherwise they only start a retraining."""
+    """Complete erasure requests, and erase expired rows. Otherwise both only start a retraining."""
 
     @model_validator(mode="after")
     def _is_a_schedule(self) -> Self:
@@ -43,7 +43,7 @@ class Schedule(Table):
 
 
 class Notify(Table):
-    """Where failures, held releases and near deadlines are announced."""
+    """Where failures, held releases, near deadlines and expired rows are announced."""
 
     webhook: str | None = None
     """A URL that is sent JSON. `HEADWATER_WEBHOOK` overrides it, and keeps it out of this file."""

@@ -1,16 +1,21 @@
 """What each tick of the schedule and the sensors decides. The slow suite runs the real daemon."""
 
+import time
 from datetime import date
+from types import SimpleNamespace
 
 import dagster as dg
 import polars as pl
 import pytest
+import requests
 
 from forensics import files_holding
 from headwater.curation.intake.arrival import being_written
+from headwater.notices import announce
 from headwater.orchestration import InputError, automation
+from headwater.orchestration.retries import cancel_abandoned_runs, next_run_key
 from headwater.settings.loading import parse_settings
-from support import configure, feedback, listening, row, write_lines
+from support import client, configure, feedback, listening, row, write_lines
 
 
 def tick(project, sensor, cursor=None):
@@ -81,6 +86,104 @@ def test_a_request_retrains_and_is_erased_only_when_asked(project):
     assert found.run_config == {"ops": {"suppress": {"config": {"requests": [request["id"]]}}}}
     project.cancel_request(request["id"])
     assert launches(project, "requests") is None
+
+
+def test_a_withdrawn_source_is_tagged_and_retrained(project):
+    def status():
+        return (
+            client(project).get_model_version("tiny-policy", "1").tags["headwater.erasure_status"]
+        )
+
+    found, cursor = tick(configure(project, {"sources.desk.withdrawn": True}), "requests")
+    assert (found.job_name, status()) == ("retrain", "tainted")
+    found, _ = tick(configure(project, {"sources.desk.withdrawn": False}), "requests", cursor)
+    assert (type(found), status()) == (dg.SkipReason, "clean")
+
+
+def test_a_stopped_run_is_launched_again(project):
+    project.open_request(subject="person-3")
+    sensor, instance = (
+        project.definitions().resolve_sensor_def("requests"),
+        dg.DagsterInstance.ephemeral(),
+    )
+
+    def run_key():
+        return sensor(dg.build_sensor_context(instance=instance)).run_key
+
+    first = run_key()
+    tags = {"dagster/run_key": first}
+    instance.add_run(dg.DagsterRun("retrain", tags=tags, status=dg.DagsterRunStatus.STARTED))
+    assert run_key() == first  # Dagster launches nothing for a key that it has seen
+    cancel_abandoned_runs(instance)
+    assert run_key() != first
+
+
+def test_an_interrupted_run_is_retried_after_a_pause_and_a_failed_one_is_not(monkeypatch):
+    instance = dg.DagsterInstance.ephemeral()
+
+    def key_after(error, key):
+        @dg.op
+        def step():
+            raise error
+
+        job = dg.job(name="work")(lambda: step() and None)
+        job.execute_in_process(
+            instance=instance, raise_on_error=False, tags={"dagster/run_key": key}
+        )
+        return next_run_key(instance, key.split()[0])
+
+    assert key_after(dg.Failure("A file cannot be read."), "failed") == "failed"
+    assert (retry := key_after(KeyboardInterrupt(), "stopped")) != "stopped"
+    assert key_after(KeyboardInterrupt(), retry) == retry
+    later = time.time() + 61
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert next_run_key(instance, "stopped") not in ("stopped", retry)
+
+
+def test_a_new_file_is_due_until_it_reaches_the_release(project):
+    configure(project, {"schedule.settle_seconds": 0, "policy.epochs": 2})
+    assert launches(project, "new_files") is None  # stale, but not for a file
+    write_lines(project.folder / "data" / "week2.jsonl", feedback(2, start=200))
+    before, _ = tick(project, "new_files")
+    project.run("raw")
+    assert tick(project, "new_files")[0].run_key == before.run_key
+
+
+def test_expired_rows_are_erased_only_when_asked(project):
+    retention = {"sources.desk.time_field": "time", "sources.desk.retention_days": 30}
+    write_lines(project.folder / "data" / "week1.jsonl", [row(who="ann", time="2020-01-01")])
+    configure(project, retention).run("raw")
+    with listening() as (url, heard):
+        found, cursor = tick(configure(project, {"notify.webhook": url}), "retention")
+        tick(project, "retention", cursor)
+    assert (found.job_name, project.requests()) == ("retrain", [])
+    assert [notice["event"] for _, notice in heard] == ["rows_expired"]
+    assert launches(configure(project, {"schedule.erase": True}), "retention") == "erase"
+
+
+@pytest.mark.parametrize(
+    ("url", "has_card"),
+    [
+        ("https://prod-1.westus.logic.azure.com:443/workflows/1/triggers/manual", True),
+        ("https://a.b.environment.api.powerplatform.com/powerautomate/automations/1", True),
+        ("https://hooks.example.com/a.logic.azure.com/", False),
+    ],
+)
+def test_a_teams_workflow_gets_an_adaptive_card(monkeypatch, url, has_card):
+    def post(_, json, **options):
+        sent.update(json)
+        return SimpleNamespace(status_code=202)
+
+    sent = {}
+    monkeypatch.setattr(requests, "post", post)
+    announce(parse_settings(f'name = "x"\nnotify.webhook = "{url}"'), "run_failed", "Oh.", job="j")
+    if has_card:
+        [attachment] = sent.pop("attachments")
+        assert sent.pop("type") == "message"
+        assert attachment["contentType"] == "application/vnd.microsoft.card.adaptive"
+        assert attachment["content"]["type"] == "AdaptiveCard"
+        assert attachment["content"]["body"][0]["text"] == "x: Oh."
+    assert sent.keys() == {"event", "project", "at", "text", "job"}
 
 
 def test_a_deadline_is_announced_once_a_day_until_it_is_heard(project, monkeypatch):
