@@ -1,21 +1,27 @@
-"""Start Dagster, its daemon and MLflow on loopback, and stop them cleanly."""
+"""Start Dagster, its daemon and MLflow on loopback behind a token, and stop them cleanly."""
 
 import json
 import os
+import secrets
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import quote
 
 from filelock import FileLock, Timeout
 
 from headwater.errors import HeadwaterError, InputError
 from headwater.orchestration.definitions import build_definitions
 from headwater.orchestration.execution import open_instance
+from headwater.orchestration.guard import TOKEN_VARIABLE
+from headwater.orchestration.retries import cancel_abandoned_runs
 from headwater.progress import log
 from headwater.settings.operations import Schedule
 from headwater.steps.contract import Context
@@ -24,65 +30,89 @@ from headwater.workspace import Workspace
 Process = subprocess.Popen[bytes]
 
 HOST = "127.0.0.1"
+_WEB_SERVER = "headwater.orchestration.web_server"
+# The daemon launches the schedule's and the sensors' runs, and listens on no port.
+_DAEMON = ["dagster._daemon", "run", "--log-level=warning", "--workspace", "workspace.yaml"]
 _START_SECONDS = 180
 _STOP_SECONDS = 20
 
 
 def serve(context: Context, port: int, mlflow_port: int) -> None:
-    workspace = context.workspace
-    for number, flag in ((port, "--port"), (mlflow_port, "--mlflow-port")):
-        if _is_listening(number) or port == mlflow_port:
-            raise InputError(f"Port {number} is in use. Choose another with {flag}.")
-    build_definitions(workspace.folder, context.settings)  # so that a fault shows here
-    with workspace.locked():  # create both databases now, and not in a race between servers
-        open_instance(workspace).dispose()
-        context.tracker.client.search_experiments()
-    location = {"module_name": "headwater.orchestration.definitions", "location_name": "headwater"}
-    locations = workspace.dagster_home / "workspace.yaml"
-    locations.write_text(json.dumps({"load_from": [{"python_module": location}]}))
-    environment = os.environ | {
-        "DAGSTER_HOME": str(workspace.dagster_home),
-        "HEADWATER_DEBUG": "",  # it prints rows, and the servers' output goes to files
-        "HEADWATER_PROJECT": str(workspace.folder),
-        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # workers that nothing here uses
-    }
-    # The daemon launches the schedule's and the sensors' runs, and listens on no port.
-    commands = {
-        "Dagster": ["dagster_webserver", "--workspace", str(locations)],
-        "MLflow": ["mlflow", "server", "--workers=1", "--backend-store-uri", workspace.mlflow_uri],
-        "Daemon": ["dagster._daemon", "run", "--log-level=warning", "--workspace", str(locations)],
-    }
-    ports = {"Dagster": port, "MLflow": mlflow_port}
-    logs = {name: workspace.home / f"{name.lower()}-server.log" for name in commands}
-    log.info("Starting Dagster, its daemon and MLflow")
-    with _only_one(workspace), _stopping_on_signals(), _processes() as processes:
-        workspace.mlflow_address.write_text(f"http://{HOST}:{mlflow_port}")
-        for name, module in commands.items():
-            address = ["--host", HOST, "--port", str(ports[name])] if name in ports else []
-            processes[name] = _start([*module, *address], environment, logs[name])
+    """Run the three processes until interrupted, and print the link once both servers answer."""
+    workspace, ports = context.workspace, {"Dagster": port, "MLflow": mlflow_port}
+    token = os.environ.get(TOKEN_VARIABLE, "").strip() or secrets.token_urlsafe(32)
+    with (
+        # The ports are held from here on, so the link cannot lead to somebody else's server.
+        _listen(port, "--port") as dagster_socket,
+        _listen(mlflow_port, "--mlflow-port") as mlflow_socket,
+        _only_one(workspace),
+        tempfile.TemporaryDirectory() as private_folder,
+        _stopping_on_signals(),
+        _processes() as processes,
+    ):
+        _prepare(context, mlflow_port)
+        environment = os.environ | {
+            "DAGSTER_HOME": str(workspace.dagster_home),
+            "HEADWATER_DEBUG": "",  # it prints rows, and the servers' output goes to files
+            "HEADWATER_PROJECT": str(workspace.folder),
+            "MLFLOW_BACKEND_STORE_URI": workspace.mlflow_uri,
+            "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # workers that nothing here uses
+            "TMPDIR": private_folder,  # Dagster's code servers put their Unix sockets there
+            TOKEN_VARIABLE: token,
+        }
+        logs = {name: workspace.home / f"{name.lower()}-server.log" for name in (*ports, "Daemon")}
+        log.info("Starting Dagster, its daemon and MLflow")
+        for name, listener in zip(ports, (dagster_socket, mlflow_socket), strict=True):
+            server = [_WEB_SERVER, name, str(listener.fileno()), f"headwater-{port}"]
+            processes[name] = _start(server, environment, logs[name], [listener.fileno()])
+        del environment[TOKEN_VARIABLE]
+        processes["Daemon"] = _start(_DAEMON, environment, logs["Daemon"])
         deadline = time.monotonic() + _START_SECONDS
         while True:
             for name, process in processes.items():
                 if process.poll() is not None or (name in ports and time.monotonic() > deadline):
                     raise HeadwaterError(f"{name} stopped, or never started. See {logs[name]}.")
-                if name in ports and _is_listening(ports[name]):
-                    log.info(f"{name}: http://{HOST}:{ports.pop(name)}")
+                if name in ports and _answers(ports[name]):
+                    del ports[name]
                     if not ports:
+                        _print_link(port, mlflow_port, token)
                         log.info(f"{_duties(context.settings.schedule)}\nCtrl-C stops all three.")
             time.sleep(0.5)
+
+
+def _prepare(context: Context, mlflow_port: int) -> None:
+    """Check the definitions and create both databases, so that the servers do not race to."""
+    workspace = context.workspace
+    build_definitions(workspace.folder, context.settings)
+    with workspace.locked(), open_instance(workspace) as instance:
+        cancel_abandoned_runs(instance)
+        context.tracker.client.search_experiments()
+    location = {"module_name": "headwater.orchestration.definitions", "location_name": "headwater"}
+    locations = workspace.dagster_home / "workspace.yaml"
+    locations.write_text(json.dumps({"load_from": [{"python_module": location}]}))
+    workspace.mlflow_address.write_text(f"http://{HOST}:{mlflow_port}")
+
+
+def _print_link(port: int, mlflow_port: int, token: str) -> None:
+    """Print the link, past the logger. A token that the user chose is shown only on a terminal."""
+    is_hidden = token == os.environ.get(TOKEN_VARIABLE, "").strip() and not sys.stderr.isatty()
+    shown = f"${TOKEN_VARIABLE}" if is_hidden else quote(token, safe="")
+    print(f"Open http://{HOST}:{port}/?token={shown}", file=sys.stderr, flush=True)
+    log.info(f"That opens Dagster, and signs you in to MLflow at http://{HOST}:{mlflow_port}")
 
 
 def _duties(schedule: Schedule) -> str:
     causes = [f"at {schedule.cron} ({schedule.timezone})"] * bool(schedule.cron)
     causes += ["on new files"] * schedule.new_files
-    requests = "completes erasure requests" if schedule.erase else "follows requests"
-    retrains = f"retrains {' and '.join(causes)}, " if causes else ""
-    return f"Daemon: {retrains}{requests} and purges expired rows"
+    causes += ["without rows that may no longer be used"]
+    erases = "what is requested or has expired" if schedule.erase else "nothing"
+    return f"Daemon: retrains {', and '.join(causes)}. It erases {erases}."
 
 
 @contextmanager
 def _only_one(workspace: Workspace) -> Iterator[None]:
     """Two daemons would launch everything twice."""
+    _ = workspace.key  # a project that has never run starts here
     try:
         lock = FileLock(workspace.home / "ui.lock").acquire(timeout=0)
     except Timeout:
@@ -91,9 +121,20 @@ def _only_one(workspace: Workspace) -> Iterator[None]:
         yield
 
 
-def _is_listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex((HOST, port)) == 0
+def _listen(port: int, flag: str) -> socket.socket:
+    try:
+        return socket.create_server((HOST, port))
+    except OSError:
+        raise InputError(
+            f"Port {port} is in use, or reserved. Choose another with {flag}."
+        ) from None
+
+
+def _answers(port: int) -> bool:
+    with closing(HTTPConnection(HOST, port, timeout=2)) as probe, suppress(OSError):
+        probe.request("HEAD", "/")
+        return bool(probe.getresponse())
+    return False
 
 
 @contextmanager
@@ -111,7 +152,9 @@ def _stopping_on_signals() -> Iterator[None]:
             signal.signal(name, handler)
 
 
-def _start(module: list[str], environment: dict[str, str], log_file: Path) -> Process:
+def _start(
+    module: list[str], environment: dict[str, str], log_file: Path, sockets: Sequence[int] = ()
+) -> Process:
     with log_file.open("wb") as output:
         return subprocess.Popen(
             [sys.executable, "-m", *module],
@@ -120,6 +163,7 @@ def _start(module: list[str], environment: dict[str, str], log_file: Path) -> Pr
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
+            pass_fds=sockets,
             start_new_session=True,
         )
 

@@ -11,8 +11,10 @@ from contextlib import contextmanager
 from copy import deepcopy
 from functools import reduce
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from itertools import takewhile
 from pathlib import Path
 from threading import Thread
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -182,14 +184,19 @@ def listening(status=200, answer=None):
 
 @contextmanager
 def running_ui(project):
-    """`headwater ui`, with Dagster's and MLflow's addresses. It must leave nothing running."""
+    """`headwater ui`, with its link, token and two addresses. It must leave nothing running."""
     ports = [free_port(), free_port()]
     command = [Path(sys.executable).with_name("headwater"), "-C", project.folder, "ui"]
     command += ["--port", str(ports[0]), "--mlflow-port", str(ports[1])]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
-            assert any("Ctrl-C" in line for line in server.stderr)
-            yield [f"http://127.0.0.1:{port}" for port in ports]
+            said = "".join(takewhile(lambda line: "Ctrl-C" not in line, server.stderr))
+            link = re.search(r"http\S+\?token=(\S+)", said)
+            assert link, said
+            dagster, mlflow = (f"http://127.0.0.1:{port}" for port in ports)
+            yield SimpleNamespace(
+                link=link[0], token=link[1], dagster=dagster, mlflow=mlflow, pid=server.pid
+            )
         finally:
             children = psutil.Process(server.pid).children(recursive=True)
             server.terminate()

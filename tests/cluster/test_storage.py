@@ -206,9 +206,10 @@ def test_a_bucket_that_is_down_or_absent_is_named(new_project, new_storage):
 def test_both_interfaces_show_what_is_in_the_database(new_project, new_storage):
     project = configure(new_project(feedback(5)), {"storage": new_storage()[1]})
     run_id = project.run("raw")["assets"]["raw"]["mlflow_run_id"]
-    with running_ui(project) as (dagster, mlflow):
+    with running_ui(project) as ui, requests.Session() as browser:
+        browser.get(ui.link, timeout=60)
         query = {"query": "{ runsOrError { ... on Runs { results { status } } } }"}
-        runs = requests.post(f"{dagster}/graphql", json=query, timeout=60).json()
+        runs = browser.post(f"{ui.dagster}/graphql", json=query, timeout=60).json()
         assert runs["data"]["runsOrError"]["results"] == [{"status": "SUCCESS"}]
-        run = requests.get(f"{mlflow}/api/2.0/mlflow/runs/get", {"run_id": run_id}, timeout=60)
+        run = browser.get(f"{ui.mlflow}/api/2.0/mlflow/runs/get", {"run_id": run_id}, timeout=60)
         assert run.json()["run"]["info"]["artifact_uri"].startswith("s3://")

@@ -29,10 +29,13 @@ def page():
 
 
 @pytest.fixture
-def served(new_project):
+def served(new_project, page):
     project = new_project(feedback())
-    with running_ui(project) as addresses:
-        yield project, *addresses
+    with running_ui(project) as ui:
+        assert page.goto(ui.mlflow).status == 401
+        page.goto(ui.link)
+        assert ui.token not in page.url
+        yield project, ui.dagster, ui.mlflow
 
 
 def finished_run(page, dagster, count):
@@ -83,8 +86,9 @@ def test_from_the_graph_to_mlflow_and_the_audit_page(served, page, tmp_path):
 
 def test_a_setting_is_overridden_from_the_launchpad(project, page):
     config = {"folder": str(project.folder), "overrides": ["policy.epochs=2"]}
-    with running_ui(project) as (dagster, _):
-        page.goto(f"{dagster}/assets/policy")
+    with running_ui(project) as ui:
+        page.goto(ui.link)
+        page.goto(f"{ui.dagster}/assets/policy")
         page.get_by_role("button", name="Materialize").first.click(
             modifiers=["Shift"], timeout=90_000
         )
@@ -93,5 +97,5 @@ def test_a_setting_is_overridden_from_the_launchpad(project, page):
         typed = json.dumps({"resources": {"headwater": {"config": config}}})
         editor.evaluate("(editor, text) => editor.CodeMirror.setValue(text)", typed)
         page.get_by_role("dialog").get_by_role("button", name="Materialize").last.click()
-        assert finished_run(page, dagster, 2) == "SUCCESS"
+        assert finished_run(page, ui.dagster, 2) == "SUCCESS"
     assert project.show("policy")["metrics"]["steps"] == 24

@@ -8,12 +8,17 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import dagster as dg
+import psutil
 import pytest
 import requests
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
 
+from forensics import files_holding
 from support import (
     ROOT,
     aliases,
+    client,
     configure,
     eventually,
     feedback,
@@ -57,6 +62,47 @@ def test_the_daemon_does_the_week_s_work_by_itself(project):
         write_lines(project.folder / "data" / "week3.jsonl", ["{broken"] * 100)
         [notice, *_] = eventually(lambda: [own for _, own in heard if own["event"] == "run_failed"])
         assert "week3.jsonl, line 1" in notice["text"]
+
+
+def test_only_the_token_opens_what_listens(project, monkeypatch):
+    with running_ui(project) as ui:
+        for address in (f"{ui.dagster}/server_info", f"{ui.mlflow}/version"):
+            assert requests.get(address, timeout=60).status_code == 401
+            with requests.Session() as browser:
+                browser.get(ui.link, timeout=60)
+                assert browser.get(address, timeout=60).status_code == 200
+        registry = MlflowClient(ui.mlflow, ui.mlflow)
+        with pytest.raises(MlflowException, match="401"):
+            registry.get_registered_model("tiny-policy")
+        monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", ui.token)
+        assert registry.get_model_version_by_alias("tiny-policy", "champion").version == "1"
+
+        processes = psutil.Process(ui.pid).children(recursive=True)
+        ports = {
+            f"http://{connection.laddr.ip}:{connection.laddr.port}"
+            for process in processes
+            for connection in process.net_connections()
+            if connection.status == psutil.CONN_LISTEN
+        }
+        assert ports == {ui.dagster, ui.mlflow}
+        sockets = [c.laddr for p in processes for c in p.net_connections("unix") if c.laddr]
+        assert {Path(path).parent.stat().st_mode & 0o777 for path in sockets} == {0o700}
+        assert not any(ui.token in " ".join(process.cmdline()) for process in processes)
+    assert files_holding(project.folder, ui.token) == []
+
+
+def test_a_run_that_stops_with_the_servers_is_launched_again(project):
+    instance = dg.DagsterInstance.from_config(str(project.folder / ".headwater" / "dagster"))
+    write_lines(project.folder / "more" / "rows.jsonl", feedback(100, start=200))
+    configure(project, {"sources.more.path": "more", "schedule.new_files": False}).run()
+    champion = aliases(project, "tiny-policy")["champion"]
+    with running_ui(configure(project, {"sources.more.withdrawn": True})):
+        eventually(lambda: instance.get_runs()[0].status == dg.DagsterRunStatus.STARTED)
+    assert not instance.get_runs()[0].is_success
+    tags = client(project).get_model_version("tiny-policy", champion).tags
+    assert tags["headwater.erasure_status"] == "tainted"
+    with running_ui(project):
+        eventually(lambda: aliases(project, "tiny-policy").get("champion") != champion)
 
 
 @contextmanager
