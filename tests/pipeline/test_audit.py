@@ -119,6 +119,11 @@ def test_the_pack_holds_no_pseudonym(audited):
     assert files_holding(audited.pack, pseudonym) == []
 
 
+def test_only_its_owner_reads_the_pack(audited):
+    modes = {path.stat().st_mode & 0o777 for path in [audited.pack, *audited.pack.rglob("*")]}
+    assert modes == {0o600, 0o700}
+
+
 def test_a_hostile_name_stays_text_everywhere(audited):
     markdown = MarkdownIt("commonmark").enable("table")
     pages = [Page((audited.pack / "index.html").read_text())]

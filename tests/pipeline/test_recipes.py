@@ -87,7 +87,7 @@ def test_routed_experts_learn_from_a_function_and_are_judged_by_it(project, tmp_
     ours = "".join(project.chat("candidate", max_tokens=5)([user("Hi")]))
     assert served(project, "tiny-policy").predict({"prompt": "Hi"}, {"max_tokens": 5}) == [ours]
     with pytest.raises(InputError, match="do not merge"):
-        project.export("policy", tmp_path / "merged")
+        project.export("policy@candidate", tmp_path / "merged")
 
 
 @pytest.mark.slow

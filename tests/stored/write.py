@@ -40,7 +40,7 @@ subject_field = "who"
 
 
 def describe(project):
-    project.export("relabelled", exported := project.folder / "now.jsonl")
+    project.export("relabelled", exported := project.folder / "now.jsonl", force=True)
     return {
         "versions": versions(project),
         "aliases": {name: aliases(project, name) for name in ("tiny-policy", "tiny-reward")},
