@@ -4,12 +4,14 @@ from typing import Any, get_args
 
 import polars as pl
 
-from headwater.artifacts import Artifact
+from headwater.audit.erasure.conflicts import protections
 from headwater.audit.erasure.survey import history_tables
+from headwater.audit.inventory import Inventory, RegistryVersion
 from headwater.audit.mart_inputs import current_builds
+from headwater.audit.readings import scan_records
 from headwater.errors import InputError
 from headwater.ledger.entries import Build, Export, Purge, Release, Removed
-from headwater.restrictions import upstream_of
+from headwater.restrictions import covered_by, upstream_of
 from headwater.steps.contract import Context
 from headwater.store import Shelf
 
@@ -21,8 +23,9 @@ def collect_garbage(context: Context, keep: int | None, dry_run: bool) -> dict[s
         raise InputError("The number of registry versions to keep cannot be negative.")
     if ledger.requests("erasing"):
         raise InputError("An erasure was interrupted. Complete it first, with `headwater erase`.")
-    registered, retired = _registry(context, keep)
-    needed = _needed(context, {version.tags.get("headwater.version") for version in registered})
+    inventory = Inventory(context)
+    registered, retired = _registry(context, inventory, keep)
+    needed = _needed(context, {version.weights for version in registered if version.weights})
     kept = history_tables(workspace) | {found for build in needed for found in build.objects}
     kept |= {("parts", name) for build in current_builds(context) for name in build.parts}
     # A mention is found by its text, so whatever a model or an export holds must stay searchable.
@@ -31,6 +34,13 @@ def collect_garbage(context: Context, keep: int | None, dry_run: bool) -> dict[s
         b for own in [*needed, *exported] for b in upstream_of(workspace, own) if b.topic == "raw"
     ]
     kept |= {("snapshots", file["snapshot"]) for raw in raws for file in raw.details["files"]}
+    protected = _protected_snapshots(context)
+    kept |= {("snapshots", name) for name in protected}
+    raws += [
+        raw
+        for raw in ledger.history(Build, "raw")
+        if any(file["snapshot"] in protected for file in raw.details["files"])
+    ]
 
     builds = list(ledger.history(Build))
     makers = {found: build.topic for build in builds for found in build.objects}
@@ -40,15 +50,16 @@ def collect_garbage(context: Context, keep: int | None, dry_run: bool) -> dict[s
         for name in store.names(shelf)
         if (shelf, name) not in kept
     ]
-    in_use = set(map(Artifact.of, registered))
+    in_use = {version.files for version in registered}
+    kept_runs = {build.mlflow_run_id for build in builds if (build.shelf, build.version) in kept}
     artifacts = [
-        own
-        for build in builds
-        for own in workspace.artifacts.of_run(build.mlflow_run_id)
-        if own not in in_use and ((build.shelf, build.version) not in kept or own.is_folder)
+        folder
+        for folder in inventory.models
+        if folder not in in_use and folder.run_id in inventory.run_ids
     ]
+    artifacts += [report for report in inventory.reports if report.run_id not in kept_runs]
     freed = store.size((o.shelf, o.name) for o in objects) + workspace.artifacts.size(artifacts)
-    versions = [(version.name, str(version.version)) for version in retired]
+    versions = [(version.name, version.number) for version in retired]
     if (objects or artifacts or versions) and not dry_run:
         entry = Purge(topic="gc", requests=[], objects=objects, registered=versions)
         ledger.append(entry.model_copy(update={"cache_entries": _forget_orphans(context, raws)}))
@@ -69,23 +80,39 @@ def collect_garbage(context: Context, keep: int | None, dry_run: bool) -> dict[s
     }
 
 
-def _registry(context: Context, keep: int | None) -> tuple[list[Any], list[Any]]:
-    """The versions that stay, and those that go. The champion's rival stays, to roll back to."""
-    client = context.tracker.client
-    last = {
-        own.candidate.name: own for own in list(context.workspace.ledger.history(Release))[::-1]
-    }
-    versions = sorted(context.tracker.model_versions(), key=lambda own: -int(own.version))
+def _registry(
+    context: Context, inventory: Inventory, keep: int | None
+) -> tuple[list[RegistryVersion], list[RegistryVersion]]:
+    """Split the registry into the versions that stay and those that go.
+
+    Only what a release registered can go. The champion's rival stays, to roll back to.
+    """
+    releases = list(context.workspace.ledger.history(Release))[::-1]
+    ours = {(r.candidate.name, r.candidate.registry_version, r.candidate.version) for r in releases}
+    versions = sorted(inventory.versions, key=lambda version: -int(version.number))
     retired = []
-    for name, release in last.items() if keep is not None else ():
+    for name, release in (
+        {r.candidate.name: r for r in releases}.items() if keep is not None else ()
+    ):
         roles = filter(None, [release.candidate, release.champion, release.predecessor])
-        held = {own.registry_version for own in roles}
-        older = [own for own in versions if own.name == name][keep:]
-        held |= (
-            {str(n) for n in client.get_registered_model(name).aliases.values()} if older else set()
-        )
-        retired += [own for own in older if str(own.version) not in held]
-    return [own for own in versions if own not in retired], retired
+        held = {model.registry_version for model in roles}
+        older = [v for v in versions if v.name == name and (name, v.number, v.weights) in ours][
+            keep:
+        ]
+        if older:
+            held |= set(
+                map(str, context.tracker.client.get_registered_model(name).aliases.values())
+            )
+        retired += [version for version in older if version.number not in held]
+    return [version for version in versions if version not in retired], retired
+
+
+def _protected_snapshots(context: Context) -> set[str]:
+    """Name the snapshots with a row under a legal hold or a restriction."""
+    if not (protecting := protections(context)):
+        return set()
+    records = scan_records(context.workspace, context.directory).filter(covered_by(protecting))
+    return set(records.select("reading").unique().collect()["reading"])
 
 
 def _needed(context: Context, registered: set[str]) -> list[Build]:

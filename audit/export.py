@@ -17,7 +17,7 @@ from headwater.audit.project_inputs import require_not_input
 from headwater.errors import CheckError, InputError
 from headwater.hashing import digest, digest_file
 from headwater.ledger.entries import Build, Export
-from headwater.records import Row, version_of
+from headwater.records import Row, conform, version_of
 from headwater.steps.contract import Context
 from headwater.store import replacing
 
@@ -60,16 +60,24 @@ def require_no_erasure(context: Context) -> None:
 
 def export_rows(rows: pl.DataFrame, path: Path, format: str | None = None) -> Written:
     """Without a format, the file's ending decides, or else TRL."""
-    format = format or {".csv": "csv", ".parquet": "parquet"}.get(path.suffix.lower(), "trl")
+    format = format or _format_of(path)
     if format not in FORMATS:
         raise InputError(f"There is no such format. Use one of {', '.join(FORMATS)}.")
     converted = map(LAYOUTS.get(format, as_trl), rows.iter_rows(named=True))
-    objects = [found for found in converted if found is not None]
+    return write_objects([found for found in converted if found is not None], path, format)
+
+
+def write_objects(objects: list[Row], path: Path, format: str | None = None) -> Written:
+    format = format or _format_of(path)
     write = {"csv": write_csv, "parquet": _write_parquet}.get(format, write_json_lines)
     with writing(path) as draft:
         write(objects, draft)
     columns = list(dict.fromkeys(name for item in objects for name in item))
     return Written(format, digest_file(path), columns, len(objects))
+
+
+def _format_of(path: Path) -> str:
+    return {".csv": "csv", ".parquet": "parquet"}.get(path.suffix.lower(), "trl")
 
 
 @contextmanager
@@ -119,11 +127,12 @@ def record_export(
     identity: str | None = None,
     rows: pl.DataFrame | None = None,
     written: Written | None = None,
+    topic: str | None = None,
 ) -> None:
     """So that a trace and a receipt can say where copies went. `rows` are given if not all did."""
     workspace = context.workspace
-    if build.shelf == "rows":
-        rows = context.rows(build) if rows is None else rows
+    if build.shelf == "rows" or rows is not None:
+        rows = context.rows(build) if rows is None else conform(rows)
         votes = rows.select("votes").explode("votes").unnest("votes").drop_nulls("id")
         ids = pl.concat([rows.select("id"), votes.select("id")]).unique().sort("id")
         table = digest([ids.columns, version_of(ids)])
@@ -132,7 +141,9 @@ def record_export(
         table = build.tables["consumed"]
     facts = {"path": str(path.absolute()), "rows": table, "identity": identity}
     entry = (
-        {"topic": build.topic, "build": build.number} | facts | (asdict(written) if written else {})
+        {"topic": topic or build.topic, "build": build.number}
+        | facts
+        | (asdict(written) if written else {})
     )
     workspace.ledger.append(Export.model_validate(entry))
 

@@ -14,6 +14,12 @@ from headwater.restrictions import learned_from, today
 from headwater.steps.contract import Context
 
 _PLACE = {"id": "varchar", "source": "varchar", "file": "varchar", "line": "bigint"}
+_HASHES = (
+    "keys",
+    "copies",
+    "kept",
+    "lookalike",
+)  # of people and of rows, which the marts leave out
 _REASON = dict.fromkeys(["action", "reason", "into"], "varchar")
 COLUMNS = {
     "ledger": {"number": "bigint", "kind": "varchar", "topic": "varchar"}
@@ -71,7 +77,7 @@ def current_builds(context: Context) -> list[Build]:
 
 
 def _entry(line: bytes) -> dict[str, object]:
-    entry = {k: v for k, v in json.loads(line).items() if k not in ("keys", "copies")}
+    entry = {k: v for k, v in json.loads(line).items() if k not in _HASHES}
     return {name: entry[name] for name in ("number", "kind", "topic")} | {
         "at": entry["at"].removesuffix("Z"),
         "entry": json.dumps(entry),

@@ -1,50 +1,47 @@
 """Which rows a request covers, in everything that the project has ever read."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
-from headwater.hashing import digest
-from headwater.ledger.entries import Build, Receipt, Request
+from headwater.audit.readings import scan_records
+from headwater.audit.recognition import stored_copies
+from headwater.ledger.entries import Receipt, Request
 from headwater.mentions import find_mentions
-from headwater.records import CONVERSATION
+from headwater.people.ids import ROLES
+from headwater.people.index import scan_index
+from headwater.records import INDEX
 from headwater.restrictions import covered_by, readers_of_rows
+from headwater.steps.contract import Context
 from headwater.workspace import Workspace
-
-_PEOPLE_SETTINGS = ("subject_field", "annotator_field", "namespace")
-_PLACE = pl.Schema(
-    dict.fromkeys(["id", "source", "copy_key", "file"], pl.String()) | {"line": pl.Int64()}
-)
-
-
-def people_settings(source: dict[str, object]) -> str:
-    return digest([source.get(name) for name in _PEOPLE_SETTINGS])
 
 
 def rows_ever_under(workspace: Workspace, requests: Sequence[Request]) -> pl.DataFrame:
-    """Their entries in every index there has been, each with the last place where it stood."""
+    """Select their entries in every index there has been, each from the last that had it."""
     indexes = dict.fromkeys(build.tables["index"] for build in readers_of_rows(workspace))
-    found = [workspace.store.scan("tables", name).filter(covered_by(requests)) for name in indexes]
+    found = [scan_index(workspace.store, name).filter(covered_by(requests)) for name in indexes]
     if not found:
-        return _PLACE.to_frame()
+        return INDEX.to_frame()
     return pl.concat(found).unique("id", keep="first").sort("file", "line", "id").collect()
 
 
 def rows_under(workspace: Workspace, requests: Sequence[Request]) -> pl.DataFrame:
-    """The same, without the rows that an earlier erasure had already removed."""
-    own, done = {request.topic for request in requests}, set[str]()
+    """Select the same, without the rows that an earlier erasure had already removed."""
+    return rows_ever_under(workspace, requests).filter(~erased_before(workspace, requests))
+
+
+def erased_before(workspace: Workspace, requests: Sequence[Request]) -> pl.Expr:
+    """Whether an entry was removed by an erasure that came before any of these."""
+    ids, done = {request.topic for request in requests}, set[str]()
     for receipt in reversed(list(workspace.ledger.history(Receipt))):
-        if not own.isdisjoint(receipt.requests):
+        if not ids.isdisjoint(receipt.requests):
             break
         done.update(receipt.requests)
-    earlier = [request for request in workspace.ledger.requests() if request.topic in done]
-    rows = rows_ever_under(workspace, requests)
-    return rows.filter(~covered_by(earlier)) if rows.height else rows
+    return covered_by(request for request in workspace.ledger.requests() if request.topic in done)
 
 
 def count_each(workspace: Workspace, requests: Sequence[Request]) -> list[int]:
-    """How many rows are under each request by itself, from one pass over the indexes."""
+    """Count the rows under each request by itself, from one pass over the indexes."""
     rows, counts = rows_ever_under(workspace, requests), dict[str, int]()
     known = {request.topic: request for request in [*workspace.ledger.requests(), *requests]}
     batches = [receipt.requests for receipt in workspace.ledger.history(Receipt)][::-1]
@@ -55,14 +52,60 @@ def count_each(workspace: Workspace, requests: Sequence[Request]) -> list[int]:
     return [counts.get(request.topic, 0) for request in requests]
 
 
-def with_copies(workspace: Workspace, request: Request, phrase: str | None = None) -> Request:
-    """Add the stored rows that the index could not lead to."""
-    found: Iterator[str] = iter(())
-    if request.target == "mention":
-        found = _mentioning(workspace, request, phrase)
-    elif request.target in ("subject", "row"):
-        found = _read_otherwise(workspace, request)
-    return request.model_copy(update={"copies": sorted({*request.copies, *found})})
+def with_roles(entries: pl.DataFrame, requests: Sequence[Request]) -> pl.DataFrame:
+    """Add the `roles` in which each entry names the subjects of these requests."""
+    subjects = [r.model_copy(update={"copies": []}) for r in requests if r.target == "subject"]
+
+    def names_them(role: str) -> pl.Series:
+        in_role = pl.col("people", "identities").list.filter(
+            pl.element().struct.field("role") == role
+        )
+        return entries.with_columns(in_role).select(covered_by(subjects)).to_series()
+
+    roles = [pl.when(names_them(role)).then(pl.lit(role)) for role in ROLES]
+    return entries.with_columns(roles=pl.concat_list(roles).list.drop_nulls())
+
+
+def with_copies(
+    context: Context, requests: Sequence[Request], phrases: Mapping[str, str] | None = None
+) -> list[Request]:
+    """Add to each request the stored rows that only their text or content can lead to.
+
+    Mentions are found more quickly where their `phrases` are given, by request id.
+    """
+    workspace, directory = context.workspace, context.directory
+    by_content = [request for request in requests if request.target in ("subject", "row")]
+    if by_content:
+        records = scan_records(workspace, directory)
+        theirs = records.filter(covered_by(by_content)).select("content").unique().collect()
+        alike = records.filter(pl.col("content").is_in(theirs["content"].implode())).collect()
+        if alike.select(pl.col("copy_key").n_unique().over("content").max()).item() in (None, 1):
+            by_content = []  # the usual case: nothing else has the same content
+
+    def copies(request: Request) -> Iterator[str]:
+        if request.target == "mention":
+            yield from _mentioning(workspace, request, (phrases or {}).get(request.topic))
+        elif request in by_content:
+            yield from stored_copies(alike, request, directory)
+
+    return [r.model_copy(update={"copies": sorted({*r.copies, *copies(r)})}) for r in requests]
+
+
+def unattributed_rows(context: Context, requests: Sequence[Request]) -> pl.DataFrame:
+    """Select the stored rows that could be these subjects', though nothing can show it.
+
+    They are from files that were read before the source named its people as it does now, and that
+    have been overwritten or removed since.
+    """
+    scopes = [scope for request in requests for scope in request.scopes or ()]
+    names = {name for s in scopes if s.source for name in context.directory.names_of(s.source)}
+    in_scope = pl.col("source").is_in(list(names)) | any(not scope.source for scope in scopes)
+    records, is_misread = scan_records(context.workspace, context.directory), pl.col("is_misread")
+    misread = records.filter(is_misread, in_scope, ~covered_by(requests)).collect()
+    if not misread.height:
+        return misread
+    attributed = records.filter(~is_misread, ~covered_by(requests)).select("content").collect()
+    return misread.join(attributed, on="content", how="anti").unique("copy_key")
 
 
 def _mentioning(workspace: Workspace, request: Request, phrase: str | None) -> Iterator[str]:
@@ -71,29 +114,3 @@ def _mentioning(workspace: Workspace, request: Request, phrase: str | None) -> I
             lines = pl.read_parquet(path, glob=False)
             found = find_mentions(lines, request.keys, workspace.key, phrase)
             yield from lines["copy_key"].filter(found)
-
-
-def _read_otherwise(workspace: Workspace, request: Request) -> Iterator[str]:
-    """The same records, as they were read when the source's people were declared differently.
-
-    They had other ids then, and perhaps no people, so only their text shows them to be the same.
-    """
-    store, current = workspace.store, workspace.ledger.current("raw")
-    in_use = {file["snapshot"] for file in current.details["files"]} if current else set()
-    readings: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for raw in workspace.ledger.history(Build, "raw"):
-        for file in raw.details["files"]:
-            if store.has("snapshots", file["snapshot"]):
-                how = people_settings(raw.recipe.parameters["sources"][file["source"]])
-                readings[file["source"]][how].add(file["snapshot"])
-    for ways in readings.values():
-        for how, names in ways.items():
-            others = {name for other in ways if other != how for name in ways[other]} - names
-            theirs = pl.concat((store.scan("snapshots", n) for n in names), how="diagonal").filter(
-                covered_by([request])
-            )
-            for name in others:
-                # Rows in use may be other people's votes on the same text, so the line must agree.
-                same = [*CONVERSATION, *["line"] * (name in in_use)]
-                lines = store.scan("snapshots", name).join(theirs, on=same, how="semi")
-                yield from lines.select("copy_key").collect().to_series()

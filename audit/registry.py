@@ -2,16 +2,17 @@
 
 from typing import Any
 
+from headwater.audit.inventory import Inventory
 from headwater.audit.naming import find_registered
 from headwater.errors import CheckError, InputError
 from headwater.ledger.entries import Build, Registered, Release
 from headwater.releases import (
     describe_release,
-    displacement_of,
+    earlier_champions,
+    fallback_champion,
     is_tainted,
     last_release,
     may_not_serve,
-    releases_of,
     rival_of,
 )
 from headwater.restrictions import Restrictions, as_trained, is_approximate
@@ -38,8 +39,8 @@ def _write_tags(context: Context) -> None:
     ledger = context.workspace.ledger
     releases = reversed(list(ledger.history(Release)))
     builds = {own.candidate.version: own.candidate.build for own in releases}
-    for version in context.tracker.model_versions():
-        if number := builds.get(version.tags.get("headwater.version")):
+    for version in Inventory(context).versions:
+        if number := builds.get(version.weights or ""):
             checkpoint = ledger.build(number)
             data = (
                 b
@@ -52,7 +53,7 @@ def _write_tags(context: Context) -> None:
             tags["headwater.erasure_status"] = erasure_status(context, checkpoint)
             for key, value in tags.items() - version.tags.items():
                 context.tracker.client.set_model_version_tag(
-                    version.name, version.version, key, value
+                    version.name, version.number, key, value
                 )
 
 
@@ -66,7 +67,7 @@ def _set_aliases(context: Context, release: Release) -> None:
     name = release.candidate.name
     for alias in ("candidate", "champion"):
         holder = getattr(release, alias)
-        is_there = holder and _is_registered(context, holder)  # an erasure may have deleted it
+        is_there = holder and is_registered(context, holder)  # an erasure may have deleted it
         context.tracker.set_alias(name, alias, holder.registry_version if is_there else None)
 
 
@@ -78,16 +79,15 @@ def promote(context: Context, model: str, reason: str) -> dict[str, Any]:
 
 
 def roll_back(context: Context, model: str, reason: str | None) -> dict[str, Any]:
-    """To the last champion before this one, passing over those that were taken down by hand."""
+    """Restore the newest earlier champion that is clean, and was not itself rolled back."""
     workspace, settings = context.workspace, context.settings
-    asset, _ = find_registered(context, model, versions=False)
-    now, *earlier = releases_of(workspace, settings, asset)
-    for champion in filter(None, (release.champion for release in earlier)):
-        is_present = now.champion and now.champion.version == champion.version
-        if not is_present and not displacement_of(workspace, settings, asset, champion.version):
-            return _crown(context, asset, champion, "rolled back", reason or "No reason was given.")
+    asset, candidate = find_registered(context, model, versions=False)
+    # Without a clean one, the newest is tried all the same, for the reason why it is refused.
+    earlier = earlier_champions(workspace, settings, asset)
+    if chosen := fallback_champion(workspace, settings, asset) or next(iter(earlier), None):
+        return _crown(context, asset, chosen, "rolled back", reason or "No reason was given.")
     raise InputError(
-        f"{now.candidate.name} has no earlier champion. `headwater promote` takes any version."
+        f"{candidate.name} has no earlier champion. `headwater promote` takes any version."
     )
 
 
@@ -114,7 +114,7 @@ def _crown(
         raise InputError(f"{chosen.name} {which} is the champion already.")
     checkpoint = workspace.ledger.build(chosen.build)
     context.folder(checkpoint)
-    if not _is_registered(context, chosen):
+    if not is_registered(context, chosen):
         raise InputError(f"{chosen.name} {which} was deleted from the registry. Choose another.")
     is_a_retreat = outcome == "rolled back" or chosen.version != last.candidate.version
     release = Release(
@@ -129,8 +129,7 @@ def _crown(
     return {"asset": asset} | describe_release(record_release(context, release))
 
 
-def _is_registered(context: Context, model: Registered) -> bool:
-    versions = context.tracker.model_versions()
-    return any(
-        (own.name, str(own.version)) == (model.name, model.registry_version) for own in versions
-    )
+def is_registered(context: Context, model: Registered) -> bool:
+    """Whether the registry has these weights under that number, as it may not after a restore."""
+    place = model.name, model.registry_version, model.version
+    return any((v.name, v.number, v.weights) == place for v in Inventory(context).versions)

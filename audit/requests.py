@@ -1,18 +1,31 @@
-"""Requests to stop using or to erase data. The ledger gets keyed hashes, never a name."""
+"""Requests to erase, restrict or hold data. The ledger gets keyed hashes, never a name."""
 
 from __future__ import annotations
 
 import secrets
 from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
-from typing import Any, Literal
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
+from headwater.continuity import back_up_requests
 from headwater.errors import InputError
-from headwater.ledger.entries import Build, Request, Target
-from headwater.restrictions import readers_of_rows, today
+from headwater.ledger.entries import Action, Request, Scope, Target
+from headwater.restrictions import (
+    covered_by,
+    expired_undated,
+    first_days_kept,
+    readers_of_rows,
+    today,
+)
 from headwater.steps.contract import Context
 
+if TYPE_CHECKING:
+    from headwater.audit.subjects import Subjects
+
 TARGETS: tuple[Target, ...] = ("subject", "row", "mention", "source")
+
+_MAX_REFERENCE = 200  # characters
 
 
 def one_target(given: Mapping[str, object]) -> tuple[Target, str]:
@@ -22,39 +35,132 @@ def one_target(given: Mapping[str, object]) -> tuple[Target, str]:
     return named[0]
 
 
+class Drafts:
+    """Drafts requests for some named things, with one search of the project for all of them."""
+
+    def __init__(self, context: Context, named: Sequence[tuple[Target, str]]) -> None:
+        self._context, self._named = context, named
+        self._phrases: dict[str, str] = {}
+
+    def draft(
+        self, target: Target, value: str, action: Action = "erase", received: date | None = None
+    ) -> Request:
+        """Return the request as it would be recorded, or the one that already says the same."""
+        if target == "subject":
+            reach = self._subjects.resolve(value)
+        else:
+            reach = {"keys": _keys(self._context, target, value)}
+        request = new_request(self._context, action, target, received, **reach)
+        self._phrases[request.topic] = value
+        return _recorded_as(self._context, request) or request
+
+    def complete(self, requests: Sequence[Request]) -> list[Request]:
+        """Add to the new requests the rows that only their content leads to."""
+        from headwater.audit.matching import with_copies
+
+        new = with_copies(self._context, [r for r in requests if not r.number], self._phrases)
+        completed = {request.topic: request for request in new}
+        return [completed.get(request.topic, request) for request in requests]
+
+    @cached_property
+    def _subjects(self) -> Subjects:
+        from headwater.audit.subjects import Subjects
+
+        return Subjects(self._context, [value for kind, value in self._named if kind == "subject"])
+
+
 def draft_request(
     context: Context,
     target: Target,
     value: str,
-    action: Literal["erase", "restrict"] = "erase",
+    action: Action = "erase",
     received: date | None = None,
 ) -> Request:
-    """The request as it would be recorded, or the one that already says the same."""
-    from headwater.audit.matching import with_copies
+    drafts = Drafts(context, [(target, value)])
+    return drafts.complete([drafts.draft(target, value, action, received)])[0]
 
-    request = _drafted(context, action, target, _keys(context, target, value), received)
-    phrase = value if target == "mention" else None
-    return request if request.number else with_copies(context.workspace, request, phrase)
+
+def new_id() -> str:
+    return f"r-{secrets.token_hex(4)}"
+
+
+def new_request(
+    context: Context, action: Action, target: Target, received: date | None = None, **reach: Any
+) -> Request:
+    received = received or today()
+    if received > today() + timedelta(1):  # somewhere it is tomorrow already
+        raise InputError(f"A request cannot have been received on {received}. Check the date.")
+    due = min(received.toordinal() + context.settings.erasure.deadline_days, date.max.toordinal())
+    return Request(
+        topic=new_id(),
+        action=action,
+        target=target,
+        received=received,
+        deadline=date.fromordinal(due),
+        **reach,
+    )
+
+
+def with_reference(request: Request, reference: str | None) -> Request:
+    """Attach the user's reference. Each hold has its own, so that each is lifted by itself."""
+    if not (reference := " ".join((reference or "").split())) or reference == request.reference:
+        return request
+    if len(reference) > _MAX_REFERENCE or not reference.isprintable():
+        raise InputError(f"A reference is up to {_MAX_REFERENCE} printable characters. Shorten it.")
+    if request.number and request.action != "hold":
+        return request
+    fresh = {"topic": new_id(), "number": 0, "reference": reference}
+    return request.model_copy(update=fresh)
+
+
+def expiry_of(context: Context) -> Request | None:
+    """Draft a request for every stored row that is past its source's retention, if there is any."""
+    from headwater.audit.matching import rows_under
+
+    workspace, days = context.workspace, first_days_kept(context.settings)
+    keys = [f"{name}:{day}" for s, day in days.items() for name in context.directory.names_of(s)]
+    undated = expired_undated(workspace, context.settings)
+    request = new_request(context, "erase", "expired", keys=keys, copies=undated)
+    if not keys or not (due := rows_under(workspace, [request])).height:
+        return None
+    undated = sorted(set(undated).intersection(due["copy_key"]))
+    waiting = workspace.ledger.requests("open", "erasing")
+    same = (r for r in waiting if (r.target, r.keys, r.copies) == ("expired", keys, undated))
+    return next(same, request.model_copy(update={"copies": undated}))
 
 
 def draft_expiry(context: Context) -> Request | None:
-    """A request for every stored row that is past its source's retention, if there is any."""
-    from headwater.audit.matching import rows_under
+    """Draft the same, unless holds and restrictions would keep every such row."""
+    from headwater.audit.erasure.conflicts import erasable_now
 
-    keys = [
-        f"{name}:{_days_after(context.settings.as_of or today(), -source.retention_days)}"
-        for name, source in sorted(context.settings.sources.items())
-        if source.retention_days
-    ]
-    request = _drafted(context, "erase", "expired", keys, None)
-    due = keys and request.state != "erased" and rows_under(context.workspace, [request]).height
-    return request if due else None
+    expiry = expiry_of(context)
+    return next(iter(erasable_now(context, [expiry])), None) if expiry else None
 
 
 def record(context: Context, requests: Sequence[Request]) -> list[Request]:
-    """From here on nothing affected is trained on or promoted, even by a run in flight."""
-    _ = context.workspace.key  # a project that has never run starts here
-    return [r if r.number else context.workspace.ledger.append(r) for r in requests]
+    """Record the new requests. From here on they bind even a run in flight."""
+    workspace, as_of = context.workspace, context.settings.as_of
+    if any(request.target == "expired" and not request.number for request in requests):
+        require_past(as_of)
+    _ = workspace.key  # a project that has never run starts here
+    recorded = [r if r.number else workspace.ledger.append(r) for r in requests]
+    back_up_requests(workspace)
+    return recorded
+
+
+def amend(context: Context, requests: Sequence[Request], **changes: Any) -> list[Request]:
+    """Record these requests as they now stand."""
+    amended = [context.workspace.ledger.append(r.model_copy(update=changes)) for r in requests]
+    back_up_requests(context.workspace)
+    return amended
+
+
+def require_past(as_of: date | None) -> None:
+    if as_of and as_of > today():
+        raise InputError(
+            f"as_of is {as_of}, which is in the future, so rows would be erased before their time."
+            " Correct it or remove it."
+        )
 
 
 def find_request(context: Context, request_id: str) -> Request:
@@ -67,7 +173,7 @@ def cancel_request(context: Context, request_id: str) -> Request:
     request = context.workspace.ledger.latest(Request, request_id)
     if request is None or request.state != "open":
         raise InputError("No open request has that id. `headwater requests` lists them.")
-    return context.workspace.ledger.append(request.model_copy(update={"state": "cancelled"}))
+    return amend(context, [request], state="cancelled")[0]
 
 
 def describe_requests(context: Context, requests: Sequence[Request]) -> list[dict[str, Any]]:
@@ -76,72 +182,53 @@ def describe_requests(context: Context, requests: Sequence[Request]) -> list[dic
 
     def days_left(request: Request) -> int | None:
         waiting = request.action == "erase" and request.state in ("open", "erasing")
-        return (request.deadline - day).days if waiting and request.deadline else None
+        return (request.deadline - today()).days if waiting and request.deadline else None
 
-    day, facts = today(), {"action", "target", "state", "received", "deadline"}
+    facts = {"action", "target", "state", "received", "deadline", "reference", "kept_by", "receipt"}
     return [
         {"id": request.topic, **request.model_dump(mode="json", include=facts)}
-        | {"days_left": days_left(request), "rows": rows, "receipt": request.receipt}
+        | {"days_left": days_left(request), "rows": rows}
         for request, rows in zip(requests, count_each(context.workspace, requests), strict=True)
     ]
 
 
-def _drafted(
-    context: Context,
-    action: Literal["erase", "restrict"],
-    target: Target,
-    keys: list[str],
-    received: date | None,
-) -> Request:
-    for request in context.workspace.ledger.requests("open", "erasing", "erased"):
-        if (request.action, request.target, request.keys) == (action, target, keys):
-            return request
-    received = received or today()
-    if received > today() + timedelta(1):  # somewhere it is tomorrow already
-        raise InputError(f"A request cannot have been received on {received}. Check the date.")
-    return Request(
-        topic=f"r-{secrets.token_hex(4)}",
-        action=action,
-        target=target,
-        keys=keys,
-        received=received,
-        deadline=_days_after(received, context.settings.erasure.deadline_days),
-    )
+def _recorded_as(context: Context, draft: Request) -> Request | None:
+    """Find the newest request in force that asks the same and reaches as far."""
+    from headwater.audit.matching import rows_ever_under
 
+    def groups(request: Request) -> set[tuple[str | None, str | None]]:
+        return {(scope.source, scope.role) for scope in request.scopes or ()}
 
-def _days_after(day: date, days: int) -> date:
-    return date.fromordinal(min(max(day.toordinal() + days, 1), date.max.toordinal()))
+    for known in reversed(context.workspace.ledger.requests("open", "erasing", "erased")):
+        if (known.action, known.target) != (draft.action, draft.target):
+            continue
+        if known.scopes:
+            is_as_wide = Scope() in known.scopes or groups(known) >= groups(draft)
+            if known.keys[0] == draft.keys[0] and is_as_wide:
+                return known
+        elif not set(known.keys).isdisjoint(draft.keys) and (
+            not draft.scopes
+            or rows_ever_under(context.workspace, [draft]).filter(~covered_by([known])).is_empty()
+        ):
+            return known
+    return None
 
 
 def _keys(context: Context, target: Target, value: str) -> list[str]:
-    key, raws = context.workspace.key, list(context.workspace.ledger.history(Build, "raw"))
-    declared = [source for raw in raws for source in raw.recipe.parameters["sources"].items()]
-    declared += [(name, source.model_dump()) for name, source in context.settings.sources.items()]
-    if target == "subject":
-        # An id in one namespace is somebody else in another, so the namespace must be named.
-        namespace, colon, person = value.partition(":")
-        if colon and namespace in {source.get("namespace") for _, source in declared}:
-            return [key.pseudonym(person, namespace)]
-        if not value.strip():
-            raise InputError("The subject is empty. Give the id as it stands in the source.")
-        return [key.pseudonym(value)]
     if target == "mention":
         from headwater.mentions import mention_key
 
-        return [mention_key(value, key)]
-    readers = readers_of_rows(context.workspace)
+        return [mention_key(value, context.workspace.key)]
     if target == "source":
-        tables = [name for build in readers for name in build.details.get("tables", [])]
-        if value not in (names := dict.fromkeys([*dict(declared), *tables])):
+        if value not in (names := context.directory.sources):
             raise InputError(f"There is no such source. The project has: {', '.join(names)}.")
-        return [value]
-    for build in readers:
+        return [value, *context.directory.former_names(value)]
+    for build in readers_of_rows(context.workspace):
         index = context.workspace.store.scan("tables", build.tables["index"])
         if (
             found := index.filter(id=value.strip())
             .select("copy_key")
-            .collect()
-            .to_series()
+            .collect()["copy_key"]
             .to_list()
         ):
             return found  # which covers the row's exact copies too

@@ -14,6 +14,7 @@ import polars as pl
 from headwater.hashing import Key
 from headwater.ledger.entries import SUPPRESSING, Request
 from headwater.mentions import find_mentions
+from headwater.people.index import with_identities
 from headwater.pieces import Piece, as_parquet
 from headwater.restrictions import covered_by, mention_keys
 from headwater.workspace import Workspace
@@ -24,15 +25,15 @@ _APPLIED = "requests.json"
 def under_request(lines: pl.DataFrame, requests: Sequence[Request], key: Key) -> pl.Series:
     mentioned = find_mentions(lines, mention_keys(requests), key)
     found = (covered_by(requests) | mentioned) & pl.col("problem").is_null()
-    return lines.select(found).to_series()
+    return with_identities(lines).select(found).to_series()
 
 
-def suppressed(lines: pl.DataFrame, requests: Sequence[Request], key: Key) -> pl.DataFrame:
-    """The very same frame, if none of it is under a request."""
-    if not (requests and (found := under_request(lines, requests, key)).any()):
+def emptied(lines: pl.DataFrame, unwanted: pl.Series) -> pl.DataFrame:
+    """Replace these records by lines that say only that something was suppressed."""
+    if not unwanted.any():
         return lines
-    emptied = lines.filter(found).select("source", "line", problem=pl.lit("suppressed"))
-    return pl.concat([lines.filter(~found), emptied], how="diagonal")
+    blanks = lines.filter(unwanted).select("source", "line", problem=pl.lit("suppressed"))
+    return pl.concat([lines.filter(~unwanted), blanks], how="diagonal")
 
 
 def put_snapshot(workspace: Workspace, name: str, draft: Path, requests: Sequence[Request]) -> None:
@@ -53,15 +54,18 @@ def apply_suppressions(workspace: Workspace, name: str) -> None:
             shutil.copy(path, draft)
         for piece in store.pieces("snapshots", name):
             if holds_any(piece, due, workspace.key):
-                (draft / piece.path.name).write_bytes(
-                    as_parquet(suppressed(piece.read(), due, workspace.key))
-                )
+                lines = piece.read()
+                lines = emptied(lines, under_request(lines, due, workspace.key))
+                (draft / piece.path.name).write_bytes(as_parquet(lines))
             else:
                 piece.link(draft / piece.path.name)
         put_snapshot(workspace, name, draft, requests)
 
 
 def holds_any(piece: Piece, requests: Sequence[Request], key: Key) -> bool:
-    """Only a mention makes it read the text."""
-    columns = [] if mention_keys(requests) else ["source", "people", "time", "copy_key", "problem"]
-    return bool(under_request(piece.read(*columns), requests, key).any())
+    """Whether a piece has a record under these requests. Only a mention makes it read the text."""
+    if mention_keys(requests):
+        return bool(under_request(piece.read(), requests, key).any())
+    lines = with_identities(pl.scan_parquet(piece.path, glob=False))
+    found = lines.filter(covered_by(requests), pl.col("problem").is_null())
+    return not found.select("line").head(1).collect().is_empty()

@@ -1,15 +1,18 @@
 """Lineage in both directions: from rows to what they reached, and from a model to its rows."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import polars as pl
 
 from headwater.audit.holdings import Holding, holdings
-from headwater.audit.matching import rows_ever_under, rows_under
+from headwater.audit.matching import rows_ever_under, with_roles
 from headwater.audit.naming import find_version
-from headwater.ledger.entries import Build, Export, Release, Request
-from headwater.records import SCHEMA, conform
+from headwater.audit.places import places_of
+from headwater.audit.recipients import exports_of
+from headwater.ledger.entries import Build, Release, Request
 from headwater.restrictions import (
     Restrictions,
     covered_by,
@@ -30,18 +33,16 @@ def trace_rows(context: Context, requests: Sequence[Request]) -> Json:
     """What still holds the rows that these requests cover, or would."""
     ever = rows_ever_under(context.workspace, requests)
     erased = context.workspace.ledger.requests("erased")
-    rows = ever.filter(~covered_by(erased)) if ever.height else ever
+    rows = ever.filter(~covered_by(erased))
     # What was only approximately unlearned is still there to be named.
     exactly = covered_by(erased_exactly(erased))
-    reached = list(
-        holdings(context.workspace, (ever.filter(~exactly) if ever.height else ever)["id"])
-    )
+    reached = list(holdings(context.workspace, ever.filter(~exactly)["id"]))
     return {
         "rows": rows["id"].to_list(),
         "erased_rows": ever.height - rows.height,
-        "pseudonyms": [key for r in requests if r.target == "subject" for key in r.keys],
+        "pseudonyms": _pseudonyms(ever, requests),
         "roles": _roles(rows, requests),
-        "files": places_of(rows),
+        "files": places_of(context.workspace, requests) if rows.height else [],
         **_sections(context, reached),
         "exports": exports_of(context, rows["id"]),
     }
@@ -64,32 +65,6 @@ def trace_model(context: Context, name: str) -> Json:
         "people": _people(rows),
         "rows_without_people": rows.filter(pl.col("people").list.len() == 0).height,
     }
-
-
-def rows_for_access(context: Context, request: Request) -> pl.DataFrame:
-    """The rows as they were read, before any was filtered or minimized."""
-    store, same = context.workspace.store, ["source", "copy_key"]
-    wanted = rows_under(context.workspace, [request]).lazy().select("id", *same)
-    snapshots = [store.scan("snapshots", name).drop("id") for name in store.names("snapshots")]
-    found = [conform(lines.join(wanted, on=same).collect()) for lines in snapshots]
-    return pl.concat([SCHEMA.to_frame(), *found]).unique("id").sort("source", "time", "id")
-
-
-def places_of(rows: pl.DataFrame) -> list[Json]:
-    files = rows.group_by("source", path="file").agg(rows=pl.len(), lines=pl.col("line").unique())
-    return [
-        file | {"lines": _ranges(file["lines"])} for file in files.sort("source", "path").to_dicts()
-    ]
-
-
-def exports_of(context: Context, ids: pl.Series) -> list[Json]:
-    """Each export lists its rows, since the version that it was made from may be long gone."""
-    store, wanted = context.workspace.store, pl.col("id").is_in(ids.implode())
-    return [
-        {"asset": export.topic, "path": export.path, "written": f"{export.at:%Y-%m-%d}"}
-        for export in context.workspace.ledger.history(Export)
-        if store.scan("tables", export.rows).filter(wanted).head(1).collect().height
-    ]
 
 
 def _sections(context: Context, reached: Sequence[Holding]) -> dict[str, list[Json]]:
@@ -155,12 +130,14 @@ def registry_places(context: Context, build: Build) -> list[Json]:
 
 
 def _roles(rows: pl.DataFrame, requests: Sequence[Request]) -> dict[str, int]:
-    keys = [key for request in requests if request.target == "subject" for key in request.keys]
-    if not (keys and rows.height):
-        return {}
-    people = rows.select("people").explode("people").unnest("people")
-    roles = people.filter(pl.col("pseudonym").is_in(keys))["role"]
-    return dict(sorted(roles.value_counts().iter_rows()))
+    return dict(sorted(Counter(chain(*with_roles(rows, requests)["roles"].to_list())).items()))
+
+
+def _pseudonyms(rows: pl.DataFrame, requests: Sequence[Request]) -> list[str]:
+    """List the pseudonyms that the subjects have in data versions, or would have."""
+    stored = set(rows.select(pl.col("people").explode().struct.field("pseudonym")).to_series())
+    subjects = [request.keys for request in requests if request.target == "subject"]
+    return [key for keys in subjects for key in [key for key in keys if key in stored] or keys[:1]]
 
 
 def _people(rows: pl.DataFrame) -> list[Json]:
@@ -184,13 +161,3 @@ def sources_of(upstream: Sequence[Build], rows: pl.DataFrame) -> list[Json]:
         {"name": name, "rows": count} | {term: declared.get(name, {}).get(term) for term in _TERMS}
         for name, count in sorted(rows["source"].value_counts().iter_rows())
     ]
-
-
-def _ranges(lines: Iterable[int]) -> str:
-    runs: list[list[int]] = []
-    for line in sorted(lines):
-        if runs and runs[-1][-1] == line - 1:
-            runs[-1][1:] = [line]
-        else:
-            runs.append([line])
-    return ", ".join("-".join(map(str, run)) for run in runs)

@@ -99,6 +99,23 @@ def taken_down(by: Release) -> Condition:
     return _condition("rollback", False, finding)
 
 
+def earlier_finding(releases: Sequence[Release], weights: str, by: Yardstick) -> list[Condition]:
+    """Hold weights that last fell short of a champion, though that champion has gone since."""
+    for release in releases:
+        if release.champion and release.champion.version == weights:
+            break
+        if release.candidate.version == weights and release.champion:
+            for found in release.conditions:
+                if found.name == by.name and found.result != "passed":
+                    finding = (
+                        f"It did not pass against version {release.champion.registry_version}, and"
+                        f" losing that champion makes it no better. {found.finding}"
+                    )
+                    return [Condition(name="earlier verdict", result=found.result, finding=finding)]
+            break
+    return []
+
+
 def approximately_unlearned(allowed: bool, tests: Mapping[str, Any]) -> Iterator[Condition]:
     """An undecided test does not hold it, unless `gate.require` asks for a pass."""
     setting = f"gate.allow_approximate is {str(allowed).lower()}"

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from urllib.parse import unquote
 
 from headwater.store import size_of
 
@@ -14,11 +14,6 @@ class Artifact:
     run_id: str
     name: str
     is_folder: bool = field(default=True, compare=False)
-
-    @classmethod
-    def of(cls, model_version: Any) -> "Artifact":
-        *_, run_id, _, name = f"//{model_version.source}".rstrip("/").split("/")
-        return cls(run_id, name)
 
     def __str__(self) -> str:
         return f"{self.run_id}/artifacts/{self.name}"
@@ -31,6 +26,22 @@ class Artifacts:
     def of_run(self, run_id: str) -> list[Artifact]:
         paths = (self.root / run_id / "artifacts").glob("*")
         return [Artifact(run_id, path.name, path.is_dir()) for path in paths]
+
+    def run_ids(self) -> list[str]:
+        """List the runs that have files in the project's own folder."""
+        return [path.name for path in self.root.glob("*/")]
+
+    def at(self, location: str) -> Artifact | None:
+        """Return the artifact that a path or URI leads into, if it is one of the project's."""
+        root, path = (unquote(uri.removeprefix("file://")) for uri in (self.uri, location))
+        match path.removeprefix(f"{root}/").split("/"):
+            case [run_id, "artifacts", name, *_] if path.startswith(f"{root}/"):
+                return Artifact(run_id, name)
+        return None
+
+    def read(self, folder: Artifact, file: str) -> bytes | None:
+        path = self.root / str(folder) / file
+        return path.read_bytes() if path.is_file() else None
 
     def place(self, artifact: Artifact) -> str:
         return str(self.root / str(artifact))

@@ -64,10 +64,25 @@ _COLUMNS: dict[str, tuple[pl.DataType, str]] = {
 SCHEMA = pl.Schema({name: dtype for name, (dtype, _) in _COLUMNS.items()})
 MEANINGS = {name: meaning for name, (_, meaning) in _COLUMNS.items()}
 
+# What is kept beside a row to recognize it. None of it enters a data version.
+MARKS = pl.Schema(
+    {
+        # Every id on the row, as `people.ids.Identity`.
+        "identities": pl.List(
+            pl.Struct(dict.fromkeys(["role", "field", "pseudonym", "lookalike"], pl.String()))
+        ),
+        # For a row made from several lines: each line, once for each person that it names.
+        # `file` is null for the row's own file.
+        "places": pl.List(pl.Struct({"file": pl.String, "line": pl.Int64, "pseudonym": pl.String})),
+        "content": pl.String(),  # with `weight`, from `people.content`
+        "weight": pl.Int8(),
+    }
+)
+
 # Enough to decide later whether a row may still be used, and to say where it came from.
 INDEX = pl.Schema(
     {name: SCHEMA[name] for name in ("id", "source", "people", "time", "copy_key")}
-    | {"file": pl.String(), "line": pl.Int64()}
+    | {"file": pl.String(), "line": pl.Int64(), **MARKS}
 )
 
 # What became of a row that did not pass through a stage untouched. It holds no text.

@@ -1,8 +1,9 @@
 """Who the champion is. The ledger decides; the registry's aliases follow it."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from headwater.ledger.entries import BY_HAND, Build, Registered, Release
+from headwater.ledger.entries import BY_HAND, Build, Registered, Release, Request
 from headwater.restrictions import Restrictions, is_approximate
 from headwater.settings.schema import Settings
 from headwater.workspace import Workspace
@@ -63,6 +64,49 @@ def may_not_serve(workspace: Workspace, settings: Settings, model: Registered) -
     return is_tainted(workspace, settings, model) or (
         not settings.gate.allow_approximate
         and is_approximate(workspace, workspace.ledger.build(model.build))
+    )
+
+
+def earlier_champions(workspace: Workspace, settings: Settings, asset: str) -> list[Registered]:
+    """List the champions before this one, newest first, without those that were rolled back."""
+    releases = releases_of(workspace, settings, asset)
+    present = releases[0].champion if releases else None
+    champions = {r.champion.version: r.champion for r in reversed(releases) if r.champion}
+    newest_first = dict.fromkeys(r.champion.version for r in releases if r.champion)
+
+    def was_rolled_back(version: str) -> bool:
+        by = displacement_of(workspace, settings, asset, version)
+        return by is not None and by.outcome == "rolled back"
+
+    return [
+        champions[version]
+        for version in newest_first
+        if not (present and present.version == version) and not was_rolled_back(version)
+    ]
+
+
+def fallback_champion(
+    workspace: Workspace, settings: Settings, asset: str, pending: Sequence[Request] = ()
+) -> Registered | None:
+    """Find the newest earlier champion that may serve, even once the `pending` requests are made."""
+    for model in earlier_champions(workspace, settings, asset):
+        checkpoint = workspace.ledger.build(model.build)
+        if (
+            workspace.store.has("weights", model.version)
+            and not may_not_serve(workspace, settings, model)
+            and not Restrictions.of(list(pending)).tainted_rows(workspace, checkpoint)
+        ):
+            return model
+    return None
+
+
+def offer_of_rollback(workspace: Workspace, settings: Settings, asset: str) -> str:
+    """Return a sentence to add where a model is left without a champion, if a clean one exists."""
+    if not (model := fallback_champion(workspace, settings, asset)):
+        return ""
+    return (
+        f" An earlier champion, version {model.registry_version}, is clean:"
+        f" `headwater rollback {asset}` restores it."
     )
 
 

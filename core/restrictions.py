@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from headwater.hashing import Key, digest
-from headwater.ledger.entries import SUPPRESSING, Build, Request
+from headwater.ledger.entries import SUPPRESSING, Build, Request, Scope
+from headwater.people.directory import Directory, site_source
 from headwater.settings.schema import Settings
+from headwater.store import Store
 from headwater.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -23,25 +26,77 @@ _REASONS = {"erase": "erasure_request", "restrict": "restriction"}
 
 
 def covered_by(requests: Iterable[Request]) -> pl.Expr:
-    """Whether a row, or its entry in `raw`'s index, falls under one of these requests."""
+    """Whether an entry of an index falls under one of these requests."""
+    import polars as pl
+
+    requests = list(requests)
+    tests = _tests([request for request in requests if not request.kept])
+    tests += [
+        test & ~pl.col("copy_key").is_in(request.kept)
+        for request in requests
+        if request.kept
+        for test in _tests([request])
+    ]
+    return pl.any_horizontal(pl.repeat(False, pl.len()), *tests).fill_null(False)
+
+
+def is_subject(requests: Iterable[Request], by: str = "pseudonym") -> pl.Expr:
+    """Whether one of an entry's identities is the subject of one of these requests.
+
+    `by` is "lookalike" to find the ids that differ from theirs in case or leading zeros too.
+    """
+    import polars as pl
+
+    keys: dict[Scope, list[str | None]] = defaultdict(list)
+    for request in requests:
+        for scope in request.scopes or ():
+            keys[scope] += request.keys if by == "pseudonym" else [request.lookalike]
+    person, tests = pl.element().struct, [pl.repeat(False, pl.len())]
+    for scope, wanted in keys.items():
+        matches, field = person.field(by).is_in(wanted), person.field("field").fill_null("")
+        if scope.source is None:
+            tests.append(pl.col("identities").list.eval(matches).list.any())
+        else:
+            in_role = (person.field("role") == scope.role) & ~field.is_in(list(scope.wrong_fields))
+            matches &= in_role | field.is_in(list(scope.fields))
+            in_source = pl.col("source") == scope.source
+            tests.append(in_source & pl.col("identities").list.eval(matches).list.any())
+    return pl.any_horizontal(tests).fill_null(False)
+
+
+def _tests(requests: list[Request]) -> list[pl.Expr]:
+    """Return one test for each kind of key, however many requests there are."""
     import polars as pl
 
     keys: dict[str, list[str]] = defaultdict(list)
+    first_kept: dict[str, date] = {}
     for request in requests:
-        keys[request.target] += request.keys
-        keys["row"] += request.copies
-    is_subject = pl.element().struct.field("pseudonym").is_in(keys["subject"])
+        keys["undated" if request.target == "expired" else "row"] += request.copies
+        if request.target == "expired":
+            for source, day in cutoffs(request).items():
+                first_kept[source] = max(day, first_kept.get(source, day))
+        elif request.scopes is None:
+            keys["row" if request.target == "unattributed" else request.target] += request.keys
+    is_named = pl.element().struct.field("pseudonym").is_in(keys["subject"])
     tests = {
-        "subject": pl.col("people").list.eval(is_subject).list.any(),
+        "subject": pl.col("people").list.eval(is_named).list.any(),
         "row": pl.col("copy_key").is_in(keys["row"]),
+        "undated": pl.col("copy_key").is_in(keys["undated"]) & pl.col("time").is_null(),
         "source": pl.col("source").is_in(keys["source"]),
     }
     expired = [
-        (pl.col("source") == source) & (pl.col("time").dt.date() < date.fromisoformat(day))
-        for source, day in dict(key.rsplit(":", 1) for key in sorted(keys["expired"])).items()
+        (pl.col("source") == source) & (pl.col("time").dt.date() < day)
+        for source, day in first_kept.items()
     ]
-    asked = [test for target, test in tests.items() if keys[target]]
-    return pl.any_horizontal(pl.lit(False), *asked, *expired).fill_null(False)
+    scoped = [is_subject(requests)] * any(request.scopes for request in requests)
+    return [*(test for kind, test in tests.items() if keys[kind]), *expired, *scoped]
+
+
+def cutoffs(expiry: Request) -> dict[str, date]:
+    """Return the first day that an expiry keeps, by source. It never reaches into its future."""
+    latest = expiry.at.date() if expiry.at else date.max
+    pairs = (key.rsplit(":", 1) for key in expiry.keys)
+    return {source: min(date.fromisoformat(day), latest) for source, day in pairs}
 
 
 def mention_keys(requests: Iterable[Request]) -> list[str]:
@@ -49,13 +104,9 @@ def mention_keys(requests: Iterable[Request]) -> list[str]:
 
 
 def fingerprint(requests: Iterable[Request]) -> str | None:
-    """It stays the same as the requests move from one state to the next."""
-    return digest(ids) if (ids := [request.topic for request in requests]) else None
-
-
-def site_source(site: str) -> str:
-    """The name under which a federated site's contribution is traced and erased."""
-    return f"federated_reward.{site}"
+    """Hash what some requests reach. It stays the same as they move from one state to the next."""
+    reach = [[request.topic, len(request.keys), len(request.scopes or ())] for request in requests]
+    return digest(reach) if reach else None
 
 
 def today() -> date:
@@ -99,6 +150,7 @@ def learned_from(workspace: Workspace, checkpoint: Build) -> pl.LazyFrame:
     """The index entries of the rows that influenced a checkpoint. They outlast the rows' text."""
     import polars as pl
 
+    from headwater.people.index import scan_index
     from headwater.records import INDEX
 
     store, readers = (
@@ -107,7 +159,7 @@ def learned_from(workspace: Workspace, checkpoint: Build) -> pl.LazyFrame:
     )
     if not readers:
         return INDEX.to_frame().lazy()
-    index = pl.concat(store.scan("tables", own.tables["index"], verify=True) for own in readers)
+    index = pl.concat(scan_index(store, reader.tables["index"], verify=True) for reader in readers)
     consumed = store.scan("tables", checkpoint.tables["consumed"], verify=True)
     found = index.join(consumed, on="id", how="semi")
     return found.unique("id", keep="first") if len(readers) > 1 else found
@@ -118,25 +170,64 @@ def readers_of_rows(workspace: Workspace) -> list[Build]:
     return [build for build in workspace.ledger.history(Build) if "index" in build.tables]
 
 
+def first_days_kept(settings: Settings) -> dict[str, date]:
+    """Return the day before which rows have expired, for each source that has a retention."""
+    day = (settings.as_of or today()).toordinal()
+    return {
+        name: date.fromordinal(max(day - source.retention_days, 1))
+        for name, source in sorted(settings.sources.items())
+        if source.retention_days
+    }
+
+
+def expired_undated(workspace: Workspace, settings: Settings) -> list[str]:
+    """List the copy keys of rows without a time that were first read too long ago."""
+    if not (days := first_days_kept(settings)):
+        return []
+    directory = Directory(workspace, settings)
+    indexes = {
+        (raw.tables["index"], name)
+        for raw in workspace.ledger.history(Build, "raw")
+        for source, day in days.items()
+        if raw.at and raw.at.date() < day
+        for name in directory.names_of(source)
+    }
+    return sorted(set().union(*(_undated(workspace.store, *index) for index in indexes)))
+
+
+@lru_cache(1024)
+def _undated(store: Store, index: str, source: str) -> frozenset[str]:
+    import polars as pl
+
+    entries = store.scan("tables", index).filter(pl.col("time").is_null(), source=source)
+    return frozenset(entries.select("copy_key").collect().to_series())
+
+
 @dataclass(frozen=True)
 class Restrictions:
     requests: list[Request]
     withdrawn: list[str]
     retention_days: dict[str, int]
     as_of: date
+    expired_undated: list[str] = field(default_factory=list)  # their copy keys
 
     @classmethod
     def in_force(cls, workspace: Workspace, settings: Settings) -> Restrictions:
         sources, federation = settings.sources.items(), settings.federated_reward
         sites = [(site_source(n), own) for n, own in federation.sites.items()] if federation else []
         return cls(
-            requests=workspace.ledger.requests("open", *SUPPRESSING),
+            requests=[
+                request
+                for request in workspace.ledger.requests("open", *SUPPRESSING)
+                if request.action != "hold"
+            ],
             withdrawn=sorted(
                 [name for name, own in sources if own.withdrawn]
                 + [name for name, own in sites if own.withdrawn]
             ),
             retention_days={name: s.retention_days for name, s in sources if s.retention_days},
             as_of=settings.as_of or today(),
+            expired_undated=expired_undated(workspace, settings),
         )
 
     @classmethod
@@ -180,7 +271,10 @@ class Restrictions:
             ),
             (source.is_in(self.withdrawn), "source_withdrawn"),
             (age > days, "retention_expired"),
-            (days.is_not_null() & age.is_null(), "retention_unknown"),
+            (
+                days.is_not_null() & age.is_null() & pl.col("copy_key").is_in(self.expired_undated),
+                "retention_expired",
+            ),
         ]
         return pl.coalesce(pl.when(rule).then(pl.lit(reason)) for rule, reason in rules)
 

@@ -19,7 +19,9 @@ def preview_source(source: Source, folder: Path) -> Iterator[dict[str, Any]]:
         raise InputError(f"No feedback file matches {', '.join(source.path)}. Check the path.")
     for name, path in files.items():
         for record in read_records(path, name, source, folder):
-            if "problem" not in record:
+            if "problem" in record:
+                del record["named"]
+            else:
                 time = {"time": record["time"].isoformat()} if record["time"] else {}
                 record = as_trl(record) | {key: record[key] for key in _KEPT if record[key]} | time
             yield {"file": name} | record

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from headwater.continuity import start_lock
 from headwater.orchestration.api.auditing import Auditing
 from headwater.orchestration.api.base import StrPath
 from headwater.orchestration.api.building import Building
@@ -29,6 +30,7 @@ class Project(Trying, Building, Releasing, Privacy, Auditing, Scoring):
         project = cls(folder)
         write_settings(project.folder, name)
         write_gitignore(project.folder)
+        start_lock(project.folder)
         return project
 
     @classmethod

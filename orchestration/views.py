@@ -6,7 +6,7 @@ from typing import Any
 from headwater.assets.graph import graph_for
 from headwater.audit.requests import describe_requests, draft_expiry
 from headwater.ledger.entries import Build
-from headwater.releases import MODEL_ASSETS, describe_release, is_tainted, last_release
+from headwater.releases import MODEL_ASSETS, describe_release, is_tainted, last_release, releases_of
 from headwater.restrictions import is_approximate
 from headwater.steps.contract import Context
 from headwater.steps.freshness import standings
@@ -56,6 +56,20 @@ def _expired_rows(context: Context) -> int:
     return int(describe_requests(context, [expiry])[0]["rows"]) if expiry else 0
 
 
+def _compared(context: Context, evaluation: Build) -> dict[str, dict[str, str | None]]:
+    """Give the registry's numbers of the `candidate` and the `champion` that were compared."""
+    recipe, found = evaluation.recipe, {}
+    for asset in MODEL_ASSETS:
+        releases = reversed(releases_of(context.workspace, context.settings, asset))
+        numbers = {r.candidate.version: r.candidate.registry_version for r in releases}
+        if asset in recipe.inputs:
+            found[asset] = {
+                "candidate": numbers.get(recipe.inputs[asset]),
+                "champion": numbers.get(recipe.parameters["champions"].get(asset)),
+            }
+    return found
+
+
 def describe_build(context: Context, build: Build) -> dict[str, Any]:
     review = context.workspace.ledger.review_of(build)
     path = context.workspace.store.folder(build.shelf, build.version)
@@ -74,6 +88,7 @@ def describe_build(context: Context, build: Build) -> dict[str, Any]:
         **({"report": str(path / REPORT)} if (path / REPORT).exists() else {}),
         **(build.counts.model_dump() if build.counts else {}),
         "metrics": build.metrics,
+        **({"compared": _compared(context, build)} if build.topic == "evaluation" else {}),
         **(json.loads((path / FINDINGS).read_bytes()) if (path / FINDINGS).exists() else {}),
         "checks": [
             verdict.model_dump(exclude={"blames_input"})

@@ -3,23 +3,20 @@
 import hashlib
 import json
 import pickle
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
+from dataclasses import asdict
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
-import polars as pl
-
-from headwater.audit.suppression import apply_suppressions, suppressed
+from headwater.assets.data.admission import Admission, Screened, Screener
+from headwater.audit.readings import FIELDS_FILE
+from headwater.audit.suppression import apply_suppressions
 from headwater.curation.intake.reading import Groups, Reader, Tally
 from headwater.curation.intake.rows import Lazy
-from headwater.curation.intake.snapshot import as_lines
-from headwater.hashing import Key
-from headwater.ledger.entries import SUPPRESSING, Request
-from headwater.pieces import Piece, as_parquet
+from headwater.ledger.entries import Request
+from headwater.pieces import Piece
 from headwater.progress import log
-from headwater.records import Row
 from headwater.steps.contract import Context
 from headwater.store import TABLE
 from headwater.workers import run_each
@@ -27,21 +24,6 @@ from headwater.workers import run_each
 _TALLIES = "tallies.json"  # of each batch that can be used again, by its hash
 _BATCH_BYTES = 2**25
 _REPORT_EVERY = 100_000  # rows
-
-
-@dataclass(frozen=True)
-class _Reading:
-    reader: Reader
-    source: str
-    key: Key
-    requests: Sequence[Request]
-
-    def piece_of(self, records: Iterable[Row]) -> bytes:
-        """What is suppressed never reaches the disk."""
-        lines = as_lines(records, self.reader.source, self.key).with_columns(
-            source=pl.lit(self.source)
-        )
-        return as_parquet(suppressed(lines, self.requests, self.key))
 
 
 def take_snapshot(
@@ -54,9 +36,9 @@ def take_snapshot(
     draft: Path,
 ) -> list[Request]:
     """Fill the draft, and say which requests it honours. `how` is all that reading depends on."""
-    workspace, compute = context.workspace, context.settings.compute
+    compute = context.settings.compute
     known = _batches_in(context, earlier)
-    reading = _Reading(reader, source, workspace.key, workspace.ledger.requests(*SUPPRESSING))
+    screener, admit = Screener(context, source, reader), Admission(context, source, reader.name)
     tallies, fresh, groups = dict[str, Tally](), list[str](), Groups()
 
     def unknown() -> Iterator[tuple[list[bytes]]]:
@@ -72,10 +54,10 @@ def take_snapshot(
     reusable, whole = set(known), Tally()
     # Joined files are indexed in memory, which would be copied with every batch.
     results = run_each(
-        None if reader.source.join else compute, "raw", partial(_read, reading), unknown()
+        None if reader.source.join else compute, "raw", partial(_read, screener), unknown()
     )
-    for at, (content, tally, grouped) in enumerate(results):
-        (draft / f"{fresh[at]}.parquet").write_bytes(content)
+    for at, (screened, tally, grouped) in enumerate(results):
+        (draft / f"{fresh[at]}.parquet").write_bytes(admit(screened))
         tallies[fresh[at]] = tally
         reusable |= set() if grouped else {fresh[at]}
         for conversation, lines in grouped.items():
@@ -84,7 +66,7 @@ def take_snapshot(
         whole.add(tallies[name])
     records = reader.read_groups(groups, whole)
     for at, chunk in enumerate(iter(lambda: list(islice(records, compute.piece_rows)), [])):
-        (draft / f"grouped-{at:06}.parquet").write_bytes(reading.piece_of(chunk))
+        (draft / f"grouped-{at:06}.parquet").write_bytes(admit(screener(chunk)))
     whole.judge(reader.name, reader.source)
     if len(pieces := list(draft.glob("*.parquet"))) > 1:
         (draft / _TALLIES).write_text(
@@ -93,8 +75,11 @@ def take_snapshot(
     elif pieces:
         pieces[0].rename(draft / TABLE)
     else:
-        (draft / TABLE).write_bytes(reading.piece_of([]))
-    return list(reading.requests)
+        (draft / TABLE).write_bytes(admit(screener([])))
+    fields = {"source": source, "people_fields": whole.people_fields, "columns": whole.columns}
+    (draft / FIELDS_FILE).write_text(json.dumps(fields))
+    admit.finish()
+    return screener.requests
 
 
 def _batches(reader: Reader, file: Path, most: int) -> Iterator[list[bytes]]:
@@ -112,10 +97,10 @@ def _batches(reader: Reader, file: Path, most: int) -> Iterator[list[bytes]]:
         yield batch
 
 
-def _read(reading: _Reading, batch: list[bytes]) -> tuple[bytes, Tally, Groups]:
+def _read(screener: Screener, batch: list[bytes]) -> tuple[Screened, Tally, Groups]:
     tally, groups = Tally(), Groups()
     items: Iterator[Lazy] = map(pickle.loads, batch)
-    return reading.piece_of(reading.reader.read(items, tally, groups)), tally, groups
+    return screener(screener.reader.read(items, tally, groups)), tally, groups
 
 
 def _batches_in(context: Context, snapshot: str | None) -> dict[str, tuple[Piece, Tally]]:

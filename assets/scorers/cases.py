@@ -11,19 +11,21 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from headwater.assets.data.indexing import admitted, entry
 from headwater.assets.studies.contenders import file_named
 from headwater.assets.training.teaching import Split, opening_key
+from headwater.curation.intake.people import looks_like_a_person
 from headwater.curation.intake.rows import Fields, UnreadableError, fold, identifiers
-from headwater.curation.intake.values import parse_thumb
-from headwater.curation.tables import read_table
+from headwater.curation.intake.values import is_thumb, parse_thumb
+from headwater.curation.tables import Sheet, read_table
 from headwater.errors import InputError
 from headwater.hashing import digest
-from headwater.ledger.entries import SUPPRESSING, Build
+from headwater.ledger.entries import Build
 from headwater.lessons import Origin
 from headwater.models.hub import ModelFiles
 from headwater.models.serving.columns import encode, text_of
-from headwater.records import INDEX, reply_text
-from headwater.restrictions import Restrictions, covered_by
+from headwater.people.ids import is_email, is_rounded
+from headwater.records import reply_text
 from headwater.settings.scorers import Scorer
 from headwater.statistics import Floats
 from headwater.steps.contract import Context
@@ -44,6 +46,7 @@ class Table:
     rows: dict[str, Fields]  # by id
     columns: list[str]
     index: pl.DataFrame
+    people_columns: list[str]
     notes: list[str] = field(default_factory=list)
 
 
@@ -57,58 +60,54 @@ def open_table(
 ) -> Table:
     path = file_named(context, name, setting)
     sheet = read_table(path, needed, context.settings.checks.max_unreadable_share)
-    contents = {
-        line: digest(repr(sorted((k, text_of(v)) for k, v in row.items() if text_of(v))))
-        for line, row in sheet.rows.items()
-    }
+    people_columns = _people_columns(sheet, needed, subject)
+    contents = {line: _digest(row, ()) for line, row in sheet.rows.items()}
     entries, seen = [], Counter[str]()
     for line in sorted(contents, key=lambda line: digest([context.settings.seed, contents[line]])):
+        row = sheet.rows[line]
         try:
-            people = identifiers(sheet.rows[line].get(fold(subject))) if subject else []
+            people = {column: identifiers(row.get(column)) for column in people_columns}
+            if any(is_rounded(person) for ids in people.values() for person in ids):
+                raise UnreadableError
         except UnreadableError:
             raise InputError(
-                f"{path.name}, line {line}: {subject} is not text or a number. Correct it."
+                f"{path.name}, line {line}: {' or '.join(people_columns)} is not text or a number,"
+                " or is a number that was rounded. Correct it."
             ) from None
         seen[contents[line]] += 1
+        said = _digest(row, people_columns)
         entries.append(
-            entry(context, source, contents[line], people, name, line, seen[contents[line]])
+            entry(context, source, contents[line], people, name, line, seen[contents[line]], said)
         )
     index, usable = admitted(context, entries)
     rows = {row: sheet.rows[line] for row, line in usable.select("id", "line").iter_rows()}
     barred = [f"{len(contents) - len(rows):,} rows of {path.name} may not be used."] * (
         len(rows) < len(contents)
     )
-    return Table(rows, sheet.columns, index, sheet.notes + barred)
+    return Table(rows, sheet.columns, index, people_columns, sheet.notes + barred)
 
 
-def entry(
-    context: Context,
-    source: str,
-    content: str,
-    people: Sequence[str],
-    file: str,
-    line: int,
-    number: int = 1,
-) -> dict[str, Any]:
-    key = context.workspace.key
-    return {
-        "id": key.hash("id", [source, content, number]),
-        "source": source,
-        "people": [{"role": "author", "pseudonym": key.pseudonym(own)} for own in people],
-        "copy_key": key.hash("table row", content),
-        "file": file,
-        "line": line,
-    }
+def _digest(row: Fields, without: Collection[str]) -> str:
+    cells = ((name, text_of(value)) for name, value in row.items() if name not in without)
+    return digest(repr(sorted(cell for cell in cells if cell[1])))
 
 
-def admitted(
-    context: Context, entries: Sequence[Mapping[str, Any]]
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The index, which leaves out whatever was erased, and the part of it that may be used."""
-    erased = covered_by(context.workspace.ledger.requests(*SUPPRESSING))
-    index = pl.DataFrame(list(entries), INDEX).filter(~erased)
-    restrictions = Restrictions.in_force(context.workspace, context.settings)
-    return index, index.filter(restrictions.reason().is_null())
+def _people_columns(
+    sheet: Sheet, needed: Mapping[str, Collection[str]], subject: str | None
+) -> list[str]:
+    """List the columns that name people: `subject`, and any that look it and have no other part."""
+    named = (names for setting, names in needed.items() if not setting.endswith(".ignore"))
+    taken = {fold(name) for names in named for name in names}
+
+    def names_people(column: str) -> bool:
+        values = {text_of(row.get(column)) for row in sheet.rows.values()} - {None}
+        is_flag = len(values) <= 2 and all(map(is_thumb, values))
+        return any(is_email(str(value)) for value in values) or (
+            looks_like_a_person(column, "author") and not is_flag
+        )
+
+    guessed = [column for column in sheet.columns if column not in taken and names_people(column)]
+    return list(dict.fromkeys([*([fold(subject)] if subject else []), *guessed]))
 
 
 def needs_of(settings: Scorer, table: str) -> dict[str, list[str]]:
@@ -127,6 +126,13 @@ def features_in(table: Table, settings: Scorer, *others: str) -> list[str]:
         for name in [settings.label, settings.subject_field, *settings.ignore, *others]
         if name
     }
+    # A name or an email is no feature, and would be stored in the model as a category.
+    unsettled = set(table.people_columns) - apart
+    if unsettled and not settings.features:
+        raise InputError(
+            f"The table's column {min(unsettled)} looks like a person. Name it in subject_field or in"
+            " ignore, so that erasure finds their rows. If it is a feature, list it in features."
+        )
     return sorted(set(map(fold, settings.features) if settings.features else table.columns) - apart)
 
 

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from headwater.assets.data.indexing import admitted, entry
 from headwater.assets.data.minimizing import language_models
-from headwater.assets.scorers.cases import admitted, entry, open_table
+from headwater.assets.scorers.cases import open_table
 from headwater.assets.scorers.items import items_of
 from headwater.curation.intake.rows import Fields, folded
 from headwater.errors import InputError
@@ -129,7 +130,7 @@ class Session:
         """The index, the ids that shape the utility, and this person's answers in their order."""
         context, settings = self._context, self._settings
         people, wish = (
-            [settings.person] if settings.person else [],
+            {"person": [settings.person] if settings.person else []},
             digest([settings.description, settings.person]),
         )
         index, usable = admitted(

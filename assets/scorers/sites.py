@@ -31,8 +31,8 @@ from headwater.models.federated.server import Ask, in_process
 from headwater.models.federated.site import Labelled, Site
 from headwater.models.serving.columns import text_of
 from headwater.models.tables import blind_plan, is_numeric
+from headwater.people.directory import site_source
 from headwater.progress import log
-from headwater.restrictions import site_source
 from headwater.settings.schema import Settings
 from headwater.settings.scorers import FederatedReward
 from headwater.shared.opening import workspace_for

@@ -12,7 +12,8 @@ from headwater.checks.scorers import ALL_SITES, check_sites
 from headwater.errors import InputError
 from headwater.extras import require_extra
 from headwater.ledger.entries import Build, Verdict
-from headwater.restrictions import site_source, today
+from headwater.people.directory import site_source
+from headwater.restrictions import today
 from headwater.settings.scorers import FederatedReward
 from headwater.steps.contract import Attempt, Context
 
@@ -54,7 +55,7 @@ class Federate(Scoring[FederatedReward]):
         import numpy as np
         import polars as pl
 
-        from headwater.assets.scorers.cases import admitted, entry
+        from headwater.assets.data.indexing import admitted, entry
         from headwater.assets.scorers.sites import federation, holdings_of
         from headwater.models.federated.server import Server
         from headwater.models.tables import save_scorer
@@ -72,7 +73,7 @@ class Federate(Scoring[FederatedReward]):
         given = admitted(
             context,
             [
-                entry(context, site_source(n), own["contribution"], [], n, 0)
+                entry(context, site_source(n), own["contribution"], {}, n, 0)
                 for n, own in server.members.items()
             ],
         )[0]
@@ -146,10 +147,10 @@ class Federate(Scoring[FederatedReward]):
 
     def _expected(self, context: Context) -> list[str]:
         """Without those that are under a request."""
-        from headwater.assets.scorers.cases import admitted, entry
+        from headwater.assets.data.indexing import admitted, entry
 
         entries = [
-            entry(context, site_source(name), "", [], name, 0) for name in sorted(self._sites)
+            entry(context, site_source(name), "", {}, name, 0) for name in sorted(self._sites)
         ]
         return admitted(context, entries)[1]["file"].to_list()
 

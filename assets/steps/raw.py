@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 _NOT_READ = {"withdrawn", "origin", "generated_by"}  # settings that have no bearing on `raw`
+_NOT_PARSED = {"path", "annotators_are_authors", "keep_rotated", *_NOT_READ, *TERMS}  # or on a file
 
 
 class Raw(Step):
@@ -49,6 +52,10 @@ class Raw(Step):
                     f"The source {name} has no files: nothing matches {', '.join(source.path)}."
                     f" Correct sources.{name}.path."
                 )
+        if not context.from_snapshots and context.workspace.ledger.requests():
+            from headwater.assets.data.sources import follow_sources
+
+            follow_sources(_with_new_files(context))
 
     def parameters(self, context: Context) -> dict[str, Any]:
         sources, last = _sources(context), context.workspace.ledger.current("raw")
@@ -70,6 +77,7 @@ class Raw(Step):
         from headwater.steps.work import Work
 
         workspace, sources = context.workspace, _sources(context)
+        context = _with_new_files(context)
         to_read, files, pieces, origins = _sources_to_read(context), [], [], []
         for name in sources:
             for file in _files(context, name) if name in to_read else _last_read(context, name):
@@ -95,7 +103,7 @@ class Raw(Step):
             numbers,
             *zip(*origins, strict=True),
         )
-        tables = {"index": done.table("index").drop("piece")}
+        tables = {name: done.table(name).drop("piece") for name in ("index", "set_aside")}
         output = Pieces(
             done.pieces, done.table("decisions"), details={"files": files}, tables=tables
         )
@@ -115,6 +123,17 @@ class Raw(Step):
         return readable + [v.model_copy(update={"blames_input": empty}) for v in verdicts]
 
 
+def unread_files(context: Context) -> list[str]:
+    """List the sources' files that are new or changed since `raw` last read them."""
+    raw, found = context.workspace.ledger.current("raw"), []
+    read = {(file["path"], file["sha256"]) for file in raw.details["files"]} if raw else set()
+    for source in context.settings.sources.values():
+        with suppress(InputError):  # an erasure needs no source to be there
+            files = find_files(context.workspace.folder, source).items()
+            found += [path for path, file in files if (path, _sha256(context, file)) not in read]
+    return found
+
+
 def _sources(context: Context) -> dict[str, Source]:
     if not context.from_snapshots:
         return context.settings.sources
@@ -130,15 +149,47 @@ def _sources_to_read(context: Context) -> dict[str, Source]:
     return {name: source for name, source in sources.items() if name not in erased}
 
 
+def _with_new_files(context: Context) -> Context:
+    """Tell the directory of the files at hand, by which it knows a source that was renamed."""
+    files = [
+        {"source": name, "path": path, "sha256": _sha256(context, file)}
+        for name, source in _sources_to_read(context).items()
+        for path, file in find_files(context.workspace.folder, source).items()
+    ]
+    return replace(context, new_files=files)
+
+
 def _files(context: Context, name: str) -> list[dict[str, Any]]:
     found = find_files(context.workspace.folder, context.settings.sources[name])
     present = [_read(context, name, *file) for file in found.items()]
     if not (gone := _rotated(context, name)):
         return present
     renamed = {_content(context, file) for file in present}
-    if rotated := [file for file in gone if _content(context, file) not in renamed]:
+    moved = {file["sha256"] for file in present}
+    if rotated := [
+        file
+        for file in gone
+        if file["sha256"] not in moved and _content(context, file) not in renamed
+    ]:
         log.info(f"raw: keeping the rows of {len(rotated)} file(s) that {name} no longer has")
+        _require_people_as_declared(context, name, rotated)
     return present + rotated
+
+
+def _require_people_as_declared(context: Context, name: str, rotated: list[dict[str, Any]]) -> None:
+    """Stop if a file that is gone cannot be read again for a field that now names its people."""
+    from headwater.audit.readings import stored_readings
+
+    readings = {reading.snapshot: reading for reading in stored_readings(context.workspace)}
+    for file in rotated:
+        reading = readings.get(file["snapshot"])
+        if file["rows"] and reading and (fields := reading.unread_fields(context.directory)):
+            raise InputError(
+                f"{file['path']} is gone, and was read before {fields[0]} was declared to name its"
+                " people, so an erasure could not find their rows in it. Put the file back, or"
+                " declare the people as before. To go on without the rows of the files that are"
+                f" gone, run once with --set sources.{name}.keep_rotated=false."
+            )
 
 
 def _content(context: Context, file: dict[str, Any]) -> str:
@@ -174,7 +225,25 @@ def _last_read(context: Context, name: str) -> list[dict[str, Any]]:
 
 def _rotated(context: Context, name: str) -> list[dict[str, Any]]:
     folder, source = context.workspace.folder, context.settings.sources[name]
-    return [f for f in _last_read(context, name) if was_rotated_away(folder, source, f["path"])]
+    names = [name, *context.directory.former_names(name)] if source.keep_rotated else []
+    files = (file | {"source": name} for known in names for file in _last_read(context, known))
+    return [file for file in files if was_rotated_away(folder, source, file["path"])]
+
+
+def _former_fields(context: Context, name: str) -> list[str]:
+    """List the fields that are no longer declared, in which a request's subject may still be."""
+    from headwater.people.ids import ROLES
+
+    directory, requests = context.directory, context.workspace.ledger.requests("open", *SUPPRESSING)
+    if not (subjects := [request for request in requests if request.target == "subject"]):
+        return []
+    declared = {field for role in ROLES for field in directory.fields(name, role)}
+    scopes = [
+        scope for request in subjects for scope in request.scopes or () if scope.source == name
+    ]
+    # In a role without a declared field, a field that was found before is found again.
+    sought = {f for s in scopes if s.role and directory.fields(name, s.role) for f in s.fields}
+    return sorted((sought | directory.fields_ever(name)) - declared)
 
 
 def _read(context: Context, name: str, path: str, file: Path) -> dict[str, Any]:
@@ -184,7 +253,8 @@ def _read(context: Context, name: str, path: str, file: Path) -> dict[str, Any]:
     from headwater.curation.intake.reading import Reader
 
     workspace, source = context.workspace, context.settings.sources[name]
-    reading = source.model_dump(exclude={"path", *_NOT_READ, *TERMS})
+    former_fields = _former_fields(context, name)
+    reading = [source.model_dump(exclude=_NOT_PARSED), former_fields]
     how = digest([name, _joined(context, source), reading, code_version(take_snapshot.__module__)])
     snapshot = digest([how, sha256 := _sha256(context, file)])
     if not workspace.store.is_intact("snapshots", snapshot):
@@ -192,7 +262,7 @@ def _read(context: Context, name: str, path: str, file: Path) -> dict[str, Any]:
             (own["snapshot"] for own in _last_read(context, name) if own["path"] == path), None
         )
         with workspace.store.scratch() as draft:
-            reader = Reader(path, source, workspace.folder)
+            reader = Reader(path, source, workspace.folder, former_fields)
             requests = take_snapshot(context, name, reader, file, how, earlier, draft)
             if _sha256(context, file) != sha256:
                 raise InputError(

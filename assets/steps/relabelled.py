@@ -14,14 +14,15 @@ from headwater.checks.suites import data_checks
 from headwater.errors import InputError
 from headwater.hashing import digest_file
 from headwater.ledger.entries import Build, Verdict
+from headwater.people.directory import CORRECTIONS
 from headwater.progress import Progress
+from headwater.restrictions import Restrictions
 from headwater.settings.schema import Settings
 from headwater.steps.contract import Attempt, Check, Context, Pieces, Step
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from headwater.curation.corrections import Correction
     from headwater.curation.relabelling import Ruling
 
 _JUDGE = "relabel.judge"
@@ -50,11 +51,13 @@ class Relabelled(Step):
 
     def parameters(self, context: Context) -> dict[str, Any]:
         path, judge = corrections_file(context), self._table.judge
+        in_force = Restrictions.in_force(context.workspace, context.settings)
         doubts = self._doubts and encoder_parameters(context) | {
             "l2": context.settings.reward_model.l2
         }
         return self._table.model_dump() | {
             "corrections": digest_file(path) if path else None,
+            "restrictions": in_force.summary() if path else None,
             "rules": approval_parameters(context, self._table.rules),
             "doubts": doubts or None,
             "judge_identity": judge and language_models(context).identity(judge, _JUDGE),
@@ -64,6 +67,7 @@ class Relabelled(Step):
         """Rules, weights and doubts are fitted to all the rows, so they hold them in memory."""
         import polars as pl
 
+        from headwater.assets.data.corrections import corrections_in_force
         from headwater.assets.data.voting import settle
         from headwater.curation.features.contrasts import contrasts_of
         from headwater.curation.reliability import annotator_weights
@@ -71,9 +75,13 @@ class Relabelled(Step):
         from headwater.steps.work import Work
 
         work = Work(context, attempt, None, context.count("unlearned"))
-        relabel = partial(settle, work, context.pieces("unlearned"), _corrections(context))
+        path = corrections_file(context)
+        corrections = corrections_in_force(context, path) if path else None
+        by_row = corrections.by_row if corrections else {}
+        relabel = partial(settle, work, context.pieces("unlearned"), by_row)
         pool = cache(lambda: context.rows("unlearned").filter(kind="pair", split="train"))
-        rulings, weights, consumed, details = dict[str, "Ruling"](), None, [], {}
+        rulings, weights, consumed = dict[str, "Ruling"](), None, []
+        details: dict[str, Any] = {}
         if self._table.rules:
             from headwater.assets.data.features import FittedFeatures
 
@@ -89,7 +97,11 @@ class Relabelled(Step):
         if weights or self._doubts:
             fitted_on = pool().select("id", opening_prompt()).iter_rows()
             consumed.append(influence_of(context, fitted_on, "fitted"))
-        tables = {"consumed": pl.concat(consumed)} if consumed else {}
+        tables = {}
+        if corrections and corrections.index.height:
+            tables["index"], details["tables"] = corrections.index, [CORRECTIONS]
+            consumed.append(influence_of(context, ((c, "") for c in corrections.used), "corrected"))
+        tables |= {"consumed": pl.concat(consumed)} if consumed else {}
         return replace(output, details=details, tables=tables)
 
     def check(self, context: Context, build: Build) -> list[Verdict]:
@@ -136,12 +148,3 @@ def corrections_file(context: Context) -> Path | None:
     if not path.is_file():
         raise InputError(f"relabel.corrections names {name}, which does not exist. Correct it.")
     return path
-
-
-def _corrections(context: Context) -> dict[str, Correction]:
-    """A reviewer is a person too, so the project keeps their pseudonym."""
-    from headwater.curation.corrections import read_corrections
-
-    path, pseudonym = corrections_file(context), context.workspace.key.pseudonym
-    found = read_corrections(path, path.name) if path else {}
-    return {row: own._replace(by=own.by and pseudonym(own.by)) for row, own in found.items()}

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from headwater.assets.steps.learning import Model
 from headwater.assets.steps.specialist import Specialist
-from headwater.audit.registry import erasure_status, record_release, refresh_tags
+from headwater.audit.registry import erasure_status, is_registered, record_release, refresh_tags
 from headwater.checks.gate import (
     ACCURACY,
     REWARD,
@@ -15,6 +15,7 @@ from headwater.checks.gate import (
     Ruling,
     Yardstick,
     approximately_unlearned,
+    earlier_finding,
     judge,
     meets,
     passed_checks,
@@ -30,7 +31,9 @@ from headwater.releases import (
     displacement_of,
     last_release,
     may_not_serve,
+    offer_of_rollback,
     registered_name,
+    releases_of,
     rival_of,
 )
 from headwater.restrictions import Restrictions, is_approximate, upstream_of
@@ -63,20 +66,30 @@ class ReleaseModels(Step):
 
     def parameters(self, context: Context) -> dict[str, Any]:
         settings, releases = context.settings, context.workspace.ledger.history(Release)
+        builds = context.workspace.ledger.history(Build, self.name)
+        known_to_mlflow = context.workspace.experiment_of
         return settings.gate.model_dump() | {
             "name": settings.name,
             "min_test_pairs": settings.checks.min_test_pairs,
             "restrictions": Restrictions.in_force(context.workspace, settings).summary(),
             "overrides": next((own.number for own in releases if own.outcome in BY_HAND), None),
+            # The models are registered again if MLflow's database has been lost.
+            "forgotten": next(
+                (b.number for b in builds if not known_to_mlflow(b.mlflow_run_id)), None
+            ),
         }
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
         # Registering is slow, so it comes first: a request made meanwhile still reaches the gate.
-        candidates = {m: _register(context, m, attempt.run_id) for m in self._models}
+        candidates = {
+            m: _register(context, m, context.current(m.name), attempt.run_id) for m in self._models
+        }
         details, metrics = {}, {}
         for step, candidate in candidates.items():
             model = step.name
-            release, passed = _release(context, step, candidate, self._thresholds[model])
+            release, passed = _release(
+                context, step, candidate, self._thresholds[model], attempt.run_id
+            )
             details[model], metrics[f"{model}.passed"] = describe_release(release), float(passed)
         refresh_tags(context)
         (attempt.folder / "release.json").write_text(json.dumps(details, indent=2))
@@ -93,8 +106,8 @@ class ReleaseModels(Step):
         ]
 
 
-def _register(context: Context, model: Model, run_id: str) -> Registered:
-    build, name = context.current(model.name), registered_name(context.settings, model.name)
+def _register(context: Context, model: Model, build: Build, run_id: str) -> Registered:
+    name = registered_name(context.settings, model.name)
 
     def package(target: Path) -> None:
         from headwater.audit.cards import model_card
@@ -107,7 +120,11 @@ def _register(context: Context, model: Model, run_id: str) -> Registered:
 
 
 def _release(
-    context: Context, step: Model, candidate: Registered, thresholds: Sequence[Threshold]
+    context: Context,
+    step: Model,
+    candidate: Registered,
+    thresholds: Sequence[Threshold],
+    run_id: str,
 ) -> tuple[Release, bool]:
     workspace, settings, model = context.workspace, context.settings, step.name
     last, build = last_release(workspace, settings, model), context.current(model)
@@ -127,6 +144,12 @@ def _release(
     elif barred:
         champion = predecessor = None
         ruling = replace(ruling, reason=f"{ruling.reason} The champion alias was removed.")
+    if champion is None:
+        ruling = replace(
+            ruling, reason=ruling.reason + offer_of_rollback(workspace, settings, model)
+        )
+    elif not is_registered(context, champion):  # as after MLflow's database was lost
+        champion = _register(context, step, workspace.ledger.build(champion.build), run_id)
     release = Release(
         topic=model,
         candidate=candidate,
@@ -167,6 +190,8 @@ def _judge(
         model, int(metrics.get(count, 0)), settings.checks.min_test_pairs, what
     )
     others = list(_other_conditions(context, candidate, thresholds))
+    if by and champion not in ("clean", "the candidate"):
+        others += earlier_finding(releases_of(workspace, settings, model), candidate.version, by)
     tainted_rows = Restrictions.in_force(workspace, settings).tainted_rows(workspace, candidate)
     return judge(metrics, sample_size, tainted_rows, champion, settings.gate, others, by)
 

@@ -35,6 +35,10 @@ class Scoring(Specialist[Own]):
     def prepare(self, context: Context) -> None:
         if self.embeds:
             encoder_files(context, self.name, download=True)
+        if not context.from_snapshots and context.workspace.ledger.requests():
+            from headwater.assets.data.sources import follow_sources
+
+            follow_sources(context)
 
     def parameters(self, context: Context) -> dict[str, Any]:
         settings = context.settings

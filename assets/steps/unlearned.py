@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from headwater.assets.data.checking import check_version
@@ -8,8 +9,6 @@ from headwater.steps.contract import Attempt, Context, Pieces, Step
 
 if TYPE_CHECKING:
     import polars as pl
-
-_TERMS = ("source", "people", "time", "copy_key")  # the columns that restrictions look at
 
 
 class Unlearned(Step):
@@ -35,21 +34,40 @@ class Unlearned(Step):
         from headwater.steps.work import Work
 
         pieces = context.pieces("minimized")
-        barred = (
-            columns_of(pieces, "id", *_TERMS)
-            .select("id", "piece", reason=_reason(context))
-            .drop_nulls()
-        )
+        barred = columns_of(pieces, "id").join(_barred(context), on="id")
         kept = Work(context, attempt, None, context.count("minimized")).without(pieces, barred)
         return Pieces(kept, barred.with_columns(action=pl.lit("dropped")))
 
     def check(self, context: Context, build: Build) -> list[Verdict]:
-        return check_version(context, build, _TERMS, restricted=_reason(context).is_not_null())
+        import polars as pl
+
+        is_barred = pl.col("id").is_in(_barred(context)["id"].implode())
+        return check_version(context, build, restricted=is_barred)
 
 
-def _reason(context: Context) -> "pl.Expr":
-    restrictions = Restrictions.in_force(context.workspace, context.settings)
+def _barred(context: Context) -> "pl.DataFrame":
+    """Select the `id` of each row that may not be used, with the `reason`."""
+    import polars as pl
+
+    from headwater.audit.matching import with_copies
+    from headwater.people.index import scan_index
+
+    workspace = context.workspace
+    restrictions = Restrictions.in_force(workspace, context.settings)
     if mention_keys(request for request in restrictions.requests if request.state != "erased"):
         for piece in context.pieces("raw"):  # minimizing may have replaced the very words
-            restrictions = restrictions.with_mentions_in(piece.read(), context.workspace.key)
-    return restrictions.reason()
+            restrictions = restrictions.with_mentions_in(piece.read(), workspace.key)
+    # A row may have come again under another id since its request was opened.
+    waiting = [r for r in restrictions.requests if r.state == "open" and r.target != "mention"]
+    restrictions = replace(
+        restrictions, requests=restrictions.requests + with_copies(context, waiting)
+    )
+    # `minimized` may be from an earlier `raw` than the current one.
+    raws = (
+        context.current("raw"),
+        workspace.ledger.build(context.current("minimized").ancestors["raw"]),
+    )
+    indexes = dict.fromkeys(raw.tables["index"] for raw in raws)
+    entries = pl.concat(scan_index(workspace.store, name) for name in indexes)
+    reasons = entries.select("id", reason=restrictions.reason()).unique("id", keep="first")
+    return reasons.drop_nulls().collect()

@@ -2,14 +2,22 @@
 
 from collections.abc import Sequence
 
+import polars as pl
+
+from headwater.audit.erasure.conflicts import Conflict, conflicts_of
 from headwater.audit.erasure.registry import purge_registry, tainted_versions
 from headwater.audit.erasure.survey import survey
+from headwater.audit.inventory import Inventory
 from headwater.audit.matching import with_copies
+from headwater.audit.readings import scan_records
+from headwater.audit.recognition import Recognizer, erased_rows
+from headwater.audit.requests import TARGETS, amend, new_id, record
 from headwater.audit.suppression import apply_suppressions
 from headwater.cluster import clear_nodes
 from headwater.ledger.entries import SUPPRESSING, Method, Purge, Release, Removed, Request
 from headwater.progress import log
-from headwater.restrictions import Restrictions
+from headwater.releases import offer_of_rollback
+from headwater.restrictions import Restrictions, covered_by
 from headwater.steps.contract import Context
 from headwater.store import Shelf
 
@@ -30,28 +38,60 @@ def suppress(context: Context, requests: Sequence[Request], method: Method) -> N
         workspace.ledger.append(Purge(topic="erasure", requests=ids, objects=objects))
         for found in damaged:
             store.delete(*found)
-    for request in requests:
-        if (request.state, request.method) != ("erasing", method):
-            begun = {"state": "erasing", "method": method}
-            workspace.ledger.append(with_copies(workspace, request).model_copy(update=begun))
+    requests = with_copies(context, requests)
+    conflicts = {conflict.request.topic: conflict for conflict in conflicts_of(context, requests)}
+    begun = [_begun(context, request, conflicts.get(request.topic)) for request in requests]
+    _take_fingerprints(context, begun)
+    amend(context, begun, state="erasing", method=method)
     for name in store.names("snapshots"):
         apply_suppressions(workspace, name)
+
+
+def _begun(context: Context, request: Request, conflict: Conflict | None) -> Request:
+    """Leave out of a request what must be kept. An open request for that takes its place."""
+    if request.state == "erasing":
+        return request
+    if conflict is None:
+        return request.model_copy(update={"kept": [], "kept_by": []})
+    others = (r for r in context.workspace.ledger.requests("open") if r.topic != request.topic)
+    has_a_sequel = any(
+        (r.action, r.keys, r.scopes) == ("erase", request.keys, request.scopes) for r in others
+    )
+    if request.target in TARGETS and not has_a_sequel:
+        sequel = {"topic": new_id(), "number": 0, "state": "open", "kept": [], "receipt": None}
+        record(context, [request.model_copy(update=sequel)])
+    kept = {"kept": sorted(set(conflict.kept)), "kept_by": [r.topic for r in conflict.by]}
+    return request.model_copy(update=kept)
+
+
+def _take_fingerprints(context: Context, requests: Sequence[Request]) -> None:
+    """Note how to recognize the rows later, while their content is still there."""
+    directory = context.directory
+    records, recognizer = (
+        scan_records(context.workspace, directory),
+        Recognizer(context.workspace, directory),
+    )
+    erased = erased_rows(records.filter(~pl.col("is_misread")), requests)
+    gone = [*requests, *context.workspace.ledger.requests(*SUPPRESSING)]
+    recognizer.learn(erased, records.filter(~covered_by(gone)))
+    recognizer.save()
 
 
 def purge(context: Context) -> None:
     workspace, ledger = context.workspace, context.workspace.ledger
     found = survey(workspace, ledger.requests(*SUPPRESSING))
-    versions = tainted_versions(context, found)
+    inventory = Inventory(context)
+    versions = tainted_versions(inventory, found)
     entry = Purge(
         topic="erasure",
         requests=[request.topic for request in ledger.requests("erasing")],
         objects=[*found.objects, *found.strays],
-        registered=[(version.name, str(version.version)) for version in versions],
+        registered=[(version.name, version.number) for version in versions],
         cache_entries=workspace.cache.forget(found.ids),
     )
     ledger.append(entry)
     _dethrone(context)
-    purge_registry(context, found)
+    purge_registry(context, inventory, found)
     workspace.store.drop_unfinished()
     for removed in entry.objects:
         workspace.store.delete(removed.shelf, removed.name)
@@ -74,5 +114,6 @@ def _dethrone(context: Context) -> None:
         ):
             context.tracker.set_alias(name, "champion", None)
             reason = "An erasure left no clean model. The champion alias was removed."
+            reason += offer_of_rollback(workspace, context.settings, release.topic)
             vacant = {"champion": None, "predecessor": None, "outcome": "held", "reason": reason}
             ledger.append(release.model_copy(update=vacant | {"conditions": [], "displaced": None}))

@@ -6,56 +6,69 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
-import polars as pl
-
+from headwater.audit.erasure.beyond_reach import beyond_reach
+from headwater.audit.erasure.conflicts import describe_protection
 from headwater.audit.erasure.signing import signed
+from headwater.audit.erasure.verification import leftovers, search
 from headwater.audit.matching import count_each, rows_under
 from headwater.audit.reports import render
-from headwater.audit.trace import exports_of, places_of
+from headwater.audit.requests import amend, find_request
+from headwater.continuity import RECEIPT, request_digest
+from headwater.errors import HeadwaterError
 from headwater.hashing import digest_file
-from headwater.ledger.entries import Build, Purge, Receipt, Request
-from headwater.releases import MODEL_ASSETS, describe_release, last_release
-from headwater.restrictions import Restrictions, as_trained, unlearned_from
+from headwater.ledger.entries import SUPPRESSING, Build, Purge, Receipt, Request
+from headwater.releases import MODEL_ASSETS, describe_release, releases_of
+from headwater.restrictions import Restrictions, as_trained, covered_by, unlearned_from
 from headwater.steps.contract import Context
 
 FORMAT = 1
-JSON, PAGE = "receipt.json", "receipt.html"
+PAGE = "receipt.html"
 
 Json = dict[str, Any]
 
 
-def issue_receipt(context: Context, not_rebuilt: Mapping[str, str]) -> Path:
-    """Close every request that is being erased."""
+def issue_receipt(
+    context: Context, not_rebuilt: Mapping[str, str], unread_files: Sequence[str]
+) -> Path:
+    """Search the project once more and, if nothing is found, close the requests being erased."""
     workspace, ledger = context.workspace, context.workspace.ledger
-    requests = ledger.requests("erasing")
-    receipt = signed(_contents(context, requests, not_rebuilt), workspace.key)
+    requests, everything = ledger.requests("erasing"), ledger.requests(*SUPPRESSING)
+    if (found := search(context, everything)).places:
+        raise HeadwaterError(f"No receipt was issued. {next(leftovers(context, everything))}")
+    contents = _contents(context, requests, not_rebuilt) | {
+        "checked": found.checked,
+        "beyond_reach": beyond_reach(context, requests, unread_files),
+    }
+    hashes = ledger.hashes()
+    receipt = signed(
+        contents | {"ledger": {"entries": len(hashes), "head": hashes[-1]}}, workspace.key
+    )
     folder = workspace.receipts / str(receipt["id"])
     for other in list(workspace.receipts.glob("*/")):
-        if not ledger.latest(Receipt, other.name) and _is_for(other / JSON, requests):
-            workspace.drop_receipt(other.name)  # an interrupted erasure's, which this replaces
+        if not ledger.latest(Receipt, other.name) and _is_draft(other / RECEIPT, hashes):
+            workspace.drop_receipt(other.name)
     with workspace.store.scratch() as draft:
-        (draft / JSON).write_text(json.dumps(receipt, indent=2) + "\n")
+        (draft / RECEIPT).write_text(json.dumps(receipt, indent=2) + "\n")
         (draft / PAGE).write_text(render("receipt", **receipt), encoding="utf-8")
-        files = {name: digest_file(draft / name) for name in (JSON, PAGE)}
+        files = {name: digest_file(draft / name) for name in (RECEIPT, PAGE)}
         workspace.keep_receipt(folder.name, draft)
     ids = [request.topic for request in requests]
     ledger.append(Receipt(topic=receipt["id"], requests=ids, files=files))
-    for request in requests:
-        ledger.append(request.model_copy(update={"state": "erased", "receipt": receipt["id"]}))
-    return folder / JSON
+    amend(context, requests, state="erased", receipt=receipt["id"])
+    return folder / RECEIPT
 
 
-def _is_for(receipt: Path, requests: Sequence[Request]) -> bool:
-    return receipt.is_file() and any(r.topic.encode() in receipt.read_bytes() for r in requests)
+def _is_draft(receipt: Path, hashes: Sequence[str]) -> bool:
+    """Whether a receipt that the ledger lacks is from an interrupted erasure of this history."""
+    content = receipt.read_bytes() if receipt.is_file() else b""
+    return any(head.encode() in content for head in hashes)
 
 
 def _contents(
     context: Context, requests: Sequence[Request], not_rebuilt: Mapping[str, str]
 ) -> Json:
     workspace = context.workspace
-    rows, hashes = rows_under(workspace, requests), workspace.ledger.hashes()
     ids = {request.topic for request in requests}
     opened = min(entry.number for entry in workspace.ledger.history(Request) if entry.topic in ids)
     purges = [p for p in workspace.ledger.history(Purge) if not ids.isdisjoint(p.requests)]
@@ -67,30 +80,35 @@ def _contents(
         "issued_at": datetime.now(UTC).isoformat(timespec="seconds"),
         "method": requests[-1].method,
         "requests": [
-            {"id": request.topic, "rows": count}
-            | request.model_dump(mode="json", include={"target", "received", "deadline"})
+            {"id": request.topic, "rows": count, "digest": request_digest(request, workspace.key)}
+            | request.model_dump(
+                mode="json", include={"target", "received", "deadline", "reference"}
+            )
             for request, count in zip(requests, count_each(workspace, requests), strict=True)
         ],
-        "rows": rows.height,
-        "removed": _removed(purges[::-1]),
+        "rows": rows_under(workspace, requests).height,
+        "kept": [_kept(context, request) for request in requests if request.kept],
+        "removed": _removed(context, purges[::-1]),
         "models": models,
         "not_rebuilt": dict(not_rebuilt),
         "tokens_retrained": sum(model["tokens_retrained"] for model in models),
         "tokens_total": sum(model["tokens_total"] for model in models),
-        "beyond_reach": {
-            "source_files": places_of(rows),
-            "exports": exports_of(context, rows["id"]),
-            "endpoints": _endpoints(context),
-            "rows_without_people": _rows_without_people(context, requests),
-            **({"working_copies": copies} if (copies := workspace.other_copies()) else {}),
-        },
-        "ledger": {"entries": len(hashes), "head": hashes[-1]},
     }
 
 
-def _removed(purges: Sequence[Purge]) -> Json:
-    """An erasure that was interrupted has several entries."""
-    objects = list(dict.fromkeys(removed for purge in purges for removed in purge.objects))
+def _kept(context: Context, request: Request) -> Json:
+    rows = rows_under(context.workspace, [request.model_copy(update={"kept": []})])
+    return {
+        "request": request.topic,
+        "rows": rows.filter(~covered_by([request])).height,
+        "by": [describe_protection(find_request(context, topic)) for topic in request.kept_by],
+    }
+
+
+def _removed(context: Context, purges: Sequence[Purge]) -> Json:
+    """List what the purges named and is now gone. An interrupted erasure has several."""
+    named = dict.fromkeys(removed for purge in purges for removed in purge.objects)
+    objects = [o for o in named if not context.workspace.store.has(o.shelf, o.name)]
     versions = {
         section: [
             {"asset": o.asset, "version": o.name} for o in objects if o.asset and o.shelf == shelf
@@ -118,17 +136,31 @@ def _model(context: Context, asset: str, opened: int) -> Json | None:
     known = {name for own in earlier for name in own.parts}
     total = int(build.metrics["tokens"])
     reused = sum(tokens for name, tokens in build.parts.items() if name in known)
-    if Restrictions.of(workspace.ledger.requests("erasing")).tainted_rows(workspace, build):
+    erased = Restrictions.of(workspace.ledger.requests("erasing"))
+    releases = releases_of(workspace, context.settings, asset)
+    # The last champion that these rows reached, unless it had left before the request was made.
+    since = [r for r in releases if r.number > opened] + [r for r in releases if r.number < opened][
+        :1
+    ]
+    champions = {r.champion.build: r.champion for r in since if r.champion}
+    lost = next(
+        (
+            c
+            for n, c in champions.items()
+            if erased.tainted_rows(workspace, workspace.ledger.build(n))
+        ),
+        None,
+    )
+    if erased.tainted_rows(workspace, build):
         state = "deleted"
     elif _unlearned_these(context, build):
         state = "approximately unlearned"
     elif as_trained(workspace, build).number < opened or (
         build.parts and known.issuperset(build.parts)
     ):
-        state = "unaffected"
+        state = "champion deleted" if lost else "unaffected"
     else:
         state = "retrained"
-    release = last_release(workspace, context.settings, asset)
     unlearning = build.details.get("unlearning") if state == "approximately unlearned" else None
     retrained = total - reused if state == "retrained" else 0
     return {
@@ -138,23 +170,11 @@ def _model(context: Context, asset: str, opened: int) -> Json | None:
         "version": None if state == "deleted" else build.version,
         "tokens_retrained": unlearning["tokens"] if unlearning else retrained,
         "tokens_total": total,
-        "release": release and describe_release(release),
+        "deleted_champion": lost and lost.registry_version,
+        "release": describe_release(releases[0]) if releases else None,
     }
 
 
 def _unlearned_these(context: Context, build: Build) -> bool:
     rows = rows_under(context.workspace, context.workspace.ledger.requests("erasing"))
     return bool(unlearned_from(context.workspace, build).is_in(rows["id"].implode()).any())
-
-
-def _endpoints(context: Context) -> list[str]:
-    urls = (access.url for access in context.settings.language_models.values())
-    return sorted({urlsplit(url).netloc for url in urls if url})
-
-
-def _rows_without_people(context: Context, requests: Sequence[Request]) -> int:
-    """Any of them might be the subject's."""
-    raw = context.workspace.ledger.latest(Build, "raw")
-    if not raw or all(request.target != "subject" for request in requests):
-        return 0
-    return context.table(raw, "index").filter(pl.col("people").list.len() == 0).height

@@ -11,13 +11,14 @@ import polars as pl
 
 from headwater.audit.holdings import holdings
 from headwater.audit.matching import rows_ever_under
-from headwater.ledger.entries import Build, Export, Removed, Request
+from headwater.ledger.entries import Build, Export, Removed, Request, Suppression
+from headwater.people.index import scan_index
 from headwater.restrictions import UNLEARNED, covered_by, erased_exactly
 from headwater.store import Shelf
 from headwater.workspace import Workspace
 
 # The tables that say what became of each row. They stay, so that history still reads.
-_HISTORY = ("index", "decisions", "consumed")
+_HISTORY = ("index", "set_aside", "decisions", "consumed")
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,7 @@ def survey(workspace: Workspace, requests: Sequence[Request]) -> Survey:
 def history_tables(workspace: Workspace) -> set[tuple[Shelf, str]]:
     builds, exports = workspace.ledger.history(Build), workspace.ledger.history(Export)
     names = [build.tables[name] for build in builds for name in _HISTORY if name in build.tables]
+    names += [entry.table for entry in workspace.ledger.history(Suppression)]
     return {("tables", name) for name in [*names, *(export.rows for export in exports)]}
 
 
@@ -79,7 +81,7 @@ def _erased_ids(workspace: Workspace, requests: Sequence[Request]) -> pl.Series:
     """Identical rows are numbered, so when the older of two expires, the other takes its id."""
     rows = rows_ever_under(workspace, requests)
     if raw := workspace.ledger.latest(Build, "raw"):
-        alive = workspace.store.scan("tables", raw.tables["index"]).filter(~covered_by(requests))
+        alive = scan_index(workspace.store, raw.tables["index"]).filter(~covered_by(requests))
         rows = rows.lazy().join(alive, on="id", how="anti").collect()
     return rows["id"]
 
@@ -87,8 +89,13 @@ def _erased_ids(workspace: Workspace, requests: Sequence[Request]) -> pl.Series:
 def _may_hold(workspace: Workspace, version: str, requests: Sequence[Request]) -> bool:
     if not workspace.store.has("rows", version):
         return True
-    found = workspace.store.scan("rows", version).filter(covered_by(requests))
-    return not found.select("id").head(1).collect().is_empty()
+    # A version has no identities, so a subject's rows are found in it by their ids alone.
+    by_columns = covered_by(request for request in requests if request.scopes is None)
+    try:
+        found = workspace.store.scan("rows", version).filter(by_columns)
+        return not found.select("id").head(1).collect().is_empty()
+    except (pl.exceptions.PolarsError, OSError):  # it is damaged
+        return True
 
 
 def _parts(build: Build) -> list[tuple[Shelf, str]]:

@@ -3,16 +3,16 @@
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
-from headwater.audit.erasure.receipt import JSON
 from headwater.audit.erasure.registry import tainted_artifacts, tainted_versions
 from headwater.audit.erasure.signing import public_key, signer_of
 from headwater.audit.erasure.survey import survey
+from headwater.audit.inventory import Inventory
 from headwater.audit.suppression import holds_any
-from headwater.errors import InputError
+from headwater.continuity import RECEIPT, lost_requests
+from headwater.errors import HeadwaterError, InputError
 from headwater.hashing import digest_file
-from headwater.ledger.book import BrokenLedgerError
 from headwater.ledger.entries import Build, Purge, Receipt, Request
 from headwater.progress import Progress
 from headwater.steps.contract import Context
@@ -25,15 +25,15 @@ _MAX_BYTES = 64 * 2**20
 def verify_project(context: Context) -> dict[str, Any]:
     workspace = context.workspace
     result: dict[str, Any] = {"public_key": public_key(workspace.key)}
-    try:
-        hashes = workspace.ledger.hashes()
-    except BrokenLedgerError as error:
-        return {"ok": False, "problems": [str(error)], **result}
+    hashes = workspace.ledger.hashes()
     stored = [(shelf, name) for shelf in get_args(Shelf) for name in workspace.store.names(shelf)]
     erased = workspace.ledger.requests("erased")
     problems = [*_object_problems(workspace, stored)]
-    if erased and not problems:  # damaged objects cannot be searched
-        problems += leftovers(context, erased)
+    try:
+        problems += leftovers(context, erased) if erased else ()
+    except HeadwaterError as error:  # as when an index is among the damaged objects
+        problems.append(f"The search for erased data could not finish. {error}")
+    problems += lost_requests(workspace)
     problems += _receipt_problems(workspace, hashes)
     problems += [
         f"The erasure of {request.topic} was interrupted. `headwater erase` resumes it."
@@ -45,7 +45,7 @@ def verify_project(context: Context) -> dict[str, Any]:
 
 
 def verify_receipt(path: Path, expected_key: str | None = None) -> dict[str, Any]:
-    return read_signed(path / JSON if path.is_dir() else path, "receipt", expected_key)[1]
+    return read_signed(path / RECEIPT if path.is_dir() else path, "receipt", expected_key)[1]
 
 
 def read_signed(path: Path, what: str, expected_key: str | None) -> tuple[Any, dict[str, Any]]:
@@ -69,20 +69,42 @@ def read_signed(path: Path, what: str, expected_key: str | None) -> tuple[Any, d
 
 
 def leftovers(context: Context, requests: Sequence[Request]) -> Iterator[str]:
-    """Whatever of these requests' rows is here still, or again, as after restoring a backup."""
-    workspace, found = context.workspace, survey(context.workspace, requests)
-    places = [workspace.store.place(o.shelf, o.name) for o in found.objects]
-    for name in workspace.store.names("snapshots"):
-        pieces = workspace.store.pieces("snapshots", name)
-        if any(holds_any(piece, requests, workspace.key) for piece in pieces):
-            places.append(workspace.store.place("snapshots", name))
-    places += ["The cache"] * bool(workspace.cache.count_from(found.ids))
-    places += [f"{v.name} version {v.version}" for v in tainted_versions(context, found)]
-    reached = {build.mlflow_run_id for build in found.tainted}
-    artifacts = (own for own in tainted_artifacts(context, found) if own.run_id in reached)
-    places += map(workspace.artifacts.place, artifacts)
+    """Describe whatever of these requests' rows is here still, or again, as after a restore."""
     remedy = f"`headwater erase --request {requests[-1].topic}` purges every erased row again."
-    return (f"{place} holds erased data. {remedy}" for place in places)
+    return (f"{place} holds erased data. {remedy}" for place in search(context, requests).places)
+
+
+class Search(NamedTuple):
+    places: list[str]  # that hold erased data
+    checked: dict[str, int]  # how many things of each kind were looked at
+
+
+def search(context: Context, requests: Sequence[Request]) -> Search:
+    """Look through the store, the cache and MLflow for these requests' rows and what they reached."""
+    workspace, store, inventory = context.workspace, context.workspace.store, Inventory(context)
+    found, snapshots = survey(workspace, requests), store.names("snapshots")
+    places = [store.place(o.shelf, o.name) for o in found.objects]
+    for name in snapshots:
+        if not store.is_intact("snapshots", name) or any(
+            holds_any(piece, requests, workspace.key) for piece in store.pieces("snapshots", name)
+        ):
+            places.append(store.place("snapshots", name))
+    places += ["The cache"] * bool(workspace.cache.count_from(found.ids))
+    tainted = {build.version for build in found.tainted} | {b.mlflow_run_id for b in found.tainted}
+    versions = (v for v in tainted_versions(inventory, found) if v.weights in tainted)
+    places += [f"{version.name} version {version.number}" for version in versions]
+    places += [
+        workspace.artifacts.place(artifact)
+        for artifact in tainted_artifacts(inventory, found)
+        if inventory.models.get(artifact, artifact.run_id) in tainted
+    ]
+    checked = {
+        "builds": len(found.tainted) + len(found.clean),
+        "snapshots": len(snapshots),
+        "registry_versions": sum(version.weights is not None for version in inventory.versions),
+        "artifacts": len(inventory.models) + len(inventory.reports),
+    }
+    return Search(places, checked)
 
 
 def _object_problems(workspace: Workspace, stored: Sequence[tuple[Shelf, str]]) -> Iterator[str]:
@@ -104,19 +126,20 @@ def _object_problems(workspace: Workspace, stored: Sequence[tuple[Shelf, str]]) 
 
 
 def _receipt_problems(workspace: Workspace, hashes: Sequence[str]) -> Iterator[str]:
-    """A ledger that was cut short or written anew is sound in itself. Its receipts give it away."""
+    """Compare the receipts with the ledger. `lost_requests` covers those of a ledger that was lost."""
     recorded = {entry.topic: entry for entry in workspace.ledger.history(Receipt)}
     for entry in recorded.values():
         for name, sha256 in entry.files.items():
             path = workspace.receipts / entry.topic / name
             if not path.is_file() or digest_file(path) != sha256:
                 yield f"{path} is missing or was changed. Restore it from a backup."
-    for path in sorted(workspace.receipts.glob(f"*/{JSON}")):
+    for path in sorted(workspace.receipts.glob(f"*/{RECEIPT}")):
         checked = verify_receipt(path, public_key(workspace.key))
         yield from checked["problems"]
-        if checked["ok"] and checked["ledger"]["head"] not in hashes:
+        is_in_history = checked["ok"] and checked["ledger"]["head"] in hashes
+        if checked["ok"] and not is_in_history and path.parent.name in recorded:
             yield f"The ledger lacks the entry that {path} names. Restore it from a backup."
-        elif checked["ok"] and path.parent.name not in recorded:
+        elif is_in_history and path.parent.name not in recorded:
             yield f"The ledger has no record of {path}. `headwater erase` completes it."
 
 

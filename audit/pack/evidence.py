@@ -9,10 +9,11 @@ import polars as pl
 
 from headwater import __version__
 from headwater.audit.cards import model_facts, origin_of
-from headwater.audit.erasure.receipt import JSON
 from headwater.audit.erasure.verification import verify_project
 from headwater.audit.mart_inputs import current_builds
 from headwater.audit.pack.drawing import draw_graph
+from headwater.audit.recipients import endpoints_of
+from headwater.continuity import RECEIPT
 from headwater.ledger.entries import Build, Export, Receipt
 from headwater.records import MEANINGS
 from headwater.releases import MODEL_ASSETS, describe_release, last_release
@@ -55,7 +56,7 @@ def gather(
         "erasures": marts["erasures"],
         "receipts": _receipts(context),
         "exports": list(workspace.ledger.history(Export))[::-1],
-        "endpoints": sorted({own.url for own in settings.language_models.values() if own.url}),
+        "endpoints": endpoints_of(context),
     }
 
 
@@ -132,7 +133,7 @@ def _receipts(context: Context) -> list[Json]:
     """One that is missing or changed is left out, and is among the verification's problems."""
     found = []
     for entry in list(context.workspace.ledger.history(Receipt))[::-1]:
-        path = context.workspace.receipts / entry.topic / JSON
-        if path.is_file() and context.workspace.cache.digest_file(path) == entry.files[JSON]:
+        path = context.workspace.receipts / entry.topic / RECEIPT
+        if path.is_file() and context.workspace.cache.digest_file(path) == entry.files[RECEIPT]:
             found.append(json.loads(path.read_bytes()))
     return found

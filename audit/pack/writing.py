@@ -91,7 +91,10 @@ def _documents(context: Context, evidence: Json) -> Iterator[tuple[str, str, str
     events = as_json_lines(lineage_events(context))
     yield "openlineage.jsonl", "OpenLineage events for every build and every check", events
     for export in evidence["exports"]:
-        if context.workspace.ledger.build(export.build).shelf == "rows":
+        build = context.workspace.ledger.build(export.build)
+        if (
+            build.shelf == "rows" and build.topic == export.topic
+        ):  # not a file for an access request
             purpose = f"Croissant metadata for the export {Path(export.path).name}"
             metadata = _json(describe_export(context, export))
             yield f"croissant/{export.topic}-{export.number}.json", purpose, metadata

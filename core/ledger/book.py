@@ -38,6 +38,7 @@ class Ledger:
         self.path = path
         self._lines: list[Line] = []
         self._size = 0  # of those lines, in bytes
+        self.is_cut_short = False  # as of the last time that it was read
         self._parsed: dict[str, Any] = {}  # by hash
 
     def exists(self) -> bool:
@@ -58,6 +59,10 @@ class Ledger:
 
     def lines(self) -> list[bytes]:
         return [line.text for line in self._read()]
+
+    def lines_of(self, *kinds: type[Entry]) -> list[Line]:
+        wanted = {kind.kind for kind in kinds}
+        return [line for line in self._read() if line.kind in wanted]
 
     def history(self, kind: type[E], topic: str | None = None) -> Iterator[E]:
         """Entries of one kind, newest first."""
@@ -113,6 +118,7 @@ class Ledger:
                         f"Line {len(self._lines) + 1} of {self.path} is not as it was written."
                         " Restore the file from a backup."
                     )
+            self.is_cut_short = file.tell() > self._size
             yield file
 
     def _take(self, text: bytes) -> bool:

@@ -39,6 +39,14 @@ class Counts(Frozen):
     changed: dict[str, int]
 
 
+class Start(Entry):
+    """A step began to compute. It is written first, so that a killed step leaves a record too."""
+
+    kind = "start"
+    mlflow_run_id: str
+    endpoints: list[str] = []  # the hosts that it could send text to
+
+
 class Build(Entry):
     """A step was computed."""
 
@@ -87,27 +95,53 @@ class Review(Entry):
         return [verdict for verdict in self.verdicts if verdict.blocking and not verdict.passed]
 
 
-Target = Literal["subject", "row", "mention", "source", "expired"]
+Target = Literal["subject", "row", "mention", "source", "expired", "unattributed"]
+Action = Literal["erase", "restrict", "hold"]
 Method = Literal["retrain", "unlearn"]
 
 # From the moment that an erasure begins, its rows are kept out before `raw`.
 SUPPRESSING = ("erasing", "erased")
 
 
+class Scope(Frozen):
+    """Where a subject's id means that subject: among one source's authors, or its annotators."""
+
+    source: str | None = None  # None: in every source and role
+    role: Literal["author", "annotator"] | None = None
+    fields: tuple[str, ...] = ()  # that name them, even if the source later stops reading them
+    wrong_fields: tuple[str, ...] = ()  # that were once read for this role, and name others
+
+
 class Request(Entry):
-    """Someone's data is not to be used. A later entry on the same topic replaces an earlier one."""
+    """Some data is to be erased, kept out of use, or kept from deletion.
+
+    A later entry on the same topic replaces an earlier one.
+    """
 
     kind = "request"
-    action: Literal["erase", "restrict"]
+    action: Action
     target: Target
     # Pseudonyms, copy keys, a mention's keyed hash, a source's name, or "source:first day kept".
     keys: list[str]
     copies: list[str] = []  # the copy keys of stored rows that only their text could lead to
+    # Of a subject. Before format 3 there were none, and a pseudonym meant one person everywhere.
+    scopes: list[Scope] | None = None
+    lookalike: str | None = None  # of a subject's id
+    kept: list[str] = []  # the copy keys of rows that its erasure had to leave
+    kept_by: list[str] = []  # the holds and restrictions that kept them
+    reference: str | None = None  # the user's own, such as a case number
     state: Literal["open", "cancelled", "erasing", "erased"] = "open"
     method: Method = "retrain"  # settled when the erasure begins
     received: date | None = None
     deadline: date | None = None
     receipt: str | None = None
+
+
+class Suppression(Entry):
+    """More erased rows can be recognized by their content."""
+
+    kind = "suppression"
+    table: str  # in the store; see `audit.recognition`
 
 
 class Registered(Frozen):

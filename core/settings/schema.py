@@ -83,7 +83,11 @@ class Source(Table):
     segment_field: str | None = None
     """A field to keep as the row's segment, such as a product or a language."""
     namespace: str | None = None
-    """Set this where the source's ids do not mean the same people as other sources' ids."""
+    """Sources with the same namespace name the same people. Unset: the source's own name."""
+    annotators_are_authors: bool = False
+    """Whether an annotator's id means the same person as the author with that id."""
+    keep_rotated: bool = True
+    """Keep the rows of a file that has gone from the source's folder or pattern."""
     licence: str | None = None
     """The licence under which you hold the data."""
     legal_basis: str | None = None
@@ -91,7 +95,7 @@ class Source(Table):
     purpose: str | None = None
     """What it was collected for."""
     retention_days: Count | None = None
-    """Rows older than this, or without a time, are not used. Needs `time_field`."""
+    """Older rows are not used. A row without a time ages from the day it was first read."""
     origin: Origin | None = None
     """`public`, `licensed`, `private`, `crawled`, `users`, `synthetic` or `other`, for an audit."""
     generated_by: str | None = None
@@ -107,8 +111,6 @@ class Source(Table):
             "".encode(self.encoding or "utf-8")
         except LookupError:
             raise ValueError('encoding is not one that Python knows, such as "cp1251"') from None
-        if self.retention_days and not self.time_field:
-            raise ValueError("retention_days needs time_field, to know each row's age")
         return self
 
 
@@ -170,12 +172,14 @@ class Checks(Table):
 
 
 class Erasure(Table):
-    """Deadlines for requests, and the purging of expired rows."""
+    """Deadlines for requests, the purging of expired rows, and what receipts may assume."""
 
     deadline_days: Count = 30
     """A request is due this many days after it was received."""
     batch_days: Count = 7
     """The sensor purges expired rows at most this often. They are out of use from the first day."""
+    base_origins: dict[str, str] = {}
+    """A base model's folder on the left, where it came from on the right. Receipts list others."""
 
 
 class Settings(Table):

@@ -26,6 +26,8 @@ class Scorer(Table):
     """For a table: columns to leave out of those."""
     subject_field: str | None = None
     """For a table: the column that says whose row it is, so that `trace` and `erase` reach it."""
+    namespace: str | None = None
+    """For a table: the namespace or source whose people it names. Unset: people of its own."""
     encoder: str | None = None
     """For feedback: a Hugging Face model, by name or folder. Unset: the reward model's."""
 

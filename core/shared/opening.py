@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from headwater.cluster import spread
+from headwater.continuity import recover
 from headwater.extras import require_extra
 from headwater.settings.schema import Settings
 from headwater.workspace import Workspace
@@ -12,6 +13,7 @@ from headwater.workspace import Workspace
 def open_workspace(folder: Path, settings: Settings) -> Workspace:
     workspace = workspace_for(folder, settings)
     workspace.settle_in()
+    recover(workspace)
     if settings.compute.ray:
         workspace.cache.spread = partial(spread, settings.compute)
     return workspace

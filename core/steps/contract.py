@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from headwater.errors import InputError
 from headwater.ledger.entries import Build, Purge, Verdict
 from headwater.parts import Parts
+from headwater.people.directory import Directory
 from headwater.settings.schema import Settings
 from headwater.store import Shelf
 from headwater.tracking import Tracker
@@ -83,10 +84,16 @@ class Context:
     workspace: Workspace
     settings: Settings
     from_snapshots: bool = False  # an erasure rebuilds what was last read, and needs no source
+    # The `source`, `path` and `sha256` of files that are about to be read.
+    new_files: Sequence[Mapping[str, str]] = ()
 
     @cached_property
     def tracker(self) -> Tracker:
         return Tracker(self.workspace, self.settings.name)
+
+    @property
+    def directory(self) -> Directory:
+        return Directory(self.workspace, self.settings, self.new_files)
 
     def current(self, asset: str) -> Build:
         build = self.workspace.ledger.current(asset)

@@ -57,6 +57,9 @@ def require_sound(
         )
         if step.binding or bound & {*step.inputs}:
             bound.add(step.name)
+        if "restrictions" in recipe.parameters:  # it reads some rows for itself
+            in_force = _parameters(step, context).get("restrictions")
+            behind |= recipe.parameters["restrictions"] != in_force
         if behind or (step.binding and recipe.parameters != _parameters(step, context)):
             raise CheckError(
                 f"Refusing to {doing}: {step.name} is out of date, and may hold rows that must not"

@@ -4,16 +4,19 @@ import shutil
 import time
 from dataclasses import dataclass
 from itertools import islice
+from urllib.parse import urlsplit
 
 import polars as pl
 
+from headwater.continuity import back_up_requests, require_up_to_date
 from headwater.errors import CheckError, HeadwaterError, InputError, without_text
 from headwater.hashing import digest
-from headwater.ledger.entries import Build, Counts, Recipe, Review
+from headwater.ledger.entries import Build, Counts, Recipe, Review, Start
 from headwater.parts import Parts
 from headwater.pieces import as_parquet, columns_of
 from headwater.progress import duration, log
 from headwater.records import DECISIONS, conform, version_of
+from headwater.restrictions import Restrictions
 from headwater.row_hashes import SIZE, row_hashes, version_from
 from headwater.steps.accounting import reconcile
 from headwater.steps.contract import (
@@ -50,6 +53,8 @@ def run_step(step: Step, graph: Graph, context: Context) -> Outcome:
     """Bring one asset up to date. Whatever goes wrong, the error that leaves here has no text."""
     try:
         with context.workspace.locked():
+            if not context.from_snapshots:
+                require_up_to_date(context.workspace)
             require_sound(graph, context, step.inputs, f"build {step.name}")
             step.prepare(context)
             recipe = recipe_of(step, context)
@@ -68,8 +73,17 @@ def _reusable(step: Step, context: Context, recipe: Recipe) -> Build | None:
     store, builds = context.workspace.store, context.workspace.ledger.history(Build, step.name)
     for build in islice(builds, 1 if step.stateful else None):
         if build.recipe.fingerprint == recipe.fingerprint:
-            return build if all(store.is_intact(*found) for found in build.objects) else None
+            is_intact = all(store.is_intact(*found) for found in build.objects)
+            return build if is_intact and not _is_tainted_model(context, build) else None
     return None
+
+
+def _is_tainted_model(context: Context, build: Build) -> bool:
+    """Equal inputs can have different histories, as when a reviewer's label changed nothing."""
+    if build.shelf != "weights" or "consumed" not in build.tables:
+        return False
+    restrictions = Restrictions.in_force(context.workspace, context.settings)
+    return restrictions.tainted_rows(context.workspace, build) > 0
 
 
 def _compute(step: Step, graph: Graph, context: Context, recipe: Recipe) -> Build:
@@ -78,6 +92,12 @@ def _compute(step: Step, graph: Graph, context: Context, recipe: Recipe) -> Buil
     inputs, cache = [context.current(name) for name in step.inputs], context.workspace.cache
     cache.computed = cache.found = 0
     with context.tracker.run(step.name, recipe, inputs) as run_id, store.scratch() as folder:
+        endpoints = [access.url for access in context.settings.language_models.values()]
+        hosts = sorted({urlsplit(url).netloc.rpartition("@")[2] for url in endpoints if url})
+        context.workspace.ledger.append(
+            Start(topic=step.name, mlflow_run_id=run_id, endpoints=hosts)
+        )
+        back_up_requests(context.workspace)
         progress = store.progress(step.name, recipe.fingerprint)
         parts = Parts(progress, store, recipe.code)
         output = step.compute(context, Attempt(folder, run_id, parts))

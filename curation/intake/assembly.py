@@ -6,6 +6,7 @@ import polars as pl
 
 from headwater.curation.intake.snapshot import SNAPSHOT
 from headwater.hashing import Key
+from headwater.people.index import with_identities
 from headwater.pieces import by_piece
 from headwater.records import INDEX, SCHEMA, Row, conform
 from headwater.settings.schema import TERMS, Source
@@ -55,7 +56,7 @@ def identify(
 ) -> dict[str, pl.DataFrame]:
     """Give some lines of a snapshot their ids."""
     declared = pl.lit(pl.Series([terms], dtype=SCHEMA["terms"])).first()
-    lines = conform(lines, SNAPSHOT).with_columns(
+    lines = conform(with_identities(lines), SNAPSHOT).with_columns(
         source=pl.lit(source), file=pl.lit(file), terms=declared
     )
     rows = lines.with_row_index("place").filter(pl.col("problem").is_null())
@@ -67,7 +68,12 @@ def identify(
     rows = rows.drop("place").with_columns(pl.Series("id", ids, pl.String))
     unreadable = lines.filter(pl.col("problem").is_not_null())
     decisions = unreadable.select("file", "line", action=pl.lit("dropped"), reason="problem")
-    return {"rows": rows, "decisions": decisions, "index": rows.select(INDEX.names())}
+    return {
+        "rows": rows,
+        "decisions": decisions,
+        "index": rows.select(INDEX.names()),
+        "set_aside": unreadable.filter(pl.col("identities").list.len() > 0).select(INDEX.names()),
+    }
 
 
 def terms_of(source: Source) -> Row:

@@ -1,9 +1,9 @@
 """A record's people, time, segment and models. All other fields of its row are left behind."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
 from typing import Any, TypeVar
 
+from headwater.curation.intake.people import Named
 from headwater.curation.intake.rows import (
     ABSENT,
     Fields,
@@ -13,23 +13,13 @@ from headwater.curation.intake.rows import (
     look_up,
 )
 from headwater.curation.intake.values import parse_time
+from headwater.people.ids import ROLES
 from headwater.records import Row
 from headwater.settings.schema import Source
 
 Value = TypeVar("Value")
 
 # Where the source declares no field, these are looked for.
-_AUTHOR = ("user_id", "userid", "author_id", "customer_id", "uid", "worker_id", "workerid")
-_ANNOTATOR = (
-    "annotator_id",
-    "annotator",
-    "judge",
-    "rater_id",
-    "rater",
-    "labeler",
-    "labeller",
-    "worker",
-)
 _TIME = ("time", "timestamp", "tstamp", "created_at", "created_date", "date")
 _SEGMENT = ("segment", "category", "language", "lang")
 
@@ -44,7 +34,7 @@ def declared_fields(source: Source) -> list[str]:
     return [name for name in [*names, *source.fields.values()] if name]
 
 
-def read_fields(record: Row, rows: Sequence[Fields], source: Source) -> Row:
+def read_fields(record: Row, rows: Sequence[Fields], people: list[Named], source: Source) -> Row:
     """`rows` are all that the record was made from. It is as old as the oldest of them."""
 
     def read(
@@ -69,12 +59,16 @@ def read_fields(record: Row, rows: Sequence[Fields], source: Source) -> Row:
         read([source.time_field], _TIME, lambda value: parse_time(value, source.time_format))
     )
     model = None if record["kind"] == "pair" else first(rows[0], "model", "model_name")
+    by_layout = identifiers(record.get("annotators"))
+    people = people + [Named("annotator", "annotations", person) for person in by_layout]
+    authors, annotators = (
+        [named.person for named in people if named.is_main and named.role == role] for role in ROLES
+    )
     return {
-        "authors": ids(source.subject_field, _AUTHOR),
-        "owner": next(chain.from_iterable(read(source.subject_field, _AUTHOR, identifiers)), None),
-        "annotators": sorted(
-            {*ids(source.annotator_field, _ANNOTATOR), *identifiers(record.get("annotators"))}
-        ),
+        "named": list(dict.fromkeys(people)),
+        "authors": sorted(set(authors)),
+        "owner": next(iter(authors), None),
+        "annotators": sorted(set(annotators)),
         "time": min(filter(None, times), default=None),
         "time_unread": len(times) < len(rows),
         "segment": min(ids([source.segment_field], _SEGMENT), default=None),

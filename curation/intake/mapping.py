@@ -32,7 +32,7 @@ class Mapper:
             name: decode(row[name]) for name in map(fold, self._source.decode) if name in row
         }
         for name, join, index in self._joins:
-            row[name] = index.get(_key(row, list(join.on)), {})
+            row[name] = index.get(_key(row, list(join.on)), ({}, []))[0]
         found = {name: look_up(row, path) for name, path in self._source.fields.items()}
         row |= {name: None if value is ABSENT else value for name, value in found.items()}
         if self._labels:
@@ -43,15 +43,24 @@ class Mapper:
             }
         return row
 
+    def joined_lines(self, row: Fields) -> list[tuple[str, int]]:
+        """List the file and line of everything that was joined to a row."""
+        return [
+            (join.path, line)
+            for _, join, index in self._joins
+            for line in index.get(_key(row, list(join.on)), ({}, []))[1]
+        ]
+
 
 def _key(row: Fields, paths: list[str]) -> Key:
     values = (look_up(row, path) for path in paths)
     return tuple(() if value is ABSENT else tuple(identifiers(value)) for value in values)
 
 
-def _index(join: Join, folder: Path) -> dict[Key, Fields]:
+def _index(join: Join, folder: Path) -> dict[Key, tuple[Fields, list[int]]]:
+    """Map each key to its row, and to the lines on which that stands."""
     paths = list(join.on.values())
-    index: dict[Key, Fields] = {}
+    index: dict[Key, tuple[Fields, list[int]]] = {}
     wanted = {fold(path) for path in paths}
     for line, row in read_rows(folder / Path(join.path).expanduser(), join.path, wanted.issubset):
         try:
@@ -62,7 +71,11 @@ def _index(join: Join, folder: Path) -> dict[Key, Fields]:
             raise InputError(
                 f"{join.path}, line {line} cannot be joined ({problem}). Repair it."
             ) from None
-        if all(key) and index.setdefault(key, row) != row:
+        if not all(key):
+            continue
+        earlier, lines = index.setdefault(key, (row, []))
+        lines.append(line)
+        if earlier != row:
             raise InputError(
                 f"{join.path}, line {line} has the same {', '.join(paths)} as an earlier row."
                 " Join on fields that pick out one row."

@@ -27,6 +27,11 @@ _OPENS_TRANSCRIPT = re.compile(r"\s*Human:")
 _TURN = re.compile(r"(?:\A|\r?\n\r?\n)(Human|Assistant):")
 
 
+def is_speaker(word: str) -> bool:
+    """Whether a word names a message's role, as `human` and `bot` do."""
+    return word.casefold() in _ROLES
+
+
 def is_transcript(value: Any) -> bool:
     return isinstance(value, str) and _OPENS_TRANSCRIPT.match(value) is not None
 

@@ -1,9 +1,11 @@
 """Read one file into records. Every row gives records, or a reason why it gave none."""
 
 import json
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import cast
 
@@ -14,6 +16,7 @@ from headwater.curation.intake.layouts.base import GroupedLayout, Line
 from headwater.curation.intake.layouts.detection import LAYOUTS, detect
 from headwater.curation.intake.mapping import Mapper
 from headwater.curation.intake.messages import as_json
+from headwater.curation.intake.people import Named, PeopleFinder, UnclearPersonError
 from headwater.curation.intake.rows import (
     ABSENT,
     Fields,
@@ -25,8 +28,10 @@ from headwater.curation.intake.rows import (
     look_up,
 )
 from headwater.errors import InputError
+from headwater.people.fields import column_code
+from headwater.people.ids import FORMER
 from headwater.progress import log
-from headwater.records import Row
+from headwater.records import CONVERSATION, Row
 from headwater.settings.schema import Source
 
 _AS_TEXT = json.JSONEncoder(ensure_ascii=False, default=str, check_circular=False)
@@ -56,11 +61,17 @@ class Tally:
     seen: list[str] = field(default_factory=list)  # of the declared fields
     labels: dict[str, int] = field(default_factory=dict)  # side by side
     unread_time: int | None = None  # the first line with one
+    people_fields: list[str] = field(default_factory=list)  # from which ids were read
+    columns: list[int] = field(
+        default_factory=list
+    )  # by `column_code`, since a name may be personal
 
     def add(self, other: "Tally") -> None:
         self.rows, self.seen = self.rows + other.rows, sorted({*self.seen, *other.seen})
         self.labels = dict(Counter(self.labels) + Counter(other.labels))
         self.unread_time = self.unread_time or other.unread_time
+        self.people_fields = sorted({*self.people_fields, *other.people_fields})
+        self.columns = sorted({*self.columns, *other.columns})
 
     def judge(self, name: str, source: Source) -> None:
         if self.unread_time:
@@ -96,13 +107,15 @@ def read_records(path: Path, name: str, source: Source, folder: Path) -> Iterato
 class Reader:
     """It keeps nothing between calls, so a file's batches can be read in any process."""
 
-    def __init__(self, name: str, source: Source, folder: Path) -> None:
+    def __init__(
+        self, name: str, source: Source, folder: Path, former_fields: Collection[str] = ()
+    ) -> None:
         if source.format not in ("auto", *LAYOUTS):
             raise InputError(
                 f"The format set for {name} is unknown. Use one of {', '.join(LAYOUTS)}."
             )
         self.name, self.source, self._mapper = name, source, Mapper(source, folder)
-        self._declared = declared_fields(source)
+        self._declared, self._people = declared_fields(source), PeopleFinder(source, former_fields)
 
     def open(self, path: Path) -> Iterator[Lazy]:
         return read_lazily(
@@ -110,12 +123,14 @@ class Reader:
         )
 
     def read(self, items: Iterable[Lazy], tally: Tally, groups: Groups) -> Iterator[Row]:
+        columns = set[str]()
         for line, row in parsed(items):
             try:
                 if isinstance(row, UnreadableError):
                     raise row
                 tally.rows += 1
                 self._note_declared([row := self._mapper(row)], tally)
+                columns.update(row)
                 if (layout := LAYOUTS.get(self.source.format) or detect(row)) is None:
                     raise UnreadableError("unknown_layout")
                 if isinstance(layout, GroupedLayout):
@@ -127,25 +142,31 @@ class Reader:
                     found = layout.read(row, self.source.rating_scale)
                     yield from [self._finish(own, row, line, layout.name, tally) for own in found]
             except UnreadableError as problem:
-                yield self._set_aside(line, problem)
+                yield self._set_aside(line, problem, row)
+        tally.columns = sorted({*tally.columns, *map(column_code, columns)})
 
     def read_groups(self, groups: Groups, tally: Tally) -> Iterator[Row]:
         for (name, _), lines in groups.items():
-            layout = cast(GroupedLayout, LAYOUTS[name])
+            layout, rows = cast(GroupedLayout, LAYOUTS[name]), dict(lines)
+            line_of = {id(row): line for line, row in lines}
             try:
                 yield from [
-                    self._set_aside(line, found)
+                    self._set_aside(line, found, rows[line])
                     if isinstance(found, UnreadableError)
-                    else self._finish(found, {}, line, name, tally)
+                    else self._finish(found, {}, line, name, tally, line_of)
                     for line, found in layout.read(lines, self.source.rating_scale)
                 ]
             except UnreadableError as problem:
-                yield from (self._set_aside(line, problem) for line, _row in lines)
+                yield from (self._set_aside(line, problem, row) for line, row in lines)
 
-    def _set_aside(self, line: int, problem: UnreadableError) -> Row:
+    def _set_aside(self, line: int, problem: UnreadableError, row: object) -> Row:
+        """Record a line that gives no row, with any people that it names."""
         if str(problem) in _FATAL:
             raise InputError(f"{self.name}, line {line} {_FATAL[str(problem)]}") from None
-        return {"line": line, "problem": str(problem)}
+        named: list[Named] = []
+        with suppress(UnreadableError, UnclearPersonError):
+            named = self._people(row) if isinstance(row, dict) else []
+        return {"line": line, "problem": str(problem), "named": named}
 
     def _is_header(self, names: list[str]) -> bool:
         mapped = [fold(path.partition(".")[0]) for path in self.source.fields.values()]
@@ -163,10 +184,36 @@ class Reader:
             if name not in tally.seen and any(look_up(row, name) is not ABSENT for row in rows):
                 tally.seen.append(name)
 
-    def _finish(self, found: Row, row: Fields, line: int, layout: str, tally: Tally) -> Row:
+    def _finish(
+        self,
+        found: Row,
+        row: Fields,
+        line: int,
+        layout: str,
+        tally: Tally,
+        line_of: Mapping[int, int] | None = None,
+    ) -> Row:
+        """Add a record's people, time and places. `line_of` has each grouped row's line, by `id`."""
         rows = found.pop("rows", []) + [row] * bool(row)
         self._note_declared(rows, tally)
-        record = found | read_fields(found, rows, self.source)
+        try:
+            people = list(map(self._people, rows))
+        except UnclearPersonError as error:
+            raise InputError(f"{self.name}, line {line} {error}") from None
+        record = found | read_fields(found, rows, [*chain(*people)], self.source)
+        for named in record["named"]:
+            if named.role != FORMER and named.field not in tally.people_fields:
+                tally.people_fields.append(named.field)
+        if len(record["authors"]) > 1:
+            record["writers"] = _writers(record, rows, people)
+        if line_of:
+            record["places"] = [
+                place
+                for part, named in zip(rows, people, strict=True)
+                for place in self._places(part, line_of[id(part)], named)
+            ]
+        elif self.source.join:
+            record["places"] = self._places(row, line, [])
         record["tools"] = as_json(found.get("tools") or row.get("tools"))
         try:
             _AS_TEXT.encode(record).encode()
@@ -178,3 +225,21 @@ class Reader:
             label = str(float(record["label"]))
             tally.labels[label] = tally.labels.get(label, 0) + 1
         return record | {"line": line, "layout": layout}
+
+    def _places(
+        self, row: Fields, line: int, people: list[Named]
+    ) -> list[tuple[str | None, int, str | None]]:
+        """List a row's line and those joined to it, once for each person that it names."""
+        lines = [(None, line), *self._mapper.joined_lines(row)]
+        ids: list[str | None] = [named.person for named in people]
+        return [(file, number, person) for file, number in lines for person in ids or [None]]
+
+
+def _writers(record: Row, rows: list[Fields], people: list[list[Named]]) -> list[str | None]:
+    """Name the author of each turn of a record: that of the one row that has the turn's text."""
+    authors: dict[str, set[str]] = defaultdict(set)
+    for row, named in zip(rows, people, strict=True):
+        for text in (value.strip() for value in row.values() if isinstance(value, str)):
+            authors[text] |= {n.person for n in named if n.role == "author" and n.is_main}
+    each = (authors[turn["content"].strip()] for side in CONVERSATION for turn in record[side])
+    return [min(found) if len(found) == 1 else None for found in each]

@@ -68,6 +68,10 @@ def parse_number(value: Any) -> float | None:
     raise UnreadableError("not_a_number")
 
 
+def is_thumb(value: Any) -> bool:
+    return word(value) in _THUMBS
+
+
 def parse_thumb(value: Any) -> float | None:
     if is_blank(value):
         return None

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from headwater.assets.graph import graph_for
+from headwater.continuity import MissingLedgerError
 from headwater.errors import InputError
+from headwater.ledger.book import BrokenLedgerError
 from headwater.orchestration.api.base import Base, StrPath
 from headwater.settings.operations import is_web_address
 
@@ -34,7 +36,10 @@ class Auditing(Base):
             return verify_pack(Path(pack), public_key)
         if public_key is not None:
             raise InputError("A public key is for checking a receipt or a pack. Name that too.")
-        context = self._context()
+        try:
+            context = self._context_to_repair()
+        except (MissingLedgerError, BrokenLedgerError) as error:
+            return {"ok": False, "problems": [str(error)], "public_key": None}
         with context.workspace.locked():
             return verify_project(context)
 

@@ -14,9 +14,10 @@ from headwater.audit.requests import (
     draft_request,
     one_target,
     record,
+    with_reference,
 )
 from headwater.errors import InputError
-from headwater.ledger.entries import Method
+from headwater.ledger.entries import Action, Method
 from headwater.orchestration.api.base import Base, StrPath
 from headwater.progress import log
 from headwater.settings.loading import (
@@ -26,8 +27,8 @@ from headwater.settings.loading import (
 
 class Privacy(Base):
     def requests(self) -> list[dict[str, Any]]:
-        """Every erasure or restriction request, with its deadline and how many rows it covers."""
-        context = self._context()
+        """Every erasure, restriction and hold, with its deadline and how many rows it covers."""
+        context = self._context_to_repair()
         return describe_requests(context, context.workspace.ledger.requests())
 
     def open_request(
@@ -38,18 +39,29 @@ class Privacy(Base):
         mention: str | None = None,
         source: str | None = None,
         restrict: bool = False,
+        legal_hold: bool = False,
+        reference: str | None = None,
         received: date | None = None,
     ) -> dict[str, Any]:
-        """Stop using some data from now on. Nothing is deleted until `erase` completes it."""
+        """Stop using some data from now on. Nothing is deleted until `erase` completes it.
+
+        With `restrict`, the data is not used and not deleted. With `legal_hold`, it stays in use
+        and is not deleted. `reference` is your own, such as a case number.
+        """
+        if restrict and legal_hold:
+            raise InputError(
+                "A request is a restriction or a legal hold. Open one of each for both."
+            )
         target = one_target({"subject": subject, "row": row, "mention": mention, "source": source})
-        context = self._context()
-        draft = draft_request(context, *target, "restrict" if restrict else "erase", received)
+        context = self._context_to_repair()
+        action: Action = "hold" if legal_hold else "restrict" if restrict else "erase"
+        draft = with_reference(draft_request(context, *target, action, received), reference)
         recorded = record(context, [draft])
         refresh_tags(context)
         return describe_requests(context, recorded)[0]
 
     def cancel_request(self, request_id: str) -> dict[str, Any]:
-        """Withdraw an open request. Its rows return with the next run."""
+        """Withdraw an open request, or lift a restriction or a hold."""
         context = self._context()
         cancelled = cancel_request(context, request_id)
         refresh_tags(context)
@@ -64,13 +76,17 @@ class Privacy(Base):
         source: str | None = None,
         model: str | None = None,
         export: StrPath | None = None,
+        force: bool = False,
     ) -> dict[str, Any]:
         """What some rows reached, or what a model learned from.
 
-        `export` writes those rows to a file, as they were read, for an access request.
+        `export` writes all that is stored of those rows to a file, for an access request. Only
+        `force` overwrites one.
         """
-        from headwater.audit.export import export_rows
-        from headwater.audit.trace import rows_for_access, trace_model, trace_rows
+        from headwater.audit.access import write_access_file
+        from headwater.audit.export import require_writable
+        from headwater.audit.subjects import UnclearSubjectError
+        from headwater.audit.trace import trace_model, trace_rows
 
         given = {"subject": subject, "row": row, "mention": mention, "source": source}
         named = [value for value in (*given.values(), model) if value is not None]
@@ -82,9 +98,17 @@ class Privacy(Base):
         context = self._context()
         if model is not None:
             return trace_model(context, str(model))
-        request = draft_request(context, *one_target(given), "restrict")
+        try:
+            request = draft_request(context, *one_target(given), "restrict")
+        except UnclearSubjectError as near_match:
+            if export:
+                raise
+            log.warning(str(near_match))
+            return trace_rows(context, [])
         if export:
-            written = export_rows(rows_for_access(context, request), Path(export)).count
+            context.workspace.require_writable()  # the disclosure is recorded
+            require_writable(context, Path(export), force)
+            written = write_access_file(context, request, Path(export))
             log.info(
                 f"Wrote {written:,} rows to {export}. They are not minimized: read them first."
             )
@@ -116,7 +140,7 @@ class Privacy(Base):
             raise InputError('The method of an erasure is "retrain" or "unlearn".')
         how = cast("Method | None", method)
         given = {"subject": subject, "row": row, "mention": mention, "source": source}
-        context = self._context(overrides)
+        context = self._context_to_repair(overrides)
         requests = choose_requests(
             context, given | {"file": file, "request": request, "expired": expired}, received
         )

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
+from headwater.ledger.entries import BY_HAND
 from headwater.orchestration.cli.studies_display import STUDIES, show_study
 from headwater.orchestration.cli.terminal import COLOURS, Json, interval, say, table
 
 _SCORERS = {
     "": "candidate",
-    "champion.": "champion",
+    "champion.": "champion at the time",
     "base.": "base model",
     "length.": "length alone",
 }
@@ -43,7 +44,9 @@ def show_status(status: Json) -> None:
         ids, due = ", ".join(r["id"] for r in waiting), min(r["deadline"] for r in waiting)
         say(f"Awaiting erasure, due from {due}: {ids}. Run `headwater erase`.", "yellow")
     if restricted := set(status["open_requests"]) - {request["id"] for request in waiting}:
-        say(f"Restrictions: {', '.join(sorted(restricted))}. See `headwater requests`.")
+        say(
+            f"Restrictions and legal holds: {', '.join(sorted(restricted))}. See `headwater requests`."
+        )
     if rows := status["expired_rows"]:
         say(f"{rows:,} rows are past their retention. Run `headwater erase --expired`.", "yellow")
     say(f"MLflow: {status['mlflow_uri']}")
@@ -135,11 +138,20 @@ def _accounting(assets: Sequence[Json]) -> None:
     )
 
 
+def _scorers(evaluation: Json, model: str) -> dict[str, str]:
+    """Label each scorer by its metrics' prefix. Aliases move, so a model is named by its version."""
+    labels = dict(_SCORERS)
+    for prefix, role in (("", "candidate"), ("champion.", "champion")):
+        if number := evaluation["compared"].get(model, {}).get(role):
+            labels[prefix] = f"version {number}" + " (champion before it)" * bool(prefix)
+    return labels
+
+
 def _evaluation(evaluation: Json) -> None:
     metrics, rows = evaluation["metrics"], []
     for model in (name.removesuffix(".pairs") for name in metrics if name.endswith(".pairs")):
         label = [model, int(metrics[f"{model}.pairs"])]
-        for prefix, scorer in _SCORERS.items():
+        for prefix, scorer in _scorers(evaluation, model).items():
             if (name := f"{model}.{prefix}accuracy") in metrics:
                 rows.append(
                     [
@@ -154,7 +166,9 @@ def _evaluation(evaluation: Json) -> None:
         table(["Held out", ">Pairs", "Scorer", "Accuracy (95%)", "AUC (95%)"], rows)
     for name in (name.removesuffix(".items") for name in metrics if name.endswith(".items")):
         model, _, measure = name.partition(".")
-        scorers = _SCORERS | ({"base.": "baseline"} if measure == "score" else {})
+        scorers = _scorers(evaluation, model) | (
+            {"base.": "baseline"} if measure == "score" else {}
+        )
         named = {f"{model}.{prefix}{measure}": scorer for prefix, scorer in scorers.items()}
         table(
             [
@@ -166,7 +180,7 @@ def _evaluation(evaluation: Json) -> None:
     measures = ("length", "stop_rate", "repetition", "leaks", "divergence")
     written = [
         [scorer, *(f"{metrics.get(f'policy.writing.{prefix}{m}', 0):.2f}" for m in measures)]
-        for prefix, scorer in _SCORERS.items()
+        for prefix, scorer in _scorers(evaluation, "policy").items()
         if f"policy.writing.{prefix}length" in metrics
     ]
     if written:
@@ -178,10 +192,11 @@ def _evaluation(evaluation: Json) -> None:
 def show_models(models: Json) -> None:
     for model in models.values():
         champion = f"version {model['champion']}" if model["champion"] else "none"
-        say(
-            "{name} version {candidate}: {outcome}. Champion: {0}.".format(champion, **model),
-            COLOURS[model["outcome"]],
-        )
+        if model["outcome"] in BY_HAND:
+            line = "{name}: {outcome}. Champion: {0}. Candidate: version {candidate}."
+        else:
+            line = "{name} version {candidate}: {outcome}. Champion: {0}."
+        say(line.format(champion, **model), COLOURS[model["outcome"]])
         say(f"  {model['reason']}")
         for condition in model.get("conditions", []):
             if condition["result"] != "passed" and condition["finding"] not in model["reason"]:

@@ -24,7 +24,7 @@ def _target_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--mention", metavar="TEXT", help="Every row that holds these words."),
         click.option("--row", metavar="ID", help="A row's id, from an export."),
         click.option(
-            "--subject", metavar="ID", help="An author's or annotator's id in the sources."
+            "--subject", metavar="ID", help="A person's id: ID, SOURCE:ID, SOURCE:ROLE:ID, or *:ID."
         ),
     ):
         command = option(command)
@@ -46,8 +46,9 @@ _received_option = click.option(
     "--model", metavar="VERSION", help="A version's hash, an asset, NAME@ALIAS or NAME/N."
 )
 @click.option(
-    "--export", metavar="FILE", help="Write the rows as they were read, for an access request."
+    "--export", metavar="FILE", help="Write all that is stored of them, for an access request."
 )
+@click.option("--force", is_flag=True, help="Overwrite that file.")
 @json_option
 @click.pass_obj
 def trace(here: Path, /, export: str | None, **target: Any) -> None:
@@ -92,7 +93,7 @@ def erase(
         report(plan, display.show_plan)
         return
     with redirect_stdout(sys.stderr):
-        is_upgrade = what["method"] == "retrain" and plan["models"]
+        is_upgrade = plan["rows"] or (what["method"] == "retrain" and plan["models"])
         if is_upgrade or any(request["state"] != "erased" for request in plan["requests"]):
             display.show_plan(plan)
             if not yes:
@@ -143,15 +144,30 @@ def requests(context: click.Context) -> None:
 
 @requests.command("open")
 @_target_options
-@click.option("--restrict", is_flag=True, help="Only restrict its use: it is never to be deleted.")
+@click.option("--restrict", is_flag=True, help="Keep it out of use, and keep it from deletion.")
+@click.option(
+    "--legal-hold",
+    is_flag=False,
+    flag_value="",
+    metavar="[REFERENCE]",
+    help="Leave it in use, and keep it from deletion.",
+)
+@click.option("--reference", help="Your own, such as a case number. It is kept, so name nobody.")
 @_received_option
 @json_option
 @click.pass_obj
-def open_request(here: Path, /, **options: Any) -> None:
-    """Keep data out of training and promotion from now on. Nothing is deleted yet."""
-    request = Project(here).open_request(**options)
+def open_request(
+    here: Path, /, legal_hold: str | None, reference: str | None, **options: Any
+) -> None:
+    """Keep data out of training and promotion from now on, or put a legal hold on it."""
+    is_hold = legal_hold is not None
+    request = Project(here).open_request(
+        legal_hold=is_hold, reference=reference or legal_hold, **options
+    )
     if not request["rows"]:
         advice = "If you expected some, check the id and the source's subject_field."
+    elif is_hold:
+        advice = f"Nothing deletes them until `headwater requests cancel {request['id']}`."
     elif options["restrict"]:
         advice = "`headwater run` retrains without them."
     else:
@@ -167,6 +183,7 @@ def open_request(here: Path, /, **options: Any) -> None:
 @json_option
 @click.pass_obj
 def cancel_request(here: Path, request_id: str) -> None:
-    """Withdraw an open request."""
-    message = f"Request {request_id} is cancelled. Its rows return with the next run."
-    report(Project(here).cancel_request(request_id), lambda _: say(message))
+    """Withdraw an open request, or lift a restriction or a hold."""
+    request = Project(here).cancel_request(request_id)
+    effect = "can be erased again" if request["action"] == "hold" else "return with the next run"
+    report(request, lambda _: say(f"Request {request_id} is cancelled. Its rows {effect}."))

@@ -6,6 +6,11 @@ from headwater.orchestration.cli.display import show_models
 from headwater.orchestration.cli.terminal import Json, printable, say, table
 
 _MOST_PEOPLE = 10
+_UNMATCHED = {
+    "rows_without_people": "that name nobody",
+    "rows_of_unknown_people": "read before the people were declared",
+    "rows_under_similar_ids": "with that id in another source, role or spelling",
+}
 
 
 def show_trace(found: Json) -> None:
@@ -52,10 +57,30 @@ def show_model_trace(found: Json) -> None:
 
 
 def show_plan(plan: Json) -> None:
+    for source, day in plan["cutoffs"].items():
+        say(f"Rows of {source} from before {day} are past their retention.")
+    _kept(plan["kept"])
     if not plan["requests"]:
-        say("No row is past its retention.")
+        say("Nothing would be erased." if plan["kept"] else "No row is past its retention.")
         return
     show_trace(plan)
+    for request in plan["requests"]:
+        if request["target"] == "unattributed":
+            say(
+                f"{_count(request['rows'], 'old row')} would go too. They were read before the"
+                " source's people were declared as they are now, so they could be anybody's.",
+                "yellow",
+            )
+    for champion in plan["champions"]:
+        warning = (
+            "The champion, {name} version {version}, would be deleted. If its replacement does not"
+            " pass the gate, there is no champion."
+        )
+        if champion["fallback"]:
+            warning += (
+                " Version {fallback} is clean, and `headwater rollback {asset}` would restore it."
+            )
+        say(warning.format(**champion), "yellow")
     if not plan["rows"] and not plan["erased_rows"]:
         say("Check the spelling, and any namespace. Only later rows would be kept out.", "yellow")
     elif plan["rows"] and plan["method"] == "unlearn":
@@ -67,7 +92,8 @@ def show_plan(plan: Json) -> None:
 
 def show_receipt(result: Json) -> None:
     if not result["receipt"]:
-        say("No row is past its retention.")
+        _kept(result["kept"])
+        say("Nothing was erased." if result["kept"] else "No row is past its retention.")
         return
     removed, beyond = result["removed"], result["beyond_reach"]
     ids = ", ".join(request["id"] for request in result["requests"][:5])
@@ -88,10 +114,22 @@ def show_receipt(result: Json) -> None:
         f"the working copy on {own['host']}, until the next command there"
         for own in beyond.get("working_copies", [])
     ]
+    outside += [f"{path}, which has not been read" for path in beyond.get("unread_files", [])]
     outside += [f"the export {export['path']}" for export in beyond["exports"]]
     outside += [f"the endpoint {host}" for host in beyond["endpoints"]]
-    if nameless := beyond["rows_without_people"]:
-        outside.append(f"{_count(nameless, 'row')} that name nobody")
+    outside += dict.fromkeys(
+        f"the base model {base['folder']}, of unknown origin"
+        for base in beyond.get("base_models", [])
+    )
+    outside += [
+        "{name} version {version}, whose files Headwater did not write".format(**version)
+        for version in beyond.get("registry_versions", [])
+    ]
+    outside += [
+        f"{_count(beyond[key], 'row')} {what}"
+        for key, what in _UNMATCHED.items()
+        if beyond.get(key)
+    ]
     table(
         [],
         [
@@ -100,6 +138,9 @@ def show_receipt(result: Json) -> None:
             ["Beyond reach", "\n".join([*outside, "backups, and models that are being served"])],
         ],
     )
+    _kept([*result.get("kept", []), *result["waiting"]])
+    if unmatched := [request["id"] for request in result["requests"] if not request["rows"]]:
+        say(f"No stored row matched {', '.join(unmatched)}. Later rows are kept out.\n", "yellow")
     for asset, reason in result["not_rebuilt"].items():
         say(f"{asset} could not be rebuilt. {reason}\n", "red")
     show_models(
@@ -141,8 +182,11 @@ def show_requests(requests: Sequence[Json]) -> None:
         say("There are no requests. Open one with `headwater requests open` or `headwater erase`.")
         return
     table(
-        ["Request", "Action", "For", "State", ">Rows", "Received", "Due", "Receipt"],
-        ([*(r[column] for column in columns), due(r), r["receipt"]] for r in requests),
+        ["Request", "Action", "For", "State", ">Rows", "Received", "Due", "Receipt", "Reference"],
+        (
+            [*(r[column] for column in columns), due(r), r["receipt"], r["reference"]]
+            for r in requests
+        ),
     )
 
 
@@ -172,7 +216,26 @@ def _holdings(found: Sequence[Json]) -> None:
     )
 
 
+def _kept(conflicts: Sequence[Json]) -> None:
+    for conflict in conflicts:
+        by = (
+            "the {kind} {id}".format(**other)
+            + f" ({other['reference']})" * bool(other["reference"])
+            for other in conflict["by"]
+        )
+        say(f"Kept: {_count(conflict['rows'], 'row')}, because of {' and '.join(by)}.\n", "yellow")
+
+
 def _fate(model: Json) -> str:
+    """Say what became of the champion, and then of the newest version."""
+    if not (champion := model.get("deleted_champion")):
+        return _fate_of_newest(model)
+    return f"the champion, version {champion}, was deleted\n{_fate_of_newest(model)}"
+
+
+def _fate_of_newest(model: Json) -> str:
+    if model["state"] == "champion deleted":
+        return "the newest version was not trained on these rows"
     if own := model.get("unlearning"):
         tests = (f"{name}: {t['verdict']}. {t['reason']}" for name, t in own["tests"].items())
         how = "approximately unlearned, by {steps} steps of {method} on {tokens:,} tokens"

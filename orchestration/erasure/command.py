@@ -1,33 +1,37 @@
 """What `Project.erase` does: choose the requests, say what they reach, and launch the job."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from pathlib import Path
 from typing import Any
 
-from headwater.audit.erasure.receipt import JSON, PAGE
+from headwater.audit.erasure.conflicts import conflicts_of
+from headwater.audit.erasure.receipt import PAGE
 from headwater.audit.erasure.verification import leftovers
 from headwater.audit.requests import (
     describe_requests,
-    draft_expiry,
     draft_request,
+    expiry_of,
     find_request,
     one_target,
     record,
+    require_past,
 )
 from headwater.audit.trace import trace_rows
+from headwater.continuity import RECEIPT
 from headwater.errors import InputError
 from headwater.ledger.entries import Method, Request
 from headwater.orchestration.erasure.request_file import read_requests
 from headwater.orchestration.erasure.sequence import (
     erasable,
+    in_full,
     method_for,
-    require_people_as_read,
-    waiting,
+    open_erasures,
 )
 from headwater.progress import log
-from headwater.releases import MODEL_ASSETS
+from headwater.releases import MODEL_ASSETS, fallback_champion, last_release
+from headwater.restrictions import Restrictions, cutoffs
 from headwater.steps.contract import Context
 
 Json = dict[str, Any]
@@ -43,7 +47,7 @@ def choose_requests(
             f"Name one thing to erase, not {' and '.join(named)}. A file can list many."
         )
     if not named:
-        if not (chosen := waiting(context)):
+        if not (chosen := open_erasures(context)):
             raise InputError(
                 "No erasure request is open. Name a --subject, --row, --mention or --source."
             )
@@ -52,24 +56,37 @@ def choose_requests(
     elif named == ["request"]:
         chosen = [erasable(context, given["request"])]
     elif named == ["expired"]:
-        chosen = [expiry] if (expiry := draft_expiry(context)) else []
+        require_past(context.settings.as_of)
+        chosen = [expiry] if (expiry := expiry_of(context)) else []
     else:
         chosen = [draft_request(context, *one_target(given), received=received)]
-    require_people_as_read(context, chosen)
-    distinct: dict[tuple[str, ...], Request] = {}
+    distinct: dict[tuple[Any, ...], Request] = {}
     for request in [*chosen, *context.workspace.ledger.requests("erasing")]:
-        distinct.setdefault((request.target, *request.keys), request)
+        distinct.setdefault((request.target, *request.keys, *(request.scopes or ())), request)
     return list(distinct.values())
 
 
-def plan(context: Context, requests: Sequence[Request], method: Method | None) -> Json:
+def plan(context: Context, chosen: Sequence[Request], method: Method | None) -> Json:
     """`tokens_retrained` estimates retraining: those of the current shards that were reached."""
+    conflicts = conflicts_of(context, chosen)
+    kept = {conflict.request.topic: conflict.kept for conflict in conflicts}
+    requests = [
+        r.model_copy(update={"kept": kept.get(r.topic, r.kept)}) for r in in_full(context, chosen)
+    ]
     found = trace_rows(context, requests)
     models = filter(None, map(context.workspace.ledger.current, MODEL_ASSETS))
     described = zip(describe_requests(context, requests), requests, strict=True)
     return found | {
         "requests": [own | _unless_recorded(request) for own, request in described],
         "method": method_for(context, method),
+        "kept": [conflict.describe() for conflict in conflicts],
+        "cutoffs": {
+            source: day.isoformat()
+            for request in chosen
+            if request.target == "expired"
+            for source, day in cutoffs(request).items()
+        },
+        "champions": list(_champions_lost(context, requests)),
         "receipt": None,
         "tokens_retrained": sum(
             model["tokens"]
@@ -81,18 +98,28 @@ def plan(context: Context, requests: Sequence[Request], method: Method | None) -
 
 
 def erase(
-    context: Context, requests: Sequence[Request], method: Method | None, overrides: Sequence[str]
+    context: Context, chosen: Sequence[Request], method: Method | None, overrides: Sequence[str]
 ) -> Json:
-    if not requests:
-        return {"receipt": None, "held": False, "rows": 0, "tokens_retrained": 0, "tokens_total": 0}
-    ids = {request.topic for request in record(context, requests)}
+    context.workspace.require_writable()
+    totals = (conflict for conflict in conflicts_of(context, chosen) if conflict.is_total)
+    waiting = [conflict.describe() for conflict in totals]
+    if not (possible := in_full(context, chosen)):
+        nothing = dict.fromkeys(["rows", "tokens_retrained", "tokens_total"], 0)
+        return {"receipt": None, "held": False, "kept": waiting, "waiting": []} | nothing
+    # Those that must wait for a hold are recorded too. The job adds any unattributed rows.
+    recorded = record(context, chosen)
+    before = {request.topic: (request.scopes, request.copies) for request in chosen}
+    widened = {r.topic for r in possible if before.get(r.topic) != (r.scopes, r.copies)}
+    ids = {request.topic for request in possible} & {request.topic for request in recorded}
     with context.workspace.locked():
         requests = [r for r in context.workspace.ledger.requests() if r.topic in ids]
         # What was unlearned can still be erased exactly, and what was erased exactly stays so.
         due = [
             r
             for r in requests
-            if r.state != "erased" or (r.method, method) == ("unlearn", "retrain")
+            if r.state != "erased"
+            or r.topic in widened
+            or (r.method, method) == ("unlearn", "retrain")
         ]
         if due or any(leftovers(context, context.workspace.ledger.requests("erased"))):
             from headwater.orchestration.execution import run_erasure
@@ -104,10 +131,29 @@ def erase(
     folder = context.workspace.receipts / str(
         find_request(context, (due or requests)[-1].topic).receipt
     )
-    receipt: Json = json.loads((folder / JSON).read_bytes())
+    receipt: Json = json.loads((folder / RECEIPT).read_bytes())
     releases = [model["release"] for model in receipt["models"] if model["release"]]
     held = receipt["not_rebuilt"] or any(r["champion"] != r["candidate"] for r in releases)
-    return {"receipt": str(folder / JSON), "page": str(folder / PAGE), "held": bool(held)} | receipt
+    files = {"receipt": str(folder / RECEIPT), "page": str(folder / PAGE)}
+    return files | {"held": bool(held), "waiting": waiting} | receipt
+
+
+def _champions_lost(context: Context, requests: Sequence[Request]) -> Iterator[Json]:
+    """Yield each champion that would be deleted, with the earlier one that could stand in."""
+    workspace, settings = context.workspace, context.settings
+    for asset in MODEL_ASSETS:
+        release = last_release(workspace, settings, asset)
+        if release and (champion := release.champion):
+            if Restrictions.of(list(requests)).tainted_rows(
+                workspace, workspace.ledger.build(champion.build)
+            ):
+                fallback = fallback_champion(workspace, settings, asset, requests)
+                yield {
+                    "asset": asset,
+                    "name": champion.name,
+                    "version": champion.registry_version,
+                    "fallback": fallback and fallback.registry_version,
+                }
 
 
 def _unless_recorded(request: Request) -> Json:

@@ -35,7 +35,7 @@ class Selection(dg.Config):
 @dg.op(out=dg.Out(dg.Nothing))
 def suppress(context: dg.OpExecutionContext, config: Selection, headwater: ProjectResource) -> None:
     """Take the requests' rows out of the stored readings of the source files, for good."""
-    with _reporting(context):
+    with _reporting(context, headwater):
         sequence.begin(
             headwater.open(),
             config.requests,
@@ -63,7 +63,7 @@ def rebuild(context: dg.OpExecutionContext, headwater: ProjectResource) -> dict[
             )
             context.log_event(result)  # type: ignore[arg-type]  # Dagster's annotation omits it
 
-    with _reporting(context):
+    with _reporting(context, headwater):
         return sequence.rebuild(headwater.open(), announce)
 
 
@@ -72,7 +72,7 @@ def purge(context: dg.OpExecutionContext, headwater: ProjectResource) -> None:
     """Delete every data version, model, report and cached value that they reached."""
     from headwater.audit.erasure.purge import purge
 
-    with _reporting(context):
+    with _reporting(context, headwater):
         purge(headwater.open())
 
 
@@ -81,7 +81,7 @@ def receipt(
     context: dg.OpExecutionContext, headwater: ProjectResource, not_rebuilt: dict[str, str]
 ) -> None:
     """Look again for anything left, and sign for the result."""
-    with _reporting(context):
+    with _reporting(context, headwater):
         path = sequence.finish(headwater.open(), not_rebuilt)
     context.add_output_metadata({"receipt": dg.MetadataValue.path(path)})
 
@@ -100,7 +100,7 @@ def ops_config(request_ids: list[str], method: Method | None = None) -> dict[str
 
 
 @contextmanager
-def _reporting(context: dg.OpExecutionContext) -> Iterator[None]:
+def _reporting(context: dg.OpExecutionContext, headwater: ProjectResource) -> Iterator[None]:
     failure: HeadwaterError | None = None
     try:
         with forwarding_progress(context):
@@ -108,5 +108,9 @@ def _reporting(context: dg.OpExecutionContext) -> Iterator[None]:
     except Exception as error:
         failure = without_text(error, "The erasure")
     if failure:
-        stands = " The request stands, and `headwater erase` takes it up again."
+        named = context.run.run_config.get("ops", {}).get("suppress", {}).get("config", {})
+        unfinished = {request.topic for request in sequence.open_erasures(headwater.open())}
+        stands = " The request stands, and `headwater erase` takes it up again." * bool(
+            unfinished.intersection(named.get("requests") or unfinished)
+        )
         raise as_failure(type(failure)(f"{failure}{stands}")) from None

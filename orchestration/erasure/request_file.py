@@ -3,11 +3,11 @@
 from datetime import date
 from pathlib import Path
 
-from headwater.audit.requests import TARGETS, draft_request
+from headwater.audit.requests import TARGETS, Drafts
 from headwater.curation.intake.containers.detection import read_rows
 from headwater.curation.intake.rows import Fields, UnreadableError, identifiers, is_blank
 from headwater.errors import InputError
-from headwater.ledger.entries import Request
+from headwater.ledger.entries import Request, Target
 from headwater.steps.contract import Context
 
 MAX_REQUESTS = 1_000
@@ -21,25 +21,33 @@ def read_requests(context: Context, path: Path, received: date | None) -> list[R
             raise InputError(f"{path.name} has over {MAX_REQUESTS:,} requests. Split the file.")
     if not rows:
         raise InputError(f"{path.name} holds no requests. {_SHAPE}")
-    requests = []
+    asked = []
     for line, row in rows:
         try:
             if isinstance(row, UnreadableError):
                 raise row
-            requests.append(_request(context, row, received))
+            asked.append((line, *_asked(row, received)))
         except UnreadableError as problem:
             raise InputError(
                 f"{path.name}, line {line} is unreadable ({problem}). {_SHAPE}"
             ) from None
         except InputError as error:
             raise InputError(f"{path.name}, line {line}: {error}") from None
-    return requests
+    drafts, requests, problems = Drafts(context, [named for _, named, _ in asked]), [], []
+    for line, named, day in asked:
+        try:
+            requests.append(drafts.draft(*named, received=day))
+        except InputError as error:
+            problems.append(f"{path.name}, line {line}: {error}")
+    if problems:
+        raise InputError("\n".join([*problems, "Nothing was erased, and no request was recorded."]))
+    return drafts.complete(requests)
 
 
 _SHAPE = "Each row has one of subject, row, mention and source, and may have a date in received."
 
 
-def _request(context: Context, row: Fields, received: date | None) -> Request:
+def _asked(row: Fields, received: date | None) -> tuple[tuple[Target, str], date | None]:
     named = [(target, value) for target in TARGETS for value in identifiers(row.get(target))]
     if len(named) != 1:
         raise InputError(f"it names {len(named)} things to erase. {_SHAPE}")
@@ -48,4 +56,4 @@ def _request(context: Context, row: Fields, received: date | None) -> Request:
             received = date.fromisoformat(str(day).strip()[:10])
         except ValueError:
             raise InputError("received is not a date. Write it as YYYY-MM-DD.") from None
-    return draft_request(context, *named[0], received=received)
+    return named[0], received

@@ -7,11 +7,13 @@ from pathlib import Path
 
 from headwater.assets.graph import graph_for
 from headwater.assets.steps.adopted_policy import AdoptedPolicy, must_unlearn, settings_for_erasure
+from headwater.assets.steps.raw import unread_files
 from headwater.assets.steps.specialist import Specialist
 from headwater.audit.registry import refresh_tags
-from headwater.audit.requests import find_request
-from headwater.errors import CheckError, HeadwaterError, InputError
-from headwater.ledger.entries import SUPPRESSING, Method, Request
+from headwater.audit.requests import find_request, new_request, record
+from headwater.errors import CheckError, InputError
+from headwater.ledger.entries import Method, Request
+from headwater.people.fields import FIELD_SETTINGS
 from headwater.progress import log
 from headwater.releases import MODEL_ASSETS
 from headwater.restrictions import Restrictions, upstream_of
@@ -19,15 +21,51 @@ from headwater.steps.contract import Context, Graph, Step, with_ancestors
 from headwater.steps.runner import Outcome, run_step
 
 
-def waiting(context: Context) -> list[Request]:
+def open_erasures(context: Context) -> list[Request]:
     return [r for r in context.workspace.ledger.requests("open", "erasing") if r.action == "erase"]
+
+
+def waiting(context: Context) -> list[Request]:
+    """List the erasures that can be completed now. One may have to wait for a hold to be lifted."""
+    if not (requests := open_erasures(context)):
+        return []
+    from headwater.audit.erasure.conflicts import erasable_now
+
+    return erasable_now(context, requests)
+
+
+def in_full(context: Context, requests: Sequence[Request]) -> list[Request]:
+    """Return what erasing these requests takes, or stop if holds and restrictions keep it all."""
+    from headwater.audit.erasure.conflicts import (
+        conflicts_of,
+        erasable_now,
+        protections,
+        why_blocked,
+    )
+    from headwater.audit.matching import unattributed_rows, with_copies
+    from headwater.audit.subjects import Subjects
+
+    require_people_as_read(context, requests)
+    subjects = Subjects(context)
+    recorded = with_copies(context, [subjects.widened(r) for r in requests if r.number])
+    requests = [next((r for r in recorded if r.topic == old.topic), old) for old in requests]
+    if not (possible := erasable_now(context, requests)):
+        if all(request.target == "expired" for request in requests):
+            return []
+        raise InputError(why_blocked(conflicts_of(context, requests)))
+    # Rows that could be anybody's go too, unless they could as well be those of somebody on hold.
+    is_safe = not unattributed_rows(context, protections(context)).height
+    if is_safe and (suspect := unattributed_rows(context, possible)).height:
+        keys = sorted(suspect["copy_key"])
+        possible.append(new_request(context, "erase", "unattributed", keys=keys))
+    return possible
 
 
 def erasable(context: Context, request_id: str) -> Request:
     request = find_request(context, request_id)
     if request.action != "erase" or request.state == "cancelled":
         raise InputError(
-            f"{request_id} is cancelled, or only restricts. Name what to erase instead."
+            f"{request_id} is cancelled, or is a restriction or a hold. Name what to erase instead."
         )
     return request
 
@@ -41,11 +79,13 @@ def method_for(context: Context, asked: Method | None) -> Method:
 def begin(context: Context, request_ids: Sequence[str], method: Method | None) -> None:
     from headwater.audit.erasure.purge import suppress
 
-    requests = [erasable(context, request_id) for request_id in request_ids] or waiting(context)
-    if not requests:
+    requests = [erasable(context, request_id) for request_id in request_ids]
+    if not (requests := requests or open_erasures(context)):
         raise InputError("No erasure request is open. Open one with `headwater requests open`.")
-    require_people_as_read(context, requests)
-    interrupted = [r for r in context.workspace.ledger.requests("erasing") if r not in requests]
+    if not (requests := record(context, in_full(context, requests))):
+        raise InputError("Every row that is past its retention is kept by a hold or a restriction.")
+    ids = {request.topic for request in requests}
+    interrupted = [r for r in context.workspace.ledger.requests("erasing") if r.topic not in ids]
     method = method_for(context, method)
     context, _, steps = _rebuilding(context, method)
     for step in steps:  # a missing model stops it while nothing has been deleted
@@ -90,18 +130,15 @@ def rebuild(
 
 def finish(context: Context, not_rebuilt: Mapping[str, str]) -> Path:
     from headwater.audit.erasure.receipt import issue_receipt
-    from headwater.audit.erasure.verification import leftovers
 
-    if left := next(leftovers(context, context.workspace.ledger.requests(*SUPPRESSING)), None):
-        raise HeadwaterError(f"No receipt was issued. {left}")
-    return issue_receipt(context, not_rebuilt)
+    return issue_receipt(context, not_rebuilt, unread_files(context))
 
 
 def require_people_as_read(context: Context, requests: Sequence[Request]) -> None:
     """An erasure works on what was last read, so it must not be trusted to know more."""
     import polars as pl
 
-    from headwater.audit.matching import people_settings, rows_under
+    from headwater.audit.matching import rows_under
 
     raw = context.workspace.ledger.current("raw")
     subjects = [r for r in requests if r.target == "subject" and r.state == "open"]
@@ -109,7 +146,9 @@ def require_people_as_read(context: Context, requests: Sequence[Request]) -> Non
         return
     for name, as_read in raw.recipe.parameters["sources"].items():
         source = context.settings.sources.get(name)
-        if source and people_settings(source.model_dump()) != people_settings(as_read):
+        if source and any(
+            getattr(source, s) != as_read.get(s, []) for s in FIELD_SETTINGS.values()
+        ):
             raise InputError(
                 f"The source {name} was read before its people were declared as they are now."
                 " Read it again first, with `headwater run raw`."

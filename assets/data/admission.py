@@ -1,0 +1,114 @@
+"""Keep erased rows out of a file's records as they are read, before any reaches the disk.
+
+A worker screens each batch for the ids and mentions under request. The run then looks for the
+content of erased rows, since the fingerprints may be too many to send with every batch.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+
+import polars as pl
+
+from headwater.audit.old_erasures import OldErasures
+from headwater.audit.recognition import Recognizer, erased_rows
+from headwater.audit.suppression import emptied, under_request
+from headwater.curation.intake.reading import Reader
+from headwater.curation.intake.snapshot import as_lines, copy_key
+from headwater.errors import InputError
+from headwater.ledger.entries import SUPPRESSING, Scope
+from headwater.pieces import as_parquet
+from headwater.records import INDEX, Row, to_frame
+from headwater.restrictions import covered_by
+from headwater.steps.contract import Context
+
+_ENTRY = [name for name in INDEX if name != "file"]
+
+
+@dataclass(frozen=True)
+class Screened:
+    piece: bytes
+    erased: pl.DataFrame  # the index entries of the records that were taken out
+    recalled: pl.DataFrame  # those of rows erased before format 3, with the content found here
+
+
+class Screener:
+    """Makes a piece of some records, without those under a request."""
+
+    def __init__(self, context: Context, source: str, reader: Reader) -> None:
+        self.reader, self.requests = reader, context.workspace.ledger.requests(*SUPPRESSING)
+        self._source, self._key = source, context.workspace.key
+        self._old = OldErasures(context, source)
+
+    def __call__(self, records: Iterable[Row]) -> Screened:
+        records = list(records) if self._old else records
+        lines = as_lines(records, self.reader.source, self._key)
+        lines = lines.with_columns(source=pl.lit(self._source))
+        recalled = INDEX.to_frame()
+        if isinstance(records, list) and self._old:
+            lines, recalled = self._with_old_erasures(lines, records)
+        unwanted = under_request(lines, self.requests, self._key)
+        erased = lines.filter(unwanted).select(*_ENTRY, file=pl.lit(self.reader.name))
+        return Screened(as_parquet(emptied(lines, unwanted)), erased, recalled)
+
+    def _with_old_erasures(
+        self, lines: pl.DataFrame, records: list[Row]
+    ) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """Give erased people their old pseudonyms, and find the content of their erased rows."""
+        people, recalled = lines["people"].to_list(), []
+        for at, record in enumerate(records):
+            if "problem" in record:
+                continue
+            if erased := list(self._old.erased_as(record)):
+                people[at] += erased
+            elif entry := self._old.entry_of(record, partial(copy_key, key=self._key)):
+                recalled.append(entry | lines.select("content", "weight").row(at, named=True))
+        return lines.with_columns(people=pl.Series(people, dtype=INDEX["people"])), to_frame(
+            recalled, INDEX
+        )
+
+
+class Admission:
+    """Takes out of each screened piece the records that have an erased row's content."""
+
+    def __init__(self, context: Context, source: str, file: str) -> None:
+        self._source, self._file, directory = source, file, context.directory
+        self._requests = context.workspace.ledger.requests(*SUPPRESSING)
+        self._recognizer = Recognizer(context.workspace, directory)
+        # Somebody was erased from a source that is gone, and this one may have taken its place.
+        self._doubts = {
+            gone: covered_by(
+                request.model_copy(update={"scopes": [Scope()], "copies": []})
+                for request in self._requests
+                if any(scope.source == gone for scope in request.scopes or ())
+            )
+            for gone in directory.may_replace(source)
+        }
+
+    def __call__(self, screened: Screened) -> bytes:
+        if not self._requests:
+            return screened.piece
+        lines = pl.read_parquet(screened.piece)
+        records = lines.select(*_ENTRY, file=pl.lit(self._file))
+        for entries, beside in ((screened.erased, records), (screened.recalled, records.clear())):
+            erased = self._recognizer.unknown(erased_rows(entries.lazy(), self._requests))
+            if erased.height:
+                kept = pl.concat([self._recognizer.last_read, beside], how="diagonal")
+                self._recognizer.learn(erased, kept.lazy().filter(~covered_by(self._requests)))
+        unwanted = self._recognizer.recognize(records)
+        self._require_certainty(records.filter(~unwanted, pl.col("content").is_not_null()))
+        return as_parquet(emptied(lines, unwanted)) if unwanted.any() else screened.piece
+
+    def finish(self) -> None:
+        """Keep the fingerprints of the rows that an erased person has added since."""
+        self._recognizer.save()
+
+    def _require_certainty(self, records: pl.DataFrame) -> None:
+        for gone, has_the_id in self._doubts.items():
+            if (found := records.filter(has_the_id)).height:
+                raise InputError(
+                    f"{self._file}, line {found['line'][0]} has the id of somebody who was erased"
+                    f" from the source {gone}, which is no longer declared. If {self._source} names"
+                    f' the same people, set its namespace = "{gone}". If it does not, set its'
+                    f' namespace = "{self._source}".'
+                )

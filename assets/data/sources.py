@@ -1,0 +1,49 @@
+"""Carry requests over when sources are renamed, or declared to name the same people."""
+
+from headwater.audit.matching import rows_ever_under
+from headwater.audit.requests import amend
+from headwater.audit.subjects import Subjects
+from headwater.errors import InputError
+from headwater.ledger.entries import SUPPRESSING, Request
+from headwater.restrictions import covered_by, cutoffs
+from headwater.steps.contract import Context
+
+
+def follow_sources(context: Context) -> None:
+    """Extend each request to the sources' present names. Stop where that would erase more."""
+    ledger = context.workspace.ledger
+    if not (requests := ledger.requests("open", *SUPPRESSING)):
+        return
+    subjects, directory = Subjects(context), context.directory
+    erased = [request for request in requests if request.state in SUPPRESSING]
+    for request in requests:
+        keys = list(request.keys)
+        if request.target == "source":
+            keys += [name for old in request.keys for name in directory.former_names(old)]
+        elif request.target == "expired":
+            days = cutoffs(request).items()
+            keys += [f"{name}:{day}" for old, day in days for name in directory.former_names(old)]
+        wider = subjects.widened(request).model_copy(update={"keys": list(dict.fromkeys(keys))})
+        if wider == request:
+            continue
+        if request.state in SUPPRESSING:
+            _require_nothing_more(context, request, wider, erased)
+        if ledger.latest(Request, request.topic) == request:  # unless it was cancelled meanwhile
+            amend(context, [wider])
+
+
+def _require_nothing_more(
+    context: Context, request: Request, wider: Request, erased: list[Request]
+) -> None:
+    if request.target == "source":
+        if renamed := (set(wider.keys) - set(request.keys)) & set(context.settings.sources):
+            raise InputError(
+                f"The source {min(renamed)} has the path or the files of {request.keys[0]}, which"
+                " was erased. Remove it from the settings. New data needs a path of its own."
+            )
+    elif (more := rows_ever_under(context.workspace, [wider]).filter(~covered_by(erased))).height:
+        raise InputError(
+            f"By the present settings, {more.height:,} stored rows of {more['source'][0]} are those"
+            f" of somebody who was erased. `headwater erase --request {request.topic}` erases them"
+            " too. If they are another person's, correct namespace or annotators_are_authors."
+        )

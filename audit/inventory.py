@@ -1,0 +1,95 @@
+"""The files that Headwater wrote into MLflow, and the registry versions that lead to them.
+
+Runs are known from the ledger, and a model by the weights that its card names. MLflow's tags are
+never asked: anyone can set them, a second registration lacks them, and they go with its database.
+"""
+
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from headwater.artifacts import Artifact
+from headwater.ledger.entries import Build, Release, Start
+from headwater.releases import MODEL_ASSETS, registered_name
+from headwater.steps.contract import Context
+from headwater.store import REPORT
+from headwater.tracking import MODEL_CARD
+
+_STEP_FILES = (REPORT, "disclosure.json")  # all that steps log, besides models
+_WEIGHTS_ON_CARD = re.compile(rb"Weights \(SHA-256\) \| `([\da-f]{64})`")
+
+
+@dataclass(frozen=True)
+class RegistryVersion:
+    name: str
+    number: str
+    files: Artifact | None  # unless they lie outside the project's artifacts
+    weights: str | None  # the checkpoint's version, if the files are one of Headwater's models
+    tags: dict[str, str] = field(compare=False)
+
+
+class Inventory:
+    def __init__(self, context: Context) -> None:
+        self._context, self._artifacts = context, context.workspace.artifacts
+
+    @cached_property
+    def models(self) -> dict[Artifact, str | None]:
+        """Each packaged model's folder, with its weights. None for one that was left unfinished."""
+        context, found = self._context, {}
+        names = {release.candidate.name for release in context.workspace.ledger.history(Release)}
+        names |= {registered_name(context.settings, asset) for asset in MODEL_ASSETS}
+        checkpoints = {build.version for build in context.workspace.ledger.history(Build)}
+        # Other runs may hold a copy of a model, or be ones that a restored ledger has forgotten.
+        for run_id in sorted({*self.run_ids, *self._artifacts.run_ids()}):
+            for folder in self._artifacts.of_run(run_id):
+                weights = self._weights_in(folder) if folder.is_folder else None
+                is_named_so = folder.name in names and (weights or run_id in self.run_ids)
+                if folder.is_folder and (is_named_so or weights in checkpoints):
+                    found[folder] = weights
+        return found
+
+    @cached_property
+    def reports(self) -> list[Artifact]:
+        """The other files of the steps' runs."""
+        files = (file for run_id in sorted(self.run_ids) for file in self._artifacts.of_run(run_id))
+        return [file for file in files if file.name in _STEP_FILES]
+
+    @cached_property
+    def versions(self) -> list[RegistryVersion]:
+        """Every version in the registry, whoever registered it."""
+        return [self._locate(version) for version in self._context.tracker.model_versions()]
+
+    @cached_property
+    def run_ids(self) -> set[str]:
+        """The runs of steps, finished or not."""
+        ledger = self._context.workspace.ledger
+        return {entry.mlflow_run_id for entry in [*ledger.history(Start), *ledger.history(Build)]}
+
+    @cached_property
+    def _registered(self) -> dict[tuple[str, str], str]:
+        releases = reversed(list(self._context.workspace.ledger.history(Release)))
+        candidates = (release.candidate for release in releases)
+        return {(model.name, model.registry_version): model.version for model in candidates}
+
+    def _weights_in(self, folder: Artifact) -> str | None:
+        named = _WEIGHTS_ON_CARD.search(self._artifacts.read(folder, MODEL_CARD) or b"")
+        return named[1].decode() if named else None
+
+    def _locate(self, version: Any) -> RegistryVersion:
+        name, number = version.name, str(version.version)
+        location = self._context.tracker.client.get_model_version_download_uri(name, number)
+        if location.startswith("runs:/"):
+            run_id, _, path = location.removeprefix("runs:/").partition("/")
+            files: Artifact | None = Artifact(run_id, path.partition("/")[0])
+        else:
+            files = self._artifacts.at(location)
+        weights = self.models.get(files) if files else None
+        if files and files not in self.models and files.run_id in self.run_ids:
+            weights = self._registered.get((name, number))  # its files are gone
+        stored = Path(unquote(location.removeprefix("file://")))
+        if stored.parent == self._context.workspace.store.root / "weights":
+            weights = stored.name
+        return RegistryVersion(name, number, files, weights, dict(version.tags))
