@@ -3,17 +3,19 @@
 import operator
 import sqlite3
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from headwater.errors import HeadwaterError
 from headwater.hashing import digest, digest_file
+from headwater.sqlite_files import open_sqlite
 
 Item = TypeVar("Item")
 Owners = Sequence[Collection[str]]  # for each item, the ids of the rows that it comes from
 
 _FILES = "file"
+_REMEDY = "Delete it. It is only a cache, and runs fill it again."
 _SELECTED = "select distinct recipe, key from owners where row in selected"
 _SCHEMA = """
     pragma journal_mode = wal;
@@ -26,9 +28,11 @@ _SCHEMA = """
 
 
 class Cache:
-    def __init__(self, path: Path | None = None) -> None:
-        """Without a path, nothing is written to disk."""
-        self.path = path
+    def __init__(self, path: Path | None = None, read_only: bool = False) -> None:
+        """Without a path, or with `read_only`, nothing is written to disk."""
+        if read_only and path and not path.exists():
+            path = None
+        self.path, self._read_only = path, read_only and path is not None
         self.computed = self.found = 0  # values, since it was opened
         self._memory = None if path else sqlite3.connect(":memory:", isolation_level=None)
         # Calls a `compute` that can be pickled. A cluster puts its own way here.
@@ -65,7 +69,7 @@ class Cache:
         """The same, where `compute` may pass over an item. That one gives None."""
         keys = [digest(item) for item in items]
         with self._connect() as db:
-            if owners:
+            if owners and not self._read_only:
                 owned = zip(keys, owners, strict=True)
                 claims = ((recipe, key, row) for key, rows in owned for row in rows)
                 db.execute("begin immediate")
@@ -82,7 +86,8 @@ class Cache:
                 self.computed, self.found = self.computed + len(missing), self.found + len(values)
             for item, value in compute(missing) if missing else ():
                 key = digest(item)
-                db.execute("insert or replace into cache values (?, ?, ?)", (recipe, key, value))
+                if not self._read_only:
+                    db.execute("replace into cache values (?, ?, ?)", (recipe, key, value))
                 values[key] = value
         return [values.get(key) for key in keys]
 
@@ -91,7 +96,33 @@ class Cache:
             return len(db.execute(_SELECTED).fetchall())
 
     def forget(self, rows: Iterable[str]) -> int:
-        """Destroy whatever came from these rows, or from nobody knows where, and count it."""
+        """Destroy whatever came from these rows, or from nobody knows where, and count it.
+
+        If the disk has no room to rewrite the cache, all of it is deleted instead.
+        """
+        try:
+            return self._rewrite_without(rows)
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_FULL:
+                raise
+        with self._connect() as db:
+            [(count,)] = db.execute("select count(*) from cache where recipe <> ?", (_FILES,))
+        self.delete()
+        return int(count)
+
+    def delete(self) -> None:
+        """Delete the cache's file and its write-ahead log."""
+        for suffix in ("-wal", "-shm", "") if self.path else ():
+            Path(f"{self.path}{suffix}").unlink(missing_ok=True)
+
+    def digest_file(self, path: Path) -> str:
+        """A file's SHA-256, read again only when the file has been touched."""
+        stat = path.stat()
+        stamp = [str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+        [value] = self.fetch(_FILES, [stamp], lambda _: [(stamp, digest_file(path).encode())])
+        return value.decode()
+
+    def _rewrite_without(self, rows: Iterable[str]) -> int:
         with self._selecting(rows) as db:
             db.execute(f"delete from owners where (recipe, key) in ({_SELECTED})")
             count = db.execute(
@@ -105,17 +136,10 @@ class Cache:
                 raise HeadwaterError(f"Another program has {self.path} open. Close it, and retry.")
         return count
 
-    def digest_file(self, path: Path) -> str:
-        """A file's SHA-256, read again only when the file has been touched."""
-        stat = path.stat()
-        stamp = [str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
-        [value] = self.fetch(_FILES, [stamp], lambda _: [(stamp, digest_file(path).encode())])
-        return value.decode()
-
     @contextmanager
     def _selecting(self, rows: Iterable[str]) -> Iterator[sqlite3.Connection]:
         with self._connect() as db, db:
-            db.execute("begin immediate")
+            db.execute("begin" if self._read_only else "begin immediate")
             db.execute("create temp table selected (row text primary key)")
             db.executemany("insert or ignore into selected values (?)", ((row,) for row in rows))
             yield db
@@ -125,7 +149,12 @@ class Cache:
     def _connect(self) -> Iterator[sqlite3.Connection]:
         if self._memory:
             yield self._memory.executescript(_SCHEMA).connection
+        elif self.path and self._read_only:
+            # SQLite would create a write-ahead log, unless there is one or the file cannot change.
+            options = "mode=ro" if Path(f"{self.path}-wal").exists() else "immutable=1"
+            with open_sqlite(self.path, _REMEDY, options) as db:
+                yield db
         elif self.path:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            with closing(sqlite3.connect(self.path, timeout=60, isolation_level=None)) as db:
+            with open_sqlite(self.path, _REMEDY) as db:
                 yield db.executescript(_SCHEMA).connection

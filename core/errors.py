@@ -30,7 +30,11 @@ class CheckError(HeadwaterError):
 # Faults of the surroundings, which each library reports in its own way.
 _CAUSES = {
     r"No space left on device|disk is full|Disk quota exceeded": "the disk is full. Free some"
-    " space, as `headwater gc` does, and run again.",
+    " space, as `headwater gc` does, and run again. If even that has no room, delete"
+    " .headwater/store/cache.db.",
+    # Headwater checks its other SQLite files itself, and names them.
+    r"sqlalchemy\.exc\.DatabaseError: [^\n]*(is malformed|is not a database)": "Dagster's list of"
+    " past runs is damaged. Delete the folders history and schedules in .headwater/dagster.",
     r"\bMemoryError|Out of Memory Error|out of memory": "memory ran out. Lower compute.workers or"
     " the batch's size, and run again.",
     r"psycopg2\.(Operational|Interface)Error|AdminShutdown|DagsterPostgresException": "the"

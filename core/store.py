@@ -7,13 +7,16 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, get_args
+
+from filelock import FileLock
 
 from headwater.errors import HeadwaterError
 from headwater.hashing import digest_file
@@ -31,13 +34,18 @@ TABLE = "table.parquet"
 REPORT = "report.html"
 UNQUOTED = "unquoted.html"
 FINDINGS = "findings.json"
+SHA256 = re.compile(r"[0-9a-f]{64}")
+DRAFTS = ".*.[0-9]*.part"  # a glob for what `replacing` leaves when it is killed
 _STAGED = ".next"
 _LARGE = 2**19  # bytes
 
 
 class Store:
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(
+        self, root: Path, recorded: Callable[[], Collection[tuple[Shelf, str]]] = tuple
+    ) -> None:
+        """`recorded` returns the objects that the ledger names."""
+        self.root, self._recorded = root, recorded
         self._scratch = root / "scratch"
         self._checksums: dict[tuple[int, ...], str] = {}
 
@@ -52,7 +60,17 @@ class Store:
         return self.path(shelf, name).exists()
 
     def names(self, shelf: Shelf) -> list[str]:
-        return sorted(path.name for path in (self.root / shelf).glob("*/") if not path.suffix)
+        """List the objects that Headwater wrote, and no folder that someone else put here.
+
+        An object has a hash for its name and holds its checksums. One that has lost them is still
+        known from the ledger.
+        """
+        folders = {path.name for path in (self.root / shelf).glob("*/")}
+        hashes = filter(SHA256.fullmatch, folders)
+        names = {name for name in hashes if (self.path(shelf, name) / CHECKSUMS).exists()}
+        if folders - names:
+            names |= folders & {name for kind, name in self._recorded() if kind == shelf}
+        return sorted(names)
 
     def seal(self, shelf: Shelf, name: str) -> str:
         """Kept in the ledger, it shows a change that was hidden by new checksums."""
@@ -95,6 +113,10 @@ class Store:
             folder.mkdir()
             yield folder
 
+    def unswept(self) -> AbstractContextManager[object]:
+        """Make `sweep` wait, for work in `scratch` that does not hold the project's lock."""
+        return FileLock(self.root.parent / "sweep.lock", is_singleton=True)
+
     def progress(self, asset: str, fingerprint: str) -> Path:
         """Where a step keeps unfinished work. Whatever it left under another recipe goes."""
         for other in (self.root / "unfinished" / asset).glob("*"):
@@ -104,9 +126,13 @@ class Store:
 
     def sweep(self) -> None:
         """Remove what a killed run left behind. The caller holds the project's lock."""
-        for staged in self.root.glob(f"*/*{_STAGED}"):
-            self._install(staged)
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        with self.unswept():
+            shutil.rmtree(self._scratch, ignore_errors=True)
+            for draft in self.root.glob(f"unfinished/**/{DRAFTS}"):
+                draft.unlink()
+            for shelf in get_args(Shelf):
+                for checksums in list(self.root.glob(f"{shelf}/*{_STAGED}/{CHECKSUMS}")):
+                    self._install(checksums.parent)
 
     def drop_unfinished(self) -> None:
         if (folder := self.root / "unfinished").exists():

@@ -4,8 +4,8 @@ Everything goes through a client bound to the project, never through MLflow's gl
 """
 
 import json
-import logging
 import os
+import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,13 +14,14 @@ from pathlib import Path
 from typing import Any
 
 from headwater import __version__
+from headwater.hashing import digest
 from headwater.ledger.entries import Build, Recipe, Verdict
 from headwater.workspace import Workspace
 
 MODEL_CARD = "MODEL_CARD.md"
 
 _MAX_NAME, _MAX_DESCRIPTION, _MAX_PARAMETER = 250, 5000, 6000  # characters, MLflow's limits
-_NOT_IN_A_NAME = re.compile(r"[^\w.\- ]")
+_NOT_IN_A_NAME = re.compile(r"[^\w.\- :/]")
 _DEFAULT_ADDRESS = "http://127.0.0.1:5000"
 
 
@@ -30,10 +31,9 @@ class Tracker:
 
     @cached_property
     def client(self) -> Any:
-        from mlflow import MlflowClient
+        from headwater.mlflow_client import ProjectClient
 
-        logging.getLogger("mlflow").setLevel(logging.CRITICAL)  # its errors come with tracebacks
-        return MlflowClient(self._workspace.mlflow_uri, self._workspace.mlflow_uri)
+        return ProjectClient(self._workspace)
 
     @cached_property
     def _experiment(self) -> str:
@@ -57,7 +57,7 @@ class Tracker:
             "headwater.asset": asset,
             "headwater.code_version": recipe.code,
             "headwater.release": __version__,
-        } | {f"headwater.input.{build.topic}": build.version for build in inputs}
+        } | {mlflow_name(f"headwater.input.{build.topic}"): build.version for build in inputs}
         run_id = self.client.create_run(self._experiment, run_name=asset, tags=tags).info.run_id
         status = "FAILED"
         try:
@@ -75,7 +75,7 @@ class Tracker:
 
         # MLflow's digest field is too short for a SHA-256, so the whole hash is a tag as well.
         source = json.dumps({"tags": {"sha256": version}})
-        dataset = Dataset(name, version[:32], "code", source)
+        dataset = Dataset(mlflow_name(name), version[:32], "code", source)
         self.client.log_inputs(run_id, [DatasetInput(dataset, [InputTag("sha256", version)])])
 
     def log_metrics(self, run_id: str, metrics: Mapping[str, float], step: int = 0) -> None:
@@ -83,7 +83,8 @@ class Tracker:
         from mlflow.utils.time import get_current_time_millis
 
         now = get_current_time_millis()
-        self.client.log_batch(run_id, [Metric(k, v, now, step) for k, v in metrics.items()])
+        batch = [Metric(mlflow_name(name), value, now, step) for name, value in metrics.items()]
+        self.client.log_batch(run_id, batch)
 
     def log_result(self, run_id: str, version: str, metrics: Mapping[str, float]) -> None:
         self.client.set_tag(run_id, "headwater.version", version)
@@ -95,13 +96,14 @@ class Tracker:
         self.client.set_tag(run_id, "headwater.report", report.as_uri())
 
     def log_verdicts(self, run_id: str, verdicts: Sequence[Verdict]) -> None:
+        """Tag a run with its checks' results, unless the run has been deleted from MLflow."""
         from mlflow.entities import RunTag
 
-        if self.client.get_run(run_id).info.lifecycle_stage == "active":
-            tags = [
-                RunTag(f"check.{v.check}", "passed" if v.passed else "failed") for v in verdicts
-            ]
-            self.client.log_batch(run_id, tags=tags)
+        results = {f"check.{v.check}": "passed" if v.passed else "failed" for v in verdicts}
+        with _ignoring_deleted():
+            if self.client.get_run(run_id).info.lifecycle_stage == "active":
+                tags = [RunTag(mlflow_name(name), result) for name, result in results.items()]
+                self.client.log_batch(run_id, tags=tags)
 
     def address_of(self, run_id: str) -> str | None:
         """A run's page in MLflow's interface, unless the run has been deleted for good."""
@@ -130,7 +132,7 @@ class Tracker:
             "headwater.code_version": checkpoint.recipe.code,
             "headwater.release": __version__,
             "headwater.training_run": checkpoint.mlflow_run_id,
-        } | {f"headwater.input.{k}": v for k, v in checkpoint.recipe.inputs.items()}
+        } | {mlflow_name(f"headwater.input.{k}"): v for k, v in checkpoint.recipe.inputs.items()}
         source = f"{self.client.get_run(run_id).info.artifact_uri}/{name}"
         created = self.client.create_model_version(
             name, source, run_id, tags, description=card[:_MAX_DESCRIPTION].rpartition("\n")[0]
@@ -142,9 +144,24 @@ class Tracker:
 
     def set_alias(self, name: str, alias: str, registry_version: str | None) -> None:
         if registry_version is None:
-            self.client.delete_registered_model_alias(name, alias)
+            with _ignoring_deleted():
+                self.client.delete_registered_model_alias(name, alias)
         else:
             self.client.set_registered_model_alias(name, alias, registry_version)
+
+
+def mlflow_name(name: str) -> str:
+    """Return a name that MLflow takes for a metric, a tag, a parameter or a dataset.
+
+    One that it would refuse has its odd characters replaced and gets a hash of the original, so
+    that "C++" and "C##" stay apart.
+    """
+    is_plain_path = posixpath.normpath(name) == name != "." and not name.startswith(("..", "/"))
+    if is_plain_path and len(name) <= _MAX_NAME and not _NOT_IN_A_NAME.search(name):
+        return name
+    readable = _NOT_IN_A_NAME.sub("_", name).replace("/", "_").lstrip(".")
+    suffix = f"-{digest(name)[:12]}"
+    return readable[: _MAX_NAME - len(suffix)] + suffix
 
 
 def pages(search: Any, *arguments: Any) -> Iterator[Any]:
@@ -153,10 +170,22 @@ def pages(search: Any, *arguments: Any) -> Iterator[Any]:
         yield from (page := search(*arguments, page_token=page.token))
 
 
+@contextmanager
+def _ignoring_deleted() -> Iterator[None]:
+    """Skip the rest of the block if MLflow no longer knows the run or the model that it names."""
+    from mlflow.exceptions import MlflowException
+
+    try:
+        yield
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+
+
 def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     for name, value in values.items():
         if isinstance(value, dict):
             yield from _flatten(value, f"{prefix}{name}.")
         elif value is not None:
             text = value if isinstance(value, str) else json.dumps(value)
-            yield _NOT_IN_A_NAME.sub("_", prefix + name)[-_MAX_NAME:], text[:_MAX_PARAMETER]
+            yield mlflow_name(prefix + name), text[:_MAX_PARAMETER]

@@ -4,9 +4,8 @@ import json
 import os
 import secrets
 import shutil
-import sqlite3
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 
@@ -17,51 +16,62 @@ from headwater.cache import Cache
 from headwater.errors import InputError
 from headwater.hashing import Key
 from headwater.ledger.book import Ledger
+from headwater.ledger_objects import objects_named_in
+from headwater.mlflow_file import MlflowFile
+from headwater.paths import plain_path_for, require_usable_path
 from headwater.progress import log
-from headwater.store import Store, replacing
+from headwater.read_only import ReadOnlyLedger, ReadOnlyStore, refusal, shared_lock
+from headwater.reserve import Reserve
+from headwater.store import DRAFTS, Shelf, Store, replacing
 
 FORMAT = 2  # it reads format 1 as it is. That has no table in pieces, and would misread one
 WAITING = "Another run is using this project. Waiting for it to finish."
-
-_LOCATIONS = {  # MLflow's columns that hold absolute paths
-    "experiments": ["artifact_location"],
-    "runs": ["artifact_uri"],
-    "model_versions": ["source", "storage_location"],
-}
 
 
 class Workspace:
     """Everything is on this machine. `SharedWorkspace` keeps it on servers instead."""
 
     def __init__(self, folder: Path, home: Path | None = None) -> None:
+        require_usable_path(folder)
         self.folder = folder
         self.home = home or folder / ".headwater"
-        self.store = Store(self.home / "store")
-        self.cache = Cache(self.store.root / "cache.db")
-        self.ledger = Ledger(self.home / "ledger.jsonl")
+        self.is_read_only = self.home.is_dir() and not os.access(self.home, os.W_OK)
+        store, ledger = (ReadOnlyStore, ReadOnlyLedger) if self.is_read_only else (Store, Ledger)
+        self.store: Store = store(self.home / "store", self._recorded_objects)
+        self.cache = Cache(self.store.root / "cache.db", self.is_read_only)
+        self.ledger: Ledger = ledger(self.home / "ledger.jsonl")
         self.artifacts = Artifacts(self.home / "artifacts")
         self.mlflow_db = self.home / "mlflow.db"
-        self.mlflow_uri = f"sqlite:///{self.mlflow_db}"
-        self.dagster_home = self.home / "dagster"
+        self._mlflow_file = MlflowFile(self.mlflow_db)
+        self.mlflow_uri = self._mlflow_file.uri
+        self.dagster_folder = self.home / "dagster"
+        self.dagster_home = plain_path_for(self.dagster_folder)  # the same, or a link to it
         self.dagster_database: str | None = None
         self.marts = self.home / "lineage.duckdb"
         self.receipts = self.home / "receipts"
         self.mlflow_address = self.home / "mlflow-address"  # where `headwater ui` last served it
         self.marker = self.home / "format.json"
+        self._reserve = Reserve(self.home / "reserve")
 
     def settle_in(self) -> None:
         """What every command does first. A project that has never run is left as it is."""
         self._read_marker()
         if self.ledger.exists():
             _ = self.key
-            self._follow_move()
+            if not self.is_read_only:
+                self._mlflow_file.follow_move(self.artifacts.uri)
+
+    def require_writable(self) -> None:
+        if self.is_read_only:
+            raise refusal(self.home)
 
     @cached_property
     def key(self) -> Key:
         """The key that the project was started with. The first use starts the project."""
         self.home.mkdir(exist_ok=True)
-        with FileLock(self.home / "key.lock"):
-            expected = self._read_marker()
+        with nullcontext() if self.is_read_only else FileLock(self.home / "key.lock"):
+            if (expected := self._read_marker()) is None:
+                self.require_writable()
             key = Key(self._secret(may_generate=expected is None).encode())
             if expected is None:
                 self._start(key)
@@ -75,8 +85,15 @@ class Workspace:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Hold the right to run steps. It is re-entrant, and a second run waits for the first."""
+        """Hold the right to run steps. It is re-entrant, and a second run waits for the first.
+
+        In a read-only project it only holds other runs off, and each write is refused.
+        """
         _ = self.key
+        if self.is_read_only:
+            with shared_lock(self.home / "run.lock"):
+                yield
+            return
         lock = FileLock(self.home / "run.lock", is_singleton=True)
         outermost = not lock.is_locked
         try:
@@ -90,12 +107,21 @@ class Workspace:
         finally:
             lock.release()
 
+    @contextmanager
+    def freeing_space(self) -> Iterator[None]:
+        """Hold the lock as `locked` does, and give up the reserve so that a full disk has room."""
+        self.require_writable()
+        with self.locked(), self._reserve.released():
+            yield
+
     def registry_locked(self) -> AbstractContextManager[object]:
         """Held briefly to tag or delete registry versions, since a request waits for no run."""
+        self.require_writable()
         return FileLock(self.home / "registry.lock")
 
     def is_busy(self) -> bool:
         """Whether a run holds the lock just now."""
+        self.require_writable()
         try:
             with FileLock(self.home / "run.lock", timeout=0):
                 return False
@@ -104,13 +130,16 @@ class Workspace:
 
     def experiment_of(self, run_id: str) -> str | None:
         """Asked of the database, since a run that has nothing to do never imports MLflow."""
-        with closing(sqlite3.connect(self.mlflow_db, timeout=60)) as db:
-            try:
-                query = "select experiment_id from runs where run_uuid = ?"
-                found = db.execute(query, (run_id,)).fetchone()
-            except sqlite3.OperationalError:
-                return None
-        return str(found[0]) if found else None
+        return self._mlflow_file.experiment_of(run_id)
+
+    def check_mlflow(self) -> None:
+        """Raise an error that names the cause, if MLflow could not open its database."""
+        if not self.mlflow_db.exists():
+            self.require_writable()
+        self._mlflow_file.check()
+
+    def record_artifacts(self, paths: Sequence[str]) -> None:
+        """Note the files that MLflow is about to write. A folder needs no such record."""
 
     def keep_receipt(self, name: str, draft: Path) -> None:
         self.store.move_out(draft, self.receipts / name)
@@ -128,27 +157,24 @@ class Workspace:
     @contextmanager
     def _turn(self) -> Iterator[None]:
         self.store.sweep()
+        self._sweep()
+        self._reserve.refill()
         if json.loads(self._load_marker() or "")["format"] < FORMAT:
             self._start(self.key)
         yield
 
-    def _follow_move(self) -> None:
-        """MLflow has no call for this, and without it a copy would use the original's artifacts."""
-        if not self.mlflow_db.exists():
-            return
-        with closing(sqlite3.connect(self.mlflow_db, timeout=60)) as db, db:
-            if not db.execute("select 1 from sqlite_master where name = 'experiments'").fetchone():
-                return
-            elsewhere = db.execute(
-                "select artifact_location from experiments"
-                " where artifact_location like '%/.headwater/artifacts' and artifact_location != ?",
-                (self.artifacts.uri,),
-            ).fetchall()
-            for (old,) in elsewhere:
-                for table, columns in _LOCATIONS.items():
-                    for column in columns:
-                        change = f"update {table} set {column} = replace({column}, ?, ?)"
-                        db.execute(change, (old, self.artifacts.uri))
+    def _sweep(self) -> None:
+        """Remove the temporary files that killed commands left outside the store."""
+        for folder in (self.home, self.dagster_folder, *self.receipts.glob("*/")):
+            for draft in folder.glob(DRAFTS):
+                draft.unlink()
+        shutil.rmtree(f"{self.marts}.tmp", ignore_errors=True)  # where DuckDB spills a query
+        for folder in self.home.glob("marts-????????/"):  # where earlier releases built the marts
+            if all(path.name.startswith(("dbt", "marts.duckdb")) for path in folder.iterdir()):
+                shutil.rmtree(folder)
+
+    def _recorded_objects(self) -> set[tuple[Shelf, str]]:
+        return objects_named_in(self.ledger)
 
     def _secret(self, may_generate: bool) -> str:
         path = self.home / "key"

@@ -3,19 +3,20 @@
 import signal
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import dagster as dg
 import yaml
 
 from headwater.assets.adapter.resource import failure_of, handing_over
-from headwater.errors import explained
+from headwater.errors import InputError, explained
 from headwater.ledger.entries import Method
 from headwater.notices import announce
 from headwater.orchestration.automation import MAIN_JOB
 from headwater.orchestration.definitions import build_definitions
 from headwater.orchestration.erasure.job import ERASE_JOB, ops_config
+from headwater.paths import is_plain
 from headwater.steps.contract import Context
 from headwater.store import replacing
 from headwater.workspace import Workspace
@@ -24,7 +25,8 @@ _INSTANCE = Path(__file__).with_name("dagster.yaml")
 
 
 def open_instance(workspace: Workspace) -> dg.DagsterInstance:
-    workspace.dagster_home.mkdir(exist_ok=True)
+    workspace.require_writable()
+    _make_dagster_home(workspace)
     if not (config := workspace.dagster_home / "dagster.yaml").exists():
         with replacing(config) as draft:
             draft.write_text(_INSTANCE.read_text())
@@ -55,6 +57,21 @@ def run_erasure(
     _execute(
         context, definitions.resolve_job_def(ERASE_JOB), overrides, ops_config(request_ids, method)
     )
+
+
+def _make_dagster_home(workspace: Workspace) -> None:
+    """Create Dagster's folder, and the link through which it gets there if the path is odd."""
+    folder, home = workspace.dagster_folder, workspace.dagster_home
+    if not is_plain(home):
+        raise InputError(
+            f"Dagster misreads the paths of both {folder} and {home.parent}. Set XDG_CACHE_HOME to"
+            " a folder whose path has none of % [ * and ?."
+        )
+    folder.mkdir(exist_ok=True)
+    if home != folder:
+        home.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            home.symlink_to(folder)
 
 
 def _execute(

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import re
 import shutil
 import sysconfig
@@ -19,6 +18,7 @@ from packaging.version import Version
 
 from headwater.errors import HeadwaterError, InputError
 from headwater.hashing import digest
+from headwater.paths import user_cache
 from headwater.steps.code import code_version
 from headwater.steps.contract import Check
 
@@ -45,7 +45,7 @@ class _Dbt(DbtCliResource):
 
 def parsed_project(package: str = FILTERING) -> Path:
     """A copy of a dbt project with its manifest, parsed once per release. It holds no data."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "headwater"
+    cache = user_cache()
     versions = [code_version(package), version("dbt-core"), version("dbt-duckdb")]
     folder = cache / f"dbt-{digest(versions)[:16]}"
     if not folder.exists():

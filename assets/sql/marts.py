@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -73,9 +72,10 @@ def _stamp_of(path: Path) -> str | None:
 
 
 def _build(context: Context, stamp: str) -> None:
+    context.workspace.require_writable()
     log.info("Building the lineage marts")
-    with tempfile.TemporaryDirectory(dir=context.workspace.home, prefix="marts-") as folder:
-        project = Path(shutil.copytree(parsed_project(LINEAGE), Path(folder, "dbt")))
+    with context.workspace.store.unswept(), context.workspace.store.scratch() as folder:
+        project = Path(shutil.copytree(parsed_project(LINEAGE), folder / "dbt"))
         with duckdb.connect(project / DATABASE) as db:
             db.execute("create schema input")
             for name, columns in COLUMNS.items():
@@ -84,7 +84,7 @@ def _build(context: Context, stamp: str) -> None:
             for name, piece in mart_inputs(context):
                 db.from_arrow(piece.select(*COLUMNS[name]).to_arrow()).insert_into(f"input.{name}")
         invoke(project, "build")
-        draft = Path(folder, "marts.duckdb")
+        draft = folder / "marts.duckdb"
         with duckdb.connect(draft) as db:
             built = str(project / DATABASE).replace("'", "''")
             db.execute(f"attach '{built}' as scratch (read_only)")

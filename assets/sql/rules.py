@@ -1,5 +1,6 @@
 """Put rows through the dbt project, with the user's own rules, in a scratch copy of it."""
 
+import glob
 import re
 import shutil
 from collections.abc import Sequence
@@ -34,11 +35,12 @@ def prepare_project(
     for at, path in enumerate(texts):
         path.rename(project / "raw" / f"{at}.parquet")
     with duckdb.connect(project / DATABASE) as db:
-        # dbt runs in the project's folder, so no path of the user's enters the SQL.
-        db.execute("set file_search_path = ?", [str(project)])
         db.execute("create schema input")
+        place = glob.escape(str(project)).replace("'", "''")
         for name, files in {"raw": "raw/*", **{name: name for name in frames}}.items():
-            db.execute(f"create view input.{name} as from read_parquet('{files}.parquet')")
+            # DuckDB would take a folder named `year=2025` for a column.
+            reading = f"read_parquet('{place}/{files}.parquet', hive_partitioning = false)"
+            db.execute(f"create view input.{name} as from {reading}")
     return project
 
 

@@ -1,0 +1,16 @@
+"""The stored objects that a ledger names."""
+
+from headwater.ledger.book import Ledger
+from headwater.ledger.entries import Build, Export
+from headwater.store import Shelf
+
+
+def objects_named_in(ledger: Ledger) -> set[tuple[Shelf, str]]:
+    """Return every object that a finished step or an export wrote, even if since deleted."""
+    objects: set[tuple[Shelf, str]] = {("tables", export.rows) for export in ledger.history(Export)}
+    for build in ledger.history(Build):
+        objects.update(build.objects)
+        objects.update(("parts", name) for name in build.parts)
+    for raw in ledger.history(Build, "raw"):
+        objects.update(("snapshots", file["snapshot"]) for file in raw.details["files"])
+    return objects
