@@ -1,47 +1,44 @@
-"""One prefix of an S3 bucket. To delete is to destroy every version, and leave no marker."""
+"""Headwater's objects in a bucket that others may write to as well.
+
+Each key is recorded before it is uploaded, and only recorded keys are read, listed or deleted. So a
+killed run's files are still reached, and nobody else's are. To delete is to destroy every version.
+"""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
-from itertools import islice
+import secrets
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any
 
 from headwater.artifacts import Artifact, Artifacts
-from headwater.errors import HeadwaterError
-from headwater.settings.deployment import Storage
-
-_AT_ONCE = 1000  # S3's limit on the versions deleted by one request
+from headwater.shared.s3 import S3
+from headwater.shared.uploads import Uploads
 
 
 class Bucket:
-    def __init__(self, storage: Storage) -> None:
-        self.uri, self._endpoint = storage.bucket.rstrip("/"), storage.endpoint
-        self._name, _, self._prefix = f"{self.uri}/".removeprefix("s3://").partition("/")
+    def __init__(self, s3: S3, uploads: Uploads) -> None:
+        self.s3, self.uri, self._uploads = s3, s3.uri, uploads
 
-    @cached_property
-    def _client(self) -> Any:
-        from boto3 import Session
-        from botocore.config import Config
-
-        patience = Config(connect_timeout=10, retries={"mode": "standard"})
-        return Session().client("s3", endpoint_url=self._endpoint, config=patience)
-
-    def has(self, key: str) -> bool:
-        return key in self.sizes(key)
+    def has(self, name: str) -> bool:
+        key = self._uploads.key_of(name)
+        return key is not None and key in self.s3.sizes(key)
 
     def sizes(self, prefix: str) -> dict[str, int]:
-        pages = self._pages("list_objects_v2", prefix)
-        found = (own for page in pages for own in page.get("Contents", []))
-        return {own["Key"].removeprefix(self._prefix): own["Size"] for own in found}
+        """Return the size of each of Headwater's objects below a prefix, by its name."""
+        keys, sizes = self._uploads.below(prefix), self.s3.sizes(prefix)
+        return {name: sizes[key] for name, key in keys.items() if key in sizes}
 
-    def read(self, key: str) -> bytes | None:
-        body = self._body(key)
+    def unrecorded(self, prefix: str) -> set[str]:
+        """Return the keys of the other objects below a prefix."""
+        return self.s3.sizes(prefix).keys() - self._uploads.below(prefix).values()
+
+    def read(self, name: str) -> bytes | None:
+        body = self._open(name)
         return body and bytes(body.read())
 
-    def sha256(self, key: str, copy: Callable[[bytes], object] = len) -> str | None:
-        """`copy` is given the bytes as they arrive."""
-        if (body := self._body(key)) is None:
+    def sha256(self, name: str, copy: Callable[[bytes], object] = len) -> str | None:
+        """Hash an object, or return None if it is missing. `copy` gets the bytes as they arrive."""
+        if (body := self._open(name)) is None:
             return None
         sha256 = hashlib.sha256()
         for chunk in body.iter_chunks(2**20):
@@ -49,42 +46,43 @@ class Bucket:
             copy(chunk)
         return sha256.hexdigest()
 
-    def upload(self, key: str, file: Path) -> None:
-        self._client.upload_file(str(file), self._name, self._prefix + key)
+    def record(self, keys: Iterable[str]) -> None:
+        """Note keys as Headwater's that are not written through `upload`."""
+        self._uploads.add({key: key for key in keys})
 
-    def destroy(self, prefix: str, spare: Callable[[str], bool] = lambda _: False) -> None:
-        """All below a prefix, unfinished uploads too, but the latest version of `spare` keys."""
-        doomed = [
-            {"Key": own["Key"], "VersionId": own["VersionId"]}
-            for page in self._pages("list_object_versions", prefix)
-            # Markers go last, or an interruption would bring back what they hide.
-            for kind in ("Versions", "DeleteMarkers")
-            for own in page.get(kind, [])
-            if not (own["IsLatest"] and spare(own["Key"].removeprefix(self._prefix)))
-        ]
-        rest = iter(doomed)
-        while batch := list(islice(rest, _AT_ONCE)):
-            answer = self._client.delete_objects(Bucket=self._name, Delete={"Objects": batch})
-            if refused := answer.get("Errors"):
-                raise HeadwaterError(
-                    f"The bucket would not delete {refused[0]['Key']} ({refused[0]['Code']}). Lift"
-                    " any object lock, allow s3:DeleteObjectVersion, and try again."
-                )
-        for page in self._pages("list_multipart_uploads", prefix):
-            for own in page.get("Uploads", []):
-                self._client.abort_multipart_upload(
-                    Bucket=self._name, Key=own["Key"], UploadId=own["UploadId"]
-                )
+    def upload(self, name: str, file: Path) -> None:
+        """Write a file. If someone else has an object of that name, it goes beside theirs."""
+        while (key := self._uploads.key_of(name)) is None:
+            is_taken = name in self.s3.keys_in_use(name)
+            self._uploads.add({name: f"{name}.{secrets.token_hex(8)}" if is_taken else name})
+        self.s3.upload(key, file)
 
-    def _body(self, key: str) -> Any:
-        try:
-            return self._client.get_object(Bucket=self._name, Key=self._prefix + key)["Body"]
-        except self._client.exceptions.NoSuchKey:
-            return None
+    def destroy(self, place: str, keep: Collection[str] = ()) -> None:
+        """Destroy an object, or all below `place` if it ends in a slash, and unfinished uploads.
 
-    def _pages(self, request: str, prefix: str) -> Iterator[dict[str, Any]]:
-        paginator = self._client.get_paginator(request)
-        yield from paginator.paginate(Bucket=self._name, Prefix=self._prefix + prefix)
+        The objects named in `keep` lose all but their latest version.
+        """
+        keys = self._uploads.below(place)
+        names = {key: name for name, key in keys.items() if place.endswith("/") or name == place}
+        self.s3.delete(
+            [
+                version
+                for version in self.s3.versions(place)
+                if version.key in names and not (version.is_latest and names[version.key] in keep)
+            ]
+        )
+        for key, upload in self.s3.unfinished_uploads(place):
+            if key in names:
+                self.s3.abort(key, upload)
+        self._uploads.remove(name for name in names.values() if name not in keep)
+
+    def prune(self, prefix: str) -> None:
+        """Destroy all that Headwater wrote below a prefix, except the objects as they now stand."""
+        self.destroy(prefix, keep=self.sizes(prefix))
+
+    def _open(self, name: str) -> Any:
+        key = self._uploads.key_of(name)
+        return None if key is None else self.s3.open(key)
 
 
 class BucketArtifacts(Artifacts):
@@ -99,11 +97,10 @@ class BucketArtifacts(Artifacts):
         return f"{self.uri}/{artifact}"
 
     def size(self, artifacts: Iterable[Artifact]) -> int:
-        return sum(sum(self._bucket.sizes(_prefix(own)).values()) for own in artifacts)
+        return sum(sum(self._bucket.sizes(_prefix(artifact)).values()) for artifact in artifacts)
 
     def delete(self, artifact: Artifact) -> None:
-        prefix = _prefix(artifact)
-        self._bucket.destroy(prefix, lambda key: not artifact.is_folder and key != prefix)
+        self._bucket.destroy(_prefix(artifact))
 
 
 def _prefix(artifact: Artifact) -> str:

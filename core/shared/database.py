@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import psycopg2
 
+from headwater.errors import InputError
 from headwater.ledger.book import BrokenLedgerError, E, Ledger, Line
 from headwater.progress import log
 from headwater.workspace import WAITING
@@ -24,7 +26,14 @@ _SCHEMA = f"""
     create table if not exists headwater.copies (
         id text primary key, host text not null, used date not null, purged_to integer not null
     );
+    create table if not exists headwater.uploads (
+        name text collate "C" primary key, key text not null
+    );
 """
+_POOLER = (
+    "storage.database leads to a connection pooler, such as PgBouncer, through which two runs"
+    " could hold the project's lock at once. Give the address of PostgreSQL itself."
+)
 
 
 class _Session(threading.local):
@@ -41,12 +50,20 @@ _session = _Session()
 class Database:
     def __init__(self, url: str) -> None:
         self._url = url
+        try:
+            self._options = psycopg2.extensions.parse_dsn(url).get("options", "")
+        except psycopg2.ProgrammingError as error:
+            raise InputError(
+                f"storage.database is not a URL that PostgreSQL takes ({str(error).strip()})."
+                " Correct it. Within a value, write a space as %20 and = as %3D."
+            ) from None
 
     def url_of(self, schema: str) -> str:
-        """For SQLAlchemy. MLflow and Dagster each have a table named `runs`."""
-        rest = self._url.partition("://")[2]
-        joint = "&" if "?" in rest else "?"
-        return f"postgresql+psycopg2://{rest}{joint}options=-csearch_path={schema}"
+        """Return SQLAlchemy's URL for a schema. MLflow and Dagster each have a table `runs`."""
+        address, _, query = self._url.partition("://")[2].partition("?")
+        pairs = [pair for pair in query.split("&") if pair and not pair.startswith("options=")]
+        options = quote(f"{self._options} -csearch_path={schema}".strip(), safe="=")
+        return f"postgresql+psycopg2://{address}?{'&'.join([*pairs, f'options={options}'])}"
 
     def ask(self, query: str, *values: Any) -> list[tuple[Any, ...]]:
         """A lost connection is replaced, unless the lock was lost with it."""
@@ -57,7 +74,7 @@ class Database:
                 if self._url in _session.locked:
                     raise
         _session.connections[self._url] = self._connect()
-        if self._run("select to_regclass('headwater.copies')") == [(None,)]:
+        if self._run("select to_regclass('headwater.uploads')") == [(None,)]:
             self._run(_SCHEMA)
         return self._run(query, values)
 
@@ -89,8 +106,29 @@ class Database:
             return bool(cursor.fetchone()[0])
 
     def _connect(self) -> Any:
-        connection = psycopg2.connect(self._url, connect_timeout=10, keepalives_idle=30)
+        """Open a session that can hold a lock for as long as a run takes."""
+        try:
+            connection = psycopg2.connect(self._url, connect_timeout=10, keepalives_idle=30)
+        except psycopg2.OperationalError as error:
+            if "unsupported startup parameter" in str(error):  # PgBouncer's answer to `options`
+                raise InputError(_POOLER) from None
+            reason = str(error).partition("FATAL:")[2].strip().partition("\n")[0]
+            if self._options and ("parameter" in reason or "command-line argument" in reason):
+                raise InputError(
+                    f"PostgreSQL refuses the options in storage.database ({reason}). Correct them."
+                ) from None
+            raise
         connection.autocommit = True
+        with connection.cursor() as cursor:
+            # A pooler greets its client with a process id of its own making.
+            cursor.execute("select pg_backend_pid()")
+            if cursor.fetchone()[0] != connection.get_backend_pid():
+                connection.close()
+                raise InputError(_POOLER)
+            cursor.execute(  # through pg_settings, since servers before 14 lack the setting
+                "select set_config(name, '0', false) from pg_settings"
+                " where name = 'idle_session_timeout'"
+            )
         return connection
 
     def _run(self, query: str, values: tuple[Any, ...] = ()) -> list[tuple[Any, ...]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import shutil
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -9,6 +10,7 @@ from filelock import FileLock
 
 from headwater.errors import InputError
 from headwater.progress import Progress, log
+from headwater.shared.uploads import RECORDS_UPLOADS
 from headwater.store import Shelf
 from headwater.workspace import Workspace
 
@@ -30,9 +32,9 @@ def move_to_servers(local: Workspace, shared: SharedWorkspace) -> None:
             shared.database.ask(  # in one transaction, which makes the move
                 "delete from headwater.project; insert into headwater.project values (%s, %s);"
                 " insert into headwater.ledger"
-                " select number, line from unnest(%s) with ordinality as own (line, number)",
+                " select number, line from unnest(%s) with ordinality as lines (line, number)",
                 local.key.hash("key check", None),
-                local.marker.read_text(),
+                json.dumps(json.loads(local.marker.read_text()) | {RECORDS_UPLOADS: True}),
                 [line.decode() for line in lines],
             )
             shared.note_use()
@@ -50,7 +52,7 @@ def move_to_servers(local: Workspace, shared: SharedWorkspace) -> None:
 
 def _copy_files(local: Workspace, shared: SharedWorkspace) -> None:
     objects = [(shelf, name) for shelf in get_args(Shelf) for name in local.store.names(shelf)]
-    if shared.store.holds_others(objects):
+    if shared.store.holds_another_project():
         raise InputError("storage.bucket holds another project. Name a prefix that is not in use.")
     files = [p for root in (local.artifacts.root, local.receipts) for p in root.rglob("*")]
     progress = Progress("Uploading", len(objects) + len(files))
@@ -66,16 +68,16 @@ def _copy_files(local: Workspace, shared: SharedWorkspace) -> None:
 def _copy_mlflow(local: Workspace, shared: SharedWorkspace) -> None:
     """Table by table, since the ledger names MLflow's own ids and MLflow cannot import them."""
     import sqlalchemy as sql
-    from mlflow import MlflowClient
+
+    from headwater.mlflow_client import ProjectClient
 
     def moved(value: Any) -> Any:
         is_path = isinstance(value, str) and value.startswith(local.artifacts.uri)
         return value.replace(local.artifacts.uri, shared.artifacts.uri) if is_path else value
 
-    uris = local.mlflow_uri, shared.mlflow_uri
-    for uri in uris:
-        MlflowClient(uri, uri).search_experiments()  # which makes the tables, or checks their age
-    old, new = (sql.create_engine(uri, poolclass=sql.NullPool) for uri in uris)
+    for workspace in (local, shared):
+        ProjectClient(workspace)  # which makes the tables, or checks their age
+    old, new = (sql.create_engine(w.mlflow_uri, poolclass=sql.NullPool) for w in (local, shared))
     (schema := sql.MetaData()).reflect(new)
     with old.connect() as source, new.begin() as target:
         for table in reversed(schema.sorted_tables):

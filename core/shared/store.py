@@ -5,23 +5,26 @@ That is written last, so an object appears whole or not at all.
 """
 
 import json
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable
 from functools import cache
 from pathlib import Path
-
-from filelock import FileLock
+from typing import get_args
 
 from headwater.errors import HeadwaterError
 from headwater.shared.bucket import Bucket
+from headwater.shared.manifests import parse_manifest, read_manifest
 from headwater.store import CHECKSUMS, Shelf, Store
 
 
 class BucketStore(Store):
-    def __init__(self, root: Path, bucket: Bucket) -> None:
-        super().__init__(root)
+    def __init__(
+        self,
+        root: Path,
+        bucket: Bucket,
+        recorded: Callable[[], Collection[tuple[Shelf, str]]] = tuple,
+    ) -> None:
+        super().__init__(root, recorded)
         self._bucket, self._damaged = bucket, set[str]()
-        self._fetching = FileLock(root.parent / "fetch.lock", is_singleton=True)
         self._is_as_named = cache(lambda sha256: bucket.sha256(f"files/{sha256}") == sha256)
 
     def has(self, shelf: Shelf, name: str) -> bool:
@@ -36,7 +39,7 @@ class BucketStore(Store):
     def folder(self, shelf: Shelf, name: str) -> Path:
         """The working copy, brought up to date."""
         folder, listed = self.path(shelf, name), self._bucket.read(_key(shelf, name))
-        with self._fetching:
+        with self.unswept():
             if not (folder / CHECKSUMS).exists() or (folder / CHECKSUMS).read_bytes() != listed:
                 self._discard(folder)
                 self._fetch(shelf, name, listed)
@@ -48,30 +51,36 @@ class BucketStore(Store):
         return self.folder(shelf, name).exists()
 
     def is_sound(self, shelf: Shelf, name: str) -> bool:
-        files = _files(self._bucket.read(_key(shelf, name)))
+        files = parse_manifest(self._bucket.read(_key(shelf, name)))
         return files is not None and all(map(self._is_as_named, files.values()))
 
     def size(self, objects: Iterable[tuple[Shelf, str]]) -> int:
         staying = self._in_use({_key(*found) for found in objects})
         return sum(n for key, n in self._bucket.sizes("files/").items() if key not in staying)
 
-    def sweep(self) -> None:
-        with self._fetching:
-            super().sweep()
+    def drop_working_copy(self) -> None:
+        """Delete this machine's copies of objects, and its unfinished work."""
+        with self.unswept():
+            self.sweep()
+            self.drop_unfinished()
+            for shelf in get_args(Shelf):
+                for name in super().names(shelf):
+                    super().delete(shelf, name)
 
     def delete(self, shelf: Shelf, name: str) -> None:
         """Its files stay until `scrub`."""
-        key = _key(shelf, name)
-        self._bucket.destroy(key, lambda other: other != key)
+        self._bucket.destroy(_key(shelf, name))
         super().delete(shelf, name)
 
     def scrub(self) -> None:
-        """Destroy the files that no object lists, and every old version."""
-        self._bucket.destroy("objects/", lambda _: True)
-        self._bucket.destroy("files/", self._in_use().__contains__)
+        """Destroy Headwater's files that no object lists, and their old versions."""
+        self._bucket.prune("objects/")
+        self._bucket.destroy("files/", keep=self._in_use())
 
-    def holds_others(self, objects: Iterable[tuple[Shelf, str]]) -> bool:
-        return bool(self._bucket.sizes("objects/").keys() - {_key(*found) for found in objects})
+    def holds_another_project(self) -> bool:
+        """Whether the bucket has a manifest that this project's database has no record of."""
+        unrecorded = self._bucket.unrecorded("objects/")
+        return any(read_manifest(self._bucket.s3, key) for key in unrecorded)
 
     def upload(self, shelf: Shelf, name: str, folder: Path) -> None:
         for file, sha256 in json.loads((folder / CHECKSUMS).read_bytes()).items():
@@ -82,12 +91,12 @@ class BucketStore(Store):
 
     def _keep(self, shelf: Shelf, name: str, draft: Path) -> None:
         self.upload(shelf, name, draft)
-        with self._fetching:
+        with self.unswept():
             super()._keep(shelf, name, draft)
 
     def _fetch(self, shelf: Shelf, name: str, listed: bytes | None) -> None:
         """An object that is damaged in the bucket gets no working copy."""
-        if listed is None or (files := _files(listed)) is None:
+        if listed is None or (files := parse_manifest(listed)) is None:
             return
         with self.scratch() as draft:
             for file, sha256 in files.items():
@@ -102,7 +111,7 @@ class BucketStore(Store):
     def _in_use(self, without: Iterable[str] = ()) -> set[str]:
         used = set[str]()
         for key in self._bucket.sizes("objects/").keys() - without:
-            if (files := _files(self._bucket.read(key))) is None:
+            if (files := parse_manifest(self._bucket.read(key))) is None:
                 raise HeadwaterError(
                     f"{self._bucket.uri}/{key} is damaged, so it is not known which files are"
                     " needed. Restore it from a backup, or delete it."
@@ -113,12 +122,3 @@ class BucketStore(Store):
 
 def _key(shelf: Shelf, name: str) -> str:
     return f"objects/{shelf}/{name}"
-
-
-def _files(listed: bytes | None) -> dict[str, str] | None:
-    """Unless the list is missing or damaged."""
-    with suppress(ValueError, TypeError):
-        files: dict[str, str] = dict(json.loads(listed or b""))
-        if not any(Path(file).is_absolute() or ".." in Path(file).parts for file in files):
-            return files
-    return None
