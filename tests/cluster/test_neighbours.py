@@ -12,7 +12,7 @@ from cluster.conftest import HOST, PROGRAMS, serving, short_folder
 
 from headwater.orchestration import InputError
 from headwater.shared.database import Database
-from support import configure, eventually, feedback, free_port
+from support import configure, eventually, feedback, free_port, headwater
 
 pytestmark = pytest.mark.cluster
 
@@ -61,6 +61,7 @@ def test_erasure_and_gc_destroy_headwaters_objects_alone(
         postgres.ask(
             name, "update headwater.project set marker = marker::jsonb - 'records_uploads'"
         )
+        assert "Recording which objects" in headwater("-C", project.folder, "status").stderr
 
     project.erase(subject="person-1")
     project.gc()
