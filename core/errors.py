@@ -29,9 +29,9 @@ class CheckError(HeadwaterError):
 
 # Faults of the surroundings, which each library reports in its own way.
 _CAUSES = {
-    r"No space left on device|disk is full|Disk quota exceeded": "the disk is full. Free some"
-    " space, as `headwater gc` does, and run again. If even that has no room, delete"
-    " .headwater/store/cache.db.",
+    r"No space left on device|disk is full|Disk quota exceeded|SQLITE_IOERR_SHMSIZE": "the disk is"
+    " full. Free some space, as `headwater gc` does, and run again. If even that has no room,"
+    " delete .headwater/store/cache.db.",
     # Headwater checks its other SQLite files itself, and names them.
     r"sqlalchemy\.exc\.DatabaseError: [^\n]*(is malformed|is not a database)": "Dagster's list of"
     " past runs is damaged. Delete the folders history and schedules in .headwater/dagster.",
@@ -93,5 +93,6 @@ def quoting_nothing(doing: str, function: Callable[..., T], *arguments: Any) -> 
 def _chain(error: BaseException | None) -> Iterator[str]:
     while error:
         if not isinstance(error, HeadwaterError):
-            yield f"{type(error).__module__}.{type(error).__name__}: {error}"
+            code = getattr(error, "sqlite_errorname", "")  # its message may be just "I/O error"
+            yield f"{type(error).__module__}.{type(error).__name__}: {error} {code}"
         error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)

@@ -20,7 +20,6 @@ _LOCATIONS = {  # MLflow's columns that hold absolute paths
 class MlflowFile:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.uri = f"sqlite:///{path}".replace("%", "%25")  # SQLAlchemy decodes escapes in it
 
     def check(self) -> None:
         """Read the whole file, and raise an error that names it if any page is damaged."""

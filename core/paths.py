@@ -2,20 +2,24 @@
 
 import glob
 import os
+import re
 from pathlib import Path
-from urllib.parse import unquote
 
 from headwater.errors import InputError
 from headwater.hashing import digest
 
+_IMPOSSIBLE = {
+    r"[?\\]": "DuckDB cannot keep a database there",
+    r"%[0-9A-Fa-f]{2}": "MLflow cannot load a model from there",
+}
+
 
 def require_usable_path(folder: Path) -> None:
-    """Refuse a project folder for which DuckDB would write files somewhere else."""
-    for character in "?\\":
-        if character in str(folder):
+    """Refuse a project folder that a dependency would take for another place."""
+    for pattern, reason in _IMPOSSIBLE.items():
+        if found := re.search(pattern, str(folder)):
             raise InputError(
-                f"The path {folder} has a {character} in it, and DuckDB cannot keep a database"
-                " there. Rename or move the folder."
+                f"The path {folder} has {found[0]} in it, so {reason}. Rename or move the folder."
             )
 
 
@@ -30,5 +34,5 @@ def plain_path_for(folder: Path) -> Path:
 
 
 def is_plain(path: Path) -> bool:
-    """Whether a path means itself as a glob and in a URL. Dagster escapes it for neither."""
-    return glob.escape(str(path)) == unquote(str(path)) == str(path)
+    """Whether a path means itself as a glob, which is how Dagster looks for its settings."""
+    return glob.escape(str(path)) == str(path)

@@ -43,7 +43,7 @@ class Workspace:
         self.artifacts = Artifacts(self.home / "artifacts")
         self.mlflow_db = self.home / "mlflow.db"
         self._mlflow_file = MlflowFile(self.mlflow_db)
-        self.mlflow_uri = self._mlflow_file.uri
+        self.mlflow_uri = f"sqlite:///{self.mlflow_db}"
         self.dagster_folder = self.home / "dagster"
         self.dagster_home = plain_path_for(self.dagster_folder)  # the same, or a link to it
         self.dagster_database: str | None = None

@@ -65,7 +65,7 @@ def _make_dagster_home(workspace: Workspace) -> None:
     if not is_plain(home):
         raise InputError(
             f"Dagster misreads the paths of both {folder} and {home.parent}. Set XDG_CACHE_HOME to"
-            " a folder whose path has none of % [ * and ?."
+            " a folder whose path has none of [ * and ?."
         )
     folder.mkdir(exist_ok=True)
     if home != folder:

@@ -16,11 +16,12 @@ from headwater.cache import Cache
 from headwater.errors import HeadwaterError, InputError
 from headwater.ledger.entries import Request
 from headwater.orchestration import Project
+from headwater.orchestration.execution import open_instance
 from headwater.store import Store
 from headwater.workspace import Workspace
 from support import ROOT, client, configure, feedback, headwater, served, write_lines
 
-ODD_NAME = 'my%20proj #1, it\'s "new" [2]* :year=2025'
+ODD_NAME = '100% #1, it\'s "new" [2]* :year=2025'
 
 
 @contextmanager
@@ -94,6 +95,8 @@ def test_a_run_in_an_odd_folder_checks_a_build_that_mlflow_has_forgotten(
     (project.folder / ".headwater" / "mlflow.db").unlink()
     assert configure(project, {"checks.min_test_pairs": 7}).run("raw")["recomputed"] == []
     assert client(project).get_experiment("0").name == "Default"
+    with open_instance(Workspace(project.folder)) as dagster:
+        assert not dagster.telemetry_enabled  # so it has found its settings
     assert [path.name for path in tmp_path.iterdir()] == [ODD_NAME]
 
 
@@ -111,8 +114,8 @@ def test_a_project_in_an_odd_folder_runs_moves_and_erases(new_project, tmp_path,
     assert list(tmp_path.iterdir()) == [project.folder]
 
 
-@pytest.mark.parametrize("name", ["why?", "back\\slash"])
-def test_a_folder_that_duckdb_would_misread_is_refused(new_project, tmp_path, name):
+@pytest.mark.parametrize("name", ["why?", "my%20proj", "back\\slash"])
+def test_a_folder_that_a_dependency_would_misread_is_refused(new_project, tmp_path, name):
     project = Project(shutil.move(new_project(feedback(5)).folder, tmp_path / name))
     before = sorted(tmp_path.rglob("*"))
     for command in (project.run, project.status, project.gc, lambda: project.erase(subject="a")):
