@@ -1,5 +1,6 @@
 """The files of MLflow's runs. MLflow itself deletes none of them."""
 
+import re
 import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -33,11 +34,10 @@ class Artifacts:
 
     def at(self, location: str) -> Artifact | None:
         """Return the artifact that a path or URI leads into, if it is one of the project's."""
-        root, path = (unquote(uri.removeprefix("file://")) for uri in (self.uri, location))
-        match path.removeprefix(f"{root}/").split("/"):
-            case [run_id, "artifacts", name, *_] if path.startswith(f"{root}/"):
-                return Artifact(run_id, name)
-        return None
+        # A read-only copy's database still has the path that the project was copied from.
+        root = re.escape(unquote(self.uri.removeprefix("file://")))
+        found = re.match(rf"(?:{root}|.*/\.headwater/artifacts)/(\w+)/artifacts/([^/]+)", unquote(location.removeprefix("file://")))
+        return Artifact(found[1], found[2]) if found else None
 
     def read(self, folder: Artifact, file: str) -> bytes | None:
         path = self.root / str(folder) / file

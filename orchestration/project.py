@@ -12,6 +12,7 @@ from headwater.orchestration.api.privacy import Privacy
 from headwater.orchestration.api.releasing import Releasing
 from headwater.orchestration.api.scoring import Scoring
 from headwater.orchestration.api.trying import Trying
+from headwater.paths import require_usable_path
 
 if TYPE_CHECKING:
     from dagster import Definitions
@@ -28,6 +29,7 @@ class Project(Trying, Building, Releasing, Privacy, Auditing, Scoring):
         from headwater.orchestration.scaffold import write_gitignore, write_settings
 
         project = cls(folder)
+        require_usable_path(project.folder)
         write_settings(project.folder, name)
         write_gitignore(project.folder)
         start_lock(project.folder)
@@ -40,6 +42,7 @@ class Project(Trying, Building, Releasing, Privacy, Auditing, Scoring):
         from headwater.orchestration.scaffold import write_gitignore
 
         project = cls(folder)
+        require_usable_path(project.folder)
         write_demo(project.folder)
         write_gitignore(project.folder)
         return project
@@ -48,6 +51,7 @@ class Project(Trying, Building, Releasing, Privacy, Auditing, Scoring):
         """Declare a source, or add files to one. `settings` are those of `[sources.NAME]`."""
         from headwater.orchestration.scaffold import add_source
 
+        require_usable_path(self.folder)
         add_source(self.folder, name, [str(file) for file in files], settings)
 
     def ui(self, *, port: int = 3000, mlflow_port: int = 5000) -> None:

@@ -83,6 +83,7 @@ class Building(Base):
         from headwater.orchestration.policies import export_policy, names_a_model
 
         context, path = self._context(), Path(file)
+        context.workspace.require_writable()  # or the export would go unrecorded
         if names_a_model(context, asset):
             export_policy(context, asset, path, force)
             return 0

@@ -45,5 +45,5 @@ class Releasing(Base):
         from headwater.audit.collection import collect_garbage
 
         context = self._context()
-        with context.workspace.locked():
+        with context.workspace.freeing_space():
             return collect_garbage(context, keep, dry_run)
