@@ -2,19 +2,28 @@
 
 Their requests have one pseudonym each, of the id as it was spelt and under its namespace, and
 their rows left no fingerprints. Both are made up for while a file is read, when ids and text are
-at hand: an id is tried under every namespace that its source has had, and a record is tried with
-the people of the erased rows, to see if that gives one of their copy keys.
+at hand: an id is tried in its usual spellings and under every namespace that its source has had,
+and a record is tried with the people of the erased rows, to see if that gives their copy keys.
 """
 
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import product
 from typing import Any
 
+import polars as pl
+
 from headwater.audit.matching import rows_ever_under
+from headwater.audit.readings import FIELDS_FILE, scan_lines
 from headwater.ledger.entries import SUPPRESSING, Request
-from headwater.people.ids import is_placeholder, spellings
+from headwater.people.ids import canonical_id, is_email, is_placeholder, spellings
+from headwater.people.index import names_nobody
 from headwater.records import Row
 from headwater.steps.contract import Context
+from headwater.workspace import Workspace
+
+_WIDEST = 12  # digits, to which a number may have been padded
 
 
 class OldErasures:
@@ -44,10 +53,18 @@ class OldErasures:
     def erased_as(self, record: Row) -> Iterator[dict[str, str]]:
         """Yield the `role` and the old `pseudonym` of each erased person whom a record names."""
         for named in record["named"]:
-            for namespace in self._namespaces:
-                for spelling in spellings(named.person):
-                    if (pseudonym := self._key.pseudonym(spelling, namespace)) in self._pseudonyms:
-                        yield {"role": named.role, "pseudonym": pseudonym}
+            for pseudonym in self._erased_among(_cases(named.person)):
+                yield {"role": named.role, "pseudonym": pseudonym}
+
+    def has_lost_zeros(self, record: Row) -> bool:
+        """Whether a record has an erased id without its leading zeros."""
+        numbers = filter(str.isdigit, (canonical_id(named.person) for named in record["named"]))
+        padded = (
+            number.zfill(width)
+            for number in numbers
+            for width in range(len(number) + 1, _WIDEST + 1)
+        )
+        return bool(self._erased_among(padded))
 
     def entry_of(self, record: Row, copy_key: Callable[[Row, list[Row]], str]) -> Row | None:
         """Find the index entry of an erased row that had this record's content."""
@@ -62,6 +79,49 @@ class OldErasures:
         tried = (copy_key(said, theirs) for theirs in people.values() for said in [record, *flips])
         return next(filter(None, map(self._entries.get, tried)), None)
 
+    def _erased_among(self, ids: Iterable[str]) -> set[str]:
+        tried = (self._key.pseudonym(person, name) for person in ids for name in self._namespaces)
+        return self._pseudonyms.intersection(tried)
+
     def _has_annotators(self, time: Any) -> bool:
         lists = self._people.get(time, {}).values()
         return any(person["role"] == "annotator" for people in lists for person in people)
+
+
+def _cases(person: str) -> list[str]:
+    """List an id's usual spellings and, for an email, those with any of its words capitalized."""
+    words = re.split(r"(?<=[\W_])", person.lower(), maxsplit=4) if is_email(person) else []
+    capitalized = product(*((word, word.capitalize()) for word in words))
+    return [*spellings(person), *map("".join, capitalized if words else ())]
+
+
+def old_reading(workspace: Workspace, snapshot: str | None) -> pl.DataFrame | None:
+    """Read a file's last snapshot, if it is from before format 3 and has suppressed lines."""
+    if not (snapshot and workspace.store.is_intact("snapshots", snapshot)):
+        return None
+    folder = workspace.store.path("snapshots", snapshot)
+    if (folder / FIELDS_FILE).exists():
+        return None
+    pieces = (scan_lines(piece, workspace.key) for piece in folder.glob("*.parquet"))
+    lines = pl.concat(pieces).select("line", "content", "problem").collect()
+    return lines if (lines["problem"] == "suppressed").any() else None
+
+
+def blanked_since(old: pl.DataFrame, records: pl.DataFrame) -> pl.DataFrame:
+    """Select the records without an id on lines that `old` suppressed, if no line has moved.
+
+    A row that was suppressed as it arrived left nothing but its line's number.
+    """
+    nearby = old.filter(pl.col("line").is_in(records["line"].implode())).drop_nulls("content")
+    has_moved = nearby.join(records, on=["line", "content"], how="anti").height
+    suppressed = old.filter(problem="suppressed")["line"].implode()
+    blanked = pl.col("line").is_in(suppressed) & pl.col("content").is_not_null() & names_nobody()
+    return records.filter(blanked) if 2 * has_moved < nearby.height else records.clear()
+
+
+def of_newcomers(records: pl.DataFrame, known: pl.DataFrame) -> pl.DataFrame:
+    """Select the records with an id that no `known` one has: 7 is not 007 if it is somebody."""
+    ids = pl.col("identities").list.eval(pl.element().struct.field("pseudonym"))
+    people = known.select(ids.explode().drop_nulls().unique()).to_series().implode()
+    is_new = ids.list.eval(~pl.element().is_in(people)).list.any()
+    return records.filter(is_new, pl.col("content").is_not_null())

@@ -65,6 +65,11 @@ def erased_rows(records: pl.LazyFrame, requests: Sequence[Request]) -> pl.DataFr
         .then(pl.lit(["author"]))
         .otherwise(pl.lit(["annotator"]))
     )
+    return with_holders(rows, roles)
+
+
+def with_holders(rows: pl.DataFrame, roles: pl.Expr) -> pl.DataFrame:
+    """Add the `roles` in which erased rows were somebody's, and their ids in those roles."""
     return rows.with_columns(roles=roles).with_columns(holders=_named_in_roles())
 
 

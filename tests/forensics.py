@@ -1,6 +1,7 @@
 """Search a folder as an investigator would: in raw bytes, and in whatever a file decodes to."""
 
 import gzip
+import hashlib
 import sqlite3
 from contextlib import closing
 
@@ -9,12 +10,29 @@ import pyarrow.parquet as pq
 
 
 def files_holding(folder, text):
-    forms = [text.lower().encode(encoding) for encoding in ("utf-8", "utf-16-le")]
+    forms = _forms(text)
     return sorted(
         path.relative_to(folder).as_posix()
         for path in list(folder.rglob("*"))
         if path.is_file() and any(f in seen.lower() for seen in _views(path) for f in forms)
     )
+
+
+def stored(project, *texts):
+    """List those of the texts that any file in the project's own folder holds."""
+    paths = [path for path in (project.folder / ".headwater").rglob("*") if path.is_file()]
+    everything = b"\n".join(seen for path in paths for seen in _views(path)).lower()
+    return [text for text in texts if any(form in everything for form in _forms(text))]
+
+
+def weights_in(folder):
+    """Hash every file of weights below a folder."""
+    files = folder.rglob("*.safetensors")
+    return {hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
+
+
+def _forms(text):
+    return [text.lower().encode(encoding) for encoding in ("utf-8", "utf-16-le")]
 
 
 def _views(path):

@@ -4,14 +4,14 @@ A worker screens each batch for the ids and mentions under request. The run then
 content of erased rows, since the fingerprints may be too many to send with every batch.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
 import polars as pl
 
-from headwater.audit.old_erasures import OldErasures
-from headwater.audit.recognition import Recognizer, erased_rows
+from headwater.audit.old_erasures import OldErasures, blanked_since, of_newcomers, old_reading
+from headwater.audit.recognition import Recognizer, erased_rows, with_holders
 from headwater.audit.suppression import emptied, under_request
 from headwater.curation.intake.reading import Reader
 from headwater.curation.intake.snapshot import as_lines, copy_key
@@ -30,6 +30,7 @@ class Screened:
     piece: bytes
     erased: pl.DataFrame  # the index entries of the records that were taken out
     recalled: pl.DataFrame  # those of rows erased before format 3, with the content found here
+    unpadded: pl.DataFrame  # those with an id erased before format 3, but for its leading zeros
 
 
 class Screener:
@@ -44,12 +45,16 @@ class Screener:
         records = list(records) if self._old else records
         lines = as_lines(records, self.reader.source, self._key)
         lines = lines.with_columns(source=pl.lit(self._source))
-        recalled = INDEX.to_frame()
-        if isinstance(records, list) and self._old:
+        recalled = unpadded = INDEX.to_frame()
+        if isinstance(records, list) and records and self._old:
             lines, recalled = self._with_old_erasures(lines, records)
+            unpadded = self._entries(lines.filter(list(map(self._old.has_lost_zeros, records))))
         unwanted = under_request(lines, self.requests, self._key)
-        erased = lines.filter(unwanted).select(*_ENTRY, file=pl.lit(self.reader.name))
-        return Screened(as_parquet(emptied(lines, unwanted)), erased, recalled)
+        erased = self._entries(lines.filter(unwanted))
+        return Screened(as_parquet(emptied(lines, unwanted)), erased, recalled, unpadded)
+
+    def _entries(self, lines: pl.DataFrame) -> pl.DataFrame:
+        return lines.select(*_ENTRY, file=pl.lit(self.reader.name))
 
     def _with_old_erasures(
         self, lines: pl.DataFrame, records: list[Row]
@@ -71,7 +76,9 @@ class Screener:
 class Admission:
     """Takes out of each screened piece the records that have an erased row's content."""
 
-    def __init__(self, context: Context, source: str, file: str) -> None:
+    def __init__(self, context: Context, source: str, file: str, earlier: str | None) -> None:
+        """`earlier` is the snapshot of the file as it was last read."""
+        self._old_reading = old_reading(context.workspace, earlier)
         self._source, self._file, directory = source, file, context.directory
         self._requests = context.workspace.ledger.requests(*SUPPRESSING)
         self._recognizer = Recognizer(context.workspace, directory)
@@ -90,11 +97,10 @@ class Admission:
             return screened.piece
         lines = pl.read_parquet(screened.piece)
         records = lines.select(*_ENTRY, file=pl.lit(self._file))
-        for entries, beside in ((screened.erased, records), (screened.recalled, records.clear())):
-            erased = self._recognizer.unknown(erased_rows(entries.lazy(), self._requests))
-            if erased.height:
-                kept = pl.concat([self._recognizer.last_read, beside], how="diagonal")
-                self._recognizer.learn(erased, kept.lazy().filter(~covered_by(self._requests)))
+        self._learn(erased_rows(screened.erased.lazy(), self._requests), records)
+        self._learn(erased_rows(screened.recalled.lazy(), self._requests), records.clear())
+        for entries in self._suspects(screened, records):
+            self._learn(with_holders(entries, pl.lit(["author"])), records.clear())
         unwanted = self._recognizer.recognize(records)
         self._require_certainty(records.filter(~unwanted, pl.col("content").is_not_null()))
         return as_parquet(emptied(lines, unwanted)) if unwanted.any() else screened.piece
@@ -102,6 +108,18 @@ class Admission:
     def finish(self) -> None:
         """Keep the fingerprints of the rows that an erased person has added since."""
         self._recognizer.save()
+
+    def _suspects(self, screened: Screened, records: pl.DataFrame) -> Iterator[pl.DataFrame]:
+        """Yield the records that only circumstances tie to an erasure from before format 3."""
+        if self._old_reading is not None:
+            yield blanked_since(self._old_reading, records)
+        if screened.unpadded.height:
+            yield of_newcomers(screened.unpadded, self._recognizer.last_read)
+
+    def _learn(self, erased: pl.DataFrame, beside: pl.DataFrame) -> None:
+        if (new := self._recognizer.unknown(erased)).height:
+            kept = pl.concat([self._recognizer.last_read, beside], how="diagonal")
+            self._recognizer.learn(new, kept.lazy().filter(~covered_by(self._requests)))
 
     def _require_certainty(self, records: pl.DataFrame) -> None:
         for gone, has_the_id in self._doubts.items():

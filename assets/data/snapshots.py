@@ -38,7 +38,8 @@ def take_snapshot(
     """Fill the draft, and say which requests it honours. `how` is all that reading depends on."""
     compute = context.settings.compute
     known = _batches_in(context, earlier)
-    screener, admit = Screener(context, source, reader), Admission(context, source, reader.name)
+    screener = Screener(context, source, reader)
+    admit = Admission(context, source, reader.name, earlier)
     tallies, fresh, groups = dict[str, Tally](), list[str](), Groups()
 
     def unknown() -> Iterator[tuple[list[bytes]]]:
