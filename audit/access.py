@@ -74,7 +74,7 @@ def _contribution(row: Row, request: Request, roles: set[str]) -> Row:
         if gave_the_label
         else {"kind": row["kind"]}
     )
-    # A row that came again without their id has no role of theirs, and is theirs if it has no author.
+    # A row that came again without their id is theirs if it names no author.
     if ("author" in roles and authors <= 1) or not (roles or authors):
         if gave_the_label:
             return whole | label
@@ -95,7 +95,7 @@ def _contribution(row: Row, request: Request, roles: set[str]) -> Row:
 
 def _stored_rows(context: Context, entries: pl.DataFrame) -> dict[str, Row]:
     """Read the rows as they came from their files, before any was filtered or minimized."""
-    store, rows = context.workspace.store, {}
+    store, rows = context.workspace.store, dict[str, Row]()
     schema = pl.Schema({**SCHEMA, "writers": pl.List(pl.String)})
     for reading in stored_readings(context.workspace):
         names = context.directory.names_of(reading.source) if reading.source else None
@@ -113,7 +113,7 @@ def _terms(context: Context, source: str) -> Row:
         raw.recipe.parameters["sources"].get(source)
         for raw in context.workspace.ledger.history(Build, "raw")
     )
-    terms = next(filter(None, declared), {})
+    terms: Row = next(filter(None, declared), {})
     return {term: terms.get(term) for term in sorted(TERMS)}
 
 

@@ -4,10 +4,10 @@ from typing import Any, get_args
 
 import polars as pl
 
-from headwater.audit.erasure.conflicts import protections
 from headwater.audit.erasure.survey import history_tables
 from headwater.audit.inventory import Inventory, RegistryVersion
 from headwater.audit.mart_inputs import current_builds
+from headwater.audit.matching import with_copies
 from headwater.audit.readings import scan_records
 from headwater.errors import InputError
 from headwater.ledger.entries import Build, Export, Purge, Release, Removed
@@ -108,10 +108,13 @@ def _registry(
 
 
 def _protected_snapshots(context: Context) -> set[str]:
-    """Name the snapshots with a row under a legal hold or a restriction."""
-    if not (protecting := protections(context)):
+    """Name the snapshots with a row under an open request.
+
+    A hold or a restriction keeps the row, and an erasure needs it to recognize its copies.
+    """
+    if not (requests := with_copies(context, context.workspace.ledger.requests("open"))):
         return set()
-    records = scan_records(context.workspace, context.directory).filter(covered_by(protecting))
+    records = scan_records(context.workspace, context.directory).filter(covered_by(requests))
     return set(records.select("reading").unique().collect()["reading"])
 
 

@@ -186,5 +186,5 @@ def _cell(column: str, value: Any) -> str:
         if is_plain and text and not text.startswith(("[", "{", "Human:")) and "\0" not in text:
             value = text
     if not isinstance(value, str):
-        return json.dumps(value, ensure_ascii=False)
+        return "" if value is None else json.dumps(value, ensure_ascii=False)
     return f"'{value}" if _FORMULA.match(value) else value

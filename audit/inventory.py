@@ -66,7 +66,8 @@ class Inventory:
     def run_ids(self) -> set[str]:
         """The runs of steps, finished or not."""
         ledger = self._context.workspace.ledger
-        return {entry.mlflow_run_id for entry in [*ledger.history(Start), *ledger.history(Build)]}
+        started = {start.mlflow_run_id for start in ledger.history(Start)}
+        return started | {build.mlflow_run_id for build in ledger.history(Build)}
 
     @cached_property
     def _registered(self) -> dict[tuple[str, str], str]:

@@ -1,10 +1,11 @@
-"""The snapshots in the store, each one a reading of a source file, and how each named its people."""
+"""The stored readings of source files, called snapshots, and how each named its people."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -28,7 +29,7 @@ class Reading:
     snapshot: str
     source: str
     path: str | None  # None if the run that took it never finished
-    people_fields: frozenset[str]  # from which ids were read
+    people_fields: Mapping[str, str]  # from which ids were read, with their role
     columns: frozenset[int] | None  # by `column_code`. Unknown before format 3
 
     def may_have(self, field: str) -> bool:
@@ -43,7 +44,8 @@ class Reading:
 
 
 def stored_readings(workspace: Workspace) -> list[Reading]:
-    store, known = workspace.store, {}
+    store = workspace.store
+    known: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {}  # the file and its settings
     for raw in reversed(list(workspace.ledger.history(Build, "raw"))):
         for file in raw.details["files"]:
             # A rotated file is carried from build to build, and was read by the first.
@@ -58,21 +60,29 @@ def stored_readings(workspace: Workspace) -> list[Reading]:
             fields = facts["people_fields"]
         else:
             source, columns = "", None
-            each = (declared.get(FIELD_SETTINGS[role]) or USUAL_FIELDS[role] for role in ROLES)
-            fields = [field_name(field) for listed in each for field in listed]
+            fields = {
+                field_name(field): role
+                for role in ROLES
+                for field in declared.get(FIELD_SETTINGS[role]) or USUAL_FIELDS[role]
+            }
         source, path = file.get("source", source), file.get("path")
-        readings.append(Reading(name, source, path, frozenset(fields), columns))
+        readings.append(Reading(name, source, path, fields, columns))
     return readings
 
 
 def wrong_fields(readings: Iterable[Reading], directory: Directory, source: str) -> set[str]:
     """Return the fields that were read for ids in files that had the ones now declared."""
-    names, wrong = directory.names_of(source), set[str]()
-    declared = {field for role in ROLES for field in directory.fields(source, role)}
-    for reading in readings:
-        if reading.source in names and reading.columns and any(map(reading.may_have, declared)):
-            wrong |= reading.people_fields - declared
-    return wrong
+    names = directory.names_of(source)
+    declared = {role: directory.fields(source, role) for role in ROLES}
+    return {
+        field
+        for reading in readings
+        if reading.source in names and reading.columns
+        for role, fields in declared.items()
+        if any(map(reading.may_have, fields))
+        for field, its_role in reading.people_fields.items()
+        if its_role == role
+    }.difference(*declared.values())
 
 
 def scan_records(

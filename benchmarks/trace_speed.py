@@ -18,10 +18,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from headwater.curation.intake.snapshot import SNAPSHOT
 from headwater.hashing import digest
 from headwater.ledger.entries import Build, Recipe, Review
 from headwater.orchestration import Project
-from headwater.records import conform
+from headwater.records import INDEX, conform
 from headwater.workspace import Workspace
 
 DATA = ["raw", "filtered", "minimized", "unlearned", "relabelled"]
@@ -52,6 +53,12 @@ def generate(workspace: Workspace, count: int) -> pl.DataFrame:
         a=turn("assistant"),
         b=turn("assistant"),
         people=pl.concat_list(pl.struct(role=pl.lit("author"), pseudonym=authors)),
+        identities=pl.concat_list(
+            pl.struct(
+                role=pl.lit("author"), field=pl.lit("who"), pseudonym=authors, lookalike=authors
+            )
+        ),
+        content=hashes(),
         file=pl.lit("feedback.jsonl"),
         line=pl.int_range(1, count + 1),
     )
@@ -71,10 +78,10 @@ def write_project(workspace: Workspace, rows: pl.DataFrame) -> None:
         ancestors.update({asset: number} if shelf == "rows" else {})
 
     records = conform(rows)
-    index = records.select("id", "source", "people", "time", "copy_key", rows["file"], rows["line"])
-    store.put_frame("tables", "index", index)
-    store.put_frame("snapshots", "feedback", records)
-    add("raw", "rows", records, tables={"index": "index"}, details={"files": []})
+    store.put_frame("tables", index := digest("index"), conform(rows, INDEX))
+    store.put_frame("snapshots", snapshot := digest("snapshot"), conform(rows, SNAPSHOT))
+    file = {"source": "s", "path": "feedback.jsonl", "sha256": snapshot, "snapshot": snapshot}
+    add("raw", "rows", records, tables={"index": index}, details={"files": [file]})
     for asset in DATA[1:-1]:
         add(asset, "rows", records)
     votes = pl.concat_list(pl.struct("id", label=pl.lit(1.0)))
@@ -83,9 +90,9 @@ def write_project(workspace: Workspace, rows: pl.DataFrame) -> None:
         "id", opening="copy_key", via=pl.lit("trained"), shard=pl.lit(0)
     )
     for asset in ("reward_model", "policy"):
-        store.put_frame("tables", asset, consumed)
+        store.put_frame("tables", table := digest(asset), consumed)
         details = {"shard_tokens": [0]}
-        add(asset, "weights", pl.DataFrame(), tables={"consumed": asset}, details=details)
+        add(asset, "weights", pl.DataFrame(), tables={"consumed": table}, details=details)
 
 
 def timed(folder: str, *arguments: str) -> tuple[float, str]:

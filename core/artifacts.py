@@ -36,7 +36,10 @@ class Artifacts:
         """Return the artifact that a path or URI leads into, if it is one of the project's."""
         # A read-only copy's database still has the path that the project was copied from.
         root = re.escape(unquote(self.uri.removeprefix("file://")))
-        found = re.match(rf"(?:{root}|.*/\.headwater/artifacts)/(\w+)/artifacts/([^/]+)", unquote(location.removeprefix("file://")))
+        found = re.match(
+            rf"(?:{root}|.*/\.headwater/artifacts)/(\w+)/artifacts/([^/]+)",
+            unquote(location.removeprefix("file://")),
+        )
         return Artifact(found[1], found[2]) if found else None
 
     def read(self, folder: Artifact, file: str) -> bytes | None:

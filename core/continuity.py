@@ -41,7 +41,7 @@ def request_digest(request: Request, key: Key) -> str:
 
 
 def start_lock(folder: Path) -> None:
-    """Write the lock file of a new project, so that it is in git before there is anything to lose."""
+    """Write a new project's lock file, so that it is in git before there is anything to lose."""
     if not (folder / LOCK_FILE).exists():
         _write_lock(folder, False, {})
 
@@ -159,7 +159,7 @@ def _put_back(workspace: Workspace, copies: list[Path]) -> None:
         known = ledger.latest(Request, request.topic)
         if known and known.state in SUPPRESSING:
             continue
-        reopened = {"state": "open", "receipt": None, "kept": [], "kept_by": []}
+        reopened: Json = {"state": "open", "receipt": None, "kept": [], "kept_by": []}
         ledger.append(request.model_copy(update=reopened if request.state in SUPPRESSING else {}))
         log.warning(f"The ledger had lost an entry of request {request.topic}. It was put back.")
     for path in copies:

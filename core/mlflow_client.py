@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from mlflow import MlflowClient
+from mlflow.store.model_registry.sqlalchemy_store import SqlAlchemyStore as RegistryStore
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 from headwater.workspace import Workspace
@@ -18,7 +19,10 @@ class ProjectClient(MlflowClient):  # type: ignore[misc]
         workspace.check_mlflow()
         # This sets up a new database. Left to do that itself, the client would paste the working
         # directory's path into SQL unescaped, as the place of the default experiment.
-        SqlAlchemyStore(workspace.mlflow_uri, workspace.artifacts.uri)
+        tracking = SqlAlchemyStore(workspace.mlflow_uri, workspace.artifacts.uri)
+        # MLflow pools connections, and a restored backup may have replaced the file under them.
+        for store in (tracking, RegistryStore(workspace.mlflow_uri)):
+            store.engine.dispose()
         super().__init__(workspace.mlflow_uri, workspace.mlflow_uri)
         self._workspace = workspace
 

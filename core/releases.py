@@ -88,7 +88,7 @@ def earlier_champions(workspace: Workspace, settings: Settings, asset: str) -> l
 def fallback_champion(
     workspace: Workspace, settings: Settings, asset: str, pending: Sequence[Request] = ()
 ) -> Registered | None:
-    """Find the newest earlier champion that may serve, even once the `pending` requests are made."""
+    """Find the newest earlier champion that may serve, even under the `pending` requests."""
     for model in earlier_champions(workspace, settings, asset):
         checkpoint = workspace.ledger.build(model.build)
         if (

@@ -50,7 +50,7 @@ def is_subject(requests: Iterable[Request], by: str = "pseudonym") -> pl.Expr:
     keys: dict[Scope, list[str | None]] = defaultdict(list)
     for request in requests:
         for scope in request.scopes or ():
-            keys[scope] += request.keys if by == "pseudonym" else [request.lookalike]
+            keys[scope].extend(request.keys if by == "pseudonym" else [request.lookalike])
     person, tests = pl.element().struct, [pl.repeat(False, pl.len())]
     for scope, wanted in keys.items():
         matches, field = person.field(by).is_in(wanted), person.field("field").fill_null("")
@@ -105,7 +105,7 @@ def mention_keys(requests: Iterable[Request]) -> list[str]:
 
 def fingerprint(requests: Iterable[Request]) -> str | None:
     """Hash what some requests reach. It stays the same as they move from one state to the next."""
-    reach = [[request.topic, len(request.keys), len(request.scopes or ())] for request in requests]
+    reach = [f"{r.topic}:{len(r.scopes)}" if r.scopes else r.topic for r in requests]
     return digest(reach) if reach else None
 
 

@@ -1,8 +1,8 @@
 """The corrections that apply. A reviewer is a person too, so requests reach their decisions."""
 
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import polars as pl
 
@@ -15,7 +15,8 @@ from headwater.people.index import scan_index
 from headwater.steps.contract import Context
 
 
-class Corrections(NamedTuple):
+@dataclass(frozen=True)
+class Corrections:
     by_row: dict[str, Correction]  # with the reviewer's pseudonym
     index: pl.DataFrame  # of the lines that name a reviewer
     used: list[str]  # the ids of those lines that apply

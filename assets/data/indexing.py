@@ -1,4 +1,4 @@
-"""Index the rows that a step reads for itself, so that requests reach them as they do a source's."""
+"""Index the rows that a step reads for itself, so that requests reach them too."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

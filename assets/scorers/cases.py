@@ -130,8 +130,8 @@ def features_in(table: Table, settings: Scorer, *others: str) -> list[str]:
     unsettled = set(table.people_columns) - apart
     if unsettled and not settings.features:
         raise InputError(
-            f"The table's column {min(unsettled)} looks like a person. Name it in subject_field or in"
-            " ignore, so that erasure finds their rows. If it is a feature, list it in features."
+            f"The table's column {min(unsettled)} looks like a person. Name it in subject_field or"
+            " in ignore, so that erasure finds their rows. If it is a feature, list it in features."
         )
     return sorted(set(map(fold, settings.features) if settings.features else table.columns) - apart)
 

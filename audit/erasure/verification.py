@@ -80,7 +80,7 @@ class Search(NamedTuple):
 
 
 def search(context: Context, requests: Sequence[Request]) -> Search:
-    """Look through the store, the cache and MLflow for these requests' rows and what they reached."""
+    """Search the store, the cache and MLflow for these requests' rows and what they reached."""
     workspace, store, inventory = context.workspace, context.workspace.store, Inventory(context)
     found, snapshots = survey(workspace, requests), store.names("snapshots")
     places = [store.place(o.shelf, o.name) for o in found.objects]
@@ -126,7 +126,7 @@ def _object_problems(workspace: Workspace, stored: Sequence[tuple[Shelf, str]]) 
 
 
 def _receipt_problems(workspace: Workspace, hashes: Sequence[str]) -> Iterator[str]:
-    """Compare the receipts with the ledger. `lost_requests` covers those of a ledger that was lost."""
+    """Compare the receipts with the ledger. `lost_requests` covers those of a lost ledger."""
     recorded = {entry.topic: entry for entry in workspace.ledger.history(Receipt)}
     for entry in recorded.values():
         for name, sha256 in entry.files.items():

@@ -43,7 +43,9 @@ class Directory:
         former_tables: dict[str, dict[str, Any]] = {
             name: {} for build in builds for name in build.details.get("tables", [])
         }
-        self._latest = former_tables | {n: s for era in self._eras for n, s in era.items()}
+        self._latest: dict[str, dict[str, Any]] = former_tables
+        for era in self._eras:
+            self._latest |= era
 
         # Two names are one source if they were given the same path, or read the same file.
         places = [(name, path) for era in self._eras for name in era for path in _paths(era[name])]

@@ -45,7 +45,7 @@ def canonical_id(person: str) -> str:
     if number := _WHOLE_NUMBER.fullmatch(person):
         return number[1].replace(",", "")
     if _SCIENTIFIC.fullmatch(person) and not is_rounded(person):
-        return f"{Decimal(person.replace(',', '.')):f}"
+        return f"{Decimal(person.replace(',', '.')).normalize():f}"
     if uuid := _UUID.fullmatch(person.lower()):
         return "-".join(uuid.groups())
     return person.lower() if is_email(person) else person

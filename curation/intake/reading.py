@@ -61,16 +61,14 @@ class Tally:
     seen: list[str] = field(default_factory=list)  # of the declared fields
     labels: dict[str, int] = field(default_factory=dict)  # side by side
     unread_time: int | None = None  # the first line with one
-    people_fields: list[str] = field(default_factory=list)  # from which ids were read
-    columns: list[int] = field(
-        default_factory=list
-    )  # by `column_code`, since a name may be personal
+    people_fields: dict[str, str] = field(default_factory=dict)  # with the role of their ids
+    columns: list[int] = field(default_factory=list)  # as codes, since a name may be personal
 
     def add(self, other: "Tally") -> None:
         self.rows, self.seen = self.rows + other.rows, sorted({*self.seen, *other.seen})
         self.labels = dict(Counter(self.labels) + Counter(other.labels))
         self.unread_time = self.unread_time or other.unread_time
-        self.people_fields = sorted({*self.people_fields, *other.people_fields})
+        self.people_fields = self.people_fields | other.people_fields
         self.columns = sorted({*self.columns, *other.columns})
 
     def judge(self, name: str, source: Source) -> None:
@@ -193,7 +191,7 @@ class Reader:
         tally: Tally,
         line_of: Mapping[int, int] | None = None,
     ) -> Row:
-        """Add a record's people, time and places. `line_of` has each grouped row's line, by `id`."""
+        """Add a record's people, time and places. `line_of` has the grouped rows' lines."""
         rows = found.pop("rows", []) + [row] * bool(row)
         self._note_declared(rows, tally)
         try:
@@ -202,8 +200,8 @@ class Reader:
             raise InputError(f"{self.name}, line {line} {error}") from None
         record = found | read_fields(found, rows, [*chain(*people)], self.source)
         for named in record["named"]:
-            if named.role != FORMER and named.field not in tally.people_fields:
-                tally.people_fields.append(named.field)
+            if named.role != FORMER:
+                tally.people_fields[named.field] = named.role
         if len(record["authors"]) > 1:
             record["writers"] = _writers(record, rows, people)
         if line_of:

@@ -62,7 +62,7 @@ class Privacy(Base):
 
     def cancel_request(self, request_id: str) -> dict[str, Any]:
         """Withdraw an open request, or lift a restriction or a hold."""
-        context = self._context()
+        context = self._context_to_repair()
         cancelled = cancel_request(context, request_id)
         refresh_tags(context)
         return describe_requests(context, [cancelled])[0]

@@ -44,9 +44,8 @@ def show_status(status: Json) -> None:
         ids, due = ", ".join(r["id"] for r in waiting), min(r["deadline"] for r in waiting)
         say(f"Awaiting erasure, due from {due}: {ids}. Run `headwater erase`.", "yellow")
     if restricted := set(status["open_requests"]) - {request["id"] for request in waiting}:
-        say(
-            f"Restrictions and legal holds: {', '.join(sorted(restricted))}. See `headwater requests`."
-        )
+        ids = ", ".join(sorted(restricted))
+        say(f"Restrictions and legal holds: {ids}. See `headwater requests`.")
     if rows := status["expired_rows"]:
         say(f"{rows:,} rows are past their retention. Run `headwater erase --expired`.", "yellow")
     say(f"MLflow: {status['mlflow_uri']}")
@@ -139,7 +138,7 @@ def _accounting(assets: Sequence[Json]) -> None:
 
 
 def _scorers(evaluation: Json, model: str) -> dict[str, str]:
-    """Label each scorer by its metrics' prefix. Aliases move, so a model is named by its version."""
+    """Label each scorer by its metrics' prefix. A model is named by its version number."""
     labels = dict(_SCORERS)
     for prefix, role in (("", "candidate"), ("champion.", "champion")):
         if number := evaluation["compared"].get(model, {}).get(role):

@@ -172,7 +172,8 @@ def open_request(
         advice = "`headwater run` retrains without them."
     else:
         advice = f"`headwater erase` completes it, and it is due on {request['deadline']}."
-    message = "Request {id} is {state}, and covers {rows:,} rows.".format(**request)
+    rows = display.count(request["rows"], "row")
+    message = f"Request {request['id']} is {request['state']}, and covers {rows}."
     report(
         request, lambda _: say(message if request["state"] == "erased" else f"{message} {advice}")
     )

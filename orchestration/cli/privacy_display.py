@@ -14,9 +14,9 @@ _UNMATCHED = {
 
 
 def show_trace(found: Json) -> None:
-    roles = ", ".join(f"{count:,} as {role}" for role, count in found["roles"].items())
+    roles = ", ".join(f"{rows:,} as {role}" for role, rows in found["roles"].items())
     erased = f" {found['erased_rows']:,} were erased earlier." if found["erased_rows"] else ""
-    say(f"{_count(len(found['rows']), 'stored row')}{roles and f': {roles}'}.{erased}\n", "bold")
+    say(f"{count(len(found['rows']), 'stored row')}{roles and f': {roles}'}.{erased}\n", "bold")
     if not found["rows"]:
         if found["models"]:
             _holdings(found["models"])
@@ -34,7 +34,7 @@ def show_trace(found: Json) -> None:
 
 def show_model_trace(found: Json) -> None:
     model, people = found["models"][0], found["people"]
-    rows = _count(len(found["rows"]), "row")
+    rows = count(len(found["rows"]), "row")
     say(
         f"{model['asset']} {model['version'][:12]} learned from {rows}."
         f" {found['rows_without_people']:,} of them name nobody.\n",
@@ -67,7 +67,7 @@ def show_plan(plan: Json) -> None:
     for request in plan["requests"]:
         if request["target"] == "unattributed":
             say(
-                f"{_count(request['rows'], 'old row')} would go too. They were read before the"
+                f"{count(request['rows'], 'old row')} would go too. They were read before the"
                 " source's people were declared as they are now, so they could be anybody's.",
                 "yellow",
             )
@@ -99,17 +99,17 @@ def show_receipt(result: Json) -> None:
     ids = ", ".join(request["id"] for request in result["requests"][:5])
     more = " and more" * (len(result["requests"]) > 5)
     say(
-        f"\nReceipt {result['id']}: erased {_count(result['rows'], 'row')}, for {ids}{more}\n",
+        f"\nReceipt {result['id']}: erased {count(result['rows'], 'row')}, for {ids}{more}\n",
         "bold",
     )
     deleted = [
-        _count(len(removed["datasets"]), "data version"),
-        _count(len(removed["models"]), "checkpoint"),
-        _count(len(removed["registry"]), "registry version"),
-        _count(len(removed["reports"]), "report"),
-        _count(removed["cache_entries"], "cached value"),
+        count(len(removed["datasets"]), "data version"),
+        count(len(removed["models"]), "checkpoint"),
+        count(len(removed["registry"]), "registry version"),
+        count(len(removed["reports"]), "report"),
+        count(removed["cache_entries"], "cached value"),
     ]
-    outside = [f"{f['path']}, {_count(f['rows'], 'row')}" for f in beyond["source_files"]]
+    outside = [f"{f['path']}, {count(f['rows'], 'row')}" for f in beyond["source_files"]]
     outside += [
         f"the working copy on {own['host']}, until the next command there"
         for own in beyond.get("working_copies", [])
@@ -126,9 +126,7 @@ def show_receipt(result: Json) -> None:
         for version in beyond.get("registry_versions", [])
     ]
     outside += [
-        f"{_count(beyond[key], 'row')} {what}"
-        for key, what in _UNMATCHED.items()
-        if beyond.get(key)
+        f"{count(beyond[key], 'row')} {what}" for key, what in _UNMATCHED.items() if beyond.get(key)
     ]
     table(
         [],
@@ -155,8 +153,8 @@ def show_verification(result: Json) -> None:
     if result["ok"] and "objects" in result:
         checked = [
             f"{result['ledger']['entries']:,} ledger entries",
-            _count(result["objects"], "stored object"),
-            _count(result["receipts"], "receipt"),
+            count(result["objects"], "stored object"),
+            count(result["receipts"], "receipt"),
         ]
         say("Verified {}, {} and {}. No erased data was found.".format(*checked), "green")
     elif result["ok"]:
@@ -174,7 +172,7 @@ def show_requests(requests: Sequence[Json]) -> None:
     def due(request: Json) -> str | None:
         if (days := request["days_left"]) is None:
             return request["deadline"] if request["state"] == "erased" else None
-        late = f"{_count(-days, 'day')} late" if days < 0 else f"in {_count(days, 'day')}"
+        late = f"{count(-days, 'day')} late" if days < 0 else f"in {count(days, 'day')}"
         return f"{request['deadline']}, {late}"
 
     columns = ["id", "action", "target", "state", "rows", "received"]
@@ -223,7 +221,7 @@ def _kept(conflicts: Sequence[Json]) -> None:
             + f" ({other['reference']})" * bool(other["reference"])
             for other in conflict["by"]
         )
-        say(f"Kept: {_count(conflict['rows'], 'row')}, because of {' and '.join(by)}.\n", "yellow")
+        say(f"Kept: {count(conflict['rows'], 'row')}, because of {' and '.join(by)}.\n", "yellow")
 
 
 def _fate(model: Json) -> str:
@@ -247,5 +245,5 @@ def _fate_of_newest(model: Json) -> str:
     return f"retrained as {model['version'][:12]}{cost}"
 
 
-def _count(number: int, noun: str) -> str:
+def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"

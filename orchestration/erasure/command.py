@@ -141,19 +141,18 @@ def erase(
 def _champions_lost(context: Context, requests: Sequence[Request]) -> Iterator[Json]:
     """Yield each champion that would be deleted, with the earlier one that could stand in."""
     workspace, settings = context.workspace, context.settings
+    erased = Restrictions.of(list(requests))
     for asset in MODEL_ASSETS:
         release = last_release(workspace, settings, asset)
-        if release and (champion := release.champion):
-            if Restrictions.of(list(requests)).tainted_rows(
-                workspace, workspace.ledger.build(champion.build)
-            ):
-                fallback = fallback_champion(workspace, settings, asset, requests)
-                yield {
-                    "asset": asset,
-                    "name": champion.name,
-                    "version": champion.registry_version,
-                    "fallback": fallback and fallback.registry_version,
-                }
+        champion = release and release.champion
+        if champion and erased.tainted_rows(workspace, workspace.ledger.build(champion.build)):
+            fallback = fallback_champion(workspace, settings, asset, requests)
+            yield {
+                "asset": asset,
+                "name": champion.name,
+                "version": champion.registry_version,
+                "fallback": fallback and fallback.registry_version,
+            }
 
 
 def _unless_recorded(request: Request) -> Json:

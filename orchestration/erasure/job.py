@@ -5,7 +5,7 @@ Every op looks at the ledger and the store for what is left to do, so running th
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal
+from typing import Any, Literal
 
 import dagster as dg
 from pydantic import Field
@@ -108,7 +108,8 @@ def _reporting(context: dg.OpExecutionContext, headwater: ProjectResource) -> It
     except Exception as error:
         failure = without_text(error, "The erasure")
     if failure:
-        named = context.run.run_config.get("ops", {}).get("suppress", {}).get("config", {})
+        ops: Any = context.run.run_config.get("ops", {})
+        named = ops.get("suppress", {}).get("config", {})
         unfinished = {request.topic for request in sequence.open_erasures(headwater.open())}
         stands = " The request stands, and `headwater erase` takes it up again." * bool(
             unfinished.intersection(named.get("requests") or unfinished)

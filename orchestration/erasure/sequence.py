@@ -11,6 +11,7 @@ from headwater.assets.steps.raw import unread_files
 from headwater.assets.steps.specialist import Specialist
 from headwater.audit.registry import refresh_tags
 from headwater.audit.requests import find_request, new_request, record
+from headwater.continuity import lost_requests
 from headwater.errors import CheckError, InputError
 from headwater.ledger.entries import Method, Request
 from headwater.people.fields import FIELD_SETTINGS
@@ -142,7 +143,8 @@ def require_people_as_read(context: Context, requests: Sequence[Request]) -> Non
 
     raw = context.workspace.ledger.current("raw")
     subjects = [r for r in requests if r.target == "subject" and r.state == "open"]
-    if not (raw and subjects):
+    # Nothing can be read again until the requests that a restored ledger has lost are repeated.
+    if not (raw and subjects) or any(lost_requests(context.workspace)):
         return
     for name, as_read in raw.recipe.parameters["sources"].items():
         source = context.settings.sources.get(name)

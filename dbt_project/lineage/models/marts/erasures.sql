@@ -6,7 +6,12 @@ with requests as (
         entry ->> 'state' as state,
         (entry ->> 'received')::date as received,
         if((entry ->> 'action') = 'erase', (entry ->> 'deadline')::date, null) as deadline,
-        if((entry ->> 'state') = 'erased', "at"::date, null) as completed,
+        -- A completed request is recorded again when its source is renamed.
+        if(
+            (entry ->> 'state') = 'erased',
+            min("at") over (partition by topic, entry ->> 'receipt')::date,
+            null
+        ) as completed,
         if((entry ->> 'state') in ('erasing', 'erased'), coalesce(entry ->> 'method', 'retrain'), null) as method,
         entry ->> 'receipt' as receipt
     from {{ source('input', 'ledger') }}
