@@ -1,0 +1,199 @@
+"""A real project beside its oracle: how both are changed, and what must hold after every step."""
+
+import re
+import shutil
+import tempfile
+from contextlib import contextmanager
+from copy import deepcopy
+from pathlib import Path
+
+from hypothesis.stateful import RuleBasedStateMachine, invariant
+
+from forensics import stored, weights_in
+from headwater.orchestration import CheckError, InputError, Project
+from history.world import FOLDERS, PEOPLE, Person, World
+from support import configure, read_lines, versions, write_lines
+
+TRAINED = ["unlearned", "relabelled", "reward_model", "policy"]
+
+
+def first_world(rows_per_source):
+    """Each source starts with rows by people who never ask for anything, and by all the others."""
+    world = World()
+    for folder in FOLDERS:
+        bystanders = [Person(folder, 900 + n % 5) for n in range(rows_per_source)]
+        world.write(f"{folder}/first.jsonl", bystanders)
+        world.write(f"{folder}/second.jsonl", [p for p in PEOPLE if p.folder == folder] * 2)
+    return world
+
+
+def weights_of(registry, name, number):
+    location = registry.get_model_version_download_uri(name, number)
+    return weights_in(Path(location.removeprefix("file://")))
+
+
+def lay_out(project, sources, files):
+    """Write the user's part of a project: the sources' files and their settings."""
+    for folder in FOLDERS:
+        shutil.rmtree(project.folder / folder, ignore_errors=True)
+    for path, messages in files.items():
+        id_field = sources[Path(path).parent.name].id_field
+        write_lines(project.folder / path, [message.as_row(id_field) for message in messages])
+    declared = {
+        source.name: {"path": f"{folder}/*.jsonl", "subject_field": source.id_field}
+        for folder, source in sources.items()
+    }
+    return configure(project, {"sources": declared, "policy.max_pairs": 999})
+
+
+class Harness(RuleBasedStateMachine):
+    """`start` is a project that has read `world`. If it has models, the history trains too."""
+
+    def __init__(self, start, world, new_project, tally):
+        super().__init__()
+        self.scratch = Path(tempfile.mkdtemp())
+        self.project = Project(shutil.copytree(start.folder, self.scratch / "project"))
+        self.home = self.project.folder / ".headwater"
+        self.world, self.new_project, self.tally = deepcopy(world), new_project, tally
+        self.has_models = bool(versions(start).get("policy"))
+        self.learned_from = {}  # the people behind each file of weights, by its hash
+        self.fresh_versions = {}
+        self.copies = []  # of registry versions, each with its weights
+        self.backup = None
+
+    def teardown(self):
+        shutil.rmtree(self.scratch)
+
+    @invariant()
+    def erased_people_are_nowhere_and_nobody_else_is_lost(self):
+        world = self.world
+        needed = sorted({m.text for m in [*world.kept(), *world.on_hold] if m.author in PEOPLE})
+        markers = [person.marker for person in world.erased]
+        assert stored(self.project, *markers, *needed) == needed
+        self.compare_with_a_fresh_project(world.kept(), ["raw"])
+
+    @invariant()
+    def no_weights_learned_from_erased_people_and_clean_copies_load(self):
+        for weights in weights_in(self.home):
+            assert not self.learned_from.get(weights, set()) & self.world.erased
+        for number, weights in self.copies:
+            if not any(self.learned_from[file] & self.world.erased for file in weights):
+                assert weights_of(self.registry(), "prod", number) == weights
+
+    def write(self, path, numbers, run):
+        self.world.write(path, [Person(Path(path).parent.name, number) for number in numbers])
+        self.changed("write", run)
+
+    def changed(self, what, run):
+        lay_out(self.project, self.world.sources, self.world.files)
+        if run:
+            self.read()
+        self.count(what)
+
+    def read(self):
+        self.project.run("raw")
+        self.world.read()
+
+    def read_if_people_changed(self):
+        """An erasure refuses to work from a reading that named the people in another way."""
+        if self.world.has_new_id_fields():
+            self.read()
+
+    def subject(self, person):
+        return f"{self.world.sources[person.folder].name}:{person.number}"
+
+    def open(self, kind, person):
+        flags = {kind: True} if kind != "erase" else {}
+        request = self.project.open_request(subject=self.subject(person), **flags)
+        self.world.requests[request["id"]] = kind, person
+        self.world.update_holds()
+
+    def erase(self, person):
+        self.project.erase(subject=self.subject(person))
+        self.note_erased({person})
+
+    def erase_despite_a_hold(self, person):
+        if any(message.author == person for message in self.world.on_hold):
+            with self.may_refuse("every row is kept by"):
+                self.project.erase(subject=self.subject(person))
+                raise AssertionError("an erasure went past a hold")
+        self.count("erase under a hold")
+
+    def note_erased(self, leavers):
+        self.world.erase(leavers)
+        self.tally["erased"] += len(leavers)
+        if self.has_models:
+            self.note_weights()
+            self.compare_with_a_fresh_project(self.world.usable(), TRAINED)
+        assert self.project.verify()["problems"] == []
+
+    def repeat_requests(self, before):
+        """Do as the refusal says: lift what had been lifted, and repeat what has been lost."""
+        still_open = {r["id"] for r in self.project.requests() if r["state"] == "open"}
+        for request, (kind, person) in self.world.requests.items():
+            was_cancelled = (kind, person) not in before.requests.values()
+            if (
+                request in still_open
+                and was_cancelled
+                and (kind != "erase" or person not in before.erased)
+            ):
+                self.project.cancel_request(request)
+        self.world.requests = {}
+        for kind, person in before.requests.values():
+            self.open(kind, person)
+        self.world.update_holds()
+        if leavers := before.erased - self.world.erased:
+            subjects = [{"subject": self.subject(person)} for person in sorted(leavers)]
+            self.project.erase(file=write_lines(self.scratch / "requests.jsonl", subjects))
+            self.note_erased(leavers)
+
+    def note_weights(self):
+        """Put each new file of weights down to the people in the training split."""
+        if new := weights_in(self.home) - self.learned_from.keys():
+            self.project.export("relabelled", path := self.scratch / "rows.jsonl", force=True)
+            trained = str([row["prompt"] for row in read_lines(path) if row["split"] == "train"])
+            authors = frozenset(person for person in PEOPLE if person.marker in trained)
+            self.learned_from |= dict.fromkeys(new, authors)
+
+    def compare_with_a_fresh_project(self, messages, assets):
+        sources = self.world.last_read.sources
+        if (key := repr([sources, messages, assets])) not in self.fresh_versions:
+            files = {
+                f"{f}/all.jsonl": [m for m in messages if m.author.folder == f] for f in FOLDERS
+            }
+            fresh = lay_out(self.new_project([], key_of=self.project), sources, files)
+            fresh.run(*assets)
+            self.fresh_versions[key] = [versions(fresh)[asset] for asset in assets]
+            shutil.rmtree(fresh.folder)
+        assert [versions(self.project)[asset] for asset in assets] == self.fresh_versions[key]
+
+    def later_files(self):
+        return [path for path in self.world.files if not path.endswith("first.jsonl")]
+
+    def leavers(self):
+        return self.world.erased | self.world.asking("erase")
+
+    def cancellable(self):
+        """A row whose id is gone could not be given back to its author, so theirs must stand."""
+        requests = self.world.requests.items()
+        return [r for r, (kind, p) in requests if kind != "erase" or p not in self.world.blanked]
+
+    def registry(self):
+        """Return Headwater's own MLflow client, which copes with a database that was replaced."""
+        return self.project._context().tracker.client
+
+    def registered(self):
+        found = self.registry().search_model_versions("name = 'tiny-policy'")
+        return [version.version for version in found]
+
+    @contextmanager
+    def may_refuse(self, reasons):
+        try:
+            yield
+        except (CheckError, InputError) as refusal:
+            if not re.search(reasons, str(refusal)):
+                raise
+            self.tally["refusals"] += 1
+
+    def count(self, what):
+        self.tally.update([what, "steps"])

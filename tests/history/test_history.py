@@ -1,0 +1,90 @@
+"""Random histories of files, settings, requests, releases, backups and kills.
+
+`world.py` is the oracle, `machine.py` has the steps, and `harness.py` what must hold after each.
+"""
+
+from collections import Counter
+
+import hypothesis
+import polars as pl
+import pytest
+from hypothesis.stateful import run_state_machine_as_test
+
+from headwater import continuity
+from headwater.audit.recognition import Recognizer
+from headwater.audit.subjects import Subjects
+from headwater.ledger.entries import Scope
+from history.harness import first_world, lay_out
+from history.machine import History
+from history.world import Person
+
+
+@pytest.fixture(scope="module")
+def play(new_project):
+    """Plays seeded histories until they add up to `steps`, and counts the steps of each kind."""
+
+    def run(seed, steps, length, with_models=False):
+        world, tally = first_world(60 if with_models else 2), Counter()
+        start = lay_out(new_project([]), world.sources, world.files)
+        start.run(*[] if with_models else ["raw"])
+        world.read()
+        start.erase(subject="desk:101")  # so that every history has somebody to keep out
+        world.erase({Person("desk", 101)})
+        settings = hypothesis.settings(
+            max_examples=5,
+            stateful_step_count=length,
+            derandomize=False,
+            report_multiple_bugs=False,
+            phases=[hypothesis.Phase.generate],  # shrinking would replay it for hours
+            suppress_health_check=list(hypothesis.HealthCheck),
+        )
+        while tally["steps"] < steps:
+
+            @hypothesis.seed(seed * 1000 + tally["steps"])
+            def history():
+                return History(start, world, new_project, tally)
+
+            run_state_machine_as_test(history, settings=settings)
+            print(dict(tally))
+        return tally
+
+    return run
+
+
+@pytest.mark.guarantee(7, 8)
+def test_a_short_history(play):
+    assert play(seed=31, steps=40, length=20)["erased"]
+
+
+@pytest.mark.history
+@pytest.mark.parametrize("seed", range(10, 16))
+def test_long_histories(play, seed):
+    assert play(seed, steps=300, length=40)["erased"]
+
+
+@pytest.mark.history
+@pytest.mark.parametrize("seed", range(20, 22))
+def test_long_histories_with_models(play, seed):
+    assert play(seed, steps=100, length=25, with_models=True)["erased"]
+
+
+def one_id_is_one_person(patch, resolve=Subjects.resolve):
+    patch.setattr(Subjects, "resolve", lambda *given: resolve(*given) | {"scopes": [Scope()]})
+
+
+def rows_are_known_by_their_id_alone(patch):
+    patch.setattr(Recognizer, "recognize", lambda _, rows: pl.repeat(False, len(rows), eager=True))
+
+
+def a_restored_ledger_is_trusted(patch):
+    patch.setattr(continuity, "lost_requests", lambda _: iter(()))
+
+
+@pytest.mark.history
+@pytest.mark.parametrize(
+    "fault", [one_id_is_one_person, rows_are_known_by_their_id_alone, a_restored_ledger_is_trusted]
+)
+def test_an_old_fault_fails_it(play, monkeypatch, fault):
+    fault(monkeypatch)
+    with pytest.raises(AssertionError):
+        play(seed=10, steps=300, length=40)
