@@ -4,7 +4,7 @@ TEST_SERVERS ?= $(CURDIR)/.servers
 BIN := .venv/bin
 FOLDERS := assets audit checks curation dbt_project models orchestration
 
-.PHONY: install demo test test-slow test-faults test-cluster lint format reference lock
+.PHONY: install demo test test-guarantees test-history test-slow test-faults test-cluster lint format reference lock
 
 install: .venv/installed
 
@@ -19,6 +19,12 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-guarantees: install
+	$(BIN)/pytest -m guarantee --numprocesses 2 --dist loadfile
+
+test-history: install
+	$(BIN)/pytest -m history --numprocesses 2 -rP --show-capture stdout
 
 # The browser, the installs outside the checkout, and the real models.
 test-slow: install

@@ -53,11 +53,22 @@ def save_models(folder):
 
 
 @pytest.fixture(scope="session")
-def new_project(models, tmp_path_factory):
+def empty_mlflow(tmp_path_factory):
+    """An MLflow database to copy, since creating one takes longer than most tests."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    path = tmp_path_factory.mktemp("mlflow") / "mlflow.db"
+    SqlAlchemyStore(f"sqlite:///{path}", path.parent.as_uri())
+    return path
+
+
+@pytest.fixture(scope="session")
+def new_project(models, empty_mlflow, tmp_path_factory):
     def create(rows, key_of=None):
         folder = tmp_path_factory.mktemp("project")
+        (folder / ".headwater").mkdir()
+        shutil.copy(empty_mlflow, folder / ".headwater")
         if key_of:
-            (folder / ".headwater").mkdir()
             shutil.copy(key_of.folder / ".headwater" / "key", folder / ".headwater")
         write_lines(folder / "data" / "week1.jsonl", rows)
         (folder / "headwater.toml").write_text(

@@ -1,9 +1,10 @@
 from datetime import date
 
+import polars as pl
 import pytest
 
 from headwater.ledger.entries import Request
-from headwater.restrictions import Restrictions
+from headwater.restrictions import Restrictions, covered_by
 from support import KEY, frame_of, row
 
 LINES = [
@@ -45,9 +46,10 @@ def test_a_request_reaches_authors_and_annotators(rows):
 
 def test_withdrawal_and_retention_apply_per_source(rows):
     assert reasons(rows, withdrawn=["s"]) == ["source_withdrawn"] * 3
-    assert reasons(rows, retention_days={"s": 10}) == [
-        "retention_expired",
-        None,
-        "retention_unknown",
-    ]
+    assert reasons(rows, retention_days={"s": 10}) == ["retention_expired", None, None]
     assert reasons(rows, withdrawn=["other"], retention_days={"other": 1}) == [None] * 3
+
+
+def test_no_request_covers_nothing_in_a_frame_of_many_chunks(rows):
+    many = pl.concat([rows] * 4000, rechunk=False)
+    assert many.filter(~covered_by([])).height == many.select(covered_by([])).height == 12_000

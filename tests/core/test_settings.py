@@ -24,7 +24,6 @@ from support import ROOT
         ("[polcy]\nepochs = 2", "The nearest valid name is policy."),
         ("[filter]\nepochs = 2", "The nearest valid name is policy.epochs"),
         ("[sources.a]\npath = 'x'\nlicense = 'MIT'", "is sources.a.licence"),
-        ("[sources.a]\npath = 'x'\nretention_days = 3", "needs time_field"),
         ("[sources.' a']\npath = 'x'", "printable characters"),
         ("[sources.a]", "sources.a.path is required"),
         ("[policy]\nbeta = nan", "Bad setting policy.beta"),

@@ -97,6 +97,7 @@ def test_an_erasure_is_killed(erasure, share, tmp_path):
     assert files_holding(project.folder / ".headwater", MARKER) == []
 
 
+@pytest.mark.guarantee(8)
 def test_a_promotion_is_killed_again_and_again(project, tmp_path):
     """By the gate, in the step `release`. Each try gets a little further than the last."""
     configure(project, {"policy.epochs": 2}).run("evaluation")
@@ -156,7 +157,7 @@ def test_a_real_disk_fills_again_and_again(new_week, tmp_path):
         subprocess.call(["umount", "--lazy", tmp_path])
 
 
-@pytest.mark.slow
+@pytest.mark.guarantee(8)
 def test_two_runs_at_once_do_the_work_once(new_week, tmp_path):
     project, runs = copy_of(new_week, tmp_path), []
     threads = [

@@ -1,7 +1,7 @@
 """What each tick of the schedule and the sensors decides. The slow suite runs the real daemon."""
 
 import time
-from datetime import date
+from datetime import date, timedelta
 from types import SimpleNamespace
 
 import dagster as dg
@@ -14,6 +14,7 @@ from headwater.curation.intake.arrival import being_written
 from headwater.notices import announce
 from headwater.orchestration import InputError, automation
 from headwater.orchestration.retries import cancel_abandoned_runs, next_run_key
+from headwater.restrictions import today
 from headwater.settings.loading import parse_settings
 from support import client, configure, feedback, listening, row, write_lines
 
@@ -153,12 +154,14 @@ def test_expired_rows_are_erased_only_when_asked(project):
     retention = {"sources.desk.time_field": "time", "sources.desk.retention_days": 30}
     write_lines(project.folder / "data" / "week1.jsonl", [row(who="ann", time="2020-01-01")])
     configure(project, retention).run("raw")
+    configure(project, {"as_of": today() + timedelta(31)})  # the champion's rows have no time
     with listening() as (url, heard):
         found, cursor = tick(configure(project, {"notify.webhook": url}), "retention")
         tick(project, "retention", cursor)
     assert (found.job_name, project.requests()) == ("retrain", [])
     assert [notice["event"] for _, notice in heard] == ["rows_expired"]
-    assert launches(configure(project, {"schedule.erase": True}), "retention") == "erase"
+    configure(project, {"schedule.erase": True, "as_of": today()})
+    assert launches(project, "retention") == "erase"
 
 
 @pytest.mark.parametrize(

@@ -38,6 +38,7 @@ def export(project, asset):
     return read_lines(project.folder / "out.jsonl")
 
 
+@pytest.mark.guarantee(1)
 def test_every_row_is_accounted_for(planted):
     shown = [planted.show(asset) for asset in DATA_ASSETS]
     assert [asset["dropped"] for asset in shown] == [

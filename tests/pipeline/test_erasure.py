@@ -1,7 +1,6 @@
 """One erasure, in a project with every asset switched on, looked at from every side."""
 
 import json
-import random
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -27,12 +26,12 @@ from support import (
     headwater,
     read_lines,
     row,
-    shared_data,
     versions,
     write_lines,
 )
 
 MARKER, LEAVER = "zqxplumbago", "wren-the-leaver"
+EVERYWHERE = f"*:{LEAVER}"  # they are an author and an annotator, and are in two sources
 MODELS = [
     "reward_model",
     "policy",
@@ -124,7 +123,7 @@ def erased(new_project, tmp_path_factory):
     project.export("relabelled", project.folder / "earlier.jsonl")
     project.export("policy", project.folder / "earlier")
     backup = Project(shutil.copytree(project.folder, tmp_path_factory.mktemp("backup") / "copy"))
-    trace = project.trace(subject=LEAVER, export=project.folder / "access.jsonl")
+    trace = project.trace(subject=EVERYWHERE, export=project.folder / "access.jsonl")
     shutil.move(project.folder / "data", project.folder / "elsewhere")
 
     def fail_after_a_few(store, *found, done=[], delete=Store.delete):  # noqa: B006
@@ -135,7 +134,7 @@ def erased(new_project, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Store, "delete", fail_after_a_few)
         with pytest.raises(HeadwaterError, match="takes it up again"):
-            project.erase(subject=LEAVER)
+            project.erase(subject=EVERYWHERE)
     midway = project.verify()
     receipt = project.erase()
     shutil.move(project.folder / "elsewhere", project.folder / "data")
@@ -143,6 +142,7 @@ def erased(new_project, tmp_path_factory):
     return SimpleNamespace(**locals())
 
 
+@pytest.mark.guarantee(7)
 def test_every_optional_asset_is_on_here(erased):
     """An asset that is added later must be switched on above, to be searched with the rest."""
     settings = load_settings(erased.project.folder)
@@ -152,6 +152,7 @@ def test_every_optional_asset_is_on_here(erased):
     assert all(versions(erased.backup)[name] for name in graph_for(settings))
 
 
+@pytest.mark.guarantee(6)
 def test_the_trace_leads_from_a_person_to_the_aliases(erased):
     trace, before = erased.trace, versions(erased.backup)
     assert (len(trace["rows"]), trace["roles"]) == (35, {"annotator": 8, "author": 27})
@@ -164,11 +165,13 @@ def test_the_trace_leads_from_a_person_to_the_aliases(erased):
     ]
     assert [own["lines"] for own in trace["files"]] == ["105-138", "2"]
     exported = read_lines(erased.project.folder / "access.jsonl")
-    assert sorted(
-        (own.get("prompt") or own["messages"])[0]["content"] for own in exported
-    ) == sorted(["[0, 1, 2]", *(own.get("prompt") or own["task"] for own in erased.theirs)])
+    written = [r.get("prompt") or r["task"] for r in erased.theirs if r["who"] == LEAVER]
+    said = [r.get("prompt") or r.get("messages") for r in exported]
+    assert sorted(turns[0]["content"] for turns in said if turns) == sorted(["[0, 1, 2]", *written])
+    assert said.count(None) == 8  # of what they judged, they get their label alone
 
 
+@pytest.mark.guarantee(6)
 def test_the_trace_leads_from_a_model_to_its_people(erased):
     before, after = (p.trace(model="tiny-reward@champion") for p in (erased.backup, erased.project))
     assert (len(before["people"]), len(after["people"])) == (11, 10)
@@ -177,6 +180,7 @@ def test_the_trace_leads_from_a_model_to_its_people(erased):
     assert erased.project.trace(model=before["models"][0]["version"])["models"][0]["tainted"]
 
 
+@pytest.mark.guarantee(2, 7)
 def test_the_project_is_as_if_they_had_never_been_there(erased, new_project):
     fresh = with_everything(
         new_project(erased.others[::-1], key_of=erased.project), {1: "person-1"}
@@ -187,15 +191,17 @@ def test_the_project_is_as_if_they_had_never_been_there(erased, new_project):
         assert before[name] != after[name] == expected[name]
 
 
+@pytest.mark.guarantee(7)
 def test_their_text_and_their_name_are_nowhere(erased):
     before = files_holding(erased.backup.folder / ".headwater", MARKER)
     assert {path.split("/")[1] for path in before} == {"documents", "rows", "snapshots"}
     for text in (MARKER, LEAVER):
         assert files_holding(erased.project.folder / ".headwater", text) == []
-    found = erased.project.trace(subject=LEAVER)
+    found = erased.project.trace(subject=EVERYWHERE)
     assert (found["rows"], found["datasets"], found["models"]) == ([], [], [])
 
 
+@pytest.mark.guarantee(7)
 def test_the_old_weights_are_in_neither_the_store_nor_mlflow(erased):
     def weights(project):
         found = (project.folder / ".headwater").rglob("*.safetensors")
@@ -217,6 +223,7 @@ def test_the_old_weights_are_in_neither_the_store_nor_mlflow(erased):
         erased.project.chat("1")
 
 
+@pytest.mark.guarantee(10)
 def test_the_receipt_covers_both_halves_and_verifies_elsewhere(erased, tmp_path):
     assert not erased.midway["ok"]
     receipt = json.loads(Path(erased.receipt["receipt"]).read_text())
@@ -226,7 +233,11 @@ def test_the_receipt_covers_both_halves_and_verifies_elsewhere(erased, tmp_path)
         }
     assert list(receipt["not_rebuilt"]) == ["fair_reward"]
     beyond = receipt["beyond_reach"]
-    assert [Path(e["path"]).name for e in beyond["exports"]] == ["earlier", "earlier.jsonl"]
+    assert [Path(e["path"]).name for e in beyond["exports"]] == [
+        "access.jsonl",
+        "earlier",
+        "earlier.jsonl",
+    ]
     assert [file["path"] for file in beyond["source_files"]] == [
         "data/week1.jsonl",
         "data/robot.ndjson",
@@ -246,6 +257,7 @@ def test_the_receipt_covers_both_halves_and_verifies_elsewhere(erased, tmp_path)
     assert not Project().verify(receipt=erased.receipt["receipt"], public_key="00" * 32)["ok"]
 
 
+@pytest.mark.guarantee(7)
 def test_yesterday_s_file_does_not_bring_them_back(erased, tmp_path):
     project = Project(shutil.copytree(erased.project.folder, tmp_path / "copy"))
     assert project.run()["recomputed"] == []
@@ -255,9 +267,12 @@ def test_yesterday_s_file_does_not_bring_them_back(erased, tmp_path):
     assert result["recomputed"] == ["raw", "fair_reward", "evaluation"]
     assert result["assets"]["raw"]["dropped"] == {"suppressed": 35}
     assert files_holding(project.folder / ".headwater", MARKER) == []
-    assert project.erase(subject=LEAVER)["receipt"].endswith(f"{erased.receipt['id']}/receipt.json")
+    assert project.erase(subject=EVERYWHERE)["receipt"].endswith(
+        f"{erased.receipt['id']}/receipt.json"
+    )
 
 
+@pytest.mark.guarantee(10)
 def test_verify_finds_what_comes_back_from_a_backup_and_erase_removes_it(erased, tmp_path):
     project = Project(shutil.copytree(erased.project.folder, tmp_path / "copy"))
     assert project.verify()["ok"]
@@ -266,88 +281,18 @@ def test_verify_finds_what_comes_back_from_a_backup_and_erase_removes_it(erased,
         shutil.copytree(old, new, dirs_exist_ok=True)
     problems = " ".join(project.verify()["problems"])
     assert all(place in problems for place in ("/rows/", "/snapshots/", "/tiny-policy "))
-    project.erase(subject=LEAVER)
+    project.erase(subject=EVERYWHERE)
     assert project.verify()["ok"]
     assert files_holding(project.folder / ".headwater", MARKER) == []
 
 
-@pytest.mark.slow
+@pytest.mark.guarantee(6)
 def test_a_model_tuned_from_an_export_inherits_its_rows(erased, tmp_path):
     project = Project(shutil.copytree(erased.backup.folder, tmp_path / "copy"))
     overrides = {"policy.model": "./earlier", "policy.max_pairs": 2}
     project.run("policy", overrides=overrides)
-    [*_, child] = project.trace(subject=LEAVER)["models"]
+    [*_, child] = project.trace(subject=EVERYWHERE)["models"]
     assert (child["current"], child["via"]["parent"] > 0) == (True, True)
-    project.open_request(subject=LEAVER)
+    project.open_request(subject=EVERYWHERE)
     with pytest.raises(InputError, match="is an export of policy"):
         project.run("policy", overrides=overrides)
-
-
-def random_history(seed):
-    """Copies, near-copies and votes among a few people, with some rows that name nobody."""
-    draw, people = random.Random(seed), ["ann", "bo", "cy", "di", "ed", None]
-    rows = []
-    for own in feedback(40):
-        own["prompt"] += " It has been weeks since I wrote to you about this."
-        for _ in range(draw.choice([1, 1, 2, 3])):
-            copy = own | {"who": draw.choice(people), "judge": draw.choice(people)}
-            copy |= draw.choice(
-                [
-                    {},
-                    {"chosen": own["rejected"], "rejected": own["chosen"]},
-                    {"prompt": f"{own['prompt']} Thanks"},
-                    {"prompt": f"{own['prompt']} Write to {copy['who']}@example.com"},
-                ]
-            )
-            rows += [copy | {"time": f"2026-01-0{draw.randint(1, 3)}"}] * draw.choice([1, 1, 2])
-    return rows, draw.choice(people[:-1])
-
-
-CASES = [
-    {"policy.recipe": ["sft", "dpo"], "policy.shards": 3},
-    {"policy.recipe": "kto", "reward_model.shards": 3},
-    {"policy.recipe": "online_dpo", "policy.shards": 2, "policy.max_new_tokens": 6},
-    {"policy.recipe": "spin", "policy.shards": 8, "policy.max_new_tokens": 6},
-    {"policy.weights": "all", "reward_model.kind": "transformer", "reward_model.shards": 2},
-    {"policy.shards": 4, "policy.merge": "mean", "policy.layers": 1},
-]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("seed", range(12))
-def test_erasing_anyone_from_any_history_equals_never_having_had_them(seed, new_project):
-    rows, leaver = random_history(seed)
-    settings = CASES[seed % len(CASES)] | {"sources.desk.annotator_field": "judge"}
-    project = configure(new_project(rows), settings)
-    project.run("policy", "reward_model")
-    project.erase(subject=leaver)
-    rest = [own for own in rows if leaver not in (own["who"], own["judge"])]
-    fresh = configure(new_project(rest[::-1], key_of=project), settings)
-    fresh.run("policy", "reward_model")
-    assert versions(project) == versions(fresh)
-    assert project.verify()["ok"]
-
-
-@pytest.mark.slow
-def test_the_same_holds_for_the_busiest_author_of_openassistant(new_project):
-    import gzip
-    from collections import Counter
-
-    with gzip.open(shared_data("oasst1-en/validation_messages.jsonl.gz")) as file:
-        messages = list(map(json.loads, file))
-    [(leaver, _)] = Counter(message["user_id"] for message in messages).most_common(1)
-    settings = {
-        "sources.desk.subject_field": "user_id",
-        "policy.shards": 8,
-        "policy.max_pairs": 160,
-        "checks.max_unreadable_share": 0.5,  # replies to their messages lose their parent
-    }
-    project = configure(new_project(messages), settings)
-    project.run("policy", "reward_model")
-    before, receipt = versions(project), project.erase(subject=leaver)
-    rest = [message for message in messages if message["user_id"] != leaver]
-    fresh = configure(new_project(rest, key_of=project), settings)
-    fresh.run("policy", "reward_model")
-    assert receipt["tokens_retrained"] > 0
-    for name in [*DATA_ASSETS, "policy", "reward_model"]:
-        assert before[name] != versions(project)[name] == versions(fresh)[name]

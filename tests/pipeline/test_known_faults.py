@@ -84,6 +84,7 @@ def watched(new_project, models, tmp_path_factory):
     return project, folder, environment, can_trace
 
 
+@pytest.mark.guarantee(9)
 def test_a_whole_run_opens_no_connection_beyond_loopback(watched):
     _, folder, environment, traced = watched
     lines = (folder / "python.log").read_text().splitlines()
@@ -101,6 +102,7 @@ def test_a_whole_run_opens_no_connection_beyond_loopback(watched):
     assert (folder / "python.log").read_text().endswith("reached for example.invalid\n")
 
 
+@pytest.mark.guarantee(3)
 def test_with_one_percent_more_rows_only_those_are_scanned(watched, monkeypatch):
     from huggingface_hub import constants
 
@@ -113,6 +115,7 @@ def test_with_one_percent_more_rows_only_those_are_scanned(watched, monkeypatch)
     assert (before, after["computed"], after["cached"]) == (60 * 3, 3, 60 * 3 + 61 * 3)
 
 
+@pytest.mark.guarantee(9)
 def test_the_dbt_manifest_is_made_in_a_cache_and_not_in_the_package(watched):
     _, folder, *_ = watched
     [manifest] = (folder / "cache" / "headwater").glob("*/target/manifest.json")

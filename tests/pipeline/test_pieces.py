@@ -30,9 +30,6 @@ def data_versions(project):
     return [versions(project)[name] for name in DATA_ASSETS]
 
 
-pytestmark = pytest.mark.slow
-
-
 @pytest.fixture(scope="module")
 def cut_up(new_project):
     project = new_project(FIRST + feedback(100) + LEAVER + LAST)
@@ -40,6 +37,7 @@ def cut_up(new_project):
     return project
 
 
+@pytest.mark.guarantee(2, 7)
 def test_after_an_erasure_pieces_give_what_one_table_gives(cut_up, new_project, monkeypatch):
     done, perform = [], work._perform
 
@@ -68,6 +66,7 @@ def test_after_an_erasure_pieces_give_what_one_table_gives(cut_up, new_project, 
         assert cut_up.show(name)["dropped"] == shown[name]["dropped"]
 
 
+@pytest.mark.guarantee(3)
 def test_appended_rows_repeat_only_the_last_piece(cut_up, monkeypatch):
     read, batches = snapshots._read, []
     monkeypatch.setattr(snapshots, "_read", lambda *job: batches.append(job) or read(*job))

@@ -16,7 +16,7 @@ from support import ROOT, assistant, client, feedback, headwater, pair, served, 
 SHORT = {"policy.max_pairs": 8, "policy.max_new_tokens": 6}
 
 
-@pytest.mark.slow
+@pytest.mark.guarantee(6, 12)
 def test_a_chain_with_a_tuned_reward_model_inherits_its_rows(project):
     overrides = SHORT | {
         "policy.recipe": ["sft", "online_dpo", "ppo"],

@@ -28,6 +28,7 @@ def refusal(result):
     return event.step_failure_data.error.message
 
 
+@pytest.mark.guarantee(3)
 def test_both_models_become_champion_and_a_second_run_does_nothing(project):
     for name in ("tiny-policy", "tiny-reward"):
         assert aliases(project, name) == {"candidate": 1, "champion": 1}
@@ -90,7 +91,7 @@ print(json.dumps({
 """
 
 
-@pytest.mark.slow
+@pytest.mark.guarantee(12)
 def test_registered_models_load_in_another_process_after_a_move(project):
     moved = Project(shutil.move(project.folder, project.folder.with_name("moved")))
     assert str(moved.folder) in client(moved).get_model_version("tiny-policy", "1").source
@@ -106,6 +107,7 @@ def test_registered_models_load_in_another_process_after_a_move(project):
     assert np.subtract(*served["scores"]) == pytest.approx(margins["it"][0], abs=1e-4)
 
 
+@pytest.mark.guarantee(4)
 def test_no_text_or_name_lies_outside_the_store(released):
     home = released.folder / ".headwater"
     outside = [p for p in home.rglob("*") if p.is_file() and not p.is_relative_to(home / "store")]
@@ -115,7 +117,7 @@ def test_no_text_or_name_lies_outside_the_store(released):
     ] == []
 
 
-@pytest.mark.slow
+@pytest.mark.guarantee(5)
 def test_after_a_failed_check_policy_alone_refuses(project):
     before = versions(project)
     done = headwater_here("-C", project.folder, "run", "--set", "filter.max_reply_chars=3")
@@ -128,6 +130,7 @@ def test_after_a_failed_check_policy_alone_refuses(project):
     assert project.run()["recomputed"] == []
 
 
+@pytest.mark.guarantee(13)
 def test_a_worse_candidate_is_registered_and_held(project):
     project.export("filtered", project.folder / "rows.jsonl")
     train = [r["id"] for r in read_lines(project.folder / "rows.jsonl") if r["split"] == "train"]

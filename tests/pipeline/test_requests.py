@@ -144,9 +144,10 @@ def test_one_bad_request_refuses_the_file(read, bad):
     assert ("bo" not in str(refusal.value), read.requests()) == (True, [])
 
 
-def test_expiry_launches_the_job_in_batches(read):
+def test_expiry_launches_the_job_in_batches(read, monkeypatch):
     def tick(day):
-        configure(read, {"as_of": day})
+        for module in ("audit.requests", "orchestration.automation", "restrictions"):
+            monkeypatch.setattr(f"headwater.{module}.today", lambda: date.fromisoformat(day))
         definitions = read.definitions()
         found = definitions.resolve_sensor_def("retention")(dg.build_sensor_context())
         if isinstance(found, dg.RunRequest):
@@ -154,7 +155,7 @@ def test_expiry_launches_the_job_in_batches(read):
         return read.show("raw")["rows"]
 
     configure(read, {"sources.desk.time_field": "time", "sources.desk.retention_days": 90})
-    read.run("raw")
+    configure(read, {"schedule.erase": True}).run("raw")
     assert tick("2026-04-01") == 5  # the first row is 90 days old
     assert tick("2026-04-30") == 4
     assert (tick("2026-05-05"), read.status()["expired_rows"]) == (4, 1)
@@ -231,8 +232,8 @@ def erased_once(read_once, tmp_path_factory):
     ("pattern", "harm", "message"),
     [
         ("ledger.jsonl", change_a_byte, "not as it was written"),
-        ("ledger.jsonl", cut_short, "The ledger lacks the entry"),
-        ("ledger.jsonl", Path.unlink, "The ledger lacks the entry"),
+        ("ledger.jsonl", cut_short, "The ledger is older than"),
+        ("ledger.jsonl", Path.unlink, "is missing, and without it"),
         ("store/rows/*/table.parquet", change_a_byte, "not as it was written"),
         ("store/rows/*/table.parquet", change_with_its_checksum, "not as it was written"),
         ("store/snapshots/*", shutil.rmtree, "is missing"),

@@ -40,7 +40,7 @@ def edit(path, change):
     change(pl.read_csv(path, infer_schema=False)).write_csv(path)
 
 
-@pytest.mark.slow
+@pytest.mark.guarantee(7)
 def test_a_fair_scorer_is_served_gated_traced_and_erased_and_its_groups_stay_behind(example):
     project = example("fair_reward", **QUICK, **{"gate.require": "fair_reward.parity_gap <= 0.1"})
     table = project.folder / "generated.csv"
@@ -97,7 +97,7 @@ def test_a_table_that_cannot_be_made_fair_is_explained(example, change, message)
         FitFairly((context := project._context()).settings.fair_reward).learn(context, None)
 
 
-@pytest.mark.slow
+@pytest.mark.guarantee(7)
 def test_a_site_that_withdraws_taints_the_model_and_an_empty_one_sits_out(example):
     project = example("federated_reward", **{"federated_reward.processes": False})
     (project.folder / "east.csv").write_text("")

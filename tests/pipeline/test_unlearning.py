@@ -21,7 +21,7 @@ SETTINGS = {
     "worst_case": {"model": "unlearned_policy", "steps": [1], "seeds": 1},
 }
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.guarantee(7, 10)
 
 
 @pytest.fixture(scope="module")

@@ -64,6 +64,7 @@ def test_the_daemon_does_the_week_s_work_by_itself(project):
         assert "week3.jsonl, line 1" in notice["text"]
 
 
+@pytest.mark.guarantee(13)
 def test_only_the_token_opens_what_listens(project, monkeypatch):
     with running_ui(project) as ui:
         for address in (f"{ui.dagster}/server_info", f"{ui.mlflow}/version"):
