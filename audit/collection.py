@@ -7,11 +7,10 @@ import polars as pl
 from headwater.audit.erasure.survey import history_tables
 from headwater.audit.inventory import Inventory, RegistryVersion
 from headwater.audit.mart_inputs import current_builds
-from headwater.audit.matching import with_copies
-from headwater.audit.readings import scan_records
+from headwater.audit.matching import snapshots_under
 from headwater.errors import InputError
 from headwater.ledger.entries import Build, Export, Purge, Release, Removed
-from headwater.restrictions import covered_by, upstream_of
+from headwater.restrictions import upstream_of
 from headwater.steps.contract import Context
 from headwater.store import Shelf
 
@@ -34,7 +33,8 @@ def collect_garbage(context: Context, keep: int | None, dry_run: bool) -> dict[s
         b for own in [*needed, *exported] for b in upstream_of(workspace, own) if b.topic == "raw"
     ]
     kept |= {("snapshots", file["snapshot"]) for raw in raws for file in raw.details["files"]}
-    protected = _protected_snapshots(context)
+    # A hold keeps its rows, and an open erasure needs its own to recognize their copies.
+    protected = snapshots_under(context, ledger.requests("open"))
     kept |= {("snapshots", name) for name in protected}
     raws += [
         raw
@@ -105,17 +105,6 @@ def _registry(
             )
         retired += [version for version in older if version.number not in held]
     return [version for version in versions if version not in retired], retired
-
-
-def _protected_snapshots(context: Context) -> set[str]:
-    """Name the snapshots with a row under an open request.
-
-    A hold or a restriction keeps the row, and an erasure needs it to recognize its copies.
-    """
-    if not (requests := with_copies(context, context.workspace.ledger.requests("open"))):
-        return set()
-    records = scan_records(context.workspace, context.directory).filter(covered_by(requests))
-    return set(records.select("reading").unique().collect()["reading"])
 
 
 def _needed(context: Context, registered: set[str]) -> list[Build]:

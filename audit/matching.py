@@ -91,6 +91,15 @@ def with_copies(
     return [r.model_copy(update={"copies": sorted({*r.copies, *copies(r)})}) for r in requests]
 
 
+def snapshots_under(context: Context, requests: Sequence[Request]) -> set[str]:
+    """Name the snapshots that have a row under one of these requests."""
+    if not requests:
+        return set()
+    records = scan_records(context.workspace, context.directory)
+    found = records.filter(covered_by(with_copies(context, requests)))
+    return set(found.select("reading").unique().collect()["reading"])
+
+
 def unattributed_rows(context: Context, requests: Sequence[Request]) -> pl.DataFrame:
     """Select the stored rows that could be these subjects', though nothing can show it.
 

@@ -13,6 +13,7 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=100
 )
 settings.load_profile("seeded")
+pytest.register_assert_rewrite("history")
 os.environ.pop("HEADWATER_KEY", None)
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     os.environ["OMP_NUM_THREADS"] = "1"

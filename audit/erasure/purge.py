@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from headwater.audit.erasure.conflicts import Conflict, conflicts_of
+from headwater.audit.erasure.conflicts import Conflict, conflicts_of, protections
 from headwater.audit.erasure.registry import purge_registry, tainted_versions
 from headwater.audit.erasure.survey import survey
 from headwater.audit.inventory import Inventory
-from headwater.audit.matching import with_copies
-from headwater.audit.readings import scan_records
+from headwater.audit.matching import snapshots_under, with_copies
+from headwater.audit.readings import scan_records, stored_readings
 from headwater.audit.recognition import Recognizer, erased_rows
 from headwater.audit.requests import TARGETS, amend, new_id, record
 from headwater.audit.suppression import apply_suppressions
@@ -85,7 +85,7 @@ def purge(context: Context) -> None:
     entry = Purge(
         topic="erasure",
         requests=[request.topic for request in ledger.requests("erasing")],
-        objects=[*found.objects, *found.strays],
+        objects=[*found.objects, *found.strays, *_stray_snapshots(context)],
         registered=[(version.name, version.number) for version in versions],
         cache_entries=workspace.cache.forget(found.ids),
     )
@@ -101,6 +101,16 @@ def purge(context: Context) -> None:
         f"Purged {len(entry.objects):,} stored objects, {len(versions):,} registry versions"
         f" and {entry.cache_entries:,} cached values."
     )
+
+
+def _stray_snapshots(context: Context) -> list[Removed]:
+    """List the snapshots of killed or forgotten runs, unless a hold or a restriction keeps them.
+
+    Their source may have had a name that the ledger does not know, which no request then reaches.
+    """
+    strays = {r.snapshot for r in stored_readings(context.workspace) if r.path is None}
+    strays -= snapshots_under(context, protections(context)) if strays else set()
+    return [Removed(shelf="snapshots", name=name, asset=None) for name in sorted(strays)]
 
 
 def _dethrone(context: Context) -> None:

@@ -7,7 +7,7 @@ import pytest
 
 from forensics import stored
 from headwater.orchestration import InputError, Project
-from support import headwater_here, row
+from support import configure, headwater_here, row
 
 ROWS = [row("Aardvarks?", who="ann"), row("Bison?", who="bo")]
 
@@ -62,3 +62,13 @@ def test_a_request_whose_line_is_cut_short_is_put_back_and_that_is_said(read):
     assert request["id"] in said
     assert [(r["id"], r["state"]) for r in project.requests()] == [(request["id"], "open")]
     assert project.verify()["ok"]
+
+
+def test_a_reading_under_a_name_that_the_restored_ledger_never_knew_is_erased(read, tmp_path):
+    project = read(ROWS)
+    backup = shutil.copytree(project.folder, tmp_path / "backup")
+    configure(project, {"sources": {"renamed": {"path": "data/*.jsonl", "subject_field": "who"}}})
+    project.run("raw")
+    shutil.copytree(backup, project.folder, dirs_exist_ok=True)
+    project.erase(subject="ann")
+    assert stored(project, "Aardvarks", "Bison") == ["Bison"]
