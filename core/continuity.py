@@ -77,8 +77,8 @@ def recover(workspace: Workspace) -> None:
         if lock.get("has_ledger") or any(workspace.receipts.glob("*/")) or saved or has_rows:
             raise MissingLedgerError(
                 f"This project's ledger, {workspace.ledger.path}, is missing, and without it erased"
-                f" people would return. Restore {workspace.home} from a backup, or from the machine"
-                " that has it. To start afresh and forget every request, delete that folder and"
+                " people would return. Restore it from a backup, or from the machine that has it."
+                f" To start afresh and forget every request, delete {workspace.home} and"
                 f" {LOCK_FILE}."
             )
         return

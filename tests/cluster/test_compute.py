@@ -41,7 +41,7 @@ def alone(new_project, models):
 
 
 def twin_of(project, folder, **settings):
-    shutil.copytree(project.folder, folder, ignore=shutil.ignore_patterns(".headwater"))
+    shutil.copytree(project.folder, folder, ignore=shutil.ignore_patterns(".headwater", "*.lock"))
     (folder / ".headwater").mkdir()
     shutil.copy(project.folder / ".headwater" / "key", folder / ".headwater")
     return configure(Project(folder), settings)

@@ -66,6 +66,7 @@ def test_a_team_shares_one_project_and_an_erasure_reaches_all_of_it(
 ):
     name, storage = new_storage()
     ours = new_project(feedback(120) + THEIRS)
+    (ours.folder / ".headwater" / "mlflow.db").unlink()  # the fixture's empty one
     configure(ours, {"storage": storage, "compute": {"piece_rows": 40, "workers": 1}})
     assert not ours.run()["held"]
     tables = dump(postgres, name)
