@@ -14,7 +14,7 @@ QUICK = {"fair_reward.sweeps": 20, "fair_reward.penalties": [0], "fair_reward.ma
 
 @pytest.fixture
 def project(tmp_path):
-    ignore = shutil.ignore_patterns(".*")
+    ignore = shutil.ignore_patterns(".*", "*.lock")
     folder = shutil.copytree(ROOT / "examples" / "fair_reward", tmp_path / "p", ignore=ignore)
     return configure(Project(folder), QUICK)
 

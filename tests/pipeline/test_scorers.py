@@ -29,7 +29,7 @@ QUICK = {"fair_reward.sweeps": 20, "fair_reward.penalties": [0, 5], "fair_reward
 def example(tmp_path):
     def copy(name, **settings):
         folder = shutil.copytree(
-            ROOT / "examples" / name, tmp_path / name, ignore=shutil.ignore_patterns(".*")
+            ROOT / "examples" / name, tmp_path / name, ignore=shutil.ignore_patterns(".*", "*.lock")
         )
         return configure(Project(folder), settings)
 
