@@ -47,10 +47,10 @@ def is_subject(requests: Iterable[Request], by: str = "pseudonym") -> pl.Expr:
     """
     import polars as pl
 
-    keys: dict[Scope, list[str | None]] = defaultdict(list)
+    keys: dict[Scope, list[str]] = defaultdict(list)
     for request in requests:
         for scope in request.scopes or ():
-            keys[scope].extend(request.keys if by == "pseudonym" else [request.lookalike])
+            keys[scope] += request.keys if by == "pseudonym" else [request.lookalike or ""]
     person, tests = pl.element().struct, [pl.repeat(False, pl.len())]
     for scope, wanted in keys.items():
         matches, field = person.field(by).is_in(wanted), person.field("field").fill_null("")
