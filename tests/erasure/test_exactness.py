@@ -53,16 +53,16 @@ def random_history(seed):
     """Copies, near-copies and votes among a few people, with some rows that name nobody."""
     draw, people = random.Random(seed), ["ann", "bo", "cy", "di", "ed", None]
     rows = []
-    for own in feedback(40):
-        own["prompt"] += " It has been weeks since I wrote to you about this."
+    for record in feedback(40):
+        record["prompt"] += " It has been weeks since I wrote to you about this."
         for _ in range(draw.choice([1, 1, 2, 3])):
-            copy = own | {"who": draw.choice(people), "judge": draw.choice(people)}
+            copy = record | {"who": draw.choice(people), "judge": draw.choice(people)}
             copy |= draw.choice(
                 [
                     {},
-                    {"chosen": own["rejected"], "rejected": own["chosen"]},
-                    {"prompt": f"{own['prompt']} Thanks"},
-                    {"prompt": f"{own['prompt']} Write to {copy['who']}@example.com"},
+                    {"chosen": record["rejected"], "rejected": record["chosen"]},
+                    {"prompt": f"{record['prompt']} Thanks"},
+                    {"prompt": f"{record['prompt']} Write to {copy['who']}@example.com"},
                 ]
             )
             rows += [copy | {"time": f"2026-01-0{draw.randint(1, 3)}"}] * draw.choice([1, 1, 2])
@@ -92,7 +92,7 @@ def test_erasing_anyone_from_any_history_equals_never_having_had_them(seed, new_
     project = configure(new_project(rows), settings)
     project.run("policy", "reward_model")
     project.erase(subject=f"*:{leaver}")
-    rest = [own for own in rows if leaver not in (own["who"], own["judge"])]
+    rest = [record for record in rows if leaver not in (record["who"], record["judge"])]
     fresh = configure(new_project(rest[::-1], key_of=project), settings)
     fresh.run("policy", "reward_model")
     assert versions(project) == versions(fresh)
