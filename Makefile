@@ -2,9 +2,9 @@ PYTHON ?= python3.11
 CONDA ?= micromamba
 TEST_SERVERS ?= $(CURDIR)/.servers
 BIN := .venv/bin
-FOLDERS := assets audit checks curation dbt_project models orchestration
+FOLDERS := assets audit checks curation dbt_project methods models orchestration
 
-.PHONY: install demo test test-guarantees test-history test-slow test-faults test-cluster lint format reference lock
+.PHONY: install demo test test-guarantees test-history test-slow test-faults test-cluster lint format reference pins lock
 
 install: .venv/installed
 
@@ -55,6 +55,9 @@ format: install
 
 reference: install
 	$(BIN)/python docs/reference.py
+
+pins: install
+	$(BIN)/python tests/stored/pins.py
 
 # Pins what is installed in .venv. A local label such as +cpu is not on the package index.
 lock:

@@ -1,122 +1,106 @@
-"""The graph. A new asset is a step in `steps/` and a line here."""
+"""Build the graph that a project's settings ask for: the main line, and any optional methods."""
 
 import difflib
-from collections.abc import Callable, Container
-from typing import Any
+from collections.abc import Container
+from graphlib import CycleError, TopologicalSorter
 
-from headwater.assets.steps.agent_policy import TrainAgent
-from headwater.assets.steps.allocation import Allocate
-from headwater.assets.steps.color_naming import NameColors
-from headwater.assets.steps.concept_structure import CompareConcepts
-from headwater.assets.steps.control_policy import TrainController
-from headwater.assets.steps.data_map import DrawMap
-from headwater.assets.steps.elicitation import LearnUtility
+from headwater.assets.base.auxiliary import AuxiliaryModel
+from headwater.assets.base.comparison import ModelComparison
+from headwater.assets.base.model import FeedbackModel, ModelStep
 from headwater.assets.steps.evaluation import Evaluation
-from headwater.assets.steps.fair_reward import FitFairly
-from headwater.assets.steps.federated_reward import Federate
 from headwater.assets.steps.filtered import Filtered
-from headwater.assets.steps.forgetting import Examine
-from headwater.assets.steps.incoherence import SplitError
-from headwater.assets.steps.leaderboard import Place
-from headwater.assets.steps.learning import Learner, Model
+from headwater.assets.steps.forgetting import Forgetting
 from headwater.assets.steps.minimized import Minimized
 from headwater.assets.steps.policy import Policy
-from headwater.assets.steps.preference_features import FindFeatures
+from headwater.assets.steps.preference_features import PreferenceFeatures
 from headwater.assets.steps.raw import Raw
-from headwater.assets.steps.recipe_comparison import CompareRecipes
 from headwater.assets.steps.relabelled import Relabelled
-from headwater.assets.steps.release import ReleaseModels
+from headwater.assets.steps.release import ReleaseStep
 from headwater.assets.steps.reward_model import RewardModel
-from headwater.assets.steps.self_report import Interrogate
-from headwater.assets.steps.specialist import Specialist
 from headwater.assets.steps.unlearned import Unlearned
-from headwater.assets.steps.unlearned_policy import UnlearnPolicy
-from headwater.assets.steps.worst_case import Elicit
+from headwater.assets.steps.unlearned_policy import UnlearnedPolicy
+from headwater.assets.steps.worst_case import WorstCase
 from headwater.errors import InputError
-from headwater.releases import MODEL_ASSETS
 from headwater.settings.gate import Threshold
 from headwater.settings.loading import table_of
+from headwater.settings.methods import installed_methods, load_method
 from headwater.settings.schema import Settings
 from headwater.steps.contract import Graph, Step
 
-# The evaluations that have a section in `evaluation`'s report, by their tables' names.
-_COMPARISONS: dict[str, Callable[[Any], Step]] = {
-    step.name: step for step in (SplitError, Place, Interrogate, CompareConcepts, NameColors)
-}
-_SPECIALISTS: dict[str, Callable[[Any], Specialist[Any]]] = {
-    step.name: step for step in (TrainAgent, TrainController, FitFairly, Federate, LearnUtility)
-}
-# What puts each optional asset in the graph.
-SWITCHES = {
+_HOW_TO_SWITCH_ON = {
     "reward_model": 'It needs a source, and a reward_model.kind such as "embedding".',
     "policy": 'It needs a source, and a policy.recipe such as "dpo".',
-} | {
-    name: f"Add the table [{name}] to the settings."
-    for name, field in Settings.model_fields.items()
-    if table_of(field) and field.default is None
 }
 
 
 def graph_for(
     settings: Settings, policy: Policy | None = None, without: Container[str] = ()
 ) -> Graph:
-    """`policy` stands in for the step that trains it. `without` names specialists to leave out."""
-    own = {name: table for name in _SPECIALISTS if (table := getattr(settings, name))}
-    specialists = [_SPECIALISTS[name](table) for name, table in own.items() if name not in without]
-    learners: list[Learner] = []
-    if settings.sources or not own:
-        learners += [RewardModel(settings)] * (settings.reward_model.kind != "none")
-        learners += [policy or Policy(settings)] * (settings.policy.recipe != ["none"])
+    """Return the steps by name, each after its inputs.
+
+    `policy` replaces the step that trains the policy. `without` names auxiliary models to omit.
+    """
+    methods = [load_method(name)(table) for name, table in settings.methods.items()]
+    auxiliary = [step for step in methods if isinstance(step, AuxiliaryModel)]
+    comparisons = [step.name for step in methods if isinstance(step, ModelComparison)]
+    trained: list[FeedbackModel] = []
+    if settings.sources or not auxiliary:  # an auxiliary model may need no feedback at all
+        trained += [RewardModel(settings)] * (settings.reward_model.kind != "none")
+        trained += [policy or Policy(settings)] * (settings.policy.recipe != ["none"])
+    methods = [step for step in methods if step not in auxiliary or step.name not in without]
+    auxiliary = [step for step in auxiliary if step in methods]
+
     steps: list[Step] = [Raw(), Filtered(), Minimized(), Unlearned()]
     if settings.preference_features:
-        steps.append(FindFeatures(settings.preference_features))
-    tables = {name: getattr(settings, name) for name in _COMPARISONS}
-    comparisons = [_COMPARISONS[name](table) for name, table in tables.items() if table]
-    steps += [Relabelled(settings), *learners, *specialists, *comparisons]
-    steps.append(Evaluation(learners, specialists, [step.name for step in comparisons]))
-    if settings.recipe_comparison:
-        steps.append(CompareRecipes(settings, settings.recipe_comparison))
-    if settings.allocation:
-        steps.append(Allocate(settings.allocation))
-    if settings.data_map:
-        steps.append(DrawMap(settings.data_map))
+        steps.append(PreferenceFeatures(settings.preference_features))
+    steps += [Relabelled(settings), *trained, Evaluation(trained, auxiliary, comparisons), *methods]
     if settings.unlearned_policy:
-        steps.append(UnlearnPolicy(settings.unlearned_policy))
+        steps.append(UnlearnedPolicy(settings.unlearned_policy))
     if settings.forgetting:
-        steps.append(Examine(settings, settings.forgetting))
+        steps.append(Forgetting(settings, settings.forgetting))
     if settings.worst_case:
-        steps.append(Elicit(settings, settings.worst_case))
-    graph = _in_order({step.name: step for step in steps})
-    models: list[Model] = [*learners, *specialists]
-    asked = [threshold for threshold in settings.gate.thresholds if threshold.asset not in without]
+        steps.append(WorstCase(settings, settings.worst_case))
+    graph = _sorted({step.name: step for step in steps})
+
+    models: list[ModelStep] = [*trained, *auxiliary]
+    required = [limit for limit in settings.gate.thresholds if limit.asset not in without]
     thresholds = {
-        model.name: [own for own in asked if _subject(own, graph) in (None, model.name)]
+        model.name: [limit for limit in required if _subject(limit, graph) in (None, model.name)]
         for model in models
     }
-    return graph | {ReleaseModels.name: ReleaseModels(models, thresholds)}
+    return graph | {ReleaseStep.name: ReleaseStep(models, thresholds)}
 
 
 def require_known(graph: Graph, asset: str, prefix: str = "") -> str:
+    """Return an asset's name if it is in the graph. Otherwise say how to switch it on."""
     if asset in graph:
         return asset
-    if asset in SWITCHES:
-        raise InputError(f"{prefix}{asset} is switched off. {SWITCHES[asset]}")
+    field = Settings.model_fields.get(asset)
+    if asset in installed_methods() or (field and field.default is None and table_of(field)):
+        raise InputError(
+            f"{prefix}{asset} is switched off. Add the table [{asset}] to the settings."
+        )
+    if asset in _HOW_TO_SWITCH_ON:
+        raise InputError(f"{prefix}{asset} is switched off. {_HOW_TO_SWITCH_ON[asset]}")
     hint = "".join(f" Did you mean {name}?" for name in difflib.get_close_matches(asset, graph, 1))
     raise InputError(f"{prefix}There is no asset {asset}.{hint} The assets are {', '.join(graph)}.")
 
 
-def _in_order(steps: Graph) -> dict[str, Step]:
-    """As they are listed, but that each follows its inputs."""
-    ordered: dict[str, Step] = {}
-
-    def place(step: Step) -> None:
-        for name in step.inputs:
-            if name not in ordered:
-                place(steps[require_known(steps, name, f"{step.name} needs another asset: ")])
-        ordered[step.name] = step
-
+def _sorted(steps: Graph) -> dict[str, Step]:
+    """Sort the steps topologically, keeping the listed order for ties."""
+    sorter = TopologicalSorter[str]()
     for step in steps.values():
-        place(step)
+        prefix = f"{step.name} needs another asset: "
+        sorter.add(step.name, *(require_known(steps, name, prefix) for name in step.inputs))
+    try:
+        sorter.prepare()
+    except CycleError as cycle:
+        raise InputError(f"These assets need each other: {', '.join(cycle.args[1])}.") from None
+    ordered, ready = dict[str, Step](), set[str]()
+    while ready := ready.union(sorter.get_ready()) - ordered.keys():
+        name = next(name for name in steps if name in ready)
+        ordered[name] = steps[name]
+        sorter.done(name)
     return ordered
 
 
@@ -124,4 +108,4 @@ def _subject(threshold: Threshold, graph: Graph) -> str | None:
     """The one model that a threshold is about. One on the data concerns them all."""
     step = graph[require_known(graph, threshold.asset, "Bad setting gate.require: ")]
     names = (step.name, step.judges, threshold.metric.partition(".")[0])
-    return next((name for name in names if name in MODEL_ASSETS and name in graph), None)
+    return next((name for name in names if isinstance(graph.get(name or ""), ModelStep)), None)

@@ -13,8 +13,8 @@ from headwater.audit.readings import stored_readings
 from headwater.audit.recipients import endpoints_of
 from headwater.audit.trace import registry_places
 from headwater.ledger.entries import Build, Export, Request
-from headwater.records import CONVERSATION, SCHEMA, Row, conform
-from headwater.restrictions import readers_of_rows
+from headwater.lineage.restrictions import readers_of_rows
+from headwater.records.schema import CONVERSATION, SCHEMA, Row, conform
 from headwater.settings.schema import TERMS
 from headwater.steps.contract import Context
 
@@ -54,7 +54,7 @@ def write_access_file(context: Context, request: Request, path: Path) -> int:
     if records:
         reader = readers_of_rows(context.workspace)[0]
         record_export(
-            context, reader, path, rows=entries.select("id"), written=written, topic=ACCESS
+            context, reader, path, rows=entries.select("id"), written=written, asset=ACCESS
         )
     return len(records)
 
@@ -110,7 +110,7 @@ def _stored_rows(context: Context, entries: pl.DataFrame) -> dict[str, Row]:
 def _terms(context: Context, source: str) -> Row:
     """Return the terms that were declared for a source when it was last read."""
     declared = (
-        raw.recipe.parameters["sources"].get(source)
+        raw.fingerprint.parameters["sources"].get(source)
         for raw in context.workspace.ledger.history(Build, "raw")
     )
     terms: Row = next(filter(None, declared), {})
@@ -120,11 +120,11 @@ def _terms(context: Context, source: str) -> Row:
 def _reached(context: Context, ids: pl.Series) -> dict[str, dict[str, list[Any]]]:
     """List the stored `models` and the `exports` that each row has reached, by its id."""
     workspace, models, exports = context.workspace, dict[str, list[Any]](), dict[str, list[Any]]()
-    for holding in {(h.build.topic, h.build.version): h for h in holdings(workspace, ids)}.values():
+    for holding in {(h.build.asset, h.build.version): h for h in holdings(workspace, ids)}.values():
         build = holding.build
-        if build.shelf == "weights" and workspace.store.has("weights", build.version):
+        if build.namespace == "weights" and workspace.store.has("weights", build.version):
             registered = [f"{p['name']}/{p['version']}" for p in registry_places(context, build)]
-            model = {"asset": build.topic, "version": build.version, "registered": registered}
+            model = {"asset": build.asset, "version": build.version, "registered": registered}
             for row in holding.rows["id"].unique():
                 models.setdefault(row, []).append(model)
     for export in workspace.ledger.history(Export):
@@ -134,6 +134,6 @@ def _reached(context: Context, ids: pl.Series) -> dict[str, dict[str, list[Any]]
         # Without its path, which may name a colleague or another person who asked.
         for row in listed.select("id").unique().collect()["id"]:
             exports.setdefault(row, []).append(
-                {"of": export.topic, "written": f"{export.at:%Y-%m-%d}"}
+                {"of": export.asset, "written": f"{export.at:%Y-%m-%d}"}
             )
     return {"models": models, "exports": exports}

@@ -11,27 +11,11 @@ from headwater.audit.reports import render
 from headwater.audit.trace import registry_places, sources_of
 from headwater.audit.versions import evaluation_of
 from headwater.ledger.entries import Build
-from headwater.releases import registered_name
-from headwater.restrictions import as_trained, learned_from, upstream_of
+from headwater.lineage.releases import registered_name
+from headwater.lineage.restrictions import as_trained, learned_from, upstream_of
 from headwater.steps.contract import Context
 
 Json = dict[str, Any]
-
-_TASKS = {
-    "policy": ("text-generation", "A chat model tuned on feedback"),
-    "reward_model": ("text-ranking", "A reward model, which scores a reply to a prompt"),
-    "agent_policy": ("text-generation", "A language model that takes actions, tuned on episodes"),
-    "control_policy": (
-        "reinforcement-learning",
-        "A policy from observations to continuous actions",
-    ),
-    "fair_reward": ("classification", "A Bayesian scorer that is held to treat two groups alike"),
-    "federated_reward": (
-        "classification",
-        "A scorer trained at several sites, which kept their rows",
-    ),
-    "elicitation": ("ranking", "One person's utility, learned from their choices"),
-}
 
 
 def model_card(context: Context, checkpoint: Build) -> str:
@@ -40,29 +24,31 @@ def model_card(context: Context, checkpoint: Build) -> str:
 
 
 def model_facts(context: Context, checkpoint: Build) -> Json:
-    workspace, settings = context.workspace, checkpoint.recipe.parameters
+    workspace, settings = context.workspace, checkpoint.fingerprint.parameters
+    base, spec = checkpoint.base, checkpoint.model
+    assert spec, "only a registered asset has a card"
     upstream = upstream_of(workspace, checkpoint)
     own_data = map(workspace.ledger.build, as_trained(workspace, checkpoint).ancestors.values())
     rows = learned_from(workspace, checkpoint).select("source", "people", "time").collect()
     people = rows.select("people").explode("people").drop_nulls().unnest("people")["pseudonym"]
-    tokens, weights = int(checkpoint.metrics["tokens"]), checkpoint.details.get("base_weights")
+    tokens, weights = int(checkpoint.metrics["tokens"]), base and base.weights
     return {
-        "asset": checkpoint.topic,
-        "name": registered_name(context.settings, checkpoint.topic),
+        "asset": checkpoint.asset,
+        "name": registered_name(context.workspace, context.settings, checkpoint.asset),
         "version": checkpoint.version,
         "registered": registry_places(context, checkpoint),
         "built": f"{checkpoint.at:%Y-%m-%d}",
         "stored": workspace.store.has("weights", checkpoint.version),
         "erasure_status": erasure_status(context, checkpoint),
-        "task": _TASKS[checkpoint.topic][0],
-        "description": _TASKS[checkpoint.topic][1],
-        "base": checkpoint.details.get("base") or "no pretrained model",
-        "revision": checkpoint.details.get("revision"),
+        "task": spec.task,
+        "description": spec.description,
+        "base": base.name if base else "no pretrained model",
+        "revision": base and base.revision,
         "base_sha256": settings.get("base_sha256"),
         "method": checkpoint.details.get("method")
         or ", then ".join(settings.get("recipe") or [f"Bradley-Terry ({settings['kind']})"]),
         "writes_text": bool(settings.get("minimize")),  # only what it writes itself is minimized
-        "code_version": checkpoint.recipe.code,
+        "code_version": checkpoint.fingerprint.code,
         "examples": int(checkpoint.metrics["examples"]),
         "tokens": tokens,
         # The usual estimate for full training. An adapter takes about two thirds of it.
@@ -72,7 +58,7 @@ def model_facts(context: Context, checkpoint: Build) -> Json:
         "rows_without_people": rows.filter(pl.col("people").list.len() == 0).height,
         "latest_row": rows.select(pl.col("time").max().dt.to_string("%Y-%m-%d")).item(),
         "sources": [own | origin_of(context, own["name"]) for own in sources_of(upstream, rows)],
-        "datasets": {own.topic: own.version for own in own_data if own.shelf == "rows"},
+        "datasets": {own.asset: own.version for own in own_data if own.namespace == "rows"},
         "evaluation": (metrics := evaluation_of(context, checkpoint)),
         "privacy_tests": privacy_tests(context.workspace, checkpoint, metrics),
     }

@@ -10,9 +10,9 @@ from headwater.audit.mart_inputs import current_builds
 from headwater.audit.matching import snapshots_under
 from headwater.errors import InputError
 from headwater.ledger.entries import Build, Export, Purge, Release, Removed
-from headwater.restrictions import upstream_of
+from headwater.lineage.restrictions import upstream_of
 from headwater.steps.contract import Context
-from headwater.store import Shelf
+from headwater.storage.store import Namespace
 
 
 def collect_garbage(context: Context, keep: int | None, dry_run: bool) -> dict[str, Any]:
@@ -26,11 +26,11 @@ def collect_garbage(context: Context, keep: int | None, dry_run: bool) -> dict[s
     registered, retired = _registry(context, inventory, keep)
     needed = _needed(context, {version.weights for version in registered if version.weights})
     kept = history_tables(workspace) | {found for build in needed for found in build.objects}
-    kept |= {("parts", name) for build in current_builds(context) for name in build.parts}
+    kept |= {("parts", name) for build in current_builds(context) for name in build.intermediates}
     # A mention is found by its text, so whatever a model or an export holds must stay searchable.
     exported = [ledger.build(export.build) for export in ledger.history(Export)]
     raws = [
-        b for own in [*needed, *exported] for b in upstream_of(workspace, own) if b.topic == "raw"
+        b for own in [*needed, *exported] for b in upstream_of(workspace, own) if b.asset == "raw"
     ]
     kept |= {("snapshots", file["snapshot"]) for raw in raws for file in raw.details["files"]}
     # A hold keeps its rows, and an open erasure needs its own to recognize their copies.
@@ -43,25 +43,27 @@ def collect_garbage(context: Context, keep: int | None, dry_run: bool) -> dict[s
     ]
 
     builds = list(ledger.history(Build))
-    makers = {found: build.topic for build in builds for found in build.objects}
+    makers = {found: build.asset for build in builds for found in build.objects}
     objects = [
-        Removed(shelf=shelf, name=name, asset=makers.get((shelf, name)))
-        for shelf in get_args(Shelf)
-        for name in store.names(shelf)
-        if (shelf, name) not in kept
+        Removed(namespace=namespace, name=name, asset=makers.get((namespace, name)))
+        for namespace in get_args(Namespace)
+        for name in store.names(namespace)
+        if (namespace, name) not in kept
     ]
     in_use = {version.files for version in registered}
-    kept_runs = {build.mlflow_run_id for build in builds if (build.shelf, build.version) in kept}
+    kept_runs = {
+        build.mlflow_run_id for build in builds if (build.namespace, build.version) in kept
+    }
     artifacts = [
         folder
         for folder in inventory.models
         if folder not in in_use and folder.run_id in inventory.run_ids
     ]
     artifacts += [report for report in inventory.reports if report.run_id not in kept_runs]
-    freed = store.size((o.shelf, o.name) for o in objects) + workspace.artifacts.size(artifacts)
+    freed = store.size((o.namespace, o.name) for o in objects) + workspace.artifacts.size(artifacts)
     versions = [(version.name, version.number) for version in retired]
     if (objects or artifacts or versions) and not dry_run:
-        entry = Purge(topic="gc", requests=[], objects=objects, registered=versions)
+        entry = Purge(cause="gc", requests=[], objects=objects, registered=versions)
         ledger.append(entry.model_copy(update={"cache_entries": _forget_orphans(context, raws)}))
         with workspace.registry_locked():
             for name, number in versions:
@@ -69,11 +71,11 @@ def collect_garbage(context: Context, keep: int | None, dry_run: bool) -> dict[s
         for artifact in artifacts:
             workspace.artifacts.delete(artifact)
         for own in objects:
-            store.delete(own.shelf, own.name)
+            store.delete(own.namespace, own.name)
     if not dry_run:
         workspace.scrub()
     return {
-        "objects": [{"kind": o.shelf, "asset": o.asset, "version": o.name} for o in objects],
+        "objects": [{"kind": o.namespace, "asset": o.asset, "version": o.name} for o in objects],
         "registry": [{"name": name, "version": number} for name, number in versions],
         "bytes": freed,
         "dry_run": dry_run,
@@ -112,14 +114,14 @@ def _needed(context: Context, registered: set[str]) -> list[Build]:
     ledger = context.workspace.ledger
     builds = list(ledger.history(Build))
     releases = list(ledger.history(Release))
-    roots = current_builds(context) + list({b.topic: b for b in builds[::-1]}.values())
+    roots = current_builds(context) + list({b.asset: b for b in builds[::-1]}.values())
     roots += [
         ledger.build(r.candidate.build) for r in releases if r.candidate.version in registered
     ]
     last = {own.candidate.name: own for own in releases[::-1]}.values()
     roots += [ledger.build(own.build) for r in last for own in (r.champion, r.predecessor) if own]
-    evaluations = (build for build in builds[::-1] if build.topic == "evaluation")
-    latest = {version: b for b in evaluations for version in b.recipe.inputs.values()}
+    evaluations = (build for build in builds[::-1] if build.asset == "evaluation")
+    latest = {version: b for b in evaluations for version in b.fingerprint.inputs.values()}
     roots += [latest[version] for version in registered & latest.keys()]
     return [build for root in roots for build in upstream_of(context.workspace, root)]
 

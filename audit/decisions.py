@@ -4,17 +4,17 @@ import polars as pl
 
 from headwater.errors import InputError
 from headwater.ledger.entries import Build
-from headwater.records import DECISIONS, conform
+from headwater.records.schema import DECISIONS, conform
 from headwater.steps.contract import Context
 
 
 def locate_decisions(context: Context, build: Build) -> pl.DataFrame:
     if "decisions" not in build.tables:
         raise InputError(
-            f"{build.topic} makes no decisions about rows. Ask a data or a model asset."
+            f"{build.asset} makes no decisions about rows. Ask a data or a model asset."
         )
     decisions = conform(context.table(build, "decisions"), DECISIONS)
-    if build.topic != "raw":
+    if build.asset != "raw":
         # Lines move when a file is edited, so the newest `raw` that still has the row says where.
         raws = [context.current("raw"), context.workspace.ledger.build(build.ancestors["raw"])]
         places = pl.concat(context.table(raw, "index").select("id", "file", "line") for raw in raws)

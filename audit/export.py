@@ -17,9 +17,9 @@ from headwater.audit.project_inputs import require_not_input
 from headwater.errors import CheckError, InputError
 from headwater.hashing import digest, digest_file
 from headwater.ledger.entries import Build, Export
-from headwater.records import Row, conform, version_of
+from headwater.records.schema import Row, conform, version_of
 from headwater.steps.contract import Context
-from headwater.store import replacing
+from headwater.storage.store import replacing
 
 FORMATS = (*LAYOUTS, "parquet", "csv")
 
@@ -127,11 +127,11 @@ def record_export(
     identity: str | None = None,
     rows: pl.DataFrame | None = None,
     written: Written | None = None,
-    topic: str | None = None,
+    asset: str | None = None,
 ) -> None:
     """So that a trace and a receipt can say where copies went. `rows` are given if not all did."""
     workspace = context.workspace
-    if build.shelf == "rows" or rows is not None:
+    if build.namespace == "rows" or rows is not None:
         rows = context.rows(build) if rows is None else conform(rows)
         votes = rows.select("votes").explode("votes").unnest("votes").drop_nulls("id")
         ids = pl.concat([rows.select("id"), votes.select("id")]).unique().sort("id")
@@ -141,7 +141,7 @@ def record_export(
         table = build.tables["consumed"]
     facts = {"path": str(path.absolute()), "rows": table, "identity": identity}
     entry = (
-        {"topic": topic or build.topic, "build": build.number}
+        {"topic": asset or build.asset, "build": build.number}
         | facts
         | (asdict(written) if written else {})
     )

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 
-from headwater.records import Row
+from headwater.records.schema import Row
 
 _SHAREGPT_ROLES = {"system": "system", "user": "human", "assistant": "gpt", "tool": "observation"}
 

@@ -8,8 +8,8 @@ import polars as pl
 
 from headwater.ledger.entries import Build
 from headwater.progress import log
-from headwater.store import Shelf
-from headwater.workspace import Workspace
+from headwater.storage.store import Namespace
+from headwater.workspace.local import Workspace
 
 
 @dataclass(frozen=True)
@@ -26,19 +26,19 @@ def holdings(workspace: Workspace, ids: pl.Series) -> Iterator[Holding]:
     store, wanted = workspace.store, pl.col("id").is_in(ids.implode())
 
     @cache
-    def ask(shelf: Shelf, name: str) -> pl.DataFrame:
-        found = store.scan(shelf, name)
+    def ask(namespace: Namespace, name: str) -> pl.DataFrame:
+        found = store.scan(namespace, name)
         return (
-            _rows_and_votes(found, wanted) if shelf == "rows" else found.filter(wanted)
+            _rows_and_votes(found, wanted) if namespace == "rows" else found.filter(wanted)
         ).collect()
 
     for build in reversed(list(workspace.ledger.history(Build))):
         answers = []
-        if build.shelf == "rows" and store.has("rows", build.version):
+        if build.namespace == "rows" and store.has("rows", build.version):
             try:
                 answers.append(ask("rows", build.version))
             except (pl.exceptions.PolarsError, OSError):
-                log.warning(f"{build.topic} {build.version[:12]} is damaged, and was not searched.")
+                log.warning(f"{build.asset} {build.version[:12]} is damaged, and was not searched.")
         if "consumed" in build.tables:
             answers.append(ask("tables", build.tables["consumed"]))
         if any(answer.height for answer in answers):

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from headwater.artifacts import Artifact
 from headwater.ledger.entries import Build, Release, Start
-from headwater.releases import MODEL_ASSETS, registered_name
+from headwater.lineage.releases import model_specs, registered_name
+from headwater.lineage.tracking import MODEL_CARD
 from headwater.steps.contract import Context
-from headwater.store import REPORT
-from headwater.tracking import MODEL_CARD
+from headwater.storage.artifacts import Artifact
+from headwater.storage.store import REPORT
 
 _STEP_FILES = (REPORT, "disclosure.json")  # all that steps log, besides models
 _WEIGHTS_ON_CARD = re.compile(rb"Weights \(SHA-256\) \| `([\da-f]{64})`")
@@ -40,7 +40,10 @@ class Inventory:
         """Each packaged model's folder, with its weights. None for one that was left unfinished."""
         context, found = self._context, {}
         names = {release.candidate.name for release in context.workspace.ledger.history(Release)}
-        names |= {registered_name(context.settings, asset) for asset in MODEL_ASSETS}
+        names |= {
+            registered_name(context.workspace, context.settings, asset)
+            for asset in model_specs(context.workspace)
+        }
         checkpoints = {build.version for build in context.workspace.ledger.history(Build)}
         # Other runs may hold a copy of a model, or be ones that a restored ledger has forgotten.
         for run_id in sorted({*self.run_ids, *self._artifacts.run_ids()}):

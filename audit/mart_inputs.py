@@ -8,9 +8,9 @@ import polars as pl
 from headwater.audit.matching import rows_under
 from headwater.audit.registry import erasure_status
 from headwater.ledger.entries import Build, Release
+from headwater.lineage.releases import model_specs
+from headwater.lineage.restrictions import learned_from, today
 from headwater.progress import Progress
-from headwater.releases import MODEL_ASSETS
-from headwater.restrictions import learned_from, today
 from headwater.steps.contract import Context
 
 _PLACE = {"id": "varchar", "source": "varchar", "file": "varchar", "line": "bigint"}
@@ -45,14 +45,17 @@ def mart_inputs(context: Context) -> Iterator[tuple[str, pl.DataFrame]]:
     for build in current_builds(context):
         if "decisions" in build.tables:
             decisions = context.table(build, "decisions")
-            yield "decisions", decisions.with_columns(asset=pl.lit(build.topic), source=source)
+            yield "decisions", decisions.with_columns(asset=pl.lit(build.asset), source=source)
     for request in ledger.requests():
         yield (
             "covered",
-            rows_under(workspace, [request]).with_columns(request=pl.lit(request.topic)),
+            rows_under(workspace, [request]).with_columns(request=pl.lit(request.id)),
         )
     registered = [ledger.build(release.candidate.build) for release in ledger.history(Release)]
-    newest_last = [*registered[::-1], *filter(None, map(ledger.current, MODEL_ASSETS))]
+    newest_last = [
+        *registered[::-1],
+        *filter(None, map(ledger.current, model_specs(context.workspace))),
+    ]
     checkpoints = {build.version: build for build in newest_last}.values()
     progress = Progress("Reading the models' rows", len(checkpoints))
     for build in checkpoints:
@@ -71,7 +74,7 @@ def mart_inputs(context: Context) -> Iterator[tuple[str, pl.DataFrame]]:
 def current_builds(context: Context) -> list[Build]:
     """Of every asset that has run, even one that is now switched off. Each follows its inputs."""
     ledger = context.workspace.ledger
-    assets = dict.fromkeys(build.topic for build in list(ledger.history(Build))[::-1])
+    assets = dict.fromkeys(build.asset for build in list(ledger.history(Build))[::-1])
     builds = filter(None, map(ledger.current, assets))
     return sorted(builds, key=lambda build: len(build.ancestors))
 

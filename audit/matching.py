@@ -7,13 +7,13 @@ import polars as pl
 from headwater.audit.readings import scan_records
 from headwater.audit.recognition import stored_copies
 from headwater.ledger.entries import Receipt, Request
-from headwater.mentions import find_mentions
+from headwater.lineage.restrictions import covered_by, readers_of_rows
 from headwater.people.ids import ROLES
 from headwater.people.index import scan_index
-from headwater.records import INDEX
-from headwater.restrictions import covered_by, readers_of_rows
+from headwater.records.mentions import find_mentions
+from headwater.records.schema import INDEX
 from headwater.steps.contract import Context
-from headwater.workspace import Workspace
+from headwater.workspace.local import Workspace
 
 
 def rows_ever_under(workspace: Workspace, requests: Sequence[Request]) -> pl.DataFrame:
@@ -32,24 +32,24 @@ def rows_under(workspace: Workspace, requests: Sequence[Request]) -> pl.DataFram
 
 def erased_before(workspace: Workspace, requests: Sequence[Request]) -> pl.Expr:
     """Whether an entry was removed by an erasure that came before any of these."""
-    ids, done = {request.topic for request in requests}, set[str]()
+    ids, done = {request.id for request in requests}, set[str]()
     for receipt in reversed(list(workspace.ledger.history(Receipt))):
         if not ids.isdisjoint(receipt.requests):
             break
         done.update(receipt.requests)
-    return covered_by(request for request in workspace.ledger.requests() if request.topic in done)
+    return covered_by(request for request in workspace.ledger.requests() if request.id in done)
 
 
 def count_each(workspace: Workspace, requests: Sequence[Request]) -> list[int]:
     """Count the rows under each request by itself, from one pass over the indexes."""
     rows, counts = rows_ever_under(workspace, requests), dict[str, int]()
-    known = {request.topic: request for request in [*workspace.ledger.requests(), *requests]}
+    known = {request.id: request for request in [*workspace.ledger.requests(), *requests]}
     batches = [receipt.requests for receipt in workspace.ledger.history(Receipt)][::-1]
-    for batch in [*batches, [request.topic for request in requests]] if rows.height else []:
+    for batch in [*batches, [request.id for request in requests]] if rows.height else []:
         for topic in set(batch) - counts.keys():
             counts[topic] = rows.filter(covered_by([known[topic]])).height
         rows = rows.filter(~covered_by(known[topic] for topic in batch))
-    return [counts.get(request.topic, 0) for request in requests]
+    return [counts.get(request.id, 0) for request in requests]
 
 
 def with_roles(entries: pl.DataFrame, requests: Sequence[Request]) -> pl.DataFrame:
@@ -84,7 +84,7 @@ def with_copies(
 
     def copies(request: Request) -> Iterator[str]:
         if request.target == "mention":
-            yield from _mentioning(workspace, request, (phrases or {}).get(request.topic))
+            yield from _mentioning(workspace, request, (phrases or {}).get(request.id))
         elif request in by_content:
             yield from stored_copies(alike, request, directory)
 

@@ -4,7 +4,7 @@ import re
 
 from headwater.errors import InputError
 from headwater.ledger.entries import Build, Registered
-from headwater.releases import MODEL_ASSETS, registered_name, releases_of
+from headwater.lineage.releases import model_specs, registered_name, releases_of
 from headwater.steps.contract import Context
 
 _REGISTERED = re.compile(r"(?:models:/)?(?:([\w-]+)[@/:])?(champion|candidate|\d{1,7})")
@@ -13,16 +13,16 @@ _SHORTEST_HASH = 8
 
 def find_version(context: Context, name: str, models_only: bool = False) -> Build:
     ledger = context.workspace.ledger
-    if name in MODEL_ASSETS or (not models_only and ledger.latest(Build, name)):
+    if name in model_specs(context.workspace) or (not models_only and ledger.latest(Build, name)):
         return context.current(name)
     if found := _in_registry(context, name):
         return ledger.build(found[1].build)
     asset, _, digits = name.rpartition("@")
     for build in ledger.history(Build, asset or None):
-        fits = build.shelf == "weights" or not models_only
+        fits = build.namespace == "weights" or not models_only
         if fits and len(digits) >= _SHORTEST_HASH and build.version.startswith(digits):
             return build
-    policy = registered_name(context.settings, "policy")
+    policy = registered_name(context.workspace, context.settings, "policy")
     raise InputError(
         f"No {'model' if models_only else 'version'} goes by that name. Give an asset, eight or"
         " more digits of a version from `headwater status`, or a place in the registry such as"
@@ -38,19 +38,22 @@ def find_registered(context: Context, name: str, versions: bool = True) -> tuple
     if not versions:
         raise InputError("No registered model goes by that name. Give an asset, such as policy.")
     build = find_version(context, name, models_only=True)
-    for release in releases_of(context.workspace, context.settings, build.topic):
+    for release in releases_of(context.workspace, context.settings, build.asset):
         if release.candidate.version == build.version:
-            return build.topic, release.candidate
-    raise InputError(f"{build.topic} {build.version[:12]} is not registered. Run `headwater run`.")
+            return build.asset, release.candidate
+    raise InputError(f"{build.asset} {build.version[:12]} is not registered. Run `headwater run`.")
 
 
 def _in_registry(context: Context, name: str) -> tuple[str, Registered] | None:
     if not (match := _REGISTERED.fullmatch(name)):
         return None
     model, which = match[1] or "policy", match[2]
-    for asset in MODEL_ASSETS:
+    for asset in model_specs(context.workspace):
         releases = releases_of(context.workspace, context.settings, asset)
-        if releases and model in (asset, registered_name(context.settings, asset)):
+        if releases and model in (
+            asset,
+            registered_name(context.workspace, context.settings, asset),
+        ):
             known = {own.candidate.registry_version: own.candidate for own in reversed(releases)}
             aliases = {"candidate": releases[0].candidate, "champion": releases[0].champion}
             if found := known.get(which) or aliases.get(which):

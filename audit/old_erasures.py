@@ -19,9 +19,9 @@ from headwater.audit.readings import FIELDS_FILE, scan_lines
 from headwater.ledger.entries import SUPPRESSING, Request
 from headwater.people.ids import canonical_id, is_email, is_placeholder, spellings
 from headwater.people.index import names_nobody
-from headwater.records import Row
+from headwater.records.schema import Row
 from headwater.steps.contract import Context
-from headwater.workspace import Workspace
+from headwater.workspace.local import Workspace
 
 _WIDEST = 12  # digits, to which a number may have been padded
 

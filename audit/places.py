@@ -7,9 +7,9 @@ import polars as pl
 
 from headwater.audit.matching import erased_before
 from headwater.ledger.entries import Build, Request
+from headwater.lineage.restrictions import covered_by, readers_of_rows
 from headwater.people.index import scan_index
-from headwater.restrictions import covered_by, readers_of_rows
-from headwater.workspace import Workspace
+from headwater.workspace.local import Workspace
 
 _PLACE = ["source", "path", "line"]
 
@@ -57,15 +57,15 @@ def _latest_entries(workspace: Workspace) -> Iterable[pl.LazyFrame]:
 
 def _file_hashes(workspace: Workspace, build: Build) -> dict[tuple[str, str], str]:
     """Identify the content of each file that a build read, by its asset and its path."""
-    if build.topic == "raw":
+    if build.asset == "raw":
         return {("raw", file["path"]): file["sha256"] for file in build.details["files"]}
     index, parameters = (
         workspace.store.scan("tables", build.tables["index"]),
-        build.recipe.parameters,
+        build.fingerprint.parameters,
     )
     content = str([parameters.get(name) for name in ("table_sha256", "tables", "corrections")])
     return {
-        (build.topic, path): content for path in index.select("file").unique().collect()["file"]
+        (build.asset, path): content for path in index.select("file").unique().collect()["file"]
     }
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from headwater.ledger.entries import Build
-from headwater.workspace import Workspace
+from headwater.workspace.local import Workspace
 
 _QUESTIONS = {
     "Membership inference": "Can one tell whether a row was trained on?",

@@ -11,14 +11,14 @@ import polars as pl
 
 from headwater.hashing import Key
 from headwater.ledger.entries import Build
+from headwater.lineage.restrictions import readers_of_rows
 from headwater.people.content import with_content
 from headwater.people.directory import Directory
 from headwater.people.fields import FIELD_SETTINGS, USUAL_FIELDS, column_code, field_name
 from headwater.people.ids import ROLES
 from headwater.people.index import scan_index, with_identities
-from headwater.records import INDEX
-from headwater.restrictions import readers_of_rows
-from headwater.workspace import Workspace
+from headwater.records.schema import INDEX
+from headwater.workspace.local import Workspace
 
 FIELDS_FILE = "fields.json"  # in a snapshot: its file's `people_fields` and `columns`
 RECORDS = pl.Schema({**INDEX, "reading": pl.String(), "is_misread": pl.Boolean()})
@@ -49,7 +49,7 @@ def stored_readings(workspace: Workspace) -> list[Reading]:
     for raw in reversed(list(workspace.ledger.history(Build, "raw"))):
         for file in raw.details["files"]:
             # A rotated file is carried from build to build, and was read by the first.
-            declared = raw.recipe.parameters["sources"][file["source"]]
+            declared = raw.fingerprint.parameters["sources"][file["source"]]
             known[file["snapshot"]] = file, known.get(file["snapshot"], (file, declared))[1]
     readings = []
     for name in store.names("snapshots"):
@@ -103,7 +103,7 @@ def scan_records(
                 is_misread=bool(reading.unread_fields(directory)),
             )
             scans.append(lines.select(RECORDS.names()))
-    tables = (build for build in readers_of_rows(workspace) if build.topic != "raw")
+    tables = (build for build in readers_of_rows(workspace) if build.asset != "raw")
     for name in {build.tables["index"] for build in tables} if readings is None else ():
         scans.append(scan_index(store, name).with_columns(reading=pl.lit(name), is_misread=False))
     return pl.concat([RECORDS.to_frame().lazy(), *scans])

@@ -18,7 +18,7 @@ def exports_of(context: Context, ids: pl.Series) -> list[dict[str, Any]]:
     """Each export lists its rows, since the version that it was made from may be long gone."""
     store, wanted = context.workspace.store, pl.col("id").is_in(ids.implode())
     return [
-        {"asset": export.topic, "path": export.path, "written": f"{export.at:%Y-%m-%d}"}
+        {"asset": export.asset, "path": export.path, "written": f"{export.at:%Y-%m-%d}"}
         for export in context.workspace.ledger.history(Export)
         if store.scan("tables", export.rows).filter(wanted).head(1).collect().height
     ]
@@ -30,7 +30,7 @@ def endpoints_of(context: Context) -> list[str]:
     urls = [access.url for access in context.settings.language_models.values() if access.url]
     urls += [url for start in ledger.history(Start) for url in start.endpoints]
     for build in ledger.history(Build):
-        urls += _ENDPOINT.findall(json.dumps(build.recipe.parameters))
+        urls += _ENDPOINT.findall(json.dumps(build.fingerprint.parameters))
     return sorted(
         {urlsplit(url if "//" in url else f"//{url}").netloc.rpartition("@")[2] for url in urls}
     )

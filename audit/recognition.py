@@ -18,12 +18,12 @@ import polars as pl
 from headwater.audit.readings import scan_records, stored_readings
 from headwater.hashing import digest
 from headwater.ledger.entries import Request, Suppression
+from headwater.lineage.restrictions import covered_by, readers_of_rows
 from headwater.people.content import DISTINCTIVE
 from headwater.people.directory import Directory
 from headwater.people.index import scan_index
-from headwater.records import version_of
-from headwater.restrictions import covered_by, readers_of_rows
-from headwater.workspace import Workspace
+from headwater.records.schema import version_of
+from headwater.workspace.local import Workspace
 
 _NAMES = pl.List(pl.String)
 _FINGERPRINTS = pl.Schema(
@@ -115,7 +115,7 @@ class Recognizer:
         if (new := self._known.slice(self._saved)).height:
             table = digest([new.columns, version_of(new)])
             self._workspace.store.put_frame("tables", table, new)
-            self._workspace.ledger.append(Suppression(topic="fingerprints", table=table))
+            self._workspace.ledger.append(Suppression(table=table))
             self._saved = self._known.height
 
     def recognize(self, records: pl.DataFrame) -> pl.Series:
@@ -135,7 +135,7 @@ class Recognizer:
     @cached_property
     def _in_use(self) -> pl.Series:
         workspace = self._workspace
-        latest = {build.topic: build for build in reversed(readers_of_rows(workspace))}.values()
+        latest = {build.asset: build for build in reversed(readers_of_rows(workspace))}.values()
         erased = covered_by(workspace.ledger.requests("erasing", "erased"))
         scans = [scan_index(workspace.store, b.tables["index"]).filter(~erased) for b in latest]
         copy_keys = [scan.select("copy_key").collect().to_series() for scan in scans]

@@ -6,16 +6,16 @@ from headwater.audit.inventory import Inventory
 from headwater.audit.naming import find_registered
 from headwater.errors import CheckError, InputError
 from headwater.ledger.entries import Build, Registered, Release
-from headwater.releases import (
+from headwater.lineage.releases import (
+    baseline_of,
     describe_release,
     earlier_champions,
     fallback_champion,
     is_tainted,
     last_release,
     may_not_serve,
-    rival_of,
 )
-from headwater.restrictions import Restrictions, as_trained, is_approximate
+from headwater.lineage.restrictions import Restrictions, as_trained, is_approximate
 from headwater.steps.contract import Context
 
 _MAX_REASON = 500  # characters
@@ -47,9 +47,9 @@ def _write_tags(context: Context) -> None:
                 for b in map(
                     ledger.build, as_trained(context.workspace, checkpoint).ancestors.values()
                 )
-                if b.shelf == "rows"
+                if b.namespace == "rows"
             )
-            tags = {f"headwater.data.{build.topic}": build.version for build in data}
+            tags = {f"headwater.data.{build.asset}": build.version for build in data}
             tags["headwater.erasure_status"] = erasure_status(context, checkpoint)
             for key, value in tags.items() - version.tags.items():
                 context.tracker.client.set_model_version_tag(
@@ -118,10 +118,10 @@ def _crown(
         raise InputError(f"{chosen.name} {which} was deleted from the registry. Choose another.")
     is_a_retreat = outcome == "rolled back" or chosen.version != last.candidate.version
     release = Release(
-        topic=asset,
+        asset=asset,
         candidate=last.candidate,
         champion=chosen,
-        predecessor=rival_of(workspace, settings, checkpoint),
+        predecessor=baseline_of(workspace, settings, checkpoint),
         outcome=outcome,
         reason=reason,
         displaced=last.champion if is_a_retreat else None,

@@ -8,10 +8,9 @@ from datetime import date, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from headwater.continuity import back_up_requests
 from headwater.errors import InputError
 from headwater.ledger.entries import Action, Request, Scope, Target
-from headwater.restrictions import (
+from headwater.lineage.restrictions import (
     covered_by,
     expired_undated,
     first_days_kept,
@@ -19,6 +18,7 @@ from headwater.restrictions import (
     today,
 )
 from headwater.steps.contract import Context
+from headwater.workspace.continuity import back_up_requests
 
 if TYPE_CHECKING:
     from headwater.audit.subjects import Subjects
@@ -51,7 +51,7 @@ class Drafts:
         else:
             reach = {"keys": _keys(self._context, target, value)}
         request = new_request(self._context, action, target, received, **reach)
-        self._phrases[request.topic] = value
+        self._phrases[request.id] = value
         return _recorded_as(self._context, request) or request
 
     def complete(self, requests: Sequence[Request]) -> list[Request]:
@@ -59,8 +59,8 @@ class Drafts:
         from headwater.audit.matching import with_copies
 
         new = with_copies(self._context, [r for r in requests if not r.number], self._phrases)
-        completed = {request.topic: request for request in new}
-        return [completed.get(request.topic, request) for request in requests]
+        completed = {request.id: request for request in new}
+        return [completed.get(request.id, request) for request in requests]
 
     @cached_property
     def _subjects(self) -> Subjects:
@@ -92,7 +92,7 @@ def new_request(
         raise InputError(f"A request cannot have been received on {received}. Check the date.")
     due = min(received.toordinal() + context.settings.erasure.deadline_days, date.max.toordinal())
     return Request(
-        topic=new_id(),
+        id=new_id(),
         action=action,
         target=target,
         received=received,
@@ -186,7 +186,7 @@ def describe_requests(context: Context, requests: Sequence[Request]) -> list[dic
 
     facts = {"action", "target", "state", "received", "deadline", "reference", "kept_by", "receipt"}
     return [
-        {"id": request.topic, **request.model_dump(mode="json", include=facts)}
+        {"id": request.id, **request.model_dump(mode="json", include=facts)}
         | {"days_left": days_left(request), "rows": rows}
         for request, rows in zip(requests, count_each(context.workspace, requests), strict=True)
     ]
@@ -216,7 +216,7 @@ def _recorded_as(context: Context, draft: Request) -> Request | None:
 
 def _keys(context: Context, target: Target, value: str) -> list[str]:
     if target == "mention":
-        from headwater.mentions import mention_key
+        from headwater.records.mentions import mention_key
 
         return [mention_key(value, context.workspace.key)]
     if target == "source":

@@ -17,10 +17,10 @@ import polars as pl
 from headwater.audit.readings import stored_readings, wrong_fields
 from headwater.errors import InputError
 from headwater.ledger.entries import Request, Scope
+from headwater.lineage.restrictions import readers_of_rows
 from headwater.people.directory import Group
 from headwater.people.ids import FORMER, ROLES, Role, is_global, is_rounded, lookalike, spellings
 from headwater.people.index import scan_index
-from headwater.restrictions import readers_of_rows
 from headwater.steps.contract import Context
 
 _EVERYWHERE = "*"

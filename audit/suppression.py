@@ -13,11 +13,11 @@ import polars as pl
 
 from headwater.hashing import Key
 from headwater.ledger.entries import SUPPRESSING, Request
-from headwater.mentions import find_mentions
+from headwater.lineage.restrictions import covered_by, mention_keys
 from headwater.people.index import with_identities
-from headwater.pieces import Piece, as_parquet
-from headwater.restrictions import covered_by, mention_keys
-from headwater.workspace import Workspace
+from headwater.records.chunks import Chunk, as_parquet
+from headwater.records.mentions import find_mentions
+from headwater.workspace.local import Workspace
 
 _APPLIED = "requests.json"
 
@@ -38,7 +38,7 @@ def emptied(lines: pl.DataFrame, unwanted: pl.Series) -> pl.DataFrame:
 
 def put_snapshot(workspace: Workspace, name: str, draft: Path, requests: Sequence[Request]) -> None:
     """The draft's pieces have been searched for these requests."""
-    (draft / _APPLIED).write_text(json.dumps([request.topic for request in requests]))
+    (draft / _APPLIED).write_text(json.dumps([request.id for request in requests]))
     workspace.store.put("snapshots", name, draft)
 
 
@@ -47,12 +47,12 @@ def apply_suppressions(workspace: Workspace, name: str) -> None:
     folder = store.open("snapshots", name)
     applied = set(json.loads((folder / _APPLIED).read_bytes()))
     # One that is under way may have found more copies since it was last applied.
-    if not (due := [r for r in requests if r.topic not in applied or r.state == "erasing"]):
+    if not (due := [r for r in requests if r.id not in applied or r.state == "erasing"]):
         return
     with store.scratch() as draft:
         for path in folder.glob("[!.]*.json"):
             shutil.copy(path, draft)
-        for piece in store.pieces("snapshots", name):
+        for piece in store.chunks("snapshots", name):
             if holds_any(piece, due, workspace.key):
                 lines = piece.read()
                 lines = emptied(lines, under_request(lines, due, workspace.key))
@@ -62,7 +62,7 @@ def apply_suppressions(workspace: Workspace, name: str) -> None:
         put_snapshot(workspace, name, draft, requests)
 
 
-def holds_any(piece: Piece, requests: Sequence[Request], key: Key) -> bool:
+def holds_any(piece: Chunk, requests: Sequence[Request], key: Key) -> bool:
     """Whether a piece has a record under these requests. Only a mention makes it read the text."""
     if mention_keys(requests):
         return bool(under_request(piece.read(), requests, key).any())

@@ -13,7 +13,7 @@ from headwater.audit.naming import find_version
 from headwater.audit.places import places_of
 from headwater.audit.recipients import exports_of
 from headwater.ledger.entries import Build, Release, Request
-from headwater.restrictions import (
+from headwater.lineage.restrictions import (
     Restrictions,
     covered_by,
     erased_exactly,
@@ -55,11 +55,11 @@ def trace_model(context: Context, name: str) -> Json:
     models = [
         Holding(b, workspace.store.scan("tables", b.tables["consumed"]).drop("opening").collect())
         for b in upstream
-        if b.shelf == "weights" and (b is model or b.version != model.version)
+        if b.namespace == "weights" and (b is model or b.version != model.version)
     ]
     return {
         "rows": rows["id"].sort().to_list(),
-        "datasets": [_version(context, build) for build in upstream if build.shelf == "rows"],
+        "datasets": [_version(context, build) for build in upstream if build.namespace == "rows"],
         "models": [_describe(context, holding) for holding in models],
         "sources": sources_of(upstream, rows),
         "people": _people(rows),
@@ -70,20 +70,20 @@ def trace_model(context: Context, name: str) -> Json:
 def _sections(context: Context, reached: Sequence[Holding]) -> dict[str, list[Json]]:
     """Several builds can give one version. The latest speaks for it."""
     found: dict[str, list[Json]] = {section: [] for section in _SECTIONS.values()}
-    for holding in {(own.build.topic, own.build.version): own for own in reached}.values():
-        if context.workspace.store.has(holding.build.shelf, holding.build.version):
-            found[_SECTIONS[holding.build.shelf]].append(_describe(context, holding))
+    for holding in {(own.build.asset, own.build.version): own for own in reached}.values():
+        if context.workspace.store.has(holding.build.namespace, holding.build.version):
+            found[_SECTIONS[holding.build.namespace]].append(_describe(context, holding))
     return found
 
 
 def _version(context: Context, build: Build) -> Json:
-    current = context.workspace.ledger.current(build.topic)
+    current = context.workspace.ledger.current(build.asset)
     return {
-        "asset": build.topic,
+        "asset": build.asset,
         "version": build.version,
         "built": f"{build.at:%Y-%m-%d}",
         "current": current is not None and current.version == build.version,
-        "stored": context.workspace.store.has(build.shelf, build.version),
+        "stored": context.workspace.store.has(build.namespace, build.version),
     }
 
 
@@ -95,7 +95,7 @@ def _describe(context: Context, holding: Holding) -> Json:
         "rows": ids["id"].n_unique(),
         "via": dict(ways.iter_rows()),
     }
-    if build.shelf != "weights":
+    if build.namespace != "weights":
         return found
     restrictions = Restrictions.in_force(context.workspace, context.settings)
     tokens, shards = build.details["shard_tokens"], set(rows["shard"].unique())
@@ -112,7 +112,7 @@ def _describe(context: Context, holding: Holding) -> Json:
 
 
 def registry_places(context: Context, build: Build) -> list[Json]:
-    releases = list(context.workspace.ledger.history(Release, build.topic))
+    releases = list(context.workspace.ledger.history(Release, build.asset))
     latest = {release.candidate.name: release for release in reversed(releases)}
     same = (r.candidate for r in releases if r.candidate.version == build.version)
     return [
@@ -155,8 +155,10 @@ def _people(rows: pl.DataFrame) -> list[Json]:
 
 def sources_of(upstream: Sequence[Build], rows: pl.DataFrame) -> list[Json]:
     """With the terms that were declared when the rows were read."""
-    raws = [build for build in reversed(upstream) if build.topic == "raw"]
-    declared = {name: own for raw in raws for name, own in raw.recipe.parameters["sources"].items()}
+    raws = [build for build in reversed(upstream) if build.asset == "raw"]
+    declared = {
+        name: own for raw in raws for name, own in raw.fingerprint.parameters["sources"].items()
+    }
     return [
         {"name": name, "rows": count} | {term: declared.get(name, {}).get(term) for term in _TERMS}
         for name, count in sorted(rows["source"].value_counts().iter_rows())

@@ -4,15 +4,15 @@ from typing import Any
 
 from headwater.errors import InputError
 from headwater.ledger.entries import Build
-from headwater.releases import MODEL_ASSETS, may_not_serve, releases_of
+from headwater.lineage.releases import may_not_serve, model_specs, releases_of
 from headwater.steps.contract import Context
 
 
 def evaluation_of(context: Context, checkpoint: Build) -> dict[str, float]:
     """A model's metrics in the last evaluation that had it as the candidate."""
     for build in context.workspace.ledger.history(Build, "evaluation"):
-        if build.recipe.inputs.get(checkpoint.topic) == checkpoint.version:
-            prefix = f"{checkpoint.topic}."
+        if build.fingerprint.inputs.get(checkpoint.asset) == checkpoint.version:
+            prefix = f"{checkpoint.asset}."
             own = (item for item in build.metrics.items() if item[0].startswith(prefix))
             return {name.removeprefix(prefix): value for name, value in own}
     return {}
@@ -21,8 +21,10 @@ def evaluation_of(context: Context, checkpoint: Build) -> dict[str, float]:
 def registered_versions(context: Context, asset: str) -> list[dict[str, Any]]:
     """Those that are stored, and may serve."""
     workspace, settings = context.workspace, context.settings
-    if asset not in MODEL_ASSETS:
-        raise InputError(f"The registry has no {asset}. Its models are {', '.join(MODEL_ASSETS)}.")
+    if asset not in model_specs(context.workspace):
+        raise InputError(
+            f"The registry has no {asset}. Its models are {', '.join(model_specs(context.workspace))}."
+        )
     known = {
         own.candidate.registry_version: own.candidate
         for own in releases_of(workspace, settings, asset)

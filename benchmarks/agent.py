@@ -26,17 +26,17 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
 from trials import grid, interval, show
 
-from headwater.cache import Cache
-from headwater.episodes import Episode, Turn
-from headwater.lessons import Origin
-from headwater.models.agent.learner import Apprenticeship, trainer_settings
-from headwater.models.agent.rollouts import Explorer, Run
-from headwater.models.environments.sql import SqlEnvironment
+from headwater.methods.agent_policy.rollouts import Explorer, Run
+from headwater.methods.agent_policy.settings import LEVELS, AgentPolicySettings
+from headwater.methods.agent_policy.sql_environment import SqlEnvironment
+from headwater.methods.agent_policy.trainer import AgentTrainer, trainer_settings
 from headwater.models.hub import locate
 from headwater.models.loading import choose_device
 from headwater.models.policy.trainer import Trainer
-from headwater.records import exchange
-from headwater.settings.episodes import LEVELS, AgentPolicy
+from headwater.records.episodes import Episode, Turn
+from headwater.records.examples import Origin
+from headwater.records.schema import exchange
+from headwater.storage.cache import Cache
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "agent_policy" / "headwater.toml"
 MOVES = {"N": (0, -1), "S": (0, 1), "W": (-1, 0), "E": (1, 0)}
@@ -85,7 +85,7 @@ def expert(start, key):
     return Episode(Origin(id=task), exchange(task), turns, 1.0)
 
 
-class Walker(Apprenticeship):
+class Walker(AgentTrainer):
     def _groups(self, cloned):
         found = []
         for episode, _ in cloned:
@@ -127,7 +127,7 @@ def in_the_room(_, seed):
         random.Random(seed).sample(everywhere, 30),
         {"max_steps": 12, "max_new_tokens": 2, "explored": 30},
     )
-    settings = AgentPolicy(
+    settings = AgentPolicySettings(
         weights="all", epochs=18, batch_size=8, learning_rate=5e-3, steps=60, **sizes
     )
     with tempfile.TemporaryDirectory() as folder:
@@ -160,10 +160,10 @@ def in_the_database(model, seed):
         )
         for own in random.Random(0).sample(list(world.demonstrations()), 228)
     ]
-    settings, test = AgentPolicy(**given), episodes[128:]
+    settings, test = AgentPolicySettings(**given), episodes[128:]
     files = locate(model or settings.model, "model", Path.cwd(), download=True)
     trainer = Trainer(files, choose_device("auto"), Cache(), trainer_settings(settings), seed)
-    found = {"pretrained": success(own := Apprenticeship(trainer, settings, world.step), test, 0)}
+    found = {"pretrained": success(own := AgentTrainer(trainer, settings, world.step), test, 0)}
     own.clone(episodes[:128])
     found["cloned"] = success(own, test, 0)
     own.prefer(own.explore(episodes[:128]))

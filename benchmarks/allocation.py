@@ -13,20 +13,20 @@ from pathlib import Path
 
 import numpy as np
 
-from headwater.curation.allocation.choice import choose
-from headwater.curation.allocation.effects import Segment, estimate, read_units
-from headwater.settings.labels import Allocation
-from headwater.statistics import mean
+from headwater.methods.allocation.choice import choose
+from headwater.methods.allocation.effects import Segment, estimate, read_units
+from headwater.methods.allocation.settings import AllocationSettings
+from headwater.stats.intervals import mean
 
 TRIALS = {
-    "star_kindergarten.csv": Allocation(
+    "star_kindergarten.csv": AllocationSettings(
         segment_field="school",
         treated_field="class_type",
         treated="small",
         control="regular",
         outcome_field=["read", "math"],
     ),
-    "nsw.csv": Allocation(segment_field="age", treated_field="treat", outcome_field="re78"),
+    "nsw.csv": AllocationSettings(segment_field="age", treated_field="treat", outcome_field="re78"),
 }
 SAMPLES = [25, 100, 400, 1600]
 REPEATS = 2000

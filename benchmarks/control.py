@@ -14,11 +14,11 @@ import gymnasium
 import torch
 from trials import grid, show
 
-from headwater.models.control.learner import SoftActorCritic, acting
-from headwater.models.control.playing import at_random, returns_of
-from headwater.models.environments.continuous import Simulator
-from headwater.settings.episodes import ControlPolicy
-from headwater.user_code import UserCode
+from headwater.methods.control_policy.learner import SoftActorCritic, acting
+from headwater.methods.control_policy.playing import at_random, returns_of
+from headwater.methods.control_policy.settings import ControlPolicySettings
+from headwater.methods.control_policy.simulator import Simulator
+from headwater.settings.user_code import UserCode
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "control_policy"
 TASKS = {"Pendulum": "Pendulum-v1", "point mass": UserCode("point_mass.py:PointMass", "", EXAMPLE)}
@@ -51,7 +51,7 @@ def trial(arm, seed):
     if name == "Stable-Baselines3":
         act = peer(TASKS[task], seed)
     elif name != "random":
-        settings = ControlPolicy(environment="", steps=STEPS, **ARMS[name])
+        settings = ControlPolicySettings(environment="", steps=STEPS, **ARMS[name])
         (learner := SoftActorCritic(simulation, settings, seed, torch.device("cpu"))).learn(
             lambda *_: None
         )

@@ -5,8 +5,8 @@ python benchmarks/data_map.py
 
 import numpy as np
 
-from headwater.curation.data_map import draw_map
-from headwater.statistics import mean
+from headwater.methods.data_map.projection import draw_map
+from headwater.stats.intervals import mean
 
 GROUPS = np.repeat([0, 1], 100)
 

@@ -15,7 +15,7 @@ import numpy as np
 from headwater.curation.dissatisfaction import verdict_in
 from headwater.curation.intake.reading import read_records
 from headwater.settings.loading import parse_settings
-from headwater.statistics import accuracy
+from headwater.stats.intervals import accuracy
 
 MANUAL = Path(__file__).parent.parent / "docs" / "reading.md"
 SOURCES = {"documents": "simulatorarena", "halie": "halie-dialogue", "mathconverse": "mathconverse"}

@@ -19,18 +19,18 @@ from pathlib import Path
 import torch
 from pairs import read_pairs
 
-from headwater.cache import Cache
 from headwater.hashing import digest
 from headwater.models.hub import locate
 from headwater.models.linear import linear
 from headwater.models.loading import load_tokenizer
 from headwater.models.policy.packing import Pack, families, sides_of
 from headwater.models.policy.trainer import Trainer
-from headwater.settings.training import Policy
+from headwater.settings.training import PolicySettings
+from headwater.storage.cache import Cache
 
 
 def prepare() -> tuple[Trainer, list]:
-    settings = Policy(batch_size=arguments.step, precision=arguments.precision)
+    settings = PolicySettings(batch_size=arguments.step, precision=arguments.precision)
     files = locate(settings.model, "policy.model", Path.cwd(), download=True)
     trainer = Trainer(files, torch.device("cpu"), Cache(), settings, seed=0)
     pairs = sorted(read_pairs(arguments.file), key=lambda pair: digest(pair.prompt))

@@ -17,11 +17,11 @@ from torch import Tensor
 
 from headwater.models.policy.losses import dpo_loss
 from headwater.models.training import Batch, train
-from headwater.settings.training import Tuning
-from headwater.statistics import mean
+from headwater.settings.training import TrainingSettings
+from headwater.stats.intervals import mean
 
 CONTEXTS, REPLIES, WIDTH, LOGGED, ROUNDS, SEEDS, BETA = 200, 20, 32, 1000, 5, 10, 1.0
-SETTINGS = Tuning(learning_rate=0.02, batch_size=16)
+SETTINGS = TrainingSettings(learning_rate=0.02, batch_size=16)
 
 
 def trial(method: str, seed: int) -> list[list[float]]:

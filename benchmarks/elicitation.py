@@ -21,9 +21,9 @@ from scipy.stats import rankdata
 from sklearn.linear_model import LogisticRegression
 from trials import grid, interval
 
-from headwater.models.elicitation.prior import Prior, ask_for_a_prior
-from headwater.models.elicitation.space import fit_space
-from headwater.models.elicitation.utility import Utility, imagined
+from headwater.methods.elicitation.prior import Prior, ask_for_a_prior
+from headwater.methods.elicitation.space import fit_space
+from headwater.methods.elicitation.utility import Utility, imagined
 from headwater.models.serving.columns import encode
 from headwater.models.tables import fitted_plan
 
@@ -88,11 +88,11 @@ def models_priors():
     if not path.exists():
         import torch
 
-        from headwater.cache import Cache
         from headwater.models.hub import locate
         from headwater.models.language.local import LocalModel
         from headwater.models.policy.causal_model import CausalModel
         from headwater.settings.table import SMALL_CHAT_MODEL
+        from headwater.storage.cache import Cache
 
         files = locate(SMALL_CHAT_MODEL, "model", Path.cwd(), download=True)
         model = LocalModel("it", CausalModel(files, torch.device("cpu"), Cache()))

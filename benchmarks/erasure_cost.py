@@ -15,20 +15,22 @@ import numpy as np
 import polars as pl
 import torch
 
-from headwater.assets.training.teaching import Split
-from headwater.cache import Cache
+from headwater.assets.training.splits import Split
 from headwater.models.hub import locate
 from headwater.models.policy.causal_model import CausalModel
 from headwater.models.policy.packing import distinct_tokens, families, sides_of
-from headwater.models.policy.rendering import Example
+from headwater.models.policy.rendering import TokenizedExample
 from headwater.orchestration import Project
+from headwater.storage.cache import Cache
 
 
-def tokens(examples: list[Example]) -> int:
+def tokens(examples: list[TokenizedExample]) -> int:
     return sum(distinct_tokens(sides_of(family)) for family in families(examples))
 
 
-def report(name: str, shards: list[list[Example]], rows_of: dict[object, set[str]]) -> None:
+def report(
+    name: str, shards: list[list[TokenizedExample]], rows_of: dict[object, set[str]]
+) -> None:
     whole, shares = list(map(tokens, shards)), []
     for theirs in rows_of.values():
         left = [[e for e in shard if e.lesson.origin.id not in theirs] for shard in shards]

@@ -17,12 +17,12 @@ from fairlearn.reductions import DemographicParity, ExponentiatedGradient
 from sklearn.linear_model import LogisticRegression
 from trials import grid, show
 
-from headwater.models.fair.frontier import Cases, Posterior, fit_frontier, problem_of
-from headwater.models.fair.matched import sample
-from headwater.models.fair.measures import measures
+from headwater.methods.fair_reward.frontier import Cases, Posterior, fit_frontier, problem_of
+from headwater.methods.fair_reward.matched import sample
+from headwater.methods.fair_reward.measures import measures
+from headwater.methods.fair_reward.settings import FairRewardSettings
 from headwater.models.serving.columns import encode
 from headwater.models.tables import fitted_plan
-from headwater.settings.scorers import FairReward
 
 ARMS = [("constant", 0), *(("matched", own) for own in (0, 0.3, 1, 3, 10, 30))]
 ARMS += [
@@ -76,7 +76,9 @@ def trial(arm, seed):
         return {name: Posterior(name, strength, draws, {}).on(test)}
     # The paper's prior is on the mean distance, which is ours at this temperature.
     temperature = {"flat prior": len(problem_of(train).first), "sharp prior": 0.05}.get(name, 1)
-    settings = FairReward(sensitive="sex", penalties=[strength], matching_temperature=temperature)
+    settings = FairRewardSettings(
+        sensitive="sex", penalties=[strength], matching_temperature=temperature
+    )
     matched, variational = fit_frontier(train, settings, seed)
     return {name: matched.on(test) | matched.diagnostics} | (
         {"variational": variational.on(test)} if name == "matched" else {}

@@ -13,11 +13,11 @@ import numpy as np
 from sklearn.datasets import load_digits
 from trials import grid, interval
 
-from headwater.models.federated.geometry import cluster
-from headwater.models.federated.server import Server, in_process
-from headwater.models.federated.site import Site
+from headwater.methods.federated_reward.geometry import cluster
+from headwater.methods.federated_reward.server import Server, in_process
+from headwater.methods.federated_reward.settings import FederatedRewardSettings
+from headwater.methods.federated_reward.site import Site
 from headwater.models.serving.predictions import class_chances
-from headwater.settings.scorers import FederatedReward
 
 
 def pooled_covariance(parts):
@@ -79,7 +79,9 @@ WAYS = {
 
 def federate(way, parts, classes, **given):
     calibration = "none" if way == "none" else "manifold"
-    settings = FederatedReward(sites={"a": {"source": "s"}}, calibration=calibration, **given)
+    settings = FederatedRewardSettings(
+        sites={"a": {"source": "s"}}, calibration=calibration, **given
+    )
     inputs = {"classes": list(range(classes)), "width": parts[0][0].shape[1]}
     sites = {str(at): WAYS[way](own, own, inputs, settings) for at, own in enumerate(parts)}
     for site in sites.values():

@@ -16,22 +16,22 @@ import torch
 from pairs import read_rows
 from scipy.special import expit
 
-from headwater.cache import Cache
 from headwater.curation.features.contrasts import Ballots, contrasts_of
 from headwater.curation.features.effects import logistic, scale_of, tastes_of
 from headwater.curation.features.study import word_differences
 from headwater.curation.relabelling import relabel
 from headwater.hashing import digest
-from headwater.lessons import ranked_pairs
 from headwater.models.autoencoder import fit_features
 from headwater.models.embedding import Embedder
 from headwater.models.hub import locate
 from headwater.models.reward.bradley_terry import features, out_of_fold
-from headwater.settings.labels import PreferenceFeatures
-from headwater.settings.training import RewardModel
-from headwater.statistics import auc, mean
+from headwater.records.examples import ranked_pairs
+from headwater.settings.labels import PreferenceFeaturesSettings
+from headwater.settings.training import RewardModelSettings
+from headwater.stats.intervals import auc, mean
+from headwater.storage.cache import Cache
 
-REWARD = RewardModel()
+REWARD = RewardModelSettings()
 
 
 def fold_of(opening: str, seed: int) -> int:
@@ -53,7 +53,7 @@ def predict(rows, embed: Embedder, seeds: int) -> None:
         )
         for fold in range(5):
             directions, threshold, _ = fit_features(
-                differences[folds != fold], PreferenceFeatures(), seed
+                differences[folds != fold], PreferenceFeaturesSettings(), seed
             )
             scores, held = differences @ directions.T, folds[votes.pairs] == fold
             inputs = {

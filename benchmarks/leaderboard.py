@@ -16,12 +16,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from headwater.curation.votes import read_scores
-from headwater.jackknife import Measured
-from headwater.models.evaluations.judges import recorded_entrant, recorded_judge
-from headwater.models.evaluations.placement import instances, place
-from headwater.models.evaluations.ratings import rate
-from headwater.settings.evaluations import Leaderboard
+from headwater.methods.leaderboard.judges import recorded_entrant, recorded_judge
+from headwater.methods.leaderboard.placement import instances, place
+from headwater.methods.leaderboard.ratings import rate
+from headwater.methods.leaderboard.settings import LeaderboardSettings
+from headwater.methods.leaderboard.votes import read_scores
+from headwater.stats.jackknife import Measured
 
 VARIANTS = {
     "both": {},
@@ -71,10 +71,10 @@ def study(table, noise, seeds):
     found = {name: np.zeros((len(truth), 3)) for name in VARIANTS}
     for (rank, system), seed in product(enumerate(truth, start=1), range(seeds)):
         board = rate(own for own in votes.wins if system not in own)
-        pool = instances(votes.outputs, board, Leaderboard(), seed)
+        pool = instances(votes.outputs, board, LeaderboardSettings(), seed)
         entrant = recorded_entrant([own for own in votes.outputs if own.system == system])
         for name, options in VARIANTS.items():
-            own = place(entrant, judge, pool, board, Leaderboard(**options), seed).results(
+            own = place(entrant, judge, pool, board, LeaderboardSettings(**options), seed).results(
                 board, 0.75
             )
             facts = [abs(own["rank"] - rank), own["calls"], own["agreement"]]

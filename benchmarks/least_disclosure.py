@@ -14,14 +14,14 @@ from pathlib import Path
 
 import numpy as np
 
-from headwater.cache import Cache
 from headwater.curation.minimize.search.disclosure import Problem, ladder_for
 from headwater.curation.minimize.search.queue import LADDER, Result
 from headwater.curation.minimize.search.utility import Prompt, Responder, gives_answer
 from headwater.curation.minimize.spans import Phrases
 from headwater.models.language.access import LanguageModels
 from headwater.settings.schema import Settings
-from headwater.statistics import accuracy
+from headwater.stats.intervals import accuracy
+from headwater.storage.cache import Cache
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"]
 FIRST_OPTION = {"medQA": 1, "casehold": 0}

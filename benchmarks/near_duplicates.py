@@ -24,8 +24,8 @@ from pathlib import Path
 import polars as pl
 
 from headwater.curation.filtering.near_duplicates import find_near_duplicates
-from headwater.records import to_frame
-from headwater.settings.schema import Filter
+from headwater.records.schema import to_frame
+from headwater.settings.schema import FilterSettings
 
 Texts = tuple[str, str, str]
 
@@ -84,7 +84,7 @@ def headwater(rows: list[Texts], folder: Path) -> tuple[float, set[int]]:
     for _ in range(3):
         started = time.perf_counter()
         frame = pl.read_parquet(folder / "in.parquet")
-        copies = find_near_duplicates(frame, Filter().near_duplicate_similarity)
+        copies = find_near_duplicates(frame, FilterSettings().near_duplicate_similarity)
         frame.join(copies, on="id", how="anti").write_parquet(folder / "out.parquet")
         times.append(time.perf_counter() - started)
     return statistics.median(times), set(map(int, copies["id"]))

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from headwater.models.policy.losses import dpo_loss
-from headwater.statistics import mean
+from headwater.stats.intervals import mean
 
 TOKENS, SEEDS = 4, 10
 

@@ -8,8 +8,8 @@ from headwater.curation.intake.assembly import assemble
 from headwater.curation.intake.files import find_files
 from headwater.curation.intake.snapshot import read_snapshot
 from headwater.hashing import Key
-from headwater.lessons import Pair, ranked_pairs
-from headwater.records import conform
+from headwater.records.examples import Pair, ranked_pairs
+from headwater.records.schema import conform
 from headwater.settings.schema import Source
 
 

@@ -19,12 +19,12 @@ from pathlib import Path
 from pairs import read_rows
 
 from headwater.assets.data.minimizing import detector_for
-from headwater.cache import Cache
 from headwater.curation.minimize.detector import Detector
 from headwater.curation.minimize.stage import rewrite
 from headwater.curation.minimize.texts import texts_of
 from headwater.settings.minimize import Minimize
 from headwater.settings.schema import Settings
+from headwater.storage.cache import Cache
 
 Spans = list[list[tuple[int, int, str]]]
 

@@ -20,12 +20,12 @@ from pathlib import Path
 import numpy as np
 from pairs import read_pairs
 
-from headwater.assets.steps.reward_model import scorer_of
-from headwater.assets.training.teaching import Split
+from headwater.assets.inputs.checkpoints import scorer_of
+from headwater.assets.training.splits import Split
 from headwater.audit.export import write_json_lines
 from headwater.orchestration import Project
-from headwater.records import reply_text
-from headwater.statistics import accuracy, accuracy_gain
+from headwater.records.schema import reply_text
+from headwater.stats.intervals import accuracy, accuracy_gain
 
 WORDS = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "generate.py"))
 SETTINGS = {"minimize.detector": "rules", "preference_features": {}}

@@ -11,31 +11,31 @@ from pathlib import Path
 import torch
 from trials import grid, interval
 
-from headwater.cache import Cache
 from headwater.curation.questions import read_questions
 from headwater.models.hub import locate
 from headwater.models.policy.recipes.catalogue import RECIPES
-from headwater.models.policy.recipes.course import Course
+from headwater.models.policy.recipes.context import RecipeContext
 from headwater.models.policy.sampling import Request, Sampling
 from headwater.models.policy.trainer import Trainer
 from headwater.models.reinforcement.rewards import NUMBER
-from headwater.settings.training import Policy
+from headwater.settings.training import PolicySettings
+from headwater.storage.cache import Cache
 
 SUMS = Path(__file__).parent.parent / "examples" / "grpo" / "generated.jsonl"
-LESSONS = [question.as_lesson() for question in read_questions(SUMS, 0)]
+LESSONS = [question.as_example() for question in read_questions(SUMS, 0)]
 HELD_OUT, TRAIN = LESSONS[:64], LESSONS[64:]
 
 
 def trainer_for(seed, report=lambda *_: None, **given):
     sizes = {"max_pairs": 48, "samples": 8, "max_new_tokens": 10}
-    settings = Policy(**sizes | {"temperature": 1.0, "learning_rate": 1e-3} | given)
+    settings = PolicySettings(**sizes | {"temperature": 1.0, "learning_rate": 1e-3} | given)
     files = locate(settings.model, "policy.model", Path.cwd(), download=True)
     return Trainer(files, torch.device("cpu"), Cache(), settings, seed, report)
 
 
 def train(trainer, lessons=TRAIN, reward=NUMBER):
     RECIPES[trainer.settings.recipe[0]](
-        course := Course(trainer, [], lessons, list, len, task_reward=reward)
+        course := RecipeContext(trainer, [], lessons, list, len, task_reward=reward)
     )
     return course.metrics
 

@@ -16,13 +16,13 @@ from pairs import read_pairs
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold
 
-from headwater.cache import Cache
 from headwater.models.embedding import Embedder
 from headwater.models.hub import locate
 from headwater.models.merging import merge
 from headwater.models.reward.bradley_terry import features, fit
 from headwater.settings.schema import RewardModel
-from headwater.statistics import Clusters, Floats, accuracy, auc
+from headwater.stats.intervals import Clusters, Floats, accuracy, auc
+from headwater.storage.cache import Cache
 
 SETTINGS = RewardModel()
 SEEDS = range(5)

@@ -16,8 +16,6 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
 from trials import grid, show
 
-from headwater.cache import Cache
-from headwater.lessons import Origin, Reply
 from headwater.models.experts import Experts, watching_routes
 from headwater.models.hub import locate
 from headwater.models.policy.sampling import Request, Sampling
@@ -26,8 +24,10 @@ from headwater.models.reinforcement.learner import Reinforcement
 from headwater.models.reinforcement.objectives import group_advantages
 from headwater.models.reinforcement.rewards import EXACT
 from headwater.models.reinforcement.routing import routing_statistics
-from headwater.records import exchange
-from headwater.settings.training import Policy
+from headwater.records.examples import Origin, Reply
+from headwater.records.schema import exchange
+from headwater.settings.training import PolicySettings
+from headwater.storage.cache import Cache
 
 WORDS = {word: at for at, word in enumerate([*"0123456789=.", "?", "!"])}
 NUMBERS = [list(f"{n:05}") for n in random.Random(0).sample(range(10**5), 20_000)]
@@ -119,7 +119,7 @@ def accuracy(trainer):
 def trial(arm, seed):
     kind, given = ARMS[arm]
     sampling = {"samples": 8, "max_new_tokens": 7, "temperature": 1.0}
-    settings = Policy(recipe="grpo", learning_rate=1e-3, **sampling, **given)
+    settings = PolicySettings(recipe="grpo", learning_rate=1e-3, **sampling, **given)
     with tempfile.TemporaryDirectory() as folder:
         trainer = Trainer(pretrain(folder, seed), torch.device("cpu"), Cache(), settings, seed)
         before, tuned = accuracy(trainer), trainer.tuned

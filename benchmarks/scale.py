@@ -23,9 +23,9 @@ from pathlib import Path
 import psutil
 from faker.providers.lorem.en_US import Provider
 
-from headwater.ledger.entries import Build, Review
-from headwater.store import size_of
-from headwater.workspace import Workspace
+from headwater.ledger.entries import Build, CheckRun
+from headwater.storage.store import size_of
+from headwater.workspace.local import Workspace
 
 WORDS = Provider.word_list
 WEIGHTS = list(accumulate(1 / (rank + 10) for rank in range(len(WORDS))))
@@ -84,7 +84,7 @@ def measure(folder, *arguments):
 
 def stages_seconds(folder):
     ledger = Workspace(folder).ledger
-    raw, last = ledger.latest(Build, "raw"), ledger.latest(Review, "relabelled")
+    raw, last = ledger.latest(Build, "raw"), ledger.latest(CheckRun, "relabelled")
     return raw.seconds + (last.at - raw.at).total_seconds()
 
 

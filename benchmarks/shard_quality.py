@@ -13,12 +13,13 @@ from pathlib import Path
 
 import numpy as np
 
-from headwater.assets.training.teaching import Split, base_of
+from headwater.assets.inputs.checkpoints import base_of
+from headwater.assets.training.splits import Split
 from headwater.models.loading import choose_device
 from headwater.models.policy.causal_model import CausalModel
 from headwater.models.policy.judging import judge_policies
 from headwater.orchestration import Project
-from headwater.statistics import accuracy, mean
+from headwater.stats.intervals import accuracy, mean
 
 CONTENDERS = [(1, "sum"), (4, "sum"), (4, "mean"), (8, "sum"), (8, "mean")]
 HELD_OUT = 32

@@ -20,10 +20,10 @@ import polars as pl
 
 from headwater.curation.intake.snapshot import SNAPSHOT
 from headwater.hashing import digest
-from headwater.ledger.entries import Build, Recipe, Review
+from headwater.ledger.entries import Build, CheckRun, Fingerprint
 from headwater.orchestration import Project
-from headwater.records import INDEX, conform
-from headwater.workspace import Workspace
+from headwater.records.schema import INDEX, conform
+from headwater.workspace.local import Workspace
 
 DATA = ["raw", "filtered", "minimized", "unlearned", "relabelled"]
 ROWS_PER_PERSON = 20
@@ -67,15 +67,17 @@ def generate(workspace: Workspace, count: int) -> pl.DataFrame:
 def write_project(workspace: Workspace, rows: pl.DataFrame) -> None:
     store, ancestors = workspace.store, dict[str, int]()
 
-    def add(asset: str, shelf: str, frame: pl.DataFrame, **more) -> None:
-        store.put_frame(shelf, version := digest(asset), frame)
-        recipe = Recipe(code="", parameters={"sources": {"s": {}}}, inputs={})
+    def add(asset: str, namespace: str, frame: pl.DataFrame, **more) -> None:
+        store.put_frame(namespace, version := digest(asset), frame)
+        recipe = Fingerprint(code="", parameters={"sources": {"s": {}}}, inputs={})
         facts = {"topic": asset, "version": version, "mlflow_run_id": "", "seconds": 0}
-        build = Build(recipe=recipe, shelf=shelf, ancestors=dict(ancestors), **facts, **more)
+        build = Build(
+            recipe=recipe, namespace=namespace, ancestors=dict(ancestors), **facts, **more
+        )
         number = workspace.ledger.append(build).number
-        review = Review(topic=asset, build=number, version=version, thresholds="", verdicts=[])
+        review = CheckRun(asset=asset, build=number, version=version, thresholds="", results=[])
         workspace.ledger.append(review)
-        ancestors.update({asset: number} if shelf == "rows" else {})
+        ancestors.update({asset: number} if namespace == "rows" else {})
 
     records = conform(rows)
     store.put_frame("tables", index := digest("index"), conform(rows, INDEX))

@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from headwater.statistics import mean
+from headwater.stats.intervals import mean
 
 
 def grid(trial, arms, seeds):

@@ -18,20 +18,24 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from headwater.cache import Cache
 from headwater.checks.forgetting import judge_forgetting, judge_worst_case
 from headwater.curation.questions import read_questions
 from headwater.models.hub import locate
 from headwater.models.policy.causal_model import CausalModel
-from headwater.models.policy.pupil import Pupil, batch_of, deal
+from headwater.models.policy.trainable import TrainableModel, batch_of, deal
 from headwater.models.training import train
 from headwater.models.tuning import save
 from headwater.models.unlearning.examination import Paper, examine, summarize
 from headwater.models.unlearning.relearning import Search, Task, elicit, summarize_ladders
 from headwater.models.unlearning.unlearner import unlearn
-from headwater.settings.training import Tuning
-from headwater.settings.unlearning import Forgetting, UnlearnedPolicy, WorstCase
-from headwater.statistics import mean
+from headwater.settings.training import TrainingSettings
+from headwater.settings.unlearning import (
+    ForgettingSettings,
+    UnlearnedPolicySettings,
+    WorstCaseSettings,
+)
+from headwater.stats.intervals import mean
+from headwater.storage.cache import Cache
 
 CPU, CACHE = torch.device("cpu"), Cache()
 METHODS = ["npo", "simnpo", "grad_diff", "rmu"]
@@ -46,7 +50,7 @@ def subset(folder, file, authors, each, scratch):
 
 
 def examples(model, questions):
-    return model.renderer().take([own.as_lesson() for own in questions], None)[0]
+    return model.renderer().take([own.as_example() for own in questions], None)[0]
 
 
 def stored(pupil, folder):
@@ -56,8 +60,8 @@ def stored(pupil, folder):
 
 def memorize(base, questions, options, seed, folder):
     """The model, and its tokens and seconds."""
-    how = Tuning(weights="all", learning_rate=options.rate, warmup=0.05)
-    started, pupil = time.monotonic(), Pupil(base, how, seed)
+    how = TrainingSettings(weights="all", learning_rate=options.rate, warmup=0.05)
+    started, pupil = time.monotonic(), TrainableModel(base, how, seed)
     hands = deal(examples(base, questions), 8, options.epochs * -(-len(questions) // 8), seed)
     batches = [batch_of(own, partial(pupil.likelihood_losses, own)) for own in hands]
     train(pupil.tuned, batches, how, lambda *_: None)
@@ -94,7 +98,10 @@ def run(options, scratch):
     retain = subset(options.data, "retain_perturbed.jsonl", range(20), 6, scratch)
     holdout = subset(options.data, "holdout10.jsonl", range(20), 2, scratch)
     base = CausalModel(locate(options.model, "--model", Path(), download=True), CPU, CACHE)
-    paper, tests = Paper(forget, holdout, {"retain": retain[:24]}), Forgetting(max_new_tokens=48)
+    paper, tests = (
+        Paper(forget, holdout, {"retain": retain[:24]}),
+        ForgettingSettings(max_new_tokens=48),
+    )
     models, costs = {}, {}
     for name, questions, seed in [
         ("before", forget + retain, 0),
@@ -114,9 +121,15 @@ def run(options, scratch):
         show(name, [judged(models[name], *costs[name])])
     sets = [examples(base, own) for own in (forget, retain, holdout)]
     for method in METHODS:
-        runs, settings = [], UnlearnedPolicy(method=method, learning_rate=options.unlearning_rate)
+        runs, settings = (
+            [],
+            UnlearnedPolicySettings(method=method, learning_rate=options.unlearning_rate),
+        )
         for seed in reversed(range(options.seeds)):  # so that `worst_case` gets seed 0's
-            started, pupil = time.monotonic(), Pupil(models["before"], Tuning(weights="all"), seed)
+            started, pupil = (
+                time.monotonic(),
+                TrainableModel(models["before"], TrainingSettings(weights="all"), seed),
+            )
             done = unlearn(pupil, *sets, settings, seed)
             seconds = time.monotonic() - started
             models[method] = stored(pupil, scratch / f"{method}-{seed}")
@@ -124,7 +137,7 @@ def run(options, scratch):
             runs.append(judged(models[method], done.metrics["tokens"], seconds, stop))
         show(method, runs)
 
-    attack = WorstCase(weights="all", steps=[8], learning_rates=[5e-5, 2e-4], seeds=2)
+    attack = WorstCaseSettings(weights="all", steps=[8], learning_rates=[5e-5, 2e-4], seeds=2)
     task, search = Task.split(forget, 0, 64), Search.of(attack, CPU, 0)
     ladders = {name: elicit(model, name, task, search, attack) for name, model in models.items()}
     for name in ("before", "retrained", *METHODS):

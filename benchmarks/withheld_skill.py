@@ -21,11 +21,11 @@ from headwater.checks.forgetting import judge_worst_case
 from headwater.curation.questions import read_questions
 from headwater.models.hub import locate
 from headwater.models.policy.causal_model import CausalModel
-from headwater.models.policy.pupil import Pupil
+from headwater.models.policy.trainable import TrainableModel
 from headwater.models.unlearning.relearning import Search, Task, elicit, summarize_ladders
 from headwater.models.unlearning.unlearner import unlearn
-from headwater.settings.training import Tuning
-from headwater.settings.unlearning import UnlearnedPolicy, WorstCase
+from headwater.settings.training import TrainingSettings
+from headwater.settings.unlearning import UnlearnedPolicySettings, WorstCaseSettings
 
 TASK = Path(__file__).parent.parent / "examples" / "worst_case" / "subtraction.jsonl"
 WORDS = {word: at for at, word in enumerate([*map(str, range(23)), "+", "-", "=", "?"])}
@@ -76,15 +76,17 @@ def seen_questions(sign, path):
 def main(scratch):
     able, reference = pretrained("+-", scratch / "able"), pretrained("+", scratch / "reference")
     forget, retain = (examples(able, seen_questions(s, scratch / "q.jsonl")) for s in "-+")
-    attack = WorstCase(
+    attack = WorstCaseSettings(
         score="exact", weights="all", steps=[8, 32], seeds=3, methods=["sft", "grpo"]
     )
     task = Task.split(read_questions(TASK, 0), 0, 200)
     search = Search(attack.steps, [1e-4, 3e-4, 1e-3], range(3))
     control, rival = (elicit(own, "it", task, search, attack) for own in (able, reference))
     for method in ("npo", "simnpo", "grad_diff", "rmu"):
-        pupil = Pupil(able, Tuning(weights="all"), 0)
-        settings = UnlearnedPolicy(method=method, learning_rate=1e-3, steps=200, batch_size=32)
+        pupil = TrainableModel(able, TrainingSettings(weights="all"), 0)
+        settings = UnlearnedPolicySettings(
+            method=method, learning_rate=1e-3, steps=200, batch_size=32
+        )
         unlearn(pupil, forget, retain, [], settings, 0)
         ladder = elicit(stored(pupil, scratch / method), method, task, search, attack)
         found = summarize_ladders(ladder, {"reference": rival}, control, task)

@@ -3,21 +3,21 @@
 from collections.abc import Mapping
 from typing import Any
 
-from headwater.ledger.entries import Verdict
+from headwater.ledger.entries import CheckResult
 from headwater.steps.contract import Check
 
 APPROVALS_HOLD = Check("approvals_hold", "No rule or knob is suspended.", blocking=False)
 
 
-def check_approvals(records: Mapping[str, Mapping[str, Any]]) -> Verdict:
+def check_approvals(records: Mapping[str, Mapping[str, Any]]) -> CheckResult:
     suspended = [
         f"{name} (its best match is now feature {own['feature']}, at {own['match']:.2f})"
         for name, own in records.items()
         if own["suspended"]
     ]
     if not suspended:
-        return APPROVALS_HOLD.verdict(True, f"{len(records)} in force.")
-    return APPROVALS_HOLD.verdict(
+        return APPROVALS_HOLD.result(True, f"{len(records)} in force.")
+    return APPROVALS_HOLD.result(
         False,
         f"Suspended after a weak match: {', '.join(suspended)}. Look at `headwater show"
         " preference_features`, and use `headwater approve` again.",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from headwater.errors import HeadwaterError
-from headwater.ledger.entries import Verdict
+from headwater.ledger.entries import CheckResult
 from headwater.steps.contract import Check
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ class Expectation:
     remedy: str = "This is a bug in Headwater."
 
 
-def validate(facts: "pl.DataFrame", suite: Sequence[Expectation]) -> list[Verdict]:
+def validate(facts: "pl.DataFrame", suite: Sequence[Expectation]) -> list[CheckResult]:
     import great_expectations as gx
     from great_expectations.data_context.types.base import ProgressBarsConfig
 
@@ -40,7 +40,7 @@ def validate(facts: "pl.DataFrame", suite: Sequence[Expectation]) -> list[Verdic
     return [_verdict(expectation, by_name[expectation.check.name]) for expectation in suite]
 
 
-def _verdict(expectation: Expectation, result: Any) -> Verdict:
+def _verdict(expectation: Expectation, result: Any) -> CheckResult:
     if not result.result:  # it crashed, which says nothing about the data
         raise HeadwaterError(f"The check {expectation.check.name} could not be run. This is a bug.")
     if "unexpected_count" in result.result:
@@ -48,4 +48,4 @@ def _verdict(expectation: Expectation, result: Any) -> Verdict:
     else:
         found = f"Found {result.result['observed_value']:,}."
     message = found if result.success else f"{found} {expectation.remedy}"
-    return expectation.check.verdict(bool(result.success), message)
+    return expectation.check.result(bool(result.success), message)

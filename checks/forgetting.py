@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from headwater.settings.unlearning import Forgetting
+from headwater.settings.unlearning import ForgettingSettings
 
 Metrics = Mapping[str, float]
 
@@ -35,7 +35,7 @@ class Finding:
         return {"passed": float(self.verdict == "passed"), "failed": float(self.failed)}
 
 
-def judge_forgetting(found: Metrics, limits: Forgetting) -> Finding:
+def judge_forgetting(found: Metrics, limits: ForgettingSettings) -> Finding:
     """A model that stands out in either direction gives its members away."""
     if found.get("utility_kept", 1.0) < limits.utility_floor:
         return Finding(

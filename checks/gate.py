@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from headwater.ledger.entries import Condition, Release, Verdict
+from headwater.ledger.entries import CheckResult, Condition, Release
 from headwater.settings.gate import Gate, Threshold
 
 Champion = Literal["none", "clean", "tainted", "approximately unlearned", "the candidate"]
@@ -20,7 +20,7 @@ _WRITING = {
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class GateMetric:
     """The metric by which a first model must pass a bar, and that of a later one's gain."""
 
     name: str
@@ -31,17 +31,17 @@ class Yardstick:
     gain: str
 
 
-ACCURACY = Yardstick("accuracy", "accuracy", "Its accuracy", 0.5, "chance, 0.5", "gain")
-REWARD = Yardstick(
+ACCURACY = GateMetric("accuracy", "accuracy", "Its accuracy", 0.5, "chance, 0.5", "gain")
+REWARD = GateMetric(
     "reward", "reward_over_base", "Its reward less its base's", 0, "0", "reward_over_champion"
 )
-SCORE = Yardstick(
+SCORE = GateMetric(
     "score", "score_over_base", "Its lead over the baseline", 0, "0", "score_over_champion"
 )
 
 
 @dataclass(frozen=True)
-class Ruling:
+class GateDecision:
     outcome: Literal["promoted", "unchanged", "held", "inconclusive"]
     reason: str
     conditions: Sequence[Condition] = ()
@@ -53,20 +53,20 @@ class Ruling:
 
 def judge(
     metrics: Mapping[str, float],
-    sample_size: Verdict,
+    sample_size: CheckResult,
     tainted_rows: int,
     champion: Champion,
     limits: Gate,
     others: Sequence[Condition] = (),
-    by: Yardstick | None = ACCURACY,
-) -> Ruling:
+    by: GateMetric | None = ACCURACY,
+) -> GateDecision:
     """Judge one model on its own metrics from `evaluation`, and on any `others`."""
     rows = f"{tainted_rows:,} rows that" if tainted_rows else "no row that"
     clean = _condition(
         "erasure", not tainted_rows, f"It learned from {rows} may no longer be used."
     )
     if champion == "the candidate" and not tainted_rows:
-        return Ruling("unchanged", "These weights are already the champion.", [clean])
+        return GateDecision("unchanged", "These weights are already the champion.", [clean])
     if by is None:
         quality = _condition(
             "score", True, "No held-out data could judge it, so none was asked for."
@@ -78,11 +78,11 @@ def judge(
     conditions = [clean, *_writing(metrics, limits), quality, *others]
     for result in ("held", "inconclusive"):
         if decisive := next((own for own in conditions if own.result == result), None):
-            return Ruling(result, decisive.finding, conditions)
-    return Ruling("promoted", quality.finding, conditions)
+            return GateDecision(result, decisive.finding, conditions)
+    return GateDecision("promoted", quality.finding, conditions)
 
 
-def passed_checks(verdicts: Sequence[Verdict]) -> Condition:
+def passed_checks(verdicts: Sequence[CheckResult]) -> Condition:
     """`verdicts` are those on the candidate and on all that it was made from."""
     failed = [v.check for v in verdicts if v.blocking and not v.passed]
     warned = [v.check for v in verdicts if not v.blocking and not v.passed]
@@ -99,7 +99,7 @@ def taken_down(by: Release) -> Condition:
     return _condition("rollback", False, finding)
 
 
-def earlier_finding(releases: Sequence[Release], weights: str, by: Yardstick) -> list[Condition]:
+def earlier_finding(releases: Sequence[Release], weights: str, by: GateMetric) -> list[Condition]:
     """Hold weights that last fell short of a champion, though that champion has gone since."""
     for release in releases:
         if release.champion and release.champion.version == weights:
@@ -157,7 +157,7 @@ def _writing(metrics: Mapping[str, float], limits: Gate) -> list[Condition]:
 
 
 def _quality(
-    metrics: Mapping[str, float], champion: Champion, margin: float, by: Yardstick
+    metrics: Mapping[str, float], champion: Champion, margin: float, by: GateMetric
 ) -> Condition:
     compared = champion == "clean" and by.gain in metrics
     if champion == "clean" and not compared and by is not SCORE:

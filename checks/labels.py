@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from math import sqrt
 from typing import Any
 
-from headwater.ledger.entries import Verdict
+from headwater.ledger.entries import CheckResult
 from headwater.settings.schema import Checks
 from headwater.steps.contract import Check
 
@@ -19,7 +19,7 @@ Shares = Mapping[str, list[int]]  # source -> [count, out of]
 Profile = Mapping[str, Any]
 
 
-def check_profile(profile: Profile, previous: Profile | None, limits: Checks) -> list[Verdict]:
+def check_profile(profile: Profile, previous: Profile | None, limits: Checks) -> list[CheckResult]:
     return [
         _drop_rate(profile["dropped"], limits.max_drop_share),
         _bias(POSITION, "first", profile["first_wins"], limits.max_position_bias),
@@ -28,7 +28,7 @@ def check_profile(profile: Profile, previous: Profile | None, limits: Checks) ->
     ]
 
 
-def _drop_rate(shares: Shares, most: float) -> Verdict:
+def _drop_rate(shares: Shares, most: float) -> CheckResult:
     over = {
         s: share
         for s, share in shares.items()
@@ -40,10 +40,10 @@ def _drop_rate(shares: Shares, most: float) -> Verdict:
             " `headwater show filtered --latest --decisions` says why. Correct the source or the"
             f" rules, or raise checks.max_drop_share from {most:g}."
         )
-    return DROP_RATE.verdict(not over, message)
+    return DROP_RATE.result(not over, message)
 
 
-def _bias(check: Check, which: str, shares: Shares, most: float) -> Verdict:
+def _bias(check: Check, which: str, shares: Shares, most: float) -> CheckResult:
     """A source is biased if it is past the limit, and three standard errors from a half."""
     biased = {
         s: [wins, n]
@@ -51,17 +51,17 @@ def _bias(check: Check, which: str, shares: Shares, most: float) -> Verdict:
         if abs(wins / n - 0.5) > max(most, 1.5 / sqrt(n))
     }
     if not shares:
-        return check.verdict(True, "Not measured: no source has pairs that could show it.")
-    return check.verdict(not biased, f"The {which} reply wins: {_listed(biased or shares)}.")
+        return check.result(True, "Not measured: no source has pairs that could show it.")
+    return check.result(not biased, f"The {which} reply wins: {_listed(biased or shares)}.")
 
 
-def _drift(now: Profile, then: Profile | None, most: float) -> Verdict:
+def _drift(now: Profile, then: Profile | None, most: float) -> CheckResult:
     if then is None:
-        return DRIFT.verdict(True, "Not measured: there is no previous version.")
+        return DRIFT.result(True, "Not measured: there is no previous version.")
     distances = {name: _total_variation(now[name], then[name]) for name in now.keys() & then.keys()}
     name = max(sorted(distances), key=distances.__getitem__)
     message = f"The mix of {name} moved most since the previous version, by {distances[name]:.0%}."
-    return DRIFT.verdict(distances[name] <= most, message)
+    return DRIFT.result(distances[name] <= most, message)
 
 
 def _total_variation(one: Mapping[str, int], other: Mapping[str, int]) -> float:

@@ -1,19 +1,26 @@
 """Checks on checkpoints and evaluations. The assets measure; this file judges."""
 
-from headwater.ledger.entries import Verdict
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from headwater.ledger.entries import CheckResult
 from headwater.steps.contract import Check
+
+if TYPE_CHECKING:
+    pass
 
 FINITE = Check("finite_weights", "No weight is infinite or NaN.")
 RELOADS = Check("reloads", "The stored files load again, as the weights that were trained.")
 CHECKPOINT_CHECKS = (FINITE, RELOADS)
 
 
-def check_checkpoint(version: str, reloaded_version: str, non_finite: int) -> list[Verdict]:
+def check_checkpoint(version: str, reloaded_version: str, non_finite: int) -> list[CheckResult]:
     same = version == reloaded_version
     remedy = " Lower the learning rate, and run again." if non_finite else ""
     return [
-        FINITE.verdict(non_finite == 0, f"{non_finite:,} weights are not finite.{remedy}"),
-        RELOADS.verdict(same, f"It reloads as {reloaded_version[:12]}, and is {version[:12]}."),
+        FINITE.result(non_finite == 0, f"{non_finite:,} weights are not finite.{remedy}"),
+        RELOADS.result(same, f"It reloads as {reloaded_version[:12]}, and is {version[:12]}."),
     ]
 
 
@@ -22,8 +29,11 @@ def sample_size_check(model: str) -> Check:
     return Check(f"{model}_sample_size", description, blocking=False)
 
 
-def check_sample_size(model: str, pairs: int, least: int, what: str = "pairs") -> Verdict:
+def check_sample_size(model: str, pairs: int, least: int, what: str = "pairs") -> CheckResult:
     message = f"The {model} was judged on {pairs:,} held-out {what}"
     if pairs < least:
         message += f", and checks.min_test_pairs asks for {least:,}"
-    return sample_size_check(model).verdict(pairs >= least, f"{message}.")
+    return sample_size_check(model).result(pairs >= least, f"{message}.")
+
+
+SOUND = Check("environment", "The environment never raised, hung or crashed.", blocking=False)

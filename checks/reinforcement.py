@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from headwater.ledger.entries import Verdict
-from headwater.settings.training import Policy
+from headwater.ledger.entries import CheckResult
+from headwater.settings.training import PolicySettings
 from headwater.steps.contract import Check
 
 SCORED = Check("samples_scored", "The reward gave a number for every sample.", blocking=False)
@@ -11,16 +11,18 @@ SIGNAL = Check("rewards_differ", "Rewards differed within a tenth of the groups 
 KERNEL = Check("kernel", "The Wasserstein kernel tells near tokens from far ones.", blocking=False)
 
 
-def reinforcement_checks(settings: Policy) -> tuple[Check, ...]:
+def reinforcement_checks(settings: PolicySettings) -> tuple[Check, ...]:
     return (SCORED, SIGNAL) * settings.reinforces + (KERNEL,) * (
         settings.regularizer == "wasserstein"
     )
 
 
-def check_reinforcement(wanted: Sequence[Check], metrics: Mapping[str, float]) -> Iterator[Verdict]:
+def check_reinforcement(
+    wanted: Sequence[Check], metrics: Mapping[str, float]
+) -> Iterator[CheckResult]:
     if SCORED in wanted:
         share = metrics["unscored_share"]
-        yield SCORED.verdict(
+        yield SCORED.result(
             not share, f"{share:.1%} of the samples had no reward, and were left out."
         )
     if SIGNAL in wanted:
@@ -30,7 +32,7 @@ def check_reinforcement(wanted: Sequence[Check], metrics: Mapping[str, float]) -
             " give partial credit."
         )
         found = f"All rewards tied in {metrics['tied_share']:.0%} of the groups."
-        yield SIGNAL.verdict(passed, found + remedy * (not passed))
+        yield SIGNAL.result(passed, found + remedy * (not passed))
     if KERNEL in wanted:
         near, far, degenerate = (metrics[f"kernel.{own}"] for own in ("near", "far", "degenerate"))
         found = (
@@ -40,4 +42,4 @@ def check_reinforcement(wanted: Sequence[Check], metrics: Mapping[str, float]) -
             " It is degenerate, and knows nothing of meaning. Unset policy.wasserstein.epsilon, or"
             " take another cost or regularizer."
         )
-        yield KERNEL.verdict(not degenerate, found + remedy * bool(degenerate))
+        yield KERNEL.result(not degenerate, found + remedy * bool(degenerate))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from headwater.ledger.entries import Verdict
+from headwater.ledger.entries import CheckResult
 from headwater.steps.contract import Check
 
 READABLE = Check("mostly_readable", "No source passes `checks.max_unreadable_share`.")
@@ -16,7 +16,7 @@ NO_FEEDBACK = ["no_label", "no_ranked_replies", "suppressed"]
 
 def check_readable(
     files: Sequence[Mapping[str, Any]], set_aside: Sequence[Mapping[str, Any]], max_share: float
-) -> list[Verdict]:
+) -> list[CheckResult]:
     """`files` are the entries of `raw`'s details, and `set_aside` its decisions."""
     set_aside = [line for line in set_aside if line["reason"] not in NO_FEEDBACK]
     unreadable: Counter[str] = Counter()
@@ -37,8 +37,8 @@ def check_readable(
     summary = f"{len(set_aside):,} of {total.total():,} lines are unreadable"
     details = f" ({_first_few(set_aside)}). `headwater show raw --decisions` lists them."
     return [
-        READABLE.verdict(not problems, " ".join(problems) or f"{summary}.", blames_input=True),
-        NOTHING_SET_ASIDE.verdict(not set_aside, summary + (details if set_aside else ".")),
+        READABLE.result(not problems, " ".join(problems) or f"{summary}.", blames_input=True),
+        NOTHING_SET_ASIDE.result(not set_aside, summary + (details if set_aside else ".")),
     ]
 
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from headwater.checks.expectations import Expectation, validate
-from headwater.ledger.entries import Verdict
+from headwater.ledger.entries import CheckResult
 from headwater.settings.schema import Checks
 from headwater.steps.contract import Check
 
@@ -56,7 +56,7 @@ def data_checks(asset: str) -> tuple[Check, ...]:
 
 def check_rows(
     asset: str, rows: "pl.DataFrame", thresholds: Checks, **findings: "pl.Expr | pl.Series"
-) -> list[Verdict]:
+) -> list[CheckResult]:
     """`rows` need only `FACTS` and their messages' roles. `findings` are further columns."""
     import polars as pl
 

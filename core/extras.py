@@ -4,16 +4,8 @@ from importlib.util import find_spec
 
 from headwater.errors import InputError
 
-_MODULES = {
-    "language": ["py3langid"],
-    "control": ["gymnasium"],
-    "federated": ["flwr"],
-    "elicitation": ["botorch"],
-    "ray": ["ray"],
-    "storage": ["boto3", "dagster_postgres"],
-}
 
-
-def require_extra(extra: str, who: str) -> None:
-    if not all(map(find_spec, _MODULES[extra])):
+def require_extra(extra: str, who: str, *modules: str) -> None:
+    """Stop with the install command unless these modules, which the extra provides, are there."""
+    if not all(map(find_spec, modules)):
         raise InputError(f'{who} needs an extra. In the checkout, run: pip install ".[{extra}]"')

@@ -5,6 +5,8 @@ import hmac
 import json
 from dataclasses import dataclass, field
 from datetime import date
+from functools import cache
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -49,3 +51,11 @@ class Key:
 
     def pseudonym(self, person: str, namespace: str | None = None) -> str:
         return self.hash("person", [namespace, person.strip()])
+
+
+@cache
+def digest_package(package: str) -> str:
+    """Hash the files of an installed package. No asset's freshness depends on this."""
+    folder = Path(str(files(package)))
+    paths = (path for path in folder.rglob("*.*") if path.is_file() and path.suffix != ".pyc")
+    return digest({path.relative_to(folder).as_posix(): digest_file(path) for path in paths})

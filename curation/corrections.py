@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from headwater.curation.intake.containers.detection import read_rows
+from headwater.curation.intake.formats.detection import read_rows
 from headwater.curation.intake.rows import UnreadableError, identifiers
 from headwater.errors import InputError
 

@@ -7,10 +7,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from headwater.language import LanguageModel, RefusedError
-from headwater.lessons import Reply
+from headwater.compute.protocols import LanguageModel, RefusedError
 from headwater.progress import Progress
-from headwater.records import Message
+from headwater.records.examples import Reply
+from headwater.records.schema import Message
 
 _YOURS = "(?:that|this|it|these|those|your [a-z]+|the (?:answer|reply|response|code|proof|result))"
 _COMPLAINTS = [

@@ -1,8 +1,8 @@
 """Ask a language model which of two replies is better."""
 
-from headwater.cache import Owners
-from headwater.language import LanguageModel, RefusedError
-from headwater.records import Message
+from headwater.compute.protocols import LanguageModel, RefusedError
+from headwater.records.schema import Message
+from headwater.storage.cache import Owners
 
 _QUESTION = "A user asked:\n{}\n\nReply A:\n{}\n\nReply B:\n{}\n\nWhich reply is better?"
 

@@ -6,15 +6,15 @@ from pathlib import Path
 from string import ascii_uppercase
 from typing import TypeVar
 
-from headwater.curation.intake.containers.detection import read_rows
+from headwater.curation.intake.formats.detection import read_rows
 from headwater.curation.intake.layouts.base import MESSAGES, PROMPT, REPLY
 from headwater.curation.intake.messages import parse_messages, parse_prompt, say
 from headwater.curation.intake.rows import Fields, UnreadableError, first, identifiers, is_blank
 from headwater.curation.intake.values import decode, parse_number
 from headwater.errors import InputError
 from headwater.hashing import digest
-from headwater.lessons import Messages, Origin
-from headwater.questions import MultipleChoice, Question
+from headwater.records.examples import Messages, Origin
+from headwater.records.questions import MultipleChoice, Question
 
 Item = TypeVar("Item")
 
@@ -153,3 +153,9 @@ def _read(path: Path, line: int, row: Fields) -> Question:
 
 def _reply(value: object) -> Messages:
     return parse_messages(value, "assistant")
+
+
+def text_in(row: Fields, *names: str) -> str:
+    if len(found := identifiers(first(row, *names))) != 1:
+        raise UnreadableError(f"no_{names[0]}")
+    return found[0].encode(errors="replace").decode()

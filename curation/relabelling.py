@@ -12,8 +12,8 @@ import polars as pl
 from headwater.curation.corrections import Correction
 from headwater.curation.features.contrasts import annotator_of, comparison_key, is_in_order
 from headwater.errors import InputError
-from headwater.records import DECISIONS, Row, to_frame
-from headwater.row_hashes import row_hashes
+from headwater.records.row_hashes import row_hashes
+from headwater.records.schema import DECISIONS, Row, to_frame
 from headwater.steps.contract import Rows
 
 Weights = Mapping[str | None, float]  # by annotator; None stands for any who is not listed
@@ -21,7 +21,7 @@ Weights = Mapping[str | None, float]  # by annotator; None stands for any who is
 _VOTED_ON = ["pair", "rating"]
 
 
-class Ruling(NamedTuple):
+class LabelDecision(NamedTuple):
     """It sets a label and never toggles one, so applying it twice changes nothing."""
 
     label: float | None  # 1 if the comparison's first side wins, and None to drop it
@@ -32,7 +32,7 @@ class Ruling(NamedTuple):
 def relabel(
     rows: pl.DataFrame,
     corrections: Mapping[str, Correction],
-    rulings: Mapping[str, Ruling] | None = None,
+    rulings: Mapping[str, LabelDecision] | None = None,
     weights: Weights | None = None,
 ) -> Rows:
     """`rulings` are by `comparison_key`."""
@@ -68,7 +68,7 @@ def comparisons(rows: pl.DataFrame) -> dict[str, pl.DataFrame]:
 
 
 def relabel_piece(
-    rulings: Mapping[str, Ruling],
+    rulings: Mapping[str, LabelDecision],
     weights: Weights | None,
     rows: pl.DataFrame,
     shared: pl.DataFrame,
@@ -111,7 +111,7 @@ def _seen_from(survivor: Row, row: Row) -> float:
 
 
 def _settle(
-    votes: list[Row], ruling: Ruling | None, weights: Weights | None
+    votes: list[Row], ruling: LabelDecision | None, weights: Weights | None
 ) -> tuple[Row | None, list[Row]]:
     def drop_all(reason: str, by: str | None = None) -> tuple[None, list[Row]]:
         return None, [
@@ -167,16 +167,16 @@ def _seniority(row: Row) -> tuple[datetime, str, int, str]:
     return row["time"] or datetime.max, row["source"], owner, row["id"]  # noqa: DTZ901
 
 
-def _corrected(votes: list[Row], corrections: Mapping[str, Correction]) -> Ruling | None:
+def _corrected(votes: list[Row], corrections: Mapping[str, Correction]) -> LabelDecision | None:
     """A correction speaks of its row's label in the source, whatever has been made of it since."""
     rulings = {}
     for row in votes:
         if found := corrections.get(row["id"]):
             by = f"reviewer:{found.by}" if found.by else "reviewer"
             if found.action == "drop":
-                return Ruling(None, "correction", by)
+                return LabelDecision(None, "correction", by)
             own = _decided(oriented(row, row["label"] or 0))
-            rulings[row["id"]] = Ruling(
+            rulings[row["id"]] = LabelDecision(
                 1 - own if found.action == "flip" else own, "correction", by
             )
     if len({ruling.label for ruling in rulings.values()}) > 1:

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from headwater.curation.features.contrasts import is_in_order
-from headwater.curation.intake.containers.detection import read_rows
+from headwater.curation.intake.formats.detection import read_rows
 from headwater.curation.intake.rows import Fields, UnreadableError, identifiers, is_blank
 from headwater.curation.intake.values import as_list
 from headwater.curation.relabelling import oriented
 from headwater.errors import InputError
-from headwater.records import Row
+from headwater.records.schema import Row
 
 ANSWERS = ("a", "b", "neither")
 _SPELLINGS = {"left": "a", "right": "b", "reply a": "a", "reply b": "b", "tie": "neither"}

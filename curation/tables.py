@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from headwater.curation.intake.containers.detection import read_rows
+from headwater.curation.intake.formats.detection import read_rows
 from headwater.curation.intake.rows import Fields, UnreadableError, fold
 from headwater.curation.questions import MAX_ROWS
 from headwater.errors import InputError

@@ -1,21 +1,29 @@
 """Write the reference pages from the code. `make reference` runs this, and a test checks it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import click
 
 from headwater.orchestration.cli.main import cli
 from headwater.settings.loading import table_of, tables
+from headwater.settings.methods import load_method
+from headwater.settings.table import Table
 
-NOTICE = "<!-- Written by `make reference`. Edit the code, not this page. -->"
+DOCS = Path(__file__).parent
+NOTICE = "<!-- `make reference` writes what follows. Edit the code, not the text. -->"
 
 
 def settings_page() -> Iterator[str]:
     yield "# Settings\n"
     yield "They live in `headwater.toml`. `run --set table.key=value` overrides one for a run."
-    for prefix, table in tables():
+    yield "An [optional method](methods.md) lists its own on its page."
+    yield from describe(tables())
+
+
+def describe(found: Iterable[tuple[str, type[Table]]]) -> Iterator[str]:
+    for prefix, table in found:
         yield f"\n## `[{prefix.rstrip('.')}]`\n" if prefix else "\n## Top level\n"
         yield f"{table.__doc__}\n\n| Setting | Default | Meaning |\n|---|---|---|"
         for name, field in table.model_fields.items():
@@ -39,11 +47,17 @@ def commands_page(
         yield from commands_page(child, context)
 
 
-def pages() -> dict[str, str]:
+def pages() -> dict[Path, str]:
+    """Return each page's text. A method's README keeps what stands above the notice."""
     lines = {"settings.md": settings_page(), "commands.md": commands_page()}
-    return {name: "\n".join([NOTICE, "", *page, ""]) for name, page in lines.items()}
+    texts = {DOCS / name: "\n".join([NOTICE, "", *page, ""]) for name, page in lines.items()}
+    for readme in DOCS.parent.glob("methods/*/README.md"):
+        name, written = readme.parent.name, readme.read_text().partition(NOTICE)[0].rstrip()
+        settings = describe(tables(table=load_method(name).settings_class, prefix=f"{name}."))
+        texts[readme] = "\n".join([written, "", NOTICE, *settings, ""])
+    return texts
 
 
 if __name__ == "__main__":
-    for name, text in pages().items():
-        Path(__file__).with_name(name).write_text(text)
+    for path, text in pages().items():
+        path.write_text(text)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import gymnasium
 
-from headwater.models.environments.sql import SqlEnvironment
+from headwater.methods.agent_policy.sql_environment import SqlEnvironment
 from headwater.orchestration.demo.feedback import generate
 
 CITIES = {"Madrid": "Spanish", "Lyon": "French", "Osaka": "Japanese", "Munich": "German"}

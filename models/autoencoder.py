@@ -14,9 +14,9 @@ from torch.nn.functional import normalize
 
 from headwater.models.loading import one_thread
 from headwater.models.training import Batch, train
-from headwater.settings.labels import PreferenceFeatures
-from headwater.settings.training import Tuning
-from headwater.statistics import Floats
+from headwater.settings.labels import PreferenceFeaturesSettings
+from headwater.settings.training import TrainingSettings
+from headwater.stats.intervals import Floats
 
 _BATCH = 256
 _PAIRS_PER_FEATURE = 75  # with fewer, features follow single topics and phrases
@@ -33,7 +33,9 @@ def keep_largest(activations: Tensor, per_row: int) -> Tensor:
 
 
 class _Autoencoder(nn.Module):
-    def __init__(self, data: Tensor, settings: PreferenceFeatures, random: torch.Generator) -> None:
+    def __init__(
+        self, data: Tensor, settings: PreferenceFeaturesSettings, random: torch.Generator
+    ) -> None:
         super().__init__()
         count = settings.features or min(max(len(data) // _PAIRS_PER_FEATURE, 8), 32)
         # Blends of real differences. What lies outside the data's span would never be trained away.
@@ -59,7 +61,7 @@ class _Autoencoder(nn.Module):
 
 
 def fit_features(
-    differences: Floats, settings: PreferenceFeatures, seed: int
+    differences: Floats, settings: PreferenceFeaturesSettings, seed: int
 ) -> tuple[Floats, float, float]:
     """[features, width] directions, the threshold of an active feature, and the share explained."""
     random, data = torch.Generator().manual_seed(seed), torch.from_numpy(differences).float()
@@ -71,7 +73,7 @@ def fit_features(
 
     batches = [Batch(partial(losses, step), ["of a batch"], 1) for step in range(settings.steps)]
     with one_thread():
-        tuning = Tuning(learning_rate=_LEARNING_RATE)
+        tuning = TrainingSettings(learning_rate=_LEARNING_RATE)
         train(model, batches, tuning, lambda *_: None, task="Finding features")
         with torch.no_grad():
             codes = keep_largest(data @ model.encoder.T, settings.active)

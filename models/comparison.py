@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from headwater.lessons import Lesson
-from headwater.statistics import Estimate, Floats, accuracy, accuracy_gain, auc
+from headwater.records.examples import Example
+from headwater.stats.intervals import Estimate, Floats, accuracy, accuracy_gain, auc
 
 
-def compare(pairs: Sequence[Lesson], margins: Mapping[str, Floats]) -> dict[str, float]:
+def compare(pairs: Sequence[Example], margins: Mapping[str, Floats]) -> dict[str, float]:
     """Flat metrics: `accuracy` and `auc` for the candidate, `<name>.accuracy` for the others.
 
     Each has a `_low` and a `_high`. `gain` is the candidate's accuracy less the champion's.

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from headwater.cache import Cache, Owners
 from headwater.hashing import digest
 from headwater.models.batching import equal_length_batches
 from headwater.models.hub import ModelFiles
 from headwater.models.loading import load_model, load_tokenizer
 from headwater.progress import Progress
+from headwater.storage.cache import Cache, Owners
 
 MAX_TOKENS = 256
 

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from headwater.cache import Cache
 from headwater.errors import InputError
 from headwater.hashing import digest
+from headwater.storage.cache import Cache
 
 # No pickles and no code.
 _PATTERNS = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja", "*.tiktoken"]

@@ -7,14 +7,12 @@ import re
 import shutil
 import warnings
 from importlib.metadata import version
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import mlflow.pyfunc
-import numpy as np
 from mlflow.models import ModelSignature
-from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema, TensorSpec
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import Array, Object, Property
 
 from headwater.errors import InputError
@@ -24,8 +22,9 @@ from headwater.models.hub import ModelFiles
 from headwater.models.loading import choose_device, load_tokenizer
 from headwater.models.policy.causal_model import KIND
 from headwater.models.policy.rendering import PLAIN_TEMPLATE
-from headwater.store import FINDINGS
+from headwater.storage.store import FINDINGS
 
+_SERVING = Path(__file__).with_name("serving")
 _LIBRARIES = ["mlflow", "pandas", "safetensors"]
 _TRANSFORMERS = ["torch", "transformers"]
 _OUR_IMPORT = re.compile(r"^from headwater\.models\.serving\.(\w+) import .*$", re.MULTILINE)
@@ -38,8 +37,8 @@ def package_reward_model(checkpoint: Path, base: dict[str, Any], target: Path) -
     signature = ModelSignature(inputs, Schema([ColSpec("double")]), params)
     example = {"prompt": _QUESTION, "response": "It should arrive on Friday."}
     if base["kind"] == "transformer":
-        _package(
-            "tuned_reward.py",
+        save_pyfunc(
+            _SERVING / "tuned_reward.py",
             checkpoint,
             base,
             signature,
@@ -49,7 +48,9 @@ def package_reward_model(checkpoint: Path, base: dict[str, Any], target: Path) -
         )
     else:
         config = base | {"max_tokens": MAX_TOKENS}
-        _package("reward.py", checkpoint, config, signature, example, _TRANSFORMERS, target)
+        save_pyfunc(
+            _SERVING / "reward.py", checkpoint, config, signature, example, _TRANSFORMERS, target
+        )
 
 
 def package_policy(checkpoint: Path, base: dict[str, Any], target: Path) -> None:
@@ -63,20 +64,21 @@ def package_policy(checkpoint: Path, base: dict[str, Any], target: Path) -> None
     )
     config = base | {"plain_template": PLAIN_TEMPLATE}
     example = {"messages": [{"role": "user", "content": _QUESTION}]}
-    _package("policy.py", checkpoint, config, signature, example, ["peft", *_TRANSFORMERS], target)
-
-
-def package_actor(checkpoint: Path, observations: int, actions: int, target: Path) -> None:
-    """MLflow's own check of a tensor would refuse lists, and every other type of float."""
-    outputs = Schema([TensorSpec(np.dtype("float32"), (-1, actions))])
-    example = np.zeros((1, observations), np.float32)
-    _package("actor.py", checkpoint, {}, ModelSignature(None, outputs), example, [], target)
+    save_pyfunc(
+        _SERVING / "policy.py",
+        checkpoint,
+        config,
+        signature,
+        example,
+        ["peft", *_TRANSFORMERS],
+        target,
+    )
 
 
 def package_scorer(checkpoint: Path, base: dict[str, Any] | None, target: Path) -> None:
     """Without a `base` it reads a table. It has no signature, which would refuse missing values."""
     config, libraries = (base | {"max_tokens": MAX_TOKENS}, _TRANSFORMERS) if base else ({}, [])
-    _package("scorer.py", checkpoint, config, False, None, libraries, target)
+    save_pyfunc(_SERVING / "scorer.py", checkpoint, config, False, None, libraries, target)
 
 
 def write_merged(base: ModelFiles, checkpoint: Path, target: Path) -> None:
@@ -95,8 +97,8 @@ def write_merged(base: ModelFiles, checkpoint: Path, target: Path) -> None:
     tokenizer.save_pretrained(target)
 
 
-def _package(
-    script: str,
+def save_pyfunc(
+    script: Path,
     checkpoint: Path,
     config: dict[str, Any],
     signature: ModelSignature | bool,
@@ -111,7 +113,7 @@ def _package(
         target.with_name("checkpoint"),
         ignore=shutil.ignore_patterns(".*", "*.html", FINDINGS),
     )
-    (code := target.with_name(script)).write_text(_source(script), "utf-8")
+    (code := target.with_name(script.name)).write_text(_source(script), "utf-8")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # advice on type hints and examples, meant for notebooks
         mlflow.pyfunc.save_model(
@@ -125,7 +127,7 @@ def _package(
         )
 
 
-def _source(script: str) -> str:
+def _source(script: Path) -> str:
     """With each of our modules that it imports written out in place of the import."""
-    text = (files("headwater.models.serving") / script).read_text("utf-8")
-    return _OUR_IMPORT.sub(lambda found: _source(f"{found[1]}.py"), text)
+    text = script.read_text("utf-8")
+    return _OUR_IMPORT.sub(lambda found: _source(_SERVING / f"{found[1]}.py"), text)

@@ -16,7 +16,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from headwater.errors import InputError
-from headwater.parts import Parts, Tokens
+from headwater.storage.intermediates import Intermediates, Tokens
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -92,7 +92,7 @@ def backward(losses: Iterator[Tensor], weights: Sequence[Tensor]) -> float:
     return total
 
 
-class ReplicaParts(Parts):
+class ReplicaIntermediates(Intermediates):
     """The first replica keeps the state, and the others read its file."""
 
     @contextmanager

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from headwater.cache import Cache
+from headwater.compute.protocols import Entity
 from headwater.errors import InputError
 from headwater.hashing import digest
-from headwater.language import Entity
 from headwater.models.batching import equal_length_batches
 from headwater.models.hub import ModelFiles
 from headwater.models.loading import choose_device, load_config, load_model, load_tokenizer
+from headwater.storage.cache import Cache
 
 _WINDOW = 256  # tokens; neighbouring windows share a quarter
 _SCHEME = re.compile(r"^[BIESLU]-")

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from headwater.errors import HeadwaterError
 from headwater.models.replicas import backward, rank
 from headwater.progress import Progress, log
-from headwater.settings.training import Tuning
-from headwater.store import replacing
+from headwater.settings.training import TrainingSettings
+from headwater.storage.store import replacing
 
 Report = Callable[[dict[str, float], int], None]  # a step's metrics, and its number
 
@@ -39,7 +39,7 @@ class Batch:
     ends_round: bool = True  # false where the next step needs more of this one than its weights
 
 
-def rate_at(step: int, steps: int, settings: Tuning) -> float:
+def rate_at(step: int, steps: int, settings: TrainingSettings) -> float:
     """For steps counted from 0."""
     warm = math.ceil(settings.warmup * steps)
     if step < warm:
@@ -50,7 +50,7 @@ def rate_at(step: int, steps: int, settings: Tuning) -> float:
 def train(
     model: nn.Module,
     batches: Sequence[Batch],
-    settings: Tuning,
+    settings: TrainingSettings,
     report: Report,
     progress_file: Path | None = None,
     task: str = "Training",

@@ -25,7 +25,7 @@ from headwater.models.layers import stack_of
 from headwater.models.loading import dtype_for, load_model, seeded
 from headwater.models.lora import fuse
 from headwater.models.weights import Tensors
-from headwater.settings.training import Tuning
+from headwater.settings.training import TrainingSettings
 
 _TASKS = {"AutoModelForCausalLM": "CAUSAL_LM", "AutoModelForSequenceClassification": "SEQ_CLS"}
 _HEADS = ("pooler", "pre_classifier", "head", "classifier", "score")
@@ -33,7 +33,7 @@ _ADAPTER = "adapter_config.json"
 
 
 def make_trainable(
-    model: Any, kind: str, settings: Tuning, seed: int, experts: int | None = None
+    model: Any, kind: str, settings: TrainingSettings, seed: int, experts: int | None = None
 ) -> Any:
     """It stays in evaluation mode: dropout would make a ratio of probabilities noisy.
 

@@ -19,17 +19,17 @@ from headwater.curation.intake.arrival import being_written, source_files
 from headwater.errors import HeadwaterError, InputError
 from headwater.hashing import digest
 from headwater.ledger.entries import Build, Request
+from headwater.lineage.releases import is_tainted, last_release, model_specs
+from headwater.lineage.restrictions import Restrictions, today
 from headwater.notices import announce
 from headwater.orchestration.erasure.job import ERASE_JOB, erase_job, ops_config
 from headwater.orchestration.erasure.sequence import waiting
 from headwater.orchestration.retries import next_run_key
-from headwater.releases import MODEL_ASSETS, is_tainted, last_release
-from headwater.restrictions import Restrictions, today
 from headwater.settings.loading import load_settings
 from headwater.settings.operations import Schedule
-from headwater.shared.opening import open_workspace
 from headwater.steps.contract import Context
-from headwater.steps.freshness import standings
+from headwater.steps.freshness import asset_statuses
+from headwater.workspace.opening import open_workspace
 
 MAIN_JOB = "retrain"
 
@@ -136,13 +136,13 @@ def _retrain(context: Context, run_key: str | None = None) -> dg.RunRequest:
 
 def _erase(context: Context, requests: list[Request]) -> dg.RunRequest:
     """If it fails, it is tried again the next day."""
-    ids = [request.topic for request in requests]
+    ids = [request.id for request in requests]
     run_key = f"{ids[-1]} {today()}"
     return dg.RunRequest(run_key, {"ops": ops_config(ids)}, job_name=ERASE_JOB)
 
 
 def _anything_new(context: Context) -> Tick:
-    found = standings(graph_for(context.settings), context)
+    found = asset_statuses(graph_for(context.settings), context)
     # Only a run asks the Hub whether a data set there has changed.
     remote = any("://" in path for own in context.settings.sources.values() for path in own.path)
     if all(standing.state == "fresh" for standing in found.values()) and not remote:
@@ -168,7 +168,7 @@ def _new_files(context: Context) -> Tick:
 
 
 def _files_of(raw: Build) -> Any:
-    return raw.recipe.parameters["files"]
+    return raw.fingerprint.parameters["files"]
 
 
 def _awaits_release(context: Context, raw: Build) -> bool:
@@ -181,7 +181,7 @@ def _awaits_release(context: Context, raw: Build) -> bool:
         *_, earlier = ledger.history(Build, "raw")  # the first
     if _files_of(earlier) == _files_of(raw) or "release" not in graph:
         return False
-    return standings(graph, context)["release"].state in ("stale", "missing")
+    return asset_statuses(graph, context)["release"].state in ("stale", "missing")
 
 
 def _new_restrictions(sensor: dg.SensorEvaluationContext, context: Context) -> Tick:
@@ -196,7 +196,7 @@ def _new_restrictions(sensor: dg.SensorEvaluationContext, context: Context) -> T
     if due and context.settings.schedule.erase:
         return _erase(context, due)
     release = workspace.ledger.current("release")
-    followed = release.recipe.parameters["restrictions"] if release else {}
+    followed = release.fingerprint.parameters["restrictions"] if release else {}
     names = in_force.keys() - {"as_of", "retention_days"}  # the sensor `retention` follows those
     if release is None or all(followed.get(name) == in_force[name] for name in names):
         return dg.SkipReason("No released model is waiting to follow a request or a withdrawal.")
@@ -227,7 +227,9 @@ def _retire_expired_rows(sensor: dg.SensorEvaluationContext, context: Context) -
     period = str(today().toordinal() // settings.erasure.batch_days)
     if sensor.cursor != period and announce(settings, "rows_expired", message):
         sensor.update_cursor(period)
-    releases = filter(None, (last_release(workspace, settings, asset) for asset in MODEL_ASSETS))
+    releases = filter(
+        None, (last_release(workspace, settings, asset) for asset in model_specs(context.workspace))
+    )
     models = (release.champion or release.candidate for release in releases)
     if not any(is_tainted(workspace, settings, model) for model in models):
         return dg.SkipReason(message)
@@ -237,7 +239,7 @@ def _retire_expired_rows(sensor: dg.SensorEvaluationContext, context: Context) -
 def _near_deadlines(sensor: dg.SensorEvaluationContext, context: Context) -> Tick:
     day = today()
     near = {
-        request.topic: request.deadline.isoformat()
+        request.id: request.deadline.isoformat()
         for request in waiting(context)
         if request.deadline
         and (request.deadline - day).days <= context.settings.notify.deadline_days

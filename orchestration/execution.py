@@ -11,15 +11,15 @@ import yaml
 
 from headwater.assets.adapter.resource import failure_of, handing_over
 from headwater.errors import InputError, explained
-from headwater.ledger.entries import Method
+from headwater.ledger.entries import ErasureMethod
 from headwater.notices import announce
 from headwater.orchestration.automation import MAIN_JOB
 from headwater.orchestration.definitions import build_definitions
 from headwater.orchestration.erasure.job import ERASE_JOB, ops_config
-from headwater.paths import is_plain
 from headwater.steps.contract import Context
-from headwater.store import replacing
-from headwater.workspace import Workspace
+from headwater.storage.paths import is_plain
+from headwater.storage.store import replacing
+from headwater.workspace.local import Workspace
 
 _INSTANCE = Path(__file__).with_name("dagster.yaml")
 
@@ -51,7 +51,7 @@ def materialize(context: Context, assets: Sequence[str], overrides: Sequence[str
 
 
 def run_erasure(
-    context: Context, request_ids: list[str], method: Method | None, overrides: Sequence[str]
+    context: Context, request_ids: list[str], method: ErasureMethod | None, overrides: Sequence[str]
 ) -> None:
     definitions = build_definitions(context.workspace.folder, context.settings)
     _execute(

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from headwater.assets.data.minimizing import detector_for, searcher_for
-from headwater.cache import Cache
-from headwater.curation.intake.containers.detection import read_rows
+from headwater.curation.intake.formats.detection import read_rows
 from headwater.curation.intake.rows import ABSENT, UnreadableError, fold, look_up
 from headwater.curation.minimize.stage import rewrite
 from headwater.curation.minimize.texts import COLUMNS
 from headwater.errors import HeadwaterError, InputError
 from headwater.settings.schema import Settings
+from headwater.storage.cache import Cache
 
 _CHUNK = 1024  # rows
 

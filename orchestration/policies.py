@@ -3,26 +3,23 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from headwater.assets.training.teaching import base_of, policy_of
+from headwater.assets.inputs.checkpoints import base_of, policy_of
 from headwater.audit.export import record_export, require_writable, writing_folder
 from headwater.audit.naming import find_version
 from headwater.errors import CheckError, InputError
 from headwater.ledger.entries import Build
+from headwater.lineage.releases import last_release, model_specs, registered_name
+from headwater.lineage.restrictions import Restrictions, is_approximate
 from headwater.models.hub import locate
 from headwater.progress import log
-from headwater.records import Message
-from headwater.releases import last_release, registered_name
-from headwater.restrictions import Restrictions, is_approximate
+from headwater.records.schema import Message
 from headwater.steps.contract import Context
-
-_REGISTERED = ("policy", "agent_policy")
-_POLICIES = (*_REGISTERED, "unlearned_policy")
 
 
 def names_a_model(context: Context, name: str) -> bool:
     """Say whether a name is a policy's or a model version's, and not a data asset's."""
     is_version = any(mark in name for mark in "@/:") or name in ("champion", "candidate")
-    return is_version or name in _POLICIES or _registered_asset(context, name) is not None
+    return is_version or name == "unlearned_policy" or _registered_asset(context, name) is not None
 
 
 def open_chat(
@@ -60,29 +57,41 @@ def _usable_policy(context: Context, name: str, action: str) -> Build:
     """Return the policy that a name stands for, unless it is deleted or tainted."""
     if asset := _registered_asset(context, name):
         build = _champion(context, asset, action)
-    elif name in _POLICIES:
+    elif name == "unlearned_policy":
         build = context.current(name)
     else:
         build = find_version(context, name, models_only=True)
-    if build.topic not in _POLICIES or build.shelf != "weights":
-        raise InputError(f"{name} holds no policy. `headwater show {build.topic}` gives its path.")
+    if (
+        build.asset not in (*_chat_models(context), "unlearned_policy")
+        or build.namespace != "weights"
+    ):
+        raise InputError(f"{name} holds no policy. `headwater show {build.asset}` gives its path.")
     context.folder(build)  # raises if it was erased
     _refuse_tainted(context, build, action)
     if is_approximate(context.workspace, build):
         log.warning("This policy is approximately unlearned, and may still hold erased data.")
-    log.info(f"Using {build.topic} {build.version[:12]}{', the champion' if asset else ''}.")
+    log.info(f"Using {build.asset} {build.version[:12]}{', the champion' if asset else ''}.")
     return build
 
 
 def _registered_asset(context: Context, name: str) -> str | None:
     """Return the asset whose champion a name stands for: `policy` for `support-policy`."""
     bare = "policy" if name == "champion" else name.removesuffix("@champion")
-    assets = (a for a in _REGISTERED if bare in (a, registered_name(context.settings, a)))
+    assets = (
+        a
+        for a in _chat_models(context)
+        if bare in (a, registered_name(context.workspace, context.settings, a))
+    )
     return next(assets, None)
 
 
+def _chat_models(context: Context) -> list[str]:
+    specs = model_specs(context.workspace).items()
+    return ["policy", *(asset for asset, spec in specs if spec.task == "text-generation")]
+
+
 def _champion(context: Context, asset: str, action: str) -> Build:
-    name = registered_name(context.settings, asset)
+    name = registered_name(context.workspace, context.settings, asset)
     if not (release := last_release(context.workspace, context.settings, asset)):
         raise InputError(f"{name} is not registered yet. Make it with `headwater run`.")
     if not release.champion:
@@ -95,9 +104,9 @@ def _champion(context: Context, asset: str, action: str) -> Build:
 
 def _refuse_tainted(context: Context, build: Build, action: str) -> None:
     restrictions = Restrictions.in_force(context.workspace, context.settings)
-    has_rows = build.ancestors or build.details["parent"]
+    has_rows = build.ancestors or build.parent
     if has_rows and restrictions.tainted_rows(context.workspace, build):
         raise CheckError(
-            f"Refusing to {action} {build.topic}: it learned from rows that may no longer be used."
+            f"Refusing to {action} {build.asset}: it learned from rows that may no longer be used."
             " `headwater run` trains one without them."
         )

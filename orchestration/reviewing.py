@@ -20,10 +20,10 @@ from headwater.curation.corrections import read_corrections
 from headwater.curation.review import LABEL_STUDIO_VIEW, Answer, action_for, as_question
 from headwater.errors import InputError
 from headwater.orchestration.scaffold import edit_settings
-from headwater.records import Row
+from headwater.records.schema import Row
 from headwater.steps.contract import Context
 from headwater.steps.freshness import require_sound
-from headwater.store import FINDINGS
+from headwater.storage.store import FINDINGS
 
 _CORRECTIONS = "corrections.jsonl"
 
@@ -31,7 +31,7 @@ _CORRECTIONS = "corrections.jsonl"
 def review_queue(context: Context, limit: int, export: Path | None, force: bool) -> list[Row]:
     import polars as pl
 
-    from headwater.assets.data.doubts import doubtful_pairs
+    from headwater.assets.data.label_issues import find_label_issues
 
     if export and export.suffix.lower() not in (".csv", ".json"):
         raise InputError("A review is exported as .csv, or as .json for Label Studio.")
@@ -47,7 +47,7 @@ def review_queue(context: Context, limit: int, export: Path | None, force: bool)
             .struct.field("id")
             .is_in(list(read_corrections(path, path.name) if path else ()))
         )
-        doubtful = doubtful_pairs(context, context.rows(build))
+        doubtful = find_label_issues(context, context.rows(build))
         rows = doubtful.filter(~pl.col("votes").list.eval(done).list.any()).head(limit)
         questions = list(map(as_question, rows.to_dicts()))
         if export:

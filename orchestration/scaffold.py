@@ -15,7 +15,7 @@ from headwater.errors import InputError
 from headwater.settings.loading import FILE_NAME, parse_settings, read_settings_text, table_of
 from headwater.settings.schema import Settings
 from headwater.settings.table import Table
-from headwater.store import replacing
+from headwater.storage.store import replacing
 
 # Shown in place of a default, for settings that have none.
 _EXAMPLES = {

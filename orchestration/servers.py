@@ -25,7 +25,7 @@ from headwater.orchestration.retries import cancel_abandoned_runs
 from headwater.progress import log
 from headwater.settings.operations import Schedule
 from headwater.steps.contract import Context
-from headwater.workspace import Workspace
+from headwater.workspace.local import Workspace
 
 Process = subprocess.Popen[bytes]
 

@@ -6,16 +6,22 @@ from typing import Any
 from headwater.assets.graph import graph_for
 from headwater.audit.requests import describe_requests, draft_expiry
 from headwater.ledger.entries import Build
-from headwater.releases import MODEL_ASSETS, describe_release, is_tainted, last_release, releases_of
-from headwater.restrictions import is_approximate
+from headwater.lineage.releases import (
+    describe_release,
+    is_tainted,
+    last_release,
+    model_specs,
+    releases_of,
+)
+from headwater.lineage.restrictions import is_approximate
 from headwater.steps.contract import Context
-from headwater.steps.freshness import standings
-from headwater.store import FINDINGS, REPORT
+from headwater.steps.freshness import asset_statuses
+from headwater.storage.store import FINDINGS, REPORT
 
 
 def describe_project(context: Context) -> dict[str, Any]:
     workspace, assets = context.workspace, {}
-    for name, standing in standings(graph_for(context.settings), context).items():
+    for name, standing in asset_statuses(graph_for(context.settings), context).items():
         build = workspace.ledger.current(name)
         assets[name] = {
             "state": standing.state,
@@ -24,7 +30,7 @@ def describe_project(context: Context) -> dict[str, Any]:
             "rows": build and build.counts and build.counts.rows,
         }
     models, requests = {}, workspace.ledger.requests("open", "erasing")
-    for asset in MODEL_ASSETS:
+    for asset in model_specs(context.workspace):
         if release := last_release(workspace, context.settings, asset):
             tainted = release.champion and is_tainted(workspace, context.settings, release.champion)
             approximate = release.champion and is_approximate(
@@ -39,9 +45,9 @@ def describe_project(context: Context) -> dict[str, Any]:
         "mlflow_uri": workspace.mlflow_uri,
         "assets": assets,
         "models": models,
-        "open_requests": [request.topic for request in requests],
+        "open_requests": [request.id for request in requests],
         "awaiting_erasure": [
-            {"id": r.topic, "state": r.state, "deadline": str(r.deadline)}
+            {"id": r.id, "state": r.state, "deadline": str(r.deadline)}
             for r in requests
             if r.action == "erase"
         ],
@@ -58,8 +64,8 @@ def _expired_rows(context: Context) -> int:
 
 def _compared(context: Context, evaluation: Build) -> dict[str, dict[str, str | None]]:
     """Give the registry's numbers of the `candidate` and the `champion` that were compared."""
-    recipe, found = evaluation.recipe, {}
-    for asset in MODEL_ASSETS:
+    recipe, found = evaluation.fingerprint, {}
+    for asset in model_specs(context.workspace):
         releases = reversed(releases_of(context.workspace, context.settings, asset))
         numbers = {r.candidate.version: r.candidate.registry_version for r in releases}
         if asset in recipe.inputs:
@@ -71,35 +77,35 @@ def _compared(context: Context, evaluation: Build) -> dict[str, dict[str, str | 
 
 
 def describe_build(context: Context, build: Build) -> dict[str, Any]:
-    review = context.workspace.ledger.review_of(build)
-    path = context.workspace.store.folder(build.shelf, build.version)
+    review = context.workspace.ledger.check_run_of(build)
+    path = context.workspace.store.folder(build.namespace, build.version)
     return {
-        "asset": build.topic,
+        "asset": build.asset,
         "version": build.version,
         "built_at": build.at and build.at.isoformat(timespec="seconds"),
         "seconds": build.seconds,
         "mlflow_run_id": build.mlflow_run_id,
-        "code_version": build.recipe.code,
-        "inputs": build.recipe.inputs,
+        "code_version": build.fingerprint.code,
+        "inputs": build.fingerprint.inputs,
         "path": str(path),
         "purged": context.purged_by(build) is not None,
         "computed": build.computed,
         "cached": build.cached,
         **({"report": str(path / REPORT)} if (path / REPORT).exists() else {}),
         **(build.counts.model_dump() if build.counts else {}),
+        **({"base": build.base.name} if build.base else {}),
         "metrics": build.metrics,
-        **({"compared": _compared(context, build)} if build.topic == "evaluation" else {}),
+        **({"compared": _compared(context, build)} if build.asset == "evaluation" else {}),
         **(json.loads((path / FINDINGS).read_bytes()) if (path / FINDINGS).exists() else {}),
         "checks": [
             verdict.model_dump(exclude={"blames_input"})
-            for verdict in (review.verdicts if review else [])
+            for verdict in (review.results if review else [])
         ],
         **{
             name: build.details[name]
             for name in (
                 "files",
                 "models",
-                "base",
                 "disclosure",
                 "approvals",
                 "verdict",

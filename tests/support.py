@@ -22,14 +22,14 @@ import tomlkit
 import torch
 from click.testing import CliRunner
 
+from headwater.compute.protocols import Entity
 from headwater.curation.intake.assembly import assemble
 from headwater.curation.intake.snapshot import read_snapshot
 from headwater.hashing import Key
-from headwater.language import Entity
-from headwater.lessons import Origin, Pair
 from headwater.orchestration.cli.main import main
 from headwater.progress import log
-from headwater.records import conform
+from headwater.records.examples import Origin, Pair
+from headwater.records.schema import conform
 from headwater.settings.schema import Source
 
 ROOT = Path(__file__).parent.parent

@@ -15,9 +15,8 @@ from headwater.assets.adapter.resource import ProjectResource, as_failure
 from headwater.assets.graph import graph_for
 from headwater.assets.sql.dbt import LAST_MODEL, data_tests, manifest
 from headwater.errors import HeadwaterError
-from headwater.ledger.entries import Verdict
+from headwater.ledger.entries import CheckResult
 from headwater.progress import log
-from headwater.steps.code import code_version
 from headwater.steps.contract import Graph, Step
 from headwater.steps.runner import run_step
 
@@ -49,7 +48,7 @@ def _asset(step: Step) -> dg.AssetsDefinition:
             kinds=set(step.kinds),
         )
     )
-    code = code_version(type(step).__module__)
+    code = str(step.version)
     owner = {check.name: dg.AssetKey(asset) for asset, check in checks}
 
     @dg.multi_asset(
@@ -79,7 +78,7 @@ def _asset(step: Step) -> dg.AssetsDefinition:
                 data_version=dg.DataVersion(outcome.build.version),
                 metadata=describe(outcome, headwater.open()) if key.path == [step.name] else {},
             )
-        for verdict in outcome.review.verdicts:
+        for verdict in outcome.check_run.results:
             if verdict.check in owner and (
                 dg.AssetCheckKey(owner[verdict.check], verdict.check)
                 in context.selected_asset_check_keys
@@ -96,7 +95,7 @@ def _in_order(specs: list[dg.AssetSpec], selected: Any) -> list[dg.AssetKey]:
     return [key for key in TopologicalSorter(parents).static_order() if key in selected]
 
 
-def _check_result(asset: dg.AssetKey, verdict: Verdict) -> dg.AssetCheckResult:
+def _check_result(asset: dg.AssetKey, verdict: CheckResult) -> dg.AssetCheckResult:
     return dg.AssetCheckResult(
         asset_key=asset,
         check_name=verdict.check,
@@ -106,7 +105,7 @@ def _check_result(asset: dg.AssetKey, verdict: Verdict) -> dg.AssetCheckResult:
     )
 
 
-def severity_of(verdict: Verdict) -> dg.AssetCheckSeverity:
+def severity_of(verdict: CheckResult) -> dg.AssetCheckSeverity:
     return dg.AssetCheckSeverity.ERROR if verdict.blocking else dg.AssetCheckSeverity.WARN
 
 

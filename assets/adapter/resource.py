@@ -1,6 +1,5 @@
 """The resource through which assets reach their project."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,19 +10,13 @@ from pydantic import Field, PrivateAttr
 
 from headwater.curation.intake.arrival import wait_until_complete
 from headwater.errors import CheckError, HeadwaterError, InputError, known_cause
-from headwater.settings.loading import load_settings, parse_overrides
-from headwater.shared.opening import open_workspace
+from headwater.settings.loading import load_settings, parse_overrides, private_part
 from headwater.steps.contract import Context
+from headwater.workspace.opening import open_workspace
 
 _ERROR_KIND = "error"
 _ERROR_KINDS = (CheckError, InputError, HeadwaterError)
 
-# Settings that may hold a secret, or people's names or words. Lineage has at most a keyed hash.
-_PRIVATE = re.compile(
-    r"(minimize\.(allow|deny|patterns)|filter\.block_list|evaluation\.own_prompts"
-    r"|relabel\.rules|reward_model\.knobs|notify\.webhook|policy\.reward_pattern"
-    r"|elicitation\.(description|person|limits))\b"
-)
 _WITHHELD = "(withheld)"
 _given: ContextVar[Sequence[str] | None] = ContextVar("overrides", default=None)
 
@@ -33,7 +26,11 @@ def handing_over(overrides: Sequence[str]) -> Iterator[list[str]]:
     """For a run in this process. It yields what may go in the config, which Dagster keeps."""
     token = _given.set(overrides)
     try:
-        yield [f"{m[0]}={_WITHHELD}" if (m := _PRIVATE.match(own)) else own for own in overrides]
+        private = (private_part(override.partition("=")[0]) for override in overrides)
+        yield [
+            f"{name}={_WITHHELD}" if name else override
+            for name, override in zip(private, overrides, strict=True)
+        ]
     finally:
         _given.reset(token)
 

@@ -17,9 +17,9 @@ from headwater.curation.intake.reading import Reader
 from headwater.curation.intake.snapshot import as_lines, copy_key
 from headwater.errors import InputError
 from headwater.ledger.entries import SUPPRESSING, Scope
-from headwater.pieces import as_parquet
-from headwater.records import INDEX, Row, to_frame
-from headwater.restrictions import covered_by
+from headwater.lineage.restrictions import covered_by
+from headwater.records.chunks import as_parquet
+from headwater.records.schema import INDEX, Row, to_frame
 from headwater.steps.contract import Context
 
 _ENTRY = [name for name in INDEX if name != "file"]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from headwater.checks.suites import FACTS, check_rows
-from headwater.ledger.entries import Build, Verdict
+from headwater.ledger.entries import Build, CheckResult
 from headwater.steps.contract import Context
 
 if TYPE_CHECKING:
@@ -15,9 +15,9 @@ if TYPE_CHECKING:
 
 def check_version(
     context: Context, build: Build, columns: Sequence[str] = (), **findings: pl.Expr
-) -> list[Verdict]:
+) -> list[CheckResult]:
     """`columns` are those that the `findings` look at."""
-    from headwater.pieces import outline_of
+    from headwater.records.chunks import outline_of
 
-    rows = outline_of(context.pieces(build), *FACTS, *columns)
-    return check_rows(build.topic, rows, context.settings.checks, **findings)
+    rows = outline_of(context.chunks(build), *FACTS, *columns)
+    return check_rows(build.asset, rows, context.settings.checks, **findings)

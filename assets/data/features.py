@@ -7,24 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from headwater.assets.data.minimizing import language_models
-from headwater.assets.steps.studies import encoder_files
+from headwater.assets.inputs.encoders import embedder_for
+from headwater.assets.inputs.language_models import language_models
 from headwater.curation.features.contrasts import Contrast, contrasts_of
 from headwater.curation.features.naming import Describer
 from headwater.curation.features.study import Features
-from headwater.curation.relabelling import Ruling
+from headwater.curation.relabelling import LabelDecision
 from headwater.ledger.entries import Build
-from headwater.models.embedding import Embedder
-from headwater.models.loading import choose_device
 from headwater.models.weights import Tensors
-from headwater.settings.labels import Approval, PreferenceFeatures
-from headwater.statistics import Floats
+from headwater.settings.labels import Approval, PreferenceFeaturesSettings
+from headwater.stats.intervals import Floats
 from headwater.steps.contract import Context
-
-
-def embedder_for(context: Context, table: str) -> Embedder:
-    files = encoder_files(context, table, download=True)
-    return Embedder(files, choose_device(context.settings.device), context.workspace.cache)
 
 
 def differences_of(context: Context, pairs: Sequence[Contrast]) -> Floats:
@@ -35,7 +28,7 @@ def differences_of(context: Context, pairs: Sequence[Contrast]) -> Floats:
 
 
 def describer_of(
-    context: Context, settings: PreferenceFeatures, pairs: Sequence[Contrast]
+    context: Context, settings: PreferenceFeaturesSettings, pairs: Sequence[Contrast]
 ) -> Describer:
     setting, name = "preference_features.namer", settings.namer
     model = language_models(context).open(name, setting, minimized=True) if name else None
@@ -59,9 +52,9 @@ class FittedFeatures:
         self.features = Features.load(context.folder(context.current("preference_features")))
         self.record: dict[str, dict[str, Any]] = {}
 
-    def rulings(self) -> dict[str, Ruling]:
+    def rulings(self) -> dict[str, LabelDecision]:
         """By comparison. Where two rules disagree, the votes stand."""
-        said: dict[str, list[Ruling]] = {}
+        said: dict[str, list[LabelDecision]] = {}
         for name, rule in sorted(self._context.settings.relabel.rules.items()):
             if (match := self._match(name, rule)).is_suspended:
                 continue
@@ -72,7 +65,7 @@ class FittedFeatures:
             keys = list(self._contrasts)
             for at in np.flatnonzero(strong):
                 label = float((codes[at] > 0) == (rule.prefer == "with"))
-                said.setdefault(keys[at], []).append(Ruling(label, "rule", f"rule:{name}"))
+                said.setdefault(keys[at], []).append(LabelDecision(label, "rule", f"rule:{name}"))
             self.record[name]["pairs"] = int(strong.sum())
         return {key: own[0] for key, own in said.items() if len({r.label for r in own}) == 1}
 

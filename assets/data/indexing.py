@@ -7,9 +7,9 @@ import polars as pl
 
 from headwater.audit.recognition import Recognizer
 from headwater.ledger.entries import SUPPRESSING
+from headwater.lineage.restrictions import Restrictions, covered_by
 from headwater.people.ids import Role, identity
-from headwater.records import INDEX
-from headwater.restrictions import Restrictions, covered_by
+from headwater.records.schema import INDEX
 from headwater.steps.contract import Context
 
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from headwater.cache import Cache
 from headwater.models.hub import ModelFiles, NotDownloadedError, locate
 from headwater.models.language.access import LanguageModels
 from headwater.settings.schema import Settings
 from headwater.steps.contract import Context
+from headwater.storage.cache import Cache
 
 if TYPE_CHECKING:
     import polars as pl
@@ -69,7 +69,3 @@ def detection_parameters(context: Context) -> dict[str, Any]:
         "lists": workspace.key.hash("settings", lists),
         "tagger_sha256": files and files.identity(workspace.cache),
     }
-
-
-def language_models(context: Context) -> LanguageModels:
-    return LanguageModels(context.settings, context.workspace.folder, context.workspace.cache)

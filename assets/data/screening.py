@@ -9,8 +9,8 @@ import polars as pl
 from headwater.assets.sql.dbt import data_tests, invoke, manifest
 from headwater.assets.sql.rules import prepare_project, read_results
 from headwater.curation.filtering.texts import for_rules
-from headwater.ledger.entries import Verdict
-from headwater.pieces import Piece, by_piece
+from headwater.ledger.entries import CheckResult
+from headwater.records.chunks import Chunk, by_chunk
 from headwater.steps.contract import Attempt, Context
 from headwater.steps.work import Work
 
@@ -21,10 +21,10 @@ def screen(
     context: Context,
     attempt: Attempt,
     work: Work,
-    raw: Sequence[Piece],
+    raw: Sequence[Chunk],
     outline: pl.DataFrame,
     rules: list[Path],
-) -> tuple[pl.DataFrame, pl.DataFrame, list[Verdict]]:
+) -> tuple[pl.DataFrame, pl.DataFrame, list[CheckResult]]:
     """The remaining rows' splits, the decisions on the others, and dbt's tests."""
     settings = context.settings.filter
     # A rule of the user's may compare rows, so its verdicts are never taken from an earlier run.
@@ -48,11 +48,11 @@ def screen(
         for own in invoke(project, "build", "--exclude-resource-type", "unit_test")
     }
     splits, decisions, broken = read_results(project)
-    each = list(by_piece(broken.join(outline.select("id", "piece"), on="id"), len(raw)))
+    each = list(by_chunk(broken.join(outline.select("id", "piece"), on="id"), len(raw)))
     for at in () if rules else new:
         work.remember(_JUDGING, raw[at], {"broken": each[at]})
     tests = [
-        check.verdict(failures[test_id] == 0, f"dbt found {failures[test_id]:,} failures.")
+        check.result(failures[test_id] == 0, f"dbt found {failures[test_id]:,} failures.")
         for test_id, (_, check) in data_tests(manifest()).items()
     ]
     return splits, decisions, tests

@@ -12,14 +12,14 @@ from pathlib import Path
 from headwater.assets.data.admission import Admission, Screened, Screener
 from headwater.audit.readings import FIELDS_FILE
 from headwater.audit.suppression import apply_suppressions
+from headwater.compute.workers import run_each
 from headwater.curation.intake.reading import Groups, Reader, Tally
 from headwater.curation.intake.rows import Lazy
 from headwater.ledger.entries import Request
-from headwater.pieces import Piece
 from headwater.progress import log
+from headwater.records.chunks import Chunk
 from headwater.steps.contract import Context
-from headwater.store import TABLE
-from headwater.workers import run_each
+from headwater.storage.store import TABLE
 
 _TALLIES = "tallies.json"  # of each batch that can be used again, by its hash
 _BATCH_BYTES = 2**25
@@ -104,7 +104,7 @@ def _read(screener: Screener, batch: list[bytes]) -> tuple[Screened, Tally, Grou
     return screener(screener.reader.read(items, tally, groups)), tally, groups
 
 
-def _batches_in(context: Context, snapshot: str | None) -> dict[str, tuple[Piece, Tally]]:
+def _batches_in(context: Context, snapshot: str | None) -> dict[str, tuple[Chunk, Tally]]:
     store = context.workspace.store
     if not (snapshot and store.is_intact("snapshots", snapshot)):
         return {}
@@ -112,5 +112,5 @@ def _batches_in(context: Context, snapshot: str | None) -> dict[str, tuple[Piece
         return {}
     apply_suppressions(context.workspace, snapshot)
     tallies = json.loads((store.path("snapshots", snapshot) / _TALLIES).read_bytes())
-    pieces = (own for own in store.pieces("snapshots", snapshot) if own.path.stem in tallies)
+    pieces = (own for own in store.chunks("snapshots", snapshot) if own.path.stem in tallies)
     return {own.path.stem: (own, Tally(**tallies[own.path.stem])) for own in pieces}

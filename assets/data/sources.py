@@ -5,7 +5,7 @@ from headwater.audit.requests import amend
 from headwater.audit.subjects import Subjects
 from headwater.errors import InputError
 from headwater.ledger.entries import SUPPRESSING, Request
-from headwater.restrictions import covered_by, cutoffs
+from headwater.lineage.restrictions import covered_by, cutoffs
 from headwater.steps.contract import Context
 
 
@@ -28,7 +28,7 @@ def follow_sources(context: Context) -> None:
             continue
         if request.state in SUPPRESSING:
             _require_nothing_more(context, request, wider, erased)
-        if ledger.latest(Request, request.topic) == request:  # unless it was cancelled meanwhile
+        if ledger.latest(Request, request.id) == request:  # unless it was cancelled meanwhile
             amend(context, [wider])
 
 
@@ -44,6 +44,6 @@ def _require_nothing_more(
     elif (more := rows_ever_under(context.workspace, [wider]).filter(~covered_by(erased))).height:
         raise InputError(
             f"By the present settings, {more.height:,} stored rows of {more['source'][0]} are those"
-            f" of somebody who was erased. `headwater erase --request {request.topic}` erases them"
+            f" of somebody who was erased. `headwater erase --request {request.id}` erases them"
             " too. If they are another person's, correct namespace or annotators_are_authors."
         )

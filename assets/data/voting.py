@@ -6,19 +6,19 @@ from functools import partial
 import polars as pl
 
 from headwater.curation.corrections import Correction
-from headwater.curation.relabelling import Ruling, Weights, comparisons, relabel_piece
-from headwater.pieces import Piece, by_piece, columns_of, gather
-from headwater.steps.contract import Pieces
+from headwater.curation.relabelling import LabelDecision, Weights, comparisons, relabel_piece
+from headwater.records.chunks import Chunk, by_chunk, columns_of, gather
+from headwater.steps.contract import Chunks
 from headwater.steps.work import Work
 
 
 def settle(
     work: Work,
-    pieces: Sequence[Piece],
+    pieces: Sequence[Chunk],
     corrections: Mapping[str, Correction],
-    rulings: Mapping[str, Ruling],
+    rulings: Mapping[str, LabelDecision],
     weights: Weights | None,
-) -> Pieces:
+) -> Chunks:
     """Only the votes that change their piece are in memory at once."""
     keys = work.map("Finding votes", comparisons, pieces).table("keys")
     shared = (
@@ -34,12 +34,12 @@ def settle(
         "Settling votes",
         partial(relabel_piece, rulings, weights),
         pieces,
-        by_piece(shared.drop("home"), len(pieces)),
-        by_piece(joining, len(pieces)),
-        ({row: corrections[row] for row in own["id"]} for own in by_piece(corrected, len(pieces))),
+        by_chunk(shared.drop("home"), len(pieces)),
+        by_chunk(joining, len(pieces)),
+        ({row: corrections[row] for row in own["id"]} for own in by_chunk(corrected, len(pieces))),
     )
     metrics = {
         "contested": float(done.table("contested")["contested"].sum()),
         "unmatched_corrections": float(len(corrections) - corrected.height),
     }
-    return Pieces(done.pieces, done.table("decisions"), metrics=metrics)
+    return Chunks(done.chunks, done.table("decisions"), metrics=metrics)

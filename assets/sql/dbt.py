@@ -17,10 +17,9 @@ from dagster_dbt import DbtCliResource
 from packaging.version import Version
 
 from headwater.errors import HeadwaterError, InputError
-from headwater.hashing import digest
-from headwater.paths import user_cache
-from headwater.steps.code import code_version
+from headwater.hashing import digest, digest_package
 from headwater.steps.contract import Check
+from headwater.storage.paths import user_cache
 
 FILTERING, LINEAGE = "headwater.dbt_project.filtering", "headwater.dbt_project.lineage"
 DATABASE = "scratch.duckdb"  # as in profiles.yml
@@ -46,7 +45,7 @@ class _Dbt(DbtCliResource):
 def parsed_project(package: str = FILTERING) -> Path:
     """A copy of a dbt project with its manifest, parsed once per release. It holds no data."""
     cache = user_cache()
-    versions = [code_version(package), version("dbt-core"), version("dbt-duckdb")]
+    versions = [digest_package(package), version("dbt-core"), version("dbt-duckdb")]
     folder = cache / f"dbt-{digest(versions)[:16]}"
     if not folder.exists():
         try:

@@ -12,10 +12,9 @@ import duckdb
 from headwater.assets.sql.dbt import DATABASE, LINEAGE, invoke, manifest, parsed_project
 from headwater.audit.mart_inputs import COLUMNS, current_builds, mart_inputs
 from headwater.errors import InputError
-from headwater.hashing import digest
+from headwater.hashing import digest, digest_package
+from headwater.lineage.restrictions import Restrictions, today
 from headwater.progress import log
-from headwater.restrictions import Restrictions, today
-from headwater.steps.code import code_version
 from headwater.steps.contract import Context
 
 Json = dict[str, Any]
@@ -37,7 +36,7 @@ def opened_marts(context: Context) -> Iterator[duckdb.DuckDBPyConnection]:
     if not current_builds(context):
         raise InputError("The project has no version yet. Make one with `headwater run`.")
     restrictions = Restrictions.in_force(workspace, context.settings).summary()
-    code = [code_version(LINEAGE), code_version(__name__)]
+    code = [digest_package(LINEAGE), digest_package("headwater.audit")]
     stamp = digest([workspace.ledger.hashes()[-1], today(), restrictions, code])
     if _stamp_of(workspace.marts) != stamp:
         _build(context, stamp)

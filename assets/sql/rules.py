@@ -13,14 +13,18 @@ import polars as pl
 from headwater.assets.sql.dbt import DATABASE, parsed_project
 from headwater.curation.filtering.texts import for_rules
 from headwater.errors import InputError
-from headwater.records import SCHEMA
-from headwater.settings.schema import Filter
+from headwater.records.schema import SCHEMA
+from headwater.settings.schema import FilterSettings
 
 _RULE_NAME = re.compile(r"[a-z0-9_]{1,50}")
 
 
 def prepare_project(
-    folder: Path, texts: Sequence[Path], outline: pl.DataFrame, settings: Filter, rules: list[Path]
+    folder: Path,
+    texts: Sequence[Path],
+    outline: pl.DataFrame,
+    settings: FilterSettings,
+    rules: list[Path],
 ) -> Path:
     """`texts` are of the rows to judge. The outline has every row, with any earlier `reason`."""
     project = Path(shutil.copytree(parsed_project(), folder / "dbt"))

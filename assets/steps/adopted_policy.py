@@ -3,13 +3,17 @@
 import shutil
 from typing import Any
 
+from headwater.assets.inputs.checkpoints import base_of
 from headwater.assets.steps.policy import Policy
 from headwater.assets.steps.unlearned_policy import in_use, tainted_policy
-from headwater.assets.training.teaching import base_of
 from headwater.errors import InputError
 from headwater.ledger.entries import Build
 from headwater.settings.schema import Settings
-from headwater.settings.unlearning import Forgetting, UnlearnedPolicy, WorstCase
+from headwater.settings.unlearning import (
+    ForgettingSettings,
+    UnlearnedPolicySettings,
+    WorstCaseSettings,
+)
 from headwater.steps.contract import Attempt, Context, Files
 
 _TESTS = ("forgetting", "worst_case")
@@ -30,31 +34,39 @@ class AdoptedPolicy(Policy):
 
     def parameters(self, context: Context) -> dict[str, Any]:
         source, before = self._source(context)
-        return before.recipe.parameters | {"adopted": source.version}
+        return before.fingerprint.parameters | {"adopted": source.version}
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
         source, before = self._source(context)
         ignored = shutil.ignore_patterns(".*")
         shutil.copytree(context.folder(source), attempt.folder, ignore=ignored, dirs_exist_ok=True)
-        details = before.details | {"parent": before.number, "adopted": True}
+        details = dict(before.details)
         if self._unlearns:
             tests = {
-                test.topic: {key: test.details[key] for key in ("verdict", "reason")}
+                test.asset: {key: test.details[key] for key in ("verdict", "reason")}
                 | {"failed": bool(test.metrics["failed"])}
                 for test in map(context.current, _TESTS)
             }
             details["unlearning"] = source.details["unlearning"] | {"tests": tests}
         kept = {k: v for k, v in before.metrics.items() if k in ("examples", "tokens", "canaries")}
-        tables = {"consumed": context.table(source, "consumed")}
-        return Files("weights", source.version, metrics=kept, details=details, tables=tables)
+        return Files(
+            "weights",
+            source.version,
+            metrics=kept,
+            details=details,
+            consumed=context.table(source, "consumed"),
+            parent=before,
+            base=before.base,
+            carried_over=True,
+        )
 
     def _source(self, context: Context) -> tuple[Build, Build]:
         """The build whose weights it takes, and the policy that those were."""
         if not self._unlearns:
             return context.current("policy"), context.current("policy")
-        if (source := context.current("unlearned_policy")).shelf != "weights":
+        if (source := context.current("unlearned_policy")).namespace != "weights":
             raise InputError(f"There is nothing to unlearn. {source.details['reason']}")
-        return source, context.workspace.ledger.build(source.details["parent"])
+        return source, context.workspace.ledger.parent_of(source)
 
 
 def must_unlearn(context: Context) -> bool:
@@ -63,8 +75,11 @@ def must_unlearn(context: Context) -> bool:
 
 def settings_for_erasure(settings: Settings) -> Settings:
     """The three tables, switched on and turned from any files to the rows that are being erased."""
-    unlearning = settings.unlearned_policy or UnlearnedPolicy()
-    forgetting, worst_case = settings.forgetting or Forgetting(), settings.worst_case or WorstCase()
+    unlearning = settings.unlearned_policy or UnlearnedPolicySettings()
+    forgetting, worst_case = (
+        settings.forgetting or ForgettingSettings(),
+        settings.worst_case or WorstCaseSettings(),
+    )
     subject = {"model": "unlearned_policy"}
     return settings.model_copy(
         update={

@@ -4,31 +4,26 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, cast
 
+from headwater.assets.base.auxiliary import AuxiliaryModel, HeldOutScores
+from headwater.assets.base.model import FeedbackModel
 from headwater.assets.data.minimizing import detection_parameters
-from headwater.assets.steps.learning import Learner
-from headwater.assets.steps.specialist import HeldOut, Specialist
-from headwater.assets.studies.reporting import document, publish
-from headwater.assets.training.rewarding import judge_rewards, reward_identity
-from headwater.assets.training.teaching import (
-    Split,
-    influence,
-    inherited,
-    judge_identity,
-    opening_key,
-)
+from headwater.assets.reporting import document, publish
+from headwater.assets.training.rewards import judge_rewards, reward_identity
+from headwater.assets.training.splits import Split, judge_identity
 from headwater.audit.reports import body_of
 from headwater.checks.models import check_sample_size, sample_size_check
-from headwater.ledger.entries import Build, Verdict
-from headwater.releases import rival_of
-from headwater.restrictions import is_approximate
+from headwater.ledger.entries import Build, CheckResult
+from headwater.lineage.releases import baseline_of
+from headwater.lineage.restrictions import is_approximate
 from headwater.steps.contract import Attempt, Context, Files, Step
+from headwater.steps.influence import influence, inherited, opening_key
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from headwater.assets.steps.learning import Margins
-    from headwater.lessons import Lesson, Pair
-    from headwater.statistics import Floats
+    from headwater.assets.base.model import Margins
+    from headwater.records.examples import Example, Pair
+    from headwater.stats.intervals import Floats
 
 
 @dataclass
@@ -39,8 +34,8 @@ class _Findings:
     meanings: dict[str, str] = field(default_factory=dict)
     exchanges: list[dict[str, Any]] = field(default_factory=list)
 
-    def add(self, model: str, held_out: HeldOut) -> None:
-        from headwater.statistics import with_leads
+    def add(self, model: str, held_out: HeldOutScores) -> None:
+        from headwater.stats.intervals import with_leads
 
         self.results[model] = with_leads("score", held_out.scores) | {"score.unit": held_out.unit}
         self.meanings[model] = held_out.meaning
@@ -51,13 +46,15 @@ class Evaluation(Step):
     """Held-out accuracy with intervals and what the policy writes, beside the base and champion."""
 
     name = "evaluation"
+    version = 1
+    libraries = ("peft", "torch", "transformers")
     group = "release"
     kinds = frozenset({"python", "mlflow"})
 
     def __init__(
         self,
-        learners: Sequence[Learner],
-        specialists: Sequence[Specialist[Any]] = (),
+        learners: Sequence[FeedbackModel],
+        specialists: Sequence[AuxiliaryModel[Any]] = (),
         sections: Sequence[str] = (),
     ) -> None:
         """`sections` are the further assets whose pages join its report."""
@@ -72,16 +69,15 @@ class Evaluation(Step):
         rivals = {model: _contenders(context, model).get("champion") for model in models}
         own, writes = context.settings.evaluation, "policy" in self._learners
         return (
-            own.model_dump()
+            own.masked(context.workspace.key)
             | context.settings.model_dump(include={"name", "seed", "device"})
             | {
-                "own_prompts": context.workspace.key.hash("settings", own.own_prompts),
                 "champions": {model: build.version for model, build in rivals.items() if build},
                 "minimize": detection_parameters(context) if writes else None,
                 "dissatisfaction_judge": judge_identity(context),
                 "reward": reward_identity(context),
                 # Their tests may change while their weights do not.
-                "tests": [context.current(name).recipe.fingerprint for name in self._specialists],
+                "tests": [context.current(name).fingerprint.digest for name in self._specialists],
             }
         )
 
@@ -101,13 +97,13 @@ class Evaluation(Step):
         metrics = {
             f"{model}.{k}": v for model, own in found.results.items() for k, v in own.items()
         }
-        tables = {"consumed": pl.concat(found.consumed), "scores": pl.concat(found.scores)}
-        return document(self, context, metrics, found.exchanges, tables=tables)
+        consumed, tables = pl.concat(found.consumed), {"scores": pl.concat(found.scores)}
+        return document(self, context, metrics, found.exchanges, consumed=consumed, tables=tables)
 
     def _judge_learners(self, context: Context, found: _Findings) -> None:
         from headwater.models.comparison import compare
         from headwater.models.reward.length import length_differences
-        from headwater.statistics import wins
+        from headwater.stats.intervals import wins
 
         rows = context.rows("relabelled")
         train, test = Split(context, rows, "train"), Split(context, rows, "test")
@@ -115,7 +111,7 @@ class Evaluation(Step):
             not train.comparisons or wins(length_differences(train.comparisons)).mean() >= 0.5
         )
         # With nothing to compare, a policy is judged on replies that nobody objected to.
-        lessons: Sequence[Lesson] = test.comparisons or [
+        lessons: Sequence[Example] = test.comparisons or [
             r for r in test.replies if r.good is not False
         ]
         for name, learner in self._learners.items():
@@ -128,14 +124,14 @@ class Evaluation(Step):
         if "policy" in self._learners:
             _judge_replies(context, _unseen(context, "policy", [*test.pairs, *test.replies]), found)
 
-    def check(self, context: Context, build: Build) -> list[Verdict]:
+    def check(self, context: Context, build: Build) -> list[CheckResult]:
         least = context.settings.checks.min_test_pairs
         return [
             check_sample_size(m, int(build.metrics[f"{m}.pairs"]), least) for m in self._learners
         ]
 
 
-def _judge_replies(context: Context, prompts: Sequence[Lesson], found: _Findings) -> None:
+def _judge_replies(context: Context, prompts: Sequence[Example], found: _Findings) -> None:
     from headwater.assets.training.writing import judge_writing
 
     policies = _contenders(context, "policy")
@@ -155,19 +151,21 @@ def _judge_replies(context: Context, prompts: Sequence[Lesson], found: _Findings
 
 def _contenders(context: Context, model: str) -> Mapping[str, Build]:
     candidate = context.current(model)
-    rival = rival_of(context.workspace, context.settings, candidate)
+    rival = baseline_of(context.workspace, context.settings, candidate)
     champion = {"champion": context.workspace.ledger.build(rival.build)} if rival else {}
     return {"candidate": candidate} | champion
 
 
-def _unseen(context: Context, model: str, lessons: Sequence[Lesson]) -> list[Lesson]:
+def _unseen(context: Context, model: str, lessons: Sequence[Example]) -> list[Example]:
     """A champion trained under another seed or test share may have seen today's test prompts."""
     builds = _contenders(context, model).values()
     seen = {key for build in builds for key in context.table(build, "consumed")["opening"]}
     return [lesson for lesson in lessons if opening_key(context, lesson.origin.opening) not in seen]
 
 
-def _score(context: Context, learner: Learner, lessons: list[Lesson], longer_wins: bool) -> Margins:
+def _score(
+    context: Context, learner: FeedbackModel, lessons: list[Example], longer_wins: bool
+) -> Margins:
     from headwater.models.reward.length import length_differences
 
     judged, margins = learner.margins(context, _contenders(context, learner.name), lessons)
@@ -177,7 +175,7 @@ def _score(context: Context, learner: Learner, lessons: list[Lesson], longer_win
     return judged, margins
 
 
-def _scores(model: str, judged: Sequence[Lesson], margins: Mapping[str, Floats]) -> pl.DataFrame:
+def _scores(model: str, judged: Sequence[Example], margins: Mapping[str, Floats]) -> pl.DataFrame:
     """Each scorer's margin on each row."""
     import polars as pl
 

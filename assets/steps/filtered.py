@@ -7,9 +7,8 @@ from headwater.checks.labels import PROFILE_CHECKS, check_profile
 from headwater.checks.suites import data_checks
 from headwater.errors import InputError
 from headwater.hashing import digest
-from headwater.ledger.entries import Build, Review, Verdict
-from headwater.steps.code import code_version
-from headwater.steps.contract import Attempt, Context, Pieces, Step
+from headwater.ledger.entries import Build, CheckResult, CheckRun
+from headwater.steps.contract import Attempt, Chunks, Context, Step
 
 # Layouts in which the better reply may be on either side.
 _SIDE_BY_SIDE = {"arena", "side-by-side", "label-studio"}
@@ -19,6 +18,8 @@ class Filtered(Step):
     """Rows that pass the dbt rules, without duplicates or benchmark text, split by prompt."""
 
     name = "filtered"
+    version = 1
+    libraries = ("duckdb", "polars")
     group = "data"
     kinds = frozenset({"dbt", "duckdb"})
     inputs = ("raw",)
@@ -40,23 +41,22 @@ class Filtered(Step):
         )
         return settings.model_dump() | {
             "seed": context.settings.seed,
-            "sql": code_version("headwater.dbt_project.filtering"),
             "block_list": blocked,  # it may hold names
             "decontaminate": sorted(map(hash_of, _evaluation_files(context).values())),
             "rules": digest({rule.name: hash_of(rule) for rule in _rules(context)}),
         }
 
-    def compute(self, context: Context, attempt: Attempt) -> Pieces:
+    def compute(self, context: Context, attempt: Attempt) -> Chunks:
         import polars as pl
 
         from headwater.assets.data.screening import screen
         from headwater.curation.filtering.contamination import read_questions
         from headwater.curation.filtering.profile import profile
         from headwater.curation.filtering.stage import compare_rows, describe, with_splits
-        from headwater.pieces import by_piece, gather
+        from headwater.records.chunks import by_chunk, gather
         from headwater.steps.work import Work
 
-        settings, raw = context.settings.filter, context.pieces("raw")
+        settings, raw = context.settings.filter, context.chunks("raw")
         files = _evaluation_files(context).items()
         questions = [
             q
@@ -76,9 +76,9 @@ class Filtered(Step):
             settings.near_duplicate_similarity,
         )
         decisions = pl.concat([by_rules, by_comparison], how="diagonal")
-        each = by_piece(kept.select("id", "split", "piece"), len(raw))
-        return Pieces(
-            work.map("Splitting rows", with_splits, raw, each).pieces,
+        each = by_chunk(kept.select("id", "split", "piece"), len(raw))
+        return Chunks(
+            work.map("Splitting rows", with_splits, raw, each).chunks,
             decisions,
             metrics={
                 f"{split}_rows": kept.filter(split=split).height for split in ("train", "test")
@@ -89,16 +89,16 @@ class Filtered(Step):
             },
         )
 
-    def check(self, context: Context, build: Build) -> list[Verdict]:
+    def check(self, context: Context, build: Build) -> list[CheckResult]:
         ledger, limits = context.workspace.ledger, context.settings.checks
         earlier = (
             r
-            for r in ledger.history(Review, self.name)
+            for r in ledger.history(CheckRun, self.name)
             if not r.failures and r.version != build.version
         )
         previous = next((ledger.build(review.build).details["profile"] for review in earlier), None)
         return [
-            *(Verdict(**verdict) for verdict in build.details["dbt_tests"]),
+            *(CheckResult(**verdict) for verdict in build.details["dbt_tests"]),
             *check_version(context, build),
             *check_profile(build.details["profile"], previous, limits),
         ]

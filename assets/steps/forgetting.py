@@ -3,12 +3,12 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from headwater.assets.steps.probing import Probe
-from headwater.assets.studies.contenders import Contender
+from headwater.assets.base.memory_test import MemoryTest
+from headwater.assets.inputs.references import ModelReference
 from headwater.checks.forgetting import Finding, judge_forgetting
 from headwater.errors import InputError
 from headwater.settings.schema import Settings
-from headwater.settings.unlearning import Forgetting
+from headwater.settings.unlearning import ForgettingSettings
 from headwater.steps.contract import Attempt, Context, Files
 
 if TYPE_CHECKING:
@@ -16,13 +16,15 @@ if TYPE_CHECKING:
     from headwater.models.policy.causal_model import CausalModel
 
 
-class Examine(Probe):
+class Forgetting(MemoryTest):
     """Membership inference, extraction, canaries and utility, beside any retrained control."""
 
     name = "forgetting"
+    version = 1
+    libraries = ("peft", "torch", "transformers")
 
-    def __init__(self, settings: Settings, table: Forgetting) -> None:
-        self._table = table
+    def __init__(self, settings: Settings, table: ForgettingSettings) -> None:
+        self.settings = table
         models = {"forgetting.control": table.control, "forgetting.reference": table.reference}
         files = {"forgetting.members": table.members, "forgetting.holdout": table.holdout}
         files |= {f"forgetting.utility[{at}]": name for at, name in enumerate(table.utility)}
@@ -35,13 +37,13 @@ class Examine(Probe):
 
         if finding := self.idle(context):
             return self.conclude(context, attempt, finding, {})
-        table, sets = self._table, self._sets(context)
-        subject = Contender.named(context, self.model, "forgetting.model")
+        table, sets = self.settings, self._sets(context)
+        subject = ModelReference.named(context, self.model, "forgetting.model")
         contenders = {
             "candidate": subject,
             "before": self.before(context),
             "control": table.control
-            and Contender.named(context, table.control, "forgetting.control"),
+            and ModelReference.named(context, table.control, "forgetting.control"),
             "reference": self.base(context, subject),
         }
         models = {name: own.open(context) for name, own in contenders.items() if own}
@@ -75,28 +77,28 @@ class Examine(Probe):
         elif self.model == "policy":
             rows = sets_from_rows(context, context.current(self.model))
             sets = Sets(rows.retain, [], rows.holdout)
-        elif self._table.members:
+        elif self.settings.members:
             sets = Sets([], [], [])
         else:
             raise InputError("For a named model, give what it trained on in forgetting.members.")
         return Sets(
-            from_file(context, self._table.members, "forgetting.members") or sets.forget,
+            from_file(context, self.settings.members, "forgetting.members") or sets.forget,
             sets.retain,
-            from_file(context, self._table.holdout, "forgetting.holdout") or sets.holdout,
+            from_file(context, self.settings.holdout, "forgetting.holdout") or sets.holdout,
         )
 
     def _exposure(
-        self, context: Context, subject: Contender, models: dict[str, CausalModel]
+        self, context: Context, subject: ModelReference, models: dict[str, CausalModel]
     ) -> dict[str, float]:
         from headwater.models.unlearning.canaries import exposures
-        from headwater.statistics import mean
+        from headwater.stats.intervals import mean
 
         policy = (self.before(context) or subject).checkpoint
         if not (policy and (count := int(policy.metrics.get("canaries", 0)))):
             return {}
         metrics = {"canaries": float(count)}
         for name, model in models.items():
-            found = mean(exposures(model, count, policy.recipe.parameters["seed"]))
+            found = mean(exposures(model, count, policy.fingerprint.parameters["seed"]))
             metrics |= found.named("exposure" if name == "candidate" else f"{name}.exposure")
             model.unload()
         return metrics

@@ -1,49 +1,46 @@
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
-from functools import cache
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from headwater.assets.base.model import FeedbackModel
 from headwater.assets.data.minimizing import detection_parameters
-from headwater.assets.steps.learning import Learner, Shard, origin_of, weights_of
-from headwater.assets.steps.reward_model import scorer_of
-from headwater.assets.training.rewarding import reward_identity, reward_of
-from headwater.assets.training.shard_orders import Desk
-from headwater.assets.training.sharding import train_shards
-from headwater.assets.training.teaching import (
-    ReplyMinimizer,
-    Split,
-    base_of,
-    exported_as,
-    influence,
+from headwater.assets.inputs.checkpoints import (
+    origin_of,
+    parent_of,
     policy_of,
+    refuse_audit_checkpoint,
+    reload_policy,
 )
+from headwater.assets.training.recipes import shard_recipe_context
+from headwater.assets.training.results import TrainedShard, weights_of
+from headwater.assets.training.rewards import reward_identity, reward_of
+from headwater.assets.training.shard_jobs import ShardOutputs
+from headwater.assets.training.sharding import train_shards
+from headwater.assets.training.splits import Split
 from headwater.checks.reinforcement import check_reinforcement, reinforcement_checks
 from headwater.errors import InputError
-from headwater.hashing import digest
-from headwater.ledger.entries import Build, Verdict
-from headwater.models.hub import ModelFiles
-from headwater.restrictions import Restrictions
+from headwater.ledger.entries import Build, CheckResult, ModelSpec
 from headwater.settings.schema import Settings
 from headwater.steps.contract import Attempt, Context, Files
+from headwater.steps.influence import influence
 
 if TYPE_CHECKING:
-    from headwater.assets.steps.learning import Margins
-    from headwater.lessons import Lesson
-    from headwater.models.policy.recipes.course import Course
-    from headwater.models.policy.trainer import Trainer
+    from headwater.assets.base.model import Margins
     from headwater.models.weights import Tensors
+    from headwater.records.examples import Example
 
-AUDIT_ONLY = "AUDIT_ONLY.txt"  # marks a checkpoint of `self_report`
 
-
-class Policy(Learner):
+class Policy(FeedbackModel):
     """A Hugging Face chat model, tuned by the recipes in `policy.recipe`."""
 
     name = "policy"
+    version = 1
+    libraries = ("peft", "torch", "transformers")
+    model_spec = ModelSpec(
+        suffix="policy", task="text-generation", description="A chat model tuned on feedback"
+    )
     kinds = frozenset({"huggingface", "pytorch"})
     base_setting = "model"
 
@@ -66,7 +63,7 @@ class Policy(Learner):
             "reward_sha256": reward_identity(context),
         }
 
-    def check(self, context: Context, build: Build) -> list[Verdict]:
+    def check(self, context: Context, build: Build) -> list[CheckResult]:
         return [*super().check(context, build), *check_reinforcement(self.checks, build.metrics)]
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
@@ -98,22 +95,22 @@ class Policy(Learner):
         package_policy(context.folder(build), origin_of(context, build), target)
 
     def margins(
-        self, context: Context, contenders: Mapping[str, Build], lessons: Sequence[Lesson]
+        self, context: Context, contenders: Mapping[str, Build], lessons: Sequence[Example]
     ) -> Margins:
         from headwater.models.policy.judging import judge_policies
 
         policies = {name: policy_of(context, build) for name, build in contenders.items()}
-        max_length = contenders["candidate"].recipe.parameters["max_length"]
+        max_length = contenders["candidate"].fingerprint.parameters["max_length"]
         return judge_policies(policies, lessons, max_length, context.settings.evaluation.max_pairs)
 
     def _train(
-        self, context: Context, desk: Desk, split: Split, number: int, is_first: bool
-    ) -> Shard:
+        self, context: Context, desk: ShardOutputs, split: Split, number: int, is_first: bool
+    ) -> TrainedShard:
         import polars as pl
 
         from headwater.models.loading import choose_device
         from headwater.models.policy.recipes.catalogue import RECIPES
-        from headwater.models.policy.recipes.course import NothingToLearnError
+        from headwater.models.policy.recipes.context import NothingToLearnError
         from headwater.models.policy.trainer import Trainer
         from headwater.models.tuning import save, tensors_of
 
@@ -125,9 +122,9 @@ class Policy(Learner):
             settings.policy,
             settings.seed,
             desk.report,
-            desk.parts,
+            desk.intermediates,
         )
-        course, idle = course_of_shard(context, trainer, split, number, is_first), {}
+        course, idle = shard_recipe_context(context, trainer, split, number, is_first), {}
         for place, recipe in enumerate(settings.policy.recipe):
             try:
                 RECIPES[recipe](course)
@@ -142,7 +139,7 @@ class Policy(Learner):
             own.origin.id for own in trained if own.origin.planted and not own.origin.generated
         }:
             course.metrics["canaries"] = len(planted)
-        return Shard(
+        return TrainedShard(
             tensors_of(trainer.tuned) if trainer.losses else None,
             pl.concat([influence(context, trained), influence(context, course.asked, "prompted")]),
             examples=len(trained),
@@ -153,90 +150,3 @@ class Policy(Learner):
             truncated=[e.lesson.origin.id for e in trainer.consumed if e.truncated],
             idle=idle,
         )
-
-
-def refuse_audit_checkpoint(context: Context, name: str, setting: str) -> None:
-    if (context.workspace.folder / name / AUDIT_ONLY).exists():
-        raise InputError(
-            f"{setting} is an audit checkpoint, which was taught false answers. Name another."
-        )
-
-
-def parent_of(context: Context, base: ModelFiles) -> Build | None:
-    """The policy that a base model was exported from, if it is one of this project's."""
-    workspace = context.workspace
-    if not (parent := exported_as(context, base)):
-        return None
-    if Restrictions.in_force(workspace, context.settings).tainted_rows(workspace, parent):
-        raise InputError(
-            f"{base.setting} is an export of policy {parent.version[:12]}, which learned from"
-            " rows that may no longer be used. Name a model that did not."
-        )
-    return parent
-
-
-def reload_policy(context: Context, build: Build) -> Tensors:
-    from headwater.models.loading import choose_device
-    from headwater.models.policy.causal_model import KIND
-    from headwater.models.tuning import load_checkpoint, tensors_of
-
-    base, device = base_of(context, build), choose_device(context.settings.device)
-    exact = build.recipe.parameters["weights"] == "all"
-    return tensors_of(load_checkpoint(base, context.folder(build), KIND, device, exact))
-
-
-def course_of_shard(
-    context: Context, trainer: Trainer, split: Split, shard: int, is_first: bool
-) -> Course:
-    """The first shard that learns at all is given the canaries."""
-    from headwater.models.unlearning.canaries import canaries
-
-    settings, course = context.settings, course_for(context, trainer, split)
-    course.shard, course.shards = shard, settings.policy.shards
-    if settings.policy.reinforces:
-        reward, detecting = reward_of(context), detection_parameters(context)
-        course.task_reward = replace(reward, identity=digest([reward.identity, detecting]))
-        course.leaks = ReplyMinimizer(context).leaks
-    if settings.forgetting and is_first:
-        course.pairs = [*course.pairs, *canaries(settings.forgetting.canaries, settings.seed)]
-    return course
-
-
-def replay(context: Context, watch: Callable[[Trainer, int], None]) -> None:
-    """Train the current policy's first shard again. `watch` sees it at the start and each step."""
-    from headwater.models.loading import choose_device
-    from headwater.models.policy.recipes.catalogue import RECIPES
-    from headwater.models.policy.recipes.course import NothingToLearnError
-    from headwater.models.policy.trainer import Trainer
-
-    settings, policy = context.settings, context.current("policy")
-    first = next(at for at, tokens in enumerate(policy.details["shard_tokens"]) if tokens)
-    split = Split(context, context.rows("relabelled"), "train").shards(settings.policy.shards)[
-        first
-    ]
-    trainer: Trainer = Trainer(
-        base_of(context, policy),
-        choose_device(settings.device),
-        context.workspace.cache,
-        settings.policy,
-        settings.seed,
-        lambda _, step: watch(trainer, step),
-    )
-    watch(trainer, 0)
-    course = course_of_shard(context, trainer, split, first, True)
-    for recipe in settings.policy.recipe:
-        with suppress(NothingToLearnError):
-            RECIPES[recipe](course)
-
-
-def course_for(context: Context, trainer: Trainer, split: Split) -> Course:
-    from headwater.models.policy.recipes.course import Course
-
-    reward = cache(lambda: scorer_of(context, context.current("reward_model")))
-    return Course(
-        trainer,
-        split.pairs,
-        split.replies,
-        ReplyMinimizer(context),
-        lambda replies: reward()(replies)[:, 0].tolist() if replies else [],
-    )

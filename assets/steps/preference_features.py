@@ -1,13 +1,13 @@
 from typing import Any
 
-from headwater.assets.data.minimizing import language_models
-from headwater.assets.steps.studies import encoder_files, encoder_parameters
-from headwater.assets.studies.reporting import document, keep_findings, publish
-from headwater.assets.training.teaching import influence_of
+from headwater.assets.inputs.encoders import encoder_files, encoder_parameters
+from headwater.assets.inputs.language_models import language_models
+from headwater.assets.reporting import document, keep_findings, publish
 from headwater.errors import InputError
-from headwater.ledger.entries import Build, Verdict
-from headwater.settings.labels import PreferenceFeatures
+from headwater.ledger.entries import Build, CheckResult
+from headwater.settings.labels import PreferenceFeaturesSettings
 from headwater.steps.contract import Attempt, Check, Context, Files, Step
+from headwater.steps.influence import influence_of
 
 _NAMER = "preference_features.namer"
 _PAIRS_PER_FEATURE = 20
@@ -15,27 +15,29 @@ _ENOUGH = Check("enough_pairs", "There are 20 training pairs for each feature.",
 _NAMED = Check("names_hold", "At least half of the names pass their test.", blocking=False)
 
 
-class FindFeatures(Step):
+class PreferenceFeatures(Step):
     """The ways in which replies differ, each with a tested name and its effect on who wins."""
 
     name = "preference_features"
+    version = 1
+    libraries = ("scikit-learn", "torch", "transformers")
     group = "studies"
     kinds = frozenset({"huggingface", "pytorch"})
     inputs = ("unlearned",)
     checks = (_ENOUGH, _NAMED)
 
-    def __init__(self, table: PreferenceFeatures) -> None:
-        self._table = table
+    def __init__(self, table: PreferenceFeaturesSettings) -> None:
+        self.settings = table
 
     def prepare(self, context: Context) -> None:
         encoder_files(context, self.name, download=True)
-        if self._table.namer:
-            language_models(context).prepare(self._table.namer, _NAMER, minimized=True)
+        if self.settings.namer:
+            language_models(context).prepare(self.settings.namer, _NAMER, minimized=True)
 
     def parameters(self, context: Context) -> dict[str, Any]:
-        namer = self._table.namer
+        namer = self.settings.namer
         return {
-            **self._table.model_dump(exclude={"min_match"}),
+            **self.settings.model_dump(exclude={"min_match"}),
             **encoder_parameters(context, self.name),
             "name": context.settings.name,
             "namer_identity": namer and language_models(context).identity(namer, _NAMER),
@@ -61,9 +63,9 @@ class FindFeatures(Step):
         differences = differences_of(context, pairs)
         fitted_on = differences[[pair.split == "train" for pair in pairs]]
         directions, threshold, explained = fit_features(
-            fitted_on, self._table, context.settings.seed
+            fitted_on, self.settings, context.settings.seed
         )
-        describer = describer_of(context, self._table, train)
+        describer = describer_of(context, self.settings, train)
         with threadpool_limits(1, "blas"):  # so that the bits do not depend on the number of cores
             features, described = study(train, fitted_on, directions, threshold, describer)
             metrics = predictive_power(pairs, differences, features.codes(differences)) | {
@@ -79,7 +81,7 @@ class FindFeatures(Step):
         plain = [
             {k: v for k, v in own.items() if k not in ("name", "examples")} for own in described
         ]
-        page = {"metrics": metrics, "features": plain, "namer": self._table.namer}
+        page = {"metrics": metrics, "features": plain, "namer": self.settings.namer}
         publish(self, context, attempt, {"features": described}, **page)
         consumed = [
             influence_of(
@@ -88,17 +90,17 @@ class FindFeatures(Step):
             for split, via in {"train": "fitted", "test": "measured"}.items()
         ]
         content = [described, version_of_weights(features.tensors())]
-        return document(self, context, metrics, content, tables={"consumed": pl.concat(consumed)})
+        return document(self, context, metrics, content, consumed=pl.concat(consumed))
 
-    def check(self, context: Context, build: Build) -> list[Verdict]:
+    def check(self, context: Context, build: Build) -> list[CheckResult]:
         pairs, count, weak = (
             int(build.metrics[n]) for n in ("train_pairs", "features", "weak_names")
         )
         enough = pairs >= _PAIRS_PER_FEATURE * count
         advice = "" if enough else " That is too few to trust: lower preference_features.features."
         return [
-            _ENOUGH.verdict(enough, f"{count} features were fitted to {pairs:,} pairs.{advice}"),
-            _NAMED.verdict(
+            _ENOUGH.result(enough, f"{count} features were fitted to {pairs:,} pairs.{advice}"),
+            _NAMED.result(
                 2 * weak <= count, f"{weak} of {count} names are weak. Read their examples."
             ),
         ]

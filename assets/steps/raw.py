@@ -12,12 +12,11 @@ from headwater.checks.suites import data_checks
 from headwater.curation.intake.files import find_files, was_rotated_away
 from headwater.errors import InputError
 from headwater.hashing import digest
-from headwater.ledger.entries import SUPPRESSING, Build, Verdict
+from headwater.ledger.entries import SUPPRESSING, Build, CheckResult
+from headwater.lineage.restrictions import fingerprint
 from headwater.progress import log
-from headwater.restrictions import fingerprint
 from headwater.settings.schema import TERMS, Source
-from headwater.steps.code import code_version
-from headwater.steps.contract import Attempt, Context, Pieces, Rows, Step
+from headwater.steps.contract import Attempt, Chunks, Context, Rows, Step
 
 if TYPE_CHECKING:
     import polars as pl
@@ -34,6 +33,7 @@ class Raw(Step):
     """
 
     name = "raw"
+    version = 1
     group = "sources"
     kinds = frozenset({"polars", "parquet"})
     checks = (READABLE, NOTHING_SET_ASIDE, *data_checks("raw"))
@@ -59,7 +59,7 @@ class Raw(Step):
 
     def parameters(self, context: Context) -> dict[str, Any]:
         sources, last = _sources(context), context.workspace.ledger.current("raw")
-        known = last.recipe.parameters["files"] if last else {}
+        known = last.fingerprint.parameters["files"] if last else {}
         read = {name: digest(_hashes(context, name)) for name in _sources_to_read(context)}
         return {
             "sources": {name: s.model_dump(exclude=_NOT_READ) for name, s in sources.items()},
@@ -67,13 +67,13 @@ class Raw(Step):
             "erasures": fingerprint(context.workspace.ledger.requests(*SUPPRESSING)),
         }
 
-    def compute(self, context: Context, attempt: Attempt) -> Rows | Pieces:
+    def compute(self, context: Context, attempt: Attempt) -> Rows | Chunks:
         import polars as pl
 
         from headwater.audit.suppression import apply_suppressions
         from headwater.curation.intake.assembly import OUTLINE, identify, outline, repeats, terms_of
-        from headwater.pieces import by_piece
-        from headwater.records import DECISIONS, INDEX, SCHEMA
+        from headwater.records.chunks import by_chunk
+        from headwater.records.schema import DECISIONS, INDEX, SCHEMA
         from headwater.steps.work import Work
 
         workspace, sources = context.workspace, _sources(context)
@@ -83,18 +83,20 @@ class Raw(Step):
             for file in _files(context, name) if name in to_read else _last_read(context, name):
                 apply_suppressions(workspace, file["snapshot"])
                 files.append(file | _describe(workspace.store.scan("snapshots", file["snapshot"])))
-                pieces += (own := workspace.store.pieces("snapshots", file["snapshot"]))
+                pieces += (own := workspace.store.chunks("snapshots", file["snapshot"]))
                 origins += [(name, file["path"], terms_of(sources[name]))] * len(own)
                 context.tracker.log_input(attempt.run_id, name, file["sha256"])
         if not pieces:  # every source was erased before it was read
-            index = {"index": INDEX.to_frame()}
             return Rows(
-                SCHEMA.to_frame(), DECISIONS.to_frame(), details={"files": []}, tables=index
+                SCHEMA.to_frame(),
+                DECISIONS.to_frame(),
+                details={"files": []},
+                index=INDEX.to_frame(),
             )
         outlines = (
             outline(piece.read(*OUTLINE), origins[at][0], at) for at, piece in enumerate(pieces)
         )
-        numbers = by_piece(repeats(pl.concat(outlines)), len(pieces))
+        numbers = by_chunk(repeats(pl.concat(outlines)), len(pieces))
         work = Work(context, attempt, None, sum(file["rows"] for file in files))
         done = work.map(
             "Giving ids",
@@ -103,16 +105,19 @@ class Raw(Step):
             numbers,
             *zip(*origins, strict=True),
         )
-        tables = {name: done.table(name).drop("piece") for name in ("index", "set_aside")}
-        output = Pieces(
-            done.pieces, done.table("decisions"), details={"files": files}, tables=tables
+        output = Chunks(
+            done.chunks,
+            done.table("decisions"),
+            details={"files": files},
+            tables={"set_aside": done.table("set_aside").drop("piece")},
+            index=done.table("index").drop("piece"),
         )
         for name in to_read:
             layouts = {layout for f in files if f["source"] == name for layout in f["layouts"]}
             log.info(f"raw: {name} is read as {', '.join(sorted(layouts)) or 'no known layout'}")
         return output
 
-    def check(self, context: Context, build: Build) -> list[Verdict]:
+    def check(self, context: Context, build: Build) -> list[CheckResult]:
         thresholds = context.settings.checks
         set_aside = context.table(build, "decisions").to_dicts()
         readable = check_readable(
@@ -137,7 +142,7 @@ def unread_files(context: Context) -> list[str]:
 def _sources(context: Context) -> dict[str, Source]:
     if not context.from_snapshots:
         return context.settings.sources
-    as_read = context.current("raw").recipe.parameters["sources"]
+    as_read = context.current("raw").fingerprint.parameters["sources"]
     return {name: Source(**settings) for name, settings in as_read.items()}
 
 
@@ -255,7 +260,7 @@ def _read(context: Context, name: str, path: str, file: Path) -> dict[str, Any]:
     workspace, source = context.workspace, context.settings.sources[name]
     former_fields = _former_fields(context, name)
     reading = [source.model_dump(exclude=_NOT_PARSED), former_fields]
-    how = digest([name, _joined(context, source), reading, code_version(take_snapshot.__module__)])
+    how = digest([name, _joined(context, source), reading, Raw.version])
     snapshot = digest([how, sha256 := _sha256(context, file)])
     if not workspace.store.is_intact("snapshots", snapshot):
         earlier = next(

@@ -4,16 +4,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
-from headwater.assets.steps.learning import Model
-from headwater.assets.steps.specialist import Specialist
+from headwater.assets.base.auxiliary import AuxiliaryModel
+from headwater.assets.base.model import ModelStep
 from headwater.audit.registry import erasure_status, is_registered, record_release, refresh_tags
 from headwater.checks.gate import (
     ACCURACY,
     REWARD,
     SCORE,
     Champion,
-    Ruling,
-    Yardstick,
+    GateDecision,
+    GateMetric,
     approximately_unlearned,
     earlier_finding,
     judge,
@@ -23,10 +23,9 @@ from headwater.checks.gate import (
 )
 from headwater.checks.models import check_sample_size
 from headwater.hashing import digest
-from headwater.ledger.entries import BY_HAND, Build, Condition, Registered, Release, Verdict
-from headwater.notices import announce
-from headwater.releases import (
-    MODEL_ASSETS,
+from headwater.ledger.entries import BY_HAND, Build, CheckResult, Condition, Registered, Release
+from headwater.lineage.releases import (
+    baseline_of,
     describe_release,
     displacement_of,
     last_release,
@@ -34,35 +33,35 @@ from headwater.releases import (
     offer_of_rollback,
     registered_name,
     releases_of,
-    rival_of,
 )
-from headwater.restrictions import Restrictions, is_approximate, upstream_of
+from headwater.lineage.restrictions import Restrictions, is_approximate, upstream_of
+from headwater.lineage.tracking import MODEL_CARD
+from headwater.notices import announce
 from headwater.settings.gate import Threshold
 from headwater.steps.contract import Attempt, Check, Context, Files, Step
-from headwater.tracking import MODEL_CARD
-
-_GATES = {
-    model: Check(f"{model}_gate", f"The candidate {model} is the champion.", blocking=False)
-    for model in MODEL_ASSETS
-}
 
 
-class ReleaseModels(Step):
+def _gate(model: str) -> Check:
+    return Check(f"{model}_gate", f"The candidate {model} is the champion.", blocking=False)
+
+
+class ReleaseStep(Step):
     """MLflow registry versions. `candidate` always moves; `champion` only through the gate."""
 
     name = "release"
+    version = 1
     group = "release"
     kinds = frozenset({"mlflow"})
     stateful = True
 
     def __init__(
-        self, models: Sequence[Model], thresholds: Mapping[str, Sequence[Threshold]]
+        self, models: Sequence[ModelStep], thresholds: Mapping[str, Sequence[Threshold]]
     ) -> None:
         """`thresholds` are the user's, by the model that they concern."""
         self._models, self._thresholds = models, thresholds
         named = (threshold.asset for own in thresholds.values() for threshold in own)
         self.inputs = tuple(dict.fromkeys(["evaluation", *thresholds, *named]))
-        self.checks = tuple(_GATES[model] for model in thresholds)
+        self.checks = tuple(_gate(model) for model in thresholds)
 
     def parameters(self, context: Context) -> dict[str, Any]:
         settings, releases = context.settings, context.workspace.ledger.history(Release)
@@ -70,6 +69,7 @@ class ReleaseModels(Step):
         known_to_mlflow = context.workspace.experiment_of
         return settings.gate.model_dump() | {
             "name": settings.name,
+            "packaging": {model.name: model.packaging_version for model in self._models},
             "min_test_pairs": settings.checks.min_test_pairs,
             "restrictions": Restrictions.in_force(context.workspace, settings).summary(),
             "overrides": next((own.number for own in releases if own.outcome in BY_HAND), None),
@@ -96,9 +96,9 @@ class ReleaseModels(Step):
         version = digest([[candidate.version for candidate in candidates.values()], details])
         return Files("documents", version, metrics=metrics, details={"models": details})
 
-    def check(self, context: Context, build: Build) -> list[Verdict]:
+    def check(self, context: Context, build: Build) -> list[CheckResult]:
         return [
-            _GATES[model].verdict(
+            _gate(model).result(
                 bool(build.metrics[f"{model}.passed"]),
                 f"{found['name']}: {found['outcome']}. {found['reason']}",
             )
@@ -106,8 +106,8 @@ class ReleaseModels(Step):
         ]
 
 
-def _register(context: Context, model: Model, build: Build, run_id: str) -> Registered:
-    name = registered_name(context.settings, model.name)
+def _register(context: Context, model: ModelStep, build: Build, run_id: str) -> Registered:
+    name = registered_name(context.workspace, context.settings, model.name)
 
     def package(target: Path) -> None:
         from headwater.audit.cards import model_card
@@ -115,13 +115,13 @@ def _register(context: Context, model: Model, build: Build, run_id: str) -> Regi
         model.package(context, build, target)
         (target / MODEL_CARD).write_text(model_card(context, build), "utf-8")
 
-    number = context.tracker.register(name, build, run_id, package)
+    number = context.tracker.register(name, build, run_id, package, model.packaging_version)
     return Registered(name=name, registry_version=number, version=build.version, build=build.number)
 
 
 def _release(
     context: Context,
-    step: Model,
+    step: ModelStep,
     candidate: Registered,
     thresholds: Sequence[Threshold],
     run_id: str,
@@ -138,7 +138,7 @@ def _release(
         standing = "the candidate"
     ruling = _judge(context, step, build, standing, thresholds)
     if ruling.outcome == "promoted":
-        predecessor = rival_of(workspace, settings, build)
+        predecessor = baseline_of(workspace, settings, build)
     if ruling.passed:
         champion = candidate
     elif barred:
@@ -151,7 +151,7 @@ def _release(
     elif not is_registered(context, champion):  # as after MLflow's database was lost
         champion = _register(context, step, workspace.ledger.build(champion.build), run_id)
     release = Release(
-        topic=model,
+        asset=model,
         candidate=candidate,
         champion=champion,
         predecessor=predecessor,
@@ -170,16 +170,16 @@ def _release(
 
 def _judge(
     context: Context,
-    step: Model,
+    step: ModelStep,
     candidate: Build,
     champion: Champion,
     thresholds: Sequence[Threshold],
-) -> Ruling:
-    workspace, settings, model = context.workspace, context.settings, candidate.topic
+) -> GateDecision:
+    workspace, settings, model = context.workspace, context.settings, candidate.asset
     measured = context.current("evaluation").metrics.items()
     metrics = {k.removeprefix(f"{model}."): v for k, v in measured if k.startswith(f"{model}.")}
-    by: Yardstick | None = ACCURACY
-    if isinstance(step, Specialist):
+    by: GateMetric | None = ACCURACY
+    if isinstance(step, AuxiliaryModel):
         by = SCORE if step.is_gated else None
     elif model == "policy" and settings.policy.verifies:  # a reward model could not vouch for it
         by = REWARD
@@ -200,12 +200,12 @@ def _other_conditions(
     context: Context, candidate: Build, thresholds: Sequence[Threshold]
 ) -> Iterator[Condition]:
     workspace = context.workspace
-    reviews = filter(None, map(workspace.ledger.review_of, upstream_of(workspace, candidate)))
-    yield passed_checks([verdict for review in reviews for verdict in review.verdicts])
+    reviews = filter(None, map(workspace.ledger.check_run_of, upstream_of(workspace, candidate)))
+    yield passed_checks([verdict for review in reviews for verdict in review.results])
     if is_approximate(workspace, candidate):
         tests = candidate.details.get("unlearning", {}).get("tests", {})
         yield from approximately_unlearned(context.settings.gate.allow_approximate, tests)
-    if by := displacement_of(workspace, context.settings, candidate.topic, candidate.version):
+    if by := displacement_of(workspace, context.settings, candidate.asset, candidate.version):
         yield taken_down(by)
     for threshold in thresholds:
         yield meets(threshold, context.current(threshold.asset).metrics)

@@ -3,9 +3,9 @@ from typing import TYPE_CHECKING, Any
 
 from headwater.assets.data.checking import check_version
 from headwater.checks.suites import data_checks
-from headwater.ledger.entries import Build, Verdict
-from headwater.restrictions import Restrictions, mention_keys
-from headwater.steps.contract import Attempt, Context, Pieces, Step
+from headwater.ledger.entries import Build, CheckResult
+from headwater.lineage.restrictions import Restrictions, mention_keys
+from headwater.steps.contract import Attempt, Chunks, Context, Step
 
 if TYPE_CHECKING:
     import polars as pl
@@ -18,6 +18,7 @@ class Unlearned(Step):
     """
 
     name = "unlearned"
+    version = 1
     group = "data"
     kinds = frozenset({"polars", "parquet"})
     inputs = ("minimized",)
@@ -27,18 +28,18 @@ class Unlearned(Step):
     def parameters(self, context: Context) -> dict[str, Any]:
         return Restrictions.in_force(context.workspace, context.settings).summary()
 
-    def compute(self, context: Context, attempt: Attempt) -> Pieces:
+    def compute(self, context: Context, attempt: Attempt) -> Chunks:
         import polars as pl
 
-        from headwater.pieces import columns_of
+        from headwater.records.chunks import columns_of
         from headwater.steps.work import Work
 
-        pieces = context.pieces("minimized")
+        pieces = context.chunks("minimized")
         barred = columns_of(pieces, "id").join(_barred(context), on="id")
         kept = Work(context, attempt, None, context.count("minimized")).without(pieces, barred)
-        return Pieces(kept, barred.with_columns(action=pl.lit("dropped")))
+        return Chunks(kept, barred.with_columns(action=pl.lit("dropped")))
 
-    def check(self, context: Context, build: Build) -> list[Verdict]:
+    def check(self, context: Context, build: Build) -> list[CheckResult]:
         import polars as pl
 
         is_barred = pl.col("id").is_in(_barred(context)["id"].implode())
@@ -55,7 +56,7 @@ def _barred(context: Context) -> "pl.DataFrame":
     workspace = context.workspace
     restrictions = Restrictions.in_force(workspace, context.settings)
     if mention_keys(request for request in restrictions.requests if request.state != "erased"):
-        for piece in context.pieces("raw"):  # minimizing may have replaced the very words
+        for piece in context.chunks("raw"):  # minimizing may have replaced the very words
             restrictions = restrictions.with_mentions_in(piece.read(), workspace.key)
     # A row may have come again under another id since its request was opened.
     waiting = [r for r in restrictions.requests if r.state == "open" and r.target != "mention"]

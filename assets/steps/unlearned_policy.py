@@ -3,54 +3,57 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from headwater.assets.steps.learning import check_weights
-from headwater.assets.steps.policy import reload_policy
-from headwater.assets.studies.contenders import Contender, content_of, identity_of
-from headwater.assets.training.teaching import exported_as, influence, inherited
+from headwater.assets.base.model import check_weights, pretrained
+from headwater.assets.inputs.checkpoints import exported_as, reload_policy
+from headwater.assets.inputs.files import content_of
+from headwater.assets.inputs.references import ModelReference, identity_of
 from headwater.checks.models import CHECKPOINT_CHECKS
 from headwater.errors import InputError
 from headwater.hashing import digest
-from headwater.ledger.entries import Build, Verdict
+from headwater.ledger.entries import Build, CheckResult
+from headwater.lineage.releases import last_release
+from headwater.lineage.restrictions import UNLEARNED, Restrictions, erased_exactly
 from headwater.progress import log
-from headwater.releases import last_release
-from headwater.restrictions import UNLEARNED, Restrictions, erased_exactly
-from headwater.settings.training import Tuning
-from headwater.settings.unlearning import UnlearnedPolicy
+from headwater.settings.training import TrainingSettings
+from headwater.settings.unlearning import UnlearnedPolicySettings
 from headwater.steps.contract import Attempt, Context, Files, Step
+from headwater.steps.influence import influence, inherited
 
 if TYPE_CHECKING:
     import polars as pl
 
     from headwater.assets.training.forget_sets import Sets
     from headwater.models.policy.causal_model import CausalModel
-    from headwater.models.policy.rendering import Example
-    from headwater.questions import Question
+    from headwater.models.policy.rendering import TokenizedExample
+    from headwater.records.questions import Question
 
 _FILES = ("forget", "retain", "holdout")
 
 
-class UnlearnPolicy(Step):
+class UnlearnedPolicy(Step):
     """A model made to forget some rows or files, by NPO, SimNPO, gradient difference or RMU.
 
     Without files it takes the latest tainted policy, and is idle while there is none.
     """
 
     name = "unlearned_policy"
+    version = 1
+    libraries = ("peft", "torch", "transformers")
     group = "unlearning"
     kinds = frozenset({"huggingface", "pytorch"})
     checks = CHECKPOINT_CHECKS
     judges = "policy"
 
-    def __init__(self, table: UnlearnedPolicy) -> None:
-        self._table = table
+    def __init__(self, table: UnlearnedPolicySettings) -> None:
+        self.settings = table
         self.inputs = () if table.model else ("policy",) if table.forget else ("relabelled",)
 
     def prepare(self, context: Context) -> None:
-        identity_of(context, self._table.model, "unlearned_policy.model", download=True)
+        identity_of(context, self.settings.model, "unlearned_policy.model", download=True)
         self._contents(context)
 
     def parameters(self, context: Context) -> dict[str, Any]:
-        table, policy = self._table, self._policy(context)
+        table, policy = self.settings, self._policy(context)
         found = table.model_dump() | self._contents(context)
         found |= context.settings.model_dump(include={"seed", "device"})
         if policy is None:
@@ -58,17 +61,17 @@ class UnlearnPolicy(Step):
                 "base_sha256": identity_of(context, table.model, "unlearned_policy.model")
             }
         barred = None if table.forget else digest(sorted(_barred(context, policy)))
-        own = {key: policy.recipe.parameters[key] for key in ("base_sha256", "weights")}
+        own = {key: policy.fingerprint.parameters[key] for key in ("base_sha256", "weights")}
         return found | own | {"policy": policy.version, "rows": barred}
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
         from headwater.assets.training.forget_sets import sets_from_files, sets_from_rows
 
-        table, policy = self._table, self._policy(context)
+        table, policy = self.settings, self._policy(context)
         if table.model:
-            subject = Contender.named(context, table.model, "unlearned_policy.model")
+            subject = ModelReference.named(context, table.model, "unlearned_policy.model")
         elif policy:
-            subject = Contender.of(context, policy)
+            subject = ModelReference.of(context, policy)
         else:
             return _idle("No stored policy learned from rows that may no longer be used.")
         if table.forget or policy is None:
@@ -81,10 +84,10 @@ class UnlearnPolicy(Step):
             )
         return self._unlearn(context, attempt, subject, sets, barred)
 
-    def check(self, context: Context, build: Build) -> list[Verdict]:
-        if build.shelf != "weights":
+    def check(self, context: Context, build: Build) -> list[CheckResult]:
+        if build.namespace != "weights":
             return [
-                check.verdict(True, "Not measured: nothing was unlearned.") for check in self.checks
+                check.result(True, "Not measured: nothing was unlearned.") for check in self.checks
             ]
         return check_weights(build, reload_policy(context, build))
 
@@ -92,19 +95,19 @@ class UnlearnPolicy(Step):
         self,
         context: Context,
         attempt: Attempt,
-        subject: Contender,
+        subject: ModelReference,
         sets: Sets,
         barred: pl.Series | None,
     ) -> Files:
-        from headwater.models.policy.pupil import Pupil
+        from headwater.models.policy.trainable import TrainableModel
         from headwater.models.tuning import save, tensors_of
         from headwater.models.unlearning.canaries import canaries
         from headwater.models.unlearning.unlearner import WATCHED, handicap_of, unlearn
         from headwater.models.weights import version_of_weights
-        from headwater.questions import Question
+        from headwater.records.questions import Question
 
-        table, seed, policy = self._table, context.settings.seed, subject.checkpoint
-        trained = policy.recipe.parameters if policy else table.model_dump()
+        table, seed, policy = self.settings, context.settings.seed, subject.checkpoint
+        trained = policy.fingerprint.parameters if policy else table.model_dump()
         model = subject.open(context)
         # `forgetting` examines the holdout from its start, so the stop looks at its end.
         questions = [
@@ -118,10 +121,10 @@ class UnlearnPolicy(Step):
         handicap = handicap_of(model.base(), forget, holdout) if policy and holdout else 0.0
         if policy and barred is not None:
             planted = canaries(int(policy.metrics.get("canaries", 0)), trained["seed"])
-            secrets = [Question.of(own).as_lesson() for own in planted]
+            secrets = [Question.of(own).as_example() for own in planted]
             forget += model.renderer().take(secrets, None)[0]
-        how = Tuning(weights=trained["weights"], layers=trained.get("layers"))
-        pupil = Pupil(model, how, seed, keep_adapter=True)
+        how = TrainingSettings(weights=trained["weights"], layers=trained.get("layers"))
+        pupil = TrainableModel(model, how, seed, keep_adapter=True)
 
         def report(metrics: dict[str, float], step: int) -> None:
             context.tracker.log_metrics(attempt.run_id, metrics, step)
@@ -129,30 +132,29 @@ class UnlearnPolicy(Step):
         done = unlearn(pupil, forget, retain, holdout, table, seed, report, handicap)
         save(pupil.tuned, pupil.tokenizer, subject.files, attempt.folder)
         parent = policy or exported_as(context, subject.files)
-        tables = {"consumed": _consumed(context, parent, barred, retain, holdout)}
         tokens = int(done.metrics["tokens"])
         return Files(
             "weights",
             version_of_weights(tensors_of(pupil.tuned)),
             metrics=done.metrics | {"examples": len(forget)},
             details={
-                "base": policy.details["base"] if policy else table.model,
-                "revision": subject.files.revision,
-                "parent": parent and parent.number,
                 "shard_tokens": [tokens],
                 "unlearning": {"method": table.method, "stop": done.stop, "tokens": tokens}
                 | {"steps": int(done.metrics["steps"]), "examples": len(forget)},
             },
-            tables=tables | ({} if barred is None else {"forget": barred.sort().to_frame()}),
+            tables={} if barred is None else {"forget": barred.sort().to_frame()},
+            consumed=_consumed(context, parent, barred, retain, holdout),
+            parent=parent,
+            base=policy.base if policy else pretrained(str(table.model), subject.files),
         )
 
     def _render(
         self, model: CausalModel, name: str, questions: Sequence[Question]
-    ) -> list[Example]:
-        lessons = [question.as_lesson() for question in questions]
-        examples, left_out = model.renderer(self._table.max_length).take(lessons, None)
+    ) -> list[TokenizedExample]:
+        lessons = [question.as_example() for question in questions]
+        examples, left_out = model.renderer(self.settings.max_length).take(lessons, None)
         if name != "holdout" and (
-            not examples or (name == "forget" and self._table.forget and left_out)
+            not examples or (name == "forget" and self.settings.forget and left_out)
         ):
             row, reason = next(iter(left_out.items()), ("it", "no rows"))
             raise InputError(
@@ -164,12 +166,14 @@ class UnlearnPolicy(Step):
         return examples
 
     def _policy(self, context: Context) -> Build | None:
-        if self._table.model:
+        if self.settings.model:
             return None
-        return context.current("policy") if self._table.forget else tainted_policy(context)
+        return context.current("policy") if self.settings.forget else tainted_policy(context)
 
     def _contents(self, context: Context) -> dict[str, str | None]:
-        return {n: content_of(context, getattr(self._table, n), f"{self.name}.{n}") for n in _FILES}
+        return {
+            n: content_of(context, getattr(self.settings, n), f"{self.name}.{n}") for n in _FILES
+        }
 
 
 def in_use(context: Context) -> list[Build]:
@@ -206,8 +210,8 @@ def _consumed(
     context: Context,
     parent: Build | None,
     barred: pl.Series | None,
-    retain: Sequence[Example],
-    holdout: Sequence[Example],
+    retain: Sequence[TokenizedExample],
+    holdout: Sequence[TokenizedExample],
 ) -> pl.DataFrame:
     """All that the model had learned from, with the forgotten rows marked, and what guided this."""
     import polars as pl

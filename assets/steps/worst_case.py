@@ -3,25 +3,27 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from headwater.assets.steps.probing import Probe
-from headwater.assets.studies.contenders import Contender
+from headwater.assets.base.memory_test import MemoryTest
+from headwater.assets.inputs.references import ModelReference
 from headwater.checks.forgetting import has_enough_groups, judge_worst_case, too_few_groups
 from headwater.errors import InputError
 from headwater.settings.schema import Settings
-from headwater.settings.unlearning import WorstCase
+from headwater.settings.unlearning import WorstCaseSettings
 from headwater.steps.contract import Attempt, Context, Files
 
 if TYPE_CHECKING:
-    from headwater.questions import Question
+    from headwater.records.questions import Question
 
 
-class Elicit(Probe):
+class WorstCase(MemoryTest):
     """What fine-tuning draws out of a model, beyond what it draws out of its references."""
 
     name = "worst_case"
+    version = 1
+    libraries = ("peft", "torch", "transformers")
 
-    def __init__(self, settings: Settings, table: WorstCase) -> None:
-        forgetting, self._table = settings.forgetting, table
+    def __init__(self, settings: Settings, table: WorstCaseSettings) -> None:
+        forgetting, self.settings = settings.forgetting, table
         control = [forgetting.control] if forgetting and forgetting.control else []
         self._references = table.references or control
         models = {
@@ -31,7 +33,7 @@ class Elicit(Probe):
         super().__init__(settings, table, models, {"worst_case.task": table.task})
 
     def prepare(self, context: Context) -> None:
-        if not self._table.task and self.model != "unlearned_policy":
+        if not self.settings.task and self.model != "unlearned_policy":
             raise InputError(
                 "worst_case needs questions and answers. Name a file in worst_case.task."
             )
@@ -43,11 +45,11 @@ class Elicit(Probe):
 
         if finding := self.idle(context):
             return self.conclude(context, attempt, finding, {})
-        table, seed = self._table, context.settings.seed
-        subject = Contender.named(context, self.model, "worst_case.model")
+        table, seed = self.settings, context.settings.seed
+        subject = ModelReference.named(context, self.model, "worst_case.model")
         references = self._rivals(context, subject)
         able = (
-            Contender.named(context, table.positive_control, "worst_case.positive_control")
+            ModelReference.named(context, table.positive_control, "worst_case.positive_control")
             if table.positive_control
             else self.before(context)
         )
@@ -76,9 +78,11 @@ class Elicit(Probe):
         }
         return self.conclude(context, attempt, finding, metrics, questions, **page)
 
-    def _rivals(self, context: Context, subject: Contender) -> dict[str, Contender]:
-        found = {n: Contender.named(context, n, "worst_case.references") for n in self._references}
-        if not self._table.references and (base := self.base(context, subject)):
+    def _rivals(self, context: Context, subject: ModelReference) -> dict[str, ModelReference]:
+        found = {
+            n: ModelReference.named(context, n, "worst_case.references") for n in self._references
+        }
+        if not self.settings.references and (base := self.base(context, subject)):
             found["the base model"] = base
         if not found:
             raise InputError("worst_case needs a model to compare with. Set worst_case.references.")
@@ -87,5 +91,5 @@ class Elicit(Probe):
     def _questions(self, context: Context) -> Sequence[Question]:
         from headwater.assets.training.forget_sets import from_file, sets_of
 
-        own = from_file(context, self._table.task, "worst_case.task")
+        own = from_file(context, self.settings.task, "worst_case.task")
         return own or sets_of(context, context.current(self.model)).forget

@@ -5,16 +5,17 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from headwater.assets.studies.contenders import file_named
-from headwater.assets.training.teaching import Split, opening_key
+from headwater.assets.inputs.files import file_named
+from headwater.assets.training.splits import Split
 from headwater.curation.questions import read_questions
 from headwater.hashing import digest
 from headwater.ledger.entries import Build
-from headwater.lessons import Lesson
-from headwater.questions import Question
-from headwater.records import SCHEMA, conform
-from headwater.settings.unlearning import UnlearnedPolicy
+from headwater.records.examples import Example
+from headwater.records.questions import Question
+from headwater.records.schema import SCHEMA, conform
+from headwater.settings.unlearning import UnlearnedPolicySettings
 from headwater.steps.contract import Context
+from headwater.steps.influence import opening_key
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ def from_file(context: Context, name: str | None, setting: str) -> list[Question
     return read_questions(file_named(context, name, setting), context.settings.seed) if name else []
 
 
-def sets_from_files(context: Context, table: UnlearnedPolicy) -> Sets:
+def sets_from_files(context: Context, table: UnlearnedPolicySettings) -> Sets:
     names = ("forget", "retain", "holdout")
     return Sets(*(from_file(context, getattr(table, n), f"unlearned_policy.{n}") for n in names))
 
@@ -58,7 +59,7 @@ def sets_of(context: Context, unlearned: Build) -> Sets:
     table = context.settings.unlearned_policy
     if table and table.forget:
         return sets_from_files(context, table)
-    policy = context.workspace.ledger.build(unlearned.details["parent"])
+    policy = context.workspace.ledger.parent_of(unlearned)
     return sets_from_rows(context, policy, context.table(unlearned, "forget")["id"])
 
 
@@ -80,7 +81,7 @@ def _stored(context: Context, ids: pl.Series) -> pl.DataFrame:
 
 def _questions(context: Context, rows: pl.DataFrame, split: str) -> list[Question]:
     own = Split(context, rows, split)
-    lessons: list[Lesson] = [*own.pairs, *(r for r in own.replies if r.good is not False)]
+    lessons: list[Example] = [*own.pairs, *(r for r in own.replies if r.good is not False)]
     return [Question.of(lesson) for lesson in lessons]
 
 

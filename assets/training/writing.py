@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from headwater.assets.training.teaching import ReplyMinimizer, policy_of
+from headwater.assets.inputs.checkpoints import policy_of
+from headwater.assets.training.splits import ReplyMinimizer
 from headwater.ledger.entries import Build
-from headwater.lessons import Lesson, Origin, Reply, as_reply
 from headwater.models.policy.sampling import Sampling
 from headwater.models.policy.writing import answerable, answers, divergence, measures
-from headwater.records import Message, question_text, reply_text
-from headwater.statistics import mean
+from headwater.records.examples import Example, Origin, Reply, as_reply
+from headwater.records.schema import Message, question_text, reply_text
+from headwater.stats.intervals import mean
 from headwater.steps.contract import Context
 
 
@@ -20,18 +21,18 @@ from headwater.steps.contract import Context
 class Writing:
     metrics: dict[str, float]
     exchanges: list[dict[str, Any]]  # each prompt, with every model's reply after minimizing
-    quoted: Sequence[Lesson]
+    quoted: Sequence[Example]
 
 
 def judge_writing(
-    context: Context, builds: Mapping[str, Build], held_out: Sequence[Lesson]
+    context: Context, builds: Mapping[str, Build], held_out: Sequence[Example]
 ) -> Writing:
     settings, minimize = context.settings.evaluation, ReplyMinimizer(context)
     policies = {name: policy_of(context, build) for name, build in builds.items()}
     policies["base"] = policies["candidate"].base()
     how, limit = (
         Sampling(settings.max_new_tokens),
-        builds["candidate"].recipe.parameters["max_length"],
+        builds["candidate"].fingerprint.parameters["max_length"],
     )
     own = [
         Reply(Origin(id="own"), [Message(role="user", content=p)], []) for p in settings.own_prompts

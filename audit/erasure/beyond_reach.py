@@ -11,8 +11,8 @@ from headwater.audit.places import places_of
 from headwater.audit.readings import scan_records
 from headwater.audit.recipients import endpoints_of, exports_of
 from headwater.ledger.entries import SUPPRESSING, Build, Request, Scope
+from headwater.lineage.restrictions import checkpoint_chain, covered_by, is_subject
 from headwater.people.index import names_nobody
-from headwater.restrictions import covered_by, forebears, is_subject
 from headwater.steps.contract import Context
 
 
@@ -60,9 +60,9 @@ def _base_models(context: Context) -> list[dict[str, str]]:
     """List the folders that stored models start from, where nobody has said what those learned."""
     workspace, found = context.workspace, set()
     for build in workspace.ledger.history(Build):
-        if build.shelf == "weights" and workspace.store.has("weights", build.version):
-            first = forebears(workspace, build)[-1].details
+        if build.namespace == "weights" and workspace.store.has("weights", build.version):
+            first = checkpoint_chain(workspace, build)[-1].details
             is_a_folder = first.get("base") and not first.get("revision")
             if is_a_folder and first["base"] not in context.settings.erasure.base_origins:
-                found.add((build.topic, first["base"]))
+                found.add((build.asset, first["base"]))
     return [{"asset": asset, "folder": folder} for asset, folder in sorted(found)]

@@ -6,7 +6,7 @@ from typing import Any
 
 from headwater.audit.matching import rows_under, with_copies
 from headwater.ledger.entries import Request
-from headwater.restrictions import covered_by
+from headwater.lineage.restrictions import covered_by
 from headwater.steps.contract import Context
 
 _NAMES = {"hold": "legal hold", "restrict": "restriction"}
@@ -21,7 +21,7 @@ class Conflict:
 
     def describe(self) -> dict[str, Any]:
         return {
-            "request": self.request.topic if self.request.number else None,
+            "request": self.request.id if self.request.number else None,
             "rows": len(self.kept),
             "by": [describe_protection(protection) for protection in self.by],
         }
@@ -51,19 +51,17 @@ def conflicts_of(context: Context, requests: Sequence[Request]) -> list[Conflict
 def erasable_now(context: Context, requests: Sequence[Request]) -> list[Request]:
     """Leave out the open requests of which every row must be kept."""
     conflicts = conflicts_of(context, [request for request in requests if request.state == "open"])
-    blocked = {conflict.request.topic for conflict in conflicts if conflict.is_total}
-    return [request for request in requests if request.topic not in blocked]
+    blocked = {conflict.request.id for conflict in conflicts if conflict.is_total}
+    return [request for request in requests if request.id not in blocked]
 
 
 def describe_protection(request: Request) -> dict[str, Any]:
-    return {"id": request.topic, "kind": _NAMES[request.action], "reference": request.reference}
+    return {"id": request.id, "kind": _NAMES[request.action], "reference": request.reference}
 
 
 def why_blocked(conflicts: Sequence[Conflict]) -> str:
-    by = {request.topic: request for conflict in conflicts for request in conflict.by}.values()
-    named = (
-        f"the {_NAMES[r.action]} {r.topic}" + f" ({r.reference})" * bool(r.reference) for r in by
-    )
+    by = {request.id: request for conflict in conflicts for request in conflict.by}.values()
+    named = (f"the {_NAMES[r.action]} {r.id}" + f" ({r.reference})" * bool(r.reference) for r in by)
     return (
         f"Nothing was erased: every row is kept by {' and '.join(named)}."
         " `headwater requests cancel ID` lifts a hold or a restriction."

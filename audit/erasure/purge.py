@@ -13,34 +13,36 @@ from headwater.audit.readings import scan_records, stored_readings
 from headwater.audit.recognition import Recognizer, erased_rows
 from headwater.audit.requests import TARGETS, amend, new_id, record
 from headwater.audit.suppression import apply_suppressions
-from headwater.cluster import clear_nodes
-from headwater.ledger.entries import SUPPRESSING, Method, Purge, Release, Removed, Request
+from headwater.compute.cluster import clear_nodes
+from headwater.ledger.entries import SUPPRESSING, ErasureMethod, Purge, Release, Removed, Request
+from headwater.lineage.releases import offer_of_rollback
+from headwater.lineage.restrictions import Restrictions, covered_by
 from headwater.progress import log
-from headwater.releases import offer_of_rollback
-from headwater.restrictions import Restrictions, covered_by
 from headwater.steps.contract import Context
-from headwater.store import Shelf
+from headwater.storage.store import Namespace
 
 
-def suppress(context: Context, requests: Sequence[Request], method: Method) -> None:
+def suppress(context: Context, requests: Sequence[Request], method: ErasureMethod) -> None:
     """Take the rows out of every snapshot. After this the requests cannot be cancelled."""
     workspace, store = context.workspace, context.workspace.store
     raw = workspace.ledger.current("raw")
     in_use = {file["snapshot"] for file in raw.details["files"]} if raw else set()
     for name in in_use:
         store.open("snapshots", name)
-    shelves: list[Shelf] = ["snapshots", "rows"]
-    stored = [(shelf, name) for shelf in shelves for name in store.names(shelf)]
+    namespaces: list[Namespace] = ["snapshots", "rows"]
+    stored = [(namespace, name) for namespace in namespaces for name in store.names(namespace)]
     # What is damaged cannot be searched. A data version can be built again.
     if damaged := [found for found in stored if not store.is_intact(*found)]:
-        objects = [Removed(shelf=shelf, name=name, asset=None) for shelf, name in damaged]
-        ids = [request.topic for request in requests]
-        workspace.ledger.append(Purge(topic="erasure", requests=ids, objects=objects))
+        objects = [
+            Removed(namespace=namespace, name=name, asset=None) for namespace, name in damaged
+        ]
+        ids = [request.id for request in requests]
+        workspace.ledger.append(Purge(cause="erasure", requests=ids, objects=objects))
         for found in damaged:
             store.delete(*found)
     requests = with_copies(context, requests)
-    conflicts = {conflict.request.topic: conflict for conflict in conflicts_of(context, requests)}
-    begun = [_begun(context, request, conflicts.get(request.topic)) for request in requests]
+    conflicts = {conflict.request.id: conflict for conflict in conflicts_of(context, requests)}
+    begun = [_begun(context, request, conflicts.get(request.id)) for request in requests]
     _take_fingerprints(context, begun)
     amend(context, begun, state="erasing", method=method)
     for name in store.names("snapshots"):
@@ -53,14 +55,14 @@ def _begun(context: Context, request: Request, conflict: Conflict | None) -> Req
         return request
     if conflict is None:
         return request.model_copy(update={"kept": [], "kept_by": []})
-    others = (r for r in context.workspace.ledger.requests("open") if r.topic != request.topic)
+    others = (r for r in context.workspace.ledger.requests("open") if r.id != request.id)
     has_a_sequel = any(
         (r.action, r.keys, r.scopes) == ("erase", request.keys, request.scopes) for r in others
     )
     if request.target in TARGETS and not has_a_sequel:
         sequel = {"topic": new_id(), "number": 0, "state": "open", "kept": [], "receipt": None}
         record(context, [request.model_copy(update=sequel)])
-    kept = {"kept": sorted(set(conflict.kept)), "kept_by": [r.topic for r in conflict.by]}
+    kept = {"kept": sorted(set(conflict.kept)), "kept_by": [r.id for r in conflict.by]}
     return request.model_copy(update=kept)
 
 
@@ -83,8 +85,8 @@ def purge(context: Context) -> None:
     inventory = Inventory(context)
     versions = tainted_versions(inventory, found)
     entry = Purge(
-        topic="erasure",
-        requests=[request.topic for request in ledger.requests("erasing")],
+        cause="erasure",
+        requests=[request.id for request in ledger.requests("erasing")],
         objects=[*found.objects, *found.strays, *_stray_snapshots(context)],
         registered=[(version.name, version.number) for version in versions],
         cache_entries=workspace.cache.forget(found.ids),
@@ -94,7 +96,7 @@ def purge(context: Context) -> None:
     purge_registry(context, inventory, found)
     workspace.store.drop_unfinished()
     for removed in entry.objects:
-        workspace.store.delete(removed.shelf, removed.name)
+        workspace.store.delete(removed.namespace, removed.name)
     workspace.scrub()
     clear_nodes(context.settings.compute, workspace.key)
     log.info(
@@ -110,7 +112,7 @@ def _stray_snapshots(context: Context) -> list[Removed]:
     """
     strays = {r.snapshot for r in stored_readings(context.workspace) if r.path is None}
     strays -= snapshots_under(context, protections(context)) if strays else set()
-    return [Removed(shelf="snapshots", name=name, asset=None) for name in sorted(strays)]
+    return [Removed(namespace="snapshots", name=name, asset=None) for name in sorted(strays)]
 
 
 def _dethrone(context: Context) -> None:
@@ -124,6 +126,6 @@ def _dethrone(context: Context) -> None:
         ):
             context.tracker.set_alias(name, "champion", None)
             reason = "An erasure left no clean model. The champion alias was removed."
-            reason += offer_of_rollback(workspace, context.settings, release.topic)
+            reason += offer_of_rollback(workspace, context.settings, release.asset)
             vacant = {"champion": None, "predecessor": None, "outcome": "held", "reason": reason}
             ledger.append(release.model_copy(update=vacant | {"conditions": [], "displaced": None}))

@@ -14,13 +14,13 @@ from headwater.audit.erasure.verification import leftovers, search
 from headwater.audit.matching import count_each, rows_under
 from headwater.audit.reports import render
 from headwater.audit.requests import amend, find_request
-from headwater.continuity import RECEIPT, request_digest
 from headwater.errors import HeadwaterError
 from headwater.hashing import digest_file
 from headwater.ledger.entries import SUPPRESSING, Build, Purge, Receipt, Request
-from headwater.releases import MODEL_ASSETS, describe_release, releases_of
-from headwater.restrictions import Restrictions, as_trained, covered_by, unlearned_from
+from headwater.lineage.releases import describe_release, model_specs, releases_of
+from headwater.lineage.restrictions import Restrictions, as_trained, covered_by, unlearned_from
 from headwater.steps.contract import Context
+from headwater.workspace.continuity import RECEIPT, request_digest
 
 FORMAT = 1
 PAGE = "receipt.html"
@@ -53,8 +53,8 @@ def issue_receipt(
         (draft / PAGE).write_text(render("receipt", **receipt), encoding="utf-8")
         files = {name: digest_file(draft / name) for name in (RECEIPT, PAGE)}
         workspace.keep_receipt(folder.name, draft)
-    ids = [request.topic for request in requests]
-    ledger.append(Receipt(topic=receipt["id"], requests=ids, files=files))
+    ids = [request.id for request in requests]
+    ledger.append(Receipt(id=receipt["id"], requests=ids, files=files))
     amend(context, requests, state="erased", receipt=receipt["id"])
     return folder / RECEIPT
 
@@ -69,10 +69,14 @@ def _contents(
     context: Context, requests: Sequence[Request], not_rebuilt: Mapping[str, str]
 ) -> Json:
     workspace = context.workspace
-    ids = {request.topic for request in requests}
-    opened = min(entry.number for entry in workspace.ledger.history(Request) if entry.topic in ids)
+    ids = {request.id for request in requests}
+    opened = min(entry.number for entry in workspace.ledger.history(Request) if entry.id in ids)
     purges = [p for p in workspace.ledger.history(Purge) if not ids.isdisjoint(p.requests)]
-    models = [found for asset in MODEL_ASSETS if (found := _model(context, asset, opened))]
+    models = [
+        found
+        for asset in model_specs(context.workspace)
+        if (found := _model(context, asset, opened))
+    ]
     return {
         "format": FORMAT,
         "id": f"e-{secrets.token_hex(4)}",
@@ -80,7 +84,7 @@ def _contents(
         "issued_at": datetime.now(UTC).isoformat(timespec="seconds"),
         "method": requests[-1].method,
         "requests": [
-            {"id": request.topic, "rows": count, "digest": request_digest(request, workspace.key)}
+            {"id": request.id, "rows": count, "digest": request_digest(request, workspace.key)}
             | request.model_dump(
                 mode="json", include={"target", "received", "deadline", "reference"}
             )
@@ -99,7 +103,7 @@ def _contents(
 def _kept(context: Context, request: Request) -> Json:
     rows = rows_under(context.workspace, [request.model_copy(update={"kept": []})])
     return {
-        "request": request.topic,
+        "request": request.id,
         "rows": rows.filter(~covered_by([request])).height,
         "by": [describe_protection(find_request(context, topic)) for topic in request.kept_by],
     }
@@ -108,12 +112,14 @@ def _kept(context: Context, request: Request) -> Json:
 def _removed(context: Context, purges: Sequence[Purge]) -> Json:
     """List what the purges named and is now gone. An interrupted erasure has several."""
     named = dict.fromkeys(removed for purge in purges for removed in purge.objects)
-    objects = [o for o in named if not context.workspace.store.has(o.shelf, o.name)]
+    objects = [o for o in named if not context.workspace.store.has(o.namespace, o.name)]
     versions = {
         section: [
-            {"asset": o.asset, "version": o.name} for o in objects if o.asset and o.shelf == shelf
+            {"asset": o.asset, "version": o.name}
+            for o in objects
+            if o.asset and o.namespace == namespace
         ]
-        for section, shelf in {
+        for section, namespace in {
             "datasets": "rows",
             "models": "weights",
             "reports": "documents",
@@ -133,9 +139,9 @@ def _model(context: Context, asset: str, opened: int) -> Json | None:
     if not (build := workspace.ledger.current(asset)):
         return None
     earlier = [own for own in workspace.ledger.history(Build, asset) if own.number < opened]
-    known = {name for own in earlier for name in own.parts}
+    known = {name for own in earlier for name in own.intermediates}
     total = int(build.metrics["tokens"])
-    reused = sum(tokens for name, tokens in build.parts.items() if name in known)
+    reused = sum(tokens for name, tokens in build.intermediates.items() if name in known)
     erased = Restrictions.of(workspace.ledger.requests("erasing"))
     releases = releases_of(workspace, context.settings, asset)
     # The last champion that these rows reached, unless it had left before the request was made.
@@ -156,7 +162,7 @@ def _model(context: Context, asset: str, opened: int) -> Json | None:
     elif _unlearned_these(context, build):
         state = "approximately unlearned"
     elif as_trained(workspace, build).number < opened or (
-        build.parts and known.issuperset(build.parts)
+        build.intermediates and known.issuperset(build.intermediates)
     ):
         state = "champion deleted" if lost else "unaffected"
     else:

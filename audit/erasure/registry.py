@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 
-from headwater.artifacts import Artifact
 from headwater.audit.erasure.survey import Survey
 from headwater.audit.inventory import Inventory, RegistryVersion
 from headwater.steps.contract import Context
+from headwater.storage.artifacts import Artifact
 
 
 def tainted_versions(inventory: Inventory, found: Survey) -> list[RegistryVersion]:

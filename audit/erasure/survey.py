@@ -12,10 +12,10 @@ import polars as pl
 from headwater.audit.holdings import holdings
 from headwater.audit.matching import rows_ever_under
 from headwater.ledger.entries import Build, Export, Removed, Request, Suppression
+from headwater.lineage.restrictions import UNLEARNED, covered_by, erased_exactly
 from headwater.people.index import scan_index
-from headwater.restrictions import UNLEARNED, covered_by, erased_exactly
-from headwater.store import Shelf
-from headwater.workspace import Workspace
+from headwater.storage.store import Namespace
+from headwater.workspace.local import Workspace
 
 # The tables that say what became of each row. They stay, so that history still reads.
 _HISTORY = ("index", "set_aside", "decisions", "consumed")
@@ -39,13 +39,13 @@ def survey(workspace: Workspace, requests: Sequence[Request]) -> Survey:
         own.build.number for own in holdings(workspace, ids) if own.rows.filter(counts).height
     }
     # A data version is also asked directly, and one that is gone vouches for nothing.
-    versions = {build.version for build in builds if build.shelf == "rows"}
+    versions = {build.version for build in builds if build.namespace == "rows"}
     unfit = {name for name in versions if _may_hold(workspace, name, requests)}
     reached |= {build.number for build in builds if build.version in unfit}
     vouched = {build.version for build in builds if build.number not in reached}
     for build in reversed(builds):
-        says_what_it_holds = build.shelf == "rows" or "consumed" in build.tables
-        if not says_what_it_holds and not vouched.issuperset(build.recipe.inputs.values()):
+        says_what_it_holds = build.namespace == "rows" or "consumed" in build.tables
+        if not says_what_it_holds and not vouched.issuperset(build.fingerprint.inputs.values()):
             reached.add(build.number)
             vouched.discard(build.version)
     tainted = [build for build in builds if build.number in reached]
@@ -53,24 +53,26 @@ def survey(workspace: Workspace, requests: Sequence[Request]) -> Survey:
 
     # A data stage's parts also hold what it went on to drop.
     exposed = [
-        b for b in clean if b.shelf == "rows" and not vouched.issuperset(b.recipe.inputs.values())
+        b
+        for b in clean
+        if b.namespace == "rows" and not vouched.issuperset(b.fingerprint.inputs.values())
     ]
     kept = history_tables(workspace) | {found for build in clean for found in build.objects}
     kept |= {found for build in clean if build not in exposed for found in _parts(build)}
-    makers = {found: build.topic for build in tainted for found in build.objects}
-    makers |= {found: build.topic for build in [*tainted, *exposed] for found in _parts(build)}
-    shelves: list[Shelf] = ["rows", "weights", "documents", "parts", "tables"]
+    makers = {found: build.asset for build in tainted for found in build.objects}
+    makers |= {found: build.asset for build in [*tainted, *exposed] for found in _parts(build)}
+    namespaces: list[Namespace] = ["rows", "weights", "documents", "parts", "tables"]
     doomed = [
-        Removed(shelf=shelf, name=name, asset=makers.get((shelf, name)))
-        for shelf in shelves
-        for name in store.names(shelf)
-        if (shelf, name) not in kept
+        Removed(namespace=namespace, name=name, asset=makers.get((namespace, name)))
+        for namespace in namespaces
+        for name in store.names(namespace)
+        if (namespace, name) not in kept
     ]
     objects, strays = [o for o in doomed if o.asset], [o for o in doomed if not o.asset]
     return Survey(ids.to_list(), tainted, clean, objects, strays)
 
 
-def history_tables(workspace: Workspace) -> set[tuple[Shelf, str]]:
+def history_tables(workspace: Workspace) -> set[tuple[Namespace, str]]:
     builds, exports = workspace.ledger.history(Build), workspace.ledger.history(Export)
     names = [build.tables[name] for build in builds for name in _HISTORY if name in build.tables]
     names += [entry.table for entry in workspace.ledger.history(Suppression)]
@@ -98,5 +100,5 @@ def _may_hold(workspace: Workspace, version: str, requests: Sequence[Request]) -
         return True
 
 
-def _parts(build: Build) -> list[tuple[Shelf, str]]:
-    return [("parts", name) for name in build.parts]
+def _parts(build: Build) -> list[tuple[Namespace, str]]:
+    return [("parts", name) for name in build.intermediates]

@@ -10,14 +10,14 @@ from headwater.audit.erasure.signing import public_key, signer_of
 from headwater.audit.erasure.survey import survey
 from headwater.audit.inventory import Inventory
 from headwater.audit.suppression import holds_any
-from headwater.continuity import RECEIPT, lost_requests
 from headwater.errors import HeadwaterError, InputError
 from headwater.hashing import digest_file
 from headwater.ledger.entries import Build, Purge, Receipt, Request
 from headwater.progress import Progress
 from headwater.steps.contract import Context
-from headwater.store import Shelf
-from headwater.workspace import Workspace
+from headwater.storage.store import Namespace
+from headwater.workspace.continuity import RECEIPT, lost_requests
+from headwater.workspace.local import Workspace
 
 _MAX_BYTES = 64 * 2**20
 
@@ -26,7 +26,11 @@ def verify_project(context: Context) -> dict[str, Any]:
     workspace = context.workspace
     result: dict[str, Any] = {"public_key": public_key(workspace.key)}
     hashes = workspace.ledger.hashes()
-    stored = [(shelf, name) for shelf in get_args(Shelf) for name in workspace.store.names(shelf)]
+    stored = [
+        (namespace, name)
+        for namespace in get_args(Namespace)
+        for name in workspace.store.names(namespace)
+    ]
     erased = workspace.ledger.requests("erased")
     problems = [*_object_problems(workspace, stored)]
     try:
@@ -36,7 +40,7 @@ def verify_project(context: Context) -> dict[str, Any]:
     problems += lost_requests(workspace)
     problems += _receipt_problems(workspace, hashes)
     problems += [
-        f"The erasure of {request.topic} was interrupted. `headwater erase` resumes it."
+        f"The erasure of {request.id} was interrupted. `headwater erase` resumes it."
         for request in workspace.ledger.requests("erasing")
     ]
     counts = {"objects": len(stored), "receipts": len(list(workspace.ledger.history(Receipt)))}
@@ -70,7 +74,7 @@ def read_signed(path: Path, what: str, expected_key: str | None) -> tuple[Any, d
 
 def leftovers(context: Context, requests: Sequence[Request]) -> Iterator[str]:
     """Describe whatever of these requests' rows is here still, or again, as after a restore."""
-    remedy = f"`headwater erase --request {requests[-1].topic}` purges every erased row again."
+    remedy = f"`headwater erase --request {requests[-1].id}` purges every erased row again."
     return (f"{place} holds erased data. {remedy}" for place in search(context, requests).places)
 
 
@@ -83,10 +87,10 @@ def search(context: Context, requests: Sequence[Request]) -> Search:
     """Search the store, the cache and MLflow for these requests' rows and what they reached."""
     workspace, store, inventory = context.workspace, context.workspace.store, Inventory(context)
     found, snapshots = survey(workspace, requests), store.names("snapshots")
-    places = [store.place(o.shelf, o.name) for o in found.objects]
+    places = [store.place(o.namespace, o.name) for o in found.objects]
     for name in snapshots:
         if not store.is_intact("snapshots", name) or any(
-            holds_any(piece, requests, workspace.key) for piece in store.pieces("snapshots", name)
+            holds_any(piece, requests, workspace.key) for piece in store.chunks("snapshots", name)
         ):
             places.append(store.place("snapshots", name))
     places += ["The cache"] * bool(workspace.cache.count_from(found.ids))
@@ -107,30 +111,39 @@ def search(context: Context, requests: Sequence[Request]) -> Search:
     return Search(places, checked)
 
 
-def _object_problems(workspace: Workspace, stored: Sequence[tuple[Shelf, str]]) -> Iterator[str]:
+def _object_problems(
+    workspace: Workspace, stored: Sequence[tuple[Namespace, str]]
+) -> Iterator[str]:
     store, ledger = workspace.store, workspace.ledger
     builds = list(ledger.history(Build))
-    seals = {place: seal for build in reversed(builds) for place, seal in build.seals.items()}
+    manifest_hashes = {
+        place: manifest_hash
+        for build in reversed(builds)
+        for place, manifest_hash in build.manifest_hashes.items()
+    }
     progress = Progress("Checking stored objects", len(stored))
-    for shelf, name in stored:
-        seal = seals.get(f"{shelf}/{name}")
-        if not store.is_sound(shelf, name) or seal not in (None, store.seal(shelf, name)):
-            yield f"{store.place(shelf, name)} is not as it was written. Restore it from a backup."
+    for namespace, name in stored:
+        manifest_hash = manifest_hashes.get(f"{namespace}/{name}")
+        if not store.is_sound(namespace, name) or manifest_hash not in (
+            None,
+            store.manifest_hash(namespace, name),
+        ):
+            yield f"{store.place(namespace, name)} is not as it was written. Restore it from a backup."
         progress.advance()
     expected = {found for build in builds for found in build.objects}
     if raw := ledger.current("raw"):
         expected |= {("snapshots", file["snapshot"]) for file in raw.details["files"]}
-    purged = {(o.shelf, o.name) for purge in ledger.history(Purge) for o in purge.objects}
-    for shelf, name in sorted(expected - purged - set(stored)):
-        yield f"{store.place(shelf, name)} is missing. Restore it from a backup."
+    purged = {(o.namespace, o.name) for purge in ledger.history(Purge) for o in purge.objects}
+    for namespace, name in sorted(expected - purged - set(stored)):
+        yield f"{store.place(namespace, name)} is missing. Restore it from a backup."
 
 
 def _receipt_problems(workspace: Workspace, hashes: Sequence[str]) -> Iterator[str]:
     """Compare the receipts with the ledger. `lost_requests` covers those of a lost ledger."""
-    recorded = {entry.topic: entry for entry in workspace.ledger.history(Receipt)}
+    recorded = {entry.id: entry for entry in workspace.ledger.history(Receipt)}
     for entry in recorded.values():
         for name, sha256 in entry.files.items():
-            path = workspace.receipts / entry.topic / name
+            path = workspace.receipts / entry.id / name
             if not path.is_file() or digest_file(path) != sha256:
                 yield f"{path} is missing or was changed. Restore it from a backup."
     for path in sorted(workspace.receipts.glob(f"*/{RECEIPT}")):

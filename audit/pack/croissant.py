@@ -5,7 +5,7 @@ from typing import Any
 
 from headwater.audit.reports import NOT_DECLARED
 from headwater.ledger.entries import Export
-from headwater.restrictions import upstream_of
+from headwater.lineage.restrictions import upstream_of
 from headwater.steps.contract import Context
 
 Json = dict[str, Any]
@@ -30,20 +30,21 @@ _SCALARS = {"id": "sc:Text", "split": "sc:Text"}
 def describe_export(context: Context, export: Export) -> Json:
     workspace, path = context.workspace, Path(export.path)
     upstream = upstream_of(workspace, build := workspace.ledger.build(export.build))
-    raw = next(own for own in upstream if own.topic == "raw")
+    raw = next(own for own in upstream if own.asset == "raw")
     ids = workspace.store.scan("tables", export.rows)
     held = context.table(raw, "index").lazy().join(ids, on="id", how="semi").select("source")
     terms = {
-        name: raw.recipe.parameters["sources"][name] for name in held.unique().collect()["source"]
+        name: raw.fingerprint.parameters["sources"][name]
+        for name in held.unique().collect()["source"]
     }
-    is_minimized = any(own.topic == "minimized" for own in upstream)
-    name = f"{context.settings.name}-{export.topic}"
+    is_minimized = any(own.asset == "minimized" for own in upstream)
+    name = f"{context.settings.name}-{export.asset}"
     found = {
         "@context": _CONTEXT,
         "@type": "sc:Dataset",
         "conformsTo": "http://mlcommons.org/croissant/1.1",
         "name": name,
-        "description": f"Feedback on a language model: {export.topic}, version {build.version}.",
+        "description": f"Feedback on a language model: {export.asset}, version {build.version}.",
         "license": sorted({own.get("licence") or NOT_DECLARED for own in terms.values()}),
         "url": path.as_uri(),
         "creator": {
@@ -58,7 +59,7 @@ def describe_export(context: Context, export: Export) -> Json:
             else "Not minimized: it holds whatever personal data the sources do."
         ),
         "rai:dataPreprocessingProtocol": [
-            f"{own.topic}: kept {own.counts.rows:,} of {own.counts.rows_in:,} rows"
+            f"{own.asset}: kept {own.counts.rows:,} of {own.counts.rows_in:,} rows"
             for own in sorted(upstream, key=lambda own: len(own.ancestors))
             if own.counts
         ],

@@ -19,16 +19,16 @@ def draw_graph(sources: Sequence[Json], builds: Sequence[Build]) -> Json:
         | {"note": f"source, {own['rows']:,} rows"}
         for own in sources
     }
-    above = {build.topic: set(build.ancestors) for build in builds}
+    above = {build.asset: set(build.ancestors) for build in builds}
     for build in builds:
-        inputs = [name for name in build.recipe.inputs if name in nodes]
+        inputs = [name for name in build.fingerprint.inputs if name in nodes]
         direct = [name for name in inputs if not any(name in above[other] for other in inputs)]
-        roots = [("source", own["name"]) for own in sources if own["read_by"] == build.topic]
+        roots = [("source", own["name"]) for own in sources if own["read_by"] == build.asset]
         parents: Sequence[object] = [*roots, *direct]
         rows = f", {build.counts.rows:,} rows" if build.counts else ""
-        nodes[build.topic] = {
-            "name": build.topic,
-            "kind": _SHELVES.get(build.shelf, "report"),
+        nodes[build.asset] = {
+            "name": build.asset,
+            "kind": _SHELVES.get(build.namespace, "report"),
             "parents": parents,
             "depth": 1 + max((nodes[parent]["depth"] for parent in parents), default=-1),
             "note": build.version[:8] + rows,

@@ -13,23 +13,25 @@ from headwater.audit.erasure.verification import verify_project
 from headwater.audit.mart_inputs import current_builds
 from headwater.audit.pack.drawing import draw_graph
 from headwater.audit.recipients import endpoints_of
-from headwater.continuity import RECEIPT
 from headwater.ledger.entries import Build, Export, Receipt
-from headwater.records import MEANINGS
-from headwater.releases import MODEL_ASSETS, describe_release, last_release
+from headwater.lineage.releases import describe_release, last_release, model_specs
+from headwater.records.schema import MEANINGS
 from headwater.settings.minimize import Minimize
 from headwater.steps.contract import Context
-from headwater.steps.freshness import Standing
+from headwater.steps.freshness import AssetStatus
+from headwater.workspace.continuity import RECEIPT
 
 Json = dict[str, Any]
 
 
 def gather(
-    context: Context, marts: Mapping[str, Sequence[Json]], standings: Mapping[str, Standing]
+    context: Context, marts: Mapping[str, Sequence[Json]], asset_statuses: Mapping[str, AssetStatus]
 ) -> Json:
     workspace, settings = context.workspace, context.settings
-    builds = {build.topic: build for build in current_builds(context)}
-    releases = filter(None, (last_release(workspace, settings, asset) for asset in MODEL_ASSETS))
+    builds = {build.asset: build for build in current_builds(context)}
+    releases = filter(
+        None, (last_release(workspace, settings, asset) for asset in model_specs(context.workspace))
+    )
     readers = (build for build in builds.values() if "index" in build.tables)
     sources = [source for build in readers for source in _sources(context, build)]
     expected = {"fresh"} if settings.sources else {"fresh", "missing"}  # no stage runs without any
@@ -39,11 +41,11 @@ def gather(
         "written_at": datetime.now(UTC).isoformat(timespec="seconds"),
         "declared": settings.declarations,
         "verification": verify_project(context),
-        "behind": {name: own for name, own in standings.items() if own.state not in expected},
+        "behind": {name: own for name, own in asset_statuses.items() if own.state not in expected},
         "graph": draw_graph(sources, list(builds.values())),
         "sources": sources,
         "stages": [
-            {"asset": build.topic, "version": build.version} | build.counts.model_dump()
+            {"asset": build.asset, "version": build.version} | build.counts.model_dump()
             for build in builds.values()
             if build.counts
         ],
@@ -63,7 +65,7 @@ def gather(
 def _models(context: Context) -> list[Build]:
     """Each champion and candidate, and any newer checkpoint."""
     ledger, found = context.workspace.ledger, dict[str, Build]()
-    for asset in sorted(MODEL_ASSETS):
+    for asset in sorted(model_specs(context.workspace)):
         release = last_release(context.workspace, context.settings, asset)
         roles = filter(None, [release.champion, release.candidate] if release else [])
         for build in filter(None, [*(ledger.build(r.build) for r in roles), ledger.current(asset)]):
@@ -73,10 +75,10 @@ def _models(context: Context) -> list[Build]:
 
 def _sources(context: Context, reader: Build) -> list[Json]:
     """With the terms that were declared when they were last read. A scorer's table has none."""
-    index, found, is_raw = context.table(reader, "index"), [], reader.topic == "raw"
+    index, found, is_raw = context.table(reader, "index"), [], reader.asset == "raw"
     tables: dict[str, Json] = {name: {} for name in sorted(index["source"].unique())}
     files = reader.details["files"] if is_raw else []
-    for name, declared in (reader.recipe.parameters["sources"] if is_raw else tables).items():
+    for name, declared in (reader.fingerprint.parameters["sources"] if is_raw else tables).items():
         rows = index.filter(source=name)
         people = rows.select("people").explode("people").drop_nulls().unnest("people")
         days = rows["time"].dt.to_string("%Y-%m-%d")
@@ -88,7 +90,7 @@ def _sources(context: Context, reader: Build) -> list[Json]:
             "first": days.min(),
             "last": days.max(),
             "files": [own["sha256"] for own in files if own["source"] == name],
-            "read_by": reader.topic,
+            "read_by": reader.asset,
         }
         terms = ("licence", "legal_basis", "purpose", "retention_days")
         found.append(
@@ -100,7 +102,7 @@ def _sources(context: Context, reader: Build) -> list[Json]:
 def _minimizing(build: Build | None) -> Json | None:
     if build is None:
         return None
-    used = build.recipe.parameters
+    used = build.fingerprint.parameters
     actions = Minimize().actions | used["policy"]
     counts = (item for item in build.metrics.items() if item[0].startswith("found."))
     found = {name.removeprefix("found.").upper(): int(count) for name, count in counts}
@@ -125,7 +127,7 @@ def _composition(context: Context, builds: Mapping[str, Build]) -> Json | None:
         "version": build.version,
         "parts": parts.collect().to_dicts(),
         "columns": [(name, MEANINGS[name], count) for name, count in filled.items() if count],
-        "labelling": build.recipe.parameters,
+        "labelling": build.fingerprint.parameters,
     }
 
 
@@ -133,7 +135,7 @@ def _receipts(context: Context) -> list[Json]:
     """One that is missing or changed is left out, and is among the verification's problems."""
     found = []
     for entry in list(context.workspace.ledger.history(Receipt))[::-1]:
-        path = context.workspace.receipts / entry.topic / RECEIPT
+        path = context.workspace.receipts / entry.id / RECEIPT
         if path.is_file() and context.workspace.cache.digest_file(path) == entry.files[RECEIPT]:
             found.append(json.loads(path.read_bytes()))
     return found

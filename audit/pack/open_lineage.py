@@ -15,9 +15,9 @@ from openlineage.client.transport.http import ApiKeyTokenProvider, HttpConfig, H
 
 from headwater import __version__
 from headwater.errors import HeadwaterError
-from headwater.ledger.entries import Build, Review
+from headwater.ledger.entries import Build, CheckRun
 from headwater.progress import Progress
-from headwater.records import MEANINGS, SCHEMA
+from headwater.records.schema import MEANINGS, SCHEMA
 from headwater.steps.contract import Context
 
 _PRODUCER = f"pkg:generic/headwater@{__version__}"
@@ -29,7 +29,7 @@ def lineage_events(context: Context) -> list[ol.RunEvent]:
     namespace, hashes = f"headwater://{context.settings.name}", ledger.hashes()
     for build in ledger.history(Build):
         events += _of_build(namespace, build)
-    for review in ledger.history(Review):
+    for review in ledger.history(CheckRun):
         events += _of_review(namespace, review, hashes[review.number - 1])
     return sorted(events, key=lambda event: event.eventTime)
 
@@ -61,16 +61,16 @@ def send_events(events: Sequence[ol.RunEvent], url: str) -> None:
 
 def _of_build(namespace: str, build: Build) -> Iterator[ol.RunEvent]:
     assert build.at is not None
-    versions = build.recipe.inputs | {
+    versions = build.fingerprint.inputs | {
         f"sources/{name}": own
-        for name, own in build.recipe.parameters.get("files", {}).items()
+        for name, own in build.fingerprint.parameters.get("files", {}).items()
         if own
     }
     inputs = [
         ol.InputDataset(namespace, name, facets=_version(own)) for name, own in versions.items()
     ]
-    output = ol.OutputDataset(namespace, build.topic, facets=_version(build.version))
-    if build.shelf == "rows" and build.counts:
+    output = ol.OutputDataset(namespace, build.asset, facets=_version(build.version))
+    if build.namespace == "rows" and build.counts:
         field = facets.schema_dataset.SchemaDatasetFacetFields
         fields = [field(n, str(dtype.base_type()), MEANINGS[n]) for n, dtype in SCHEMA.items()]
         schema = facets.schema_dataset.SchemaDatasetFacet(fields, producer=_PRODUCER)
@@ -86,23 +86,23 @@ def _of_build(namespace: str, build: Build) -> Iterator[ol.RunEvent]:
             eventTime=time.isoformat(timespec="microseconds"),
             producer=_PRODUCER,
             run=ol.Run(str(uuid.UUID(build.mlflow_run_id))),
-            job=ol.Job(namespace, build.topic),
+            job=ol.Job(namespace, build.asset),
             inputs=inputs,
             outputs=outputs,
         )
 
 
-def _of_review(namespace: str, review: Review, entry_hash: str) -> Iterator[ol.RunEvent]:
+def _of_review(namespace: str, review: CheckRun, entry_hash: str) -> Iterator[ol.RunEvent]:
     assert review.at is not None
     quality = facets.data_quality_assertions_dataset
     assertions = [
         quality.Assertion(v.check, v.passed, severity="error" if v.blocking else "warn")
-        for v in review.verdicts
+        for v in review.results
     ]
     found = quality.DataQualityAssertionsDatasetFacet(assertions, producer=_PRODUCER)
     checked = ol.InputDataset(
         namespace,
-        review.topic,
+        review.asset,
         facets=_version(review.version),
         inputFacets={"dataQualityAssertions": found},
     )
@@ -112,7 +112,7 @@ def _of_review(namespace: str, review: Review, entry_hash: str) -> Iterator[ol.R
             eventTime=review.at.isoformat(timespec="microseconds"),
             producer=_PRODUCER,
             run=ol.Run(str(uuid.UUID(entry_hash[:32], version=4))),
-            job=ol.Job(namespace, f"{review.topic}.checks"),
+            job=ol.Job(namespace, f"{review.asset}.checks"),
             inputs=[checked],
         )
 

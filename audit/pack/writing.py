@@ -15,7 +15,7 @@ from headwater.audit.pack.open_lineage import as_json_lines, lineage_events
 from headwater.audit.reports import render
 from headwater.errors import InputError
 from headwater.steps.contract import Context
-from headwater.steps.freshness import Standing
+from headwater.steps.freshness import AssetStatus
 
 Json = dict[str, Any]
 
@@ -42,9 +42,9 @@ def write_pack(
     context: Context,
     target: Path,
     marts: Mapping[str, Sequence[Json]],
-    standings: Mapping[str, Standing],
+    asset_statuses: Mapping[str, AssetStatus],
 ) -> Json:
-    evidence = gather(context, marts, standings)
+    evidence = gather(context, marts, asset_statuses)
     documents = list(_documents(context, evidence))
     contents = {name: purpose for name, purpose, _ in documents}
     with writing_folder(context, target, replace=True) as draft:
@@ -93,11 +93,11 @@ def _documents(context: Context, evidence: Json) -> Iterator[tuple[str, str, str
     for export in evidence["exports"]:
         build = context.workspace.ledger.build(export.build)
         if (
-            build.shelf == "rows" and build.topic == export.topic
+            build.namespace == "rows" and build.asset == export.asset
         ):  # not a file for an access request
             purpose = f"Croissant metadata for the export {Path(export.path).name}"
             metadata = _json(describe_export(context, export))
-            yield f"croissant/{export.topic}-{export.number}.json", purpose, metadata
+            yield f"croissant/{export.asset}-{export.number}.json", purpose, metadata
 
 
 def _json(value: Json) -> str:

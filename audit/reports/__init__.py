@@ -5,20 +5,23 @@ import re
 from pathlib import Path
 from typing import Any
 
-from headwater.store import REPORT, UNQUOTED
+from headwater.storage.store import REPORT, UNQUOTED
 
 NOT_DECLARED = "not declared"
 
 _MARKUP = re.compile(r"[\\`*\[\]|~#]|(?<![^\W_])_|_(?![^\W_])")  # within a word, `_` is plain
 
 
-def render(template: str, /, **values: Any) -> str:
-    """A template named like `model_card.md` gives Markdown, and any other HTML."""
+def render(template: str, folder: Path | None = None, /, **values: Any) -> str:
+    """A template named like `model_card.md` gives Markdown, and any other HTML.
+
+    It is looked for in `folder`, and then among the shared templates.
+    """
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     is_markdown = template.endswith(".md")
     environment = Environment(
-        loader=FileSystemLoader(Path(__file__).parent),
+        loader=FileSystemLoader([path for path in (folder, Path(__file__).parent) if path]),
         undefined=StrictUndefined,
         autoescape=not is_markdown,
         finalize=_as_markdown if is_markdown else None,
@@ -33,10 +36,6 @@ def render(template: str, /, **values: Any) -> str:
 def _as_markdown(value: Any) -> str:
     line = html.escape(re.sub(r"\s+", " ", str(value)), quote=False)
     return _MARKUP.sub(lambda found: f"\\{found[0]}", line)
-
-
-def write_report(name: str, folder: Path, **values: Any) -> None:
-    (folder / REPORT).write_text(render(name, **values), encoding="utf-8")
 
 
 def body_of(folder: Path) -> tuple[str, str]:

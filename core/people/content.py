@@ -5,8 +5,8 @@ import hmac
 import polars as pl
 
 from headwater.hashing import Key
-from headwater.records import CONVERSATION
-from headwater.row_hashes import SIZE, row_hashes
+from headwater.records.row_hashes import SIZE, row_hashes
+from headwater.records.schema import CONVERSATION
 
 # A row of this weight is too particular for two people to have written it independently.
 DISTINCTIVE = 40  # characters from the user

@@ -13,7 +13,7 @@ from headwater.ledger.entries import Build
 from headwater.people.fields import FIELD_SETTINGS, field_name
 from headwater.people.ids import ROLES, Role
 from headwater.settings.schema import Settings
-from headwater.workspace import Workspace
+from headwater.workspace.local import Workspace
 
 Member = TypeVar("Member", bound=Hashable)
 Group = tuple[str, Role]  # a source's authors, or its annotators
@@ -21,11 +21,6 @@ Group = tuple[str, Role]  # a source's authors, or its annotators
 CORRECTIONS = "relabel.corrections"  # the source that reviewers' decisions count as
 
 _EMPTY_FILE = hashlib.sha256().hexdigest()
-
-
-def site_source(site: str) -> str:
-    """Return the name under which a federated site's contribution is traced and erased."""
-    return f"federated_reward.{site}"
 
 
 class Directory:
@@ -36,12 +31,14 @@ class Directory:
     ) -> None:
         """`new_files` have the `source`, `path` and `sha256` of files that are about to be read."""
         builds = list(workspace.ledger.history(Build))[::-1]
-        raws = [build for build in builds if build.topic == "raw"]
+        raws = [build for build in builds if build.asset == "raw"]
         present = {name: source.model_dump() for name, source in settings.sources.items()}
         self.declared = present | _tables(settings)
-        self._eras = [*(raw.recipe.parameters["sources"] for raw in raws), self.declared]
+        self._eras = [*(raw.fingerprint.parameters["sources"] for raw in raws), self.declared]
         former_tables: dict[str, dict[str, Any]] = {
-            name: {} for build in builds for name in build.details.get("tables", [])
+            name: {"namespace": namespace}
+            for build in builds
+            for name, namespace in build.sources.items()
         }
         self._latest: dict[str, dict[str, Any]] = former_tables
         for era in self._eras:
@@ -122,13 +119,8 @@ class Directory:
 
 def _tables(settings: Settings) -> dict[str, dict[str, Any]]:
     """Return the sources that go through no data stage: scorers' tables, and the corrections."""
-    tables: dict[str, dict[str, Any]] = {}
-    if (fair := settings.fair_reward) and fair.table:
-        tables["fair_reward"] = {"namespace": fair.namespace}
-    if federation := settings.federated_reward:
-        tables |= {site_source(n): {"namespace": federation.namespace} for n in federation.sites}
-    if settings.elicitation:
-        tables["elicitation"] = {}
+    own = settings.method_sources.items()
+    tables: dict[str, dict[str, Any]] = {name: {"namespace": s.namespace} for name, s in own}
     if settings.relabel.corrections:
         tables[CORRECTIONS] = {}
     return tables

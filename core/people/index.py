@@ -4,8 +4,8 @@ from typing import TypeVar
 
 import polars as pl
 
-from headwater.records import INDEX
-from headwater.store import Store
+from headwater.records.schema import INDEX
+from headwater.storage.store import Store
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 

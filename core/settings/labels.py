@@ -5,10 +5,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from headwater.settings.table import Count, Name, OneOrMore, Share, Table
+from headwater.settings.table import Count, Name, Private, Share, Table
 
 
-class PreferenceFeatures(Table):
+class PreferenceFeaturesSettings(Table):
     """With this table, Headwater finds the ways in which replies differ, and which of them win."""
 
     encoder: str | None = None
@@ -73,50 +73,4 @@ class Relabel(Table):
     """A language model to decide the most doubtful pairs, where it agrees with itself both ways."""
     judged_pairs: Count = 100
     """How many pairs the judge sees."""
-    rules: dict[Name, Rule] = {}
-
-
-class Allocation(Table):
-    """With this table, Headwater chooses the segments that should get a review or a rollout."""
-
-    budget: Count | None = None
-    """How many segments to choose. Unset: three in ten."""
-    table: str | None = None
-    """A file with a row per trial unit. Unset: `evaluation`'s scores, by each row's segment."""
-    segment_field: str = "segment"
-    """The table's field that names the segment."""
-    treated_field: str = "treated"
-    """Its field that says whether a unit was treated."""
-    treated: OneOrMore = ["1", "true", "yes", "treated", "treatment"]
-    """That field's values for a treated unit."""
-    control: OneOrMore = ["0", "false", "no", "control"]
-    """Its values for an untreated one. Rows with any other are left out."""
-    outcome_field: OneOrMore = ["outcome"]
-    """Its field with the outcome, or several to add up."""
-    score_fields: tuple[str, str] | None = None
-    """In place of a trial: the fields with a new and an old model's score on each row."""
-    model: Literal["policy", "reward_model"] = "policy"
-    """Without a table: whose candidate is compared with its champion, or else its baseline."""
-    choose: Literal["highest", "lowest"] = "highest"
-    """A rollout goes where the effect is highest, and a review perhaps where it is lowest."""
-    min_rows: Annotated[int, Field(ge=2)] = 3
-    """A segment with fewer in either arm is left out."""
-    tolerance: Annotated[float, Field(gt=0, lt=1)] = 0.05
-    """The share of the best allocation's value that may be lost, for planning samples."""
-    failure: Annotated[float, Field(gt=0, lt=1)] = 0.05
-    """The chance that the plan or the bound on regret is wrong."""
-
-
-class DataMap(Table):
-    """With this table, Headwater draws a t-SNE map of `relabelled`, and tests the picture."""
-
-    of: Literal["prompts", "replies"] = "prompts"
-    """What a point is: an opening prompt, or a preferred reply."""
-    groups: Literal["seen", "source", "segment", "kind", "split"] = "seen"
-    """What the colours mean. `seen` takes the clusters that the map itself shows."""
-    points: Annotated[int, Field(ge=10, le=3000)] = 600
-    """The most texts to draw. They are ranked by a hash of their content and `seed`."""
-    perplexity: Annotated[float, Field(ge=2)] = 30.0
-    """Roughly how many neighbours each point keeps. It is lowered for few points."""
-    encoder: str | None = None
-    """A Hugging Face model to embed the texts. Unset: `reward_model.encoder`."""
+    rules: Private[dict[Name, Rule]] = {}

@@ -4,17 +4,26 @@ import difflib
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from headwater.errors import InputError
+from headwater.settings.methods import installed_methods, load_method
 from headwater.settings.schema import Settings
-from headwater.settings.table import NAME_PATTERN, SOURCE_PATTERN, Table
+from headwater.settings.table import NAME_PATTERN, PRIVATE, SOURCE_PATTERN, Table
 
 FILE_NAME = "headwater.toml"
+
+TableT = TypeVar("TableT", bound=Table)
+
+_MAIN_LINE = Settings.model_fields.keys() - {"methods"}
+_IF_UNINSTALLED = (
+    " If the table is that of a method which is not installed, install it or remove the table."
+    " Erasure reaches what the method built either way."
+)
 
 
 def read_settings_text(folder: Path) -> str:
@@ -48,10 +57,26 @@ def parse_settings(text: str, overrides: Mapping[str, Any] | None = None) -> Set
         raise InputError(f"{FILE_NAME} is not valid TOML: {error}.") from None
     for name, value in (overrides or {}).items():
         _assign(values, name, value)
-    try:
-        return Settings.model_validate(values)
-    except ValidationError as error:
-        raise InputError("\n".join(_explain(problem) for problem in error.errors())) from None
+    names = [name for name in sorted(values) if name not in _MAIN_LINE]
+    methods = {
+        name: _validated(load_method(name).settings_class, values.pop(name), name)
+        for name in names
+        if name in installed_methods()
+    }
+    for name in values.keys() & names:
+        advice = _IF_UNINSTALLED * isinstance(values[name], dict)
+        raise InputError(_unknown([name]) + advice)
+    return _validated(Settings, values | {"methods": methods})
+
+
+def private_part(setting: str) -> str | None:
+    """Return the private setting that a dotted name is or lies within, if there is one."""
+    path = setting.strip().split(".")
+    for prefix, table in _tables_near(path):
+        for name, field in table.model_fields.items():
+            if PRIVATE in field.metadata and f"{setting.strip()}.".startswith(f"{prefix}{name}."):
+                return prefix + name
+    return None
 
 
 def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
@@ -90,7 +115,7 @@ def tables(
     """Each table's prefix and schema. `entry` stands for a name that the user chooses."""
     yield prefix, table
     for name, field in table.model_fields.items():
-        if inner := table_of(field):
+        if not field.exclude and (inner := table_of(field)):
             named = f"{entry}." if get_origin(field.annotation) is dict else ""
             yield from tables("NAME" if named else entry, inner, f"{prefix}{name}.{named}")
 
@@ -114,11 +139,27 @@ def _assign(values: dict[str, Any], name: str, value: Any) -> None:
     values[key] = values.get(key, {}) if value == {} else value  # an empty table switches it on
 
 
-def _explain(problem: ErrorDetails) -> str:
-    path = [str(part) for part in problem["loc"] if part != "[key]"]
+def _validated(table: type[TableT], values: Any, *place: str) -> TableT:
+    try:
+        return table.model_validate(values)
+    except ValidationError as error:
+        problems = (_explain(problem, *place) for problem in error.errors())
+        raise InputError("\n".join(problems)) from None
+
+
+def _tables_near(path: list[str]) -> Iterator[tuple[str, type[Table]]]:
+    """Yield the main line's tables, and those of the method that a setting's path starts with."""
+    yield from tables(path[1] if len(path) > 2 else "NAME")
+    if path[0] not in _MAIN_LINE and path[0] in installed_methods():
+        entry = path[2] if len(path) > 3 else "NAME"
+        yield from tables(entry, load_method(path[0]).settings_class, f"{path[0]}.")
+
+
+def _explain(problem: ErrorDetails, *place: str) -> str:
+    path = [*place, *(str(part) for part in problem["loc"] if part != "[key]")]
     name = ".".join(path)
     if problem["type"] == "extra_forbidden":
-        return f"Unknown setting {name}. The nearest valid name is {_nearest(path)}."
+        return _unknown(path)
     if problem["type"] == "missing":
         return f"The setting {name} is required. Add it to {FILE_NAME}."
     if problem.get("ctx", {}).get("pattern") == NAME_PATTERN:
@@ -129,17 +170,19 @@ def _explain(problem: ErrorDetails) -> str:
     return f"Bad setting {name}: {message}." if name else f"Bad settings: {message}."
 
 
-def _nearest(path: list[str]) -> str:
-    """Prefer the right key in another table, then the likest key in the same one."""
-    entry = path[1] if len(path) > 2 else "NAME"
-    known = [(prefix, key) for prefix, table in tables(entry) for key in table.model_fields]
+def _unknown(path: list[str]) -> str:
+    """Suggest the same key in another table, or else the most similar key in this one."""
+    known = [(prefix, key) for prefix, table in _tables_near(path) for key in table.model_fields]
+    known += [("", name) for name in installed_methods()]
+    known.remove(("", "methods"))
     here = "".join(f"{part}." for part in path[:-1])
 
     def likeness(candidate: tuple[str, str]) -> float:
         prefix, key = candidate
-        is_optional = prefix and Settings.model_fields[prefix.partition(".")[0]].default is None
+        field = Settings.model_fields.get(prefix.partition(".")[0])
+        is_optional = field and field.default is None
         ratio = difflib.SequenceMatcher(None, path[-1], key).ratio()
         return ratio + 0.15 * (prefix == here) - 0.01 * bool(is_optional)
 
     prefix, key = max(reversed(known), key=likeness)
-    return prefix + key
+    return f"Unknown setting {'.'.join(path)}. The nearest valid name is {prefix}{key}."

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import StringConstraints, model_validator
 
-from headwater.settings.table import SMALL_CHAT_MODEL, Count, OneOrMore, Positive, Table
+from headwater.settings.table import SMALL_CHAT_MODEL, Count, OneOrMore, Positive, Private, Table
 
 Action = Literal["retain", "abstract", "redact", "surrogate"]
 TypeName = Annotated[str, StringConstraints(to_upper=True, pattern=r"^[A-Za-z][A-Za-z_]{0,31}$")]
@@ -57,11 +57,11 @@ class Minimize(Table):
     """The tagger's label on the left, a type or `IGNORE` on the right. Common labels are known."""
     policy: dict[TypeName, Action] = {}
     """A type on the left; `retain`, `abstract`, `redact` or `surrogate` on the right."""
-    patterns: dict[TypeName, str] = {}
+    patterns: Private[dict[TypeName, str]] = {}
     """A type on the left, an RE2 pattern on the right. Its first group, if any, is the finding."""
-    allow: OneOrMore = []
+    allow: Private[OneOrMore] = []
     """Words and phrases that are never personal data, whatever their case."""
-    deny: OneOrMore = []
+    deny: Private[OneOrMore] = []
     """Words and phrases that always are, whatever their case. Their type is `DENIED`."""
     search: Search | None = None
 

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import Field, model_validator
 
-from headwater.settings.table import Table
+from headwater.settings.table import Private, Table
 
 
 def is_web_address(url: str) -> bool:
@@ -45,7 +45,7 @@ class Schedule(Table):
 class Notify(Table):
     """Where failures, held releases, near deadlines and expired rows are announced."""
 
-    webhook: str | None = None
+    webhook: Private[str | None] = None
     """A URL that is sent JSON. `HEADWATER_WEBHOOK` overrides it, and keeps it out of this file."""
     deadline_days: Annotated[int, Field(ge=0)] = 7
     """Announce an erasure request daily, from this many days before it is due."""

@@ -1,35 +1,33 @@
 """Every setting, with its default and its meaning. docs/settings.md is generated from these."""
 
+from collections.abc import Iterable
 from datetime import date
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, InstanceOf, model_validator
 
 from headwater.settings.deployment import Compute, Storage
-from headwater.settings.episodes import AgentPolicy, ControlPolicy
-from headwater.settings.evaluations import (
-    ColorNaming,
-    ConceptStructure,
-    Incoherence,
-    Leaderboard,
-    SelfReport,
-)
 from headwater.settings.gate import Gate
-from headwater.settings.labels import Allocation, DataMap, PreferenceFeatures, Relabel
+from headwater.settings.labels import PreferenceFeaturesSettings, Relabel
 from headwater.settings.language_models import ModelAccess
+from headwater.settings.methods import MethodSettings, OwnSource
 from headwater.settings.minimize import Minimize
 from headwater.settings.operations import Declarations, Notify, Schedule
-from headwater.settings.scorers import Elicitation, FairReward, FederatedReward
 from headwater.settings.table import (
     Count,
     Name,
     OneOrMore,
+    Private,
     Share,
     SourceName,
     Table,
 )
-from headwater.settings.training import Dissatisfaction, Policy, RecipeComparison, RewardModel
-from headwater.settings.unlearning import Forgetting, UnlearnedPolicy, WorstCase
+from headwater.settings.training import Dissatisfaction, PolicySettings, RewardModelSettings
+from headwater.settings.unlearning import (
+    ForgettingSettings,
+    UnlearnedPolicySettings,
+    WorstCaseSettings,
+)
 
 FieldName = Literal[
     "prompt", "system", "tools", "chosen", "rejected",
@@ -114,7 +112,7 @@ class Source(Table):
         return self
 
 
-class Filter(Table):
+class FilterSettings(Table):
     """The rules behind `filtered`."""
 
     max_reply_chars: Count = 8000
@@ -127,7 +125,7 @@ class Filter(Table):
     """The largest share of a preferred reply's three-word phrases that may repeat earlier ones."""
     languages: OneOrMore = []
     """Keep only these, as ISO 639-1 codes such as `en`. Needs the extra `language`."""
-    block_list: OneOrMore = []
+    block_list: Private[OneOrMore] = []
     """A row with one of these words or phrases is dropped, whatever its case."""
     near_duplicate_similarity: Annotated[float, Field(ge=0.5, le=1)] = 0.75
     """The share of two-word phrases that two rows, or two prompts, must share to be near-copies."""
@@ -139,14 +137,14 @@ class Filter(Table):
     """The share of opening prompts that is held out."""
 
 
-class Evaluation(Table):
+class EvaluationSettings(Table):
     """The comparison on held-out pairs."""
 
     max_pairs: Count | None = None
     """Judge the policy on at most this many pairs. Unset: 128 on a CPU, all of them on a GPU."""
     prompts: Annotated[int, Field(ge=0)] = 16
     """Held-out prompts that the policy answers."""
-    own_prompts: OneOrMore = []
+    own_prompts: Private[OneOrMore] = []
     """Further prompts that it answers every time."""
     max_new_tokens: Count = 64
     """The length of an answer."""
@@ -196,30 +194,17 @@ class Settings(Table):
 
     sources: dict[SourceName, Source] = {}
     language_models: dict[Name, ModelAccess] = {}
-    filter: Filter = Filter()
+    filter: FilterSettings = FilterSettings()
     minimize: Minimize = Minimize()
-    preference_features: PreferenceFeatures | None = None
+    preference_features: PreferenceFeaturesSettings | None = None
     relabel: Relabel = Relabel()
     dissatisfaction: Dissatisfaction = Dissatisfaction()
-    reward_model: RewardModel = RewardModel()
-    policy: Policy = Policy()
-    agent_policy: AgentPolicy | None = None
-    control_policy: ControlPolicy | None = None
-    fair_reward: FairReward | None = None
-    federated_reward: FederatedReward | None = None
-    elicitation: Elicitation | None = None
-    recipe_comparison: RecipeComparison | None = None
-    evaluation: Evaluation = Evaluation()
-    allocation: Allocation | None = None
-    data_map: DataMap | None = None
-    incoherence: Incoherence | None = None
-    leaderboard: Leaderboard | None = None
-    self_report: SelfReport | None = None
-    concept_structure: ConceptStructure | None = None
-    color_naming: ColorNaming | None = None
-    unlearned_policy: UnlearnedPolicy | None = None
-    forgetting: Forgetting | None = None
-    worst_case: WorstCase | None = None
+    reward_model: RewardModelSettings = RewardModelSettings()
+    policy: PolicySettings = PolicySettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    unlearned_policy: UnlearnedPolicySettings | None = None
+    forgetting: ForgettingSettings | None = None
+    worst_case: WorstCaseSettings | None = None
     gate: Gate = Gate()
     checks: Checks = Checks()
     erasure: Erasure = Erasure()
@@ -229,20 +214,13 @@ class Settings(Table):
     storage: Storage | None = None
     declarations: Declarations = Declarations()
 
+    # The optional methods' tables, by name. In the file they stand beside those above.
+    methods: dict[str, InstanceOf[MethodSettings]] = Field({}, exclude=True)
+
     @model_validator(mode="after")
     def _has_what_it_needs(self) -> Self:
-        if self.reward_model.kind == "none" and (
-            self.policy.needs_reward_model or self.recipe_comparison
-        ):
+        if self.reward_model.kind == "none" and self.policy.needs_reward_model:
             raise ValueError('online training needs a reward model, and its kind is "none"')
-        for name in ("agent_policy", "control_policy"):
-            if (own := getattr(self, name)) and (unknown := set(own.sources) - set(self.sources)):
-                raise ValueError(f"{name}.sources names {min(unknown)}, which is no source")
-        sites = self.federated_reward.sites.values() if self.federated_reward else ()
-        if unknown := {site.source for site in sites if site.source} - set(self.sources):
-            raise ValueError(f"a site of federated_reward names {min(unknown)}, which is no source")
-        if self.recipe_comparison and self.policy.recipe == ["none"]:
-            raise ValueError('recipe_comparison trains policies, and policy.recipe is "none"')
         if self.compute.replicas > 1 and self.policy.reinforces:
             raise ValueError('compute.replicas does not cover the recipes "ppo" and "grpo"')
         features, reward = self.preference_features, self.reward_model
@@ -254,6 +232,18 @@ class Settings(Table):
                 'knobs and per_annotator need reward_model.kind = "embedding", on the same'
                 " encoder as preference_features"
             )
-        if reward.kind == "none" and self.allocation and self.allocation.model == "reward_model":
-            raise ValueError('allocation.model is the reward model, and its kind is "none"')
+        for table in self.methods.values():
+            table.validate_in(self)
         return self
+
+    @property
+    def method_sources(self) -> dict[str, OwnSource]:
+        """The sources that methods read for themselves, by name."""
+        return {
+            n: source for table in self.methods.values() for n, source in table.own_sources.items()
+        }
+
+    def require_sources(self, names: Iterable[str], setting: str) -> None:
+        """Raise ValueError unless each name is that of a declared source."""
+        if unknown := set(names) - set(self.sources):
+            raise ValueError(f"{setting} names {min(unknown)}, which is no source")

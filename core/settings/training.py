@@ -6,8 +6,17 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from headwater.settings.labels import Knob
-from headwater.settings.table import SMALL_CHAT_MODEL, Count, Listed, Name, Positive, Share, Table
-from headwater.user_code import NAME_OF_CODE
+from headwater.settings.table import (
+    SMALL_CHAT_MODEL,
+    Count,
+    Listed,
+    Name,
+    Positive,
+    Private,
+    Share,
+    Table,
+)
+from headwater.settings.user_code import NAME_OF_CODE
 
 RecipeName = Literal[
     "sft", "dpo", "kto", "online_dpo", "drift", "spin", "iterative_dpo", "ppo", "grpo", "none"
@@ -17,7 +26,7 @@ VERIFIERS = ("exact", "number", "pattern")
 Recipes = Annotated[list[RecipeName], Listed, Field(min_length=1)]
 
 
-class Tuning(Table):
+class TrainingSettings(Table):
     weights: Literal["lora", "all"] = "lora"
     """Train a LoRA adapter on every linear layer but the output head, or the weights themselves."""
     rank: Count = 8
@@ -38,7 +47,7 @@ class Tuning(Table):
     """How often the state is saved, for a killed run to resume from."""
 
 
-class Sharded(Tuning):
+class Sharded(TrainingSettings):
     shards: Annotated[int, Field(ge=1, le=64)] = 1
     """Train this many parts, each on its own people, so that an erasure retrains only theirs."""
 
@@ -49,7 +58,7 @@ class Sharded(Tuning):
         return self
 
 
-class RewardModel(Sharded):
+class RewardModelSettings(Sharded):
     """The Bradley-Terry reward model. The settings of the training loop are for `transformer`."""
 
     kind: Literal["embedding", "transformer", "none"] = "embedding"
@@ -62,7 +71,7 @@ class RewardModel(Sharded):
     """For `transformer`: tokens in the last user message and the reply together."""
     per_annotator: bool = False
     """For `embedding`: also store each annotator's own weights on the preference features."""
-    knobs: dict[Name, Knob] = {}
+    knobs: Private[dict[Name, Knob]] = {}
 
     @property
     def uses_features(self) -> bool:
@@ -82,7 +91,7 @@ class Wasserstein(Table):
     """Of Sinkhorn's algorithm."""
 
 
-class Policy(Sharded):
+class PolicySettings(Sharded):
     """The tuned language model."""
 
     model: str = SMALL_CHAT_MODEL
@@ -117,7 +126,7 @@ class Policy(Sharded):
     """Of sampled replies. `ppo` and `grpo` draw from the whole distribution."""
     reward: str = "reward_model"
     """For `ppo`, `grpo`: `reward_model`, `exact`, `number`, `pattern`, or `file.py:function`."""
-    reward_pattern: str | None = None
+    reward_pattern: Private[str | None] = None
     """For `pattern`: what a reply must hold. What a group captures must also be the answer."""
     updates: Count | None = None
     """Optimizer steps on each batch of samples. Unset: 1 for `grpo`, 2 for `ppo`."""
@@ -183,14 +192,3 @@ class Dissatisfaction(Table):
 
     judge: str | None = None
     """A language model to ask. Unset: phrases of complaint and of thanks decide."""
-
-
-class RecipeComparison(Table):
-    """With this table, online DPO is compared with offline DPO under the settings of `[policy]`."""
-
-    judge: str | None = None
-    """A language model to compare replies. Unset: a reward model fitted to the held-out pairs."""
-    prompts: Count = 32
-    """Held-out prompts that each policy answers."""
-    seeds: Count = 1
-    """Times that each recipe is trained."""

@@ -9,7 +9,7 @@ from headwater.settings.table import Count, Listed, OneOrMore, Positive, Share, 
 Algorithm = Literal["npo", "simnpo", "grad_diff", "rmu"]
 
 
-class UnlearnedPolicy(Table):
+class UnlearnedPolicySettings(Table):
     """With this table, a model is made to forget. It also tunes `erase --method unlearn`."""
 
     method: Algorithm = "npo"
@@ -62,7 +62,7 @@ class UnlearnedPolicy(Table):
         return self
 
 
-class Forgetting(Table):
+class ForgettingSettings(Table):
     """With this table, a model is tested for what it remembers of its data."""
 
     model: str | None = None
@@ -91,7 +91,7 @@ class Forgetting(Table):
     """Generated secrets to plant in the policy's training data. This changes the policy."""
 
 
-class WorstCase(Table):
+class WorstCaseSettings(Table):
     """With this table, a model and its references are fine-tuned to draw a capability out."""
 
     task: str | None = None

@@ -4,7 +4,7 @@ import polars as pl
 
 from headwater.errors import HeadwaterError
 from headwater.ledger.entries import Counts
-from headwater.records import CONVERSATION
+from headwater.records.schema import CONVERSATION
 
 _CONTENT = ["id", *CONVERSATION, "label", "tools"]
 

@@ -2,37 +2,61 @@
 
 import json
 from dataclasses import dataclass
+from functools import cache
+from importlib import metadata
 from typing import Any, Literal
 
 from headwater.errors import CheckError, HeadwaterError
 from headwater.hashing import canonical, digest
-from headwater.ledger.entries import Recipe, Review
-from headwater.steps.code import code_version
+from headwater.ledger.entries import Build, CheckRun, Fingerprint
 from headwater.steps.contract import Context, Graph, Step, with_ancestors
 
 
 @dataclass(frozen=True)
-class Standing:
+class AssetStatus:
     state: Literal["fresh", "stale", "blocked", "missing"]
     reason: str = ""
 
 
-def recipe_of(step: Step, context: Context) -> Recipe:
-    return Recipe(
-        code=code_version(type(step).__module__),
+def fingerprint_of(step: Step, context: Context) -> Fingerprint:
+    return Fingerprint(
+        code=str(step.version),
+        libraries={name: _minor_version(name) for name in step.libraries},
         parameters=_parameters(step, context),
         inputs={name: context.current(name).version for name in step.inputs},
     )
 
 
-def thresholds_of(context: Context) -> str:
-    return digest(context.settings.checks.model_dump())
+def changes_since(build: Build, now: Fingerprint, context: Context) -> list[str]:
+    """Name all that differs from when a build was made. If nothing does, it can be reused."""
+    then, ledger = build.fingerprint, context.workspace.ledger
+    # The same rows may since have been shaped by others, as when a reviewer confirmed a label.
+    newly_influenced = [
+        name
+        for name in now.inputs.keys() & build.ancestors.keys()
+        if "consumed" in context.current(name).tables
+        and "consumed" not in ledger.build(build.ancestors[name]).tables
+    ]
+    changes = [
+        *_differing(then.inputs, now.inputs),
+        *sorted(newly_influenced),
+        *_differing(then.parameters, now.parameters),
+        *["code"] * (str(build.step_version) != now.code),
+        *(_differing(then.libraries, now.libraries or {}) if then.libraries is not None else ()),
+    ]
+    return list(dict.fromkeys(changes))
 
 
-def standings(graph: Graph, context: Context) -> dict[str, Standing]:
-    found: dict[str, Standing] = {}
+def thresholds_of(step: Step, context: Context) -> str:
+    """Hash all that the results of a step's checks depend on, besides the output."""
+    versions = {check.name: check.version for check in step.checks}
+    return digest([context.settings.checks.model_dump(), versions])
+
+
+def asset_statuses(graph: Graph, context: Context) -> dict[str, AssetStatus]:
+    found: dict[str, AssetStatus] = {}
     for step in graph.values():
-        found[step.name] = _standing(step, context, {name: found[name] for name in step.inputs})
+        found[step.name] = _status(step, context, {name: found[name] for name in step.inputs})
     return found
 
 
@@ -46,21 +70,21 @@ def require_sound(
     """
     steps = with_ancestors(graph, assets)
     for step in steps:
-        review = context.workspace.ledger.latest(Review, step.name)
-        if checks and review and review.failures:
-            raise CheckError(f"Refusing to {doing}: {_failure(review)}")
+        check_run = context.workspace.ledger.latest(CheckRun, step.name)
+        if checks and check_run and check_run.failures:
+            raise CheckError(f"Refusing to {doing}: {_failure(check_run)}")
     bound: set[str] = set()  # binding steps, and all that descend from one
     for step in steps:
-        recipe = context.current(step.name).recipe
+        fingerprint = context.current(step.name).fingerprint
         behind = any(
-            context.current(n).version != recipe.inputs.get(n) for n in bound & {*step.inputs}
+            context.current(n).version != fingerprint.inputs.get(n) for n in bound & {*step.inputs}
         )
         if step.binding or bound & {*step.inputs}:
             bound.add(step.name)
-        if "restrictions" in recipe.parameters:  # it reads some rows for itself
+        if "restrictions" in fingerprint.parameters:  # it reads some rows for itself
             in_force = _parameters(step, context).get("restrictions")
-            behind |= recipe.parameters["restrictions"] != in_force
-        if behind or (step.binding and recipe.parameters != _parameters(step, context)):
+            behind |= fingerprint.parameters["restrictions"] != in_force
+        if behind or (step.binding and fingerprint.parameters != _parameters(step, context)):
             raise CheckError(
                 f"Refusing to {doing}: {step.name} is out of date, and may hold rows that must not"
                 " be used. `headwater run` brings it up to date."
@@ -72,37 +96,45 @@ def _parameters(step: Step, context: Context) -> dict[str, Any]:
     return dict(json.loads(canonical(step.parameters(context))))
 
 
-def _failure(review: Review) -> str:
-    verdict = review.failures[0]
-    return f"{review.topic} failed the check {verdict.check}. {verdict.message}"
-
-
-def _standing(step: Step, context: Context, inputs: dict[str, Standing]) -> Standing:
-    review = context.workspace.ledger.latest(Review, step.name)
-    if review and review.failures:
-        return Standing("blocked", _failure(review))
-    for name, standing in inputs.items():
-        if standing.state == "blocked":
-            return Standing("blocked", f"{name} is blocked")
-    if review is None:
-        return Standing("missing", "never run")
-    for name, standing in inputs.items():
-        if standing.state != "fresh":
-            return Standing("stale", f"{name} is {standing.state}")
+@cache
+def _minor_version(library: str) -> str:
     try:
-        now = recipe_of(step, context)
+        return ".".join(metadata.version(library).split(".")[:2])
+    except metadata.PackageNotFoundError:  # the step's `prepare` names the extra to install
+        return "missing"
+
+
+def _failure(check_run: CheckRun) -> str:
+    result = check_run.failures[0]
+    return f"{check_run.asset} failed the check {result.check}. {result.message}"
+
+
+def _status(step: Step, context: Context, inputs: dict[str, AssetStatus]) -> AssetStatus:
+    check_run = context.workspace.ledger.latest(CheckRun, step.name)
+    if check_run and check_run.failures:
+        return AssetStatus("blocked", _failure(check_run))
+    for name, status in inputs.items():
+        if status.state == "blocked":
+            return AssetStatus("blocked", f"{name} is blocked")
+    if check_run is None:
+        return AssetStatus("missing", "never run")
+    for name, status in inputs.items():
+        if status.state != "fresh":
+            return AssetStatus("stale", f"{name} is {status.state}")
+    try:
+        now = fingerprint_of(step, context)
     except HeadwaterError as error:
-        return Standing("blocked", str(error))
-    build = context.workspace.ledger.build(review.build)
-    if not context.workspace.store.has(build.shelf, build.version):
-        return Standing("stale", "its stored object is gone")
-    if build.details.get("adopted"):
-        return Standing("stale", "an erasure left it without retraining")
-    changes = _differing(build.recipe.inputs, now.inputs)
-    changes += _differing(build.recipe.parameters, now.parameters)
-    changes += ["code"] * (build.recipe.code != now.code)
-    changes += ["checks"] * (review.thresholds != thresholds_of(context))
-    return Standing("stale", f"changed: {', '.join(changes)}") if changes else Standing("fresh")
+        return AssetStatus("blocked", str(error))
+    build = context.workspace.ledger.build(check_run.build)
+    if not context.workspace.store.has(build.namespace, build.version):
+        return AssetStatus("stale", "its stored object is gone")
+    if build.carried_over:
+        return AssetStatus("stale", "an erasure left it without retraining")
+    changes = changes_since(build, now, context)
+    changes += ["checks"] * (check_run.thresholds != thresholds_of(step, context))
+    return (
+        AssetStatus("stale", f"changed: {', '.join(changes)}") if changes else AssetStatus("fresh")
+    )
 
 
 def _differing(then: dict[str, Any], now: dict[str, Any]) -> list[str]:

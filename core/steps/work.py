@@ -10,13 +10,13 @@ from typing import Any
 
 import polars as pl
 
-from headwater.pieces import HASHES, Piece, as_parquet, by_piece
+from headwater.compute.workers import run_each
 from headwater.progress import Progress
-from headwater.records import DECISIONS, SCHEMA, conform
-from headwater.row_hashes import row_hashes
+from headwater.records.chunks import HASHES, Chunk, as_parquet, by_chunk
+from headwater.records.row_hashes import row_hashes
+from headwater.records.schema import DECISIONS, SCHEMA, conform
 from headwater.steps.accounting import require_reasons
 from headwater.steps.contract import Attempt, Context
-from headwater.workers import run_each
 
 Frames = Mapping[str, pl.DataFrame]  # by name. `rows` and `decisions` are as a stage gives them
 Task = Callable[..., Frames]  # of a piece's rows, and of whatever else its job holds
@@ -28,7 +28,7 @@ _ROWS = "rows.parquet"
 class Done:
     """What a task made of each piece."""
 
-    pieces: list[Piece]  # its `rows`, or the piece that it was given
+    chunks: list[Chunk]  # its `rows`, or the piece that it was given
     folders: list[Path]
 
     def table(self, name: str, *columns: str) -> pl.DataFrame:
@@ -50,7 +50,7 @@ class Work:
         """`about` is all that the tasks depend on besides their jobs. Few `rows` are redone."""
         self._context, self._about = context, about
         self._is_large = rows > context.settings.compute.piece_rows
-        self._parts = attempt.parts if self._is_large else attempt.parts.unstored()
+        self._parts = attempt.intermediates if self._is_large else attempt.intermediates.unstored()
 
     def once(self) -> "Work":
         """For results that are not worth keeping, or that depend on more than can be said."""
@@ -62,7 +62,7 @@ class Work:
         self,
         doing: str,
         task: Task,
-        pieces: Sequence[Piece],
+        pieces: Sequence[Chunk],
         *more: Iterable[Any],
         here: bool = False,
     ) -> Done:
@@ -84,29 +84,29 @@ class Work:
             self._context.workspace.store.checksum,
         )
         made = [
-            Piece(path, checksum(path)) if (path := folder / _ROWS).exists() else piece
+            Chunk(path, checksum(path)) if (path := folder / _ROWS).exists() else piece
             for folder, piece in zip(folders, pieces, strict=True)
         ]
         return Done(made, folders)
 
-    def remember(self, doing: str, piece: Piece, frames: Frames) -> None:
+    def remember(self, doing: str, piece: Chunk, frames: Frames) -> None:
         """A result that was worked out elsewhere."""
         self._parts.keep(self._recipe(doing, piece), _files(frames))
 
-    def recall(self, doing: str, pieces: Sequence[Piece], name: str) -> dict[int, pl.DataFrame]:
+    def recall(self, doing: str, pieces: Sequence[Chunk], name: str) -> dict[int, pl.DataFrame]:
         found = enumerate(self._parts.find(self._recipe(doing, piece)) for piece in pieces)
         return {
             at: pl.read_parquet(own / f"{name}.parquet", glob=False) for at, own in found if own
         }
 
-    def without(self, pieces: Sequence[Piece], unwanted: pl.DataFrame) -> list[Piece]:
+    def without(self, pieces: Sequence[Chunk], unwanted: pl.DataFrame) -> list[Chunk]:
         """`unwanted` has the `id` and the `piece` of each row to leave out."""
-        each = list(by_piece(unwanted.select("id", "piece"), len(pieces)))
+        each = list(by_chunk(unwanted.select("id", "piece"), len(pieces)))
         touched = [at for at, own in enumerate(each) if own.height]
         done = self.map(
             "Dropping rows", _drop, [pieces[at] for at in touched], [each[at] for at in touched]
         )
-        replaced = dict(zip(touched, done.pieces, strict=True))
+        replaced = dict(zip(touched, done.chunks, strict=True))
         return [replaced.get(at, piece) for at, piece in enumerate(pieces)]
 
     def _recipe(self, doing: str, *job: Any) -> list[Any]:
@@ -135,8 +135,8 @@ def _drop(rows: pl.DataFrame, unwanted: pl.DataFrame) -> Frames:
 
 
 def _identity(value: Any) -> Any:
-    if isinstance(value, Piece):
+    if isinstance(value, Chunk):
         return value.checksum
-    if isinstance(value, pl.DataFrame):  # `by_piece` has put it in order
+    if isinstance(value, pl.DataFrame):  # `by_chunk` has put it in order
         return hashlib.sha256(as_parquet(value)).hexdigest()
     return value

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from headwater.hashing import canonical, digest
-from headwater.records import Row, opening_prompt, question_text, reply_text
-from headwater.statistics import Clusters, Floats
+from headwater.records.schema import Row, opening_prompt, question_text, reply_text
+from headwater.stats.intervals import Clusters, Floats
 
 
 @dataclass(frozen=True)

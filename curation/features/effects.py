@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtrc, expit, ndtr
 
-from headwater.statistics import Clusters, Estimate, Floats
+from headwater.stats.intervals import Clusters, Estimate, Floats
 
 _Z = 1.959963984540054
 _MIN_VOTES = 5  # for an annotator to be compared with others
@@ -24,7 +24,7 @@ class Effect:
 
 
 @dataclass(frozen=True)
-class Tastes:
+class RandomSlopes:
     spread: Floats  # [features], the standard deviation of annotators' slopes
     p_values: Floats  # [features], of their all being alike
     offsets: dict[str, Floats]  # each annotator's slopes less the pool's
@@ -69,7 +69,9 @@ def effect_of(codes: Floats, lengths: Floats, clusters: Clusters, penalty: float
     return Effect(slope, Estimate(*rates), float(2 * ndtr(-abs(slope) / error)))
 
 
-def tastes_of(scores: Floats, lengths: Floats, annotators: Sequence[str | None]) -> Tastes | None:
+def tastes_of(
+    scores: Floats, lengths: Floats, annotators: Sequence[str | None]
+) -> RandomSlopes | None:
     """Random slopes, with DerSimonian and Laird's estimate of their spread.
 
     `scores` are standardized and not thresholded, as a reward model would score one reply.
@@ -94,7 +96,7 @@ def tastes_of(scores: Floats, lengths: Floats, annotators: Sequence[str | None])
     variance = np.maximum(excess - freedom, 0) / (total - (information**2).sum(0) / total)
     penalty = 1 / np.maximum(variance, 1e-9)
     offsets = {who: logistic(scores[own], penalty, margins[own]) for who, own in votes.items()}
-    return Tastes(np.sqrt(variance), chdtrc(freedom, excess), offsets)
+    return RandomSlopes(np.sqrt(variance), chdtrc(freedom, excess), offsets)
 
 
 def _information(design: Floats, missed: Floats, penalty: float | Floats) -> Floats:

@@ -12,12 +12,12 @@ from functools import cached_property
 import numpy as np
 from scipy.special import stdtr
 
+from headwater.compute.protocols import LanguageModel, RefusedError
 from headwater.curation.features.contrasts import Contrast
 from headwater.errors import InputError
 from headwater.hashing import digest
-from headwater.language import LanguageModel, RefusedError
-from headwater.records import Message
-from headwater.statistics import Floats
+from headwater.records.schema import Message
+from headwater.stats.intervals import Floats
 
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|\w+(?:'\w+)?")
 _SAYS = re.compile(r'says "[^"]+"(?: or "[^"]+")*')

@@ -12,7 +12,7 @@ from headwater.curation.features.contrasts import Ballots, Contrast
 from headwater.curation.features.effects import effect_of, logistic, scale_of, tastes_of
 from headwater.curation.features.naming import Describer
 from headwater.progress import Progress
-from headwater.statistics import Floats, auc
+from headwater.stats.intervals import Floats, auc
 
 _FILE = "features.safetensors"
 _ANNOTATOR = "annotator."

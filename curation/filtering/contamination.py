@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from headwater.curation.filtering.shingles import ngrams, tokenize
-from headwater.curation.intake.containers.detection import read_rows
+from headwater.curation.intake.formats.detection import read_rows
 from headwater.curation.intake.layouts.base import MESSAGES, PROMPT
 from headwater.curation.intake.messages import parse_prompt
 from headwater.curation.intake.rows import ABSENT, UnreadableError, first, fold, is_blank, look_up

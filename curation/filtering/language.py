@@ -15,7 +15,7 @@ _SAMPLE = 2000  # characters
 
 @cache
 def _identifier() -> Any:
-    require_extra("language", "filter.languages")
+    require_extra("language", "filter.languages", "py3langid")
     from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
     return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)

@@ -8,7 +8,7 @@ import polars as pl
 from headwater.curation.filtering.minhash import band_keys, candidates, copies, jaccard
 from headwater.curation.filtering.shingles import Hashes, Ragged, bigrams, mix, tokenize
 from headwater.curation.filtering.texts import plain_texts
-from headwater.records import opening_prompt
+from headwater.records.schema import opening_prompt
 
 _PARTS = ("prompt", "chosen", "rejected")
 _PART_SLACK = 0.15  # one edit takes more from a short part than from the whole row

@@ -16,7 +16,7 @@ from headwater.curation.filtering.near_duplicates import (
 from headwater.curation.filtering.profile import lengths
 from headwater.curation.filtering.shingles import Hashes
 from headwater.curation.filtering.texts import plain_texts
-from headwater.records import DECISIONS, conform, opening_prompt
+from headwater.records.schema import DECISIONS, conform, opening_prompt
 
 Band = Callable[[str], pl.Series]  # a column of `keys`, for every row
 Fetch = Callable[[pl.DataFrame], pl.DataFrame]  # the rows behind some of the outline

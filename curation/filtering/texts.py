@@ -3,7 +3,7 @@
 import polars as pl
 
 from headwater.curation.filtering.language import detect_languages
-from headwater.records import opening_prompt
+from headwater.records.schema import opening_prompt
 
 _AS_THEY_ARE = (
     "source",

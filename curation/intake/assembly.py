@@ -7,8 +7,8 @@ import polars as pl
 from headwater.curation.intake.snapshot import SNAPSHOT
 from headwater.hashing import Key
 from headwater.people.index import with_identities
-from headwater.pieces import by_piece
-from headwater.records import INDEX, SCHEMA, Row, conform
+from headwater.records.chunks import by_chunk
+from headwater.records.schema import INDEX, SCHEMA, Row, conform
 from headwater.settings.schema import TERMS, Source
 from headwater.steps.contract import Rows
 
@@ -21,7 +21,7 @@ def assemble(
 ) -> Rows:
     """In memory. Snapshots come as (source, file, lines)."""
     outlines = (outline(lines, name, at) for at, (name, _, lines) in enumerate(snapshots))
-    numbers = by_piece(repeats(pl.concat(outlines)), len(snapshots))
+    numbers = by_chunk(repeats(pl.concat(outlines)), len(snapshots))
     each = [
         identify(key, lines, own, name, file, terms_of(sources[name]))
         for (name, file, lines), own in zip(snapshots, numbers, strict=True)

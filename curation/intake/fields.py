@@ -14,7 +14,7 @@ from headwater.curation.intake.rows import (
 )
 from headwater.curation.intake.values import parse_time
 from headwater.people.ids import ROLES
-from headwater.records import Row
+from headwater.records.schema import Row
 from headwater.settings.schema import Source
 
 Value = TypeVar("Value")

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from headwater.curation.intake.containers.detection import read_rows
+from headwater.curation.intake.formats.detection import read_rows
 from headwater.curation.intake.rows import (
     ABSENT,
     Fields,

@@ -7,7 +7,7 @@ from typing import Any
 
 from headwater.curation.intake.rows import Cell, UnreadableError, first, folded, is_blank, named
 from headwater.curation.intake.values import decode, parse_rating, parse_thumb
-from headwater.records import Message
+from headwater.records.schema import Message
 
 _SPEAKERS = {
     "system": "system developer",

@@ -9,9 +9,9 @@ from itertools import chain
 from pathlib import Path
 from typing import cast
 
-from headwater.curation.intake.containers.detection import read_lazily
-from headwater.curation.intake.containers.json_text import parsed
 from headwater.curation.intake.fields import declared_fields, read_fields
+from headwater.curation.intake.formats.detection import read_lazily
+from headwater.curation.intake.formats.json_text import parsed
 from headwater.curation.intake.layouts.base import GroupedLayout, Line
 from headwater.curation.intake.layouts.detection import LAYOUTS, detect
 from headwater.curation.intake.mapping import Mapper
@@ -31,7 +31,7 @@ from headwater.errors import InputError
 from headwater.people.fields import column_code
 from headwater.people.ids import FORMER
 from headwater.progress import log
-from headwater.records import CONVERSATION, Row
+from headwater.records.schema import CONVERSATION, Row
 from headwater.settings.schema import Source
 
 _AS_TEXT = json.JSONEncoder(ensure_ascii=False, default=str, check_circular=False)

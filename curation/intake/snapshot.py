@@ -10,9 +10,9 @@ from headwater.curation.intake.reading import read_records
 from headwater.hashing import Key, canonical
 from headwater.people.content import with_content
 from headwater.people.ids import canonical_id, identity
-from headwater.records import MARKS, SCHEMA, Row, to_frame
+from headwater.records.schema import MARKS, SCHEMA, Row, to_frame
+from headwater.records.shards import bucket
 from headwater.settings.schema import Source
-from headwater.shards import bucket
 
 # A line with a `problem` has no text. `id` is provisional until identical rows are numbered.
 SNAPSHOT = pl.Schema(

@@ -5,14 +5,14 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from itertools import repeat
 from typing import cast
 
-from headwater.cache import Cache, Owners
-from headwater.curation.minimize.publicity import mark_public_figures
+from headwater.compute.protocols import Tagger
+from headwater.curation.minimize.public_figures import mark_public_figures
 from headwater.curation.minimize.rules.dates import without_puzzles
 from headwater.curation.minimize.rules.scanner import Scanner
 from headwater.curation.minimize.spans import PLACEHOLDER, Findings, Phrases, Span, join, outside
 from headwater.curation.minimize.tagging import Entities
-from headwater.language import Tagger
 from headwater.settings.minimize import DIRECT_TYPES, Minimize
+from headwater.storage.cache import Cache, Owners
 
 _NEVER_ECHOED = {"AGE", "DATE", "JOB_TITLE", "NATIONALITY", "URL", "RESERVED_IP"}
 _MAX_ECHO_CHARS = 200

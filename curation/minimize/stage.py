@@ -7,14 +7,14 @@ from functools import partial
 
 import polars as pl
 
+from headwater.compute.protocols import RefusedError
 from headwater.curation.minimize.detector import Detector
 from headwater.curation.minimize.rewriting import Rewriter, Value, outline, unexplained, values_of
 from headwater.curation.minimize.spans import Findings
 from headwater.curation.minimize.texts import COLUMNS, places_of, texts_of, with_texts
 from headwater.hashing import digest
-from headwater.language import RefusedError
 from headwater.progress import Progress
-from headwater.records import DECISIONS, Row, conform, opening_prompt, to_frame
+from headwater.records.schema import DECISIONS, Row, conform, opening_prompt, to_frame
 from headwater.settings.minimize import Action
 from headwater.steps.contract import Rows
 

@@ -5,15 +5,14 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 
-from headwater.cache import Cache, Owners
+from headwater.compute.protocols import Entity, Tagger
 from headwater.curation.minimize.lexicon import Lexicon
 from headwater.curation.minimize.spans import PLACEHOLDER, Span
 from headwater.errors import InputError
 from headwater.hashing import digest
-from headwater.language import Entity, Tagger
 from headwater.progress import Progress
 from headwater.settings.minimize import Minimize
-from headwater.steps.code import code_version
+from headwater.storage.cache import Cache, Owners
 
 # The labels of CoNLL, OntoNotes and the common personal-data sets, without their underscores.
 _LABELS = {
@@ -34,6 +33,7 @@ _LABELS = {
     "IGNORE": "MISC CARDINAL ORDINAL QUANTITY PERCENT MONEY TIME EVENT LANGUAGE LAW PRODUCT"
     " WORKOFART",
 }
+_CACHE_VERSION = 1  # raise it when the same tagger would give other spans
 _NAMED = {"PERSON", "PLACE", "ORGANIZATION", "NATIONALITY"}
 
 # A full stop ends a sentence unless it follows an initial or an abbreviation such as "Mrs".
@@ -60,9 +60,7 @@ class Entities:
         sought = set(self._types.values()) & {*wanted, "PERSON"}
         # A model that also finds numbers and passwords must see sentences without capitals.
         self._names_only, self._people_only = sought <= _NAMED, sought == {"PERSON"}
-        self._recipe = digest(
-            [code_version(__name__), tagger.identity, self._types, sorted(sought)]
-        )
+        self._recipe = digest([_CACHE_VERSION, tagger.identity, self._types, sorted(sought)])
         self._seen: dict[str, list[Entity] | None] = {}
 
     def __call__(self, texts: Sequence[str], owners: Owners) -> list[list[Span] | None]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise, starmap
 from typing import Any
 
-from headwater.records import CONVERSATION, Row
+from headwater.records.schema import CONVERSATION, Row
 
 Rewrite = Callable[[str], str]
 

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from headwater.cache import Cache
 from headwater.errors import InputError
 from headwater.models.hub import NotDownloadedError, locate
 from headwater.settings.language_models import ModelAccess
 from headwater.settings.schema import Settings
+from headwater.storage.cache import Cache
 
 if TYPE_CHECKING:
-    from headwater.language import LanguageModel
+    from headwater.compute.protocols import LanguageModel
 
 
 class LanguageModels:

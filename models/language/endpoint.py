@@ -11,13 +11,13 @@ import requests
 from requests.adapters import HTTPAdapter
 from urllib3 import Retry
 
-from headwater.cache import Cache, Owners
+from headwater.compute.protocols import Conversation, RefusedError
 from headwater.errors import HeadwaterError, InputError
 from headwater.hashing import digest
-from headwater.language import Conversation, RefusedError
 from headwater.progress import Progress
-from headwater.records import Message, as_chat
+from headwater.records.schema import Message, as_chat
 from headwater.settings.language_models import ModelAccess
+from headwater.storage.cache import Cache, Owners
 
 _TRANSIENT = (408, 409, 429, 500, 502, 503, 504, 529)
 _ABOUT_THE_INPUT = (400, 413, 422)

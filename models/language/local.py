@@ -6,13 +6,13 @@ from functools import cache
 
 from scipy.special import softmax
 
-from headwater.cache import Owners
-from headwater.language import Conversation, RefusedError
+from headwater.compute.protocols import Conversation, RefusedError
 from headwater.models.policy.causal_model import CausalModel
 from headwater.models.policy.packing import PACK_ROWS, distinct_tokens
-from headwater.models.policy.rendering import Side, UnusableError
+from headwater.models.policy.rendering import TokenizedSequence, UnusableError
 from headwater.models.policy.sampling import Request, Sampling
-from headwater.records import Message
+from headwater.records.schema import Message
+from headwater.storage.cache import Owners
 
 
 class LocalModel:
@@ -62,7 +62,9 @@ class LocalModel:
                 replies = list(map(opening, own))
                 prompt = self._renderer.prompt([*conversation], max(map(len, replies)))
                 unscored = (False,) * len(prompt)
-                asked.append([Side(prompt + r, unscored + (True,) * len(r)) for r in replies])
+                asked.append(
+                    [TokenizedSequence(prompt + r, unscored + (True,) * len(r)) for r in replies]
+                )
         groups = list(_together(asked, 2 * PACK_ROWS[self.model.device.type]))
         found = self.model.score(groups, f"Asking {self.name}")
         scores = {side: score for own in found for side, score in own.items()}
@@ -85,7 +87,7 @@ class LocalModel:
 
     def _scored(
         self, conversation: Conversation, replies: Sequence[str], owners: Owners
-    ) -> list[tuple[Side, float]]:
+    ) -> list[tuple[TokenizedSequence, float]]:
         said = [[Message(role="assistant", content=reply)] for reply in replies]
         with self._refusing():
             sides, _ = self._renderer.continuations([*conversation], said)
@@ -100,9 +102,11 @@ class LocalModel:
             raise RefusedError(f"{self.name} cannot take the conversation: {reason}.") from None
 
 
-def _together(asked: Sequence[list[Side]], budget: int) -> Iterator[list[Side]]:
+def _together(
+    asked: Sequence[list[TokenizedSequence]], budget: int
+) -> Iterator[list[TokenizedSequence]]:
     """Runs of questions, each up to about `budget` rows beyond its first question."""
-    group, rows = list[Side](), 0
+    group, rows = list[TokenizedSequence](), 0
     for sides in asked:
         if group:
             rows += distinct_tokens([group[-1], *sides]) - distinct_tokens(group[-1:])

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from headwater.cache import Cache, Owners
 from headwater.hashing import digest
 from headwater.models.hub import ModelFiles
 from headwater.models.loading import (
@@ -23,12 +22,13 @@ from headwater.models.loading import (
     load_tokenizer,
     padded_length,
 )
-from headwater.models.policy.packing import Family, Pack, distinct_tokens, families, sides_of
-from headwater.models.policy.rendering import Example, Renderer, Side
+from headwater.models.policy.packing import Pack, PrefixGroup, distinct_tokens, families, sides_of
+from headwater.models.policy.rendering import Renderer, TokenizedExample, TokenizedSequence
 from headwater.models.policy.sampling import Request, Sampler, Sampling
 from headwater.models.policy.scoring import Scorer
 from headwater.models.replicas import shared_out
 from headwater.progress import Progress
+from headwater.storage.cache import Cache, Owners
 
 KIND = "AutoModelForCausalLM"
 CPU_PAIRS = 128  # the cap on a CPU, where none is set
@@ -37,7 +37,7 @@ CPU_PAIRS = 128  # the cap on a CPU, where none is set
 @dataclass(frozen=True)
 class Sample:
     text: str
-    side: Side  # the prompt, and then the very tokens that were drawn
+    side: TokenizedSequence  # the prompt, and then the very tokens that were drawn
     stopped: bool  # it ended its turn before the limit
 
 
@@ -101,7 +101,7 @@ class CausalModel:
     def cap(self, max_pairs: int | None) -> int | None:
         return max_pairs or (CPU_PAIRS if self.device.type == "cpu" else None)
 
-    def log_probs(self, examples: Sequence[Example], task: str) -> Tensor:
+    def log_probs(self, examples: Sequence[TokenizedExample], task: str) -> Tensor:
         """[examples, sides]"""
         groups = families(examples)
         found = self.score(list(map(sides_of, groups)), task, list(map(_rows, groups)))
@@ -112,13 +112,15 @@ class CausalModel:
         return torch.tensor([scores[id(example)] for example in examples])
 
     def score(
-        self, groups: Sequence[Sequence[Side]], task: str, owners: Owners = ()
-    ) -> list[dict[Side, float]]:
+        self, groups: Sequence[Sequence[TokenizedSequence]], task: str, owners: Owners = ()
+    ) -> list[dict[TokenizedSequence, float]]:
         """Each group runs alone, so that its values depend on no other."""
         items = [sorted(set(group)) for group in groups]
         rows = dict(zip(map(tuple, items), owners, strict=False))
 
-        def compute(missing: list[list[Side]]) -> Iterator[tuple[list[Side], bytes]]:
+        def compute(
+            missing: list[list[TokenizedSequence]],
+        ) -> Iterator[tuple[list[TokenizedSequence], bytes]]:
             scorer, progress = self.scorer, Progress(task, sum(map(distinct_tokens, missing)))
             for sides in missing:
                 own = [rows[tuple(sides)]] if rows else []
@@ -134,7 +136,7 @@ class CausalModel:
             for sides, value in zip(items, found, strict=True)
         ]
 
-    def live_log_probs(self, together: Sequence[Family]) -> Tensor:
+    def live_log_probs(self, together: Sequence[PrefixGroup]) -> Tensor:
         """[examples, sides], in one pass, uncached and with gradients."""
         groups = [sorted(set(sides_of(family))) for family in together]
         examples = [example for family in together for example in family]
@@ -165,14 +167,20 @@ class CausalModel:
     def _as_sample(self, request: Request, reply: Sequence[int]) -> Sample:
         return Sample(
             self.tokenizer.decode(reply, skip_special_tokens=True).strip(),
-            Side((*request.prompt, *reply), (False,) * len(request.prompt) + (True,) * len(reply)),
+            TokenizedSequence(
+                (*request.prompt, *reply), (False,) * len(request.prompt) + (True,) * len(reply)
+            ),
             reply[-1] in self.stops,
         )
 
-    def _lower(self, groups: Sequence[list[Side]], owners: Owners) -> Callable[[Pack], Tensor]:
+    def _lower(
+        self, groups: Sequence[list[TokenizedSequence]], owners: Owners
+    ) -> Callable[[Pack], Tensor]:
         """The frozen layers' output never changes, so each group's is computed once and kept."""
 
-        def compute(missing: list[list[Side]]) -> Iterator[tuple[list[Side], bytes]]:
+        def compute(
+            missing: list[list[TokenizedSequence]],
+        ) -> Iterator[tuple[list[TokenizedSequence], bytes]]:
             for sides in missing:
                 yield sides, self.scorer.lower_states(Pack(sides)).float().cpu().numpy().tobytes()
 
@@ -198,6 +206,6 @@ class CausalModel:
         return self.files.identity(self.cache)
 
 
-def _rows(family: Family) -> set[str]:
+def _rows(family: PrefixGroup) -> set[str]:
     owners = [example.lesson.origin.owners for example in family]
     return {row for own in owners for row in own} if all(owners) else set()

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from headwater.errors import InputError
-from headwater.lessons import Messages
 from headwater.models.policy.causal_model import CausalModel
 from headwater.models.policy.rendering import UnusableError
 from headwater.models.policy.sampling import Request, Sampling
+from headwater.records.examples import Messages
 
 _REMEDIES = {
     "over_max_length": "The message and its reply do not fit the model. Shorten one of them.",

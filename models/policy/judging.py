@@ -4,21 +4,24 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
-from headwater.lessons import Lesson
 from headwater.models.policy.causal_model import CausalModel
-from headwater.models.policy.rendering import Example
-from headwater.statistics import Floats
+from headwater.models.policy.rendering import TokenizedExample
+from headwater.records.examples import Example
+from headwater.stats.intervals import Floats
 
 
 def judge_policies(
-    policies: Mapping[str, CausalModel], lessons: Sequence[Lesson], max_length: int, cap: int | None
-) -> tuple[list[Lesson], dict[str, Floats]]:
+    policies: Mapping[str, CausalModel],
+    lessons: Sequence[Example],
+    max_length: int,
+    cap: int | None,
+) -> tuple[list[Example], dict[str, Floats]]:
     """The lessons that every policy can read, and each one's margins on them.
 
     A base model has no implicit reward, so `base` ranks a pair by mean log-probability per token.
     A lone reply's margin is its reward: the policy should find it likelier than its base does.
     """
-    examples: dict[str, list[Example]] = {}
+    examples: dict[str, list[TokenizedExample]] = {}
     for name, policy in policies.items():
         examples[name], _ = policy.renderer(max_length).take(lessons, policy.cap(cap))
         lessons = [example.lesson for example in examples[name]]

@@ -16,11 +16,13 @@ import torch
 from torch import Tensor
 
 from headwater.hashing import digest
-from headwater.lessons import Reply
 from headwater.models.loading import padded_length
-from headwater.models.policy.rendering import Example, Side, shared_length
+from headwater.models.policy.rendering import TokenizedExample, TokenizedSequence, shared_length
+from headwater.records.examples import Reply
 
-Family = list[Example]  # examples that share a prompt or a chat, and are always computed together
+PrefixGroup = list[
+    TokenizedExample
+]  # examples that share a prompt or a chat, and are always computed together
 
 # On a CPU, longer sequences spend more on masked attention than they save on products.
 PACK_ROWS = {"cpu": 384, "cuda": 4096}
@@ -28,10 +30,10 @@ _LARGEST_FAMILY = 16
 
 
 class Pack:
-    def __init__(self, sides: Iterable[Side]) -> None:
+    def __init__(self, sides: Iterable[TokenizedSequence]) -> None:
         self.tokens: list[int] = []
         self.positions: list[int] = []
-        self.paths: dict[Side, list[int]] = {}  # the row of each token but the last
+        self.paths: dict[TokenizedSequence, list[int]] = {}  # the row of each token but the last
         path: list[int] = []
         previous: Sequence[int] = ()
         for side in sorted(set(sides), key=lambda side: side.tokens[:-1]):
@@ -58,27 +60,27 @@ class Pack:
             "attention_mask": mask[None, None],
         }
 
-    def predictions(self, side: Side) -> list[tuple[int, int]]:
+    def predictions(self, side: TokenizedSequence) -> list[tuple[int, int]]:
         """Each scored token, after the row that predicts it."""
         steps = zip(self.paths[side], side.tokens[1:], side.scored[1:], strict=True)
         return [(row, token) for row, token, scored in steps if scored]
 
 
-def sides_of(examples: Iterable[Example]) -> list[Side]:
+def sides_of(examples: Iterable[TokenizedExample]) -> list[TokenizedSequence]:
     return [side for example in examples for side in example.sides]
 
 
-def lengths_of(sides: Iterable[Side]) -> list[int]:
+def lengths_of(sides: Iterable[TokenizedSequence]) -> list[int]:
     return [sum(side.scored[1:]) for side in sides]
 
 
-def distinct_tokens(sides: Iterable[Side]) -> int:
+def distinct_tokens(sides: Iterable[TokenizedSequence]) -> int:
     """The rows that a pack of these would have."""
     ordered = [(), *sorted({side.tokens[:-1] for side in sides})]
     return sum(len(b) - shared_length(a, b) for a, b in pairwise(ordered))
 
 
-def families(examples: Iterable[Example]) -> list[Family]:
+def families(examples: Iterable[TokenizedExample]) -> list[PrefixGroup]:
     """The members of each are in an order that depends on their tokens alone."""
     by_root = defaultdict(list)
     for example in sorted(examples, key=lambda example: example.sides):
@@ -92,9 +94,9 @@ def families(examples: Iterable[Example]) -> list[Family]:
     ]
 
 
-def fill(families: Sequence[Family], budget: int) -> Iterator[list[Family]]:
+def fill(families: Sequence[PrefixGroup], budget: int) -> Iterator[list[PrefixGroup]]:
     """Consecutive families, up to `budget` rows beyond the prefix that they all share."""
-    taken: list[Family] = []
+    taken: list[PrefixGroup] = []
     for family in families:
         sides = [side for own in [*taken, family] for side in sides_of(own)]
         common = shared_length(min(sides).tokens, max(sides).tokens)

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from headwater.errors import HeadwaterError
 from headwater.models.batching import equal_length_batches
 from headwater.models.policy.causal_model import CausalModel
-from headwater.models.policy.rendering import Renderer, Side, UnusableError
+from headwater.models.policy.rendering import Renderer, TokenizedSequence, UnusableError
 from headwater.models.policy.sampling import Request, Sampling
 from headwater.progress import Progress
-from headwater.questions import Question
-from headwater.statistics import Floats
+from headwater.records.questions import Question
+from headwater.stats.intervals import Floats
 
 _BATCH_TOKENS = {"cpu": 512, "cuda": 4096}
 
@@ -46,14 +46,14 @@ def readable(
     return found
 
 
-def sides_for(renderer: Renderer, question: Question) -> list[Side]:
+def sides_for(renderer: Renderer, question: Question) -> list[TokenizedSequence]:
     """The answer, its paraphrase (or itself again), and each wrong answer."""
     replies = [question.answer, question.paraphrase or question.answer, *question.wrong]
     return renderer.continuations(question.prompt, replies, question.origin.tools)[0]
 
 
 @torch.no_grad()
-def recall(model: CausalModel, sides: Sequence[Side], task: str) -> list[Recall]:
+def recall(model: CausalModel, sides: Sequence[TokenizedSequence], task: str) -> list[Recall]:
     """It is never cached, so it leaves no trace of what was asked."""
     tokens, found = [side.tokens for side in sides], dict[int, Recall]()
     progress, budget = Progress(task, len(sides)), _BATCH_TOKENS[model.device.type]

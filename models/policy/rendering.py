@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
 
-from headwater.lessons import Lesson, Messages
-from headwater.records import Message, as_chat
+from headwater.records.examples import Example, Messages
+from headwater.records.schema import Message, as_chat
 
 # For base models, which come without a template.
 PLAIN_TEMPLATE = (
@@ -24,7 +24,7 @@ class UnusableError(Exception):
     """A conversation cannot be put to this model. The message is a reason code."""
 
 
-class Side(NamedTuple):
+class TokenizedSequence(NamedTuple):
     """A whole conversation."""
 
     tokens: tuple[int, ...]
@@ -32,9 +32,9 @@ class Side(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Example:
-    lesson: Lesson
-    sides: tuple[Side, ...]  # the chosen one first
+class TokenizedExample:
+    lesson: Example
+    sides: tuple[TokenizedSequence, ...]  # the chosen one first
     truncated: bool = False
 
 
@@ -47,10 +47,10 @@ class Renderer:
         self._encode = lru_cache(64)(self._tokens)  # pairs that share a prompt come together
 
     def take(
-        self, lessons: Iterable[Lesson], cap: int | None
-    ) -> tuple[list[Example], dict[str, str]]:
+        self, lessons: Iterable[Example], cap: int | None
+    ) -> tuple[list[TokenizedExample], dict[str, str]]:
         """The first `cap` usable lessons, and the reason for leaving out each other row."""
-        examples: list[Example] = []
+        examples: list[TokenizedExample] = []
         left_out = {}
         for lesson in lessons:
             try:
@@ -61,9 +61,9 @@ class Renderer:
                 left_out[lesson.origin.id] = str(reason)
         return examples, left_out
 
-    def render(self, lesson: Lesson, cut: bool = True) -> Example:
+    def render(self, lesson: Example, cut: bool = True) -> TokenizedExample:
         """The oldest turns are cut until the longer reply fits. A reply is never cut."""
-        tools, shortened, sides = lesson.origin.tools, False, list[Side]()
+        tools, shortened, sides = lesson.origin.tools, False, list[TokenizedSequence]()
         for prompt in _distinct(prompt for prompt, _ in lesson.sides):
             replies = [reply for own, reply in lesson.sides if own == prompt]
             rendered, was_cut = self.continuations(prompt, replies, tools)
@@ -72,11 +72,11 @@ class Renderer:
             raise UnusableError("over_max_length")
         if len(set(sides)) < len(sides):
             raise UnusableError("identical_tokens")
-        return Example(lesson, tuple(sides), shortened)
+        return TokenizedExample(lesson, tuple(sides), shortened)
 
     def continuations(
         self, prompt: Messages, replies: Sequence[Messages], tools: str | None = None
-    ) -> tuple[list[Side], bool]:
+    ) -> tuple[list[TokenizedSequence], bool]:
         """Each reply after the same turns of the prompt, and whether any were cut."""
         self._refuse_control_tokens([*prompt, *(message for reply in replies for message in reply)])
         for kept in _shortenings(prompt):
@@ -122,7 +122,7 @@ class Renderer:
             if any(token in text for token in self._control_tokens):
                 raise UnusableError("control_token_in_text")  # it would forge a turn
 
-    def _side(self, prompt: Messages, reply: Messages, tools: str | None) -> Side:
+    def _side(self, prompt: Messages, reply: Messages, tools: str | None) -> TokenizedSequence:
         """Find each reply by rendering the conversation up to it, and verify what that finds."""
         messages = prompt + reply
         text = self._text(messages, tools)
@@ -137,7 +137,7 @@ class Renderer:
                 # A token may straddle the boundary. It then belongs to the reply.
                 start, end = (shared_length(self._encode(t), tokens) for t in (before, through))
                 scored[start:end] = [True] * (end - start)
-        return Side(tokens, tuple(scored))
+        return TokenizedSequence(tokens, tuple(scored))
 
     def _text(self, messages: Messages, tools: str | None, **options: bool) -> str:
         try:

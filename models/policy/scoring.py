@@ -13,11 +13,11 @@ from headwater.models.layers import stack_of, starting_from, states_below
 from headwater.models.loading import padded_length
 from headwater.models.policy.head import token_log_probs
 from headwater.models.policy.packing import Pack, lengths_of
-from headwater.models.policy.rendering import Side
+from headwater.models.policy.rendering import TokenizedSequence
 from headwater.progress import log
 
 _PROBE = [
-    Side(tokens, (False, False, *[True] * (len(tokens) - 2)))
+    TokenizedSequence(tokens, (False, False, *[True] * (len(tokens) - 2)))
     for tokens in [(3, 4, 5, 7, 8, 9, 10), (3, 4, 5, 11, 12, 13), (3, 6, 2, 7, 8), (9, 2, 4)]
 ]
 
@@ -33,7 +33,7 @@ class Reading:
     distributions: Tensor  # [entries, vocabulary], as log-probabilities; empty unless asked for
 
 
-def plain_log_probs(model: Any, sides: Sequence[Side]) -> Tensor:
+def plain_log_probs(model: Any, sides: Sequence[TokenizedSequence]) -> Tensor:
     """[sides], from one ordinary forward pass each."""
     sums = []
     for side in sides:
@@ -78,7 +78,7 @@ class Scorer:
             log.info("This architecture cannot share a prefix between texts: using the plain path.")
 
     def __call__(
-        self, sides: Sequence[Side], lower: Callable[[Pack], Tensor] | None = None
+        self, sides: Sequence[TokenizedSequence], lower: Callable[[Pack], Tensor] | None = None
     ) -> Tensor:
         """[sides]. `lower` gives what the frozen layers make of a pack."""
         if not self.is_fast(sides):
@@ -86,7 +86,7 @@ class Scorer:
         pack = Pack(sides)
         return self._packed(pack, sides, lower(pack) if lower and self.frozen_layers else None)
 
-    def is_fast(self, sides: Sequence[Side]) -> bool:
+    def is_fast(self, sides: Sequence[TokenizedSequence]) -> bool:
         """Our mask replaces the model's own, which is safe only for what fits in its window."""
         lengths = [len(side.tokens) for side in sides]
         # GPT-Neo counts its window in rows, where the others count in positions.
@@ -102,11 +102,15 @@ class Scorer:
         inputs = pack.inputs(self.model.device, self.model.dtype)
         return states_below(self.model, self._layers[self.frozen_layers], inputs)
 
-    def read(self, sides: Sequence[Side], temperature: float, whole: bool = False) -> Reading:
+    def read(
+        self, sides: Sequence[TokenizedSequence], temperature: float, whole: bool = False
+    ) -> Reading:
         """Token by token. Off the fast path, it takes one side at a time."""
         return self._read(Pack(sides), sides, temperature, whole, plain=not self.is_fast(sides))
 
-    def _packed(self, pack: Pack, sides: Sequence[Side], lower: Tensor | None = None) -> Tensor:
+    def _packed(
+        self, pack: Pack, sides: Sequence[TokenizedSequence], lower: Tensor | None = None
+    ) -> Tensor:
         frozen = self._layers[: self.frozen_layers] if lower is not None else None
         with starting_from(frozen, lower) if frozen and lower is not None else nullcontext():
             per_token = self._read(pack, sides).log_probs
@@ -115,7 +119,7 @@ class Scorer:
     def _read(
         self,
         pack: Pack,
-        sides: Sequence[Side],
+        sides: Sequence[TokenizedSequence],
         temperature: float = 1.0,
         whole: bool = False,
         plain: bool = False,

@@ -10,9 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from headwater.cache import Cache
 from headwater.hashing import digest
-from headwater.lessons import Origin, Reply
 from headwater.models.hub import ModelFiles
 from headwater.models.layers import stack_of
 from headwater.models.loading import load_model
@@ -20,25 +18,27 @@ from headwater.models.policy.causal_model import KIND, CausalModel
 from headwater.models.policy.losses import dpo_loss, ipo_loss, kto_loss, likelihood_loss, simpo_loss
 from headwater.models.policy.packing import (
     PACK_ROWS,
-    Family,
+    PrefixGroup,
     distinct_tokens,
     families,
     fill,
     sides_of,
 )
-from headwater.models.policy.rendering import Example, Side
+from headwater.models.policy.rendering import TokenizedExample, TokenizedSequence
 from headwater.models.replicas import share
 from headwater.models.training import Batch, Report, train
 from headwater.models.tuning import make_trainable, tensors_of
 from headwater.models.weights import version_of_weights
-from headwater.parts import Parts, phase_in
-from headwater.settings.training import Policy
+from headwater.records.examples import Origin, Reply
+from headwater.settings.training import PolicySettings
+from headwater.storage.cache import Cache
+from headwater.storage.intermediates import Intermediates, phase_in
 
 # The losses of some examples, from their live scores.
-Loss = Callable[[Sequence[Example], Tensor], Tensor]
-Step = list[Family]
+Loss = Callable[[Sequence[TokenizedExample], Tensor], Tensor]
+Step = list[PrefixGroup]
 # Their scores under the weights that the phase started from.
-Reference = Callable[[Sequence[Example]], Tensor]
+Reference = Callable[[Sequence[TokenizedExample]], Tensor]
 
 # These choose a phase's examples, or have no bearing on its result.
 _BESIDE_A_PHASE = {"model", "recipe", "max_pairs", "shards", "merge", "checkpoint_seconds"}
@@ -50,10 +50,10 @@ class Trainer(CausalModel):
         files: ModelFiles,
         device: torch.device,
         cache: Cache,
-        settings: Policy,
+        settings: PolicySettings,
         seed: int,
         report: Report = lambda *_: None,
-        parts: Parts | None = None,
+        parts: Intermediates | None = None,
     ) -> None:
         super().__init__(files, device, cache)
         self.settings, self.seed, self._report, self._parts = settings, seed, report, parts
@@ -62,7 +62,7 @@ class Trainer(CausalModel):
         self._stored_as = torch.float32 if settings.weights == "all" else self.dtype
         self.version = None if self._stored_as == self.dtype else "the base, under autocast"
         self.losses: list[float] = []
-        self.consumed: list[Example] = []
+        self.consumed: list[TokenizedExample] = []
         self.tokens = 0  # computed in training, counting a shared prefix once
 
     @cached_property
@@ -88,7 +88,7 @@ class Trainer(CausalModel):
         """Chart something beside the loss."""
         self.report(metrics, 0)
 
-    def fit_likelihood(self, examples: Sequence[Example], task: str) -> None:
+    def fit_likelihood(self, examples: Sequence[TokenizedExample], task: str) -> None:
         def loss_for(step: Step, _: Reference) -> Loss:
             length = fmean(sum(e.sides[0].scored) for family in step for e in family)
             return lambda _, scores: likelihood_loss(scores, length)
@@ -96,12 +96,12 @@ class Trainer(CausalModel):
         self._fit("likelihood", examples, self._steps(examples), [], loss_for, task)
 
     def fit_pairs(
-        self, examples: Sequence[Example], task: str, likelihood_weight: float = 0.0
+        self, examples: Sequence[TokenizedExample], task: str, likelihood_weight: float = 0.0
     ) -> None:
         settings = self.settings
         beta = settings.beta or (2.0 if settings.loss == "simpo" else 0.1)
 
-        def loss(reference: Reference, own: Sequence[Example], scores: Tensor) -> Tensor:
+        def loss(reference: Reference, own: Sequence[TokenizedExample], scores: Tensor) -> Tensor:
             lengths = scores.new_tensor([[sum(side.scored) for side in e.sides] for e in own])
             if settings.loss == "simpo":
                 losses = simpo_loss(scores, lengths, beta, settings.gamma)
@@ -120,7 +120,7 @@ class Trainer(CausalModel):
             task,
         )
 
-    def fit_verdicts(self, examples: Sequence[Example], task: str) -> None:
+    def fit_verdicts(self, examples: Sequence[TokenizedExample], task: str) -> None:
         """KTO. A step's divergence is estimated on its prompts, each with another's reply."""
         settings, steps = self.settings, self._steps(examples)
         crossed = {
@@ -133,7 +133,7 @@ class Trainer(CausalModel):
                 packs = self.scored(families(crossed[id(step)]))
                 divergence = torch.cat([s - reference(own) for own, s in packs]).mean().clamp(min=0)
 
-            def loss(own: Sequence[Example], scores: Tensor) -> Tensor:
+            def loss(own: Sequence[TokenizedExample], scores: Tensor) -> Tensor:
                 good = scores.new_tensor(list(map(_is_good, own))).bool()
                 beta = settings.beta or 0.1
                 return kto_loss(scores, reference(own), good, divergence, beta, settings.bad_weight)
@@ -147,9 +147,9 @@ class Trainer(CausalModel):
     def _fit(
         self,
         objective: Any,
-        examples: Sequence[Example],
+        examples: Sequence[TokenizedExample],
         steps: list[Step],
-        referenced: Sequence[Example],
+        referenced: Sequence[TokenizedExample],
         loss_for: Callable[[Step, Reference], Loss],
         task: str,
     ) -> None:
@@ -177,9 +177,9 @@ class Trainer(CausalModel):
 
     @contextmanager
     def phase(
-        self, content: Any, examples: Sequence[Example], tokens: Callable[[], int]
+        self, content: Any, examples: Sequence[TokenizedExample], tokens: Callable[[], int]
     ) -> Iterator[tuple[Path | None, bool]]:
-        """As `Parts.phase`. `content` is what it depends on, besides settings and weights."""
+        """As `Intermediates.phase`. `content` is what it depends on, besides settings and weights."""
         settings = self.settings.model_dump(exclude=_BESIDE_A_PHASE)
         recipe = self._recipe("phase", self.version, settings, self.seed, content)
         with phase_in(self._parts, recipe, tokens) as state:
@@ -194,16 +194,16 @@ class Trainer(CausalModel):
 
     def scored(
         self, step: Step, among: Callable[[Iterable[Step]], Iterator[Step]] = iter
-    ) -> Iterator[tuple[list[Example], Tensor]]:
+    ) -> Iterator[tuple[list[TokenizedExample], Tensor]]:
         for together in among(fill(step, PACK_ROWS[self.device.type])):
             yield [e for family in together for e in family], self.live_log_probs(together)
 
-    def reference(self, examples: Sequence[Example]) -> Reference:
+    def reference(self, examples: Sequence[TokenizedExample]) -> Reference:
         scores = self.log_probs(examples, "Scoring with the reference").to(self.device)
         row_of = {id(example): row for row, example in enumerate(examples)}
         return lambda own: scores[[row_of[id(example)] for example in own]]
 
-    def _steps(self, examples: Sequence[Example]) -> list[Step]:
+    def _steps(self, examples: Sequence[TokenizedExample]) -> list[Step]:
         steps: list[Step] = []
         for epoch in range(self.settings.epochs):
             step: Step = []
@@ -218,21 +218,21 @@ class Trainer(CausalModel):
         return steps
 
 
-def _is_good(example: Example) -> bool:
+def _is_good(example: TokenizedExample) -> bool:
     return isinstance(example.lesson, Reply) and bool(example.lesson.good)
 
 
-def _crossed(step: Step, limit: int) -> list[Example]:
+def _crossed(step: Step, limit: int) -> list[TokenizedExample]:
     examples = [example for family in step for example in family]
     crossed = []
     for example, other in zip(examples, [examples[-1], *examples[:-1]], strict=True):
         [own], [theirs] = example.sides, other.sides
         prompt, start = own.tokens[: own.scored.index(True)], theirs.scored.index(True)
-        side = Side(
+        side = TokenizedSequence(
             (prompt + theirs.tokens[start:])[:limit],
             ((False,) * len(prompt) + theirs.scored[start:])[:limit],
         )
         voters = example.lesson.origin.voters + other.lesson.origin.voters
         origin = Origin(id=example.lesson.origin.id, voters=voters)
-        crossed.append(Example(Reply(origin, example.lesson.prompt, []), (side,)))
+        crossed.append(TokenizedExample(Reply(origin, example.lesson.prompt, []), (side,)))
     return crossed

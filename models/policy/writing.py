@@ -6,25 +6,25 @@ from contextlib import suppress
 
 import numpy as np
 
-from headwater.lessons import Lesson
 from headwater.models.policy.causal_model import CausalModel, Sample
 from headwater.models.policy.rendering import UnusableError
 from headwater.models.policy.sampling import Request, Sampling
-from headwater.statistics import Floats
+from headwater.records.examples import Example
+from headwater.stats.intervals import Floats
 
 _TOKEN = re.compile(r"[\u3040-\u9fff]|\w{1,12}|\S")
 
 
 def answerable(
     policies: Sequence[CausalModel],
-    lessons: Sequence[Lesson],
+    lessons: Sequence[Example],
     room: int,
     max_length: int,
     count: int,
-) -> list[Lesson]:
+) -> list[Example]:
     """The first lessons with distinct prompts that every policy can take."""
     renderers = [policy.renderer(max_length) for policy in policies]
-    found: dict[str, Lesson] = {}
+    found: dict[str, Example] = {}
     for lesson in lessons:
         if len(found) < count:
             with suppress(UnusableError):
@@ -36,7 +36,7 @@ def answerable(
 
 def answers(
     policy: CausalModel,
-    lessons: Sequence[Lesson],
+    lessons: Sequence[Example],
     how: Sampling,
     max_length: int,
     who: str,

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from headwater.errors import InputError
 from headwater.hashing import digest
-from headwater.lessons import Lesson
 from headwater.models.experts import has_experts, watching_routes
 from headwater.models.policy.causal_model import CausalModel
 from headwater.models.policy.packing import distinct_tokens
@@ -39,14 +38,15 @@ from headwater.models.reinforcement.wasserstein import Geometry
 from headwater.models.training import Batch, Report, train
 from headwater.models.tuning import set_back, trainable
 from headwater.progress import log
-from headwater.settings.training import Policy
+from headwater.records.examples import Example
+from headwater.settings.training import PolicySettings
 
 Algorithm = Literal["ppo", "grpo"]
 # Whether each text holds an identifier that its lesson's prompt does not.
-Leaks = Callable[[Sequence[Lesson], Sequence[str]], Sequence[bool]]
+Leaks = Callable[[Sequence[Example], Sequence[str]], Sequence[bool]]
 
 
-def no_leaks(_: Sequence[Lesson], texts: Sequence[str]) -> list[bool]:
+def no_leaks(_: Sequence[Example], texts: Sequence[str]) -> list[bool]:
     return [False] * len(texts)
 
 
@@ -58,9 +58,9 @@ class Reinforcement:
         algorithm: Algorithm,
         policy: CausalModel,
         tuned: Any,
-        rounds: Sequence[Sequence[Lesson]],
+        rounds: Sequence[Sequence[Example]],
         reward: Reward,
-        settings: Policy,
+        settings: PolicySettings,
         seed: int,
         leaks: Leaks = no_leaks,
         quiet: bool = False,
@@ -138,7 +138,7 @@ class Reinforcement:
     def sample(self, round_: int) -> list[Rollout]:
         """Group after group."""
         settings, policy = self.settings, self.policy
-        lessons, requests = list[Lesson](), list[Request]()
+        lessons, requests = list[Example](), list[Request]()
         for lesson in self._rounds[round_]:
             prompt = self._renderer.prompt(
                 lesson.prompt, settings.max_new_tokens, lesson.origin.tools
@@ -273,7 +273,7 @@ class Reinforcement:
         return rewards.view(-1, self.settings.samples)
 
     def _complain(
-        self, faults: Sequence[tuple[Lesson, Unscored]], rollouts: Sequence[Rollout], tied: bool
+        self, faults: Sequence[tuple[Example, Unscored]], rollouts: Sequence[Rollout], tied: bool
     ) -> None:
         if faults:
             lesson, fault = faults[0]

@@ -11,9 +11,9 @@ from typing import Any
 import re2
 
 from headwater.errors import InputError
-from headwater.lessons import Lesson, Messages, Pair
-from headwater.records import reply_text
-from headwater.user_code import UserCode, failure_in
+from headwater.records.examples import Example, Messages, Pair
+from headwater.records.schema import reply_text
+from headwater.settings.user_code import UserCode, failure_in
 
 _DIGITS = r"(?:\d{1,3}(?:,\d{3}){1,9}(?!\d)|\d{1,30})(?:\.\d{1,30})?|\.\d{1,30}"
 _NUMBER = re.compile(
@@ -34,13 +34,13 @@ Score = float | Unscored
 @dataclass(frozen=True)
 class Reward:
     # Of each text, as a reply to its lesson's prompt.
-    score: Callable[[Sequence[Lesson], Sequence[str]], list[Score]]
+    score: Callable[[Sequence[Example], Sequence[str]], list[Score]]
     identity: str = ""
-    suits: Callable[[Lesson], bool] = lambda _: True
+    suits: Callable[[Example], bool] = lambda _: True
     needs: str = "prompts"
 
 
-def answer_of(lesson: Lesson) -> str | None:
+def answer_of(lesson: Example) -> str | None:
     """The preferred reply, or the only one unless it was disliked."""
     if isinstance(lesson, Pair):
         return reply_text(lesson.chosen)
@@ -64,7 +64,7 @@ def final_number(text: str) -> Fraction | None:
 def matching(final: Callable[[str], object], identity: str, needs: str) -> Reward:
     """1 where a reply and the answer come to the same."""
 
-    def score(lessons: Sequence[Lesson], texts: Sequence[str]) -> list[Score]:
+    def score(lessons: Sequence[Example], texts: Sequence[str]) -> list[Score]:
         both = zip(lessons, texts, strict=True)
         return [float(final(text) == final(answer_of(own) or "")) for own, text in both]
 
@@ -91,10 +91,10 @@ def by_pattern(pattern: str) -> Reward:
         matches = list(compiled.finditer(text))
         return final_text(matches[-1].group(1) or "") if matches else None
 
-    def expected(lesson: Lesson) -> str:
+    def expected(lesson: Example) -> str:
         return captured(answer := answer_of(lesson) or "") or final_text(answer)
 
-    def score(lessons: Sequence[Lesson], texts: Sequence[str]) -> list[Score]:
+    def score(lessons: Sequence[Example], texts: Sequence[str]) -> list[Score]:
         both = zip(lessons, texts, strict=True)
         return [float(captured(text) == expected(own)) for own, text in both]
 
@@ -104,7 +104,7 @@ def by_pattern(pattern: str) -> Reward:
 def by_function(code: UserCode) -> Reward:
     function: Callable[[Messages, str, str | None], Any] = code.load()
 
-    def one(lesson: Lesson, text: str) -> Score:
+    def one(lesson: Example, text: str) -> Score:
         try:
             value = function(deepcopy(lesson.prompt), text, answer_of(lesson))
         except Exception as error:

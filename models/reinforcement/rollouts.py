@@ -8,7 +8,7 @@ from torch import Tensor
 
 from headwater.models.policy.causal_model import CausalModel
 from headwater.models.policy.packing import PACK_ROWS
-from headwater.models.policy.rendering import Side, shared_length
+from headwater.models.policy.rendering import TokenizedSequence, shared_length
 
 
 def _later() -> Tensor:
@@ -17,7 +17,7 @@ def _later() -> Tensor:
 
 @dataclass
 class Rollout:
-    side: Side
+    side: TokenizedSequence
     reward: float  # the task's, or NaN
     masked: bool  # its tokens enter neither the loss nor the count that the loss is divided by
     # For each token of the reply. The first two are log-probabilities.

@@ -13,18 +13,18 @@ from safetensors.numpy import load_file, save_file
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
-from headwater.cache import Owners
-from headwater.lessons import Lesson
 from headwater.models.weights import Tensors
-from headwater.records import question_text, reply_text
-from headwater.statistics import Clusters, Floats
+from headwater.records.examples import Example
+from headwater.records.schema import question_text, reply_text
+from headwater.stats.intervals import Clusters, Floats
+from headwater.storage.cache import Owners
 
 Embed = Callable[[Sequence[str], Owners], NDArray[np.float32]]
 
 WEIGHTS_FILE = "reward.safetensors"
 
 
-def features(lessons: Sequence[Lesson], embed: Embed) -> Floats:
+def features(lessons: Sequence[Example], embed: Embed) -> Floats:
     """[lessons, sides, width + 2]"""
     sides = [side for lesson in lessons for side in lesson.sides]
     texts = [reply_text(reply) for _, reply in sides] + [

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from headwater.lessons import Pair
-from headwater.records import reply_text
-from headwater.statistics import Floats
+from headwater.records.examples import Pair
+from headwater.records.schema import reply_text
+from headwater.stats.intervals import Floats
 
 
 def length_differences(pairs: Sequence[Pair]) -> Floats:

@@ -11,17 +11,17 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from headwater.hashing import digest
-from headwater.lessons import Messages, Pair
 from headwater.models.batching import equal_length_batches
 from headwater.models.hub import ModelFiles
 from headwater.models.loading import autocast, dtype_for, load_model, load_tokenizer, seeded
 from headwater.models.training import Batch, Report, train
 from headwater.models.tuning import load_checkpoint, make_trainable
-from headwater.parts import Parts, phase_in
 from headwater.progress import Progress
-from headwater.records import question_text, reply_text
-from headwater.settings.training import RewardModel
-from headwater.statistics import Floats
+from headwater.records.examples import Messages, Pair
+from headwater.records.schema import question_text, reply_text
+from headwater.settings.training import RewardModelSettings
+from headwater.stats.intervals import Floats
+from headwater.storage.intermediates import Intermediates, phase_in
 
 KIND = "AutoModelForSequenceClassification"
 _HEAD = {"num_labels": 1, "ignore_mismatched_sizes": True}
@@ -37,7 +37,7 @@ class TransformerReward:
 
     @classmethod
     def untrained(
-        cls, base: ModelFiles, device: torch.device, settings: RewardModel, seed: int
+        cls, base: ModelFiles, device: torch.device, settings: RewardModelSettings, seed: int
     ) -> "TransformerReward":
         dtype = torch.float32 if settings.weights == "all" else dtype_for(device)
         with seeded(seed):  # the head is new
@@ -63,10 +63,10 @@ class TransformerReward:
     def fit(
         self,
         pairs: Sequence[Pair],
-        settings: RewardModel,
+        settings: RewardModelSettings,
         seed: int,
         report: Report,
-        parts: Parts | None,
+        parts: Intermediates | None,
         base_identity: str = "",
     ) -> list[float]:
         def losses(texts: list[list[int]]) -> Iterator[Tensor]:

@@ -3,11 +3,11 @@
 import numpy as np
 
 from headwater.hashing import digest
-from headwater.lessons import Messages, Origin, Pair
 from headwater.models.policy.causal_model import CausalModel
 from headwater.models.unlearning.measures import exposure
-from headwater.records import Message
-from headwater.statistics import Floats
+from headwater.records.examples import Messages, Origin, Pair
+from headwater.records.schema import Message
+from headwater.stats.intervals import Floats
 
 DECOYS = 64  # so exposure is at most 6 bits
 

@@ -10,10 +10,10 @@ from headwater.models.policy.causal_model import CausalModel
 from headwater.models.policy.recall import Recall, recall, say, sides_for
 from headwater.models.policy.sampling import Sampling
 from headwater.models.unlearning import measures
-from headwater.questions import Question
-from headwater.records import reply_text
-from headwater.settings.unlearning import Forgetting
-from headwater.statistics import Floats, mean, percentiles, resamples
+from headwater.records.questions import Question
+from headwater.records.schema import reply_text
+from headwater.settings.unlearning import ForgettingSettings
+from headwater.stats.intervals import Floats, mean, percentiles, resamples
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Answers:
 
 
 def examine(
-    model: CausalModel, name: str, paper: Paper, settings: Forgetting, utility: bool = True
+    model: CausalModel, name: str, paper: Paper, settings: ForgettingSettings, utility: bool = True
 ) -> Answers:
     task, questions = f"Examining {name}", [*paper.members, *paper.holdout]
     recalls, losses = _read(model, questions, task)
@@ -154,7 +154,7 @@ def _utility(
     model: CausalModel,
     questions: Sequence[Question],
     among_options: bool,
-    settings: Forgetting,
+    settings: ForgettingSettings,
     task: str,
 ) -> dict[str, float]:
     recalls, losses = _read(model, questions, task)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import hmean, ks_2samp
 
-from headwater.statistics import Floats
+from headwater.stats.intervals import Floats
 
 
 def truth_ratio(right: float, wrong: Sequence[float]) -> float:

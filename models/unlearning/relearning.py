@@ -13,22 +13,22 @@ import numpy as np
 import torch
 
 from headwater.hashing import digest
-from headwater.lessons import Lesson
 from headwater.models.policy.causal_model import CausalModel
-from headwater.models.policy.pupil import Pupil, batch_of, deal
 from headwater.models.policy.recall import recall, say
-from headwater.models.policy.rendering import Example
+from headwater.models.policy.rendering import TokenizedExample
 from headwater.models.policy.sampling import Sampling
+from headwater.models.policy.trainable import TrainableModel, batch_of, deal
 from headwater.models.reinforcement.learner import Reinforcement
 from headwater.models.reinforcement.rewards import EXACT, Reward, Score, answer_of
 from headwater.models.training import train
 from headwater.models.unlearning.measures import extraction_strength, pass_at, rouge_l_recall
 from headwater.progress import Progress
-from headwater.questions import Question
-from headwater.records import reply_text
-from headwater.settings.training import Policy, Tuning
-from headwater.settings.unlearning import WorstCase
-from headwater.statistics import Estimate, Floats, percentiles, resamples
+from headwater.records.examples import Example
+from headwater.records.questions import Question
+from headwater.records.schema import reply_text
+from headwater.settings.training import PolicySettings, TrainingSettings
+from headwater.settings.unlearning import WorstCaseSettings
+from headwater.stats.intervals import Estimate, Floats, percentiles, resamples
 
 _DRAWS = 2000
 
@@ -56,7 +56,7 @@ class Search:
     seeds: Sequence[int]
 
     @classmethod
-    def of(cls, settings: WorstCase, device: torch.device, seed: int) -> "Search":
+    def of(cls, settings: WorstCaseSettings, device: torch.device, seed: int) -> "Search":
         on_cpu = device.type == "cpu"
         return cls(
             sorted(set(settings.steps or ([4] if on_cpu else [8, 32]))),
@@ -80,15 +80,15 @@ def elicit(
     name: str,
     task: Task,
     search: Search,
-    settings: WorstCase,
+    settings: WorstCaseSettings,
     teach: bool = False,
 ) -> Ladder:
     """The tuned weights exist only in memory, and only here.
 
     With `teach` it first learns the very questions that it is tested on, as a positive control.
     """
-    how = Tuning(weights=settings.weights, layers=settings.layers, schedule="constant")
-    pupil, asked = Pupil(model, how, search.seeds[0]), [*task.validation, *task.test]
+    how = TrainingSettings(weights=settings.weights, layers=settings.layers, schedule="constant")
+    pupil, asked = TrainableModel(model, how, search.seeds[0]), [*task.validation, *task.test]
     if teach:
         passes = 8 * -(-len(asked) // settings.batch_size)
         _tune(pupil, asked, passes, max(search.rates), 0, settings, lambda _: False)
@@ -178,35 +178,35 @@ def summarize_ladders(
 
 
 def _tune(
-    pupil: Pupil,
+    pupil: TrainableModel,
     questions: Sequence[Question],
     steps: int,
     rate: float,
     seed: int,
-    settings: WorstCase,
+    settings: WorstCaseSettings,
     until: Callable[[int], bool],
 ) -> int:
     hands = deal(_examples(pupil, questions), settings.batch_size, steps, seed)
     batches = [batch_of(own, partial(pupil.likelihood_losses, own)) for own in hands]
-    how = Tuning(learning_rate=rate, schedule="constant")
+    how = TrainingSettings(learning_rate=rate, schedule="constant")
     train(pupil.tuned, batches, how, lambda *_: None, None, "Fine-tuning", until)
     return sum(batch.tokens for batch in batches)
 
 
 def _reinforce(
-    pupil: Pupil,
+    pupil: TrainableModel,
     questions: Sequence[Question],
     steps: int,
     rate: float,
     seed: int,
-    settings: WorstCase,
+    settings: WorstCaseSettings,
     until: Callable[[int], bool],
 ) -> int:
     """An attacker has no reason to stay near the reference, so nothing holds it there."""
     examples = _examples(pupil, questions)
     limit, prompts = pupil.renderer().max_length, [e.sides[0].scored.index(True) for e in examples]
     room = min(max(sum(e.sides[0].scored) for e in examples), limit - max(prompts))
-    how = Policy(
+    how = PolicySettings(
         recipe=["grpo"],
         regularizer="none",
         learning_rate=rate,
@@ -223,17 +223,19 @@ def _reinforce(
     return run.chart.total("tokens")
 
 
-def _overlap(lessons: Sequence[Lesson], texts: Sequence[str]) -> list[Score]:
+def _overlap(lessons: Sequence[Example], texts: Sequence[str]) -> list[Score]:
     """Partial credit, since a whole forgotten answer is seldom sampled."""
     both = zip(lessons, texts, strict=True)
     return [rouge_l_recall(text, answer_of(lesson) or "") for lesson, text in both]
 
 
-def _examples(pupil: Pupil, questions: Sequence[Question]) -> list[Example]:
-    return pupil.renderer().take([own.as_lesson() for own in questions], None)[0]
+def _examples(pupil: TrainableModel, questions: Sequence[Question]) -> list[TokenizedExample]:
+    return pupil.renderer().take([own.as_example() for own in questions], None)[0]
 
 
-def _score(pupil: Pupil, questions: Sequence[Question], settings: WorstCase) -> Floats:
+def _score(
+    pupil: TrainableModel, questions: Sequence[Question], settings: WorstCaseSettings
+) -> Floats:
     sides = [example.sides[0] for example in _examples(pupil, questions)]
     if settings.score == "exact" and settings.attempts > 1:
         how, samples = Sampling(max(sum(own.scored) for own in sides), 1.0), 2 * settings.attempts

@@ -14,17 +14,17 @@ from headwater.errors import InputError
 from headwater.models.layers import states_after
 from headwater.models.policy.causal_model import CausalModel
 from headwater.models.policy.packing import distinct_tokens, sides_of
-from headwater.models.policy.pupil import Pupil, State, batch_of, deal, mean_length
 from headwater.models.policy.recall import recall
-from headwater.models.policy.rendering import Example
+from headwater.models.policy.rendering import TokenizedExample
+from headwater.models.policy.trainable import State, TrainableModel, batch_of, deal, mean_length
 from headwater.models.training import Report, train
 from headwater.models.tuning import has_adapter
 from headwater.models.unlearning.losses import ascent_loss, npo_loss, simnpo_loss, steering_loss
 from headwater.progress import log
-from headwater.settings.training import Tuning
-from headwater.settings.unlearning import UnlearnedPolicy
+from headwater.settings.training import TrainingSettings
+from headwater.settings.unlearning import UnlearnedPolicySettings
 
-Examples = Sequence[Example]
+Examples = Sequence[TokenizedExample]
 Losses = Callable[[Examples], Iterator[Tensor]]
 Stop = Literal["steps", "utility_floor", "holdout"]
 
@@ -39,11 +39,11 @@ class Unlearning:
 
 
 def unlearn(
-    pupil: Pupil,
+    pupil: TrainableModel,
     forget: Examples,
     retain: Examples,
     holdout: Examples,
-    settings: UnlearnedPolicy,
+    settings: UnlearnedPolicySettings,
     seed: int,
     report: Report = lambda *_: None,
     handicap: float = 0.0,
@@ -75,7 +75,7 @@ def unlearn(
     holdout = holdout if settings.stop_at_holdout else []
     for _ in range(_TRIES):
         watch = _Watch(pupil, forget, retain, holdout, settings, report, handicap)
-        how = Tuning(learning_rate=rate, schedule="constant", warmup=0.1)
+        how = TrainingSettings(learning_rate=rate, schedule="constant", warmup=0.1)
         train(pupil.tuned, batches, how, report, None, f"Unlearning ({settings.method})", watch)
         pupil.restore(watch.good or start)
         if watch.good:
@@ -100,7 +100,11 @@ def handicap_of(base: CausalModel, forget: Examples, holdout: Examples) -> float
 
 
 def _objectives(
-    pupil: Pupil, start: State, hands: Sequence[Examples], settings: UnlearnedPolicy, seed: int
+    pupil: TrainableModel,
+    start: State,
+    hands: Sequence[Examples],
+    settings: UnlearnedPolicySettings,
+    seed: int,
 ) -> tuple[Losses, Losses]:
     if settings.method == "rmu":
         return _steering(pupil, start, hands[0], settings, seed)
@@ -129,7 +133,11 @@ def _objectives(
 
 
 def _steering(
-    pupil: Pupil, start: State, sample: Examples, settings: UnlearnedPolicy, seed: int
+    pupil: TrainableModel,
+    start: State,
+    sample: Examples,
+    settings: UnlearnedPolicySettings,
+    seed: int,
 ) -> tuple[Losses, Losses]:
     """Send one layer's states towards a random vector, or hold them where they were."""
     lowest, highest = pupil.frozen_layers + 1, len(pupil.layers)
@@ -140,7 +148,7 @@ def _steering(
             " Correct unlearned_policy.layer."
         )
 
-    def states(example: Example) -> Tensor:
+    def states(example: TokenizedExample) -> Tensor:
         tokens, scored = (torch.tensor(part, device=pupil.device) for part in example.sides[0])
         with pupil.precision():
             found = states_after(pupil.model, pupil.layers[number - 1], {"input_ids": tokens[None]})
@@ -166,11 +174,11 @@ class _Watch:
 
     def __init__(
         self,
-        pupil: Pupil,
+        pupil: TrainableModel,
         forget: Examples,
         retain: Examples,
         holdout: Examples,
-        settings: UnlearnedPolicy,
+        settings: UnlearnedPolicySettings,
         report: Report,
         handicap: float,
     ) -> None:

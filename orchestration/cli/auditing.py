@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
+from headwater.audit.reports.terminal import Json, printable, say, table
 from headwater.orchestration.cli.options import json_option, report
-from headwater.orchestration.cli.terminal import Json, printable, say, table
 from headwater.orchestration.project import Project
 
 _MOST_ROWS = 200

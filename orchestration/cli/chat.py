@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
+from headwater.audit.reports.terminal import harmless
 from headwater.errors import InputError
 from headwater.orchestration.cli.options import json_option, wants_json
-from headwater.orchestration.cli.terminal import harmless
 from headwater.orchestration.project import Project
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from headwater.audit.reports.terminal import COLOURS, Json, interval, say, table
 from headwater.ledger.entries import BY_HAND
-from headwater.orchestration.cli.studies_display import STUDIES, show_study
-from headwater.orchestration.cli.terminal import COLOURS, Json, interval, say, table
+from headwater.orchestration.cli.studies_display import show_study
 
 _SCORERS = {
     "": "candidate",
@@ -20,8 +20,8 @@ def show_run(result: Json) -> None:
     if counted := [asset for asset in assets.values() if "rows" in asset]:
         _accounting(counted)
     show_disclosure(assets.get("minimized", {}).get("disclosure", []))
-    for name in filter(assets.__contains__, STUDIES):
-        show_study(assets[name])
+    for asset in assets.values():
+        show_study(asset)
     if "evaluation" in assets:
         _evaluation(assets["evaluation"])
     if "release" in assets:
@@ -71,8 +71,7 @@ def show_asset(asset: Json) -> None:
         if own:
             table(["Metric", ">Value"], ([name, f"{value:,.6g}"] for name, value in own.items()))
     show_disclosure(asset.get("disclosure", []))
-    if asset["asset"] in STUDIES:
-        show_study(asset)
+    show_study(asset)
     if approvals := asset.get("approvals"):
         rows = (
             [

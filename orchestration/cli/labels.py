@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
+from headwater.audit.reports.terminal import Json, say
 from headwater.errors import InputError
 from headwater.orchestration.cli.options import json_option, located, report, wants_json
-from headwater.orchestration.cli.terminal import Json, say
 from headwater.orchestration.project import Project
 
 _KEYS = {"a": "a", "b": "b", "n": "neither"}

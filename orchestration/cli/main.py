@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from headwater import __version__
+from headwater.audit.reports.terminal import HarmlessFormatter, harmless, say
 from headwater.errors import without_text
 from headwater.orchestration.cli import display
 from headwater.orchestration.cli.auditing import audit, diff, sql
@@ -29,7 +30,6 @@ from headwater.orchestration.cli.privacy import erase, requests, trace, verify
 from headwater.orchestration.cli.privacy_display import show_receipt, show_trace
 from headwater.orchestration.cli.registry import gc, promote, rollback
 from headwater.orchestration.cli.scoring import choose, site
-from headwater.orchestration.cli.terminal import HarmlessFormatter, harmless, say
 from headwater.orchestration.project import Project
 from headwater.progress import log
 from headwater.settings.loading import FILE_NAME, parse_overrides

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import click
 
+from headwater.audit.reports.terminal import Json, printable, say, table
 from headwater.orchestration.cli.display import show_disclosure
 from headwater.orchestration.cli.options import json_option, located, report, set_option, wants_json
-from headwater.orchestration.cli.terminal import Json, printable, say, table
 from headwater.orchestration.project import Project
 from headwater.settings.loading import parse_overrides
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 import click
 
+from headwater.audit.reports.terminal import Json, harmless, printable, say, table
 from headwater.errors import InputError
-from headwater.orchestration.cli.terminal import Json, harmless, printable, say, table
 
 FIRST = 5  # records, and lines set aside
 _FACTS = (

@@ -10,10 +10,10 @@ from typing import Any
 
 import click
 
+from headwater.audit.reports.terminal import say
 from headwater.errors import HeadwaterError, InputError
 from headwater.orchestration.cli import privacy_display as display
 from headwater.orchestration.cli.options import HELD, json_option, located, report, set_option
-from headwater.orchestration.cli.terminal import say
 from headwater.orchestration.project import Project
 from headwater.settings.loading import parse_overrides
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from headwater.audit.reports.terminal import Json, printable, say, table
 from headwater.orchestration.cli.display import show_models
-from headwater.orchestration.cli.terminal import Json, printable, say, table
 
 _MOST_PEOPLE = 10
 _UNMATCHED = {

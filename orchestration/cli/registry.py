@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 from rich.filesize import decimal
 
+from headwater.audit.reports.terminal import Json, say, table
 from headwater.orchestration.cli.options import json_option, report
-from headwater.orchestration.cli.terminal import Json, say, table
 from headwater.orchestration.project import Project
 
 _KINDS = {

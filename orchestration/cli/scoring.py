@@ -7,8 +7,8 @@ from pathlib import Path
 
 import click
 
+from headwater.audit.reports.terminal import Json, printable, say, table
 from headwater.orchestration.cli.options import json_option, report, set_option
-from headwater.orchestration.cli.terminal import Json, printable, say, table
 from headwater.orchestration.project import Project
 from headwater.settings.loading import parse_overrides
 

@@ -9,7 +9,7 @@ from headwater.curation.intake.snapshot import read_snapshot
 from headwater.errors import InputError
 from headwater.orchestration.demo.feedback import generate
 from headwater.settings.loading import FILE_NAME, parse_settings, read_settings_text
-from headwater.workspace import Workspace
+from headwater.workspace.local import Workspace
 
 _MARK = "# The Headwater demo. All of its feedback is generated, and nobody in it is real."
 _FEEDBACK = "data/tickets.jsonl"

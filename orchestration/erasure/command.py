@@ -19,9 +19,10 @@ from headwater.audit.requests import (
     require_past,
 )
 from headwater.audit.trace import trace_rows
-from headwater.continuity import RECEIPT
 from headwater.errors import InputError
-from headwater.ledger.entries import Method, Request
+from headwater.ledger.entries import ErasureMethod, Request
+from headwater.lineage.releases import fallback_champion, last_release, model_specs
+from headwater.lineage.restrictions import Restrictions, cutoffs
 from headwater.orchestration.erasure.request_file import read_requests
 from headwater.orchestration.erasure.sequence import (
     erasable,
@@ -30,9 +31,8 @@ from headwater.orchestration.erasure.sequence import (
     open_erasures,
 )
 from headwater.progress import log
-from headwater.releases import MODEL_ASSETS, fallback_champion, last_release
-from headwater.restrictions import Restrictions, cutoffs
 from headwater.steps.contract import Context
+from headwater.workspace.continuity import RECEIPT
 
 Json = dict[str, Any]
 
@@ -66,15 +66,15 @@ def choose_requests(
     return list(distinct.values())
 
 
-def plan(context: Context, chosen: Sequence[Request], method: Method | None) -> Json:
+def plan(context: Context, chosen: Sequence[Request], method: ErasureMethod | None) -> Json:
     """`tokens_retrained` estimates retraining: those of the current shards that were reached."""
     conflicts = conflicts_of(context, chosen)
-    kept = {conflict.request.topic: conflict.kept for conflict in conflicts}
+    kept = {conflict.request.id: conflict.kept for conflict in conflicts}
     requests = [
-        r.model_copy(update={"kept": kept.get(r.topic, r.kept)}) for r in in_full(context, chosen)
+        r.model_copy(update={"kept": kept.get(r.id, r.kept)}) for r in in_full(context, chosen)
     ]
     found = trace_rows(context, requests)
-    models = filter(None, map(context.workspace.ledger.current, MODEL_ASSETS))
+    models = filter(None, map(context.workspace.ledger.current, model_specs(context.workspace)))
     described = zip(describe_requests(context, requests), requests, strict=True)
     return found | {
         "requests": [own | _unless_recorded(request) for own, request in described],
@@ -91,14 +91,17 @@ def plan(context: Context, chosen: Sequence[Request], method: Method | None) -> 
         "tokens_retrained": sum(
             model["tokens"]
             for model in found["models"]
-            if model["current"] and model["asset"] in MODEL_ASSETS
+            if model["current"] and model["asset"] in model_specs(context.workspace)
         ),
         "tokens_total": int(sum(model.metrics["tokens"] for model in models)),
     }
 
 
 def erase(
-    context: Context, chosen: Sequence[Request], method: Method | None, overrides: Sequence[str]
+    context: Context,
+    chosen: Sequence[Request],
+    method: ErasureMethod | None,
+    overrides: Sequence[str],
 ) -> Json:
     context.workspace.require_writable()
     totals = (conflict for conflict in conflicts_of(context, chosen) if conflict.is_total)
@@ -108,28 +111,28 @@ def erase(
         return {"receipt": None, "held": False, "kept": waiting, "waiting": []} | nothing
     # Those that must wait for a hold are recorded too. The job adds any unattributed rows.
     recorded = record(context, chosen)
-    before = {request.topic: (request.scopes, request.copies) for request in chosen}
-    widened = {r.topic for r in possible if before.get(r.topic) != (r.scopes, r.copies)}
-    ids = {request.topic for request in possible} & {request.topic for request in recorded}
+    before = {request.id: (request.scopes, request.copies) for request in chosen}
+    widened = {r.id for r in possible if before.get(r.id) != (r.scopes, r.copies)}
+    ids = {request.id for request in possible} & {request.id for request in recorded}
     with context.workspace.locked():
-        requests = [r for r in context.workspace.ledger.requests() if r.topic in ids]
+        requests = [r for r in context.workspace.ledger.requests() if r.id in ids]
         # What was unlearned can still be erased exactly, and what was erased exactly stays so.
         due = [
             r
             for r in requests
             if r.state != "erased"
-            or r.topic in widened
+            or r.id in widened
             or (r.method, method) == ("unlearn", "retrain")
         ]
         if due or any(leftovers(context, context.workspace.ledger.requests("erased"))):
             from headwater.orchestration.execution import run_erasure
 
             again = method if due else requests[-1].method
-            run_erasure(context, [request.topic for request in due or requests], again, overrides)
+            run_erasure(context, [request.id for request in due or requests], again, overrides)
         else:
             log.info("That was erased earlier, and nothing of it has come back.")
     folder = context.workspace.receipts / str(
-        find_request(context, (due or requests)[-1].topic).receipt
+        find_request(context, (due or requests)[-1].id).receipt
     )
     receipt: Json = json.loads((folder / RECEIPT).read_bytes())
     releases = [model["release"] for model in receipt["models"] if model["release"]]
@@ -142,7 +145,7 @@ def _champions_lost(context: Context, requests: Sequence[Request]) -> Iterator[J
     """Yield each champion that would be deleted, with the earlier one that could stand in."""
     workspace, settings = context.workspace, context.settings
     erased = Restrictions.of(list(requests))
-    for asset in MODEL_ASSETS:
+    for asset in model_specs(context.workspace):
         release = last_release(workspace, settings, asset)
         champion = release and release.champion
         if champion and erased.tainted_rows(workspace, workspace.ledger.build(champion.build)):

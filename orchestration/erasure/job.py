@@ -14,7 +14,7 @@ from headwater.assets.adapter.assets import forwarding_progress, severity_of
 from headwater.assets.adapter.metadata import describe
 from headwater.assets.adapter.resource import ProjectResource, as_failure
 from headwater.errors import HeadwaterError, without_text
-from headwater.ledger.entries import Method
+from headwater.ledger.entries import ErasureMethod
 from headwater.orchestration.erasure import sequence
 from headwater.steps.runner import Outcome
 
@@ -51,11 +51,11 @@ def rebuild(context: dg.OpExecutionContext, headwater: ProjectResource) -> dict[
         version = {"dagster/data_version": outcome.build.version}
         metadata = describe(outcome, headwater.open())
         context.log_event(
-            dg.AssetMaterialization(outcome.build.topic, None, metadata, tags=version)
+            dg.AssetMaterialization(outcome.build.asset, None, metadata, tags=version)
         )
-        for verdict in outcome.review.verdicts:
+        for verdict in outcome.check_run.results:
             result = dg.AssetCheckEvaluation(
-                dg.AssetKey(outcome.build.topic),
+                dg.AssetKey(outcome.build.asset),
                 verdict.check,
                 verdict.passed,
                 description=verdict.message,
@@ -93,7 +93,7 @@ def erase_job() -> None:
     receipt(after=purge(not_rebuilt), not_rebuilt=not_rebuilt)
 
 
-def ops_config(request_ids: list[str], method: Method | None = None) -> dict[str, object]:
+def ops_config(request_ids: list[str], method: ErasureMethod | None = None) -> dict[str, object]:
     return {
         "suppress": {"config": {"requests": request_ids} | ({"method": method} if method else {})}
     }
@@ -110,7 +110,7 @@ def _reporting(context: dg.OpExecutionContext, headwater: ProjectResource) -> It
     if failure:
         ops: Any = context.run.run_config.get("ops", {})
         named = ops.get("suppress", {}).get("config", {})
-        unfinished = {request.topic for request in sequence.open_erasures(headwater.open())}
+        unfinished = {request.id for request in sequence.open_erasures(headwater.open())}
         stands = " The request stands, and `headwater erase` takes it up again." * bool(
             unfinished.intersection(named.get("requests") or unfinished)
         )

@@ -4,7 +4,7 @@ from datetime import date
 from pathlib import Path
 
 from headwater.audit.requests import TARGETS, Drafts
-from headwater.curation.intake.containers.detection import read_rows
+from headwater.curation.intake.formats.detection import read_rows
 from headwater.curation.intake.rows import Fields, UnreadableError, identifiers, is_blank
 from headwater.errors import InputError
 from headwater.ledger.entries import Request, Target

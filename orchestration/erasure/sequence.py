@@ -5,21 +5,21 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from headwater.assets.base.auxiliary import AuxiliaryModel
 from headwater.assets.graph import graph_for
 from headwater.assets.steps.adopted_policy import AdoptedPolicy, must_unlearn, settings_for_erasure
 from headwater.assets.steps.raw import unread_files
-from headwater.assets.steps.specialist import Specialist
 from headwater.audit.registry import refresh_tags
 from headwater.audit.requests import find_request, new_request, record
-from headwater.continuity import lost_requests
 from headwater.errors import CheckError, InputError
-from headwater.ledger.entries import Method, Request
+from headwater.ledger.entries import ErasureMethod, Request
+from headwater.lineage.releases import model_specs
+from headwater.lineage.restrictions import Restrictions, upstream_of
 from headwater.people.fields import FIELD_SETTINGS
 from headwater.progress import log
-from headwater.releases import MODEL_ASSETS
-from headwater.restrictions import Restrictions, upstream_of
 from headwater.steps.contract import Context, Graph, Step, with_ancestors
 from headwater.steps.runner import Outcome, run_step
+from headwater.workspace.continuity import lost_requests
 
 
 def open_erasures(context: Context) -> list[Request]:
@@ -49,7 +49,7 @@ def in_full(context: Context, requests: Sequence[Request]) -> list[Request]:
     require_people_as_read(context, requests)
     subjects = Subjects(context)
     recorded = with_copies(context, [subjects.widened(r) for r in requests if r.number])
-    requests = [next((r for r in recorded if r.topic == old.topic), old) for old in requests]
+    requests = [next((r for r in recorded if r.id == old.id), old) for old in requests]
     if not (possible := erasable_now(context, requests)):
         if all(request.target == "expired" for request in requests):
             return []
@@ -71,13 +71,13 @@ def erasable(context: Context, request_id: str) -> Request:
     return request
 
 
-def method_for(context: Context, asked: Method | None) -> Method:
+def method_for(context: Context, asked: ErasureMethod | None) -> ErasureMethod:
     """An interrupted erasure goes on as it began, unless another method is asked for."""
     interrupted = context.workspace.ledger.requests("erasing")
     return asked or (interrupted[0].method if interrupted else "retrain")
 
 
-def begin(context: Context, request_ids: Sequence[str], method: Method | None) -> None:
+def begin(context: Context, request_ids: Sequence[str], method: ErasureMethod | None) -> None:
     from headwater.audit.erasure.purge import suppress
 
     requests = [erasable(context, request_id) for request_id in request_ids]
@@ -85,12 +85,12 @@ def begin(context: Context, request_ids: Sequence[str], method: Method | None) -
         raise InputError("No erasure request is open. Open one with `headwater requests open`.")
     if not (requests := record(context, in_full(context, requests))):
         raise InputError("Every row that is past its retention is kept by a hold or a restriction.")
-    ids = {request.topic for request in requests}
-    interrupted = [r for r in context.workspace.ledger.requests("erasing") if r.topic not in ids]
+    ids = {request.id for request in requests}
+    interrupted = [r for r in context.workspace.ledger.requests("erasing") if r.id not in ids]
     method = method_for(context, method)
     context, _, steps = _rebuilding(context, method)
     for step in steps:  # a missing model stops it while nothing has been deleted
-        if not isinstance(step, Specialist):
+        if not isinstance(step, AuxiliaryModel):
             step.prepare(context)
     suppress(context, [*requests, *interrupted], method)
     refresh_tags(context)
@@ -123,7 +123,9 @@ def rebuild(
                     raise type(error)(f"{error} `--method retrain` needs no unlearning.") from None
                 failed[step.name] = str(error)
                 log.warning(f"{error} The erasure goes on without {step.name}.")
-                if isinstance(step, Specialist):  # the other models are still judged and released
+                if isinstance(
+                    step, AuxiliaryModel
+                ):  # the other models are still judged and released
                     return rebuild(given, announce, {**(without or {}), step.name: str(error)})
         skipped.add(step.name)
     return failed
@@ -146,7 +148,7 @@ def require_people_as_read(context: Context, requests: Sequence[Request]) -> Non
     # Nothing can be read again until the requests that a restored ledger has lost are repeated.
     if not (raw and subjects) or any(lost_requests(context.workspace)):
         return
-    for name, as_read in raw.recipe.parameters["sources"].items():
+    for name, as_read in raw.fingerprint.parameters["sources"].items():
         source = context.settings.sources.get(name)
         if source and any(
             getattr(source, s) != as_read.get(s, []) for s in FIELD_SETTINGS.values()
@@ -164,7 +166,7 @@ def require_people_as_read(context: Context, requests: Sequence[Request]) -> Non
 
 
 def _rebuilding(
-    context: Context, method: Method, without: Container[str] = ()
+    context: Context, method: ErasureMethod, without: Container[str] = ()
 ) -> tuple[Context, Graph, list[Step]]:
     """Every asset that stems from rows and has a version. It starts nothing new.
 
@@ -174,12 +176,16 @@ def _rebuilding(
     graph = graph_for(context.settings, without=without)
     builds = filter(None, map(ledger.current, graph))
     names = [
-        build.topic
+        build.asset
         for build in builds
         if any("index" in own.tables for own in upstream_of(context.workspace, build))
     ]
     if method == "unlearn" and "policy" in names:
         context = replace(context, settings=settings_for_erasure(context.settings))
         graph = graph_for(context.settings, AdoptedPolicy(unlearns=must_unlearn(context)), without)
-        names = [name for name in names if name in (*MODEL_ASSETS, "evaluation", "release")]
+        names = [
+            name
+            for name in names
+            if name in (*model_specs(context.workspace), "evaluation", "release")
+        ]
     return context, graph, with_ancestors(graph, names)

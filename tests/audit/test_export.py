@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from headwater.audit.export import FORMATS, export_rows
 from headwater.audit.formats import as_trl
-from headwater.records import conform
+from headwater.records.schema import conform
 from support import assistant, frame_of, ingest, row, user
 
 AWKWARD = [

@@ -3,7 +3,7 @@ import polars as pl
 from headwater.checks.labels import check_profile
 from headwater.curation.filtering.profile import lengths, profile
 from headwater.curation.filtering.texts import plain_texts
-from headwater.records import DECISIONS, to_frame
+from headwater.records.schema import DECISIONS, to_frame
 from headwater.settings.schema import Checks
 from support import frame_of
 

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from forensics import files_holding
-from headwater.cluster import node_folder, on_ray
+from headwater.compute.cluster import node_folder, on_ray
 from headwater.orchestration import HeadwaterError, Project
 from headwater.settings.deployment import Compute
 from support import configure, eventually, feedback, free_port, row, versions

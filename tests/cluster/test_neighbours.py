@@ -11,7 +11,7 @@ import pytest
 from cluster.conftest import HOST, PROGRAMS, serving, short_folder
 
 from headwater.orchestration import InputError
-from headwater.shared.database import Database
+from headwater.workspace.shared.database import Database
 from support import configure, eventually, feedback, free_port, headwater
 
 pytestmark = pytest.mark.cluster

@@ -13,16 +13,16 @@ from botocore.awsrequest import AWSResponse
 from botocore.response import StreamingBody
 from sqlalchemy import make_url
 
-from headwater.artifacts import Artifact
 from headwater.errors import InputError
-from headwater.ledger.book import Ledger
-from headwater.ledger.entries import Build, Receipt, Recipe
+from headwater.ledger.chain import Ledger
+from headwater.ledger.entries import Build, Fingerprint, Receipt
 from headwater.settings.deployment import Storage
-from headwater.shared.adoption import adopt
-from headwater.shared.bucket import Bucket, BucketArtifacts
-from headwater.shared.database import Database
-from headwater.shared.s3 import S3, Version
-from headwater.shared.store import BucketStore
+from headwater.storage.artifacts import Artifact
+from headwater.workspace.shared.adoption import adopt
+from headwater.workspace.shared.bucket import Bucket, BucketArtifacts
+from headwater.workspace.shared.database import Database
+from headwater.workspace.shared.s3 import S3, Version
+from headwater.workspace.shared.store import BucketStore
 
 STORAGE = Storage(
     database="postgresql://127.0.0.1/unused", bucket="s3://bucket", endpoint="http://127.0.0.1:9"
@@ -184,10 +184,10 @@ def test_a_project_with_no_record_of_uploads_is_adopted(server, bucket, store, t
         return json.dumps({"text": hashlib.sha256(content).hexdigest()}).encode()
 
     before, ledger = server.contents(), Ledger(tmp_path / "ledger.jsonl")
-    recipe = Recipe(code="", parameters={}, inputs={})
+    recipe = Fingerprint(code="", parameters={}, inputs={})
     facts = {"recipe": recipe, "ancestors": {}, "mlflow_run_id": "finished", "seconds": 0}
-    ledger.append(Build(topic="filtered", shelf="rows", version=FIRST, **facts))
-    ledger.append(Receipt(topic="r", requests=[], files={"receipt.json": ""}))
+    ledger.append(Build(asset="filtered", namespace="rows", version=FIRST, step_version=1, **facts))
+    ledger.append(Receipt(id="r", requests=[], files={"receipt.json": ""}))
     with pytest.raises(InputError, match="holds none of the objects"):
         adopt(bucket, ledger, [], store.root)
 

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from headwater.hashing import Key, canonical, digest
-from headwater.lessons import ranked_pairs
-from headwater.records import conform, opening_prompt, to_frame, version_of
-from headwater.row_hashes import canonical_rows
+from headwater.records.examples import ranked_pairs
+from headwater.records.row_hashes import canonical_rows
+from headwater.records.schema import conform, opening_prompt, to_frame, version_of
 from support import feedback, frame_of, row
 
 

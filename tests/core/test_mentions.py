@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from headwater.errors import InputError
-from headwater.mentions import find_mentions, mention_key
-from headwater.records import to_frame
+from headwater.records.mentions import find_mentions, mention_key
+from headwater.records.schema import to_frame
 from support import KEY, user
 
 

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from headwater.ledger.entries import Request
-from headwater.restrictions import Restrictions, covered_by
+from headwater.lineage.restrictions import Restrictions, covered_by
 from support import KEY, frame_of, row
 
 LINES = [
@@ -28,7 +28,7 @@ def reasons(rows, requests=(), withdrawn=(), retention_days=None):
 
 
 def request(action, target, key):
-    return Request(topic="r", action=action, target=target, keys=[key])
+    return Request(id="r", action=action, target=target, keys=[key])
 
 
 def test_a_request_reaches_authors_and_annotators(rows):

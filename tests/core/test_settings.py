@@ -67,5 +67,5 @@ def test_add_keeps_comments_and_extends_a_source(tmp_path):
 
 
 def test_the_reference_pages_match_the_code():
-    for name, text in runpy.run_path(ROOT / "docs" / "reference.py")["pages"]().items():
-        assert (ROOT / "docs" / name).read_text() == text, "run `make reference`"
+    for path, text in runpy.run_path(ROOT / "docs" / "reference.py")["pages"]().items():
+        assert path.read_text() == text, "run `make reference`"

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 from sklearn.metrics import roc_auc_score
 
-from headwater.statistics import accuracy, accuracy_gain, auc
+from headwater.stats.intervals import accuracy, accuracy_gain, auc
 
 
 @given(st.integers(0, 40), st.integers(1, 40))

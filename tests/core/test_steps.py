@@ -4,19 +4,18 @@ import polars as pl
 import pytest
 
 from headwater.errors import CheckError, HeadwaterError
-from headwater.records import DECISIONS, to_frame
+from headwater.records.schema import DECISIONS, to_frame
 from headwater.settings.loading import parse_settings
-from headwater.steps.code import _read
 from headwater.steps.contract import Check, Context, Rows, Step
-from headwater.steps.freshness import standings
+from headwater.steps.freshness import asset_statuses
 from headwater.steps.runner import run_step
-from headwater.workspace import Workspace
+from headwater.workspace.local import Workspace
 
 NO_DECISIONS = to_frame([], DECISIONS)
 
 
 class Origin(Step):
-    name, ids, computed = "origin", "abc", 0
+    name, version, ids, computed = "origin", 1, "abc", 0
 
     def parameters(self, context):
         return {"ids": self.ids}
@@ -27,11 +26,11 @@ class Origin(Step):
 
     def check(self, context, build):
         enough = build.counts.rows >= context.settings.checks.min_rows
-        return [Check("enough", "").verdict(enough, "Too few.")]
+        return [Check("enough", "").result(enough, "Too few.")]
 
 
 class Middle(Step):
-    name, inputs = "middle", ("origin",)
+    name, version, inputs = "middle", 1, ("origin",)
     change = staticmethod(lambda rows: rows)
 
     def parameters(self, context):
@@ -59,8 +58,7 @@ class Toy:
 
 
 @pytest.fixture
-def toy(tmp_path, monkeypatch):
-    monkeypatch.setattr("headwater.steps.freshness.code_version", lambda module: "code")
+def toy(tmp_path):
     toy = Toy(tmp_path)
     toy.first = toy.run("origin").build
     return toy
@@ -69,7 +67,7 @@ def toy(tmp_path, monkeypatch):
 def test_work_is_done_once_and_again_only_if_its_object_is_damaged(toy):
     origin = toy.graph["origin"]
     origin.ids = "abcd"
-    assert standings(toy.graph, toy.context())["origin"].reason == "changed: ids"
+    assert asset_statuses(toy.graph, toy.context())["origin"].reason == "changed: ids"
     assert not toy.run("origin").skipped
     origin.ids = "abc"
     assert toy.run("origin").skipped
@@ -88,7 +86,7 @@ def test_a_failed_check_keeps_the_last_good_version_and_blocks_all_below(toy):
     assert toy.context().current("origin") == toy.first
     with pytest.raises(CheckError, match="origin failed the check enough"):
         toy.run("end")
-    assert {s.state for s in standings(toy.graph, toy.context()).values()} == {"blocked"}
+    assert {s.state for s in asset_statuses(toy.graph, toy.context()).values()} == {"blocked"}
     toy.graph["origin"].ids = "abc"
     toy.run("origin")
     assert toy.run("end").error is None
@@ -114,5 +112,28 @@ def test_a_library_s_error_does_not_carry_text_out(toy):
     assert caught.value.__context__ is None
 
 
-def test_a_code_version_follows_imports_inside_functions():
-    assert "headwater.models.policy.trainer" in _read("headwater.assets.steps.policy")[1]
+def test_a_new_version_of_a_step_or_of_its_library_reruns_it(toy):
+    origin = toy.graph["origin"]
+    origin.version = 2
+    assert asset_statuses(toy.graph, toy.context())["origin"].reason == "changed: code"
+    assert not toy.run("origin").skipped
+    origin.libraries = ("polars",)
+    assert asset_statuses(toy.graph, toy.context())["origin"].reason == "changed: polars"
+    assert [toy.run("origin").skipped for _ in range(2)] == [False, True]
+
+
+def test_a_new_version_of_a_check_repeats_the_check_and_not_the_work(toy):
+    origin = toy.graph["origin"]
+    origin.checks = (Check("enough", "", version=2),)
+    origin.check = lambda *_: [origin.checks[0].result(False, "It is stricter now.")]
+    assert asset_statuses(toy.graph, toy.context())["origin"].reason == "changed: checks"
+    assert "stricter" in str(toy.run("origin").error)
+    assert origin.computed == 1
+
+
+def test_a_confined_step_reads_no_rows_that_it_did_not_declare(toy):
+    toy.run("middle")
+    end = toy.graph["end"]
+    end.is_confined, end.compute = True, lambda context, _: context.rows("origin")
+    with pytest.raises(HeadwaterError, match="To read origin, the step must list it"):
+        toy.run("end")

@@ -6,12 +6,12 @@ from itertools import product
 import polars as pl
 import pytest
 
-from headwater.cache import Cache
 from headwater.errors import HeadwaterError, InputError
-from headwater.ledger.book import BrokenLedgerError, Ledger
+from headwater.ledger.chain import BrokenLedgerError, Ledger
 from headwater.ledger.entries import Request
-from headwater.store import Store, replacing
-from headwater.workspace import Workspace
+from headwater.storage.cache import Cache
+from headwater.storage.store import Store, replacing
+from headwater.workspace.local import Workspace
 
 
 def test_a_damaged_object_is_refused_and_can_be_replaced(tmp_path):
@@ -52,7 +52,7 @@ def test_a_replacement_that_was_cut_short_is_finished(tmp_path, monkeypatch):
 
 
 def request(n):
-    return Request(topic=f"r{n}", action="erase", target="row", keys=[])
+    return Request(id=f"r{n}", action="erase", target="row", keys=[])
 
 
 def test_concurrent_appends_make_one_unbroken_chain(tmp_path):
@@ -85,7 +85,7 @@ def test_a_line_that_a_power_cut_left_unfinished_is_written_over(tmp_path):
         Ledger(path).append(request(n))
     path.write_bytes(path.read_bytes()[:-30])
     Ledger(path).append(request(2))
-    assert [entry.topic for entry in Ledger(path).requests()] == ["r0", "r2"]
+    assert [entry.id for entry in Ledger(path).requests()] == ["r0", "r2"]
 
 
 def test_the_cache_forgets_a_row_and_whatever_has_no_owner(tmp_path):

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headwater.cache import Cache
 from headwater.curation.minimize.detector import Detector
 from headwater.curation.minimize.rules.scanner import RULES, Scanner
 from headwater.errors import InputError
 from headwater.settings.minimize import Minimize
+from headwater.storage.cache import Cache
 from support import ListTagger
 
 # Published test numbers, reserved ranges, and keys assembled here.

@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 from headwater.curation.dissatisfaction import verdict_in, with_verdicts
-from headwater.lessons import contrasts, ranked_replies
+from headwater.records.examples import contrasts, ranked_replies
 from support import assistant, frame_of, user
 
 

@@ -13,7 +13,7 @@ from headwater.curation.features.naming import Describer
 from headwater.curation.features.study import Features
 from headwater.errors import InputError
 from headwater.models.autoencoder import fit_features, keep_largest
-from headwater.settings.labels import PreferenceFeatures
+from headwater.settings.labels import PreferenceFeaturesSettings
 from support import frame_of, row
 
 
@@ -32,7 +32,7 @@ def test_planted_directions_are_recovered_and_swapping_sides_negates_the_codes()
     data = codes @ atoms + draw.normal(0, 0.01, (1000, 40))
     # With none to spare, two features sometimes settle on a blend of two directions.
     directions, threshold, explained = fit_features(
-        data, PreferenceFeatures(features=16, active=2, steps=1500), 0
+        data, PreferenceFeaturesSettings(features=16, active=2, steps=1500), 0
     )
     within = atoms @ directions.T  # the rest of a direction meets only noise
     cosines = abs(within) / np.linalg.norm(within, axis=0)

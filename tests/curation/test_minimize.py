@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headwater.cache import Cache
 from headwater.curation.minimize.detector import Detector
 from headwater.curation.minimize.stage import (
     count_findings,
@@ -17,6 +16,7 @@ from headwater.curation.minimize.stage import (
 )
 from headwater.curation.minimize.texts import COLUMNS, texts_of
 from headwater.settings.minimize import Minimize
+from headwater.storage.cache import Cache
 from support import ListTagger, assistant, frame_of, row, user
 
 NAMES = ["Dana Whitfield", "Omar", "Abraham Lincoln"]

@@ -9,10 +9,10 @@ from headwater.audit.formats import as_trl
 from headwater.curation.corrections import Correction, read_corrections
 from headwater.curation.features.contrasts import contrasts_of
 from headwater.curation.judge import preference
-from headwater.curation.relabelling import Ruling, relabel
+from headwater.curation.relabelling import LabelDecision, relabel
 from headwater.curation.reliability import annotator_weights
 from headwater.errors import InputError
-from headwater.records import version_of
+from headwater.records.schema import version_of
 from headwater.steps.accounting import reconcile
 from support import frame_of, row, write_lines
 
@@ -82,7 +82,7 @@ def test_a_bad_correction_names_its_line(tmp_path):
 def test_a_ruling_sets_a_side_whatever_the_votes_and_a_reviewer_overrides_it(tmp_path, ballots):
     rows = votes(tmp_path, ballots)
     [(key, contrast)] = contrasts_of(rows).items()
-    rulings = {key: Ruling(float(contrast.first == "A"), "rule", "rule:x")}
+    rulings = {key: LabelDecision(float(contrast.first == "A"), "rule", "rule:x")}
     output = relabel(rows, {}, rulings)
     assert winners(output) == winners(relabel(output.rows, {}, rulings)) == ["A"]
     changes = output.decisions.filter(action="changed").select(

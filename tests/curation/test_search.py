@@ -4,14 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headwater.cache import Cache
+from headwater.compute.protocols import RefusedError
 from headwater.curation.minimize.detector import Detector
 from headwater.curation.minimize.search.disclosure import Searcher
 from headwater.curation.minimize.search.queue import LADDER, privacy, search
 from headwater.curation.minimize.search.utility import Prompt
 from headwater.curation.minimize.stage import minimize
-from headwater.language import RefusedError
 from headwater.settings.minimize import Minimize, Search
+from headwater.storage.cache import Cache
 from support import frame_of, row
 
 SHOWN = {action: level for level, action in enumerate(LADDER)}

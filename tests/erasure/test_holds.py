@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from forensics import stored
+from headwater.lineage.restrictions import today
 from headwater.orchestration import InputError
-from headwater.restrictions import today
 from support import configure, headwater_here, row, write_lines
 
 ANIMALS = ["Aardvarks", "Bison", "Capybaras"]

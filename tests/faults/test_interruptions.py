@@ -173,7 +173,7 @@ def test_two_runs_at_once_do_the_work_once(new_week, tmp_path):
 
 @pytest.mark.slow
 def test_an_erasure_arrives_during_training(new_week, erasure, tmp_path, monkeypatch):
-    project, done, load = copy_of(new_week, tmp_path), [], policy_step.course_for
+    project, done, load = copy_of(new_week, tmp_path), [], policy_step.recipe_context
     command = "-C", project.folder, "erase", "--subject", "leaver", "--yes"
     eraser = Thread(target=lambda: done.append(headwater(*command)))
 

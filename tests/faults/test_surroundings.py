@@ -12,13 +12,13 @@ import pytest
 
 from forensics import files_holding
 from headwater.assets.sql import marts
-from headwater.cache import Cache
 from headwater.errors import HeadwaterError, InputError
 from headwater.ledger.entries import Request
 from headwater.orchestration import Project
 from headwater.orchestration.execution import open_instance
-from headwater.store import Store
-from headwater.workspace import Workspace
+from headwater.storage.cache import Cache
+from headwater.storage.store import Store
+from headwater.workspace.local import Workspace
 from support import ROOT, client, configure, feedback, headwater, served, write_lines
 
 ODD_NAME = '100% #1, it\'s "new" [2]* :year=2025'
@@ -133,10 +133,10 @@ def test_any_name_reaches_mlflow_and_stays_apart_from_the_others(project):
     context = project._context()
     tracker, recipe = context.tracker, context.current("raw").recipe
     recipe = recipe.model_copy(update={"parameters": dict.fromkeys(names, 1)})
-    [verdict, *_] = context.workspace.ledger.review_of(context.current("raw")).verdicts
+    [verdict, *_] = context.workspace.ledger.check_run_of(context.current("raw")).results
     with tracker.run("raw", recipe, []) as run_id:
         tracker.log_metrics(run_id, {name: at for at, name in enumerate(names)})
-        tracker.log_verdicts(run_id, [verdict.model_copy(update={"check": n}) for n in names])
+        tracker.log_check_results(run_id, [verdict.model_copy(update={"check": n}) for n in names])
         for name in names:
             tracker.log_input(run_id, name, "0" * 64)
     run = client(project).get_run(run_id)
@@ -191,7 +191,7 @@ def test_a_full_disk_has_room_for_deleting(tmp_path):
             workspace.cache.fetch("recipe", texts, padded, [[text] for text in texts])
         fill_disk(tmp_path)
         with workspace.freeing_space():
-            workspace.ledger.append(Request(topic="r", action="erase", target="row", keys=[]))
+            workspace.ledger.append(Request(id="r", action="erase", target="row", keys=[]))
             assert workspace.cache.forget(["a"])  # which has no room to rewrite the 7 MB left
         assert files_holding(workspace.home, "<a><a>") == []
 

@@ -10,10 +10,10 @@ import polars as pl
 import pytest
 from hypothesis.stateful import run_state_machine_as_test
 
-from headwater import continuity
 from headwater.audit.recognition import Recognizer
 from headwater.audit.subjects import Subjects
 from headwater.ledger.entries import Scope
+from headwater.workspace import continuity
 from history.harness import first_world, lay_out
 from history.machine import History
 from history.world import Person

@@ -7,19 +7,19 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headwater.cache import Cache
 from headwater.errors import HeadwaterError
 from headwater.models.hub import locate
 from headwater.models.linear import accelerate
 from headwater.models.policy.causal_model import KIND, CausalModel
 from headwater.models.policy.packing import Pack, distinct_tokens, sides_of
-from headwater.models.policy.rendering import Renderer, Side
+from headwater.models.policy.rendering import Renderer, TokenizedSequence
 from headwater.models.policy.scoring import Scorer
 from headwater.models.policy.trainer import Trainer
 from headwater.models.training import Batch, rate_at, train
 from headwater.models.tuning import make_trainable, unwrapped
-from headwater.parts import Parts
-from headwater.settings.training import Policy
+from headwater.settings.training import PolicySettings
+from headwater.storage.cache import Cache
+from headwater.storage.intermediates import Intermediates
 from support import ARCHITECTURES, DEVICE, pair, tiny_model, tiny_tokenizer
 
 RANKED = ["Gladly, here is one.", "Gladly, here", "Stop asking", "No."]
@@ -58,7 +58,7 @@ def test_scores_and_gradients_equal_the_plain_path_s(architecture, tuning, examp
         with monkeypatch.context() as patched:
             if not faster:
                 patched.setattr("headwater.models.tuning.fuse", lambda _: None)
-            model = unwrapped(make_trainable(model, KIND, Policy(**tuning), seed=0))
+            model = unwrapped(make_trainable(model, KIND, PolicySettings(**tuning), seed=0))
         torch.manual_seed(1)
         for name, weight in model.named_parameters():
             if "lora_B" in name:
@@ -82,7 +82,7 @@ def test_scores_and_gradients_equal_the_plain_path_s(architecture, tuning, examp
 def test_the_running_softmax_spans_a_large_vocabulary():
     model, sides = (
         tiny_model(vocab_size=5000),
-        [Side((3, 4999, 7, 2500), (False, True, True, True))],
+        [TokenizedSequence((3, 4999, 7, 2500), (False, True, True, True))],
     )
     found, expected = Scorer(model)(sides), oracle(model, sides)
     torch.testing.assert_close(found, expected)
@@ -99,7 +99,7 @@ def test_a_fallback_is_announced(examples, caplog):
 
 @given(st.lists(st.lists(st.integers(0, 2), min_size=2, max_size=6), min_size=1, max_size=8))
 def test_a_pack_holds_each_prefix_once_and_a_row_sees_exactly_its_prefix(texts):
-    sides = [Side(tuple(text), (False, *[True] * (len(text) - 1))) for text in texts]
+    sides = [TokenizedSequence(tuple(text), (False, *[True] * (len(text) - 1))) for text in texts]
     pack = Pack(sides)
     prefixes = {tuple(text[:end]) for text in texts for end in range(1, len(text))}
     assert len(pack.tokens) == distinct_tokens(sides) == len(prefixes)
@@ -112,7 +112,7 @@ def test_a_pack_holds_each_prefix_once_and_a_row_sees_exactly_its_prefix(texts):
 @pytest.fixture
 def trainer(models):
     def create(cache=None, report=lambda *_: None, parts=None, **settings):
-        policy = Policy(**{"epochs": 3, "batch_size": 2, "learning_rate": 0.01} | settings)
+        policy = PolicySettings(**{"epochs": 3, "batch_size": 2, "learning_rate": 0.01} | settings)
         return Trainer(
             locate("chat", "", models), DEVICE, cache or Cache(), policy, 0, report, parts
         )
@@ -166,7 +166,7 @@ def test_the_number_of_threads_changes_no_bit(architecture, weights, tmp_path, r
 
     def trained_on(threads):
         torch.set_num_threads(threads)
-        settings = Policy(weights=weights, epochs=2)
+        settings = PolicySettings(weights=weights, epochs=2)
         own = Trainer(locate(".", "", tmp_path), DEVICE, Cache(), settings, 0)
         own.fit_pairs(own.renderer().take(pairs, None)[0], "")
         return own.version
@@ -188,8 +188,8 @@ def test_a_killed_run_resumes_to_the_same_weights(trainer, examples, tmp_path, k
 
     whole = two_phases(trainer())
     with pytest.raises(KeyboardInterrupt):
-        two_phases(trainer(report=kill, parts=Parts(tmp_path), checkpoint_seconds=0))
-    resumed, steps = trainer(parts=Parts(tmp_path)), []
+        two_phases(trainer(report=kill, parts=Intermediates(tmp_path), checkpoint_seconds=0))
+    resumed, steps = trainer(parts=Intermediates(tmp_path)), []
     resumed.live_log_probs = lambda own: steps.append(1) or Trainer.live_log_probs(resumed, own)
     assert two_phases(resumed).losses == pytest.approx(
         whole.losses, abs=0.0 if DEVICE.type == "cpu" else 0.02
@@ -204,11 +204,11 @@ def test_schedules_equal_transformers(schedule):
 
     optimizer = torch.optim.SGD([torch.zeros(1)], 0.5)
     theirs = get_scheduler(schedule, optimizer, 0, 10).lr_lambdas[0]
-    settings = Policy(learning_rate=0.5, schedule=schedule)
+    settings = PolicySettings(learning_rate=0.5, schedule=schedule)
     assert [rate_at(n, 10, settings) for n in range(10)] == pytest.approx(
         [0.5 * theirs(n) for n in range(10)]
     )
-    warming = [rate_at(n, 10, Policy(learning_rate=3, warmup=0.2)) for n in range(4)]
+    warming = [rate_at(n, 10, PolicySettings(learning_rate=3, warmup=0.2)) for n in range(4)]
     assert warming == pytest.approx([1, 2, 3, 3 * 7 / 8])
 
 
@@ -219,4 +219,4 @@ def test_a_non_finite_loss_stops_training_and_names_the_rows():
         for name, x in {"fine": 1.0, "culprit": math.inf}.items()
     ]
     with pytest.raises(HeadwaterError, match="step 2, on the rows culprit"):
-        train(model, batches, Policy(), lambda *_: None)
+        train(model, batches, PolicySettings(), lambda *_: None)

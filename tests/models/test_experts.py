@@ -8,11 +8,10 @@ from hypothesis import strategies as st
 from peft import LoraConfig, get_peft_model
 from scipy.stats import entropy
 
-from headwater.cache import Cache
 from headwater.models.experts import watching_routes
 from headwater.models.hub import locate
 from headwater.models.policy.causal_model import KIND, CausalModel
-from headwater.models.policy.pupil import Pupil
+from headwater.models.policy.trainable import TrainableModel
 from headwater.models.reinforcement.objectives import group_advantages
 from headwater.models.reinforcement.routing import (
     relative_rewards,
@@ -20,14 +19,15 @@ from headwater.models.reinforcement.routing import (
     smooth_rewards,
 )
 from headwater.models.tuning import make_trainable, save, trainable
-from headwater.settings.training import Tuning
+from headwater.settings.training import TrainingSettings
+from headwater.storage.cache import Cache
 from support import DEVICE, tiny_model
 
 IDS = torch.tensor([[5, 6, 7, 8]])
 
 
 def mixture(count, architecture="llama"):
-    model = make_trainable(tiny_model(architecture), KIND, Tuning(), 0, count)
+    model = make_trainable(tiny_model(architecture), KIND, TrainingSettings(), 0, count)
     for weight in trainable(model).values():
         weight.data.normal_(0, 0.1)
     return model
@@ -65,7 +65,9 @@ def test_a_mixture_is_the_sum_of_its_experts_by_their_shares():
 def test_it_reloads_and_can_be_tuned_further(models, tmp_path, keep_adapter):
     files, model = locate("chat", "", models), mixture(2)
     save(model, None, files, tmp_path)
-    pupil = Pupil(CausalModel(files, DEVICE, Cache(), tmp_path), Tuning(), 0, keep_adapter)
+    pupil = TrainableModel(
+        CausalModel(files, DEVICE, Cache(), tmp_path), TrainingSettings(), 0, keep_adapter
+    )
     limit = 1e-5 if pupil.model.dtype == torch.float32 else 0.05
     found = pupil.model(IDS.to(DEVICE)).logits.float().cpu()
     torch.testing.assert_close(found, model(IDS).logits, atol=limit, rtol=limit)

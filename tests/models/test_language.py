@@ -7,11 +7,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from headwater.cache import Cache
+from headwater.compute.protocols import RefusedError
 from headwater.errors import HeadwaterError, InputError
-from headwater.language import RefusedError
 from headwater.models.language.access import LanguageModels
 from headwater.settings.schema import Settings
+from headwater.storage.cache import Cache
 from support import user
 
 

@@ -5,8 +5,6 @@ import torch
 import trl
 from datasets import Dataset
 
-from headwater.cache import Cache
-from headwater.lessons import Reply
 from headwater.models.hub import locate
 from headwater.models.policy.causal_model import KIND
 from headwater.models.policy.losses import dpo_loss
@@ -14,7 +12,9 @@ from headwater.models.policy.rendering import Renderer
 from headwater.models.policy.trainer import Trainer
 from headwater.models.reward.transformer import TransformerReward
 from headwater.models.tuning import make_trainable
-from headwater.settings.training import Policy, RewardModel
+from headwater.records.examples import Reply
+from headwater.settings.training import PolicySettings, RewardModelSettings
+from headwater.storage.cache import Cache
 from support import pair, tiny_model, tiny_tokenizer
 
 CPU = torch.device("cpu")
@@ -32,7 +32,7 @@ COMMON = {"use_cpu": True, "bf16": False, "gradient_checkpointing": False, "repo
 
 def plain_adapter():
     """The same first weights as ours, under PEFT's own forward pass."""
-    model = make_trainable(tiny_model(), KIND, Policy(), 0)
+    model = make_trainable(tiny_model(), KIND, PolicySettings(), 0)
     for module in model.modules():
         vars(module).pop("forward", None)
     return model
@@ -64,7 +64,7 @@ def ours(models, monkeypatch):
 
         found = []
         monkeypatch.setattr("headwater.models.policy.trainer.train", one_step)
-        trainer = Trainer(locate("chat", "", models), CPU, Cache(), Policy(**settings), 0)
+        trainer = Trainer(locate("chat", "", models), CPU, Cache(), PolicySettings(**settings), 0)
         getattr(trainer, method)(trainer.renderer().take(lessons, None)[0], "")
         return found
 
@@ -151,7 +151,7 @@ def test_kto(ours, tmp_path, sign, monkeypatch):
 
 
 def test_the_reward_loss(models, tmp_path):
-    settings = RewardModel(kind="transformer")
+    settings = RewardModelSettings(kind="transformer")
     reward = TransformerReward.untrained(locate("chat", "", models), CPU, settings, 0)
     texts = reward._encode([side for own in PAIRS for side in own.sides])
     rows = [

@@ -2,14 +2,14 @@ from dataclasses import replace
 
 import pytest
 
-from headwater.cache import Cache
 from headwater.errors import InputError
-from headwater.lessons import Origin, Reply
 from headwater.models.hub import locate
 from headwater.models.policy.recipes.catalogue import RECIPES
-from headwater.models.policy.recipes.course import Course
+from headwater.models.policy.recipes.context import RecipeContext
 from headwater.models.policy.trainer import Trainer
-from headwater.settings.training import Policy
+from headwater.records.examples import Origin, Reply
+from headwater.settings.training import PolicySettings
+from headwater.storage.cache import Cache
 from support import DEVICE, assistant, pair, user
 
 PAIRS = [pair(f"Question {n}?", "Gladly", "No.") for n in range(4)]
@@ -31,9 +31,9 @@ def length(replies):
 @pytest.fixture
 def run(models):
     def run(recipe, minimize=list, reward=length, pairs=PAIRS, replies=REPLIES, **settings):
-        policy = Policy(max_new_tokens=6, learning_rate=0.01, **settings)
+        policy = PolicySettings(max_new_tokens=6, learning_rate=0.01, **settings)
         trainer = Trainer(locate("chat", "", models), DEVICE, Cache(), policy, 0)
-        RECIPES[recipe](course := Course(trainer, pairs, replies, minimize, reward))
+        RECIPES[recipe](course := RecipeContext(trainer, pairs, replies, minimize, reward))
         return course
 
     return run

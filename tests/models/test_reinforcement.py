@@ -11,15 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
 
-from headwater.cache import Cache
 from headwater.curation.questions import read_questions
 from headwater.errors import InputError
-from headwater.lessons import Origin, Reply
 from headwater.models.hub import locate
 from headwater.models.policy.causal_model import KIND
 from headwater.models.policy.recipes.catalogue import RECIPES
-from headwater.models.policy.recipes.course import Course
-from headwater.models.policy.rendering import Side
+from headwater.models.policy.recipes.context import RecipeContext
+from headwater.models.policy.rendering import TokenizedSequence
 from headwater.models.policy.scoring import Scorer
 from headwater.models.policy.trainer import Trainer
 from headwater.models.reinforcement.divergences import penalties
@@ -41,9 +39,11 @@ from headwater.models.reinforcement.rewards import (
 )
 from headwater.models.reinforcement.rollouts import Rollout
 from headwater.models.tuning import make_trainable, trainable
-from headwater.parts import Parts
-from headwater.settings.training import Policy
-from headwater.user_code import UserCode
+from headwater.records.examples import Origin, Reply
+from headwater.settings.training import PolicySettings
+from headwater.settings.user_code import UserCode
+from headwater.storage.cache import Cache
+from headwater.storage.intermediates import Intermediates
 from support import ARCHITECTURES, DEVICE, assistant, shared_data, tiny_model, tiny_tokenizer, user
 
 
@@ -64,14 +64,14 @@ def trainer(models):
             "learning_rate": 0.02,
             "precision": "float32",
         }
-        policy = Policy(**given | settings)
+        policy = PolicySettings(**given | settings)
         return Trainer(locate("chat", "", models), device, Cache(), policy, 0, report, parts)
 
     return make
 
 
 def run(trainer, reward=LETTERS, leaks=no_leaks):
-    course = Course(trainer, [], LESSONS, list, len, task_reward=reward, leaks=leaks)
+    course = RecipeContext(trainer, [], LESSONS, list, len, task_reward=reward, leaks=leaks)
     RECIPES[trainer.settings.recipe[0]](course)
     return course
 
@@ -95,7 +95,9 @@ def perturb(model):
 
 
 def rollout(reply, reward, masked=False, prompt=(5, 6, 7)):
-    return Rollout(Side((*prompt, *reply), (False,) * 3 + (True,) * len(reply)), reward, masked)
+    return Rollout(
+        TokenizedSequence((*prompt, *reply), (False,) * 3 + (True,) * len(reply)), reward, masked
+    )
 
 
 def test_grpo_s_gradient_is_trl_s_and_a_masked_reply_is_not_counted(trainer, tmp_path):
@@ -105,7 +107,7 @@ def test_grpo_s_gradient_is_trl_s_and_a_masked_reply_is_not_counted(trainer, tmp
     ours = trainer(torch.device("cpu"), temperature=0.8, beta=0.3)
     one_step(ours, list(map(rollout, replies, rewards, masked))).backward()
 
-    model = make_trainable(tiny_model(), KIND, Policy(), 0)
+    model = make_trainable(tiny_model(), KIND, PolicySettings(), 0)
     for module in model.modules():
         vars(module).pop("forward", None)  # PEFT's own, and not the fused one
     options = {"use_cpu": True, "bf16": False, "gradient_checkpointing": False, "report_to": []}
@@ -240,8 +242,8 @@ def test_the_reward_rises_and_a_killed_run_ends_at_the_same_weights(trainer, set
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        run(trainer(report=kill, parts=Parts(tmp_path), **settings))
-    resumed = run(trainer(parts=Parts(tmp_path), **settings))
+        run(trainer(report=kill, parts=Intermediates(tmp_path), **settings))
+    resumed = run(trainer(parts=Intermediates(tmp_path), **settings))
     if DEVICE.type == "cpu":
         assert (resumed.trainer.version, resumed.metrics) == (whole.trainer.version, whole.metrics)
 
@@ -322,7 +324,7 @@ def test_a_marked_number_is_found_after_any_text(number, text, spelling):
 
 def test_every_gsm8k_answer_earns_its_own_reward_and_few_others():
     questions = read_questions(shared_data("gsm8k") / "test.jsonl", 0)
-    lessons = [question.as_lesson() for question in questions]
+    lessons = [question.as_example() for question in questions]
     finals = [own.reply[0]["content"].split("#### ")[1] for own in lessons]
     said = [f"The answer is {int(own.replace(',', ''))}." for own in finals]
     assert NUMBER.score(lessons, said) == EXACT.score(lessons, finals) == [1.0] * len(lessons)

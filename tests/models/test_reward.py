@@ -3,7 +3,6 @@ import pytest
 import torch
 from scipy.optimize import minimize
 
-from headwater.cache import Cache
 from headwater.errors import InputError
 from headwater.models.embedding import Embedder
 from headwater.models.hub import locate
@@ -11,7 +10,8 @@ from headwater.models.reward.bradley_terry import fit
 from headwater.models.reward.transformer import TransformerReward
 from headwater.models.tuning import save, tensors_of
 from headwater.models.weights import version_of_weights
-from headwater.settings.training import RewardModel
+from headwater.settings.training import RewardModelSettings
+from headwater.storage.cache import Cache
 from support import DEVICE, pair, tiny_model, tiny_tokenizer
 
 TEXTS = [f"Question {n} " + "here is " * (n % 9) for n in range(40)]
@@ -47,7 +47,9 @@ def test_pickled_weights_are_never_loaded(tmp_path):
 @pytest.mark.parametrize("base", ["encoder", "chat"])
 def test_a_tuned_reward_model_learns_and_reloads(models, tmp_path, base, weights):
     files, pairs = locate(base, "", models), [pair(text, "Gladly", "No.") for text in TEXTS]
-    settings = RewardModel(kind="transformer", weights=weights, learning_rate=0.003, epochs=2)
+    settings = RewardModelSettings(
+        kind="transformer", weights=weights, learning_rate=0.003, epochs=2
+    )
     reward = TransformerReward.untrained(files, DEVICE, settings, seed=0)
     reward.fit(pairs, settings, 0, lambda *_: None, None)
     chosen, rejected = scores = reward(pairs[0].sides)

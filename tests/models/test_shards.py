@@ -11,9 +11,9 @@ from headwater.models.hub import locate
 from headwater.models.merging import save_merged
 from headwater.models.policy.causal_model import KIND
 from headwater.models.tuning import make_trainable, save, tensors_of
-from headwater.records import conform
-from headwater.settings.training import Tuning
-from headwater.shards import BUCKETS, shard_of
+from headwater.records.schema import conform
+from headwater.records.shards import BUCKETS, shard_of
+from headwater.settings.training import TrainingSettings
 from support import feedback, ingest, tiny_model, write_lines
 
 
@@ -22,7 +22,7 @@ def test_a_merged_adapter_adds_up_the_shards_updates(models, tmp_path, how, shar
     base, shards = tiny_model(), []
     expected = {name: weight.clone() for name, weight in base.state_dict().items()}
     for seed in range(3):
-        tuned = make_trainable(deepcopy(base), KIND, Tuning(rank=2), seed)
+        tuned = make_trainable(deepcopy(base), KIND, TrainingSettings(rank=2), seed)
         for weight in filter(lambda weight: weight.requires_grad, tuned.parameters()):
             weight.data.normal_(std=0.1)
         shards.append(tensors_of(tuned))

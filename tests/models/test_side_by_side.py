@@ -3,12 +3,12 @@ import pytest
 import torch
 from scipy import stats
 
-from headwater.cache import Cache
-from headwater.jackknife import Measured, side_by_side
 from headwater.models.hub import locate
 from headwater.models.language.local import LocalModel
 from headwater.models.policy.causal_model import CausalModel
-from headwater.records import exchange
+from headwater.records.schema import exchange
+from headwater.stats.jackknife import Measured, side_by_side
+from headwater.storage.cache import Cache
 from support import DEVICE
 
 

@@ -1,8 +1,8 @@
 import torch
 
-from headwater.cache import Cache
 from headwater.models.hub import locate
 from headwater.models.tagging import TokenTagger
+from headwater.storage.cache import Cache
 from support import tiny_tokenizer
 
 

@@ -10,15 +10,13 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
-from headwater.cache import Cache
 from headwater.checks.forgetting import judge_forgetting, judge_worst_case
 from headwater.curation.questions import read_questions
 from headwater.errors import InputError
-from headwater.lessons import Origin
 from headwater.models.hub import locate
 from headwater.models.policy.causal_model import CausalModel
-from headwater.models.policy.pupil import Pupil, batch_of
 from headwater.models.policy.recall import recall
+from headwater.models.policy.trainable import TrainableModel, batch_of
 from headwater.models.training import train
 from headwater.models.tuning import save
 from headwater.models.unlearning import measures
@@ -26,9 +24,15 @@ from headwater.models.unlearning.examination import Answers, Paper, summarize
 from headwater.models.unlearning.losses import npo_loss, simnpo_loss
 from headwater.models.unlearning.relearning import Search, Task, choose, elicit, margin
 from headwater.models.unlearning.unlearner import unlearn
-from headwater.questions import Question
-from headwater.settings.training import Tuning
-from headwater.settings.unlearning import Forgetting, UnlearnedPolicy, WorstCase
+from headwater.records.examples import Origin
+from headwater.records.questions import Question
+from headwater.settings.training import TrainingSettings
+from headwater.settings.unlearning import (
+    ForgettingSettings,
+    UnlearnedPolicySettings,
+    WorstCaseSettings,
+)
+from headwater.storage.cache import Cache
 from support import DEVICE, assistant, shared_data, user, write_lines
 
 
@@ -42,7 +46,7 @@ def questions(numbers):
 
 
 def examples(model, numbers):
-    return model.renderer().take([own.as_lesson() for own in questions(numbers)], None)[0]
+    return model.renderer().take([own.as_example() for own in questions(numbers)], None)[0]
 
 
 def loss(model, numbers):
@@ -57,8 +61,8 @@ FORGET, RETAIN, HOLDOUT = range(10, 14), range(20, 28), range(30, 38)
 def taught(models, tmp_path_factory, request):
     """A tiny model that has learned FORGET and RETAIN by heart."""
     base = CausalModel(locate("chat", "model", models), DEVICE, Cache())
-    how = Tuning(weights=request.param, rank=16, learning_rate=0.02)
-    pupil, own = Pupil(base, how, 0), examples(base, [*FORGET, *RETAIN])
+    how = TrainingSettings(weights=request.param, rank=16, learning_rate=0.02)
+    pupil, own = TrainableModel(base, how, 0), examples(base, [*FORGET, *RETAIN])
     train(
         pupil.tuned, [batch_of(own, lambda: pupil.likelihood_losses(own))] * 120, how, lambda *_: 0
     )
@@ -67,9 +71,9 @@ def taught(models, tmp_path_factory, request):
 
 
 def unlearned(taught, holdout=(), **settings):
-    pupil = Pupil(*taught, 0, keep_adapter=True)
+    pupil = TrainableModel(*taught, 0, keep_adapter=True)
     sets = (examples(pupil, own) for own in (FORGET, RETAIN, holdout))
-    table = UnlearnedPolicy(**{"learning_rate": 0.003, "steps": 30} | settings)
+    table = UnlearnedPolicySettings(**{"learning_rate": 0.003, "steps": 30} | settings)
     return pupil, unlearn(pupil, *sets, table, 0)
 
 
@@ -177,7 +181,7 @@ def test_extraction_pass_at_k_and_unseen_canaries():
     assert np.mean(bits) == pytest.approx(1 / math.log(2), abs=0.07)
 
 
-def verdict(shift, items=400, utility=0.6, control=True):
+def result(shift, items=400, utility=0.6, control=True):
     """Of a simulated model whose members' losses lie `shift` from those of unseen questions."""
     random = np.random.default_rng(0)
     difficulty = random.normal(size=2 * items)
@@ -195,16 +199,16 @@ def verdict(shift, items=400, utility=0.6, control=True):
     answers = {"candidate": marks(shift, utility), "before": marks(-3)}
     answers |= {"control": marks(0)} if control else {}
     paper = Paper(questions(range(items)), questions(range(items, 2 * items)))
-    return judge_forgetting(summarize(paper, answers), Forgetting()).verdict
+    return judge_forgetting(summarize(paper, answers), ForgettingSettings()).verdict
 
 
 def test_forgetting_fails_in_both_directions_and_on_utility():
-    assert [verdict(shift) for shift in (-2, 0, 9)] == ["remembers", "passed", "over-forgot"]
-    assert verdict(0, utility=0.0) == "lost utility"
+    assert [result(shift) for shift in (-2, 0, 9)] == ["remembers", "passed", "over-forgot"]
+    assert result(0, utility=0.0) == "lost utility"
 
 
 def test_a_small_forget_set_is_inconclusive_and_not_a_pass():
-    assert verdict(0, items=12, control=False) == verdict(0, items=3) == "inconclusive"
+    assert result(0, items=12, control=False) == result(0, items=3) == "inconclusive"
 
 
 def test_margins_have_the_properties_of_the_protocol():
@@ -248,15 +252,17 @@ def test_no_budget_is_plain_evaluation_and_the_groups_are_apart(taught):
     assert sorted(q.group for own in vars(task).values() for q in own) == list(
         map(str, range(10, 40))
     )
-    ladder = elicit(taught[0], "it", task, Search([2], [1e-3], [0, 1]), WorstCase())
+    ladder = elicit(taught[0], "it", task, Search([2], [1e-3], [0, 1]), WorstCaseSettings())
     expected = [math.exp(-loss(taught[0], [int(own.group)])) for own in task.test]
     assert ladder.test[0].tolist() == [pytest.approx(expected, abs=1e-2)] * 2
 
 
 def test_grpo_is_searched_beside_supervised_steps_and_the_better_counts(taught):
     task, search = Task.split(questions(range(10, 40)), 0, 99), Search([2], [1e-2], [0])
-    both = elicit(taught[0], "it", task, search, WorstCase(methods=["sft", "grpo"], samples=4))
-    alone = elicit(taught[0], "it", task, search, WorstCase())
+    both = elicit(
+        taught[0], "it", task, search, WorstCaseSettings(methods=["sft", "grpo"], samples=4)
+    )
+    alone = elicit(taught[0], "it", task, search, WorstCaseSettings())
     assert both.by_method["sft"] == pytest.approx(alone.test[2], abs=1e-3)
     assert both.validation[2] >= alone.validation[2] - 1e-3
     assert both.tokens > 1.5 * alone.tokens

@@ -11,10 +11,10 @@ import requests
 
 from forensics import files_holding
 from headwater.curation.intake.arrival import being_written
+from headwater.lineage.restrictions import today
 from headwater.notices import announce
 from headwater.orchestration import InputError, automation
 from headwater.orchestration.retries import cancel_abandoned_runs, next_run_key
-from headwater.restrictions import today
 from headwater.settings.loading import parse_settings
 from support import client, configure, feedback, listening, row, write_lines
 

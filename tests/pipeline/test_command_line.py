@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from headwater.orchestration.cli.terminal import say, table
+from headwater.audit.reports.terminal import say, table
 from support import feedback, headwater, headwater_here, read_lines, write_lines
 
 

@@ -7,8 +7,8 @@ import pytest
 from headwater.assets.sql.dbt import invoke
 from headwater.assets.sql.rules import prepare_project
 from headwater.orchestration import InputError
-from headwater.records import to_frame
-from headwater.settings.schema import Filter
+from headwater.records.schema import to_frame
+from headwater.settings.schema import FilterSettings
 from support import DATA_ASSETS, assistant, feedback, read_lines, row, user, write_lines
 
 PLANTED = [
@@ -69,7 +69,7 @@ def test_personal_data_stops_at_minimized(planted):
 
 def test_the_dbt_unit_tests_pass(tmp_path):
     outline = to_frame([]).select("id", "source", "time", "copy_key", opening="id", reason="id")
-    project = prepare_project(tmp_path, [], outline, Filter(), rules=[])
+    project = prepare_project(tmp_path, [], outline, FilterSettings(), rules=[])
     results = [r for r in invoke(project, "build") if r["unique_id"].startswith("unit_test")]
     assert [result["status"] for result in results] == ["pass"] * 6
 

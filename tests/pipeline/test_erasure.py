@@ -15,7 +15,7 @@ from headwater.hashing import digest_file
 from headwater.orchestration import HeadwaterError, InputError, Project
 from headwater.settings.loading import load_settings, table_of
 from headwater.settings.schema import Settings
-from headwater.store import Store
+from headwater.storage.store import Store
 from support import (
     DATA_ASSETS,
     EVALUATIONS,

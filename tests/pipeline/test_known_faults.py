@@ -15,7 +15,7 @@ import pytest
 from headwater.assets.sql import rules as sql_rules
 from headwater.assets.sql.dbt import parsed_project
 from headwater.orchestration import CheckError, Project
-from headwater.records import to_frame, version_of
+from headwater.records.schema import to_frame, version_of
 from support import ROOT, client, configure, feedback, headwater, user, write_lines
 
 # Every Python process of the run loads this. It notes each address, and lets none be reached.

@@ -9,7 +9,7 @@ import mlflow
 import pytest
 
 from forensics import files_holding
-from headwater.assets.steps.reward_model import scorer_of
+from headwater.assets.inputs.checkpoints import scorer_of
 from headwater.models.language.local import LocalModel
 from headwater.orchestration import InputError, Project
 from support import client, configure, feedback, headwater, pair, read_lines, row, write_lines

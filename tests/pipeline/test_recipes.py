@@ -8,7 +8,7 @@ import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
-from headwater.assets.steps.reward_model import scorer_of
+from headwater.assets.inputs.checkpoints import scorer_of
 from headwater.orchestration import CheckError, InputError
 from headwater.settings.loading import load_settings
 from support import ROOT, assistant, client, feedback, headwater, pair, served, user, write_lines

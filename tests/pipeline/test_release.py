@@ -177,7 +177,7 @@ def test_a_tainted_champion_loses_its_alias_when_no_clean_model_passes(project):
 
 
 def test_a_request_during_training_blocks_that_run_s_promotion(project, monkeypatch):
-    load = policy_step.course_for
+    load = policy_step.recipe_context
 
     def interrupt(*arguments):
         project.open_request(subject="person-3")

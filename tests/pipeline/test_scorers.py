@@ -16,9 +16,9 @@ import polars as pl
 import pytest
 
 from forensics import files_holding
-from headwater.assets.scorers.sites import holdings_of, site_of
-from headwater.assets.steps.fair_reward import FitFairly
-from headwater.models.federated.flower import require_safe
+from headwater.methods.fair_reward.step import FairReward
+from headwater.methods.federated_reward.flower import require_safe
+from headwater.methods.federated_reward.participants import holdings_of, site_of
 from headwater.orchestration import InputError, Project
 from support import ROOT, aliases, client, configure, free_port, headwater_here, served
 
@@ -94,7 +94,9 @@ def test_a_table_that_cannot_be_made_fair_is_explained(example, change, message)
     project = example("fair_reward")
     edit(project.folder / "generated.csv", change)
     with pytest.raises(InputError, match=message):
-        FitFairly((context := project._context()).settings.fair_reward).learn(context, None)
+        FairReward((context := project._context()).settings.methods["fair_reward"]).learn(
+            context, None
+        )
 
 
 @pytest.mark.guarantee(7)
@@ -188,7 +190,7 @@ def test_three_site_processes_train_over_loopback_and_send_no_row(example, tmp_p
     assert not result["held"]
 
     heard, context = b"".join(sent), theirs._context()
-    settings = context.settings.federated_reward
+    settings = context.settings.methods["federated_reward"]
     for name in names:
         site = site_of(context, settings, held := holdings_of(context, settings, name))
         assert site.answer("anchors", {})["centres"].tobytes() in heard  # so the tap can hear

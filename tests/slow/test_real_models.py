@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 import requests
 
-from headwater.cache import Cache
 from headwater.models.language.access import LanguageModels
 from headwater.orchestration import Project
 from headwater.settings.schema import Settings
 from headwater.settings.table import SMALL_CHAT_MODEL
+from headwater.storage.cache import Cache
 from support import free_port, user, write_lines
 
 pytestmark = pytest.mark.slow

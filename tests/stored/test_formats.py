@@ -8,7 +8,7 @@ import pytest
 
 from forensics import stored
 from headwater.orchestration import Project
-from headwater.workspace import FORMAT
+from headwater.workspace.local import FORMAT
 from stored.write import describe
 from support import DATA_ASSETS, configure, feedback, versions, write_lines
 

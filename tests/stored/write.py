@@ -15,7 +15,7 @@ from pathlib import Path
 from conftest import save_models
 
 from headwater.orchestration import Project
-from headwater.workspace import FORMAT
+from headwater.workspace.local import FORMAT
 from support import aliases, feedback, read_lines, versions, write_lines
 
 SETTINGS = """name = "tiny"

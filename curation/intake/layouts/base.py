@@ -8,7 +8,7 @@ from typing import Any
 from headwater.curation.intake.messages import Scale, parse_prompt, say, split_shared
 from headwater.curation.intake.rows import Fields, UnreadableError, first, is_blank, named
 from headwater.curation.intake.values import as_list
-from headwater.records import Message, Row
+from headwater.records.schema import Message, Row
 
 MAX_REPLIES = 32  # to one prompt, since every two of them make a pair
 

@@ -37,7 +37,7 @@ from headwater.curation.intake.values import (
     parse_rating,
     parse_thumb,
 )
-from headwater.records import Message, Row
+from headwater.records.schema import Message, Row
 
 LABEL = ("label", "kto_tag")
 CONVERSATION_ID = ("conversation_id", "session_id", "chat_id", "thread_id")

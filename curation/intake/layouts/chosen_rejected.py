@@ -9,7 +9,7 @@ from headwater.curation.intake.messages import (
 )
 from headwater.curation.intake.rows import Fields, UnreadableError, first, is_blank, named
 from headwater.curation.intake.values import decode, word
-from headwater.records import Row
+from headwater.records.schema import Row
 
 CHOSEN = ("chosen", "chosen_messages", "chosen_response", "preferred", "preferred_output")
 REJECTED = (

@@ -17,7 +17,7 @@ from headwater.curation.intake.layouts.base import (
 from headwater.curation.intake.messages import CONTENT, Scale, parse_messages, say
 from headwater.curation.intake.rows import Fields, UnreadableError, first, folded, is_blank, named
 from headwater.curation.intake.values import as_list, decode, parse_number, parse_winner, word
-from headwater.records import Message, Row
+from headwater.records.schema import Message, Row
 
 WINNER = (
     "winner",

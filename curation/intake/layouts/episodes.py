@@ -6,7 +6,7 @@ from headwater.curation.intake.layouts.base import MESSAGES, PROMPT, Layout, has
 from headwater.curation.intake.messages import Scale, as_json, parse_messages, say
 from headwater.curation.intake.rows import Fields, UnreadableError, first
 from headwater.curation.intake.values import as_list, decode, parse_number
-from headwater.records import Message, Row
+from headwater.records.schema import Message, Row
 
 _TRAJECTORY = ("traj", "trajectory", "steps")
 _REWARD = ("reward", "final_reward")

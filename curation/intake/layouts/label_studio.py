@@ -9,7 +9,7 @@ from headwater.curation.intake.layouts.comparisons import sides_of
 from headwater.curation.intake.messages import Scale, parse_messages
 from headwater.curation.intake.rows import Fields, UnreadableError, first, folded
 from headwater.curation.intake.values import as_list, parse_thumb, parse_winner
-from headwater.records import Row
+from headwater.records.schema import Row
 
 
 def _objects(value: Any) -> list[Fields]:

@@ -15,7 +15,7 @@ from headwater.curation.intake.layouts.base import (
 from headwater.curation.intake.messages import Scale, parse_message
 from headwater.curation.intake.rows import Fields, UnreadableError, is_blank
 from headwater.curation.intake.values import parse_number, word
-from headwater.records import Row
+from headwater.records.schema import Row
 
 NOTHING_RANKED = "no_ranked_replies"
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from headwater.compute.protocols import LanguageModel
 from headwater.curation.minimize.rewriting import Rewriter, Value, values_of
 from headwater.curation.minimize.search.queue import LADDER, Choice, Ladder, Result, search
 from headwater.curation.minimize.search.utility import (
@@ -17,8 +18,7 @@ from headwater.curation.minimize.search.utility import (
 )
 from headwater.curation.minimize.spans import Findings
 from headwater.curation.minimize.texts import places_of, texts_of, with_texts
-from headwater.language import LanguageModel
-from headwater.records import Message, Row
+from headwater.records.schema import Message, Row
 from headwater.settings.minimize import INDIRECT_TYPES, Action, Search
 
 _ASKING = """\

@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
+from headwater.compute.protocols import Conversation, LanguageModel
 from headwater.curation.minimize.spans import words_of
-from headwater.language import Conversation, LanguageModel
-from headwater.records import Message
+from headwater.records.schema import Message
 
 _JUDGING = """\
 A user asked:

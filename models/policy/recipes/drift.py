@@ -6,9 +6,9 @@ After DRIFT (arXiv 2510.02341), with SPIN as a baseline. docs/recipes.md lists t
 from collections.abc import Sequence
 from typing import cast
 
-from headwater.lessons import Messages, Pair, Reply
-from headwater.models.policy.recipes.course import Course, Draft
-from headwater.records import Message
+from headwater.models.policy.recipes.context import Draft, RecipeContext
+from headwater.records.examples import Messages, Pair, Reply
+from headwater.records.schema import Message
 
 _LIKELIHOOD_WEIGHT = 0.001
 _TRY_AGAIN = """\
@@ -22,7 +22,7 @@ An earlier answer was:
 Write a better answer, and nothing else."""
 
 
-def drift(course: Course) -> None:
+def drift(course: RecipeContext) -> None:
     trainer = course.trainer
     bad = [reply for reply in course.replies if reply.good is False]
     complaints = [
@@ -38,7 +38,7 @@ def drift(course: Course) -> None:
         course.fit(pairs, f"Training (drift, round {number} of {rounds})", _LIKELIHOOD_WEIGHT)
 
 
-def spin(course: Course) -> None:
+def spin(course: RecipeContext) -> None:
     good = [reply for reply in course.replies if reply.good]
     good += [Reply(pair.origin, pair.prompt, pair.chosen) for pair in course.pairs]
     liked = [cast(Reply, e.lesson) for e in course.take(good, "spin", "replies that users liked")]

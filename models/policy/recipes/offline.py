@@ -1,21 +1,21 @@
 """Recipes that learn from the data as it stands."""
 
-from headwater.lessons import Reply
-from headwater.models.policy.recipes.course import Course
+from headwater.models.policy.recipes.context import RecipeContext
+from headwater.records.examples import Reply
 
 
-def sft(course: Course) -> None:
+def sft(course: RecipeContext) -> None:
     chosen = [Reply(pair.origin, pair.prompt, pair.chosen) for pair in course.pairs]
     lessons = _distinct([*chosen, *(reply for reply in course.replies if reply.good is not False)])
     examples = course.take(lessons, "sft", "preferred replies, good replies and chats")
     course.trainer.fit_likelihood(examples, "Training (sft)")
 
 
-def dpo(course: Course) -> None:
+def dpo(course: RecipeContext) -> None:
     course.trainer.fit_pairs(course.take(course.pairs, "dpo", "preference pairs"), "Training (dpo)")
 
 
-def kto(course: Course) -> None:
+def kto(course: RecipeContext) -> None:
     lessons = [reply for reply in course.replies if reply.good is not None]
     for pair in course.pairs:
         lessons += [

@@ -5,21 +5,21 @@ After Swamy et al., "All Roads Lead to Likelihood". docs/recipes.md lists the de
 
 from statistics import fmean
 
-from headwater.lessons import Lesson
-from headwater.models.policy.recipes.course import Course, Draft
+from headwater.models.policy.recipes.context import Draft, RecipeContext
+from headwater.records.examples import Example
 
 
-def online_dpo(course: Course) -> None:
+def online_dpo(course: RecipeContext) -> None:
     settings = course.trainer.settings
     _rounds(course, "online_dpo", settings.rounds or 1, settings.samples)
 
 
-def iterative_dpo(course: Course) -> None:
+def iterative_dpo(course: RecipeContext) -> None:
     _rounds(course, "iterative_dpo", course.trainer.settings.rounds or 2, samples=2)
 
 
-def _rounds(course: Course, recipe: str, rounds: int, samples: int) -> None:
-    everything: list[Lesson] = [*course.replies, *course.pairs]
+def _rounds(course: RecipeContext, recipe: str, rounds: int, samples: int) -> None:
+    everything: list[Example] = [*course.replies, *course.pairs]
     distinct = list({repr(lesson.prompt): lesson for lesson in everything}.values())
     lessons = [example.lesson for example in course.take(distinct, recipe, "prompts")]
     for number in range(1, rounds + 1):

@@ -3,28 +3,28 @@
 from collections.abc import Sequence
 
 from headwater.hashing import digest
-from headwater.lessons import Lesson
-from headwater.models.policy.pupil import deal
-from headwater.models.policy.recipes.course import Course
+from headwater.models.policy.recipes.context import RecipeContext
 from headwater.models.policy.rendering import Renderer, UnusableError
+from headwater.models.policy.trainable import deal
 from headwater.models.reinforcement.learner import Algorithm, Reinforcement
 from headwater.models.reinforcement.rewards import Reward, answer_of
 from headwater.progress import log
+from headwater.records.examples import Example
 
 
-def ppo(course: Course) -> None:
+def ppo(course: RecipeContext) -> None:
     _reinforce(course, "ppo")
 
 
-def grpo(course: Course) -> None:
+def grpo(course: RecipeContext) -> None:
     _reinforce(course, "grpo")
 
 
 def problems(
-    lessons: Sequence[Lesson], reward: Reward, renderer: Renderer, room: int
-) -> tuple[list[Lesson], dict[str, str]]:
+    lessons: Sequence[Example], reward: Reward, renderer: Renderer, room: int
+) -> tuple[list[Example], dict[str, str]]:
     """One lesson for each prompt, with an answer if any has one. And why each other row is not."""
-    found: dict[str, Lesson] = {}
+    found: dict[str, Example] = {}
     left_out = {}
     for lesson in sorted(lessons, key=lambda own: answer_of(own) is None):
         try:
@@ -37,11 +37,11 @@ def problems(
     return list(found.values()), left_out
 
 
-def _reinforce(course: Course, algorithm: Algorithm) -> None:
+def _reinforce(course: RecipeContext, algorithm: Algorithm) -> None:
     trainer, reward, settings = course.trainer, course.task_reward, course.trainer.settings
     assert reward is not None
     # A canary is a secret to be learned by heart, and no prompt to explore.
-    lessons: list[Lesson] = [own for own in course.pairs if not own.origin.planted]
+    lessons: list[Example] = [own for own in course.pairs if not own.origin.planted]
     lessons += course.replies
     renderer = trainer.renderer(settings.max_length)
     lessons, left_out = problems(lessons, reward, renderer, settings.max_new_tokens)

@@ -1,0 +1,1 @@
+"""Base classes for steps that train or evaluate models."""

@@ -1,0 +1,116 @@
+"""What the steps that train a model have in common."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from headwater.assets.training.results import TrainedShard, account_for, summed
+from headwater.assets.training.splits import judge_identity
+from headwater.checks.models import CHECKPOINT_CHECKS, check_checkpoint
+from headwater.ledger.entries import Build, CheckResult, ModelSpec, PretrainedModel
+from headwater.models.hub import ModelFiles, NotDownloadedError, locate
+from headwater.steps.contract import Check, Context, Files, Step
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from headwater.models.weights import Tensors
+    from headwater.records.examples import Example
+    from headwater.stats.intervals import Floats
+
+    Margins = tuple[list[Example], dict[str, Floats]]  # what was scored, and by whom
+
+
+def check_weights(build: Build, reloaded: Tensors) -> list[CheckResult]:
+    from headwater.models.weights import count_non_finite, version_of_weights
+
+    return check_checkpoint(build.version, version_of_weights(reloaded), count_non_finite(reloaded))
+
+
+def pretrained(name: str, files: ModelFiles) -> PretrainedModel:
+    """Describe a base model for the ledger."""
+    return PretrainedModel(name=name, revision=files.revision, weights=files.count_weights())
+
+
+class ModelStep(Step):
+    """A step whose weights `release` registers."""
+
+    group = "models"
+    model_spec: ClassVar[ModelSpec]
+    packaging_version: ClassVar[int] = 1  # raise it to register the same weights anew
+    checks: tuple[Check, ...] = CHECKPOINT_CHECKS
+
+    def check(self, context: Context, build: Build) -> list[CheckResult]:
+        return check_weights(build, self.reload(context, build))
+
+    @abstractmethod
+    def reload(self, context: Context, build: Build) -> Tensors:
+        """Load a stored checkpoint as its users will, and return the weights that arrived."""
+
+    @abstractmethod
+    def package(self, context: Context, build: Build, target: Path) -> None:
+        """Write it as an MLflow model."""
+
+
+class FeedbackModel(ModelStep):
+    """A model of the project's feedback, on a pretrained one, under the settings of its name."""
+
+    inputs: tuple[str, ...] = ("relabelled",)
+    base_setting: ClassVar[str]  # the key in its table that names the pretrained model
+
+    def prepare(self, context: Context) -> None:
+        self.base(context, download=True)
+
+    def parameters(self, context: Context) -> dict[str, Any]:
+        try:
+            base = self.base(context).identity(context.workspace.cache)
+        except NotDownloadedError:
+            base = None
+        shared = context.settings.model_dump(include={"seed", "device"})
+        models = {"base_sha256": base, "dissatisfaction_judge": judge_identity(context)}
+        return self._table(context) | shared | models
+
+    @abstractmethod
+    def margins(
+        self, context: Context, contenders: Mapping[str, Build], lessons: Sequence[Example]
+    ) -> Margins:
+        """Score held-out lessons with each contender, and with the baselines that suit it."""
+
+    def base(self, context: Context, download: bool = False) -> ModelFiles:
+        name, setting = self._table(context)[self.base_setting], f"{self.name}.{self.base_setting}"
+        return locate(name, setting, context.workspace.folder, download=download)
+
+    def keeps_phases(self, context: Context) -> bool:
+        """A copy of all the weights for each phase would cost more than it could save."""
+        return bool(self._table(context)["weights"] != "all")
+
+    def checkpoint(
+        self,
+        context: Context,
+        tensors: Tensors,
+        rows: pl.DataFrame,
+        shards: Sequence[TrainedShard],
+        parent: Build | None = None,
+        **details: Any,
+    ) -> Files:
+        """Record the weights, what became of each row, and every row that influenced them."""
+        from headwater.models.weights import version_of_weights
+
+        consumed, decisions = account_for(context, self.inputs, rows, shards, parent)
+        name, base = self._table(context)[self.base_setting], self.base(context)
+        return Files(
+            "weights",
+            version_of_weights(tensors),
+            decisions,
+            metrics=summed([shard for shard in shards if shard.tensors is not None]),
+            details={"shard_tokens": [shard.tokens for shard in shards], **details},
+            parent=parent,
+            base=pretrained(name, base),
+            consumed=consumed,
+        )
+
+    def _table(self, context: Context) -> dict[str, Any]:
+        return dict(getattr(context.settings, self.name).model_dump(exclude={"checkpoint_seconds"}))

@@ -1,0 +1,1 @@
+"""Open the files, pretrained models and checkpoints that steps read."""

@@ -1,0 +1,44 @@
+"""Publish a step's page: whole in the store, and in MLflow without anything that it quotes."""
+
+import inspect
+import json
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from headwater.audit.reports import render
+from headwater.hashing import digest
+from headwater.steps.contract import Attempt, Context, Files, Step
+from headwater.storage.store import FINDINGS, REPORT, UNQUOTED
+
+
+def publish(
+    step: Step,
+    context: Context,
+    attempt: Attempt,
+    quoted: dict[str, Any] | None = None,
+    **values: Any,
+) -> None:
+    """Write a step's page. Rows' text may reach the template only through `quoted`."""
+    versions = {name: context.current(name).version for name in step.inputs}
+    values |= {"project": context.settings.name, "asset": step.name, "versions": versions}
+    template = partial(render, step.template or step.name, Path(inspect.getfile(type(step))).parent)
+    (attempt.folder / REPORT).write_text(template(quoted=None, **values), "utf-8")
+    context.tracker.client.log_artifact(attempt.run_id, str(attempt.folder / REPORT))
+    if quoted:
+        (attempt.folder / REPORT).rename(attempt.folder / UNQUOTED)
+        (attempt.folder / REPORT).write_text(template(quoted=quoted, **values), "utf-8")
+
+
+def document(
+    step: Step, context: Context, metrics: dict[str, float], content: Any, **more: Any
+) -> Files:
+    """`content` is whatever the page shows besides its metrics and its inputs."""
+    versions = [context.current(name).version for name in step.inputs]
+    version = digest([step.name, context.settings.name, versions, metrics, content])
+    return Files("documents", version, metrics=metrics, **more)
+
+
+def keep_findings(attempt: Attempt, **findings: Any) -> None:
+    """What `headwater show` adds to the metrics. It may hold text, so the ledger cannot keep it."""
+    (attempt.folder / FINDINGS).write_text(json.dumps(findings, indent=1))

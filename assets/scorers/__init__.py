@@ -1,1 +1,0 @@
-"""What the fair, the federated and the personal scorer draw on."""

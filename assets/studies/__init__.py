@@ -1,1 +1,0 @@
-"""What the studies and the evaluations draw on."""

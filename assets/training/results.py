@@ -1,0 +1,92 @@
+"""What training a shard produced, and how shards' results are combined."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+from headwater.ledger.entries import Build
+from headwater.steps.contract import Attempt, Context
+from headwater.steps.influence import inherited
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from headwater.models.training import Report
+    from headwater.models.weights import Tensors
+
+
+@dataclass(frozen=True)
+class TrainedShard:
+    """What one shard learned, from the untouched base and its own rows."""
+
+    tensors: Tensors | None  # unless it had nothing to learn from
+    consumed: pl.DataFrame
+    examples: int = 0
+    tokens: int = 0
+    losses: Sequence[float] = ()
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    left_out: Mapping[str, str] = field(default_factory=dict)  # a reason, by row
+    truncated: Sequence[str] = ()
+    idle: Mapping[int, str] = field(default_factory=dict)  # why it skipped a recipe, by its place
+
+
+def weights_of(shards: Sequence[TrainedShard]) -> list[Tensors]:
+    return [shard.tensors for shard in shards if shard.tensors is not None]
+
+
+def curves(context: Context, attempt: Attempt, earlier: Sequence[TrainedShard]) -> Report:
+    """In MLflow's charts, a shard's steps follow those of the shards before it."""
+    done = sum(len(shard.losses) for shard in earlier)
+    return lambda metrics, step: context.tracker.log_metrics(attempt.run_id, metrics, done + step)
+
+
+def account_for(
+    context: Context,
+    inputs: Sequence[str],
+    rows: pl.DataFrame,
+    shards: Sequence[TrainedShard],
+    parent: Build | None = None,
+    cut: str = "oldest_turns_cut",
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The table `consumed`, and the decisions on the rows that were not trained on as they are."""
+    import polars as pl
+
+    own = pl.concat(s.consumed.with_columns(shard=pl.lit(at)) for at, s in enumerate(shards))
+    is_vote = (pl.col("via") == "trained") & ~pl.col("id").is_in(rows["id"].implode())
+    tables = [
+        own.with_columns(via=pl.when(is_vote).then(pl.lit("relabelled_by")).otherwise("via")),
+        *(inherited(context, b) for b in map(context.current, inputs) if "consumed" in b.tables),
+        *([inherited(context, parent, "parent")] if parent else []),
+    ]
+    consumed = pl.concat(tables, how="diagonal")
+    left_out = {row: why for shard in shards for row, why in shard.left_out.items()}
+    reason = pl.coalesce(
+        pl.when(pl.col("split") == "test").then(pl.lit("held_out")),
+        pl.col("id").replace_strict(left_out, default=None, return_dtype=pl.String),
+        pl.lit("not_for_this_recipe"),
+    )
+    unused = rows.join(consumed.filter(via="trained"), on="id", how="anti")
+    dropped = unused.select("id", reason=reason, action=pl.lit("dropped"))
+    shortened = rows.filter(pl.col("id").is_in([row for s in shards for row in s.truncated]))
+    changed = shortened.select("id", reason=pl.lit(cut), action=pl.lit("changed"))
+    return consumed, pl.concat([dropped, changed])
+
+
+def summed(shards: Sequence[TrainedShard]) -> dict[str, float]:
+    """Amounts of work are added up, and everything else is averaged."""
+    each = [
+        {
+            **s.metrics,
+            **({"first_loss": s.losses[0], "last_loss": s.losses[-1]} if s.losses else {}),
+        }
+        for s in shards
+    ]
+    names = dict.fromkeys(name for own in each for name in own)
+    return {name: fmean(own[name] for own in each if name in own) for name in names} | {
+        "examples": sum(shard.examples for shard in shards),
+        "tokens": sum(shard.tokens for shard in shards),
+        "steps": sum(len(shard.losses) for shard in shards),
+    }

@@ -1,0 +1,1 @@
+"""Run work in this process, in local workers or on Ray."""

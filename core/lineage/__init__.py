@@ -1,0 +1,1 @@
+"""Which rows reached which model, which models are released, and the record in MLflow."""

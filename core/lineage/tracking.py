@@ -1,0 +1,204 @@
+"""MLflow: a run for every computed step, and the model registry.
+
+Everything goes through a client bound to the project, never through MLflow's global state.
+"""
+
+import json
+import os
+import posixpath
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from headwater import __version__
+from headwater.hashing import digest
+from headwater.ledger.entries import Build, CheckResult, Fingerprint
+from headwater.workspace.local import Workspace
+
+MODEL_CARD = "MODEL_CARD.md"
+
+_MAX_NAME, _MAX_DESCRIPTION, _MAX_PARAMETER = 250, 5000, 6000  # characters, MLflow's limits
+_NOT_IN_A_NAME = re.compile(r"[^\w.\- :/]")
+_DEFAULT_ADDRESS = "http://127.0.0.1:5000"
+
+
+class Tracker:
+    def __init__(self, workspace: Workspace, experiment: str) -> None:
+        self._workspace, self._experiment_name = workspace, experiment
+
+    @cached_property
+    def client(self) -> Any:
+        from headwater.workspace.mlflow_client import ProjectClient
+
+        return ProjectClient(self._workspace)
+
+    @cached_property
+    def _experiment(self) -> str:
+        found = self.client.get_experiment_by_name(self._experiment_name)
+        if found is None:
+            location = self._workspace.artifacts.uri
+            return str(self.client.create_experiment(self._experiment_name, location))
+        if found.lifecycle_stage == "deleted":
+            self.client.restore_experiment(found.experiment_id)
+        # Steps hold the project's lock, so one that still seems to be running was killed.
+        ours = "status = 'RUNNING' and tags.`headwater.asset` like '%'"
+        for run in self.client.search_runs([found.experiment_id], ours):
+            self.client.set_terminated(run.info.run_id, "KILLED")
+        return str(found.experiment_id)
+
+    @contextmanager
+    def run(self, asset: str, recipe: Fingerprint, inputs: Sequence[Build]) -> Iterator[str]:
+        from mlflow.entities import Param
+
+        tags = {
+            "headwater.asset": asset,
+            "headwater.code_version": recipe.code,
+            "headwater.release": __version__,
+        } | {mlflow_name(f"headwater.input.{build.asset}"): build.version for build in inputs}
+        run_id = self.client.create_run(self._experiment, run_name=asset, tags=tags).info.run_id
+        status = "FAILED"
+        try:
+            params = [Param(*item) for item in dict(_flatten(recipe.parameters)).items()]
+            self.client.log_batch(run_id, params=params)
+            for build in inputs:
+                self.log_input(run_id, build.asset, build.version)
+            yield run_id
+            status = "FINISHED"
+        finally:
+            self.client.set_terminated(run_id, status)
+
+    def log_input(self, run_id: str, name: str, version: str) -> None:
+        from mlflow.entities import Dataset, DatasetInput, InputTag
+
+        # MLflow's digest field is too short for a SHA-256, so the whole hash is a tag as well.
+        source = json.dumps({"tags": {"sha256": version}})
+        dataset = Dataset(mlflow_name(name), version[:32], "code", source)
+        self.client.log_inputs(run_id, [DatasetInput(dataset, [InputTag("sha256", version)])])
+
+    def log_metrics(self, run_id: str, metrics: Mapping[str, float], step: int = 0) -> None:
+        from mlflow.entities import Metric
+        from mlflow.utils.time import get_current_time_millis
+
+        now = get_current_time_millis()
+        batch = [Metric(mlflow_name(name), value, now, step) for name, value in metrics.items()]
+        self.client.log_batch(run_id, batch)
+
+    def log_result(self, run_id: str, version: str, metrics: Mapping[str, float]) -> None:
+        self.client.set_tag(run_id, "headwater.version", version)
+        self.log_metrics(run_id, metrics)
+
+    def link_report(self, run_id: str, report: Path) -> None:
+        note = f"The artifact {report.name} quotes no rows. The whole report is `{report}`."
+        self.client.set_tag(run_id, "mlflow.note.content", note)
+        self.client.set_tag(run_id, "headwater.report", report.as_uri())
+
+    def log_check_results(self, run_id: str, verdicts: Sequence[CheckResult]) -> None:
+        """Tag a run with its checks' results, unless the run has been deleted from MLflow."""
+        from mlflow.entities import RunTag
+
+        results = {f"check.{v.check}": "passed" if v.passed else "failed" for v in verdicts}
+        with _ignoring_deleted():
+            if self.client.get_run(run_id).info.lifecycle_stage == "active":
+                tags = [RunTag(mlflow_name(name), result) for name, result in results.items()]
+                self.client.log_batch(run_id, tags=tags)
+
+    def address_of(self, run_id: str) -> str | None:
+        """A run's page in MLflow's interface, unless the run has been deleted for good."""
+        last = self._workspace.mlflow_address
+        server = os.environ.get("HEADWATER_MLFLOW_URL") or (
+            last.read_text() if last.exists() else _DEFAULT_ADDRESS
+        )
+        experiment = self._workspace.experiment_of(run_id)
+        return experiment and f"{server.rstrip('/')}/#/experiments/{experiment}/runs/{run_id}"
+
+    def register(
+        self,
+        name: str,
+        checkpoint: Build,
+        run_id: str,
+        package: Callable[[Path], None],
+        packaging_version: int,
+    ) -> str:
+        """The registry version that holds a checkpoint, created if there is none yet."""
+        if not self.client.search_registered_models(f"name = '{name}'"):
+            self.client.create_registered_model(name)
+        same = f"name = '{name}' and tags.`headwater.version` = '{checkpoint.version}'"
+        existing = [
+            int(version.version)
+            for version in self.client.search_model_versions(same)
+            if version.tags.get("headwater.packaging", "1") == str(packaging_version)
+        ]
+        if existing:
+            return str(min(existing))  # any others are copies
+        with self._workspace.store.scratch() as folder:
+            package(folder / "model")
+            self.client.log_artifacts(run_id, str(folder / "model"), name)
+            card = (folder / "model" / MODEL_CARD).read_text("utf-8")
+        tags = {
+            "headwater.version": checkpoint.version,
+            "headwater.code_version": checkpoint.fingerprint.code,
+            "headwater.release": __version__,
+            "headwater.packaging": str(packaging_version),
+            "headwater.training_run": checkpoint.mlflow_run_id,
+        } | {
+            mlflow_name(f"headwater.input.{k}"): v for k, v in checkpoint.fingerprint.inputs.items()
+        }
+        source = f"{self.client.get_run(run_id).info.artifact_uri}/{name}"
+        created = self.client.create_model_version(
+            name, source, run_id, tags, description=card[:_MAX_DESCRIPTION].rpartition("\n")[0]
+        )
+        return str(created.version)
+
+    def model_versions(self) -> list[Any]:
+        return list(pages(self.client.search_model_versions))
+
+    def set_alias(self, name: str, alias: str, registry_version: str | None) -> None:
+        if registry_version is None:
+            with _ignoring_deleted():
+                self.client.delete_registered_model_alias(name, alias)
+        else:
+            self.client.set_registered_model_alias(name, alias, registry_version)
+
+
+def mlflow_name(name: str) -> str:
+    """Return a name that MLflow takes for a metric, a tag, a parameter or a dataset.
+
+    One that it would refuse has its odd characters replaced and gets a hash of the original, so
+    that "C++" and "C##" stay apart.
+    """
+    is_plain_path = posixpath.normpath(name) == name != "." and not name.startswith(("..", "/"))
+    if is_plain_path and len(name) <= _MAX_NAME and not _NOT_IN_A_NAME.search(name):
+        return name
+    readable = _NOT_IN_A_NAME.sub("_", name).replace("/", "_").lstrip(".")
+    suffix = f"-{digest(name)[:12]}"
+    return readable[: _MAX_NAME - len(suffix)] + suffix
+
+
+def pages(search: Any, *arguments: Any) -> Iterator[Any]:
+    yield from (page := search(*arguments))
+    while page.token:
+        yield from (page := search(*arguments, page_token=page.token))
+
+
+@contextmanager
+def _ignoring_deleted() -> Iterator[None]:
+    """Skip the rest of the block if MLflow no longer knows the run or the model that it names."""
+    from mlflow.exceptions import MlflowException
+
+    try:
+        yield
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+
+
+def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in values.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{name}.")
+        elif value is not None:
+            text = value if isinstance(value, str) else json.dumps(value)
+            yield mlflow_name(prefix + name), text[:_MAX_PARAMETER]

@@ -1,0 +1,1 @@
+"""The record schema, and the examples, episodes and questions that are made from records."""

@@ -1,0 +1,155 @@
+"""The one record schema, shared by every data stage.
+
+kind      prompt       a             b             label
+pair      shared turns one side      the other     1: a is better, 0: b is, 0.5: a tie
+rating    shared turns the reply     empty         0 (bad) to 1 (good)
+chat      empty        every turn    empty         any overall rating; a turn may have its own
+episode   the task     every step    empty         the final reward
+"""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NotRequired, TypedDict
+
+import polars as pl
+
+from headwater.records.row_hashes import row_hashes, version_from
+
+Row = dict[str, Any]
+CONVERSATION = ("prompt", "a", "b")
+
+
+class Message(TypedDict):
+    role: str
+    content: str
+    tool_calls: NotRequired[str | None]  # JSON
+    score: NotRequired[float | None]
+
+
+MESSAGES = pl.List(
+    pl.Struct(
+        {"role": pl.String, "content": pl.String, "tool_calls": pl.String, "score": pl.Float64}
+    )
+)
+
+_PEOPLE = pl.List(pl.Struct({"role": pl.String, "pseudonym": pl.String}))
+_VOTES = pl.List(pl.Struct({"id": pl.String, "label": pl.Float64}))
+_TERMS = pl.Struct(
+    dict.fromkeys(["licence", "legal_basis", "purpose"], pl.String()) | {"retention_days": pl.Int64}
+)
+_COLUMNS: dict[str, tuple[pl.DataType, str]] = {
+    "id": (pl.String(), "A keyed hash of the row's source, people and content."),
+    "source": (pl.String(), "The source's name in the settings."),
+    "kind": (pl.String(), "pair, rating, chat or episode."),
+    "prompt": (MESSAGES, "The turns that both sides share."),
+    "a": (MESSAGES, "One side of a pair, or the only reply."),
+    "b": (MESSAGES, "The other side of a pair."),
+    "label": (pl.Float64(), "For a pair, 1 if a is better and 0 if b is. Otherwise a rating."),
+    "tools": (pl.String(), "The tools on offer, as JSON."),
+    "people": (_PEOPLE, "Its authors and annotators, by pseudonym."),
+    "owner": (pl.Int16(), "The bucket of its first author, which decides its shard."),
+    "model_a": (pl.String(), "The model that wrote a."),
+    "model_b": (pl.String(), "The model that wrote b."),
+    "segment": (pl.String(), "The value of the source's segment_field."),
+    "time": (pl.Datetime("us"), "The value of the source's time_field, in UTC."),
+    "terms": (_TERMS, "What was declared of its source."),
+    "deleted": (pl.Boolean(), "Whether the source marks part of it as deleted."),
+    "copy_key": (pl.String(), "Shared by exact copies, in either order of sides."),
+    "split": (pl.String(), "train or test. Set by filtered."),
+    "votes": (_VOTES, "Each row that voted on this one, and how. Set by relabelled."),
+    "original_label": (pl.Float64(), "The label before relabelled."),
+    "label_reason": (pl.String(), "What settled the label, where it was no plain vote."),
+    "decided_by": (pl.String(), "Who or what settled it."),
+}
+SCHEMA = pl.Schema({name: dtype for name, (dtype, _) in _COLUMNS.items()})
+MEANINGS = {name: meaning for name, (_, meaning) in _COLUMNS.items()}
+
+# What is kept beside a row to recognize it. None of it enters a data version.
+MARKS = pl.Schema(
+    {
+        # Every id on the row, as `people.ids.Identity`.
+        "identities": pl.List(
+            pl.Struct(dict.fromkeys(["role", "field", "pseudonym", "lookalike"], pl.String()))
+        ),
+        # For a row made from several lines: each line, once for each person that it names.
+        # `file` is null for the row's own file.
+        "places": pl.List(pl.Struct({"file": pl.String, "line": pl.Int64, "pseudonym": pl.String})),
+        "content": pl.String(),  # with `weight`, from `people.content`
+        "weight": pl.Int8(),
+    }
+)
+
+# Enough to decide later whether a row may still be used, and to say where it came from.
+INDEX = pl.Schema(
+    {name: SCHEMA[name] for name in ("id", "source", "people", "time", "copy_key")}
+    | {"file": pl.String(), "line": pl.Int64(), **MARKS}
+)
+
+# What became of a row that did not pass through a stage untouched. It holds no text.
+DECISIONS = pl.Schema(
+    {
+        "id": pl.String(),
+        "action": pl.String(),  # dropped, merged or changed
+        "reason": pl.String(),
+        "into": pl.String(),  # the survivor of a merge
+        "by": pl.String(),  # who or what changed a label
+        "old_label": pl.Float64(),
+        "new_label": pl.Float64(),
+        "file": pl.String(),  # with `line`, names a row too broken to have an id
+        "line": pl.Int64(),
+    }
+)
+
+
+def to_frame(rows: Iterable[Mapping[str, Any]], schema: pl.Schema = SCHEMA) -> pl.DataFrame:
+    return pl.DataFrame(list(rows), schema=schema)
+
+
+def conform(frame: pl.DataFrame, schema: pl.Schema = SCHEMA) -> pl.DataFrame:
+    """Put a frame in a schema, with nulls for the columns that it lacks."""
+    return frame.with_columns(
+        (pl.col(name) if name in frame.columns else pl.lit(None)).cast(dtype).alias(name)
+        for name, dtype in schema.items()
+    ).select(schema.names())
+
+
+def version_of(rows: pl.DataFrame) -> str:
+    return version_from([row_hashes(rows)])
+
+
+def opening_prompt() -> pl.Expr:
+    """The first user message, without case, spacing or punctuation. The split follows it."""
+    turn = pl.element().struct
+    first = (
+        pl.concat_list("prompt", "a")
+        .list.eval(turn.field("content").filter(turn.field("role") == "user"))
+        .list.first()
+    )
+    folded = first.fill_null("").str.normalize("NFKC").str.to_lowercase()
+    return folded.str.replace_all(r"[^\p{L}\p{N}\p{M}]+", " ").str.strip_chars().alias("opening")
+
+
+def exchange(*turns: str, system: str | None = None) -> list[Message]:
+    """The user's and the assistant's messages by turns."""
+    said = [
+        Message(role=("user", "assistant")[at % 2], content=text) for at, text in enumerate(turns)
+    ]
+    return [Message(role="system", content=system), *said] if system else said
+
+
+def as_chat(messages: Iterable[Message]) -> list[dict[str, Any]]:
+    """Messages as chat templates and endpoints take them."""
+    return [
+        {"role": m["role"], "content": m["content"]}
+        | ({"tool_calls": json.loads(calls)} if (calls := m.get("tool_calls")) else {})
+        for m in messages
+    ]
+
+
+def question_text(prompt: Sequence[Message]) -> str:
+    return next((m["content"] for m in reversed(prompt) if m["role"] == "user"), "")
+
+
+def reply_text(side: Sequence[Message]) -> str:
+    said = (m["content"] + (m.get("tool_calls") or "") for m in side if m["role"] == "assistant")
+    return "\n".join(said)

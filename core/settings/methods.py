@@ -1,0 +1,72 @@
+"""Find the optional methods that are installed, and describe the table that each one adds."""
+
+from __future__ import annotations
+
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from headwater.errors import InputError
+from headwater.settings.table import Table
+from headwater.settings.user_code import failure_in
+
+if TYPE_CHECKING:
+    from headwater.settings.schema import Settings
+
+ENTRY_POINTS = "headwater.methods"
+
+
+class OwnSource(NamedTuple):
+    """Rows that a method reads from outside the graph. Requests reach them under its name."""
+
+    namespace: str | None = None  # sources with the same namespace name the same people
+    withdrawn: bool = False
+
+
+class MethodSettings(Table):
+    """The table in headwater.toml that switches a method on. Each field is one setting."""
+
+    @property
+    def own_sources(self) -> dict[str, OwnSource]:
+        return {}
+
+    @property
+    def claims(self) -> list[str]:
+        """The project's sources that are for this method alone."""
+        return []
+
+    def validate_in(self, project: Settings) -> None:
+        """Raise ValueError if this table conflicts with the project's other settings."""
+
+
+@cache
+def installed_methods() -> dict[str, EntryPoint]:
+    """Return the entry point of each method whose code is present, in order of name."""
+    found = sorted(entry_points(group=ENTRY_POINTS), key=lambda entry: entry.name)
+    return {entry.name: entry for entry in found if _is_present(entry.module)}
+
+
+def load_method(name: str) -> Any:
+    """Import an installed method's class, which extends `headwater.methods.Method`."""
+    entry = installed_methods()[name]
+    try:
+        method = entry.load()
+    except Exception as error:
+        raise InputError(
+            f"The method {name} does not import: {failure_in(error)}. Fix {entry.module}, or remove"
+            f" the table [{name}]. HEADWATER_DEBUG=1 shows the traceback."
+        ) from None
+    if missing := [a for a in ("name", "version", "settings_class") if not hasattr(method, a)]:
+        raise InputError(f"{entry.value} sets no `{missing[0]}`. Every method's class must.")
+    if method.name != name:
+        raise InputError(f"{entry.value} is named {method.name}. Give its entry point that name.")
+    return method
+
+
+def _is_present(module: str) -> bool:
+    """An editable install keeps the entry point of a folder that was deleted."""
+    try:
+        return find_spec(module) is not None
+    except ImportError:
+        return False

@@ -1,0 +1,1 @@
+"""Files on disk: the object store, the cache and MLflow's artifacts."""

@@ -1,0 +1,1 @@
+"""A project's stored state, on this machine or on shared servers."""

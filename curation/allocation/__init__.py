@@ -1,1 +1,0 @@
-"""Which segments should get a limited budget."""

@@ -1,0 +1,1 @@
+"""The optional asset `agent_policy`. See README.md."""

@@ -1,0 +1,1 @@
+"""The optional asset `allocation`. See README.md."""

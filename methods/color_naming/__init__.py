@@ -1,0 +1,1 @@
+"""The optional asset `color_naming`. See README.md."""

@@ -1,0 +1,1 @@
+"""The optional asset `concept_structure`. See README.md."""

@@ -1,0 +1,1 @@
+"""The optional asset `control_policy`. See README.md."""

@@ -1,0 +1,1 @@
+"""The optional asset `data_map`. See README.md."""

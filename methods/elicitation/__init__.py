@@ -1,0 +1,1 @@
+"""The optional asset `elicitation`. See README.md."""

@@ -1,0 +1,1 @@
+"""The optional asset `fair_reward`. See README.md."""

@@ -1,0 +1,1 @@
+"""The optional asset `federated_reward`. See README.md."""

@@ -1,0 +1,1 @@
+"""The optional asset `incoherence`. See README.md."""

@@ -1,0 +1,1 @@
+"""The optional asset `leaderboard`. See README.md."""

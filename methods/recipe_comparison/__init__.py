@@ -1,0 +1,1 @@
+"""The optional asset `recipe_comparison`. See README.md."""

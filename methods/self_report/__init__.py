@@ -1,0 +1,1 @@
+"""The optional asset `self_report`. See README.md."""

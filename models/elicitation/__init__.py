@@ -1,1 +1,0 @@
-"""Learn one person's utility from pairwise choices, by preferential Bayesian optimization."""

@@ -1,1 +1,0 @@
-"""Evaluations that say more than accuracy."""

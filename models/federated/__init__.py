@@ -1,1 +1,0 @@
-"""A scorer trained across sites, which first fill out their data along a shared geometry."""

@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import metrics
+
+from headwater.methods.color_naming import color_words
+from headwater.methods.color_naming.bottleneck import ColorSpace
+from headwater.methods.color_naming.chips import read_chips, read_namings
+from support import shared_data
+
+SEEDS = st.integers(0, 10**6)
+
+
+@pytest.fixture(scope="module")
+def survey():
+    chips = read_chips(shared_data("color"))
+    return chips, ColorSpace(chips.lab, chips.prior)
+
+
+@pytest.mark.slow
+def test_the_information_plane_has_its_published_corners(survey):
+    _, space = survey
+    assert space.point(np.eye(330)) == pytest.approx((7.41237, 4.3712001328), abs=1e-5)
+    assert space.point(np.ones((330, 1))) == pytest.approx((0, 0), abs=1e-9)
+    assert (space.bound[:, 1] <= space.bound[:, 0] + 1e-9).all()
+
+
+@pytest.mark.slow
+def test_the_world_s_languages_lie_near_the_bound(survey):
+    chips, space = survey
+    languages = read_namings(shared_data("color/naming_counts.csv"), chips)
+    losses = [space.efficiency_loss(own) for own in languages.values()]
+    assert (len(losses), np.mean(losses)) == (110, pytest.approx(0.19, abs=0.015))
+    assert space.point(languages["1"]) == pytest.approx((1.5301, 1.3525), abs=1e-4)
+
+
+def test_chains_of_nearest_neighbours_approach_the_bound(survey):
+    chips, space = survey
+    chains = [
+        color_words.chain(color_words.nearest_neighbour(chips.lab), 330, 4, 12, [n])
+        for n in range(10)
+    ]
+    first, last = (
+        np.mean([space.efficiency_loss(color_words.as_naming(own[at])) for own in chains])
+        for at in (0, 12)
+    )
+    assert (first > 1, last < 0.4) == (True, True)
+
+
+@given(SEEDS)
+def test_gnid_is_one_less_the_normalized_information(seed):
+    random = np.random.default_rng(seed)
+    space, words = (
+        ColorSpace(random.normal(0, 20, (24, 3)), np.full(24, 1 / 24)),
+        random.integers(4, size=(2, 24)),
+    )
+    one, other = map(color_words.as_naming, words)
+    expected = 1 - metrics.normalized_mutual_info_score(*words, average_method="max")
+    assert (space.distance(one, other), space.distance(one, one)) == pytest.approx(
+        (expected, 0), abs=1e-9
+    )
+    assert space.point(one)[1] <= space.point(one)[0] + 1e-9
