@@ -141,7 +141,7 @@ def record_export(
         table = build.tables["consumed"]
     facts = {"path": str(path.absolute()), "rows": table, "identity": identity}
     entry = (
-        {"topic": asset or build.asset, "build": build.number}
+        {"asset": asset or build.asset, "build": build.number}
         | facts
         | (asdict(written) if written else {})
     )

@@ -109,7 +109,7 @@ def with_reference(request: Request, reference: str | None) -> Request:
         raise InputError(f"A reference is up to {_MAX_REFERENCE} printable characters. Shorten it.")
     if request.number and request.action != "hold":
         return request
-    fresh = {"topic": new_id(), "number": 0, "reference": reference}
+    fresh = {"id": new_id(), "number": 0, "reference": reference}
     return request.model_copy(update=fresh)
 
 

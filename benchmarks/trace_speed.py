@@ -70,7 +70,13 @@ def write_project(workspace: Workspace, rows: pl.DataFrame) -> None:
     def add(asset: str, namespace: str, frame: pl.DataFrame, **more) -> None:
         store.put_frame(namespace, version := digest(asset), frame)
         recipe = Fingerprint(code="", parameters={"sources": {"s": {}}}, inputs={})
-        facts = {"topic": asset, "version": version, "mlflow_run_id": "", "seconds": 0}
+        facts = {
+            "asset": asset,
+            "step_version": 1,
+            "version": version,
+            "mlflow_run_id": "",
+            "seconds": 0,
+        }
         build = Build(
             recipe=recipe, namespace=namespace, ancestors=dict(ancestors), **facts, **more
         )

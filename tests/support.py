@@ -30,7 +30,8 @@ from headwater.orchestration.cli.main import main
 from headwater.progress import log
 from headwater.records.examples import Origin, Pair
 from headwater.records.schema import conform
-from headwater.settings.schema import Source
+from headwater.settings.methods import installed_methods
+from headwater.settings.schema import Settings, Source
 
 ROOT = Path(__file__).parent.parent
 KEY = Key(b"a key for tests")
@@ -72,6 +73,12 @@ EVALUATIONS = {
         "generations": 1,
     },
 }
+
+
+def installed_only(settings):
+    """Drop the dotted settings of built-in methods whose folders were deleted."""
+    known = {*Settings.model_fields, *installed_methods()}
+    return {name: value for name, value in settings.items() if name.partition(".")[0] in known}
 
 
 def shared_data(name):

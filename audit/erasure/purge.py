@@ -60,7 +60,7 @@ def _begun(context: Context, request: Request, conflict: Conflict | None) -> Req
         (r.action, r.keys, r.scopes) == ("erase", request.keys, request.scopes) for r in others
     )
     if request.target in TARGETS and not has_a_sequel:
-        sequel = {"topic": new_id(), "number": 0, "state": "open", "kept": [], "receipt": None}
+        sequel = {"id": new_id(), "number": 0, "state": "open", "kept": [], "receipt": None}
         record(context, [request.model_copy(update=sequel)])
     kept = {"kept": sorted(set(conflict.kept)), "kept_by": [r.id for r in conflict.by]}
     return request.model_copy(update=kept)

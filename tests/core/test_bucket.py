@@ -185,7 +185,7 @@ def test_a_project_with_no_record_of_uploads_is_adopted(server, bucket, store, t
 
     before, ledger = server.contents(), Ledger(tmp_path / "ledger.jsonl")
     recipe = Fingerprint(code="", parameters={}, inputs={})
-    facts = {"recipe": recipe, "ancestors": {}, "mlflow_run_id": "finished", "seconds": 0}
+    facts = {"fingerprint": recipe, "ancestors": {}, "mlflow_run_id": "finished", "seconds": 0}
     ledger.append(Build(asset="filtered", namespace="rows", version=FIRST, step_version=1, **facts))
     ledger.append(Receipt(id="r", requests=[], files={"receipt.json": ""}))
     with pytest.raises(InputError, match="holds none of the objects"):

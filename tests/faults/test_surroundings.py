@@ -131,7 +131,7 @@ def test_any_name_reaches_mlflow_and_stays_apart_from_the_others(project):
     names = ["C++", "C##", "C__", "a/../b", "a//b", "/a", "..", ".", "", "50% (EU)", "a\nb", "\0"]
     names += ["x" * 600 + ending for ending in "ab"] + ["日本語/eu:1"]
     context = project._context()
-    tracker, recipe = context.tracker, context.current("raw").recipe
+    tracker, recipe = context.tracker, context.current("raw").fingerprint
     recipe = recipe.model_copy(update={"parameters": dict.fromkeys(names, 1)})
     [verdict, *_] = context.workspace.ledger.check_run_of(context.current("raw")).results
     with tracker.run("raw", recipe, []) as run_id:

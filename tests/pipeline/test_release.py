@@ -177,13 +177,13 @@ def test_a_tainted_champion_loses_its_alias_when_no_clean_model_passes(project):
 
 
 def test_a_request_during_training_blocks_that_run_s_promotion(project, monkeypatch):
-    load = policy_step.recipe_context
+    load = policy_step.shard_recipe_context
 
     def interrupt(*arguments):
         project.open_request(subject="person-3")
         return load(*arguments)
 
-    monkeypatch.setattr(policy_step, "course_for", interrupt)
+    monkeypatch.setattr(policy_step, "shard_recipe_context", interrupt)
     with pytest.raises(CheckError, match="unlearned is out of date"):
         project.run(overrides={"policy.epochs": 2})
     assert aliases(project, "tiny-policy") == {"candidate": 1, "champion": 1}

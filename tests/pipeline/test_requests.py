@@ -146,7 +146,7 @@ def test_one_bad_request_refuses_the_file(read, bad):
 
 def test_expiry_launches_the_job_in_batches(read, monkeypatch):
     def tick(day):
-        for module in ("audit.requests", "orchestration.automation", "restrictions"):
+        for module in ("audit.requests", "orchestration.automation", "lineage.restrictions"):
             monkeypatch.setattr(f"headwater.{module}.today", lambda: date.fromisoformat(day))
         definitions = read.definitions()
         found = definitions.resolve_sensor_def("retention")(dg.build_sensor_context())
