@@ -57,7 +57,7 @@ reference: install
 	$(BIN)/python docs/reference.py
 
 pins: install
-	$(BIN)/python tests/stored/pins.py
+	PYTHONPATH=tests $(BIN)/python tests/stored/pins.py
 
 # Pins what is installed in .venv. A local label such as +cpu is not on the package index.
 lock:

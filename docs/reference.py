@@ -1,11 +1,13 @@
 """Write the reference pages from the code. `make reference` runs this, and a test checks it."""
 
+import inspect
 import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import click
 
+from headwater.orchestration import Project
 from headwater.orchestration.cli.main import cli
 from headwater.settings.loading import table_of, tables
 from headwater.settings.methods import load_method
@@ -47,9 +49,20 @@ def commands_page(
         yield from commands_page(child, context)
 
 
+def python_section() -> Iterator[str]:
+    yield "\n## Python\n\nThe methods of [`Project`](python.md).\n\n| Method | Does |\n|---|---|"
+    for name, method in inspect.getmembers(Project, inspect.isroutine):
+        if not name.startswith("_"):
+            signature = inspect.signature(method)
+            named = (p for p in signature.parameters.values() if p.name != "self")
+            bare = inspect.Signature([p.replace(annotation=p.empty) for p in named])
+            summary = (inspect.getdoc(method) or "").partition("\n")[0]
+            yield f"| `{name}{bare}` | {summary} |"
+
+
 def pages() -> dict[Path, str]:
     """Return each page's text. A method's README keeps what stands above the notice."""
-    lines = {"settings.md": settings_page(), "commands.md": commands_page()}
+    lines = {"settings.md": settings_page(), "commands.md": [*commands_page(), *python_section()]}
     texts = {DOCS / name: "\n".join([NOTICE, "", *page, ""]) for name, page in lines.items()}
     for readme in DOCS.parent.glob("methods/*/README.md"):
         name, written = readme.parent.name, readme.read_text().partition(NOTICE)[0].rstrip()

@@ -19,6 +19,7 @@ from headwater.hashing import digest
 from headwater.orchestration import Project
 from headwater.settings.methods import installed_methods
 from headwater.settings.schema import Settings
+from support import configure, installed_only
 
 PINS = Path(__file__).with_name("pins.json")
 # The same kernels on every x86 processor, so that floating-point results have the same bits.
@@ -30,6 +31,8 @@ PORTABLE = {
     "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
     **dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"], "1"),
 }
+# Tables that switch on the assets which are newer than the stored project, by asset.
+ADDED_TABLES = {}
 # The project's policy uses DPO alone, so the other recipes get a second pin.
 OTHER_RECIPES = {"policy.recipe": ["sft", "online_dpo", "grpo", "ppo"], "policy.max_pairs": 4}
 
@@ -48,12 +51,14 @@ def every_method_project(folder, methods=None):
 def measure(folder):
     """Run `build` in a process that uses the portable kernels."""
     command = [sys.executable, __file__, folder]
-    subprocess.run(command, env=os.environ | PORTABLE, check=True)
+    path = os.pathsep.join([str(PINS.parents[1]), os.environ.get("PYTHONPATH", "")]).rstrip(":")
+    subprocess.run(command, env=os.environ | PORTABLE | {"PYTHONPATH": path}, check=True)
     return json.loads((folder / "measured.json").read_text())
 
 
 def build(folder):
     project = every_method_project(folder)
+    configure(project, installed_only(ADDED_TABLES))
     home = project.folder / ".headwater"
     key = (home / "key").read_text()
     shutil.rmtree(home)

@@ -10,6 +10,7 @@ import pytest
 
 from forensics import stored
 from headwater.orchestration import InputError
+from headwater.settings.methods import installed_methods
 from stored.pins import PINS, every_method_project, forgotten_bumps, measure
 from support import DATA_ASSETS, ROOT, client, configure, versions
 
@@ -29,6 +30,7 @@ def test_no_output_changes_without_its_step_s_version(tmp_path):
         for name, pin in steps.items()
         if pin["version"] != pinned["steps"].get(name, {}).get("version")
     ]
+    assert installed_methods().keys() <= measured["steps"].keys(), "Add it to ADDED_TABLES."
     assert unpinned == [], "Run `make pins`."
 
 
