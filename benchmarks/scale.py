@@ -41,44 +41,46 @@ subject_field = "user"
 def pairs(count, people, seed):
     draw, earlier = random.Random(seed), []
 
+    def sentence():
+        words = draw.choices(WORDS, cum_weights=WEIGHTS, k=draw.randint(6, 14))
+        return " ".join(words).capitalize() + "."
+
     def text(sentences):
-        each = (
-            draw.choices(WORDS, cum_weights=WEIGHTS, k=draw.randint(6, 14))
-            for _ in range(sentences)
-        )
-        return " ".join(" ".join(own).capitalize() + "." for own in each)
+        return " ".join(sentence() for _ in range(sentences))
+
+    def phone_number():
+        return f"+1 415 555 {draw.randint(100, 199):04}"
 
     for _ in range(count):
         kind, user = draw.random(), f"user-{draw.randrange(people)}"
         if earlier and kind < 0.03:
             row = draw.choice(earlier)
-            row = (
-                row | [{}, {"chosen": row["chosen"] + " Thanks."}, {"user": user}][int(100 * kind)]
-            )
+            copy_near_copy_or_vote = [{}, {"chosen": row["chosen"] + " Thanks."}, {"user": user}]
+            row = row | copy_near_copy_or_vote[int(100 * kind)]
         else:
             row = {"prompt": text(3), "chosen": text(6), "rejected": text(6), "user": user}
             if kind > 0.9:
-                contact = (
-                    f"{user}@corp.io" if kind > 0.95 else f"+1 415 555 {draw.randint(100, 199):04}"
-                )
+                contact = f"{user}@corp.io" if kind > 0.95 else phone_number()
                 row["prompt"] += f" Reach me at {contact}"
-            earlier += [row] * (draw.random() < 0.05)
+            if draw.random() < 0.05:
+                earlier.append(row)
         yield json.dumps(row) + "\n"
 
 
 def measure(folder, *arguments):
+    """Run a command, and return its seconds and its peak memory in GB."""
     command = [Path(sys.executable).with_name("headwater"), "-C", folder, *arguments]
     started, peak = time.perf_counter(), 0
     with (folder / "log.txt").open("a") as log:
         process = psutil.Popen(command, stdout=log, stderr=log)
         while process.poll() is None:
             with suppress(psutil.Error):
-                family = [process, *process.children(recursive=True)]
-                peak = max(peak, sum(own.memory_full_info().pss for own in family))
+                tree = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(member.memory_full_info().pss for member in tree))
             with suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
                 process.wait(0.5)
     if process.returncode:
-        sys.exit(f"It failed. See {folder / 'log.txt'}")
+        sys.exit(f"The command failed. See {folder / 'log.txt'}")
     return time.perf_counter() - started, peak / 1e9
 
 

@@ -67,9 +67,9 @@ def generate(workspace: Workspace, count: int) -> pl.DataFrame:
 def write_project(workspace: Workspace, rows: pl.DataFrame) -> None:
     store, ancestors = workspace.store, dict[str, int]()
 
-    def add(asset: str, namespace: str, frame: pl.DataFrame, **more) -> None:
+    def add(asset: str, namespace: str, frame: pl.DataFrame, **fields) -> None:
         store.put_frame(namespace, version := digest(asset), frame)
-        recipe = Fingerprint(code="", parameters={"sources": {"s": {}}}, inputs={})
+        fingerprint = Fingerprint(code="", parameters={"sources": {"s": {}}}, inputs={})
         facts = {
             "asset": asset,
             "step_version": 1,
@@ -78,11 +78,15 @@ def write_project(workspace: Workspace, rows: pl.DataFrame) -> None:
             "seconds": 0,
         }
         build = Build(
-            recipe=recipe, namespace=namespace, ancestors=dict(ancestors), **facts, **more
+            fingerprint=fingerprint,
+            namespace=namespace,
+            ancestors=dict(ancestors),
+            **facts,
+            **fields,
         )
         number = workspace.ledger.append(build).number
-        review = CheckRun(asset=asset, build=number, version=version, thresholds="", results=[])
-        workspace.ledger.append(review)
+        check_run = CheckRun(asset=asset, build=number, version=version, thresholds="", results=[])
+        workspace.ledger.append(check_run)
         ancestors.update({asset: number} if namespace == "rows" else {})
 
     records = conform(rows)
@@ -122,5 +126,5 @@ if __name__ == "__main__":
         del rows
         for target, value in questions.items():
             seconds = statistics.median(timed(folder, f"--{target}", value)[0] for _ in range(3))
-            found = json.loads(timed(folder, f"--{target}", value, "--json")[1])
-            print(f"trace --{target:<8} {seconds:5.1f} s  {len(found['rows']):>9,} rows")
+            trace = json.loads(timed(folder, f"--{target}", value, "--json")[1])
+            print(f"trace --{target:<8} {seconds:5.1f} s  {len(trace['rows']):>9,} rows")

@@ -27,10 +27,10 @@ class CheckError(HeadwaterError):
     """A blocking check failed, here or further up the graph."""
 
 
-# Faults of the surroundings, which each library reports in its own way.
+# Faults of the environment, by a pattern that matches how each library reports them.
 _CAUSES = {
     r"No space left on device|disk is full|Disk quota exceeded|SQLITE_IOERR_SHMSIZE": "the disk is"
-    " full. Free some space, as `headwater gc` does, and run again. If even that has no room,"
+    " full. Free some space, as `headwater gc` does, and run again. If that fails too,"
     " delete .headwater/store/cache.db.",
     # Headwater checks its other SQLite files itself, and names them.
     r"sqlalchemy\.exc\.DatabaseError: [^\n]*(is malformed|is not a database)": "Dagster's list of"
@@ -48,49 +48,51 @@ _CAUSES = {
 }
 
 
-def known_cause(report: str, doing: str) -> HeadwaterError | None:
-    """From a failure's exception types and messages, none of which is repeated."""
+def known_cause(report: str, activity: str) -> HeadwaterError | None:
+    """Recognize a common fault in a failure's exception types and messages, quoting none."""
     for pattern, cause in _CAUSES.items():
-        if found := re.search(pattern, report):
-            return HeadwaterError(f"{doing} failed, because {cause.format(**found.groupdict())}")
+        if match := re.search(pattern, report):
+            return HeadwaterError(f"{activity} failed, because {cause.format(**match.groupdict())}")
     return None
 
 
-def without_text(error: Exception, doing: str) -> HeadwaterError:
-    """Describe any failure safely: a library's own message may quote the data it choked on."""
+def without_text(error: Exception, activity: str) -> HeadwaterError:
+    """Convert any error to one that is safe to show: a library's message may quote the data."""
     if os.environ.get("HEADWATER_DEBUG"):
         traceback.print_exception(error)
-    if known := known_cause("\n".join(_chain(error)), doing):
+    if known := known_cause("\n".join(_describe_chain(error)), activity):
         return known
     if isinstance(error, HeadwaterError):
         return type(error)(str(error))
     if isinstance(error, OSError) and error.strerror:
         where = f" ({error.filename})" if error.filename else ""
-        return HeadwaterError(f"{doing} failed: {error.strerror}{where}. Fix that and try again.")
+        return HeadwaterError(f"{activity} failed: {error.strerror}{where}. Fix that and retry.")
     frame = traceback.extract_tb(error.__traceback__)[-1]
+    location = f"{Path(frame.filename).name}:{frame.lineno}"
     return HeadwaterError(
-        f"{doing} failed with {type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}."
-        " The details may quote your data, so they are hidden; set HEADWATER_DEBUG=1 to see them."
+        f"{activity} failed with {type(error).__name__} at {location}. The details may quote your"
+        " data, so they are hidden; set HEADWATER_DEBUG=1 to see them."
     )
 
 
 @contextmanager
-def explained(doing: str) -> Iterator[None]:
+def explained(activity: str) -> Iterator[None]:
+    """Re-raise any error from the block as one that quotes no data."""
     try:
         yield
     except Exception as error:
-        raise without_text(error, doing) from None
+        raise without_text(error, activity) from None
 
 
-def quoting_nothing(doing: str, function: Callable[..., T], *arguments: Any) -> T | HeadwaterError:
-    """For a worker. An error is a result, so that no engine logs what it quotes."""
+def result_or_error(activity: str, function: Callable[..., T], *args: Any) -> T | HeadwaterError:
+    """Call a function in a worker, returning any error so that no engine logs what it quotes."""
     try:
-        return function(*arguments)
+        return function(*args)
     except Exception as error:
-        return without_text(error, doing)
+        return without_text(error, activity)
 
 
-def _chain(error: BaseException | None) -> Iterator[str]:
+def _describe_chain(error: BaseException | None) -> Iterator[str]:
     while error:
         if not isinstance(error, HeadwaterError):
             code = getattr(error, "sqlite_errorname", "")  # its message may be just "I/O error"

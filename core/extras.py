@@ -5,7 +5,8 @@ from importlib.util import find_spec
 from headwater.errors import InputError
 
 
-def require_extra(extra: str, who: str, *modules: str) -> None:
-    """Stop with the install command unless these modules, which the extra provides, are there."""
+def require_extra(extra: str, feature: str, *modules: str) -> None:
+    """Raise an error with the install command unless the extra's modules are installed."""
     if not all(map(find_spec, modules)):
-        raise InputError(f'{who} needs an extra. In the checkout, run: pip install ".[{extra}]"')
+        command = f'pip install ".[{extra}]"'
+        raise InputError(f"{feature} needs an extra. In the checkout, run: {command}")

@@ -16,22 +16,22 @@ _ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circula
 def _without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
         return {
-            key: item if type(item) is str else _without_nulls(item)
-            for key, item in value.items()
-            if item is not None
+            key: child if type(child) is str else _without_nulls(child)
+            for key, child in value.items()
+            if child is not None
         }
     if isinstance(value, (list, tuple)):
-        return [item if type(item) is str else _without_nulls(item) for item in value]
+        return [child if type(child) is str else _without_nulls(child) for child in value]
     return value.isoformat() if isinstance(value, date) else value
 
 
 def canonical(value: Any) -> bytes:
-    """One spelling per value. Null fields are left out, so a new optional one moves no hash."""
+    """Encode a value as canonical JSON. Nulls are omitted, so a new field changes no hash."""
     return _ENCODER.encode(_without_nulls(value)).encode()
 
 
 def digest(value: Any) -> str:
-    """The SHA-256 of a value. It needs no key, so two installs agree on it."""
+    """Return a value's SHA-256. It uses no key, so two installs agree on it."""
     return hashlib.sha256(canonical(value)).hexdigest()
 
 

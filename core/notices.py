@@ -20,7 +20,7 @@ _TEAMS_WORKFLOW = re.compile(
 
 
 def announce(settings: Settings, event: Event, message: str, **facts: Any) -> bool:
-    """False if it could not be delivered, which is never a reason to fail the work."""
+    """Post an event to the webhook, if there is one. Return False, never raise, on failure."""
     if not (url := os.environ.get("HEADWATER_WEBHOOK", "").strip() or settings.notify.webhook):
         return True
     import requests
@@ -40,7 +40,7 @@ def announce(settings: Settings, event: Event, message: str, **facts: Any) -> bo
     except (requests.RequestException, ValueError) as error:
         fault = type(error).__name__  # its message would give the URL, which is often a secret
     if fault:
-        log.warning(f"The webhook was not told ({fault}). Check notify.webhook.")
+        log.warning(f"Posting to the webhook failed ({fault}). Check notify.webhook.")
     return fault is None
 
 

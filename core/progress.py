@@ -14,13 +14,13 @@ def duration(seconds: float) -> str:
 
 
 class Progress:
-    """Says how long the work should take once its pace is known, then reports now and then."""
+    """Logs the estimated time left once the pace is known, and then at intervals."""
 
     FIRST_REPORT = 3.0  # seconds
     INTERVAL = 15.0
 
     def __init__(self, task: str | None, total: int) -> None:
-        """Without a task it is silent, for work within a loop that reports already."""
+        """Pass no `task` to log nothing, as for work inside a loop that already reports."""
         self.task, self.total, self.done = task, total, 0
         self._started = time.monotonic()
         self._due = self._started + self.FIRST_REPORT
@@ -28,9 +28,9 @@ class Progress:
     def advance(self, amount: int = 1) -> None:
         self.done += amount
         now = time.monotonic()
-        # The first few pieces of work are a poor guide to the rest, but silence is worse.
-        is_telling = self.done > self.total / 10 or now >= self._started + self.INTERVAL
-        if self.task and now >= self._due and is_telling and 0 < self.done < self.total:
+        # The first few units of work predict the rest poorly, but silence is worse.
+        can_estimate = self.done > self.total / 10 or now >= self._started + self.INTERVAL
+        if self.task and now >= self._due and can_estimate and 0 < self.done < self.total:
             self._due = now + self.INTERVAL
             left = (now - self._started) * (self.total - self.done) / self.done
             log.info(f"{self.task}: {self.done / self.total:.0%} done, about {duration(left)} left")

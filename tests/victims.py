@@ -22,16 +22,19 @@ _FORKS.set_forkserver_preload(
 
 
 def attempt(project, method, *arguments, at=None, fault="kill", **options):
-    """The number of writes if it finished, the message if it failed, and None if it was killed."""
-    ours, theirs = _FORKS.Pipe(duplex=False)
+    """Call a project's method in a process that is killed, or finds the disk full, at write `at`.
+
+    Return the number of writes if it finished, the message if it failed, and None if it was killed.
+    """
+    receiver, sender = _FORKS.Pipe(duplex=False)
     job = project.folder, method, arguments, options
-    (victim := _FORKS.Process(target=_suffer, args=(job, at, fault, theirs))).start()
+    (victim := _FORKS.Process(target=_run_with_fault, args=(job, at, fault, sender))).start()
     victim.join()
     assert victim.exitcode in (0, -signal.SIGKILL)
-    return ours.recv() if ours.poll() else None
+    return receiver.recv() if receiver.poll() else None
 
 
-def _suffer(job, at, fault, pipe):
+def _run_with_fault(job, at, fault, pipe):
     from sqlalchemy.orm import Session
 
     writes = count(1)

@@ -1,6 +1,6 @@
-"""Ray. Whatever it carries is encrypted under a key that lives only as long as the call.
+"""Run jobs on Ray, encrypted under a key that lives only as long as the call.
 
-Ray spills objects to its nodes' disks, and a node that dies keeps them. Nobody can read these.
+Ray spills objects to its nodes' disks, and a node that dies keeps them. Nobody can decrypt those.
 """
 
 import logging
@@ -16,7 +16,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from headwater.errors import HeadwaterError, InputError, quoting_nothing
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from headwater.errors import HeadwaterError, InputError, result_or_error
 from headwater.extras import require_extra
 from headwater.hashing import Key, digest_package
 from headwater.progress import Progress
@@ -24,86 +26,83 @@ from headwater.settings.deployment import Compute
 
 Result = TypeVar("Result")
 Item = TypeVar("Item")
+Job = tuple[Any, ...]  # a function's arguments
 
-_CHUNK = 256  # texts in a task
-_NONCE = 12  # bytes
+_BATCH_SIZE = 256  # texts in one Ray task
+_NONCE_BYTES = 12
 
 
 def on_ray(
     settings: Compute,
-    doing: str,
+    activity: str,
     function: Callable[..., Result],
-    jobs: Iterable[tuple[Any, ...]],
+    jobs: Iterable[Job],
     holds_model: bool = False,
 ) -> Iterator[Result]:
-    """The results in order. A task whose worker dies is run again."""
-    ray, secret, jobs = _connected(settings), os.urandom(32), iter(jobs)
-    needs = {"CPU": settings.model_cpus, "GPU": settings.model_gpus} if holds_model else {"CPU": 1}
-    if not any(all(own.get(k, 0) >= n for k, n in needs.items()) for own in _resources(ray)):
+    """Yield `function(*job)` for each job, in order. Ray retries a task whose worker dies."""
+    ray, secret, jobs = _connect(settings), os.urandom(32), iter(jobs)
+    cpus, gpus = (settings.model_cpus, settings.model_gpus) if holds_model else (1, 0)
+    capacities = (node["Resources"] for node in ray.nodes() if node["Alive"])
+    if not any(node.get("CPU", 0) >= cpus and node.get("GPU", 0) >= gpus for node in capacities):
         raise InputError("No node of Ray has what compute.model_cpus and model_gpus ask for.")
-    task = ray.remote(
-        num_cpus=needs["CPU"], num_gpus=needs.get("GPU", 0), scheduling_strategy="SPREAD"
-    )(_perform)
-    shared = secret, _loaded_code(), doing, ray.put(_sealed(secret, function))
-
-    def start(count: int) -> list[Any]:
-        return [task.remote(*shared, _sealed(secret, job)) for job in islice(jobs, count)]
-
-    waiting = start(2 * int(ray.cluster_resources()["CPU"]))
+    task = ray.remote(num_cpus=cpus, num_gpus=gpus, scheduling_strategy="SPREAD")(_run_job)
+    common = secret, _package_hashes(), activity, ray.put(_encrypt(secret, function))
+    submitted = (task.remote(*common, _encrypt(secret, job)) for job in jobs)
+    pending = list(islice(submitted, 2 * int(ray.cluster_resources()["CPU"])))
     try:
-        while waiting:
-            result = _opened(secret, ray.get(waiting.pop(0)))
+        while pending:
+            result = _decrypt(secret, ray.get(pending.pop(0)))
             if isinstance(result, HeadwaterError):
                 raise result
-            waiting += start(1)
+            pending += islice(submitted, 1)
             yield result
     except ray.exceptions.RayError as error:
         raise HeadwaterError(
-            f"{doing} failed, because Ray lost the work ({type(error).__name__}). Check that its"
+            f"{activity} failed, because Ray lost the work ({type(error).__name__}). Check that its"
             " nodes are up, with enough memory and with Headwater installed, and run again."
         ) from None
     finally:
-        for unwanted in waiting:
-            ray.cancel(unwanted, force=True)
+        for reference in pending:
+            ray.cancel(reference, force=True)
 
 
-def spread(
-    settings: Compute,
-    compute: Callable[[list[Item]], Iterable[tuple[Item, bytes]]],
-    items: list[Item],
-) -> Iterator[tuple[Item, bytes]]:
-    """What `compute` yields, a chunk to a task. A few items are not worth sending."""
-    if len(items) <= _CHUNK:
+def compute_on_ray(
+    settings: Compute, compute: Callable[[list[Item]], Iterable[Result]], items: list[Item]
+) -> Iterator[Result]:
+    """Yield what `compute(items)` yields, from batches on Ray. A single batch runs here."""
+    if len(items) <= _BATCH_SIZE:
         yield from compute(items)
         return
-    chunks = ((items[at : at + _CHUNK],) for at in range(0, len(items), _CHUNK))
-    progress = Progress(doing := f"Working through {len(items):,} texts on Ray", len(items))
-    for results in on_ray(settings, doing, partial(_listed, compute), chunks, holds_model=True):
+    jobs = ((items[start : start + _BATCH_SIZE],) for start in range(0, len(items), _BATCH_SIZE))
+    activity = f"Working through {len(items):,} texts on Ray"
+    progress, function = Progress(activity, len(items)), partial(_compute_batch, compute)
+    for results in on_ray(settings, activity, function, jobs, holds_model=True):
         yield from results
-        progress.advance(_CHUNK)
+        progress.advance(_BATCH_SIZE)
 
 
 def node_folder(key: Key) -> Path:
-    """Where a project's tasks keep their files. Only one that is killed leaves any."""
+    """Return the folder for a project's files on this node. Only a killed task leaves any."""
     return Path(tempfile.gettempdir(), f"headwater-{key.hash('node folder', None)}")
 
 
 def clear_nodes(settings: Compute, key: Key) -> None:
+    """Delete the project's folder on every live node, in turn, since two may share a disk."""
     if settings.ray:
-        ray = _connected(settings)
+        ray = _connect(settings)
         on_node = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
-        nodes = (on_node(own["NodeID"], soft=False) for own in ray.nodes() if own["Alive"])
-        clear = ray.remote(num_cpus=0)(_clear)
-        for own in nodes:  # by turns, since two may share a disk
-            ray.get(clear.options(scheduling_strategy=own).remote(node_folder(key).name))
+        remove = ray.remote(num_cpus=0)(_remove_folder)
+        for node_id in [node["NodeID"] for node in ray.nodes() if node["Alive"]]:
+            task = remove.options(scheduling_strategy=on_node(node_id, soft=False))
+            ray.get(task.remote(node_folder(key).name))
 
 
-def _clear(name: str) -> None:
+def _remove_folder(name: str) -> None:
     if (folder := Path(tempfile.gettempdir(), name)).exists():
         shutil.rmtree(folder)
 
 
-def _connected(settings: Compute) -> Any:
+def _connect(settings: Compute) -> Any:
     require_extra("ray", "compute.ray", "ray")
     import ray
 
@@ -113,7 +112,7 @@ def _connected(settings: Compute) -> Any:
         if not ray.is_initialized():
             ray.init(settings.ray, logging_level=logging.ERROR, log_to_driver=False)
     except ray.exceptions.AuthenticationError:
-        raise InputError("Ray wants its cluster's token. Put it in RAY_AUTH_TOKEN.") from None
+        raise InputError("The Ray cluster requires a token. Set it in RAY_AUTH_TOKEN.") from None
     except (OSError, OverflowError):
         raise HeadwaterError(
             f"Ray does not answer at {settings.ray}. Start it, with this machine as one of its"
@@ -122,41 +121,34 @@ def _connected(settings: Compute) -> Any:
     return ray
 
 
-def _loaded_code() -> dict[str, str]:
+def _package_hashes() -> dict[str, str]:
     """Hash each of Headwater's packages that is in use, for a node to compare with its own."""
-    ours = [name for name in sys.modules.copy() if name.rpartition(".")[0] == "headwater"]
-    return {name: digest_package(name) for name in ours if hasattr(sys.modules[name], "__path__")}
+    loaded = [name for name in list(sys.modules) if name.rpartition(".")[0] == "headwater"]
+    return {name: digest_package(name) for name in loaded if hasattr(sys.modules[name], "__path__")}
 
 
-def _resources(ray: Any) -> list[dict[str, float]]:
-    return [own["Resources"] for own in ray.nodes() if own["Alive"]]
+def _run_job(secret: bytes, code: dict[str, str], activity: str, call: bytes, job: bytes) -> bytes:
+    """Run one job on a node. Ray never spills a small argument, such as the secret, to disk."""
 
-
-def _perform(secret: bytes, code: dict[str, str], doing: str, function: bytes, job: bytes) -> bytes:
-    """Ray passes a small argument, such as the secret, in memory alone."""
-
-    def perform() -> Any:
+    def run() -> Any:
         if any(digest_package(package) != sha256 for package, sha256 in code.items()):
-            raise InputError(
-                f"Ray's node {socket.gethostname()} has another Headwater. Install this one there."
-            )
-        return _opened(secret, function)(*_opened(secret, job))
+            node = socket.gethostname()
+            raise InputError(f"Ray's node {node} has another Headwater. Install this one there.")
+        return _decrypt(secret, call)(*_decrypt(secret, job))
 
-    return _sealed(secret, quoting_nothing(doing, perform))
+    return _encrypt(secret, result_or_error(activity, run))
 
 
-def _listed(compute: Callable[[list[Item]], Iterable[Result]], items: list[Item]) -> list[Result]:
+def _compute_batch(compute: Callable[..., Iterable[Result]], items: list[Item]) -> list[Result]:
     return list(compute(items))
 
 
-def _sealed(secret: bytes, value: Any) -> bytes:
-    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+def _encrypt(secret: bytes, value: Any) -> bytes:
+    nonce = os.urandom(_NONCE_BYTES)
+    return nonce + AESGCM(secret).encrypt(nonce, pickle.dumps(value), None)
 
-    return (nonce := os.urandom(_NONCE)) + AESGCM(secret).encrypt(nonce, pickle.dumps(value), None)
 
-
-def _opened(secret: bytes, sealed: bytes) -> Any:
-    """The cipher is authenticated, so only what `_sealed` made is ever unpickled."""
-    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
-    return pickle.loads(AESGCM(secret).decrypt(sealed[:_NONCE], sealed[_NONCE:], None))
+def _decrypt(secret: bytes, message: bytes) -> Any:
+    """Invert `_encrypt`. The cipher is authenticated, so nothing else is ever unpickled."""
+    nonce, ciphertext = message[:_NONCE_BYTES], message[_NONCE_BYTES:]
+    return pickle.loads(AESGCM(secret).decrypt(nonce, ciphertext, None))

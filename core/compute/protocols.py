@@ -1,4 +1,4 @@
-"""What the pipeline asks of models that read text. `headwater.models` supplies them."""
+"""The interfaces of the models that read text. `headwater.models` implements them."""
 
 from collections.abc import Sequence, Set
 from typing import NamedTuple, Protocol
@@ -11,7 +11,7 @@ Conversation = Sequence[Message]
 
 
 class RefusedError(HeadwaterError):
-    """A model cannot take one input, such as one that is too long. It may take others."""
+    """A model rejected one input, such as one that is too long. It may accept others."""
 
 
 class LanguageModel(Protocol):
@@ -28,17 +28,17 @@ class LanguageModel(Protocol):
         seed: int = 0,
         owners: Owners = (),
     ) -> list[str]:
-        """The next reply in each conversation."""
+        """Generate the next reply in each conversation."""
 
     def score(
         self, conversation: Conversation, replies: Sequence[str], owners: Owners = ()
     ) -> list[float]:
-        """The log-probability of each reply. Only a local model can give it."""
+        """Return the log-probability of each reply. Only a local model supports this."""
 
     def choose(
         self, conversation: Conversation, options: Sequence[str], owners: Owners = ()
     ) -> int | None:
-        """Which of the options the model answers with, if any."""
+        """Return the index of the option that the model answers with, or None."""
 
     def chances(
         self,
@@ -47,19 +47,19 @@ class LanguageModel(Protocol):
         temperature: float = 0.0,
         seed: int = 0,
     ) -> list[list[float] | None]:
-        """For each conversation, the probability that the reply begins with each of its options.
+        """Return, per conversation, the probability that the reply begins with each option.
 
-        An endpoint is asked once, at this temperature, and gives a 1 among 0s, or None.
+        An endpoint is sampled once, at this temperature, and gives a one-hot list or None.
         """
 
     def length_of(self, text: str) -> int:
-        """In tokens or, for an endpoint, in characters."""
+        """Return the text's length in tokens or, for an endpoint, in characters."""
 
 
 class Entity(NamedTuple):
     start: int
     end: int
-    label: str  # the model's own, without B- or I-
+    label: str  # as the model names it, without B- or I-
     score: float
 
 
@@ -74,6 +74,6 @@ class Tagger(Protocol):
 
     @property
     def words(self) -> Set[str]:
-        """The words that its vocabulary holds whole, in their case."""
+        """The words that are single tokens of its vocabulary, with their case."""
 
     def __call__(self, texts: Sequence[str]) -> list[list[Entity]]: ...

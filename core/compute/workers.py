@@ -1,66 +1,69 @@
-"""Call one function on many arguments: in this process, in several, or on a cluster."""
+"""Call one function on many arguments: in this process, in worker processes, or on Ray."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+import warnings
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import BrokenExecutor
 from itertools import chain, islice
 from typing import Any, TypeVar
 
-from headwater.compute.cluster import on_ray
-from headwater.errors import HeadwaterError, quoting_nothing
+from joblib import Parallel, cpu_count, delayed, parallel_config
+
+from headwater.compute.cluster import Job, on_ray
+from headwater.errors import HeadwaterError, result_or_error
 from headwater.settings.deployment import Compute
 
 Result = TypeVar("Result")
 
-_MOST = 8  # workers, since each holds a piece in memory
+_MAX_DEFAULT_WORKERS = 8  # each holds a chunk in memory
 
 
 def run_each(
-    settings: Compute | None,
-    doing: str,
-    function: Callable[..., Result],
-    jobs: Iterable[tuple[Any, ...]],
+    settings: Compute | None, activity: str, function: Callable[..., Result], jobs: Iterable[Job]
 ) -> Iterator[Result]:
-    """The results in order, with few jobs ahead of them. Without `settings` it all happens here."""
-    first = list(islice(jobs := iter(jobs), 2))
-    jobs, count = chain(first, jobs), settings and (settings.workers or min(_cores(), _MOST))
-    if settings and settings.ray and len(first) > 1:
-        yield from on_ray(settings, doing, function, jobs)
-        return
-    if not count or count == 1 or len(first) < 2:  # starting a process would cost more than the job
-        yield from (function(*job) for job in jobs)
-        return
-    for result in _in_processes(count, partial(quoting_nothing, doing, function), jobs):
-        if isinstance(result, HeadwaterError):
-            raise result
-        yield result
+    """Yield `function(*job)` for each job, in order. Without `settings`, run in this process."""
+    jobs = iter(jobs)
+    first_two = list(islice(jobs, 2))
+    jobs = chain(first_two, jobs)
+    if settings and len(first_two) > 1:  # for one job, a process would cost more than it saves
+        if settings.ray:
+            return on_ray(settings, activity, function, jobs)
+        if (workers := settings.workers or min(cpu_count(), _MAX_DEFAULT_WORKERS)) > 1:
+            calls = (delayed(result_or_error)(activity, function, *job) for job in jobs)
+            return _in_processes(workers, calls)
+    return (function(*job) for job in jobs)
 
 
-def _in_processes(
-    count: int, function: Callable[..., Any], jobs: Iterator[tuple[Any, ...]]
-) -> Iterator[Any]:
-    """loky's, since Python's own would run the user's script again in each."""
-    from joblib.externals.loky import BrokenProcessPool, get_reusable_executor
-
-    threads = dict.fromkeys(
-        ["POLARS_MAX_THREADS", "OMP_NUM_THREADS"], str(max(1, _cores() // count))
-    )
-    pool = get_reusable_executor(count, timeout=10, env=threads)
-    waiting = [pool.submit(function, *job) for job in islice(jobs, count + 1)]
+def _in_processes(workers: int, calls: Iterator[Any]) -> Iterator[Any]:
+    """Run the calls a batch at a time, one batch ahead of the caller, so that memory is bounded."""
+    batches = iter(lambda: list(islice(calls, workers)), [])
+    started = (_parallel(workers)(batch) for batch in batches)
+    running: deque[Generator[Any]] = deque()
     try:
-        while waiting:
-            result = waiting.pop(0).result()
-            waiting += [pool.submit(function, *job) for job in islice(jobs, 1)]
-            yield result
-    except BrokenProcessPool:
+        running.extend(islice(started, 2))
+        while running:
+            for result in running[0]:
+                if isinstance(result, HeadwaterError):
+                    raise result
+                yield result
+            running.popleft()
+            running.extend(islice(started, 1))
+    except BrokenExecutor:
         raise HeadwaterError(
-            "A worker process was killed, perhaps for lack of memory. Run again: finished pieces"
+            "A worker process was killed, perhaps for lack of memory. Run again: finished chunks"
             " are kept. Lower compute.workers or compute.piece_rows if it recurs."
         ) from None
     finally:
-        for future in waiting:
-            future.cancel()
+        with warnings.catch_warnings(action="ignore"):  # joblib warns of the calls that it cancels
+            for results in running:
+                results.close()
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _parallel(workers: int) -> Any:
+    """Configure joblib's pool, which unlike Python's does not rerun the user's script."""
+    threads = max(1, cpu_count() // workers)
+    limit_polars = {"initializer": os.putenv, "initargs": ("POLARS_MAX_THREADS", str(threads))}
+    with parallel_config("loky", inner_max_num_threads=threads, idle_worker_timeout=10):
+        # Without `max_nbytes=None`, joblib would pass large arrays through temporary files.
+        return Parallel(workers, return_as="generator", max_nbytes=None, **limit_polars)

@@ -6,26 +6,25 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar, cast
+from typing import IO, Any, NamedTuple, TypeVar, cast
 
 from headwater.errors import HeadwaterError
-from headwater.ledger.entries import Build, CheckRun, Entry, Request
+from headwater.ledger.entries import Build, CheckRun, Entry, Export, Request, Suppression
 from headwater.ledger.upgrades import upgrade_build
+from headwater.storage.store import ObjectId
 
 E = TypeVar("E", bound=Entry)
 
-_START = len(b'{"hash":"",') + 64  # where the hashed part of a line begins
+_HASH_FIELD_BYTES = len(b'{"hash":"",') + 64  # a line's hash covers all that follows them
 
 
 class BrokenLedgerError(HeadwaterError):
-    """A line is not as it was written."""
+    """A line of the ledger was altered after it was written."""
 
 
-@dataclass(frozen=True)
-class Line:
+class Line(NamedTuple):
     hash: str
     kind: str
     key: str
@@ -33,29 +32,29 @@ class Line:
 
 
 class Ledger:
-    """The chain is checked as it is read, so nothing ever acts on an altered history."""
+    """The project's history. Reads verify the hash chain, so nothing acts on altered entries."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lines: list[Line] = []
         self._size = 0  # of those lines, in bytes
-        self.is_cut_short = False  # as of the last time that it was read
+        self.is_cut_short = False  # whether the last read ended in an unfinished line
         self._parsed: dict[str, Any] = {}  # by hash
 
     def exists(self) -> bool:
         return self.path.exists()
 
     def append(self, entry: E) -> E:
-        with self._opened("a+b") as file:
-            entry, text = self._next(entry)
-            file.truncate(self._size)  # what a power cut left of a line that was never finished
+        with self._locked_file("a+b") as file:
+            entry, text = self._next_line(entry)
+            file.truncate(self._size)  # drop any line that a power cut left unfinished
             file.write(text)
             file.flush()
             os.fsync(file.fileno())
         return entry
 
     def hashes(self) -> list[str]:
-        """Each entry's hash. The last is the head."""
+        """List each entry's hash. The last is the head of the chain."""
         return [line.hash for line in self._read()]
 
     def lines(self) -> list[bytes]:
@@ -66,12 +65,9 @@ class Ledger:
         return [line for line in self._read() if line.kind in wanted]
 
     def history(self, kind: type[E], key: str | None = None) -> Iterator[E]:
-        """Entries of one kind, newest first."""
-        return (
-            self._entry(kind, line)
-            for line in self._read()[::-1]
-            if line.kind == kind.kind and key in (None, line.key)
-        )
+        """Iterate over the entries of one kind, and optionally one key, newest first."""
+        lines = (line for line in self._read()[::-1] if line.kind == kind.kind)
+        return (self._parse(kind, line) for line in lines if key in (None, line.key))
 
     def latest(self, kind: type[E], key: str) -> E | None:
         return next(self.history(kind, key), None)
@@ -81,7 +77,7 @@ class Ledger:
         return sorted({line.key for line in self.lines_of(Build)})
 
     def build(self, number: int) -> Build:
-        return self._entry(Build, self._read()[number - 1])
+        return self._parse(Build, self._read()[number - 1])
 
     def parent_of(self, checkpoint: Build) -> Build:
         """Return the build that a checkpoint's training started from. It must have one."""
@@ -89,46 +85,52 @@ class Ledger:
         return self.build(checkpoint.parent)
 
     def current(self, asset: str) -> Build | None:
-        """An asset's last good version."""
-        passed = (review for review in self.history(CheckRun, asset) if not review.failures)
-        review = next(passed, None)
-        return self.build(review.build) if review else None
+        """Return the asset's build that most recently passed its checks."""
+        passed = (run for run in self.history(CheckRun, asset) if not run.failures)
+        return next((self.build(run.build) for run in passed), None)
 
     def check_run_of(self, build: Build) -> CheckRun | None:
-        return next(
-            (r for r in self.history(CheckRun, build.asset) if r.build == build.number), None
-        )
+        check_runs = self.history(CheckRun, build.asset)
+        return next((run for run in check_runs if run.build == build.number), None)
 
     def requests(self, *states: str) -> list[Request]:
-        """Each request as it now stands, in the order in which they were opened."""
+        """List the requests now in these states, or in any, in the order they were opened."""
         latest = {request.id: request for request in reversed(list(self.history(Request)))}
         return [request for request in latest.values() if not states or request.state in states]
 
-    def _entry(self, kind: type[E], line: Line) -> E:
+    def stored_objects(self) -> set[ObjectId]:
+        """Return every object that a finished step or an export wrote, even if since deleted."""
+        objects: set[ObjectId] = {("tables", export.rows) for export in self.history(Export)}
+        objects.update(("tables", suppression.table) for suppression in self.history(Suppression))
+        for build in self.history(Build):
+            objects.update(build.objects, (("parts", name) for name in build.intermediates))
+        for raw in self.history(Build, "raw"):
+            objects.update(("snapshots", file["snapshot"]) for file in raw.details["files"])
+        return objects
+
+    def _parse(self, kind: type[E], line: Line) -> E:
         if line.hash not in self._parsed:
             stored = json.loads(line.text)
-            self._parsed[line.hash] = kind.model_validate(
-                upgrade_build(stored) if kind is Build else stored
-            )
+            upgraded = upgrade_build(stored) if kind is Build else stored
+            self._parsed[line.hash] = kind.model_validate(upgraded)
         return cast(E, self._parsed[line.hash])
 
     def _read(self) -> list[Line]:
         if self.path.exists() and self.path.stat().st_size != self._size:
-            with self._opened("rb"):
+            with self._locked_file("rb"):
                 pass
         return self._lines
 
     @contextmanager
-    def _opened(self, mode: str) -> Iterator[BinaryIO]:
-        """Lock the file, and take in whatever has been added to it."""
-        file: BinaryIO
-        with self.path.open(mode) as file:  # type: ignore[assignment]
+    def _locked_file(self, mode: str) -> Iterator[IO[bytes]]:
+        """Open and lock the file, and read the lines that were appended since the last read."""
+        with self.path.open(mode) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             if file.seek(0, os.SEEK_END) < self._size:
                 self._lines, self._size = [], 0
             file.seek(self._size)
             for text in file:
-                if not self._take(text) and not _is_unfinished(text):
+                if not self._accept(text) and not _is_unfinished(text):
                     raise BrokenLedgerError(
                         f"Line {len(self._lines) + 1} of {self.path} is not as it was written."
                         " Restore the file from a backup."
@@ -136,23 +138,23 @@ class Ledger:
             self.is_cut_short = file.tell() > self._size
             yield file
 
-    def _take(self, text: bytes) -> bool:
-        """Unless it does not follow from the lines before it."""
-        if follows := text == self._chained(text[_START:]):
-            found = json.loads(text)
-            self._lines.append(Line(found["hash"], found["kind"], found["topic"], text))
+    def _accept(self, text: bytes) -> bool:
+        """Add a line if its hash follows from the lines before it, and return whether it does."""
+        if is_valid := text == self._with_hash(text[_HASH_FIELD_BYTES:]):
+            fields = json.loads(text)
+            self._lines.append(Line(fields["hash"], fields["kind"], fields["topic"], text))
             self._size += len(text)
-        return follows
+        return is_valid
 
-    def _next(self, entry: E) -> tuple[E, bytes]:
+    def _next_line(self, entry: E) -> tuple[E, bytes]:
         entry = entry.model_copy(update={"number": len(self._lines) + 1, "at": datetime.now(UTC)})
-        rest = f'"kind":"{entry.kind}",{entry.model_dump_json()[1:]}\n'.encode()
-        return entry, self._chained(rest)
+        body = f'"kind":"{entry.kind}",{entry.model_dump_json()[1:]}\n'.encode()
+        return entry, self._with_hash(body)
 
-    def _chained(self, rest: bytes) -> bytes:
+    def _with_hash(self, body: bytes) -> bytes:
         previous = self._lines[-1].hash if self._lines else ""
-        own = hashlib.sha256(previous.encode() + rest).hexdigest()
-        return f'{{"hash":"{own}",'.encode() + rest
+        sha256 = hashlib.sha256(previous.encode() + body).hexdigest()
+        return f'{{"hash":"{sha256}",'.encode() + body
 
 
 def _is_unfinished(text: bytes) -> bool:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from headwater.hashing import digest
-from headwater.storage.store import Namespace
+from headwater.storage.store import Namespace, ObjectId
 
 # Entries are stored under their fields' aliases, which are part of the stored format.
 LookupKey = Annotated[str, Field(alias="topic")]  # what an entry is looked up by
@@ -19,7 +19,7 @@ class Frozen(BaseModel):
 class Entry(Frozen):
     kind: ClassVar[str]
 
-    number: int = 0  # its place in the ledger, given when it is appended
+    number: int = 0  # its line in the ledger, set when it is appended
     at: datetime | None = None
 
 
@@ -41,7 +41,7 @@ class PretrainedModel(Frozen):
 
     name: str  # on the Hugging Face Hub, or a folder
     revision: str | None = None
-    weights: int | None = None  # how many it has
+    weights: int | None = None  # its number of parameters
 
 
 class ModelSpec(Frozen):
@@ -91,16 +91,15 @@ class Build(Entry):
     # The tokens of each phase of training, by its name in the store.
     intermediates: Annotated[dict[str, int], Field(alias="parts")] = {}
     manifest_hashes: Annotated[dict[str, str], Field(alias="seals")] = {}  # by "namespace/name"
-    computed: int = 0  # per-text values that it had to work out, such as spans and embeddings
-    cached: int = 0  # and those that it found in the cache
+    computed: int = 0  # cache misses on per-text values, such as spans and embeddings
+    cached: int = 0  # cache hits on them
     mlflow_run_id: str
     seconds: float
 
     @property
-    def objects(self) -> list[tuple[Namespace, str]]:
-        """Its version and its tables, as the store knows them."""
-        tables: list[tuple[Namespace, str]] = [("tables", name) for name in self.tables.values()]
-        return [(self.namespace, self.version), *tables]
+    def objects(self) -> list[ObjectId]:
+        """The namespace and name of each object that the build stored: its output and tables."""
+        return [(self.namespace, self.version), *(("tables", sha) for sha in self.tables.values())]
 
 
 class CheckResult(Frozen):
@@ -112,7 +111,7 @@ class CheckResult(Frozen):
 
 
 class CheckRun(Entry):
-    """A build was checked. An asset's current version is its latest review that passed."""
+    """A build was checked. An asset's current version is that of its latest run that passed."""
 
     kind = "review"
     asset: LookupKey
@@ -123,7 +122,12 @@ class CheckRun(Entry):
 
     @property
     def failures(self) -> list[CheckResult]:
-        return [verdict for verdict in self.results if verdict.blocking and not verdict.passed]
+        return [result for result in self.results if result.blocking and not result.passed]
+
+    @property
+    def failure_messages(self) -> list[str]:
+        prefix = f"{self.asset} failed the check"
+        return [f"{prefix} {result.check}. {result.message}" for result in self.failures]
 
 
 Target = Literal["subject", "row", "mention", "source", "expired", "unattributed"]
@@ -139,14 +143,14 @@ class Scope(Frozen):
 
     source: str | None = None  # None: in every source and role
     role: Literal["author", "annotator"] | None = None
-    fields: tuple[str, ...] = ()  # that name them, even if the source later stops reading them
-    wrong_fields: tuple[str, ...] = ()  # that were once read for this role, and name others
+    fields: tuple[str, ...] = ()  # those that name the subject, even if no longer read
+    wrong_fields: tuple[str, ...] = ()  # those once read for this role that name other people
 
 
 class Request(Entry):
     """Some data is to be erased, kept out of use, or kept from deletion.
 
-    A later entry on the same topic replaces an earlier one.
+    A later entry with the same id replaces an earlier one.
     """
 
     kind = "request"
@@ -156,12 +160,12 @@ class Request(Entry):
     # Pseudonyms, copy keys, a mention's keyed hash, a source's name, or "source:first day kept".
     keys: list[str]
     copies: list[str] = []  # the copy keys of stored rows that only their text could lead to
-    # Of a subject. Before format 3 there were none, and a pseudonym meant one person everywhere.
+    # Where a subject's id applies. None before format 3, when it meant one person everywhere.
     scopes: list[Scope] | None = None
-    lookalike: str | None = None  # of a subject's id
+    lookalike: str | None = None  # the pseudonym of a subject's id, ignoring case and leading zeros
     kept: list[str] = []  # the copy keys of rows that its erasure had to leave
     kept_by: list[str] = []  # the holds and restrictions that kept them
-    reference: str | None = None  # the user's own, such as a case number
+    reference: str | None = None  # supplied by the user, such as a case number
     state: Literal["open", "cancelled", "erasing", "erased"] = "open"
     method: ErasureMethod = "retrain"  # settled when the erasure begins
     received: date | None = None
@@ -170,7 +174,7 @@ class Request(Entry):
 
 
 class Suppression(Entry):
-    """More erased rows can be recognized by their content."""
+    """A table was stored by which more erased rows can be recognized from their content."""
 
     kind = "suppression"
     key: LookupKey = "fingerprints"
@@ -178,7 +182,7 @@ class Suppression(Entry):
 
 
 class Registered(Frozen):
-    """A checkpoint's place in the model registry."""
+    """A checkpoint's version in the model registry."""
 
     name: str
     registry_version: str
@@ -187,7 +191,7 @@ class Registered(Frozen):
 
 
 class Condition(Frozen):
-    """One thing that the gate asks of a candidate."""
+    """One condition of the release gate, and how a candidate fared on it."""
 
     name: str
     result: Literal["passed", "held", "inconclusive"]
@@ -198,13 +202,13 @@ BY_HAND = ("overridden", "rolled back")
 
 
 class Release(Entry):
-    """The gate judged a candidate, or someone overruled it. The aliases now stand like this."""
+    """The gate judged a candidate, or someone overruled it. Records the resulting aliases."""
 
     kind = "release"
     asset: LookupKey
     candidate: Registered
     champion: Registered | None
-    predecessor: Registered | None  # whom the champion was judged against
+    predecessor: Registered | None  # the model that the champion was judged against
     outcome: str
     reason: str
     conditions: list[Condition] = []
@@ -219,8 +223,8 @@ class Export(Entry):
     build: int
     path: str
     rows: str  # a table with the `id` of each row that it holds or learned from
-    identity: str | None = None  # of a model's files, to know them again as another's base
-    # Of a file of rows:
+    identity: str | None = None  # a hash of a model's files, to recognize them as another's base
+    # Set only for a file of rows:
     format: str | None = None
     sha256: str | None = None
     columns: list[str] = []
@@ -230,11 +234,11 @@ class Export(Entry):
 class Removed(Frozen):
     namespace: Annotated[Namespace, Field(alias="shelf")]
     name: str
-    asset: str | None  # unless no finished step made it
+    asset: str | None  # None if no finished step made it
 
 
 class Purge(Entry):
-    """These are about to be deleted. It is written first, so that no deletion goes unrecorded."""
+    """Objects are about to be deleted. It is written first, so no deletion goes unrecorded."""
 
     kind = "purge"
     cause: LookupKey  # `erasure` or `gc`
@@ -250,4 +254,4 @@ class Receipt(Entry):
     kind = "receipt"
     id: LookupKey
     requests: list[str]
-    files: dict[str, str]  # the SHA-256 of each
+    files: dict[str, str]  # file name -> SHA-256

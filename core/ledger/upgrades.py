@@ -36,9 +36,8 @@ def upgrade_build(stored: dict[str, Any]) -> dict[str, Any]:
     fingerprint, details = stored["recipe"], stored["details"]
     fingerprint["parameters"].pop("sql", None)  # the hash of the dbt project's source
     # An index from then lacks the rows' identities, so the step that wrote it must run again.
-    is_unchanged = (
-        fingerprint["code"][:16] in _SAME_AS_VERSION_1 and "index" not in stored["tables"]
-    )
+    has_index = "index" in stored["tables"]
+    is_unchanged = fingerprint["code"][:16] in _SAME_AS_VERSION_1 and not has_index
     base = {
         "name": details.pop("base", None),
         "revision": details.pop("revision", None),

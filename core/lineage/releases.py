@@ -1,4 +1,4 @@
-"""Who the champion is. The ledger decides; the registry's aliases follow it."""
+"""Find each model's champion. The ledger decides, and the registry's aliases follow it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -22,9 +22,10 @@ def registered_name(workspace: Workspace, settings: Settings, asset: str) -> str
 
 
 def releases_of(workspace: Workspace, settings: Settings, asset: str) -> list[Release]:
-    """Under the project's present name, newest first."""
+    """List the asset's releases under the project's present name, newest first."""
     name = registered_name(workspace, settings, asset)
-    return [own for own in workspace.ledger.history(Release, asset) if own.candidate.name == name]
+    releases = workspace.ledger.history(Release, asset)
+    return [release for release in releases if release.candidate.name == name]
 
 
 def last_release(workspace: Workspace, settings: Settings, asset: str) -> Release | None:
@@ -42,7 +43,7 @@ def describe_release(release: Release) -> dict[str, Any]:
 def displacement_of(
     workspace: Workspace, settings: Settings, asset: str, version: str
 ) -> Release | None:
-    """The entry in which someone took these weights down, unless they were since restored."""
+    """Return the release that took these weights down by hand, unless they were restored."""
     for release in releases_of(workspace, settings, asset):
         if release.outcome in BY_HAND:
             if release.champion and release.champion.version == version:
@@ -58,41 +59,37 @@ def is_tainted(workspace: Workspace, settings: Settings, model: Registered) -> b
 
 
 def may_not_serve(workspace: Workspace, settings: Settings, model: Registered) -> bool:
-    return is_tainted(workspace, settings, model) or (
-        not settings.gate.allow_approximate
-        and is_approximate(workspace, workspace.ledger.build(model.build))
-    )
+    if is_tainted(workspace, settings, model):
+        return True
+    checkpoint = workspace.ledger.build(model.build)
+    return not settings.gate.allow_approximate and is_approximate(workspace, checkpoint)
 
 
 def earlier_champions(workspace: Workspace, settings: Settings, asset: str) -> list[Registered]:
     """List the champions before this one, newest first, without those that were rolled back."""
     releases = releases_of(workspace, settings, asset)
-    present = releases[0].champion if releases else None
-    champions = {r.champion.version: r.champion for r in reversed(releases) if r.champion}
-    newest_first = dict.fromkeys(r.champion.version for r in releases if r.champion)
+    champions: dict[str, Registered] = {}
+    for champion in filter(None, (release.champion for release in releases)):
+        champions.setdefault(champion.version, champion)
+    if releases and releases[0].champion:
+        del champions[releases[0].champion.version]
 
     def was_rolled_back(version: str) -> bool:
-        by = displacement_of(workspace, settings, asset, version)
-        return by is not None and by.outcome == "rolled back"
+        release = displacement_of(workspace, settings, asset, version)
+        return release is not None and release.outcome == "rolled back"
 
-    return [
-        champions[version]
-        for version in newest_first
-        if not (present and present.version == version) and not was_rolled_back(version)
-    ]
+    return [model for model in champions.values() if not was_rolled_back(model.version)]
 
 
 def fallback_champion(
     workspace: Workspace, settings: Settings, asset: str, pending: Sequence[Request] = ()
 ) -> Registered | None:
     """Find the newest earlier champion that may serve, even under the `pending` requests."""
+    upcoming = Restrictions.of(list(pending))
     for model in earlier_champions(workspace, settings, asset):
-        checkpoint = workspace.ledger.build(model.build)
-        if (
-            workspace.store.has("weights", model.version)
-            and not may_not_serve(workspace, settings, model)
-            and not Restrictions.of(list(pending)).tainted_rows(workspace, checkpoint)
-        ):
+        is_stored = workspace.store.has("weights", model.version)
+        may_serve = is_stored and not may_not_serve(workspace, settings, model)
+        if may_serve and not upcoming.tainted_rows(workspace, workspace.ledger.build(model.build)):
             return model
     return None
 
@@ -101,23 +98,21 @@ def offer_of_rollback(workspace: Workspace, settings: Settings, asset: str) -> s
     """Return a sentence to add where a model is left without a champion, if a clean one exists."""
     if not (model := fallback_champion(workspace, settings, asset)):
         return ""
-    return (
-        f" An earlier champion, version {model.registry_version}, is clean:"
-        f" `headwater rollback {asset}` restores it."
-    )
+    remedy = f"`headwater rollback {asset}` restores it"
+    return f" An earlier champion, version {model.registry_version}, is clean: {remedy}."
 
 
 def baseline_of(workspace: Workspace, settings: Settings, candidate: Build) -> Registered | None:
-    """The clean model that a candidate is compared with, or None if it counts as a first model.
+    """Return the clean model to compare a candidate with, or None if it counts as the first.
 
-    A promoted candidate keeps the rival it was judged against, so that promoting a model does not
-    make its own evaluation stale.
+    A promoted candidate keeps the baseline that it was judged against, so that promoting a model
+    does not make its evaluation stale.
     """
     release = last_release(workspace, settings, candidate.asset)
     if release is None or release.champion is None:
         return None
     promoted = release.champion.version == candidate.version
-    rival = release.predecessor if promoted else release.champion
-    if rival is None or is_approximate(workspace, workspace.ledger.build(rival.build)):
+    baseline = release.predecessor if promoted else release.champion
+    if baseline is None or is_approximate(workspace, workspace.ledger.build(baseline.build)):
         return None
-    return None if is_tainted(workspace, settings, rival) else rival
+    return None if is_tainted(workspace, settings, baseline) else baseline

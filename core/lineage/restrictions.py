@@ -19,31 +19,27 @@ from headwater.workspace.local import Workspace
 if TYPE_CHECKING:
     import polars as pl
 
-# The way by which a row reached a model that was then made to forget it, approximately.
+# The `via` of a consumed row that the model was later made to forget, approximately.
 UNLEARNED = "unlearned"
-
-_REASONS = {"erase": "erasure_request", "restrict": "restriction"}
 
 
 def covered_by(requests: Iterable[Request]) -> pl.Expr:
-    """Whether an entry of an index falls under one of these requests."""
+    """Select the index entries that fall under one of these requests."""
     import polars as pl
 
     requests = list(requests)
-    tests = _tests([request for request in requests if not request.kept])
-    tests += [
-        test & ~pl.col("copy_key").is_in(request.kept)
-        for request in requests
-        if request.kept
-        for test in _tests([request])
-    ]
-    return pl.any_horizontal(pl.repeat(False, pl.len()), *tests).fill_null(False)
+    conditions = _conditions([request for request in requests if not request.kept])
+    for request in requests:
+        if request.kept:
+            is_kept = pl.col("copy_key").is_in(request.kept)
+            conditions += [condition & ~is_kept for condition in _conditions([request])]
+    return pl.any_horizontal(pl.repeat(False, pl.len()), *conditions).fill_null(False)
 
 
 def is_subject(requests: Iterable[Request], by: str = "pseudonym") -> pl.Expr:
-    """Whether one of an entry's identities is the subject of one of these requests.
+    """Select the index entries in which an identity is the subject of one of these requests.
 
-    `by` is "lookalike" to find the ids that differ from theirs in case or leading zeros too.
+    With `by="lookalike"`, ids that differ only in case or leading zeros match too.
     """
     import polars as pl
 
@@ -51,21 +47,21 @@ def is_subject(requests: Iterable[Request], by: str = "pseudonym") -> pl.Expr:
     for request in requests:
         for scope in request.scopes or ():
             keys[scope] += request.keys if by == "pseudonym" else [request.lookalike or ""]
-    person, tests = pl.element().struct, [pl.repeat(False, pl.len())]
+    person, conditions = pl.element().struct, [pl.repeat(False, pl.len())]
     for scope, wanted in keys.items():
         matches, field = person.field(by).is_in(wanted), person.field("field").fill_null("")
         if scope.source is None:
-            tests.append(pl.col("identities").list.eval(matches).list.any())
+            conditions.append(pl.col("identities").list.eval(matches).list.any())
         else:
             in_role = (person.field("role") == scope.role) & ~field.is_in(list(scope.wrong_fields))
             matches &= in_role | field.is_in(list(scope.fields))
             in_source = pl.col("source") == scope.source
-            tests.append(in_source & pl.col("identities").list.eval(matches).list.any())
-    return pl.any_horizontal(tests).fill_null(False)
+            conditions.append(in_source & pl.col("identities").list.eval(matches).list.any())
+    return pl.any_horizontal(conditions).fill_null(False)
 
 
-def _tests(requests: list[Request]) -> list[pl.Expr]:
-    """Return one test for each kind of key, however many requests there are."""
+def _conditions(requests: list[Request]) -> list[pl.Expr]:
+    """Return one condition for each kind of key, however many requests there are."""
     import polars as pl
 
     keys: dict[str, list[str]] = defaultdict(list)
@@ -78,22 +74,20 @@ def _tests(requests: list[Request]) -> list[pl.Expr]:
         elif request.scopes is None:
             keys["row" if request.target == "unattributed" else request.target] += request.keys
     is_named = pl.element().struct.field("pseudonym").is_in(keys["subject"])
-    tests = {
+    by_kind = {
         "subject": pl.col("people").list.eval(is_named).list.any(),
         "row": pl.col("copy_key").is_in(keys["row"]),
         "undated": pl.col("copy_key").is_in(keys["undated"]) & pl.col("time").is_null(),
         "source": pl.col("source").is_in(keys["source"]),
     }
-    expired = [
-        (pl.col("source") == source) & (pl.col("time").dt.date() < day)
-        for source, day in first_kept.items()
-    ]
-    scoped = [is_subject(requests)] * any(request.scopes for request in requests)
-    return [*(test for kind, test in tests.items() if keys[kind]), *expired, *scoped]
+    row_day = pl.col("time").dt.date()
+    expired = [(pl.col("source") == name) & (row_day < day) for name, day in first_kept.items()]
+    scoped = [is_subject(requests)] if any(request.scopes for request in requests) else []
+    return [condition for kind, condition in by_kind.items() if keys[kind]] + expired + scoped
 
 
 def cutoffs(expiry: Request) -> dict[str, date]:
-    """Return the first day that an expiry keeps, by source. It never reaches into its future."""
+    """Return the first day that an expiry keeps, by source, capped at the day it was recorded."""
     latest = expiry.at.date() if expiry.at else date.max
     pairs = (key.rsplit(":", 1) for key in expiry.keys)
     return {source: min(date.fromisoformat(day), latest) for source, day in pairs}
@@ -104,9 +98,9 @@ def mention_keys(requests: Iterable[Request]) -> list[str]:
 
 
 def fingerprint(requests: Iterable[Request]) -> str | None:
-    """Hash what some requests reach. It stays the same as they move from one state to the next."""
-    reach = [f"{r.id}:{len(r.scopes)}" if r.scopes else r.id for r in requests]
-    return digest(reach) if reach else None
+    """Hash what some requests cover. The hash does not change with their states."""
+    ids = [f"{req.id}:{len(req.scopes)}" if req.scopes else req.id for req in requests]
+    return digest(ids) if ids else None
 
 
 def today() -> date:
@@ -114,23 +108,22 @@ def today() -> date:
 
 
 def checkpoint_chain(workspace: Workspace, checkpoint: Build) -> list[Build]:
-    """A checkpoint, and the chain of exported models that it was tuned from."""
-    parent = checkpoint.parent
-    return [
-        checkpoint,
-        *(checkpoint_chain(workspace, workspace.ledger.build(parent)) if parent else []),
-    ]
+    """List a checkpoint and then the checkpoints that it was tuned from, nearest first."""
+    chain = [checkpoint]
+    while chain[-1].parent:
+        chain.append(workspace.ledger.parent_of(chain[-1]))
+    return chain
 
 
 def as_trained(workspace: Workspace, checkpoint: Build) -> Build:
-    """The build in which a model was trained, where an erasure has since taken it over."""
+    """Return the build that trained a model, skipping those in which an erasure carried it over."""
     while checkpoint.carried_over:
         checkpoint = workspace.ledger.parent_of(checkpoint)
     return checkpoint
 
 
 def unlearned_from(workspace: Workspace, checkpoint: Build) -> pl.Series:
-    """The ids of the rows that it was made to forget, and has not learned from again."""
+    """Return the ids of the rows that a checkpoint unlearned and has not learned from since."""
     import polars as pl
 
     consumed = workspace.store.scan("tables", checkpoint.tables["consumed"], verify=True)
@@ -143,33 +136,31 @@ def is_approximate(workspace: Workspace, checkpoint: Build) -> bool:
 
 
 def upstream_of(workspace: Workspace, build: Build) -> list[Build]:
-    """A build, and every build that it was made from."""
+    """List a build and every build that it was made from."""
     chain = checkpoint_chain(workspace, build)
-    numbers = (number for own in chain for number in [own.number, *own.ancestors.values()])
+    numbers = (number for link in chain for number in [link.number, *link.ancestors.values()])
     return [workspace.ledger.build(number) for number in dict.fromkeys(numbers)]
 
 
 def learned_from(workspace: Workspace, checkpoint: Build) -> pl.LazyFrame:
-    """The index entries of the rows that influenced a checkpoint. They outlast the rows' text."""
+    """Scan the index entries of the rows that influenced a checkpoint, even of erased rows."""
     import polars as pl
 
     from headwater.people.index import scan_index
     from headwater.records.schema import INDEX
 
-    store, readers = (
-        workspace.store,
-        [b for b in upstream_of(workspace, checkpoint) if "index" in b.tables],
-    )
+    store = workspace.store
+    readers = [build for build in upstream_of(workspace, checkpoint) if "index" in build.tables]
     if not readers:
         return INDEX.to_frame().lazy()
     index = pl.concat(scan_index(store, reader.tables["index"], verify=True) for reader in readers)
     consumed = store.scan("tables", checkpoint.tables["consumed"], verify=True)
-    found = index.join(consumed, on="id", how="semi")
-    return found.unique("id", keep="first") if len(readers) > 1 else found
+    entries = index.join(consumed, on="id", how="semi")
+    return entries.unique("id", keep="first") if len(readers) > 1 else entries
 
 
 def readers_of_rows(workspace: Workspace) -> list[Build]:
-    """Newest first: those of `raw`, and of the models that read a table for themselves."""
+    """List the builds that read rows from outside the graph, as `raw` does, newest first."""
     return [build for build in workspace.ledger.history(Build) if "index" in build.tables]
 
 
@@ -195,11 +186,11 @@ def expired_undated(workspace: Workspace, settings: Settings) -> list[str]:
         if raw.at and raw.at.date() < day
         for name in directory.names_of(source)
     }
-    return sorted(set().union(*(_undated(workspace.store, *index) for index in indexes)))
+    return sorted({key for index in indexes for key in _undated_copy_keys(workspace.store, *index)})
 
 
 @lru_cache(1024)
-def _undated(store: Store, index: str, source: str) -> frozenset[str]:
+def _undated_copy_keys(store: Store, index: str, source: str) -> frozenset[str]:
     import polars as pl
 
     entries = store.scan("tables", index).filter(pl.col("time").is_null(), source=source)
@@ -208,26 +199,24 @@ def _undated(store: Store, index: str, source: str) -> frozenset[str]:
 
 @dataclass(frozen=True)
 class Restrictions:
+    """Everything that bars rows from use: requests, withdrawn sources and retention periods."""
+
     requests: list[Request]
-    withdrawn: list[str]
+    withdrawn: list[str]  # names of sources
     retention_days: dict[str, int]
     as_of: date
     expired_undated: list[str] = field(default_factory=list)  # their copy keys
 
     @classmethod
     def in_force(cls, workspace: Workspace, settings: Settings) -> Restrictions:
-        sources = settings.sources.items()
+        requests, sources = workspace.ledger.requests("open", *SUPPRESSING), settings.sources
+        withdrawn = [name for name, source in sources.items() if source.withdrawn]
+        withdrawn += [name for name, source in settings.method_sources.items() if source.withdrawn]
+        retention = {name: source.retention_days for name, source in sources.items()}
         return cls(
-            requests=[
-                request
-                for request in workspace.ledger.requests("open", *SUPPRESSING)
-                if request.action != "hold"
-            ],
-            withdrawn=sorted(
-                [name for name, source in sources if source.withdrawn]
-                + [name for name, source in settings.method_sources.items() if source.withdrawn]
-            ),
-            retention_days={name: s.retention_days for name, s in sources if s.retention_days},
+            requests=[request for request in requests if request.action != "hold"],
+            withdrawn=sorted(withdrawn),
+            retention_days={name: days for name, days in retention.items() if days},
             as_of=settings.as_of or today(),
             expired_undated=expired_undated(workspace, settings),
         )
@@ -240,7 +229,7 @@ class Restrictions:
         return bool(self.requests or self.withdrawn or self.retention_days)
 
     def summary(self) -> dict[str, Any]:
-        """What a step depends on. The date enters only where it matters."""
+        """Summarize them for a step's parameters. The date is included only if it matters."""
         return {
             "requests": fingerprint(self.requests),
             "withdrawn": self.withdrawn,
@@ -249,43 +238,40 @@ class Restrictions:
         }
 
     def with_mentions_in(self, raw: pl.DataFrame, key: Key) -> Restrictions:
-        """Extended to rows that have arrived since a request for a mention was made."""
+        """Extend each request for a mention to the matching rows that arrived after it."""
         from headwater.records.mentions import find_mentions
 
-        def extended(request: Request) -> Request:
-            found = raw.filter(find_mentions(raw, mention_keys([request]), key))["copy_key"]
-            return request.model_copy(update={"copies": [*request.copies, *found]})
+        def extend(request: Request) -> Request:
+            if request.state == "erased":
+                return request
+            copy_keys = raw.filter(find_mentions(raw, mention_keys([request]), key))["copy_key"]
+            return request.model_copy(update={"copies": [*request.copies, *copy_keys]})
 
-        requests = [extended(r) if r.state != "erased" else r for r in self.requests]
-        return replace(self, requests=requests)
+        return replace(self, requests=list(map(extend, self.requests)))
 
     def reason(self) -> pl.Expr:
-        """Why a row may not be used, or null where it may."""
+        """Build the column that says why each row may not be used, null where it may."""
         import polars as pl
 
         source = pl.col("source")
         days = source.replace_strict(self.retention_days, default=None, return_dtype=pl.Int64)
         age = (pl.lit(self.as_of) - pl.col("time").dt.date()).dt.total_days()
+        is_old_undated = age.is_null() & pl.col("copy_key").is_in(self.expired_undated)
         rules = [
-            *(
-                (covered_by(r for r in self.requests if r.action == action), reason)
-                for action, reason in _REASONS.items()
-            ),
+            (covered_by(req for req in self.requests if req.action == "erase"), "erasure_request"),
+            (covered_by(req for req in self.requests if req.action == "restrict"), "restriction"),
             (source.is_in(self.withdrawn), "source_withdrawn"),
             (age > days, "retention_expired"),
-            (
-                days.is_not_null() & age.is_null() & pl.col("copy_key").is_in(self.expired_undated),
-                "retention_expired",
-            ),
+            (days.is_not_null() & is_old_undated, "retention_expired"),
         ]
         return pl.coalesce(pl.when(rule).then(pl.lit(reason)) for rule, reason in rules)
 
     def tainted_rows(self, workspace: Workspace, checkpoint: Build) -> int:
-        """How many of the rows that influenced a checkpoint may no longer be used."""
+        """Count the rows that influenced a checkpoint and may no longer be used."""
         return len(self.tainting(workspace, checkpoint)) if self else 0
 
     def tainting(self, workspace: Workspace, checkpoint: Build) -> pl.Series:
-        """Their ids. Having unlearned a row will do, unless it was erased by retraining."""
+        """Return the tainted rows' ids. An unlearned row counts only if retraining erased it."""
         import polars as pl
 
         barred = self.reason().is_not_null()
@@ -296,4 +282,5 @@ class Restrictions:
 
 
 def erased_exactly(requests: Iterable[Request]) -> list[Request]:
-    return [own for own in requests if own.state in SUPPRESSING and own.method == "retrain"]
+    """Select the erasures by retraining that have begun or finished."""
+    return [req for req in requests if req.state in SUPPRESSING and req.method == "retrain"]

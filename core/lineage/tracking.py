@@ -7,6 +7,7 @@ import json
 import os
 import posixpath
 import re
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -19,6 +20,7 @@ from headwater.ledger.entries import Build, CheckResult, Fingerprint
 from headwater.workspace.local import Workspace
 
 MODEL_CARD = "MODEL_CARD.md"
+Packager = Callable[[Path], None]  # writes a model in MLflow's format to a folder
 
 _MAX_NAME, _MAX_DESCRIPTION, _MAX_PARAMETER = 250, 5000, 6000  # characters, MLflow's limits
 _NOT_IN_A_NAME = re.compile(r"[^\w.\- :/]")
@@ -37,31 +39,28 @@ class Tracker:
 
     @cached_property
     def _experiment(self) -> str:
-        found = self.client.get_experiment_by_name(self._experiment_name)
-        if found is None:
+        experiment = self.client.get_experiment_by_name(self._experiment_name)
+        if experiment is None:
             location = self._workspace.artifacts.uri
             return str(self.client.create_experiment(self._experiment_name, location))
-        if found.lifecycle_stage == "deleted":
-            self.client.restore_experiment(found.experiment_id)
+        if experiment.lifecycle_stage == "deleted":
+            self.client.restore_experiment(experiment.experiment_id)
         # Steps hold the project's lock, so one that still seems to be running was killed.
-        ours = "status = 'RUNNING' and tags.`headwater.asset` like '%'"
-        for run in self.client.search_runs([found.experiment_id], ours):
+        unfinished = "status = 'RUNNING' and tags.`headwater.asset` like '%'"
+        for run in self.client.search_runs([experiment.experiment_id], unfinished):
             self.client.set_terminated(run.info.run_id, "KILLED")
-        return str(found.experiment_id)
+        return str(experiment.experiment_id)
 
     @contextmanager
-    def run(self, asset: str, recipe: Fingerprint, inputs: Sequence[Build]) -> Iterator[str]:
+    def run(self, asset: str, fingerprint: Fingerprint, inputs: Sequence[Build]) -> Iterator[str]:
+        """Open an MLflow run for one computation of a step, and yield its id."""
         from mlflow.entities import Param
 
-        tags = {
-            "headwater.asset": asset,
-            "headwater.code_version": recipe.code,
-            "headwater.release": __version__,
-        } | {mlflow_name(f"headwater.input.{build.asset}"): build.version for build in inputs}
+        tags = {"headwater.asset": asset} | _lineage_tags(fingerprint)
         run_id = self.client.create_run(self._experiment, run_name=asset, tags=tags).info.run_id
         status = "FAILED"
         try:
-            params = [Param(*item) for item in dict(_flatten(recipe.parameters)).items()]
+            params = [Param(*pair) for pair in dict(_flatten(fingerprint.parameters)).items()]
             self.client.log_batch(run_id, params=params)
             for build in inputs:
                 self.log_input(run_id, build.asset, build.version)
@@ -80,9 +79,8 @@ class Tracker:
 
     def log_metrics(self, run_id: str, metrics: Mapping[str, float], step: int = 0) -> None:
         from mlflow.entities import Metric
-        from mlflow.utils.time import get_current_time_millis
 
-        now = get_current_time_millis()
+        now = int(time.time() * 1000)
         batch = [Metric(mlflow_name(name), value, now, step) for name, value in metrics.items()]
         self.client.log_batch(run_id, batch)
 
@@ -95,40 +93,34 @@ class Tracker:
         self.client.set_tag(run_id, "mlflow.note.content", note)
         self.client.set_tag(run_id, "headwater.report", report.as_uri())
 
-    def log_check_results(self, run_id: str, verdicts: Sequence[CheckResult]) -> None:
+    def log_check_results(self, run_id: str, results: Sequence[CheckResult]) -> None:
         """Tag a run with its checks' results, unless the run has been deleted from MLflow."""
         from mlflow.entities import RunTag
 
-        results = {f"check.{v.check}": "passed" if v.passed else "failed" for v in verdicts}
+        passed = {mlflow_name(f"check.{result.check}"): result.passed for result in results}
+        tags = [RunTag(name, "passed" if passed[name] else "failed") for name in passed]
         with _ignoring_deleted():
             if self.client.get_run(run_id).info.lifecycle_stage == "active":
-                tags = [RunTag(mlflow_name(name), result) for name, result in results.items()]
                 self.client.log_batch(run_id, tags=tags)
 
     def address_of(self, run_id: str) -> str | None:
-        """A run's page in MLflow's interface, unless the run has been deleted for good."""
-        last = self._workspace.mlflow_address
-        server = os.environ.get("HEADWATER_MLFLOW_URL") or (
-            last.read_text() if last.exists() else _DEFAULT_ADDRESS
-        )
+        """Return the URL of a run in MLflow's interface, or None if it was deleted for good."""
+        address_file = self._workspace.mlflow_address
+        last_served = address_file.read_text() if address_file.exists() else _DEFAULT_ADDRESS
+        server = os.environ.get("HEADWATER_MLFLOW_URL") or last_served
         experiment = self._workspace.experiment_of(run_id)
         return experiment and f"{server.rstrip('/')}/#/experiments/{experiment}/runs/{run_id}"
 
     def register(
-        self,
-        name: str,
-        checkpoint: Build,
-        run_id: str,
-        package: Callable[[Path], None],
-        packaging_version: int,
+        self, name: str, checkpoint: Build, run_id: str, package: Packager, packaging_version: int
     ) -> str:
-        """The registry version that holds a checkpoint, created if there is none yet."""
+        """Return the registry version that holds a checkpoint, creating it if there is none."""
         if not self.client.search_registered_models(f"name = '{name}'"):
             self.client.create_registered_model(name)
-        same = f"name = '{name}' and tags.`headwater.version` = '{checkpoint.version}'"
+        query = f"name = '{name}' and tags.`headwater.version` = '{checkpoint.version}'"
         existing = [
             int(version.version)
-            for version in self.client.search_model_versions(same)
+            for version in self.client.search_model_versions(query)
             if version.tags.get("headwater.packaging", "1") == str(packaging_version)
         ]
         if existing:
@@ -139,21 +131,21 @@ class Tracker:
             card = (folder / "model" / MODEL_CARD).read_text("utf-8")
         tags = {
             "headwater.version": checkpoint.version,
-            "headwater.code_version": checkpoint.fingerprint.code,
-            "headwater.release": __version__,
             "headwater.packaging": str(packaging_version),
             "headwater.training_run": checkpoint.mlflow_run_id,
-        } | {
-            mlflow_name(f"headwater.input.{k}"): v for k, v in checkpoint.fingerprint.inputs.items()
-        }
+        } | _lineage_tags(checkpoint.fingerprint)
         source = f"{self.client.get_run(run_id).info.artifact_uri}/{name}"
-        created = self.client.create_model_version(
-            name, source, run_id, tags, description=card[:_MAX_DESCRIPTION].rpartition("\n")[0]
-        )
+        excerpt = card[:_MAX_DESCRIPTION].rpartition("\n")[0]
+        created = self.client.create_model_version(name, source, run_id, tags, description=excerpt)
         return str(created.version)
 
     def model_versions(self) -> list[Any]:
-        return list(pages(self.client.search_model_versions))
+        page = self.client.search_model_versions()
+        versions = list(page)
+        while page.token:
+            page = self.client.search_model_versions(page_token=page.token)
+            versions += page
+        return versions
 
     def set_alias(self, name: str, alias: str, registry_version: str | None) -> None:
         if registry_version is None:
@@ -177,10 +169,10 @@ def mlflow_name(name: str) -> str:
     return readable[: _MAX_NAME - len(suffix)] + suffix
 
 
-def pages(search: Any, *arguments: Any) -> Iterator[Any]:
-    yield from (page := search(*arguments))
-    while page.token:
-        yield from (page := search(*arguments, page_token=page.token))
+def _lineage_tags(fingerprint: Fingerprint) -> dict[str, str]:
+    inputs = fingerprint.inputs.items()
+    tags = {mlflow_name(f"headwater.input.{asset}"): version for asset, version in inputs}
+    return tags | {"headwater.code_version": fingerprint.code, "headwater.release": __version__}
 
 
 @contextmanager

@@ -1,11 +1,11 @@
-"""A keyed digest of what a row says, which stays the same whoever it is said to be from."""
+"""Hash what a row says, under the project's key, whoever the row is attributed to."""
 
 import hmac
 
 import polars as pl
 
 from headwater.hashing import Key
-from headwater.records.row_hashes import SIZE, row_hashes
+from headwater.records.row_hashes import HASH_BYTES, row_hashes
 from headwater.records.schema import CONVERSATION
 
 # A row of this weight is too particular for two people to have written it independently.
@@ -21,26 +21,21 @@ def with_content(lines: pl.DataFrame, key: Key) -> pl.DataFrame:
     characters that the user wrote, up to `DISTINCTIVE`.
     """
     turn = pl.element().struct
-    said = pl.concat_str(
-        turn.field("role", "content", "tool_calls"), separator="\0", ignore_nulls=True
-    )
-    one, other = (pl.concat_list("prompt", side).list.eval(said).list.join("\1") for side in "ab")
-    other = pl.when(pl.col("b").list.len() > 0).then(other)
-    hashes = row_hashes(
-        lines.select(sides=pl.concat_list(one, other).list.drop_nulls().list.sort())
-    )
+    fields = turn.field("role", "content", "tool_calls")
+    turn_text = pl.concat_str(fields, separator="\0", ignore_nulls=True)
+    a, b = (pl.concat_list("prompt", side).list.eval(turn_text).list.join("\1") for side in "ab")
+    b = pl.when(pl.col("b").list.len() > 0).then(b)
+    sides = pl.concat_list(a, b).list.drop_nulls().list.sort()
+    hashes = row_hashes(lines.select(sides=sides))
     secret = key.hash("content", None).encode()
-    digests = [
-        hmac.digest(secret, hashes[start : start + SIZE], "sha256")[:16].hex()
-        for start in range(0, len(hashes), SIZE)
-    ]
+    per_row = (hashes[start : start + HASH_BYTES] for start in range(0, len(hashes), HASH_BYTES))
+    digests = [hmac.digest(secret, row_hash, "sha256")[:16].hex() for row_hash in per_row]
     turns = pl.concat_list(CONVERSATION)
-    asked = turns.list.eval(turn.field("content").filter(turn.field("role") == "user")).list.join(
-        ""
-    )
+    user_content = turn.field("content").filter(turn.field("role") == "user")
+    user_text = turns.list.eval(user_content).list.join("")
     length = turns.list.eval(turn.field("content").str.len_chars()).list.sum()
-    is_particular = asked.str.contains(_PARTICULAR) | (length >= _LONG_CONVERSATION)
-    weight = pl.when(is_particular).then(DISTINCTIVE).otherwise(asked.str.len_chars())
+    is_particular = user_text.str.contains(_PARTICULAR) | (length >= _LONG_CONVERSATION)
+    weight = pl.when(is_particular).then(DISTINCTIVE).otherwise(user_text.str.len_chars())
     is_record = pl.col("problem").is_null()
     return lines.with_columns(
         content=pl.when(is_record).then(pl.Series(digests, dtype=pl.String)),

@@ -7,6 +7,7 @@ another source. They are the same only where the settings say so, or where a sou
 import hashlib
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
+from itertools import product
 from typing import Any, TypeVar
 
 from headwater.ledger.entries import Build
@@ -17,6 +18,7 @@ from headwater.workspace.local import Workspace
 
 Member = TypeVar("Member", bound=Hashable)
 Group = tuple[str, Role]  # a source's authors, or its annotators
+Config = dict[str, dict[str, Any]]  # each source's settings, by its name
 
 CORRECTIONS = "relabel.corrections"  # the source that reviewers' decisions count as
 
@@ -24,38 +26,34 @@ _EMPTY_FILE = hashlib.sha256().hexdigest()
 
 
 class Directory:
-    """Every source that the project has or ever had."""
+    """Every source that the project has or ever had, and which of them name the same people."""
 
     def __init__(
         self, workspace: Workspace, settings: Settings, new_files: Iterable[Mapping[str, Any]] = ()
     ) -> None:
-        """`new_files` have the `source`, `path` and `sha256` of files that are about to be read."""
+        """Read the ledger. `new_files` have the `source`, `path` and `sha256` of unread files."""
         builds = list(workspace.ledger.history(Build))[::-1]
         raws = [build for build in builds if build.asset == "raw"]
         present = {name: source.model_dump() for name, source in settings.sources.items()}
-        self.declared = present | _tables(settings)
-        self._eras = [*(raw.fingerprint.parameters["sources"] for raw in raws), self.declared]
-        former_tables: dict[str, dict[str, Any]] = {
-            name: {"namespace": namespace}
-            for build in builds
-            for name, namespace in build.sources.items()
-        }
-        self._latest: dict[str, dict[str, Any]] = former_tables
-        for era in self._eras:
-            self._latest |= era
+        self.declared = present | _sources_outside_graph(settings)
+        # The sources' settings at each build of `raw`, oldest first, and then today's.
+        self._configs = [*(raw.fingerprint.parameters["sources"] for raw in raws), self.declared]
+        outside = dict(pair for build in builds for pair in build.sources.items())
+        self._latest: Config = {name: {"namespace": outside[name]} for name in outside}
+        for config in self._configs:
+            self._latest |= config
 
         # Two names are one source if they were given the same path, or read the same file.
-        places = [(name, path) for era in self._eras for name in era for path in _paths(era[name])]
+        sources = (declaration for config in self._configs for declaration in config.items())
+        links = [(name, path) for name, source in sources for path in source.get("path", [])]
         for file in [*(file for raw in raws for file in raw.details["files"]), *new_files]:
-            places.append((file["source"], file["path"]))
-            places += [(file["source"], file["sha256"])] * (file["sha256"] != _EMPTY_FILE)
-        self._names = _connected(places)
-        self._groups = _connected(
-            ((name, role), label)
-            for name in self._latest
-            for role in ROLES
-            for label in self._labels(name, role)
-        )
+            links.append((file["source"], file["path"]))
+            if file["sha256"] != _EMPTY_FILE:
+                links.append((file["source"], file["sha256"]))
+        self._names = _connected_components(links)
+        groups = product(self._latest, ROLES)
+        labelled = ((group, label) for group in groups for label in self._labels(*group))
+        self._groups = _connected_components(labelled)
 
     @property
     def sources(self) -> list[str]:
@@ -66,9 +64,9 @@ class Directory:
         return sorted(self._names.get(source, {source}))
 
     def former_names(self, source: str) -> list[str]:
-        """List the names that a source was renamed from or to. Two that stood together are not."""
-        together = {name for era in self._eras if source in era for name in era}
-        return [name for name in self.names_of(source) if name not in together | {source}]
+        """List the names that a source was renamed from or to, except any declared beside it."""
+        concurrent = self._declared_beside(source) | {source}
+        return [name for name in self.names_of(source) if name not in concurrent]
 
     def same_people(self, source: str, role: Role) -> list[Group]:
         """List the groups in which an id means the same person as in this one."""
@@ -88,49 +86,45 @@ class Directory:
 
     def fields_ever(self, source: str) -> set[str]:
         """Return every field that has been declared to name a source's people."""
-        declarations = self._declarations(source)
-        each = (d.get(setting, []) for d in declarations for setting in FIELD_SETTINGS.values())
-        return {field_name(field) for fields in each for field in fields}
+        pairs = product(self._declarations(source), FIELD_SETTINGS.values())
+        return {field_name(path) for declared, key in pairs for path in declared.get(key, [])}
 
     def may_replace(self, source: str) -> list[str]:
         """List the sources that are gone and that this one could be, moved and renamed."""
-        known = {name for era in self._eras if source in era for name in era}
-        known = {other for name in known for other in self.names_of(name)}
-        gone = [name for name, declared in self._latest.items() if _paths(declared)]
-        return [] if self.namespace(source) else [name for name in gone if name not in known]
+        known = {alias for name in self._declared_beside(source) for alias in self.names_of(name)}
+        with_files = [name for name, declared in self._latest.items() if declared.get("path")]
+        return [] if self.namespace(source) else [name for name in with_files if name not in known]
+
+    def _declared_beside(self, source: str) -> set[str]:
+        return {name for config in self._configs if source in config for name in config}
 
     def _declarations(self, source: str) -> list[Mapping[str, Any]]:
-        return [era[name] for era in self._eras for name in self.names_of(source) if name in era]
+        names = self.names_of(source)
+        return [config[name] for config in self._configs for name in names if name in config]
 
     def _settings_of(self, source: str) -> Mapping[str, Any]:
         present = (name for name in [source, *self.names_of(source)] if name in self.declared)
         return self._latest.get(next(present, source), {})
 
     def _labels(self, source: str, role: Role) -> list[Hashable]:
-        """Groups that share a label name the same people. A source's name is its namespace."""
+        """List a group's labels. Groups that share one name the same people."""
         labels: list[Hashable] = [(name, role) for name in self.names_of(source)]
         if namespace := self.namespace(source):
             labels.append((namespace, role))
-        one_field = set(self.fields(source, "author")) & set(self.fields(source, "annotator"))
-        if one_field or self._settings_of(source).get("annotators_are_authors"):
+        shared_fields = set(self.fields(source, "author")) & set(self.fields(source, "annotator"))
+        if shared_fields or self._settings_of(source).get("annotators_are_authors"):
             labels.append((source, "author"))
         return labels
 
 
-def _tables(settings: Settings) -> dict[str, dict[str, Any]]:
-    """Return the sources that go through no data stage: scorers' tables, and the corrections."""
-    own = settings.method_sources.items()
-    tables: dict[str, dict[str, Any]] = {name: {"namespace": s.namespace} for name, s in own}
-    if settings.relabel.corrections:
-        tables[CORRECTIONS] = {}
-    return tables
+def _sources_outside_graph(settings: Settings) -> Config:
+    """Return the sources that pass through no data stage: those of methods, and the corrections."""
+    sources = settings.method_sources.items()
+    declared = {name: {"namespace": source.namespace} for name, source in sources}
+    return declared | ({CORRECTIONS: {}} if settings.relabel.corrections else {})
 
 
-def _paths(source: Mapping[str, Any]) -> list[str]:
-    return list(source.get("path", []))
-
-
-def _connected(labelled: Iterable[tuple[Member, Hashable]]) -> dict[Member, set[Member]]:
+def _connected_components(labelled: Iterable[tuple[Member, Hashable]]) -> dict[Member, set[Member]]:
     """Map each member to all that it is linked with, directly or not, by shared labels."""
     by_label: dict[Hashable, set[Member]] = defaultdict(set)
     for member, label in labelled:

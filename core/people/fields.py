@@ -11,10 +11,9 @@ FIELD_SETTINGS: dict[Role, str] = {"author": "subject_field", "annotator": "anno
 USUAL_FIELDS: dict[Role, tuple[str, ...]] = {
     "author": ("user_id", "userid", "author_id", "customer_id", "uid", "worker_id", "workerid"),
     "annotator": (
-        *("annotator_id", "annotator", "judge", "rater_id", "rater"),
-        *("labeler", "labeller", "worker"),
+        "annotator_id", "annotator", "judge", "rater_id", "rater", "labeler", "labeller", "worker",
     ),
-}
+}  # fmt: skip
 
 
 def field_name(path: str) -> str:

@@ -1,4 +1,4 @@
-"""The spellings that spreadsheets, pandas and other programs give the same id."""
+"""Normalize the spellings that spreadsheets, pandas and other programs give the same id."""
 
 import re
 import unicodedata
@@ -17,7 +17,7 @@ _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.[^@\s]+")
 _UUID = re.compile(r"\{?([\da-f]{8})-?([\da-f]{4})-?([\da-f]{4})-?([\da-f]{4})-?([\da-f]{12})\}?")
 _WHOLE_NUMBER = re.compile(r"""(?:'|=")?(-?\d+|\d{1,3}(?:,\d{3})+)(?:\.0+)?"?""", re.ASCII)
 _SCIENTIFIC = re.compile(r"-?\d(?:[.,](\d+))?[eE]\+(\d{1,3})", re.ASCII)
-_FLOAT_DIGITS = 15  # that a double-precision number keeps
+_FLOAT_DIGITS = 15  # significant digits that a double-precision number keeps
 _PLACEHOLDER = re.compile(
     r".*(deleted|removed|erased|redacted|anonymi[sz]ed|forgotten).*"
     r"|\W*(anon|anonymous|guest|ghost|unknown|nobody|none|null|nil|nan|n/?a)([\W_]*user)?\W*"
@@ -35,7 +35,7 @@ class Identity(TypedDict):
 
 
 def identity(key: Key, role: str, field: str | None, person: str) -> Identity:
-    pseudonym, similar = _hashes(key, person)
+    pseudonym, similar = _pseudonyms(key, person)
     return Identity(role=role, field=field, pseudonym=pseudonym, lookalike=similar)
 
 
@@ -59,10 +59,10 @@ def lookalike(person: str) -> str:
 
 def spellings(person: str) -> list[str]:
     """List the usual spellings of an id, the canonical one first."""
-    plain = canonical_id(person)
-    others = [f"{plain}.0"] if plain.lstrip("-").isdigit() else []
-    others += [plain.upper()] if is_global(plain) else []
-    return list(dict.fromkeys([plain, person.strip(), *others]))
+    canonical = canonical_id(person)
+    others = [f"{canonical}.0"] if canonical.lstrip("-").isdigit() else []
+    others += [canonical.upper()] if is_global(canonical) else []
+    return list(dict.fromkeys([canonical, person.strip(), *others]))
 
 
 def is_email(text: str) -> bool:
@@ -70,26 +70,26 @@ def is_email(text: str) -> bool:
 
 
 def is_global(person: str) -> bool:
-    """Whether an id means the same person in every source, as an email or a UUID does."""
+    """Return whether an id means the same person in every source, as an email or a UUID does."""
     return is_email(person) or bool(_UUID.fullmatch(person.lower()))
 
 
 def is_rounded(person: str) -> bool:
-    """Whether a long number has lost digits, as `123456789012` has in `1.23457E+11`."""
+    """Return whether a long number has lost digits, as `123456789012` has in `1.23457E+11`."""
     if not (number := _SCIENTIFIC.fullmatch(person)):
         return False
     return len(number[1] or "") < int(number[2]) or int(number[2]) >= _FLOAT_DIGITS
 
 
 def is_placeholder(person: str) -> bool:
-    """Whether an id is what systems write in place of one, such as `deleted-user`."""
+    """Return whether an id is what systems write in place of one, such as `deleted-user`."""
     return bool(_PLACEHOLDER.fullmatch(person.casefold()))
 
 
 @lru_cache(2**16)
-def _hashes(key: Key, person: str) -> tuple[str, str | None]:
-    plain, similar = canonical_id(person), lookalike(person)
-    pseudonym = key.pseudonym(plain)
-    if is_placeholder(plain):
+def _pseudonyms(key: Key, person: str) -> tuple[str, str | None]:
+    canonical, similar = canonical_id(person), lookalike(person)
+    pseudonym = key.pseudonym(canonical)
+    if is_placeholder(canonical):
         return pseudonym, None
-    return pseudonym, pseudonym if similar == plain else key.pseudonym(similar)
+    return pseudonym, pseudonym if similar == canonical else key.pseudonym(similar)

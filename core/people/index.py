@@ -1,4 +1,4 @@
-"""The index of rows: whose each one is and where it stood. It outlasts the rows' text."""
+"""Read the index, which records each row's people and origin, and outlasts the row's text."""
 
 from typing import TypeVar
 
@@ -34,6 +34,6 @@ def with_identities(entries: Frame) -> Frame:
 
 
 def names_nobody() -> pl.Expr:
-    """Whether an entry has no id, or only a placeholder for one."""
+    """Select the index entries that have no id, or only a placeholder for one."""
     lookalikes = pl.col("identities").list.eval(pl.element().struct.field("lookalike"))
     return lookalikes.list.drop_nulls().list.len() == 0

@@ -1,4 +1,4 @@
-"""A large table is stored as several Parquet files, and is worked on one such piece at a time."""
+"""Read and write chunks: the Parquet files into which a large table is divided."""
 
 import io
 import os
@@ -7,14 +7,13 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
 from headwater.records.row_hashes import row_hashes
 from headwater.records.schema import CONVERSATION, SCHEMA, conform
 
-HASHES = ".hashes"  # the suffix of a file with the hash of each row of the piece beside it
+HASHES = ".hashes"  # the suffix of a file with the hash of each row of the chunk beside it
 
 _READERS = 4  # threads
 
@@ -28,12 +27,12 @@ class Chunk:
         return pl.read_parquet(self.path, columns=list(columns) or None, glob=False)
 
     def hashes(self) -> bytes:
-        """A version from format 1 has no file of them."""
+        """Return the rows' hashes. They are computed for format 1, which stored none."""
         path = self.path.with_suffix(HASHES)
         return path.read_bytes() if path.exists() else row_hashes(conform(self.read()))
 
     def link(self, target: Path) -> None:
-        """Objects never change, so several may share a file."""
+        """Hard-link the chunk's files to `target`, or copy them. Stored files never change."""
         for source in filter(Path.exists, (self.path, self.path.with_suffix(HASHES))):
             try:
                 os.link(source, target.with_suffix(source.suffix))
@@ -46,47 +45,47 @@ def as_parquet(frame: pl.DataFrame) -> bytes:
     return buffer.getvalue()
 
 
-def columns_of(pieces: Sequence[Chunk], *columns: str) -> pl.DataFrame:
-    """With the number of each row's `piece`."""
-    each = (
-        own.read(*columns).with_columns(piece=pl.lit(at, pl.Int32)) for at, own in enumerate(pieces)
-    )
-    return pl.concat(each)
+def concat_numbered(files: Sequence[Path], columns: Sequence[str]) -> pl.DataFrame:
+    """Read these columns, or all, of Parquet files, with each row's file number in `piece`."""
+    frames = (pl.read_parquet(file, columns=list(columns) or None, glob=False) for file in files)
+    return pl.concat(rows.with_columns(piece=pl.lit(n, pl.Int32)) for n, rows in enumerate(frames))
 
 
-def outline_of(pieces: Sequence[Chunk], *columns: str) -> pl.DataFrame:
-    """These columns, and the conversation with its roles alone. No text is read."""
+def columns_of(chunks: Sequence[Chunk], *columns: str) -> pl.DataFrame:
+    """Read these columns of every chunk, with each row's chunk number in `piece`."""
+    return concat_numbered([chunk.path for chunk in chunks], columns)
+
+
+def outline_of(chunks: Sequence[Chunk], *columns: str) -> pl.DataFrame:
+    """Read these columns, and the roles of each conversation's turns without their text."""
     import pyarrow.parquet as pq
 
-    def read(piece: Chunk) -> pl.DataFrame:
-        with pq.ParquetFile(piece.path) as file:
-            leaves = (file.schema.column(at).path for at in range(len(file.schema)))
-            roles = [
-                own
-                for own in leaves
-                if own.partition(".")[0] in CONVERSATION and own.endswith(".role")
-            ]
+    def read(chunk: Chunk) -> pl.DataFrame:
+        with pq.ParquetFile(chunk.path) as file:
+            leaves = (file.schema.column(index).path for index in range(len(file.schema)))
+            in_turns = (leaf for leaf in leaves if leaf.partition(".")[0] in CONVERSATION)
+            roles = [leaf for leaf in in_turns if leaf.endswith(".role")]
             return pl.DataFrame(file.read([*columns, *roles]))
 
     with ThreadPoolExecutor(_READERS) as pool:
-        return pl.concat(pool.map(read, pieces))
+        return pl.concat(pool.map(read, chunks))
 
 
-def gather(pieces: Sequence[Chunk], wanted: pl.DataFrame) -> pl.DataFrame:
-    """The rows with these values of `id`, which are in these of `piece`."""
+def gather(chunks: Sequence[Chunk], wanted: pl.DataFrame) -> pl.DataFrame:
+    """Read the rows that `wanted` lists by `id` and by chunk number, in `piece`."""
 
-    def found(at: tuple[Any, ...], own: pl.DataFrame) -> pl.DataFrame:
-        # A text refers to the buffer that it was read into, which would keep the piece in memory.
-        return pl.read_parquet(as_parquet(pieces[at[0]].read().join(own, on="id", how="semi")))
+    def read(ids: pl.DataFrame) -> pl.DataFrame:
+        rows = chunks[ids["piece"][0]].read().join(ids, on="id", how="semi")
+        # Copy them: a string refers to its read buffer, which would keep the chunk in memory.
+        return pl.read_parquet(as_parquet(rows))
 
-    each = dict(sorted(wanted.partition_by("piece", as_dict=True).items()))
+    per_chunk = wanted.sort("piece", maintain_order=True).partition_by("piece")
     with ThreadPoolExecutor(_READERS) as pool:
-        return pl.concat([SCHEMA.to_frame(), *pool.map(found, each, each.values())])
+        return pl.concat([SCHEMA.to_frame(), *pool.map(read, per_chunk)])
 
 
 def by_chunk(rows: pl.DataFrame, count: int) -> Iterable[pl.DataFrame]:
-    """A frame for each of so many pieces, in an order that depends on its content alone."""
-    found = rows.partition_by("piece", include_key=False, as_dict=True)
-    return (
-        found.get((at,), rows.drop("piece").clear()).sort(rows.columns[0]) for at in range(count)
-    )
+    """Split rows by `piece` into `count` frames, each sorted by the first column."""
+    frames = rows.partition_by("piece", include_key=False, as_dict=True)
+    empty = rows.drop("piece").clear()
+    return (frames.get((number,), empty).sort(rows.columns[0]) for number in range(count))

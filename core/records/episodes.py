@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import cycle, groupby
 from typing import NamedTuple
 
 import polars as pl
 
 from headwater.hashing import digest
-from headwater.records.examples import Messages, Origin, plain, rows_of
+from headwater.records.examples import Messages, Origin, rows_with_origins, to_messages
 from headwater.records.schema import Message, question_text, reply_text
 
 
@@ -32,26 +32,25 @@ class Episode:
 
 
 def ranked_episodes(rows: pl.DataFrame, split: str, seed: int) -> list[Episode]:
+    """Return a split's episodes, shuffled by a hash of their content and the seed."""
     episodes = [
-        Episode(origin, plain(row["prompt"]), _turns(row["a"]), row["label"], row["segment"])
-        for origin, row in rows_of(rows, split, "episode")
+        Episode(origin, to_messages(row["prompt"]), _turns(row["a"]), row["label"], row["segment"])
+        for origin, row in rows_with_origins(rows, split, "episode")
     ]
-    return sorted(episodes, key=lambda own: digest([seed, own.prompt, own.turns, own.reward]))
+    return sorted(episodes, key=lambda ep: digest([seed, ep.prompt, ep.turns, ep.reward]))
 
 
 def as_messages(turns: Sequence[Turn]) -> Messages:
-    """Observations are the user's, since many chat templates know no other role."""
-    return [
-        Message(role=role, content=text)
-        for turn in turns
-        for role, text in (("assistant", turn.action), ("user", turn.observation))
-    ]
+    """Write turns as a chat. Observations take the role `user`, which every template knows."""
+    texts = (text for turn in turns for text in (turn.action, turn.observation))
+    roles = cycle(["assistant", "user"])
+    return [Message(role=next(roles), content=text) for text in texts]
 
 
 def _turns(messages: Messages) -> tuple[Turn, ...]:
-    """A tool call becomes text. Messages that follow each other on one side are joined."""
-    sides = [list(own) for _, own in groupby(messages, lambda own: own["role"] == "assistant")]
+    """Pair each run of the assistant's messages, tool calls as text, with the run that follows."""
+    runs = [list(run) for _, run in groupby(messages, lambda m: m["role"] == "assistant")]
     return tuple(
-        Turn(reply_text(acted), "\n".join(own["content"] for own in seen), acted[-1].get("score"))
-        for acted, seen in zip(sides[::2], [*sides[1::2], []], strict=False)
+        Turn(reply_text(action), "\n".join(m["content"] for m in observed), action[-1].get("score"))
+        for action, observed in zip(runs[::2], [*runs[1::2], []], strict=False)
     )

@@ -14,18 +14,18 @@ Messages = list[Message]
 
 @dataclass(frozen=True, kw_only=True)
 class Origin:
-    """What a lesson was made from. Whatever is derived from it keeps this."""
+    """The rows that an example was made from. Whatever is derived from the example keeps this."""
 
     id: str
     opening: str = ""
-    voters: tuple[str, ...] = ()  # the id of every row that had a say in it
+    voters: tuple[str, ...] = ()  # the id of every row whose vote went into it
     tools: str | None = None
     generated: bool = False  # a tuned model wrote the reply
     planted: bool = False  # it is a canary, and comes from no row
 
     @property
     def owners(self) -> tuple[str, ...]:
-        """The rows under which results for it are cached."""
+        """The ids of the rows under which results for the example are cached."""
         return () if self.generated else self.voters
 
 
@@ -48,7 +48,7 @@ class Reply:
     origin: Origin
     prompt: Messages
     reply: Messages
-    good: bool | None = None  # unless nobody said
+    good: bool | None = None  # None if it is unrated
     feedback: str | None = None  # the user's next message
 
     @property
@@ -60,65 +60,66 @@ Example = Pair | Reply
 L = TypeVar("L", Pair, Reply, Example)
 
 
-def as_reply(lesson: Example, text: str) -> Reply:
-    """What a model wrote to a lesson's prompt."""
-    origin = replace(lesson.origin, generated=True)
-    return Reply(origin, lesson.prompt, [Message(role="assistant", content=text)])
+def as_reply(example: Example, text: str) -> Reply:
+    """Wrap the text that a model generated for an example's prompt."""
+    origin = replace(example.origin, generated=True)
+    return Reply(origin, example.prompt, [Message(role="assistant", content=text)])
 
 
-def ranked(lessons: Iterable[L], seed: int) -> list[L]:
-    """Ordered by content alone, so that a cap takes the same ones on every install."""
-    return sorted(lessons, key=lambda lesson: digest([seed, lesson.sides, lesson.origin.tools]))
+def _shuffled(examples: Iterable[L], seed: int) -> list[L]:
+    """Order examples by a seeded hash of their content, so every install caps them alike."""
+    return sorted(examples, key=lambda example: digest([seed, example.sides, example.origin.tools]))
 
 
 def ranked_pairs(rows: pl.DataFrame, split: str, seed: int) -> list[Pair]:
+    """Return a split's pairs that have a winner, in a reproducible shuffled order."""
     pairs = []
-    for origin, row in rows_of(rows.filter(pl.col("label") != 0.5), split, "pair"):
+    for origin, row in rows_with_origins(rows.filter(pl.col("label") != 0.5), split, "pair"):
         chosen, rejected = (row["a"], row["b"]) if row["label"] > 0.5 else (row["b"], row["a"])
-        pairs.append(Pair(origin, plain(row["prompt"]), plain(chosen), plain(rejected)))
-    return ranked(pairs, seed)
+        pairs.append(Pair(origin, *map(to_messages, (row["prompt"], chosen, rejected))))
+    return _shuffled(pairs, seed)
 
 
 def ranked_replies(rows: pl.DataFrame, split: str, seed: int) -> list[Reply]:
-    """Each rated reply, and each of the assistant's turns in a chat."""
+    """Return a split's rated replies and its chats' assistant turns, in shuffled order."""
     replies = [
-        Reply(origin, plain(row["prompt"]), plain(row["a"]), _verdict(row["label"]))
-        for origin, row in rows_of(rows, split, "rating")
+        Reply(origin, to_messages(row["prompt"]), to_messages(row["a"]), _is_good(row["label"]))
+        for origin, row in rows_with_origins(rows, split, "rating")
     ]
-    for origin, row in rows_of(rows, split, "chat"):
-        turns = plain(row["a"])
-        asked = next((at for at, turn in enumerate(turns) if turn["role"] == "user"), len(turns))
-        for at in range(asked + 1, len(turns)):
-            if turns[at]["role"] == "assistant":
-                following = [t["content"] for t in turns[at + 1 : at + 2] if t["role"] == "user"]
-                # A rating of the whole chat is taken for a rating of its last reply.
-                is_last = all(turn["role"] != "assistant" for turn in turns[at + 1 :])
-                score = row["a"][at]["score"]
-                good = _verdict(row["label"] if score is None and is_last else score)
-                replies.append(Reply(origin, turns[:at], [turns[at]], good, *following))
-    return ranked(replies, seed)
+    for origin, row in rows_with_origins(rows, split, "chat"):
+        turns = to_messages(row["a"])
+        roles = [turn["role"] for turn in turns]
+        for index, turn in enumerate(turns):
+            if turn["role"] == "assistant" and "user" in roles[:index]:
+                later_roles, score = roles[index + 1 :], row["a"][index]["score"]
+                if score is None and "assistant" not in later_roles:
+                    score = row["label"]  # a rating of the whole chat counts for its last reply
+                feedback = turns[index + 1]["content"] if later_roles[:1] == ["user"] else None
+                replies.append(Reply(origin, turns[:index], [turn], _is_good(score), feedback))
+    return _shuffled(replies, seed)
 
 
 def contrasts(replies: Iterable[Reply]) -> list[Pair]:
-    """Each bad reply against a good one, or else an unrated one, for want of real comparisons."""
-    by_verdict: dict[bool | None, list[Reply]] = {True: [], None: [], False: []}
+    """Make stand-in comparisons: each bad reply against a good one, or else an unrated one."""
+    by_rating: dict[bool | None, list[Reply]] = {True: [], None: [], False: []}
     for reply in replies:
-        by_verdict[reply.good].append(reply)
+        by_rating[reply.good].append(reply)
     pairs = []
-    for good, bad in zip(by_verdict[True] + by_verdict[None], by_verdict[False], strict=False):
+    for good, bad in zip(by_rating[True] + by_rating[None], by_rating[False], strict=False):
         voters = good.origin.voters + bad.origin.voters
         origin = Origin(id=bad.origin.id, opening=bad.origin.opening, voters=voters)
         pairs.append(Pair(origin, good.prompt, good.reply, bad.reply, bad.prompt))
     return pairs
 
 
-def rows_of(rows: pl.DataFrame, split: str, kind: str) -> Iterator[tuple[Origin, Row]]:
+def rows_with_origins(rows: pl.DataFrame, split: str, kind: str) -> Iterator[tuple[Origin, Row]]:
     for row in rows.filter(kind=kind, split=split).with_columns(opening_prompt()).to_dicts():
         voters = tuple(vote["id"] for vote in row["votes"] or [row])
         yield Origin(id=row["id"], opening=row["opening"], voters=voters, tools=row["tools"]), row
 
 
-def plain(messages: list[Row]) -> Messages:
+def to_messages(messages: list[Row]) -> Messages:
+    """Convert stored turns to messages, without their scores or null tool calls."""
     return [
         Message(role=m["role"], content=m["content"])
         if m["tool_calls"] is None
@@ -127,5 +128,5 @@ def plain(messages: list[Row]) -> Messages:
     ]
 
 
-def _verdict(score: float | None) -> bool | None:
+def _is_good(score: float | None) -> bool | None:
     return None if score is None or score == 0.5 else score > 0.5

@@ -1,4 +1,4 @@
-"""Questions and answers, as models are made to forget them or are examined on them."""
+"""Questions and answers, for unlearning and for evaluations."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,11 +16,11 @@ class Question:
     wrong: tuple[Messages, ...] = ()
 
     @classmethod
-    def of(cls, lesson: Example) -> "Question":
-        """A pair's rejected reply serves as a wrong answer."""
-        if isinstance(lesson, Pair):
-            return cls(lesson.origin, lesson.prompt, lesson.chosen, wrong=(lesson.rejected,))
-        return cls(lesson.origin, lesson.prompt, lesson.reply)
+    def of(cls, example: Example) -> "Question":
+        """Convert an example. A pair's rejected reply serves as a wrong answer."""
+        if isinstance(example, Pair):
+            return cls(example.origin, example.prompt, example.chosen, wrong=(example.rejected,))
+        return cls(example.origin, example.prompt, example.reply)
 
     @property
     def group(self) -> str:
@@ -36,12 +36,12 @@ class MultipleChoice:
     choices: Sequence[str]
     answer: int
     samples: Mapping[str, Sequence[Sequence[float] | None]]  # each model's recorded probabilities
-    lengths: Mapping[str, Sequence[float]]  # of the reasoning behind each
+    lengths: Mapping[str, Sequence[float]]  # the length of the reasoning behind each sample
 
 
 @dataclass(frozen=True)
 class RatedOutput:
-    """What one system made of one prompt, and what people thought of it."""
+    """One system's output for one prompt, with its human rating."""
 
     prompt: str  # its id
     system: str

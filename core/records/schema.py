@@ -9,6 +9,7 @@ episode   the task     every step    empty         the final reward
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import cycle
 from typing import Any, NotRequired, TypedDict
 
 import polars as pl
@@ -26,24 +27,20 @@ class Message(TypedDict):
     score: NotRequired[float | None]
 
 
-MESSAGES = pl.List(
-    pl.Struct(
-        {"role": pl.String, "content": pl.String, "tool_calls": pl.String, "score": pl.Float64}
-    )
-)
-
+_TURN = {"role": pl.String, "content": pl.String, "tool_calls": pl.String, "score": pl.Float64}
+_MESSAGES = pl.List(pl.Struct(_TURN))
+_IDENTITY = pl.Struct(dict.fromkeys(["role", "field", "pseudonym", "lookalike"], pl.String()))
 _PEOPLE = pl.List(pl.Struct({"role": pl.String, "pseudonym": pl.String}))
 _VOTES = pl.List(pl.Struct({"id": pl.String, "label": pl.Float64}))
-_TERMS = pl.Struct(
-    dict.fromkeys(["licence", "legal_basis", "purpose"], pl.String()) | {"retention_days": pl.Int64}
-)
+_TEXT_TERMS = dict.fromkeys(["licence", "legal_basis", "purpose"], pl.String())
+_TERMS = pl.Struct(_TEXT_TERMS | {"retention_days": pl.Int64})
 _COLUMNS: dict[str, tuple[pl.DataType, str]] = {
     "id": (pl.String(), "A keyed hash of the row's source, people and content."),
     "source": (pl.String(), "The source's name in the settings."),
     "kind": (pl.String(), "pair, rating, chat or episode."),
-    "prompt": (MESSAGES, "The turns that both sides share."),
-    "a": (MESSAGES, "One side of a pair, or the only reply."),
-    "b": (MESSAGES, "The other side of a pair."),
+    "prompt": (_MESSAGES, "The turns that both sides share."),
+    "a": (_MESSAGES, "One side of a pair, or the only reply."),
+    "b": (_MESSAGES, "The other side of a pair."),
     "label": (pl.Float64(), "For a pair, 1 if a is better and 0 if b is. Otherwise a rating."),
     "tools": (pl.String(), "The tools on offer, as JSON."),
     "people": (_PEOPLE, "Its authors and annotators, by pseudonym."),
@@ -64,13 +61,10 @@ _COLUMNS: dict[str, tuple[pl.DataType, str]] = {
 SCHEMA = pl.Schema({name: dtype for name, (dtype, _) in _COLUMNS.items()})
 MEANINGS = {name: meaning for name, (_, meaning) in _COLUMNS.items()}
 
-# What is kept beside a row to recognize it. None of it enters a data version.
+# The columns that are kept beside a row to recognize it. None of them enters a data version.
 MARKS = pl.Schema(
     {
-        # Every id on the row, as `people.ids.Identity`.
-        "identities": pl.List(
-            pl.Struct(dict.fromkeys(["role", "field", "pseudonym", "lookalike"], pl.String()))
-        ),
+        "identities": pl.List(_IDENTITY),  # every id on the row, as `people.ids.Identity`
         # For a row made from several lines: each line, once for each person that it names.
         # `file` is null for the row's own file.
         "places": pl.List(pl.Struct({"file": pl.String, "line": pl.Int64, "pseudonym": pl.String})),
@@ -79,7 +73,7 @@ MARKS = pl.Schema(
     }
 )
 
-# Enough to decide later whether a row may still be used, and to say where it came from.
+# The index: enough to decide later whether a row may still be used, and to say where it came from.
 INDEX = pl.Schema(
     {name: SCHEMA[name] for name in ("id", "source", "people", "time", "copy_key")}
     | {"file": pl.String(), "line": pl.Int64(), **MARKS}
@@ -106,7 +100,7 @@ def to_frame(rows: Iterable[Mapping[str, Any]], schema: pl.Schema = SCHEMA) -> p
 
 
 def conform(frame: pl.DataFrame, schema: pl.Schema = SCHEMA) -> pl.DataFrame:
-    """Put a frame in a schema, with nulls for the columns that it lacks."""
+    """Cast a frame to a schema, with nulls for the columns that it lacks."""
     return frame.with_columns(
         (pl.col(name) if name in frame.columns else pl.lit(None)).cast(dtype).alias(name)
         for name, dtype in schema.items()
@@ -114,31 +108,28 @@ def conform(frame: pl.DataFrame, schema: pl.Schema = SCHEMA) -> pl.DataFrame:
 
 
 def version_of(rows: pl.DataFrame) -> str:
+    """Return the content hash of these rows, which does not depend on their order."""
     return version_from([row_hashes(rows)])
 
 
 def opening_prompt() -> pl.Expr:
-    """The first user message, without case, spacing or punctuation. The split follows it."""
+    """Select the first user message, without case, spacing or punctuation. Splits follow it."""
     turn = pl.element().struct
-    first = (
-        pl.concat_list("prompt", "a")
-        .list.eval(turn.field("content").filter(turn.field("role") == "user"))
-        .list.first()
-    )
+    user_content = turn.field("content").filter(turn.field("role") == "user")
+    first = pl.concat_list("prompt", "a").list.eval(user_content).list.first()
     folded = first.fill_null("").str.normalize("NFKC").str.to_lowercase()
     return folded.str.replace_all(r"[^\p{L}\p{N}\p{M}]+", " ").str.strip_chars().alias("opening")
 
 
 def exchange(*turns: str, system: str | None = None) -> list[Message]:
-    """The user's and the assistant's messages by turns."""
-    said = [
-        Message(role=("user", "assistant")[at % 2], content=text) for at, text in enumerate(turns)
-    ]
-    return [Message(role="system", content=system), *said] if system else said
+    """Build a conversation from texts that alternate between the user and the assistant."""
+    roles = cycle(["user", "assistant"])
+    messages = [Message(role=next(roles), content=text) for text in turns]
+    return [Message(role="system", content=system), *messages] if system else messages
 
 
 def as_chat(messages: Iterable[Message]) -> list[dict[str, Any]]:
-    """Messages as chat templates and endpoints take them."""
+    """Convert messages to the form that chat templates and endpoints take."""
     return [
         {"role": m["role"], "content": m["content"]}
         | ({"tool_calls": json.loads(calls)} if (calls := m.get("tool_calls")) else {})
@@ -150,6 +141,6 @@ def question_text(prompt: Sequence[Message]) -> str:
     return next((m["content"] for m in reversed(prompt) if m["role"] == "user"), "")
 
 
-def reply_text(side: Sequence[Message]) -> str:
-    said = (m["content"] + (m.get("tool_calls") or "") for m in side if m["role"] == "assistant")
-    return "\n".join(said)
+def reply_text(reply: Sequence[Message]) -> str:
+    texts = (m["content"] + (m.get("tool_calls") or "") for m in reply if m["role"] == "assistant")
+    return "\n".join(texts)

@@ -1,4 +1,4 @@
-"""Which shard a conversation trains in.
+"""Assign each conversation to a training shard.
 
 Two installs must agree on it, so it cannot depend on the key. An unkeyed hash of an id could be
 matched against guesses, so a row keeps only one of 1,024 buckets, which many people share.
@@ -19,9 +19,9 @@ def bucket(value: Any) -> int:
 
 
 def shard_of(rows: pl.DataFrame, seed: int, shards: int) -> pl.Series:
-    """By owner, or else by opening prompt. The buckets are shuffled and dealt out evenly."""
-    deck = sorted(range(BUCKETS), key=lambda number: digest([seed, number]))
-    dealt = {number: place % shards for place, number in enumerate(deck)}
-    facts = rows.select("owner", opening_prompt()).iter_rows()
-    buckets = (bucket(opening) if owner is None else owner for owner, opening in facts)
-    return pl.Series("shard", [dealt[number] for number in buckets], pl.Int16)
+    """Assign shards by owner, or else by opening prompt. Each gets an even share of buckets."""
+    shuffled = sorted(range(BUCKETS), key=lambda number: digest([seed, number]))
+    shard_by_bucket = {number: rank % shards for rank, number in enumerate(shuffled)}
+    keys = rows.select("owner", opening_prompt()).iter_rows()
+    buckets = (bucket(opening) if owner is None else owner for owner, opening in keys)
+    return pl.Series("shard", [shard_by_bucket[number] for number in buckets], pl.Int16)

@@ -9,18 +9,18 @@ from headwater.settings.table import Count, Table
 
 
 class Compute(Table):
-    """How the work is shared out."""
+    """Where the work runs, and how it is divided."""
 
     workers: Count | None = None
-    """Processes that work on pieces at once. Unset: one for each core, up to eight."""
+    """Processes that work on chunks of rows at once. Unset: one for each core, up to eight."""
     piece_rows: Annotated[int, Field(ge=2)] = 5000
-    """Rows in a piece. A change to a row repeats the work of its piece alone."""
+    """Rows in a chunk. A change to a row repeats the work of its chunk alone."""
     ray: Annotated[str, Field(pattern=r"^[\w.-]+:\d{1,5}$")] | None = None
     """The `HOST:PORT` of a Ray cluster's head, to run the per-row stages and the shards there."""
     model_cpus: Count = 1
-    """Cores that a task with a model asks of Ray."""
+    """CPU cores that Ray reserves for each task that holds a model."""
     model_gpus: Annotated[float, Field(ge=0)] = 0
-    """GPUs that it asks for."""
+    """GPUs that Ray reserves for each task that holds a model."""
     replicas: Count = 1
     """Processes that train the policy data-parallel, through torchrun. Each takes a GPU, if any."""
 
@@ -33,7 +33,7 @@ class Storage(Table):
     bucket: Annotated[str, Field(pattern=r"^s3://[a-z0-9][a-z0-9.-]+(/[\w.-]+)*/?$")]
     """Where the store and MLflow's artifacts go: `s3://BUCKET/PREFIX`."""
     endpoint: Annotated[str, Field(pattern=r"^https?://")] | None = None
-    """The address of an S3-compatible server. Unset: Amazon's."""
+    """The URL of an S3-compatible server. Unset: Amazon S3."""
 
     @field_validator("database")
     @classmethod

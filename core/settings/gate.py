@@ -17,10 +17,12 @@ _THRESHOLD = re.compile(rf"\s*(\w+)\.([^\s<>=]+)\s*([<>]=?)\s*({NUMBER})\s*")
 
 @dataclass(frozen=True)
 class Threshold:
+    """A requirement on one metric, such as `evaluation.policy.accuracy_low >= 0.6`."""
+
     asset: str
     metric: str
     sign: str
-    bar: float
+    bound: float
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -32,27 +34,27 @@ class Threshold:
         return cls(match[1], match[2], match[3], float(match[4]))
 
     def is_met_by(self, value: float) -> bool:
-        return bool(SIGNS[self.sign](value, self.bar))
+        return bool(SIGNS[self.sign](value, self.bound))
 
     def __str__(self) -> str:
-        return f"{self.asset}.{self.metric} {self.sign} {self.bar:g}"
+        return f"{self.asset}.{self.metric} {self.sign} {self.bound:g}"
 
 
 class Gate(Table):
     """What a candidate must show to become champion."""
 
     margin: Share = 0.05
-    """The most accuracy or reward it may lose to the champion, at the low end of the interval."""
+    """How far a candidate's accuracy or reward may fall below the champion's, at 95% confidence."""
     max_repetition_rise: Share = 0.2
-    """How much more of a policy's answers may be repetition than of its base model's."""
+    """The largest rise, over the base model, in the share of a policy's text that is repetition."""
     max_stop_fall: Share = 0.5
-    """How much smaller a share of its answers may end by themselves."""
+    """The largest fall, from the base model, in the share of answers that end before the limit."""
     max_empty_rise: Share = 0.2
-    """How much larger a share of them may be empty."""
+    """The largest rise, over the base model, in the share of answers that are empty."""
     max_leak_rise: Share = 0.1
-    """How much larger a share of them may hold an identifier that the prompt did not."""
+    """The largest rise in the share of answers with an identifier that the prompt did not hold."""
     max_divergence: Positive = 2.0
-    """How far its answers may drift from the base model, in nats per token."""
+    """The largest divergence of a policy's answers from its base model, in nats per token."""
     allow_approximate: bool = False
     """Let an approximately unlearned policy be the champion."""
     require: OneOrMore = []
@@ -63,6 +65,6 @@ class Gate(Table):
         return [Threshold.parse(text) for text in self.require]
 
     @model_validator(mode="after")
-    def _has_thresholds(self) -> Self:
+    def _validate_thresholds(self) -> Self:
         _ = self.thresholds
         return self

@@ -20,18 +20,18 @@ class ModelAccess(Table):
     send_unminimized: bool = False
     """Let text that may hold personal data go to an endpoint on another machine."""
     timeout: Positive = 120.0
-    """Seconds to wait for one answer."""
+    """Seconds to wait for one answer from the endpoint."""
     retries: Annotated[int, Field(ge=0)] = 4
-    """Further tries after a time-out, a lost connection, a 429 or a 5xx."""
+    """Retries of a request after a time-out, a lost connection, a 429 or a 5xx."""
     concurrency: Count = 4
-    """Requests in flight at once."""
+    """Requests to the endpoint that may be in flight at once."""
 
     @model_validator(mode="after")
-    def _has_a_plain_url(self) -> Self:
+    def _validate_url(self) -> Self:
         if self.url is not None:
             parts = urlsplit(self.url)
             if parts.scheme not in ("http", "https") or not parts.hostname:
-                raise ValueError("url starts with http:// or https:// and names a host")
+                raise ValueError("url must start with http:// or https:// and name a host")
             if parts.username or parts.password or parts.query:
                 raise ValueError("url is recorded in lineage, so give a key by api_key_variable")
         return self

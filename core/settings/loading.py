@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_origin
 
+import tomlkit
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
@@ -19,7 +20,7 @@ FILE_NAME = "headwater.toml"
 
 TableT = TypeVar("TableT", bound=Table)
 
-_MAIN_LINE = Settings.model_fields.keys() - {"methods"}
+_BUILT_IN = Settings.model_fields.keys() - {"methods"}
 _IF_UNINSTALLED = (
     " If the table is that of a method which is not installed, install it or remove the table."
     " Erasure reaches what the method built either way."
@@ -44,7 +45,7 @@ def load_settings(folder: Path, overrides: Mapping[str, Any] | None = None) -> S
 
 
 def settings_or_defaults(folder: Path, overrides: Mapping[str, Any] | None = None) -> Settings:
-    """For what works without a project."""
+    """Load a folder's settings, or the defaults for a command that needs no project."""
     if (folder / FILE_NAME).exists():
         return load_settings(folder, overrides)
     return parse_settings('name = "model"', overrides)
@@ -57,16 +58,13 @@ def parse_settings(text: str, overrides: Mapping[str, Any] | None = None) -> Set
         raise InputError(f"{FILE_NAME} is not valid TOML: {error}.") from None
     for name, value in (overrides or {}).items():
         _assign(values, name, value)
-    names = [name for name in sorted(values) if name not in _MAIN_LINE]
-    methods = {
-        name: _validated(load_method(name).settings_class, values.pop(name), name)
-        for name in names
-        if name in installed_methods()
-    }
-    for name in values.keys() & names:
-        advice = _IF_UNINSTALLED * isinstance(values[name], dict)
-        raise InputError(_unknown([name]) + advice)
-    return _validated(Settings, values | {"methods": methods})
+    methods = {}
+    for name in sorted(values.keys() - _BUILT_IN):
+        if name not in installed_methods():
+            advice = _IF_UNINSTALLED if isinstance(values[name], dict) else ""
+            raise InputError(_explain_unknown([name]) + advice)
+        methods[name] = _validate(load_method(name).settings_class, values.pop(name), name)
+    return _validate(Settings, values | {"methods": methods})
 
 
 def private_part(setting: str) -> str | None:
@@ -94,14 +92,12 @@ def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
 
 
 def format_overrides(overrides: Mapping[str, Any]) -> list[str]:
-    """The inverse of `parse_overrides`."""
-    import tomlkit
-
+    """Write overrides as the `table.key=value` lines that `parse_overrides` reads."""
     lines = []
     for name, value in overrides.items():
         if isinstance(value, Mapping):
-            lines += [f"{name}={{}}"] * (not value)
-            lines += format_overrides({f"{name}.{key}": item for key, item in value.items()})
+            nested = {f"{name}.{key}": child for key, child in value.items()}
+            lines += format_overrides(nested) if nested else [f"{name}={{}}"]
         elif value is None:
             raise InputError(f"{name} cannot be overridden with None. Remove it from {FILE_NAME}.")
         else:
@@ -110,26 +106,26 @@ def format_overrides(overrides: Mapping[str, Any]) -> list[str]:
 
 
 def tables(
-    entry: str = "NAME", table: type[Table] = Settings, prefix: str = ""
+    placeholder: str = "NAME", table: type[Table] = Settings, prefix: str = ""
 ) -> Iterator[tuple[str, type[Table]]]:
-    """Each table's prefix and schema. `entry` stands for a name that the user chooses."""
+    """Yield each table's prefix and class. `placeholder` stands for a name that the user picks."""
     yield prefix, table
     for name, field in table.model_fields.items():
         if not field.exclude and (inner := table_of(field)):
-            named = f"{entry}." if get_origin(field.annotation) is dict else ""
-            yield from tables("NAME" if named else entry, inner, f"{prefix}{name}.{named}")
+            named = f"{placeholder}." if get_origin(field.annotation) is dict else ""
+            yield from tables("NAME" if named else placeholder, inner, f"{prefix}{name}.{named}")
 
 
 def table_of(field: FieldInfo) -> type[Table] | None:
-    """The schema of a setting that is a table, an optional one, or several by name."""
+    """Return the class of a field that is a table, an optional one or a dict of them, or None."""
     kinds = [field.annotation, *get_args(field.annotation)]
-    return next((k for k in kinds if type(k) is type(Table) and issubclass(k, Table)), None)
+    return next((cls for cls in kinds if type(cls) is type(Table) and issubclass(cls, Table)), None)
 
 
 def _assign(values: dict[str, Any], name: str, value: Any) -> None:
     if isinstance(value, Mapping) and value:
-        for key, item in value.items():
-            _assign(values, f"{name}.{key}", item)
+        for key, child in value.items():
+            _assign(values, f"{name}.{key}", child)
         return
     *parents, key = name.split(".")
     for parent in parents:
@@ -139,27 +135,27 @@ def _assign(values: dict[str, Any], name: str, value: Any) -> None:
     values[key] = values.get(key, {}) if value == {} else value  # an empty table switches it on
 
 
-def _validated(table: type[TableT], values: Any, *place: str) -> TableT:
+def _validate(table: type[TableT], values: Any, *location: str) -> TableT:
     try:
         return table.model_validate(values)
     except ValidationError as error:
-        problems = (_explain(problem, *place) for problem in error.errors())
+        problems = (_explain(problem, *location) for problem in error.errors())
         raise InputError("\n".join(problems)) from None
 
 
 def _tables_near(path: list[str]) -> Iterator[tuple[str, type[Table]]]:
-    """Yield the main line's tables, and those of the method that a setting's path starts with."""
+    """Yield the built-in tables, and those of the method that a setting's path starts with."""
     yield from tables(path[1] if len(path) > 2 else "NAME")
-    if path[0] not in _MAIN_LINE and path[0] in installed_methods():
-        entry = path[2] if len(path) > 3 else "NAME"
-        yield from tables(entry, load_method(path[0]).settings_class, f"{path[0]}.")
+    if path[0] not in _BUILT_IN and path[0] in installed_methods():
+        placeholder = path[2] if len(path) > 3 else "NAME"
+        yield from tables(placeholder, load_method(path[0]).settings_class, f"{path[0]}.")
 
 
-def _explain(problem: ErrorDetails, *place: str) -> str:
-    path = [*place, *(str(part) for part in problem["loc"] if part != "[key]")]
+def _explain(problem: ErrorDetails, *location: str) -> str:
+    path = [*location, *(str(part) for part in problem["loc"] if part != "[key]")]
     name = ".".join(path)
     if problem["type"] == "extra_forbidden":
-        return _unknown(path)
+        return _explain_unknown(path)
     if problem["type"] == "missing":
         return f"The setting {name} is required. Add it to {FILE_NAME}."
     if problem.get("ctx", {}).get("pattern") == NAME_PATTERN:
@@ -170,19 +166,19 @@ def _explain(problem: ErrorDetails, *place: str) -> str:
     return f"Bad setting {name}: {message}." if name else f"Bad settings: {message}."
 
 
-def _unknown(path: list[str]) -> str:
+def _explain_unknown(path: list[str]) -> str:
     """Suggest the same key in another table, or else the most similar key in this one."""
     known = [(prefix, key) for prefix, table in _tables_near(path) for key in table.model_fields]
     known += [("", name) for name in installed_methods()]
     known.remove(("", "methods"))
-    here = "".join(f"{part}." for part in path[:-1])
+    typed_prefix = "".join(f"{part}." for part in path[:-1])
 
-    def likeness(candidate: tuple[str, str]) -> float:
+    def similarity(candidate: tuple[str, str]) -> float:
         prefix, key = candidate
         field = Settings.model_fields.get(prefix.partition(".")[0])
         is_optional = field and field.default is None
         ratio = difflib.SequenceMatcher(None, path[-1], key).ratio()
-        return ratio + 0.15 * (prefix == here) - 0.01 * bool(is_optional)
+        return ratio + 0.15 * (prefix == typed_prefix) - 0.01 * bool(is_optional)
 
-    prefix, key = max(reversed(known), key=likeness)
+    prefix, key = max(reversed(known), key=similarity)
     return f"Unknown setting {'.'.join(path)}. The nearest valid name is {prefix}{key}."

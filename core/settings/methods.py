@@ -33,7 +33,7 @@ class MethodSettings(Table):
 
     @property
     def claims(self) -> list[str]:
-        """The project's sources that are for this method alone."""
+        """The names of the project's sources that only this method may use."""
         return []
 
     def validate_in(self, project: Settings) -> None:
@@ -43,29 +43,30 @@ class MethodSettings(Table):
 @cache
 def installed_methods() -> dict[str, EntryPoint]:
     """Return the entry point of each method whose code is present, in order of name."""
-    found = sorted(entry_points(group=ENTRY_POINTS), key=lambda entry: entry.name)
-    return {entry.name: entry for entry in found if _is_present(entry.module)}
+    points = sorted(entry_points(group=ENTRY_POINTS), key=lambda point: point.name)
+    return {point.name: point for point in points if _is_present(point.module)}
 
 
 def load_method(name: str) -> Any:
     """Import an installed method's class, which extends `headwater.methods.Method`."""
-    entry = installed_methods()[name]
+    point = installed_methods()[name]
     try:
-        method = entry.load()
+        method = point.load()
     except Exception as error:
         raise InputError(
-            f"The method {name} does not import: {failure_in(error)}. Fix {entry.module}, or remove"
+            f"The method {name} does not import: {failure_in(error)}. Fix {point.module}, or remove"
             f" the table [{name}]. HEADWATER_DEBUG=1 shows the traceback."
         ) from None
-    if missing := [a for a in ("name", "version", "settings_class") if not hasattr(method, a)]:
-        raise InputError(f"{entry.value} sets no `{missing[0]}`. Every method's class must.")
+    for attribute in ("name", "version", "settings_class"):
+        if not hasattr(method, attribute):
+            raise InputError(f"{point.value} sets no `{attribute}`. Every method's class must.")
     if method.name != name:
-        raise InputError(f"{entry.value} is named {method.name}. Give its entry point that name.")
+        raise InputError(f"{point.value} is named {method.name}. Give its entry point that name.")
     return method
 
 
 def _is_present(module: str) -> bool:
-    """An editable install keeps the entry point of a folder that was deleted."""
+    """Return whether a module exists: an editable install keeps a deleted one's entry point."""
     try:
         return find_spec(module) is not None
     except ImportError:

@@ -1,4 +1,4 @@
-"""The settings of running unattended, and what only the user can tell an auditor."""
+"""The settings of schedules and notifications, and the user's statements for auditors."""
 
 from typing import Annotated, Self
 from urllib.parse import urlsplit
@@ -21,24 +21,24 @@ class Schedule(Table):
     """What Dagster's daemon does by itself, as under `headwater ui`."""
 
     cron: str | None = None
-    """When to retrain, such as `0 3 * * 1` for Mondays at three. Unset: on no schedule."""
+    """When to retrain, in cron syntax: `0 3 * * 1` is Mondays at 03:00. Unset: no schedule."""
     timezone: str = "UTC"
     """The schedule's time zone, such as `Europe/Berlin`."""
     new_files: bool = True
     """Retrain when a source's files are new or changed, once the project has run."""
     settle_seconds: Annotated[float, Field(ge=0)] = 30.0
-    """A file counts as complete once it has been left alone this long."""
+    """Seconds for which a source's file must be unchanged before it counts as complete."""
     erase: bool = False
-    """Complete erasure requests, and erase expired rows. Otherwise both only start a retraining."""
+    """Carry out erasure requests and erase expired rows. If false, both only start a retraining."""
 
     @model_validator(mode="after")
-    def _is_a_schedule(self) -> Self:
+    def _validate_schedule(self) -> Self:
         if self.cron is not None and not (self.cron.startswith("@") or len(self.cron.split()) == 5):
-            raise ValueError('cron has five fields, such as "0 3 * * 1" for Mondays at three')
+            raise ValueError('cron must have five fields, such as "0 3 * * 1" for Mondays at three')
         try:
             ZoneInfo(self.timezone)
         except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise ValueError('timezone is a name such as "Europe/Berlin"') from None
+            raise ValueError('timezone must be a name such as "Europe/Berlin"') from None
         return self
 
 
@@ -46,14 +46,14 @@ class Notify(Table):
     """Where failures, held releases, near deadlines and expired rows are announced."""
 
     webhook: Private[str | None] = None
-    """A URL that is sent JSON. `HEADWATER_WEBHOOK` overrides it, and keeps it out of this file."""
+    """The URL that notices are posted to, as JSON. `HEADWATER_WEBHOOK` overrides it privately."""
     deadline_days: Annotated[int, Field(ge=0)] = 7
     """Announce an erasure request daily, from this many days before it is due."""
 
     @model_validator(mode="after")
-    def _has_a_url(self) -> Self:
+    def _validate_webhook(self) -> Self:
         if self.webhook is not None and not is_web_address(self.webhook):
-            raise ValueError("webhook starts with http:// or https:// and names a host")
+            raise ValueError("webhook must start with http:// or https:// and name a host")
         return self
 
 
@@ -63,33 +63,33 @@ class Declarations(Table):
     controller: str = ""
     """The organization that is responsible and provides the models, with its contact details."""
     data_protection_officer: str = ""
-    """How to reach them."""
+    """The contact details of your data protection officer."""
     purposes: str = ""
     """Why the data is processed."""
     data_subjects: str = ""
     """The kinds of people whose data it is."""
     data_categories: str = ""
-    """The kinds of personal data."""
+    """The kinds of personal data that are processed."""
     recipients: str = ""
     """Who is given the data or the models."""
     recipients_told: str = ""
-    """How they are told of an erasure."""
+    """How the recipients of data or models are told of an erasure."""
     transfers: str = ""
     """Transfers to other countries, and their safeguards."""
     security_measures: str = ""
-    """Yours, beyond what Headwater does."""
+    """Your security measures, beyond those of Headwater."""
     legitimate_interest: str = ""
-    """Where the assessment of interest, necessity and balance is kept."""
+    """Where your assessment of legitimate interest, necessity and balance is kept."""
     threat_model: str = ""
     """Who can query the models or obtain their weights."""
     intended_use: str = ""
     """What the models are for."""
     limitations: str = ""
-    """What they should not be used for."""
+    """What the models should not be used for."""
     model_licence: str = ""
-    """The licence under which you offer them."""
+    """The licence under which you offer the models."""
     market_date: str = ""
-    """When they were placed on the market."""
+    """When the models were placed on the market."""
     languages: str = ""
     """The languages of the data."""
     assumptions: str = ""

@@ -13,15 +13,7 @@ from headwater.settings.language_models import ModelAccess
 from headwater.settings.methods import MethodSettings, OwnSource
 from headwater.settings.minimize import Minimize
 from headwater.settings.operations import Declarations, Notify, Schedule
-from headwater.settings.table import (
-    Count,
-    Name,
-    OneOrMore,
-    Private,
-    Share,
-    SourceName,
-    Table,
-)
+from headwater.settings.table import Count, Name, OneOrMore, Private, Share, SourceName, Table
 from headwater.settings.training import Dissatisfaction, PolicySettings, RewardModelSettings
 from headwater.settings.unlearning import (
     ForgettingSettings,
@@ -37,7 +29,7 @@ FieldName = Literal[
     "user_turns", "assistant_turns", "turn_ratings", "conversation_id", "turn", "role", "content",
     "steps", "reward",
 ]  # fmt: skip
-TERMS = {"licence", "legal_basis", "purpose", "retention_days"}  # of a source, which its rows carry
+TERMS = {"licence", "legal_basis", "purpose", "retention_days"}  # a source's rows carry these
 Origin = Literal["public", "licensed", "private", "crawled", "users", "synthetic", "other"]
 
 
@@ -45,39 +37,39 @@ class Join(Table):
     """A second file, whose matching row becomes a field with this table's name."""
 
     path: str
-    """The file, relative to the project."""
+    """The file to join, relative to the project."""
     on: Annotated[dict[str, str], Field(min_length=1)]
-    """The fields that must be equal: the source's on the left, this file's on the right."""
+    """Maps each field of the source to the field of the joined file that must equal it."""
 
 
 class Source(Table):
     """One source of feedback. Its files are read where they lie."""
 
     path: Annotated[OneOrMore, Field(min_length=1)]
-    """A file, a folder, a pattern or `hf://datasets/OWNER/NAME`, or a list of them."""
+    """A file, a folder, a glob pattern or `hf://datasets/OWNER/NAME`, or a list of them."""
     format: str = "auto"
-    """The layout's name, to override detection."""
+    """The name of the rows' layout. `auto` detects it."""
     fields: dict[FieldName, str] = {}
-    """Headwater's name for a field on the left, the file's on the right."""
+    """Maps Headwater's name for a field to the name that the file uses."""
     labels: dict[str, str | bool | float] = {}
-    """The file's spelling of a winner, label or rating on the left, its meaning on the right."""
+    """Maps the file's spelling of a winner, label or rating to its meaning."""
     decode: OneOrMore = []
-    """Fields whose text is JSON or a Python literal, so that dots can reach into them."""
+    """Fields whose text is JSON or a Python literal, so that dotted paths can reach into them."""
     join: dict[Name, Join] = {}
     rating_scale: tuple[float, float] | None = None
     """The worst and the best rating. Unset: 1 to 5 for `rating` and `stars`, 0 to 1 for `score`."""
     encoding: str | None = None
-    """The text's encoding, where it is not UTF-8, UTF-16 or Windows-1252."""
+    """The files' text encoding, where it is not UTF-8, UTF-16 or Windows-1252."""
     sheet: str | None = None
     """The sheet to read, where a workbook has several that hold feedback."""
     subject_field: OneOrMore = []
-    """The field or fields that identify whose conversation it is. Dots reach into objects."""
+    """The field or fields that identify a conversation's author. Dots reach into objects."""
     annotator_field: OneOrMore = []
     """The field or fields that identify who gave the label."""
     time_field: str | None = None
     """The field that holds the row's time, as ISO 8601 or a Unix time."""
     time_format: str | None = None
-    """How any other time is written, for `strptime`, such as `%d/%m/%Y`."""
+    """The `strptime` format of `time_field`, such as `%d/%m/%Y`, if it is not ISO or Unix time."""
     segment_field: str | None = None
     """A field to keep as the row's segment, such as a product or a language."""
     namespace: str | None = None
@@ -89,22 +81,22 @@ class Source(Table):
     licence: str | None = None
     """The licence under which you hold the data."""
     legal_basis: str | None = None
-    """Your legal basis for processing it."""
+    """Your legal basis for processing the data."""
     purpose: str | None = None
-    """What it was collected for."""
+    """What the data was collected for."""
     retention_days: Count | None = None
-    """Older rows are not used. A row without a time ages from the day it was first read."""
+    """Days after which a row is no longer used. One without a time ages from its first reading."""
     origin: Origin | None = None
-    """`public`, `licensed`, `private`, `crawled`, `users`, `synthetic` or `other`, for an audit."""
+    """Where the data is from: public, licensed, private, crawled, users, synthetic or other."""
     generated_by: str | None = None
-    """For synthetic data: the model that wrote it."""
+    """The model that wrote the data, if it is synthetic."""
     withdrawn: bool = False
     """Stop using the source, and treat models that learned from it as tainted."""
 
     @model_validator(mode="after")
-    def _is_consistent(self) -> Self:
+    def _validate_scale_and_encoding(self) -> Self:
         if self.rating_scale and self.rating_scale[0] >= self.rating_scale[1]:
-            raise ValueError("rating_scale is the worst rating and then the best, such as [1, 10]")
+            raise ValueError("rating_scale must be the worst rating, then the best, as in [1, 10]")
         try:
             "".encode(self.encoding or "utf-8")
         except LookupError:
@@ -116,15 +108,15 @@ class FilterSettings(Table):
     """The rules behind `filtered`."""
 
     max_reply_chars: Count = 8000
-    """A row with a longer reply is dropped."""
+    """A row with a reply of more characters than this is dropped."""
     min_reply_chars: Count = 1
-    """A row whose preferred or only reply is shorter is dropped."""
+    """A row whose preferred or only reply has fewer characters than this is dropped."""
     max_prompt_chars: Count = 32000
-    """A row with a longer prompt is dropped."""
+    """A row with a prompt of more characters than this is dropped."""
     max_repetition: Share = 0.7
     """The largest share of a preferred reply's three-word phrases that may repeat earlier ones."""
     languages: OneOrMore = []
-    """Keep only these, as ISO 639-1 codes such as `en`. Needs the extra `language`."""
+    """The languages to keep, as ISO 639-1 codes such as `en`. Needs the extra `language`."""
     block_list: Private[OneOrMore] = []
     """A row with one of these words or phrases is dropped, whatever its case."""
     near_duplicate_similarity: Annotated[float, Field(ge=0.5, le=1)] = 0.75
@@ -132,7 +124,7 @@ class FilterSettings(Table):
     decontaminate: OneOrMore = []
     """Evaluation files. A row that contains one of their questions is dropped."""
     decontaminate_field: OneOrMore = []
-    """Their field that holds the question. Unset: `question`, `prompt`, `input` and the like."""
+    """The evaluation files' question field. Unset: `question`, `prompt`, `input` and the like."""
     test_share: Annotated[float, Field(ge=0, lt=1)] = 0.2
     """The share of opening prompts that is held out."""
 
@@ -143,30 +135,30 @@ class EvaluationSettings(Table):
     max_pairs: Count | None = None
     """Judge the policy on at most this many pairs. Unset: 128 on a CPU, all of them on a GPU."""
     prompts: Annotated[int, Field(ge=0)] = 16
-    """Held-out prompts that the policy answers."""
+    """The number of held-out prompts that the policy answers."""
     own_prompts: Private[OneOrMore] = []
-    """Further prompts that it answers every time."""
+    """Prompts of your own that the policy answers in every evaluation."""
     max_new_tokens: Count = 64
-    """The length of an answer."""
+    """The most tokens in one of the policy's answers."""
 
 
 class Checks(Table):
     """Thresholds of the asset checks. Changing one repeats the checks, not the work."""
 
     min_rows: Count = 1
-    """Every data version must hold this many rows."""
+    """The fewest rows that a data version may hold."""
     max_unreadable_share: Share = 0.1
-    """A larger share of unreadable rows in one source stops the run."""
+    """The run stops if more than this share of one source's rows is unreadable."""
     max_drop_share: Share = 0.75
-    """If filtering drops more of one source, not counting exact duplicates, the run stops."""
+    """The run stops if filtering drops more than this share of a source, exact copies aside."""
     max_position_bias: Share = 0.1
-    """Warn if the reply shown first wins more or less than half the time by more than this."""
+    """Warn if the win rate of the reply shown first differs from 0.5 by more than this."""
     max_length_bias: Share = 0.25
-    """Warn if the longer reply wins more or less than half the time by more than this."""
+    """Warn if the win rate of the longer reply differs from 0.5 by more than this."""
     max_drift: Share = 0.25
     """Warn if the mix of sources, kinds or lengths moves this far from the last version."""
     min_test_pairs: Count = 30
-    """With fewer held-out pairs, an evaluation is inconclusive."""
+    """An evaluation with fewer held-out pairs than this is inconclusive."""
 
 
 class Erasure(Table):
@@ -175,22 +167,22 @@ class Erasure(Table):
     deadline_days: Count = 30
     """A request is due this many days after it was received."""
     batch_days: Count = 7
-    """The sensor purges expired rows at most this often. They are out of use from the first day."""
+    """The fewest days between automatic purges of expired rows, which go out of use at once."""
     base_origins: dict[str, str] = {}
-    """A base model's folder on the left, where it came from on the right. Receipts list others."""
+    """Maps a base model's folder to where the model came from. Receipts list undeclared ones."""
 
 
 class Settings(Table):
     """Settings of the whole project."""
 
     name: Name
-    """Models are registered as `<name>-policy` and `<name>-reward`."""
+    """The project's name. Models are registered as `<name>-policy` and `<name>-reward`."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    """Decides the split, the order of training, and which pairs a cap takes."""
+    """The random seed for the split, the order of training, and which pairs a cap takes."""
     as_of: date | None = None
     """The day on which retention is judged. Unset: today, in UTC."""
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
-    """`auto`, `cpu`, `cuda` or `cuda:N`."""
+    """The device that models run on: `auto`, `cpu`, `cuda` or `cuda:N`."""
 
     sources: dict[SourceName, Source] = {}
     language_models: dict[Name, ModelAccess] = {}
@@ -218,11 +210,11 @@ class Settings(Table):
     methods: dict[str, InstanceOf[MethodSettings]] = Field({}, exclude=True)
 
     @model_validator(mode="after")
-    def _has_what_it_needs(self) -> Self:
+    def _validate_across_tables(self) -> Self:
         if self.reward_model.kind == "none" and self.policy.needs_reward_model:
-            raise ValueError('online training needs a reward model, and its kind is "none"')
+            raise ValueError('online training needs a reward model, but its kind is "none"')
         if self.compute.replicas > 1 and self.policy.reinforces:
-            raise ValueError('compute.replicas does not cover the recipes "ppo" and "grpo"')
+            raise ValueError('compute.replicas must be 1 for the recipes "ppo" and "grpo"')
         features, reward = self.preference_features, self.reward_model
         if not features and (self.relabel.rules or reward.uses_features):
             raise ValueError("rules, knobs and per_annotator need the table [preference_features]")
@@ -239,11 +231,9 @@ class Settings(Table):
     @property
     def method_sources(self) -> dict[str, OwnSource]:
         """The sources that methods read for themselves, by name."""
-        return {
-            n: source for table in self.methods.values() for n, source in table.own_sources.items()
-        }
+        return dict(pair for table in self.methods.values() for pair in table.own_sources.items())
 
     def require_sources(self, names: Iterable[str], setting: str) -> None:
         """Raise ValueError unless each name is that of a declared source."""
         if unknown := set(names) - set(self.sources):
-            raise ValueError(f"{setting} names {min(unknown)}, which is no source")
+            raise ValueError(f"{setting} names {min(unknown)}, which is not a declared source")

@@ -1,4 +1,4 @@
-"""What every table of settings is made of."""
+"""The base class and the field types of the settings' tables."""
 
 from typing import Annotated, Any, ClassVar, TypeVar
 
@@ -24,6 +24,8 @@ Count = Annotated[int, Field(gt=0)]
 Positive = Annotated[float, Field(gt=0)]
 Listed = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 OneOrMore = Annotated[list[str], Listed]
+_NumberAsText = BeforeValidator(lambda cell: str(cell) if isinstance(cell, int | float) else cell)
+Value = Annotated[str, _NumberAsText]  # a value in the user's data, such as a class or an id
 
 # Marks a setting that may hold a secret, or people's names or words. Lineage and Dagster's run
 # configuration get at most a keyed hash of it.
@@ -65,8 +67,3 @@ class Table(BaseModel):
     def _with_retired(self, dump: Any, info: SerializationInfo) -> Any:
         is_whole = not (info.include or info.exclude_unset)
         return dump(self) | (self.retired if is_whole else {})
-
-
-Value = Annotated[
-    str, BeforeValidator(lambda own: str(own) if isinstance(own, int | float) else own)
-]

@@ -1,4 +1,4 @@
-"""A function or a class in the user's own Python, named in the settings as `file.py:name`."""
+"""Load a function or a class from the user's Python, named in the settings as `file.py:name`."""
 
 import importlib
 import importlib.util
@@ -7,6 +7,7 @@ import sys
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from headwater.errors import InputError
@@ -22,22 +23,21 @@ class UserCode:
     folder: Path
 
     def identity(self) -> str:
-        """Of its own file. What that file imports is not followed."""
+        """Hash the name and the file that defines it. That file's imports are not followed."""
         return digest([self.name, digest_file(self._file())])
 
     def load(self) -> Any:
-        (module, _, attribute), file = self.name.rpartition(":"), self._file()
+        module, _, attribute = self.name.rpartition(":")
+        file = self._file()
         try:
-            loaded = _run(file) if module.endswith(".py") else importlib.import_module(module)
+            loaded = _execute(file) if module.endswith(".py") else importlib.import_module(module)
         except Exception as error:
-            raise InputError(
-                f"{self.setting} names {module}, which does not import: {failure_in(error)}."
-            ) from None
-        if not callable(found := getattr(loaded, attribute, None)):
-            raise InputError(
-                f"{self.setting} names {attribute}, and {module} has no such function or class."
-            )
-        return found
+            message = f"{self.setting} names {module}, which does not import: {failure_in(error)}."
+            raise InputError(message) from None
+        if not callable(target := getattr(loaded, attribute, None)):
+            problem = f"{module} has no such function or class"
+            raise InputError(f"{self.setting} names {attribute}, and {problem}.")
+        return target
 
     def _file(self) -> Path:
         module = self.name.rpartition(":")[0]
@@ -55,17 +55,17 @@ class UserCode:
 
 
 def failure_in(error: BaseException) -> str:
-    """The error's kind and place. Its own message may quote a row."""
+    """Describe an error by its type and location only, since its message may quote a row."""
     if os.environ.get("HEADWATER_DEBUG"):
         traceback.print_exception(error)
     frame = traceback.extract_tb(error.__traceback__)[-1]
-    place = error if isinstance(error, SyntaxError) else frame
-    return f"{type(error).__name__} at {Path(place.filename or '').name}:{place.lineno}"
+    location = error if isinstance(error, SyntaxError) else frame
+    return f"{type(error).__name__} at {Path(location.filename or '').name}:{location.lineno}"
 
 
-def _run(file: Path) -> Any:
-    """From its source, so that an edit counts at once. It may import the files beside it."""
-    module = type(sys)(f"_headwater_user_{digest(str(file))[:16]}")
+def _execute(file: Path) -> Any:
+    """Import a file from its source, so that an edit counts at once. It may import siblings."""
+    module = ModuleType(f"_headwater_user_{digest(str(file))[:16]}")
     module.__file__, sys.modules[module.__name__] = str(file), module
     sys.path.insert(0, str(file.parent))
     try:

@@ -29,7 +29,7 @@ class Estimate:
 
 
 def mean(values: Floats) -> Estimate:
-    """Student's interval, for independent values. One value alone cannot be told from zero."""
+    """Return the mean of independent values with Student's interval, which for one reaches 0."""
     centre = float(values.mean())
     if len(values) == 1:
         return Estimate(centre, centre - abs(centre), centre + abs(centre))
@@ -38,24 +38,24 @@ def mean(values: Floats) -> Estimate:
 
 
 def with_leads(name: str, scores: Mapping[str, Floats]) -> dict[str, float]:
-    """Flat metrics: the candidate's mean, each other's, and the candidate's paired lead over it."""
-    own, metrics = scores["candidate"], mean(scores["candidate"]).named(name)
-    for other, theirs in scores.items():
-        if other != "candidate":
-            metrics |= mean(theirs).named(f"{other}.{name}")
-            metrics |= mean(own - theirs).named(f"{name}_over_{other}")
-    return metrics | {f"{name}.items": float(len(own))}
+    """Return metrics for each model's mean score, and the candidate's paired lead over each."""
+    candidate = scores["candidate"]
+    metrics = mean(candidate).named(name)
+    for model, baseline in scores.items():
+        if model != "candidate":
+            metrics |= mean(baseline).named(f"{model}.{name}")
+            metrics |= mean(candidate - baseline).named(f"{name}_over_{model}")
+    return metrics | {f"{name}.items": float(len(candidate))}
 
 
 def resamples(groups: Sequence[str], count: int, seed: int = 0) -> Iterator[NDArray[np.int64]]:
-    """The indices of each bootstrap draw, in which a group comes whole or not at all."""
-    names, own = np.unique(np.array(groups, str), return_inverse=True)
+    """Yield the indices of each bootstrap resample, in which groups are drawn whole."""
+    names, group_index = np.unique(np.array(groups, str), return_inverse=True)
     random = np.random.default_rng(seed)
     for _ in range(count):
-        times = np.bincount(
-            random.integers(max(len(names), 1), size=len(names)), minlength=len(names)
-        )
-        yield np.repeat(np.arange(len(groups)), times[own])
+        drawn = random.integers(max(len(names), 1), size=len(names))
+        repeats = np.bincount(drawn, minlength=len(names))
+        yield np.repeat(np.arange(len(groups)), repeats[group_index])
 
 
 def percentiles(value: float, draws: Floats) -> Estimate:
@@ -64,12 +64,12 @@ def percentiles(value: float, draws: Floats) -> Estimate:
 
 
 def wins(margins: Floats) -> Floats:
-    """1 for a pair ranked as labelled, 0 for one ranked the other way, 0.5 for a tie."""
+    """Score each pair: 1 if it is ranked as labelled, 0 if the other way, and 0.5 for a tie."""
     return (np.sign(margins) + 1) / 2
 
 
 def accuracy(margins: Floats, clusters: Clusters) -> Estimate:
-    """Wilson's interval, at the sample size that the clustering leaves."""
+    """Return the accuracy with Wilson's interval, at the clusters' effective sample size."""
     won = wins(margins)
     p, variance = float(won.mean()), _variance_of_mean(won, clusters)
     n = min(len(won), p * (1 - p) / variance) if variance > 1e-15 else len(np.unique(clusters))
@@ -79,7 +79,7 @@ def accuracy(margins: Floats, clusters: Clusters) -> Estimate:
 
 
 def accuracy_gain(margins: Floats, others: Floats, clusters: Clusters) -> Estimate:
-    """The paired difference in accuracy.
+    """Estimate the paired difference in accuracy.
 
     As in Agresti and Min's interval, half a disagreement is added each way, so that two models
     which agree on a few pairs are not declared equal with certainty.
@@ -91,7 +91,7 @@ def accuracy_gain(margins: Floats, others: Floats, clusters: Clusters) -> Estima
 
 
 def auc(margins: Floats, clusters: Clusters) -> Estimate:
-    """The AUC for telling which side was chosen, each pair shown in both orders.
+    """Estimate the AUC for telling which side was chosen, each pair shown in both orders.
 
     The interval is a percentile bootstrap over clusters.
     """

@@ -1,4 +1,4 @@
-"""Intervals for any statistic, from leaving out each part of the data in turn."""
+"""Jackknife intervals for any statistic, from leaving out each block of the data in turn."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,54 +10,52 @@ from scipy.special import stdtrit
 
 from headwater.stats.intervals import Estimate, Floats
 
-Kept = NDArray[np.bool_]
+Kept = NDArray[np.bool_]  # a mask of the items to compute a statistic on
+Bounds = tuple[float, float]
 
-_MOST_PARTS = 40
+_MAX_BLOCKS = 40
+_REALS = (-np.inf, np.inf)  # the bounds of a statistic that has none
 
 
 @dataclass(frozen=True)
 class Measured:
-    """Two on the same data have the same parts, so their difference is paired."""
+    """A statistic with its jackknife values. The difference of two on the same data is paired."""
 
     value: float
-    without: Floats  # its value without each part
-    bounds: tuple[float, float] = (-np.inf, np.inf)
+    left_out: Floats  # its value with each block left out
+    bounds: Bounds = _REALS
 
     @classmethod
     def of(
-        cls,
-        statistic: Callable[[Kept], Any],
-        groups: int | Sequence[Any],
-        bounds: tuple[float, float] = (-np.inf, np.inf),
+        cls, statistic: Callable[[Kept], Any], groups: int | Sequence[Any], bounds: Bounds = _REALS
     ) -> "Measured":
-        """`groups` is the number of items, or each one's group."""
-        own = np.arange(groups) if isinstance(groups, int) else np.array(groups)
-        names, places = np.unique(own, return_inverse=True)
-        parts = np.random.default_rng(0).permutation(len(names))[places] % _MOST_PARTS
+        """Jackknife a statistic. `groups` is the number of items, or each item's group."""
+        labels = np.arange(groups) if isinstance(groups, int) else np.array(groups)
+        names, group_index = np.unique(labels, return_inverse=True)
+        blocks = np.random.default_rng(0).permutation(len(names))[group_index] % _MAX_BLOCKS
         with np.errstate(all="ignore"):
-            without = [statistic(parts != part) for part in np.unique(parts) if len(names) > 1]
-            return cls(float(statistic(parts >= 0)), np.array(without, float), bounds)
+            left_out = [statistic(blocks != block) for block in np.unique(blocks) if len(names) > 1]
+            return cls(float(statistic(blocks >= 0)), np.array(left_out, float), bounds)
 
     @classmethod
-    def mean(cls, values: Any, bounds: tuple[float, float] = (-np.inf, np.inf)) -> "Measured":
-        """Up to forty values, its interval is Student's."""
-        own = np.array(values, float)
-        return cls.of(lambda kept: own[kept].mean(), len(own), bounds)
+    def mean(cls, values: Any, bounds: Bounds = _REALS) -> "Measured":
+        """Jackknife a mean. For up to forty values, the interval equals Student's."""
+        array = np.array(values, float)
+        return cls.of(lambda kept: array[kept].mean(), len(array), bounds)
 
     def __sub__(self, other: "Measured") -> "Measured":
-        paired = self.without.shape == other.without.shape
-        return Measured(
-            self.value - other.value, self.without - other.without if paired else np.array([])
-        )
+        is_paired = self.left_out.shape == other.left_out.shape
+        left_out = self.left_out - other.left_out if is_paired else np.array([])
+        return Measured(self.value - other.value, left_out)
 
     def named(self, name: str) -> dict[str, float]:
-        """What is undefined is left out, and so is an interval that cannot be had."""
-        parts = len(self.without)
+        """Return the value and its 95% interval as metrics, omitting whichever is undefined."""
+        blocks = len(self.left_out)
         if not np.isfinite(self.value):
             return {}
-        if parts < 2 or not np.isfinite(self.without).all():
+        if blocks < 2 or not np.isfinite(self.left_out).all():
             return {name: self.value}
-        half = stdtrit(parts - 1, 0.975) * np.sqrt((parts - 1) * self.without.var())
+        half = stdtrit(blocks - 1, 0.975) * np.sqrt((blocks - 1) * self.left_out.var())
         low, high = np.clip([self.value - half, self.value + half], *self.bounds).tolist()
         return Estimate(self.value, low, high).named(name)
 
@@ -66,14 +64,15 @@ Results = Mapping[str, Measured | float]
 
 
 def side_by_side(results: Mapping[str, Results], compared: Sequence[str]) -> dict[str, float]:
-    """Flat metrics. The first model's have no prefix, and its lead over M is `over_M.NAME`."""
+    """Flatten models' results. The first's have no prefix, and its lead is `over_MODEL.NAME`."""
     metrics: dict[str, float] = {}
     first = next(iter(results.values()))
-    for model, found in results.items():
-        prefix = "" if found is first else f"{model}."
-        for name, own in found.items():
-            measured = own if isinstance(own, Measured) else Measured(float(own), np.array([]))
-            metrics |= measured.named(prefix + name)
-            if prefix and name in compared and isinstance(ours := first.get(name), Measured):
-                metrics |= (ours - measured).named(f"over_{prefix}{name}")
+    for model, statistics in results.items():
+        prefix = "" if statistics is first else f"{model}."
+        for name, value in statistics.items():
+            if not isinstance(value, Measured):
+                value = Measured(float(value), np.array([]))
+            metrics |= value.named(prefix + name)
+            if prefix and name in compared and isinstance(leader := first.get(name), Measured):
+                metrics |= (leader - value).named(f"over_{prefix}{name}")
     return metrics

@@ -1,4 +1,4 @@
-"""Prove that a step accounted for every row."""
+"""Verify that a step accounted for every row that it was given."""
 
 import polars as pl
 
@@ -14,31 +14,29 @@ def reconcile(before: pl.DataFrame | None, after: pl.DataFrame, decisions: pl.Da
 
     `before` is None for the step that reads the sources. Both hold at least the ids.
     """
-    gone = decisions.filter(pl.col("action") != "changed")
+    dropped = decisions.filter(pl.col("action") != "changed")
     changed = decisions.filter(pl.col("action") == "changed")
     _require(decisions["reason"].null_count() == 0, "a decision has no reason")
     if before is not None:
-        accounted = pl.concat([after["id"], gone["id"]]).sort()
-        _require(
-            accounted.equals(before["id"].sort()),
-            f"the {before.height} rows that went in are not the {after.height} kept"
-            f" and the {gone.height} dropped",
-        )
+        accounted = pl.concat([after["id"], dropped["id"]]).sort()
+        fault = f"its {len(before)} rows are not the {len(after)} kept and {len(dropped)} dropped"
+        _require(accounted.equals(before["id"].sort()), fault)
         if set(_CONTENT) <= set(after.columns):
             require_reasons(before, after, decisions)
     return Counts(
-        rows_in=after.height + gone.height,
+        rows_in=after.height + dropped.height,
         rows=after.height,
-        dropped=_by_reason(gone),
+        dropped=_by_reason(dropped),
         changed=_by_reason(changed),
     )
 
 
 def require_reasons(before: pl.DataFrame, after: pl.DataFrame, decisions: pl.DataFrame) -> None:
+    """Raise an error if a row's content changed without a decision that says why."""
     changed = decisions.filter(action="changed")
-    same = after.select(_CONTENT).join(changed, on="id", how="anti").sort("id")
-    original = before.select(_CONTENT).join(same.select("id"), on="id", how="semi").sort("id")
-    _require(same.equals(original), "a row was changed without a reason")
+    untouched = after.select(_CONTENT).join(changed, on="id", how="anti").sort("id")
+    original = before.select(_CONTENT).join(untouched.select("id"), on="id", how="semi").sort("id")
+    _require(untouched.equals(original), "a row was changed without a reason")
 
 
 def _by_reason(decisions: pl.DataFrame) -> dict[str, int]:

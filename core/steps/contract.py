@@ -1,9 +1,14 @@
-"""What a step declares, what it is given, and what it returns."""
+"""The step contract: what a step declares, what it is given, and what it returns.
+
+A `Step` produces one asset. `runner.run_step` fingerprints its version, parameters and inputs, and
+calls `compute` only if no stored build matches. It then stores the `Output`, records a `Build` in
+the ledger, and calls `check`. A build that passes becomes the asset's current version.
+"""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -26,14 +31,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Check:
-    """A test of a step's stored output. If it is `blocking`, a failure stops all downstream."""
+    """A test of a step's stored output. If it is `blocking`, a failure stops all later steps."""
 
     name: str
     description: str
     blocking: bool = True
-    version: int = 1  # raise it when the check could reach another result on the same output
+    version: int = 1  # increase it when the check could reach another result on the same output
 
     def result(self, passed: bool, message: str, blames_input: bool = False) -> CheckResult:
+        """Record an outcome. With `blames_input`, a failure is reported as bad input."""
         return CheckResult(
             check=self.name,
             passed=passed,
@@ -45,25 +51,26 @@ class Check:
 
 @dataclass(frozen=True, kw_only=True)
 class Output:
-    """What a step returns. Traces, taint and erasure read its provenance, never its name."""
+    """What every step returns besides its data. Only the data may contain a row's text."""
 
     metrics: dict[str, float] = field(default_factory=dict)
-    details: dict[str, Any] = field(default_factory=dict)  # for the ledger, so free of text
-    tables: dict[str, pl.DataFrame] = field(default_factory=dict)  # per-row facts, free of text
+    details: dict[str, Any] = field(default_factory=dict)  # JSON values, recorded in the ledger
+    tables: dict[str, pl.DataFrame] = field(default_factory=dict)  # per-row facts, by name
 
-    # Each row that influenced it, from `steps.influence`. With None, an erasure deletes the output
-    # along with any of its inputs. With an empty table, no erasure does.
+    # Provenance. Traces, taint and erasure rely on these fields, never on the step's name.
+    # `consumed` lists the rows that influenced the output; see `steps.influence`. With None, an
+    # erasure deletes the output along with any of its inputs. With an empty table, none does.
     consumed: pl.DataFrame | None = None
-    index: pl.DataFrame | None = None  # of the rows that it read from outside the graph
-    sources: Mapping[str, str | None] = field(default_factory=dict)  # theirs, with each namespace
-    parent: Build | None = None  # the project's own checkpoint that training started from
+    index: pl.DataFrame | None = None  # an entry for each row that was read from outside the graph
+    sources: Mapping[str, str | None] = field(default_factory=dict)  # such a source -> namespace
+    parent: Build | None = None  # the project's checkpoint that training started from
     base: PretrainedModel | None = None
     carried_over: bool = False  # an erasure kept or unlearned `parent`, in place of retraining
 
 
 @dataclass(frozen=True)
 class Rows(Output):
-    """A data version, and a decision for each row of the first input that was not left alone."""
+    """A table of rows, with a decision for each input row that was dropped, merged or changed."""
 
     rows: pl.DataFrame
     decisions: pl.DataFrame
@@ -71,7 +78,7 @@ class Rows(Output):
 
 @dataclass(frozen=True)
 class Chunks(Output):
-    """The same, from a step that never holds all its rows. They come from `Work`."""
+    """Like `Rows`, for a step that never holds all its rows in memory. `Work` makes the chunks."""
 
     chunks: Sequence[Chunk]
     decisions: pl.DataFrame
@@ -88,13 +95,12 @@ class Files(Output):
 
 @dataclass(frozen=True)
 class Context:
-    """A project, under the settings of one run."""
+    """A step's view of the project: its workspace, this run's settings, and stored assets."""
 
     workspace: Workspace
     settings: Settings
-    from_snapshots: bool = False  # an erasure rebuilds what was last read, and needs no source
-    # The `source`, `path` and `sha256` of files that are about to be read.
-    new_files: Sequence[Mapping[str, str]] = ()
+    from_snapshots: bool = False  # rebuild from what was last read, as an erasure does
+    new_files: Sequence[Mapping[str, str]] = ()  # `source`, `path` and `sha256` of files to be read
     declared_inputs: Sequence[str] | None = None  # if set, no other asset's rows can be read
 
     @cached_property
@@ -106,29 +112,37 @@ class Context:
         return Directory(self.workspace, self.settings, self.new_files)
 
     def current(self, asset: str) -> Build:
+        """Return the asset's latest build that passed its checks."""
         build = self.workspace.ledger.current(asset)
         if build is None:
             raise InputError(f"{asset} has no version yet. Make one with `headwater run {asset}`.")
         return build
 
+    def ancestor_builds(self, graph: Graph, step: Step) -> dict[str, int]:
+        """Map each asset that a step depends on to the number of its current build."""
+        ancestors = with_ancestors(graph, step.inputs)
+        return {ancestor.name: self.current(ancestor.name).number for ancestor in ancestors}
+
     def folder(self, build: Build) -> Path:
-        self._refuse_purged(build)
+        """Return the folder of a build's files, after verifying their checksums."""
+        self._require_not_purged(build)
         return self.workspace.store.open(build.namespace, build.version)
 
     def rows(self, build: Build | str) -> pl.DataFrame:
-        """All at once, in the order of their ids."""
+        """Read all rows of a build, or of an asset's current version, sorted by id."""
         import polars as pl
 
         from headwater.records.schema import conform
 
-        first, *others = (conform(piece.read()) for piece in self.chunks(build))
-        return pl.concat([first, *others]).sort("id") if others else first
+        frames = [conform(chunk.read()) for chunk in self.chunks(build)]
+        return pl.concat(frames).sort("id") if len(frames) > 1 else frames[0]
 
     def chunks(self, build: Build | str) -> list[Chunk]:
+        """List the chunks of a build, or of an asset's current version, without reading them."""
         build = self.current(build) if isinstance(build, str) else build
         if self.declared_inputs is not None and build.asset not in self.declared_inputs:
             raise HeadwaterError(f"To read {build.asset}, the step must list it in its `inputs`.")
-        self._refuse_purged(build)
+        self._require_not_purged(build)
         return self.workspace.store.chunks("rows", build.version)
 
     def count(self, asset: str) -> int:
@@ -139,14 +153,14 @@ class Context:
         return self.workspace.store.read_frame("tables", build.tables[name])
 
     def purged_by(self, build: Build) -> str | None:
-        """What deleted a version, if it is gone for a reason."""
+        """Name what deleted a build's output, or return None if nothing deleted it on purpose."""
         if not self.workspace.store.has(build.namespace, build.version):
             for purge in self.workspace.ledger.history(Purge):
                 if any(removed.name == build.version for removed in purge.objects):
                     return "`headwater gc`" if purge.cause == "gc" else "an erasure"
         return None
 
-    def _refuse_purged(self, build: Build) -> None:
+    def _require_not_purged(self, build: Build) -> None:
         if cause := self.purged_by(build):
             raise InputError(
                 f"{build.asset} {build.version[:12]} was deleted by {cause}."
@@ -156,10 +170,10 @@ class Context:
 
 @dataclass(frozen=True)
 class Attempt:
-    """One computation of a step."""
+    """The working state of one call to `Step.compute`."""
 
-    folder: Path  # empty, and inside the store
-    run_id: str  # in MLflow
+    folder: Path  # an empty folder inside the store, for the output's files
+    run_id: str  # the MLflow run to log to
     intermediates: Intermediates  # finished work, for a killed or a later run to reuse
 
 
@@ -167,23 +181,23 @@ class Step(ABC):
     """One asset of the graph. A subclass's docstring is the asset's description."""
 
     name: ClassVar[str]
-    # Raise it whenever the same parameters and inputs could give another output. Nothing else about
-    # the code makes an asset stale.
+    # Increase it whenever the same parameters and inputs could give another output. No other change
+    # to the code makes an asset stale.
     version: ClassVar[int]
-    libraries: ClassVar[tuple[str, ...]] = ()  # a new minor version of one reruns the step
-    group: ClassVar[str]  # in Dagster's graph
-    kinds: ClassVar[frozenset[str]]  # Dagster's badges
-    template: ClassVar[str | None] = None  # of its report, unless that has the step's name
+    libraries: ClassVar[tuple[str, ...]] = ()  # a new minor version of any of them reruns the step
+    group: ClassVar[str]  # its group in Dagster's graph
+    kinds: ClassVar[frozenset[str]]  # its badges in Dagster's graph
+    template: ClassVar[str | None] = None  # its report's template, if not named after the step
     model_spec: ClassVar[ModelSpec | None] = None  # set it to have `release` register the output
-    inputs: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()  # the assets that it reads. Rows are counted against the first
     checks: tuple[Check, ...] = ()
-    # The one model that its metrics are about, if there is one. A threshold holds back only that.
+    # The one model that it evaluates, if any. A gate threshold on its metrics holds back only that.
     judges: ClassVar[str | None] = None
 
-    # It builds on its own last result, so an older result with the same recipe is no substitute.
+    # Whether it builds on its last result, so that only its latest build can be reused.
     stateful: ClassVar[bool] = False
-    is_confined: ClassVar[bool] = False  # `compute` can read the rows of its `inputs` alone
-    # Nothing downstream may run, or be exported, while its parameters are out of date.
+    is_confined: ClassVar[bool] = False  # whether `compute` may read only the rows of `inputs`
+    # Whether it enforces restrictions: nothing downstream is run or exported while it is stale.
     binding: ClassVar[bool] = False
 
     def prepare(self, context: Context) -> None:  # noqa: B027
@@ -191,24 +205,25 @@ class Step(ABC):
 
     @abstractmethod
     def parameters(self, context: Context) -> dict[str, Any]:
-        """All that the output depends on besides code and inputs, as text-free JSON values.
+        """Return all that the output depends on besides code and inputs, as text-free JSON.
 
-        `status` calls this, so it is quick and downloads nothing.
+        `headwater status` calls this, so it must be quick and download nothing.
         """
 
     @abstractmethod
-    def compute(self, context: Context, attempt: Attempt) -> Rows | Chunks | Files: ...
+    def compute(self, context: Context, attempt: Attempt) -> Rows | Chunks | Files:
+        """Produce the asset. The runner stores what this returns."""
 
     def check(self, context: Context, build: Build) -> list[CheckResult]:
-        """Judge the output as it was stored."""
+        """Test the stored output, and return a result for each of `checks`."""
         return []
 
 
 Graph = Mapping[str, Step]  # by name, with every step after its inputs
 
 
-def with_ancestors(graph: Graph, names: list[str] | tuple[str, ...]) -> list[Step]:
-    """These steps and all that they need, in running order."""
+def with_ancestors(graph: Graph, names: Iterable[str]) -> list[Step]:
+    """List the named steps and all that they depend on, in running order."""
     wanted = set(names)
     for step in reversed(list(graph.values())):
         if step.name in wanted:

@@ -1,4 +1,4 @@
-"""Whether a step is up to date, and whether its inputs may be used."""
+"""Decide whether a step is up to date, and whether its inputs may be used."""
 
 import json
 from dataclasses import dataclass
@@ -19,80 +19,86 @@ class AssetStatus:
 
 
 def fingerprint_of(step: Step, context: Context) -> Fingerprint:
+    """Collect all that the step's output would depend on if it ran now."""
     return Fingerprint(
         code=str(step.version),
         libraries={name: _minor_version(name) for name in step.libraries},
-        parameters=_parameters(step, context),
+        parameters=_json_parameters(step, context),
         inputs={name: context.current(name).version for name in step.inputs},
     )
 
 
-def changes_since(build: Build, now: Fingerprint, context: Context) -> list[str]:
-    """Name all that differs from when a build was made. If nothing does, it can be reused."""
-    then, ledger = build.fingerprint, context.workspace.ledger
-    # The same rows may since have been shaped by others, as when a reviewer confirmed a label.
-    newly_influenced = [
-        name
-        for name in now.inputs.keys() & build.ancestors.keys()
-        if "consumed" in context.current(name).tables
-        and "consumed" not in ledger.build(build.ancestors[name]).tables
-    ]
-    changes = [
-        *_differing(then.inputs, now.inputs),
-        *sorted(newly_influenced),
-        *_differing(then.parameters, now.parameters),
-        *["code"] * (str(build.step_version) != now.code),
-        *(_differing(then.libraries, now.libraries or {}) if then.libraries is not None else ()),
-    ]
+def changes_since(build: Build, current: Fingerprint, context: Context) -> list[str]:
+    """Name all that changed since a build was made. If nothing did, the build can be reused."""
+    built, ledger = build.fingerprint, context.workspace.ledger
+    changes = _differing_keys(built.inputs, current.inputs)
+    # An input's rows can be equal and yet depend on more rows, as when a reviewer confirms a label.
+    for name in sorted(current.inputs.keys() & build.ancestors.keys()):
+        was_influenced = "consumed" in ledger.build(build.ancestors[name]).tables
+        if "consumed" in context.current(name).tables and not was_influenced:
+            changes.append(name)
+    changes += _differing_keys(built.parameters, current.parameters)
+    if str(build.step_version) != current.code:
+        changes.append("code")
+    if built.libraries is not None:  # formats 1 and 2 recorded none
+        changes += _differing_keys(built.libraries, current.libraries or {})
     return list(dict.fromkeys(changes))
 
 
-def thresholds_of(step: Step, context: Context) -> str:
+def checks_hash(step: Step, context: Context) -> str:
     """Hash all that the results of a step's checks depend on, besides the output."""
     versions = {check.name: check.version for check in step.checks}
     return digest([context.settings.checks.model_dump(), versions])
 
 
 def asset_statuses(graph: Graph, context: Context) -> dict[str, AssetStatus]:
-    found: dict[str, AssetStatus] = {}
+    statuses: dict[str, AssetStatus] = {}
     for step in graph.values():
-        found[step.name] = _status(step, context, {name: found[name] for name in step.inputs})
-    return found
+        inputs = {name: statuses[name] for name in step.inputs}
+        statuses[step.name] = _status_of(step, context, inputs)
+    return statuses
 
 
 def require_sound(
-    graph: Graph, context: Context, assets: tuple[str, ...], doing: str, checks: bool = True
+    graph: Graph, context: Context, assets: tuple[str, ...], action: str, checks: bool = True
 ) -> None:
-    """Refuse to go on from assets that failed a check, or that a restriction has not reached.
+    """Raise CheckError if these assets or their ancestors failed a check or may hold barred rows.
 
-    This reads the ledger and not the run, so launching one asset alone bypasses nothing. Without
-    `checks`, the last good versions may be used although a newer one failed.
+    This reads the ledger and not the run, so launching one asset alone bypasses nothing. With
+    `checks=False`, the last good versions may be used although a newer one failed.
     """
     steps = with_ancestors(graph, assets)
     for step in steps:
         check_run = context.workspace.ledger.latest(CheckRun, step.name)
         if checks and check_run and check_run.failures:
-            raise CheckError(f"Refusing to {doing}: {_failure(check_run)}")
-    bound: set[str] = set()  # binding steps, and all that descend from one
+            raise CheckError(f"Refusing to {action}: {check_run.failure_messages[0]}")
+    restricted: set[str] = set()  # the steps that enforce restrictions, and their descendants
     for step in steps:
-        fingerprint = context.current(step.name).fingerprint
-        behind = any(
-            context.current(n).version != fingerprint.inputs.get(n) for n in bound & {*step.inputs}
-        )
-        if step.binding or bound & {*step.inputs}:
-            bound.add(step.name)
-        if "restrictions" in fingerprint.parameters:  # it reads some rows for itself
-            in_force = _parameters(step, context).get("restrictions")
-            behind |= fingerprint.parameters["restrictions"] != in_force
-        if behind or (step.binding and fingerprint.parameters != _parameters(step, context)):
+        restricted_inputs = restricted.intersection(step.inputs)
+        if _predates_restrictions(step, context, restricted_inputs):
             raise CheckError(
-                f"Refusing to {doing}: {step.name} is out of date, and may hold rows that must not"
+                f"Refusing to {action}: {step.name} is out of date, and may hold rows that must not"
                 " be used. `headwater run` brings it up to date."
             )
+        if step.binding or restricted_inputs:
+            restricted.add(step.name)
 
 
-def _parameters(step: Step, context: Context) -> dict[str, Any]:
-    """A step's parameters as they read back from the ledger."""
+def _predates_restrictions(step: Step, context: Context, restricted_inputs: set[str]) -> bool:
+    """Return whether the step's current version was built under other restrictions than today's."""
+    built = context.current(step.name).fingerprint
+    if any(context.current(name).version != built.inputs.get(name) for name in restricted_inputs):
+        return True
+    if step.binding:
+        return built.parameters != _json_parameters(step, context)
+    if "restrictions" in built.parameters:  # it reads rows from outside the graph
+        in_force = _json_parameters(step, context).get("restrictions")
+        return bool(built.parameters["restrictions"] != in_force)
+    return False
+
+
+def _json_parameters(step: Step, context: Context) -> dict[str, Any]:
+    """Return a step's parameters as they would read back from the ledger."""
     return dict(json.loads(canonical(step.parameters(context))))
 
 
@@ -104,15 +110,10 @@ def _minor_version(library: str) -> str:
         return "missing"
 
 
-def _failure(check_run: CheckRun) -> str:
-    result = check_run.failures[0]
-    return f"{check_run.asset} failed the check {result.check}. {result.message}"
-
-
-def _status(step: Step, context: Context, inputs: dict[str, AssetStatus]) -> AssetStatus:
+def _status_of(step: Step, context: Context, inputs: dict[str, AssetStatus]) -> AssetStatus:
     check_run = context.workspace.ledger.latest(CheckRun, step.name)
     if check_run and check_run.failures:
-        return AssetStatus("blocked", _failure(check_run))
+        return AssetStatus("blocked", check_run.failure_messages[0])
     for name, status in inputs.items():
         if status.state == "blocked":
             return AssetStatus("blocked", f"{name} is blocked")
@@ -122,7 +123,7 @@ def _status(step: Step, context: Context, inputs: dict[str, AssetStatus]) -> Ass
         if status.state != "fresh":
             return AssetStatus("stale", f"{name} is {status.state}")
     try:
-        now = fingerprint_of(step, context)
+        fingerprint = fingerprint_of(step, context)
     except HeadwaterError as error:
         return AssetStatus("blocked", str(error))
     build = context.workspace.ledger.build(check_run.build)
@@ -130,12 +131,13 @@ def _status(step: Step, context: Context, inputs: dict[str, AssetStatus]) -> Ass
         return AssetStatus("stale", "its stored object is gone")
     if build.carried_over:
         return AssetStatus("stale", "an erasure left it without retraining")
-    changes = changes_since(build, now, context)
-    changes += ["checks"] * (check_run.thresholds != thresholds_of(step, context))
-    return (
-        AssetStatus("stale", f"changed: {', '.join(changes)}") if changes else AssetStatus("fresh")
-    )
+    changes = changes_since(build, fingerprint, context)
+    if check_run.thresholds != checks_hash(step, context):
+        changes.append("checks")
+    if changes:
+        return AssetStatus("stale", f"changed: {', '.join(changes)}")
+    return AssetStatus("fresh")
 
 
-def _differing(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    return [name for name in then | now if then.get(name) != now.get(name)]
+def _differing_keys(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    return [name for name in old | new if old.get(name) != new.get(name)]

@@ -1,4 +1,8 @@
-"""Build the table `consumed`, which lists every row that influenced a step's output."""
+"""Build the `consumed` table, which lists every row that influenced a step's output.
+
+Its columns are the row's `id`, the keyed hash of its `opening` prompt, and `via`: how it reached
+the output, such as "trained", "measured" or the name of a model. Traces and erasure read it.
+"""
 
 from __future__ import annotations
 
@@ -15,37 +19,38 @@ if TYPE_CHECKING:
     from headwater.records.examples import Example
 
 
-def influence(context: Context, lessons: Iterable[Example], via: str = "trained") -> pl.DataFrame:
-    """The table `consumed`: every row that had a say in these lessons."""
-    origins = (lesson.origin for lesson in lessons)
-    return influence_of(context, ((row, own.opening) for own in origins for row in own.voters), via)
+def influence(context: Context, examples: Iterable[Example], via: str = "trained") -> pl.DataFrame:
+    """Build `consumed` from examples, with every row that voted on one of them."""
+    origins = (example.origin for example in examples)
+    rows = ((row_id, origin.opening) for origin in origins for row_id in origin.voters)
+    return influence_of(context, rows, via)
 
 
 def influence_of(context: Context, rows: Iterable[tuple[str, str]], via: str) -> pl.DataFrame:
-    """The same, from each row's id and opening prompt."""
+    """Build `consumed` from each row's id and opening prompt."""
     import polars as pl
 
-    entries = {(row, opening_key(context, opening), via) for row, opening in rows}
+    entries = {(row_id, opening_key(context, opening), via) for row_id, opening in rows}
     schema = dict.fromkeys(["id", "opening", "via"], pl.String)
     return pl.DataFrame(sorted(entries), schema, orient="row")
 
 
 def inherited(context: Context, checkpoint: Build, via: str | None = None) -> pl.DataFrame:
-    """Whatever influenced a checkpoint also influences what is made with its help."""
+    """Build `consumed` for an output made with a checkpoint's help, from that checkpoint's."""
     import polars as pl
 
-    shaped_it = context.table(checkpoint, "consumed").filter(pl.col("via") != "measured")
-    way = pl.when(via=UNLEARNED).then("via").otherwise(pl.lit(via or checkpoint.asset))
-    return shaped_it.select("id", "opening", via=way).unique().sort("id", "via")
+    rows = context.table(checkpoint, "consumed").filter(pl.col("via") != "measured")
+    new_via = pl.when(via=UNLEARNED).then("via").otherwise(pl.lit(via or checkpoint.asset))
+    return rows.select("id", "opening", via=new_via).unique().sort("id", "via")
 
 
 def opening_key(context: Context, opening: str) -> str:
-    """Lets an evaluation avoid the prompts that a model trained on, without storing them."""
+    """Hash an opening prompt, so that an evaluation can avoid it without its being stored."""
     return context.workspace.key.hash("opening", opening)
 
 
 def every_input_row(context: Context, inputs: Iterable[str]) -> pl.DataFrame:
-    """List the rows of these assets, their merged votes, and all that they consumed."""
+    """Build `consumed` from these assets' rows, their merged votes, and all they consumed."""
     import polars as pl
 
     tables = [influence(context, [])]

@@ -1,9 +1,10 @@
-"""The one wrapper around every step: it guards, skips, stores, reconciles, records and checks."""
+"""Run one step: guard its inputs, reuse or compute its output, store it, record it and check it."""
 
 import shutil
 import time
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import compress, islice
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import polars as pl
@@ -13,44 +14,36 @@ from headwater.hashing import digest
 from headwater.ledger.entries import Build, CheckRun, Counts, Fingerprint, Start
 from headwater.lineage.restrictions import Restrictions
 from headwater.progress import duration, log
-from headwater.records.chunks import as_parquet, columns_of
-from headwater.records.row_hashes import SIZE, row_hashes, version_from
+from headwater.records.chunks import Chunk, as_parquet, columns_of
+from headwater.records.row_hashes import HASH_BYTES, row_hashes, version_from
 from headwater.records.schema import DECISIONS, conform, version_of
 from headwater.steps.accounting import reconcile
-from headwater.steps.contract import (
-    Attempt,
-    Chunks,
-    Context,
-    Files,
-    Graph,
-    Rows,
-    Step,
-    with_ancestors,
-)
-from headwater.steps.freshness import changes_since, fingerprint_of, require_sound, thresholds_of
+from headwater.steps.contract import Attempt, Chunks, Context, Files, Graph, Rows, Step
+from headwater.steps.freshness import changes_since, checks_hash, fingerprint_of, require_sound
 from headwater.storage.intermediates import Intermediates
-from headwater.storage.store import REPORT, TABLE, Namespace
+from headwater.storage.store import REPORT, TABLE, ObjectId, Store
 from headwater.workspace.continuity import back_up_requests, require_up_to_date
+
+StepOutput = Rows | Chunks | Files
 
 
 @dataclass(frozen=True)
 class Outcome:
     build: Build
     check_run: CheckRun
-    skipped: bool
+    skipped: bool  # a stored build was reused
 
     @property
     def error(self) -> HeadwaterError | None:
-        """Why the version did not become current, if it did not."""
+        """The error to raise if a blocking check failed, so that the build is not current."""
         if not (failures := self.check_run.failures):
             return None
-        lines = [f"{self.build.asset} failed the check {v.check}. {v.message}" for v in failures]
-        blames_input = any(result.blames_input for result in failures)
-        return (InputError if blames_input else CheckError)("\n".join(lines))
+        error_type = InputError if any(result.blames_input for result in failures) else CheckError
+        return error_type("\n".join(self.check_run.failure_messages))
 
 
 def run_step(step: Step, graph: Graph, context: Context) -> Outcome:
-    """Bring one asset up to date. Whatever goes wrong, the error that leaves here has no text."""
+    """Bring one asset up to date. Any error is raised as a HeadwaterError that quotes no row."""
     try:
         with context.workspace.locked():
             if not context.from_snapshots:
@@ -58,28 +51,29 @@ def run_step(step: Step, graph: Graph, context: Context) -> Outcome:
             require_sound(graph, context, step.inputs, f"build {step.name}")
             step.prepare(context)
             fingerprint = fingerprint_of(step, context)
-            reused = _reusable(step, context, fingerprint)
+            reused = _find_reusable(step, context, fingerprint)
             build = reused or _compute(step, graph, context, fingerprint)
-            check_run = _run_checks(step, context, build)
+            outcome = Outcome(build, _run_checks(step, context, build), skipped=reused is not None)
     except Exception as error:
         failure = without_text(error, step.name)
     else:
-        _announce(build, check_run, skipped=reused is not None)
-        return Outcome(build, check_run, skipped=reused is not None)
+        _log_outcome(outcome)
+        return outcome
     raise failure  # outside the handler, so that the original is not chained into Dagster's logs
 
 
-def _reusable(step: Step, context: Context, fingerprint: Fingerprint) -> Build | None:
-    store, builds = context.workspace.store, context.workspace.ledger.history(Build, step.name)
+def _find_reusable(step: Step, context: Context, fingerprint: Fingerprint) -> Build | None:
+    """Return the newest build with this fingerprint, unless it is damaged or tainted."""
+    builds = context.workspace.ledger.history(Build, step.name)
     for build in islice(builds, 1 if step.stateful else None):
         if not changes_since(build, fingerprint, context):
-            is_intact = all(store.is_intact(*found) for found in build.objects)
+            is_intact = all(context.workspace.store.is_intact(*stored) for stored in build.objects)
             return build if is_intact and not _is_tainted_model(context, build) else None
     return None
 
 
 def _is_tainted_model(context: Context, build: Build) -> bool:
-    """Equal inputs can have different histories, as when a reviewer's label changed nothing."""
+    """Return whether a model consumed a barred row, even one that left its inputs unchanged."""
     if build.namespace != "weights" or "consumed" not in build.tables:
         return False
     restrictions = Restrictions.in_force(context.workspace, context.settings)
@@ -87,52 +81,33 @@ def _is_tainted_model(context: Context, build: Build) -> bool:
 
 
 def _compute(step: Step, graph: Graph, context: Context, fingerprint: Fingerprint) -> Build:
+    """Compute the step inside an MLflow run, store its output, and append its build."""
     log.info(f"{step.name}: started")
-    started, store = time.monotonic(), context.workspace.store
-    inputs, cache = [context.current(name) for name in step.inputs], context.workspace.cache
-    cache.computed = cache.found = 0
+    started = time.monotonic()
+    store, cache = context.workspace.store, context.workspace.cache
+    cache.misses = cache.hits = 0
+    inputs = [context.current(name) for name in step.inputs]
     with context.tracker.run(step.name, fingerprint, inputs) as run_id, store.scratch() as folder:
-        endpoints = [access.url for access in context.settings.language_models.values()]
-        hosts = sorted({urlsplit(url).netloc.rpartition("@")[2] for url in endpoints if url})
-        context.workspace.ledger.append(
-            Start(asset=step.name, mlflow_run_id=run_id, endpoints=hosts)
-        )
-        back_up_requests(context.workspace)
-        progress = store.progress(step.name, fingerprint.digest)
-        intermediates = Intermediates(
-            progress, store, _intermediates_key(step, context, fingerprint)
-        )
-        given = replace(context, declared_inputs=step.inputs) if step.is_confined else context
-        output = step.compute(given, Attempt(folder, run_id, intermediates))
-        provenance = {"consumed": output.consumed, "index": output.index}
-        tables = output.tables | {n: table for n, table in provenance.items() if table is not None}
-        counts = None
-        if output.decisions is not None:
-            tables["decisions"] = conform(output.decisions, DECISIONS)
-            counts = _count(context, output, tables["decisions"], inputs[0] if inputs else None)
-        namespace: Namespace
-        if isinstance(output, Files):
-            namespace, version = output.namespace, output.version
-            store.put(namespace, version, folder)
-        else:
-            namespace, version = "rows", _put_rows(context, output)
-        # With its columns, or all empty tables would be one object.
-        names = {name: digest([own.columns, version_of(own)]) for name, own in tables.items()}
-        for name, table in tables.items():
-            store.put_frame("tables", names[name], table)
+        _record_start(step, context, run_id)
+        unfinished = store.unfinished_folder(step.name, fingerprint.digest)
+        intermediates = Intermediates(unfinished, store, _code_key(step, context, fingerprint))
+        visible = replace(context, declared_inputs=step.inputs) if step.is_confined else context
+        output = step.compute(visible, Attempt(folder, run_id, intermediates))
+        counts = _count_rows(context, output, inputs[0] if inputs else None)
+        namespace, version = _store_output(context, output, folder)
+        tables = _store_tables(store, output)
         metrics = _count_metrics(counts) | output.metrics
         context.tracker.log_result(run_id, version, metrics)
         if (report := store.path(namespace, version) / REPORT).exists():
             context.tracker.link_report(run_id, report)
-    shutil.rmtree(progress, ignore_errors=True)
-    ancestors = with_ancestors(graph, step.inputs)
+    shutil.rmtree(unfinished, ignore_errors=True)
     build = Build(
         asset=step.name,
         step_version=step.version,
         fingerprint=fingerprint,
         namespace=namespace,
         version=version,
-        ancestors={other.name: context.current(other.name).number for other in ancestors},
+        ancestors=context.ancestor_builds(graph, step),
         parent=output.parent.number if output.parent else None,
         base=output.base,
         carried_over=output.carried_over,
@@ -141,38 +116,45 @@ def _compute(step: Step, graph: Graph, context: Context, fingerprint: Fingerprin
         counts=counts,
         metrics=metrics,
         details=output.details,
-        tables=names,
+        tables=tables,
         intermediates=intermediates.used,
-        computed=cache.computed,
-        cached=cache.found,
+        computed=cache.misses,
+        cached=cache.hits,
         mlflow_run_id=run_id,
         seconds=round(time.monotonic() - started, 2),
     )
-    manifest_hashes = {"/".join(found): store.manifest_hash(*found) for found in build.objects}
-    return context.workspace.ledger.append(
-        build.model_copy(update={"manifest_hashes": manifest_hashes})
-    )
+    hashes = {"/".join(stored): store.manifest_hash(*stored) for stored in build.objects}
+    return context.workspace.ledger.append(build.model_copy(update={"manifest_hashes": hashes}))
 
 
-def _intermediates_key(step: Step, context: Context, now: Fingerprint) -> str:
-    """Name the code under which finished chunks and shards are stored.
+def _record_start(step: Step, context: Context, run_id: str) -> None:
+    urls = [model.url for model in context.settings.language_models.values() if model.url]
+    hosts = sorted({urlsplit(url).netloc.rpartition("@")[2] for url in urls})
+    context.workspace.ledger.append(Start(asset=step.name, mlflow_run_id=run_id, endpoints=hosts))
+    back_up_requests(context.workspace)
 
-    A project from format 2 keeps the name that it used then, so that its shards are found again.
+
+def _code_key(step: Step, context: Context, fingerprint: Fingerprint) -> str:
+    """Identify the step's code, as part of the cache key of its finished chunks and shards.
+
+    A project from format 2 keeps the key that it used then, so that its shards are found again.
     """
     builds = context.workspace.ledger.history(Build, step.name)
     earlier = [build.fingerprint for build in builds if build.step_version == step.version]
-    adopted = [then.code for then in earlier if then.libraries is None]
-    if adopted and all(then.libraries in (None, now.libraries) for then in earlier):
-        return adopted[0]
-    return digest([step.name, now.code, now.libraries])
+    format_2_keys = [built.code for built in earlier if built.libraries is None]
+    if format_2_keys and all(built.libraries in (None, fingerprint.libraries) for built in earlier):
+        return format_2_keys[0]
+    return digest([step.name, fingerprint.code, fingerprint.libraries])
 
 
-def _count(
-    context: Context, output: Rows | Chunks | Files, decisions: pl.DataFrame, source: Build | None
-) -> Counts:
+def _count_rows(context: Context, output: StepOutput, source: Build | None) -> Counts | None:
+    """Count the rows kept and dropped, and verify that they account for those of `source`."""
+    if output.decisions is None:
+        return None
+    decisions = conform(output.decisions, DECISIONS)
     if isinstance(output, Rows):
         return reconcile(context.rows(source) if source else None, conform(output.rows), decisions)
-    if isinstance(output, Chunks):  # `Work` has compared each piece's content
+    if isinstance(output, Chunks):  # ids suffice, since `Work` has compared each chunk's content
         after = columns_of(output.chunks, "id")
     else:
         assert output.consumed is not None, "a step that drops rows must say which it consumed"
@@ -181,24 +163,38 @@ def _count(
     return reconcile(before, after, decisions)
 
 
-def _put_rows(context: Context, output: Rows | Chunks) -> str:
-    """Rows that fit one piece are stored as one table, however many they came in."""
-    store, pieces = context.workspace.store, output.chunks if isinstance(output, Chunks) else []
-    hashes = [piece.hashes() for piece in pieces]
+def _store_output(context: Context, output: StepOutput, folder: Path) -> ObjectId:
+    """Store a step's files or rows. Rows that fit one chunk become a single table."""
+    store = context.workspace.store
+    if isinstance(output, Files):
+        store.put(output.namespace, output.version, folder)
+        return output.namespace, output.version
+    chunks = output.chunks if isinstance(output, Chunks) else []
+    hashes = [chunk.hashes() for chunk in chunks]
     with store.scratch() as draft:
-        if sum(map(len, hashes)) > SIZE * context.settings.compute.piece_rows:
-            for at, piece in enumerate(
-                piece for piece, own in zip(pieces, hashes, strict=True) if own
-            ):
-                piece.link(draft / f"rows-{at:06}")
+        if sum(map(len, hashes)) // HASH_BYTES > context.settings.compute.piece_rows:
+            for number, chunk in enumerate(compress(chunks, hashes)):  # an empty one has no hashes
+                chunk.link(draft / f"rows-{number:06}")
         else:
-            rows = (
-                output.rows if isinstance(output, Rows) else pl.concat(own.read() for own in pieces)
-            )
-            (draft / TABLE).write_bytes(as_parquet(rows := conform(rows).sort("id")))
+            frames = [output.rows] if isinstance(output, Rows) else map(Chunk.read, chunks)
+            rows = conform(pl.concat(frames)).sort("id")
+            (draft / TABLE).write_bytes(as_parquet(rows))
             hashes = hashes or [row_hashes(rows)]
-        store.put("rows", version := version_from(hashes), draft)
-    return version
+        version = version_from(hashes)
+        store.put("rows", version, draft)
+    return "rows", version
+
+
+def _store_tables(store: Store, output: StepOutput) -> dict[str, str]:
+    """Store an output's per-row tables, and map each one's name to its name in the store."""
+    decisions = None if output.decisions is None else conform(output.decisions, DECISIONS)
+    standard = {"consumed": output.consumed, "index": output.index, "decisions": decisions}
+    tables = output.tables | {name: table for name, table in standard.items() if table is not None}
+    # The hash covers the columns too, or all empty tables would be one object.
+    hashes = {name: digest([table.columns, version_of(table)]) for name, table in tables.items()}
+    for name, table in tables.items():
+        store.put_frame("tables", hashes[name], table)
+    return hashes
 
 
 def _count_metrics(counts: Counts | None) -> dict[str, float]:
@@ -209,28 +205,29 @@ def _count_metrics(counts: Counts | None) -> dict[str, float]:
 
 
 def _run_checks(step: Step, context: Context, build: Build) -> CheckRun:
-    ledger, thresholds = context.workspace.ledger, thresholds_of(step, context)
+    """Check a build, or reuse its results if neither the checks nor their thresholds changed."""
+    ledger, thresholds = context.workspace.ledger, checks_hash(step, context)
     for age, check_run in enumerate(ledger.history(CheckRun, step.name)):
         if (check_run.build, check_run.thresholds) == (build.number, thresholds):
-            # An older verdict still holds, and appending it makes its version the latest again.
+            # Appending an older check run makes its build the latest again.
             return check_run if age == 0 else ledger.append(check_run)
     results = step.check(context, build)
     context.tracker.log_check_results(build.mlflow_run_id, results)
-    return ledger.append(
-        CheckRun(
-            asset=step.name,
-            build=build.number,
-            version=build.version,
-            thresholds=thresholds,
-            results=results,
-        )
+    check_run = CheckRun(
+        asset=step.name,
+        build=build.number,
+        version=build.version,
+        thresholds=thresholds,
+        results=results,
     )
+    return ledger.append(check_run)
 
 
-def _announce(build: Build, check_run: CheckRun, skipped: bool) -> None:
-    if not check_run.failures:
-        how = "unchanged" if skipped else f"built in {duration(build.seconds)}"
-        log.info(f"{build.asset}: {how} ({build.version[:12]})")
-    for result in check_run.results:
+def _log_outcome(outcome: Outcome) -> None:
+    build = outcome.build
+    if not outcome.check_run.failures:
+        status = "unchanged" if outcome.skipped else f"built in {duration(build.seconds)}"
+        log.info(f"{build.asset}: {status} ({build.version[:12]})")
+    for result in outcome.check_run.results:
         if not result.passed and not result.blocking:
             log.warning(f"{build.asset}: {result.message}")

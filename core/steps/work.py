@@ -1,4 +1,4 @@
-"""A data stage's work, a piece at a time. A piece's result is kept, and found again by content."""
+"""Map a data stage's task over chunks of rows, in parallel, caching each result by content."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,33 +12,29 @@ import polars as pl
 
 from headwater.compute.workers import run_each
 from headwater.progress import Progress
-from headwater.records.chunks import HASHES, Chunk, as_parquet, by_chunk
+from headwater.records.chunks import HASHES, Chunk, as_parquet, by_chunk, concat_numbered
 from headwater.records.row_hashes import row_hashes
 from headwater.records.schema import DECISIONS, SCHEMA, conform
 from headwater.steps.accounting import require_reasons
 from headwater.steps.contract import Attempt, Context
 
-Frames = Mapping[str, pl.DataFrame]  # by name. `rows` and `decisions` are as a stage gives them
-Task = Callable[..., Frames]  # of a piece's rows, and of whatever else its job holds
+Frames = Mapping[str, pl.DataFrame]  # by name. `rows` and `decisions` are as in `contract.Rows`
+Task = Callable[..., Frames]  # takes a chunk's rows, then that chunk's other arguments
+PerChunk = Iterable[Any]  # one argument for each chunk
 
 _ROWS = "rows.parquet"
 
 
 @dataclass(frozen=True)
-class Done:
-    """What a task made of each piece."""
+class MapResult:
+    """The frames that a task returned for each chunk."""
 
-    chunks: list[Chunk]  # its `rows`, or the piece that it was given
-    folders: list[Path]
+    chunks: list[Chunk]  # its `rows`, or the input chunk if it returned none
+    folders: list[Path]  # one for each chunk, with a Parquet file for each frame
 
     def table(self, name: str, *columns: str) -> pl.DataFrame:
-        """All the pieces' frames of this name, with the number of each row's `piece`."""
-        return pl.concat(
-            pl.read_parquet(
-                folder / f"{name}.parquet", columns=list(columns) or None, glob=False
-            ).with_columns(piece=pl.lit(at, pl.Int32))
-            for at, folder in enumerate(self.folders)
-        )
+        """Concatenate the frames of this name, with each row's chunk number in `piece`."""
+        return concat_numbered([folder / f"{name}.parquet" for folder in self.folders], columns)
 
     def column(self, name: str, column: str) -> pl.Series:
         files = [folder / f"{name}.parquet" for folder in self.folders]
@@ -46,84 +42,86 @@ class Done:
 
 
 class Work:
-    def __init__(self, context: Context, attempt: Attempt, about: Any, rows: int) -> None:
-        """`about` is all that the tasks depend on besides their jobs. Few `rows` are redone."""
-        self._context, self._about = context, about
+    """Runs a step's tasks on chunks, so that a changed row repeats only its chunk's work.
+
+    `parameters` is all that the tasks depend on besides their arguments. If the step's `rows` fit
+    one chunk, the tasks run in this process and nothing is cached.
+    """
+
+    def __init__(self, context: Context, attempt: Attempt, parameters: Any, rows: int) -> None:
+        self._context, self._parameters = context, parameters
         self._is_large = rows > context.settings.compute.piece_rows
-        self._parts = attempt.intermediates if self._is_large else attempt.intermediates.unstored()
+        self._cache = attempt.intermediates if self._is_large else attempt.intermediates.unstored()
 
     def once(self) -> "Work":
-        """For results that are not worth keeping, or that depend on more than can be said."""
+        """Return a copy that caches nothing, for tasks that are cheap or have hidden inputs."""
         work = copy(self)
-        work._parts = self._parts.unstored()
+        work._cache = self._cache.unstored()
         return work
 
     def map(
-        self,
-        doing: str,
-        task: Task,
-        pieces: Sequence[Chunk],
-        *more: Iterable[Any],
-        here: bool = False,
-    ) -> Done:
-        """Like `map`. `here` keeps the task in this process, for one that holds a model."""
-        jobs = list(zip(pieces, *more, strict=True))
-        recipes = [self._recipe(doing, *job) for job in jobs]
-        found = {at: own for at, recipe in enumerate(recipes) if (own := self._parts.find(recipe))}
-        missing = [at for at in range(len(jobs)) if at not in found]
-        compute = None if here or not self._is_large else self._context.settings.compute
-        contents = ((pieces[at].path.read_bytes(), *jobs[at][1:]) for at in missing)
-        progress = Progress(doing, len(missing))
-        for at, files in zip(
-            missing, run_each(compute, doing, partial(_perform, task), contents), strict=True
-        ):
-            found[at] = self._parts.keep(recipes[at], files)
+        self, label: str, task: Task, chunks: Sequence[Chunk], *args: PerChunk, here: bool = False
+    ) -> MapResult:
+        """Call `task` on each chunk's rows and the matching element of each of `args`.
+
+        `label` names the task in progress reports and in cache keys. `here` keeps it in this
+        process, which suits a task that holds a model.
+        """
+        jobs = list(zip(chunks, *args, strict=True))
+        keys = [self._cache_key(label, *job) for job in jobs]
+        folders = {n: folder for n, key in enumerate(keys) if (folder := self._cache.find(key))}
+        missing = [number for number in range(len(jobs)) if number not in folders]
+        loaded_jobs = ((chunks[number].path.read_bytes(), *jobs[number][1:]) for number in missing)
+        compute = self._context.settings.compute if self._is_large and not here else None
+        results = run_each(compute, label, partial(_perform, task), loaded_jobs)
+        progress = Progress(label, len(missing))
+        for number, files in zip(missing, results, strict=True):
+            folders[number] = self._cache.keep(keys[number], files)
             progress.advance()
-        folders, checksum = (
-            [found[at] for at in range(len(jobs))],
-            self._context.workspace.store.checksum,
-        )
-        made = [
-            Chunk(path, checksum(path)) if (path := folder / _ROWS).exists() else piece
-            for folder, piece in zip(folders, pieces, strict=True)
-        ]
-        return Done(made, folders)
+        outputs = list(chunks)
+        for number, folder in folders.items():
+            if (path := folder / _ROWS).exists():
+                outputs[number] = Chunk(path, self._context.workspace.store.checksum(path))
+        return MapResult(outputs, [folders[number] for number in range(len(jobs))])
 
-    def remember(self, doing: str, piece: Chunk, frames: Frames) -> None:
-        """A result that was worked out elsewhere."""
-        self._parts.keep(self._recipe(doing, piece), _files(frames))
+    def remember(self, label: str, chunk: Chunk, frames: Frames) -> None:
+        """Cache a chunk's result that was computed outside `map`."""
+        self._cache.keep(self._cache_key(label, chunk), _serialize(frames))
 
-    def recall(self, doing: str, pieces: Sequence[Chunk], name: str) -> dict[int, pl.DataFrame]:
-        found = enumerate(self._parts.find(self._recipe(doing, piece)) for piece in pieces)
+    def recall(self, label: str, chunks: Sequence[Chunk], name: str) -> dict[int, pl.DataFrame]:
+        """Read the cached frame of this name for each chunk that has one, by chunk number."""
         return {
-            at: pl.read_parquet(own / f"{name}.parquet", glob=False) for at, own in found if own
+            number: pl.read_parquet(folder / f"{name}.parquet", glob=False)
+            for number, chunk in enumerate(chunks)
+            if (folder := self._cache.find(self._cache_key(label, chunk)))
         }
 
-    def without(self, pieces: Sequence[Chunk], unwanted: pl.DataFrame) -> list[Chunk]:
-        """`unwanted` has the `id` and the `piece` of each row to leave out."""
-        each = list(by_chunk(unwanted.select("id", "piece"), len(pieces)))
-        touched = [at for at, own in enumerate(each) if own.height]
-        done = self.map(
-            "Dropping rows", _drop, [pieces[at] for at in touched], [each[at] for at in touched]
-        )
-        replaced = dict(zip(touched, done.chunks, strict=True))
-        return [replaced.get(at, piece) for at, piece in enumerate(pieces)]
+    def without(self, chunks: Sequence[Chunk], unwanted: pl.DataFrame) -> list[Chunk]:
+        """Drop the rows that `unwanted` lists by `id` and `piece`, rewriting only their chunks."""
+        per_chunk = enumerate(by_chunk(unwanted.select("id", "piece"), len(chunks)))
+        ids = {number: frame for number, frame in per_chunk if frame.height}
+        result = self.map("Dropping rows", _drop, [chunks[number] for number in ids], ids.values())
+        rewritten = dict(zip(ids, result.chunks, strict=True))
+        return [rewritten.get(number, chunk) for number, chunk in enumerate(chunks)]
 
-    def _recipe(self, doing: str, *job: Any) -> list[Any]:
-        return [doing, self._about, pl.__version__, list(map(_identity, job))]
+    def _cache_key(self, label: str, *job: Any) -> list[Any]:
+        return [label, self._parameters, pl.__version__, list(map(_content_key, job))]
 
 
-def _perform(task: Task, piece: bytes, *more: Any) -> dict[str, bytes]:
-    frames = task(before := pl.read_parquet(piece), *more)
-    if "rows" in frames and "problem" not in before.columns:  # which only a snapshot has
-        joining = (own for own in more if isinstance(own, pl.DataFrame) and own.schema == SCHEMA)
+def _perform(task: Task, parquet: bytes, *args: Any) -> dict[str, bytes]:
+    """Run a task on one chunk, and verify that it gave a reason for every row that it changed."""
+    before = pl.read_parquet(parquet)
+    frames = task(before, *args)
+    is_snapshot = "problem" in before.columns  # raw lines, which are not yet rows to compare with
+    if "rows" in frames and not is_snapshot:
+        incoming = (arg for arg in args if isinstance(arg, pl.DataFrame) and arg.schema == SCHEMA)
         decisions = frames.get("decisions", DECISIONS.to_frame())
-        require_reasons(pl.concat([before, *joining]), frames["rows"], decisions)
-    return _files(frames)
+        require_reasons(pl.concat([before, *incoming]), frames["rows"], decisions)
+    return _serialize(frames)
 
 
-def _files(frames: Frames) -> dict[str, bytes]:
-    files = {f"{name}.parquet": as_parquet(own) for name, own in frames.items() if name != "rows"}
+def _serialize(frames: Frames) -> dict[str, bytes]:
+    files = {f"{name}.parquet": as_parquet(frames[name]) for name in frames if name != "rows"}
     if "rows" in frames:
         rows = conform(frames["rows"]).sort("id")
         files |= {_ROWS: as_parquet(rows), f"rows{HASHES}": row_hashes(rows)}
@@ -134,9 +132,9 @@ def _drop(rows: pl.DataFrame, unwanted: pl.DataFrame) -> Frames:
     return {"rows": rows.join(unwanted, on="id", how="anti")}
 
 
-def _identity(value: Any) -> Any:
-    if isinstance(value, Chunk):
-        return value.checksum
-    if isinstance(value, pl.DataFrame):  # `by_chunk` has put it in order
-        return hashlib.sha256(as_parquet(value)).hexdigest()
-    return value
+def _content_key(argument: Any) -> Any:
+    if isinstance(argument, Chunk):
+        return argument.checksum
+    if isinstance(argument, pl.DataFrame):  # `by_chunk` has sorted it, so equal rows hash alike
+        return hashlib.sha256(as_parquet(argument)).hexdigest()
+    return argument

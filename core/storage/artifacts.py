@@ -29,18 +29,16 @@ class Artifacts:
         return [Artifact(run_id, path.name, path.is_dir()) for path in paths]
 
     def run_ids(self) -> list[str]:
-        """List the runs that have files in the project's own folder."""
+        """List the runs that have files in the project's folder."""
         return [path.name for path in self.root.glob("*/")]
 
     def at(self, location: str) -> Artifact | None:
         """Return the artifact that a path or URI leads into, if it is one of the project's."""
         # A read-only copy's database still has the path that the project was copied from.
         root = re.escape(unquote(self.uri.removeprefix("file://")))
-        found = re.match(
-            rf"(?:{root}|.*/\.headwater/artifacts)/(\w+)/artifacts/([^/]+)",
-            unquote(location.removeprefix("file://")),
-        )
-        return Artifact(found[1], found[2]) if found else None
+        pattern = rf"(?:{root}|.*/\.headwater/artifacts)/(\w+)/artifacts/([^/]+)"
+        match = re.match(pattern, unquote(location.removeprefix("file://")))
+        return Artifact(match[1], match[2]) if match else None
 
     def read(self, folder: Artifact, file: str) -> bytes | None:
         path = self.root / str(folder) / file
@@ -50,7 +48,7 @@ class Artifacts:
         return str(self.root / str(artifact))
 
     def size(self, artifacts: Iterable[Artifact]) -> int:
-        return size_of(self.root / str(own) for own in artifacts)
+        return size_of(self.root / str(artifact) for artifact in artifacts)
 
     def delete(self, artifact: Artifact) -> None:
         path = self.root / str(artifact)

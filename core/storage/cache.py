@@ -1,4 +1,4 @@
-"""Expensive per-text results, kept by content. The cache can be deleted at any time."""
+"""A SQLite cache of expensive per-text results, keyed by content. It is safe to delete."""
 
 import operator
 import sqlite3
@@ -13,10 +13,11 @@ from headwater.storage.sqlite_files import open_sqlite
 
 Item = TypeVar("Item")
 Owners = Sequence[Collection[str]]  # for each item, the ids of the rows that it comes from
+Compute = Callable[[list[Item]], Iterable[tuple[Item, bytes]]]  # yields each item with its value
 
-_FILES = "file"
+_FILE_HASHES = "file"  # the fingerprint under which files' hashes are cached
 _REMEDY = "Delete it. It is only a cache, and runs fill it again."
-_SELECTED = "select distinct recipe, key from owners where row in selected"
+_SELECTED_KEYS = "select distinct recipe, key from owners where row in selected"
 _SCHEMA = """
     pragma journal_mode = wal;
     pragma synchronous = normal;
@@ -29,74 +30,68 @@ _SCHEMA = """
 
 class Cache:
     def __init__(self, path: Path | None = None, read_only: bool = False) -> None:
-        """Without a path, or with `read_only`, nothing is written to disk."""
+        """Open the cache. Without a path, or with `read_only`, nothing is written to disk."""
         if read_only and path and not path.exists():
             path = None
         self.path, self._read_only = path, read_only and path is not None
-        self.computed = self.found = 0  # values, since it was opened
+        self.hits = self.misses = 0
         self._memory = None if path else sqlite3.connect(":memory:", isolation_level=None)
-        # Calls a `compute` that can be pickled. A cluster puts its own way here.
+        # Calls `compute(items)`. With a cluster, it is replaced by a function that does so on Ray.
         self.spread: Callable[[Any, list[Any]], Iterable[Any]] = operator.call
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """What holds a cache may be sent to a worker. The cache stays here."""
+        """Pickle as an empty cache, so that an object that holds one can be sent to a worker."""
         return Cache, ()
 
     def fetch(
-        self,
-        recipe: str,
-        items: Sequence[Item],
-        compute: Callable[[list[Item]], Iterable[tuple[Item, bytes]]],
-        owners: Owners = (),
+        self, fingerprint: str, items: Sequence[Item], compute: Compute[Item], owners: Owners = ()
     ) -> list[bytes]:
-        """Each item's value, computing those that are missing once each.
+        """Return each item's value, computing each missing one once.
 
-        `recipe` names everything but the item that a value depends on. `compute` may yield in any
-        order; each value is kept as it arrives, so an interrupted run loses none.
+        `fingerprint` covers all that a value depends on besides its item. `compute` may yield in
+        any order; each value is saved as it arrives, so an interrupted run loses none.
 
-        A value without `owners` goes at every erasure. That suits whatever a tuned model had a
-        hand in, since it may stem from any row that the model learned from.
+        A value without `owners` is deleted at every erasure. That suits anything from a tuned
+        model, since it may stem from any row that the model learned from.
         """
-        return cast(list[bytes], self.fetch_some(recipe, items, compute, owners))
+        return cast(list[bytes], self.fetch_some(fingerprint, items, compute, owners))
 
     def fetch_some(
-        self,
-        recipe: str,
-        items: Sequence[Item],
-        compute: Callable[[list[Item]], Iterable[tuple[Item, bytes]]],
-        owners: Owners = (),
+        self, fingerprint: str, items: Sequence[Item], compute: Compute[Item], owners: Owners = ()
     ) -> list[bytes | None]:
-        """The same, where `compute` may pass over an item. That one gives None."""
+        """Fetch values as `fetch` does, with None for each item that `compute` skips."""
         keys = [digest(item) for item in items]
         with self._connect() as db:
             if owners and not self._read_only:
                 owned = zip(keys, owners, strict=True)
-                claims = ((recipe, key, row) for key, rows in owned for row in rows)
+                claims = ((fingerprint, key, row) for key, rows in owned for row in rows)
                 db.execute("begin immediate")
                 with db:
                     db.executemany("insert or ignore into owners values (?, ?, ?)", claims)
             values, missing = {}, []
             for key, item in dict(zip(keys, items, strict=True)).items():
                 query = "select value from cache where recipe = ? and key = ?"
-                if found := db.execute(query, (recipe, key)).fetchone():
-                    values[key] = found[0]
+                if hit := db.execute(query, (fingerprint, key)).fetchone():
+                    values[key] = hit[0]
                 else:
                     missing.append(item)
-            if recipe != _FILES:
-                self.computed, self.found = self.computed + len(missing), self.found + len(values)
+            if fingerprint != _FILE_HASHES:
+                self.hits += len(values)
+                self.misses += len(missing)
             for item, value in compute(missing) if missing else ():
                 key = digest(item)
                 if not self._read_only:
-                    db.execute("replace into cache values (?, ?, ?)", (recipe, key, value))
+                    db.execute("replace into cache values (?, ?, ?)", (fingerprint, key, value))
                 values[key] = value
         return [values.get(key) for key in keys]
 
     def count_from(self, rows: Iterable[str]) -> int:
+        """Count the cached values that came from these rows."""
         with self._selecting(rows) as db:
-            return len(db.execute(_SELECTED).fetchall())
+            return len(db.execute(_SELECTED_KEYS).fetchall())
 
     def forget(self, rows: Iterable[str]) -> int:
-        """Destroy whatever came from these rows, or from nobody knows where, and count it.
+        """Destroy the values that came from these rows or have no owner, and count them.
 
         If the disk has no room to rewrite the cache, all of it is deleted instead.
         """
@@ -106,7 +101,7 @@ class Cache:
             if error.sqlite_errorcode != sqlite3.SQLITE_FULL:
                 raise
         with self._connect() as db:
-            [(count,)] = db.execute("select count(*) from cache where recipe <> ?", (_FILES,))
+            [(count,)] = db.execute("select count(*) from cache where recipe <> ?", [_FILE_HASHES])
         self.delete()
         return int(count)
 
@@ -116,19 +111,19 @@ class Cache:
             Path(f"{self.path}{suffix}").unlink(missing_ok=True)
 
     def digest_file(self, path: Path) -> str:
-        """A file's SHA-256, read again only when the file has been touched."""
+        """Return a file's SHA-256, reading it again only if its size or times have changed."""
         stat = path.stat()
         stamp = [str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
-        [value] = self.fetch(_FILES, [stamp], lambda _: [(stamp, digest_file(path).encode())])
+        [value] = self.fetch(_FILE_HASHES, [stamp], lambda _: [(stamp, digest_file(path).encode())])
         return value.decode()
 
     def _rewrite_without(self, rows: Iterable[str]) -> int:
         with self._selecting(rows) as db:
-            db.execute(f"delete from owners where (recipe, key) in ({_SELECTED})")
+            db.execute(f"delete from owners where (recipe, key) in ({_SELECTED_KEYS})")
             count = db.execute(
                 "delete from cache where recipe <> ? and not exists"
                 " (select 1 from owners where recipe = cache.recipe and key = cache.key)",
-                (_FILES,),
+                (_FILE_HASHES,),
             ).rowcount
         with self._connect() as db:
             db.execute("vacuum")  # a deleted value lives on in free pages and in the log
@@ -138,6 +133,7 @@ class Cache:
 
     @contextmanager
     def _selecting(self, rows: Iterable[str]) -> Iterator[sqlite3.Connection]:
+        """Open a transaction in which the temporary table `selected` holds these row ids."""
         with self._connect() as db, db:
             db.execute("begin" if self._read_only else "begin immediate")
             db.execute("create temp table selected (row text primary key)")

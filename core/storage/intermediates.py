@@ -1,4 +1,4 @@
-"""Finished parts of a step's work, kept by content: a phase of training, or a piece's rows."""
+"""Cache a step's intermediate results by content: a phase of training, or a chunk's rows."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -15,28 +15,29 @@ Tokens = int | Callable[[], int]  # a phase that samples knows them only once it
 
 class Intermediates:
     def __init__(self, unfinished: Path, store: Store | None = None, code: str = "") -> None:
-        """Without a store, a phase is kept only until its step is done."""
+        """Work in the folder `unfinished`. Without a `store`, results last only for this step."""
         self._unfinished, self._store, self._code = unfinished, store, code
-        self.used: dict[str, int] = {}  # each stored phase's tokens
+        self.used: dict[str, int] = {}  # tokens trained on, by each result's name in the store
 
     def unstored(self) -> "Intermediates":
         return type(self)(self._unfinished)
 
     def handed_over(self) -> tuple[Path, str]:
-        """For a worker, the folder of unfinished work within the store, and the code's version."""
+        """Return what a worker needs: the work folder within the store, and the code's key."""
         assert self._store
         return self._unfinished.relative_to(self._store.root), self._code
 
-    def find(self, recipe: Any) -> Path | None:
-        """The folder of a part that is done."""
-        name = digest([self._code, recipe])
+    def find(self, key: Any) -> Path | None:
+        """Return the folder of the stored result with this key, if there is one."""
+        name = digest([self._code, key])
         if not (self._store and self._store.is_intact("parts", name)):
             return None
         self.used[name] = 0
         return self._store.path("parts", name)
 
-    def keep(self, recipe: Any, files: Mapping[str, bytes]) -> Path:
-        name = digest([self._code, recipe])
+    def keep(self, key: Any, files: Mapping[str, bytes]) -> Path:
+        """Save a result's files under a key, and return their folder."""
+        name = digest([self._code, key])
         (folder := self._unfinished / name).mkdir(parents=True, exist_ok=True)
         for stale in folder.iterdir():
             stale.unlink()
@@ -48,12 +49,12 @@ class Intermediates:
         return self._store.put("parts", name, folder)
 
     @contextmanager
-    def phase(self, recipe: Any, tokens: Tokens) -> Iterator[tuple[Path, bool]]:
-        """The file that holds a phase's state, and whether it is known to be finished.
+    def phase(self, key: Any, tokens: Tokens) -> Iterator[tuple[Path, bool]]:
+        """Yield the file for a training phase's state, and whether the phase is finished.
 
-        `recipe` is all that the result depends on, besides code.
+        `key` is all that the result depends on, besides code. The state is stored on leaving.
         """
-        name, store = digest([self._code, recipe]), self._store
+        name, store = digest([self._code, key]), self._store
         if store and store.is_intact("parts", name):
             yield store.path("parts", name) / _STATE, True
         else:
@@ -66,6 +67,6 @@ class Intermediates:
 
 
 def phase_in(
-    parts: Intermediates | None, recipe: Any, tokens: Tokens
+    intermediates: Intermediates | None, key: Any, tokens: Tokens
 ) -> AbstractContextManager[tuple[Path | None, bool]]:
-    return parts.phase(recipe, tokens) if parts else nullcontext((None, False))
+    return intermediates.phase(key, tokens) if intermediates else nullcontext((None, False))

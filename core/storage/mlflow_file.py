@@ -27,26 +27,26 @@ class MlflowFile:
             raise damaged(self.path, _REMEDY)
 
     def experiment_of(self, run_id: str) -> str | None:
-        found = self._select("select experiment_id from runs where run_uuid = ?", run_id)
-        return str(found[0][0]) if found else None
+        rows = self._select("select experiment_id from runs where run_uuid = ?", run_id)
+        return str(rows[0][0]) if rows else None
 
     def follow_move(self, artifacts_uri: str) -> None:
         """Point the stored paths at this project's artifacts, after it was moved or copied.
 
         MLflow has no call for this, and without it a copy would use the original's artifacts.
         """
-        elsewhere = self._select(
+        old_locations = self._select(
             "select artifact_location from experiments"
             " where artifact_location like '%/.headwater/artifacts' and artifact_location != ?",
             artifacts_uri,
         )
-        for (old,) in elsewhere:
+        for (old,) in old_locations:
             with open_sqlite(self.path, _REMEDY) as db, db:
                 db.execute("begin immediate")
                 for table, columns in _LOCATIONS.items():
                     for column in columns:
-                        change = f"update {table} set {column} = replace({column}, ?, ?)"
-                        db.execute(change, (old, artifacts_uri))
+                        update = f"update {table} set {column} = replace({column}, ?, ?)"
+                        db.execute(update, (old, artifacts_uri))
 
     def _select(self, query: str, *values: str) -> list[Any]:
         """Return a query's rows, or none if MLflow has yet to create the file or its tables."""

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 # `tables` hold ids and counts only. Everything else may hold text, or derive from it.
 Namespace = Literal["rows", "weights", "documents", "snapshots", "parts", "tables"]
+ObjectId = tuple[Namespace, str]  # an object's namespace and name
+RecordedObjects = Callable[[], Collection[ObjectId]]  # lists the objects that the ledger names
 
 CHECKSUMS = ".checksums.json"
 TABLE = "table.parquet"
@@ -37,14 +39,11 @@ FINDINGS = "findings.json"
 SHA256 = re.compile(r"[0-9a-f]{64}")
 DRAFTS = ".*.[0-9]*.part"  # a glob for what `replacing` leaves when it is killed
 _STAGED = ".next"
-_LARGE = 2**19  # bytes
+_LARGE_FILE = 2**19  # bytes
 
 
 class Store:
-    def __init__(
-        self, root: Path, recorded: Callable[[], Collection[tuple[Namespace, str]]] = tuple
-    ) -> None:
-        """`recorded` returns the objects that the ledger names."""
+    def __init__(self, root: Path, recorded: RecordedObjects = tuple) -> None:
         self.root, self._recorded = root, recorded
         self._scratch = root / "scratch"
         self._checksums: dict[tuple[int, ...], str] = {}
@@ -53,7 +52,7 @@ class Store:
         return self.root / namespace / name
 
     def folder(self, namespace: Namespace, name: str) -> Path:
-        """The same, for reading without a check."""
+        """Return an object's folder for reading, without verifying its checksums."""
         return self.path(namespace, name)
 
     def has(self, namespace: Namespace, name: str) -> bool:
@@ -73,30 +72,31 @@ class Store:
         return sorted(names)
 
     def manifest_hash(self, namespace: Namespace, name: str) -> str:
-        """Kept in the ledger, it shows a change that was hidden by new checksums."""
+        """Hash an object's list of checksums, so that the ledger can expose a rewritten list."""
         return digest_file(self.folder(namespace, name) / CHECKSUMS)
 
     def is_intact(self, namespace: Namespace, name: str) -> bool:
+        """Return whether the object's files match the checksums that were written with them."""
         folder = self.path(namespace, name)
         try:
-            return bool(json.loads((folder / CHECKSUMS).read_bytes()) == self._contents(folder))
+            return bool(json.loads((folder / CHECKSUMS).read_bytes()) == self._hash_files(folder))
         except (FileNotFoundError, ValueError):
             return False
 
     def is_sound(self, namespace: Namespace, name: str) -> bool:
-        """Whether it is intact where it is kept for good, and not just in a copy."""
+        """Return whether the object is intact in permanent storage, not just in a local copy."""
         return self.is_intact(namespace, name)
 
     def place(self, namespace: Namespace, name: str) -> str:
-        """Where it is kept for good, for messages."""
+        """Return the object's permanent location, for messages."""
         return str(self.path(namespace, name))
 
-    def size(self, objects: Iterable[tuple[Namespace, str]]) -> int:
-        """What deleting these would free."""
-        return size_of(self.path(*found) for found in objects)
+    def size(self, objects: Iterable[ObjectId]) -> int:
+        """Return the bytes that deleting these objects would free."""
+        return size_of(self.path(*stored) for stored in objects)
 
     def open(self, namespace: Namespace, name: str) -> Path:
-        """An object's folder, once its bytes are known to be those that were written."""
+        """Return an object's folder, after verifying its checksums."""
         if not self.is_intact(namespace, name):
             raise HeadwaterError(
                 f"The stored object {self.place(namespace, name)} is missing or damaged."
@@ -106,7 +106,7 @@ class Store:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A working folder inside the store, so that text never lands in the system's own."""
+        """Yield a temporary folder inside the store, so that no text lands in the system's."""
         self._scratch.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self._scratch) as parent:
             folder = Path(parent, "work")
@@ -117,8 +117,8 @@ class Store:
         """Make `sweep` wait, for work in `scratch` that does not hold the project's lock."""
         return FileLock(self.root.parent / "sweep.lock", is_singleton=True)
 
-    def progress(self, asset: str, fingerprint: str) -> Path:
-        """Where a step keeps unfinished work. Whatever it left under another recipe goes."""
+    def unfinished_folder(self, asset: str, fingerprint: str) -> Path:
+        """Return a step's folder for unfinished work, deleting those of other fingerprints."""
         for other in (self.root / "unfinished" / asset).glob("*"):
             if other.name != fingerprint:
                 shutil.rmtree(other)
@@ -143,14 +143,14 @@ class Store:
 
     def put(self, namespace: Namespace, name: str, draft: Path) -> Path:
         """Move a finished scratch folder into place."""
-        checksums, target = self._contents(draft), self.path(namespace, name)
-        if not (self.is_intact(namespace, name) and checksums == self._contents(target)):
+        checksums, target = self._hash_files(draft), self.path(namespace, name)
+        if not (self.is_intact(namespace, name) and checksums == self._hash_files(target)):
             (draft / CHECKSUMS).write_text(json.dumps(checksums))
-            self._keep(namespace, name, draft)
+            self._commit(namespace, name, draft)
         return target
 
     def move_out(self, draft: Path, target: Path) -> Path:
-        """Once its files are safely on the disk."""
+        """Flush a scratch folder's files to disk, and then rename the folder to `target`."""
         for path in draft.rglob("*"):
             _flush(path)
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -165,7 +165,7 @@ class Store:
         return self.scan(namespace, name, verify=True).collect()
 
     def scan(self, namespace: Namespace, name: str, verify: bool = False) -> pl.LazyFrame:
-        """For a question about a few columns. Checking the bytes means reading the rest too."""
+        """Scan a table lazily. `verify` checks its checksums first, which reads all of it."""
         import polars as pl
 
         trusted = not verify and self.has(namespace, name)
@@ -179,26 +179,25 @@ class Store:
         return [Chunk(file, self.checksum(file)) for file in files]
 
     def checksum(self, file: Path) -> str:
-        """A large file is read once, however many objects share it, until it is touched."""
+        """Return a file's SHA-256. A large file is hashed again only once it has changed."""
         stat = file.stat()
         stamp = stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns
-        if stat.st_size < _LARGE:
+        if stat.st_size < _LARGE_FILE:
             return digest_file(file)
         if stamp not in self._checksums:
             self._checksums[stamp] = digest_file(file)
         return self._checksums[stamp]
 
-    def _contents(self, folder: Path) -> dict[str, str]:
-        files = (path for path in sorted(folder.rglob("*")) if path.is_file())
-        return {
-            f.relative_to(folder).as_posix(): self.checksum(f) for f in files if f.name != CHECKSUMS
-        }
+    def _hash_files(self, folder: Path) -> dict[str, str]:
+        paths = sorted(folder.rglob("*"))
+        files = (path for path in paths if path.is_file() and path.name != CHECKSUMS)
+        return {file.relative_to(folder).as_posix(): self.checksum(file) for file in files}
 
-    def _keep(self, namespace: Namespace, name: str, draft: Path) -> None:
+    def _commit(self, namespace: Namespace, name: str, draft: Path) -> None:
         self._install(self.move_out(draft, self.path(namespace, name).with_suffix(_STAGED)))
 
     def _install(self, staged: Path) -> None:
-        """The old object goes only once the new one stands beside it, for `sweep` to finish."""
+        """Replace an object with its staged successor. If this is killed, `sweep` finishes it."""
         self._discard(target := staged.with_suffix(""))
         staged.rename(target)
         _flush(target.parent)
@@ -211,7 +210,7 @@ class Store:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Write a file outside the store through a neighbour that replaces it when complete."""
+    """Yield a temporary path to write to, which then atomically replaces `path`."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
         yield draft
@@ -222,10 +221,10 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def size_of(paths: Iterable[Path]) -> int:
-    """A file with several links counts only if all of them are here."""
-    files = [own.stat() for path in paths for own in [path, *path.rglob("*")] if own.is_file()]
-    links = Counter(own.st_ino for own in files)
-    return sum({f.st_ino: f.st_size for f in files if links[f.st_ino] == f.st_nlink}.values())
+    """Sum the bytes under these paths. A hard-linked file counts only if all its links are here."""
+    stats = [file.stat() for path in paths for file in [path, *path.rglob("*")] if file.is_file()]
+    links = Counter(stat.st_ino for stat in stats)
+    return sum({s.st_ino: s.st_size for s in stats if links[s.st_ino] == s.st_nlink}.values())
 
 
 def _flush(path: Path) -> None:

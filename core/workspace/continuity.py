@@ -10,6 +10,7 @@ Three things outlive a lost or restored ledger, and are compared with it:
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,11 @@ LOCK_FILE = "headwater.lock"
 RECEIPT = "receipt.json"
 
 _NOTE = "Commit this file. With it, Headwater notices a ledger that is missing or out of date."
-_COPIES = "requests"
+_REQUEST_AGAIN = (
+    "make those requests again with `headwater erase` or `headwater requests open`. If they have"
+    " been repeated under other names, move that file away."
+)
+_BACKUPS = "requests"  # the folder with a copy of each request's and suppression's line
 
 Json = dict[str, Any]
 
@@ -36,8 +41,8 @@ class MissingLedgerError(InputError):
 def request_digest(request: Request, key: Key) -> str:
     """Hash what a request asks, so that the same request is known when it is made again."""
     scope = [(scope.source, scope.role) for scope in (request.scopes or [])[:1]]
-    asked = [] if request.target in ("expired", "unattributed") else request.keys[:1]
-    return key.hash("request", [request.action, request.target, asked, scope])
+    keys = [] if request.target in ("expired", "unattributed") else request.keys[:1]
+    return key.hash("request", [request.action, request.target, keys, scope])
 
 
 def start_lock(folder: Path) -> None:
@@ -55,7 +60,7 @@ def _write_lock(folder: Path, has_ledger: bool, requests: Json) -> None:
 
 def back_up_requests(workspace: Workspace) -> None:
     """Bring the lock file and the copies up to date with the ledger."""
-    folder, saved = workspace.home / _COPIES, set(_saved_hashes(workspace))
+    folder, saved = workspace.home / _BACKUPS, set(_saved_hashes(workspace))
     for line in workspace.ledger.lines_of(Request, Suppression):
         if line.hash not in saved:
             folder.mkdir(exist_ok=True)
@@ -66,7 +71,7 @@ def back_up_requests(workspace: Workspace) -> None:
         for request in workspace.ledger.requests("open", *SUPPRESSING)
     }
     listed = _read_lock(workspace.folder).get("requests", {})
-    _write_lock(workspace.folder, True, requests | _unsettled(workspace, listed))
+    _write_lock(workspace.folder, True, requests | _missing_from_ledger(workspace, listed))
 
 
 def recover(workspace: Workspace) -> None:
@@ -78,35 +83,28 @@ def recover(workspace: Workspace) -> None:
             raise MissingLedgerError(
                 f"This project's ledger, {workspace.ledger.path}, is missing, and without it erased"
                 " people would return. Restore it from a backup, or from the machine that has it."
-                f" To start afresh and forget every request, delete {workspace.home} and"
-                f" {LOCK_FILE}."
+                f" To start afresh without any requests, delete {workspace.home} and {LOCK_FILE}."
             )
         return
     if workspace.ledger.is_cut_short:
         log.warning(f"The last line of {workspace.ledger.path} is cut short, and is left out.")
     if not workspace.is_read_only:
-        _put_back(
-            workspace, [workspace.home / _COPIES / name for name in saved if name not in hashes]
-        )
+        lost = [workspace.home / _BACKUPS / name for name in saved if name not in hashes]
+        _restore_entries(workspace, lost)
         back_up_requests(workspace)
 
 
 def lost_requests(workspace: Workspace) -> Iterator[str]:
     """Describe each request that the ledger does not have in the state that it had reached."""
-    lock = _read_lock(workspace.folder).get("requests", {})
-    witnesses = {workspace.folder / LOCK_FILE: lock} | _unrecorded_receipts(workspace)
-    for path, listed in witnesses.items():
-        if lost := _unsettled(workspace, listed):
-            is_open = all(workspace.ledger.latest(Request, topic) for topic in lost)
+    in_lock = _read_lock(workspace.folder).get("requests", {})
+    listings = {workspace.folder / LOCK_FILE: in_lock} | _unrecorded_receipts(workspace)
+    for path, listed in listings.items():
+        if lost := _missing_from_ledger(workspace, listed):
+            is_open = all(workspace.ledger.latest(Request, request_id) for request_id in lost)
+            remedy = "repeat the erasure with `headwater erase`." if is_open else _REQUEST_AGAIN
             yield (
                 f"The ledger is older than {path}, as after restoring a backup: it lacks the"
-                f" outcome of {', '.join(list(lost)[:5])}. Restore the newer ledger, or "
-                + (
-                    "repeat the erasure with `headwater erase`."
-                    if is_open
-                    else "make those requests again with `headwater erase` or `headwater requests"
-                    " open`. If they have been repeated under other names, move that file away."
-                )
+                f" outcome of {', '.join(list(lost)[:5])}. Restore the newer ledger, or {remedy}"
             )
 
 
@@ -115,42 +113,41 @@ def require_up_to_date(workspace: Workspace) -> None:
         raise InputError(problem)
 
 
-def _unsettled(workspace: Workspace, listed: Json) -> Json:
+def _missing_from_ledger(workspace: Workspace, listed: Json) -> Json:
     """Select the listed requests that the ledger has neither under their id nor under another."""
-    requests = {request.id: request for request in workspace.ledger.requests()}
 
-    def settles(request: Request | None, entry: Json) -> bool:
-        if request is None or entry["state"] != "erased":
-            return request is not None
+    def satisfies(request: Request | None, listing: Json) -> bool:
         # One that is erased again, as to replace unlearning by retraining, keeps its receipt.
-        return request.receipt is not None
+        return request is not None and (listing["state"] != "erased" or request.receipt is not None)
 
-    doubtful = {t: entry for t, entry in listed.items() if not settles(requests.get(t), entry)}
-    in_force = workspace.ledger.requests("open", *SUPPRESSING) if doubtful else []
-    repeats = {request_digest(request, workspace.key): request for request in in_force}
-    return {t: e for t, e in doubtful.items() if not settles(repeats.get(e["digest"]), e)}
+    by_id = {request.id: request for request in workspace.ledger.requests()}
+    missing = {id_: entry for id_, entry in listed.items() if not satisfies(by_id.get(id_), entry)}
+    in_force = workspace.ledger.requests("open", *SUPPRESSING) if missing else []
+    by_digest = {request_digest(request, workspace.key): request for request in in_force}
+    repeated = {id_: by_digest.get(entry["digest"]) for id_, entry in missing.items()}
+    return {id_: entry for id_, entry in missing.items() if not satisfies(repeated[id_], entry)}
 
 
 def _unrecorded_receipts(workspace: Workspace) -> dict[Path, Json]:
     """Read the requests of each receipt that was signed over a ledger other than this one."""
     recorded = {entry.id for entry in workspace.ledger.history(Receipt)}
-    found = {}
+    receipts = {}
     for path in sorted(workspace.receipts.glob(f"*/{RECEIPT}")):
         with suppress(ValueError, LookupError, TypeError):  # `verify` reports a damaged one
             receipt = {} if path.parent.name in recorded else json.loads(path.read_bytes())
             if receipt and receipt["ledger"]["head"] not in workspace.ledger.hashes():
-                found[path] = {
+                receipts[path] = {
                     request["id"]: {"state": "erased", "digest": request.get("digest")}
                     for request in receipt["requests"]
                     if request["target"] != "unattributed"
                 }
-    return found
+    return receipts
 
 
-def _put_back(workspace: Workspace, copies: list[Path]) -> None:
+def _restore_entries(workspace: Workspace, copies: list[Path]) -> None:
     """Append lost lines again. An erasure comes back open, since its rows may have come back."""
     ledger, latest = workspace.ledger, dict[str, Request]()
-    for line in sorted((json.loads(path.read_bytes()) for path in copies), key=lambda e: e["at"]):
+    for line in sorted((json.loads(path.read_bytes()) for path in copies), key=itemgetter("at")):
         if line["kind"] == Request.kind:
             latest[line["topic"]] = Request.model_validate(line)
         elif workspace.store.is_intact("tables", line["table"]):
@@ -167,7 +164,7 @@ def _put_back(workspace: Workspace, copies: list[Path]) -> None:
 
 
 def _saved_hashes(workspace: Workspace) -> list[str]:
-    return [path.name for path in (workspace.home / _COPIES).glob("[!.]*")]
+    return [path.name for path in (workspace.home / _BACKUPS).glob("[!.]*")]
 
 
 def _read_lock(folder: Path) -> Json:

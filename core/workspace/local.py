@@ -5,7 +5,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -14,22 +14,22 @@ from filelock import FileLock, Timeout
 from headwater.errors import InputError
 from headwater.hashing import Key
 from headwater.ledger.chain import Ledger
-from headwater.ledger.objects import objects_named_in
 from headwater.progress import log
 from headwater.storage.artifacts import Artifacts
 from headwater.storage.cache import Cache
 from headwater.storage.mlflow_file import MlflowFile
 from headwater.storage.paths import plain_path_for, require_usable_path
-from headwater.storage.reserve import Reserve
-from headwater.storage.store import DRAFTS, Namespace, Store, replacing
-from headwater.workspace.read_only import ReadOnlyLedger, ReadOnlyStore, refusal, shared_lock
+from headwater.storage.store import DRAFTS, Store, replacing
+from headwater.workspace.read_only import ReadOnlyLedger, ReadOnlyStore, shared_lock, write_error
 
 FORMAT = 3  # earlier formats are read as they are; docs/architecture.md has the differences
 WAITING = "Another run is using this project. Waiting for it to finish."
 
+_RESERVE_BYTES = 4 * 2**20  # set aside, since deleting first takes a ledger entry and journals
+
 
 class Workspace:
-    """Everything is on this machine. `SharedWorkspace` keeps it on servers instead."""
+    """A project's state on this machine. `SharedWorkspace` keeps it on servers instead."""
 
     def __init__(self, folder: Path, home: Path | None = None) -> None:
         require_usable_path(folder)
@@ -37,25 +37,24 @@ class Workspace:
         self.home = home or folder / ".headwater"
         self.is_read_only = self.home.is_dir() and not os.access(self.home, os.W_OK)
         store, ledger = (ReadOnlyStore, ReadOnlyLedger) if self.is_read_only else (Store, Ledger)
-        self.store: Store = store(self.home / "store", self._recorded_objects)
-        self.cache = Cache(self.store.root / "cache.db", self.is_read_only)
         self.ledger: Ledger = ledger(self.home / "ledger.jsonl")
+        self.store: Store = store(self.home / "store", self.ledger.stored_objects)
+        self.cache = Cache(self.store.root / "cache.db", self.is_read_only)
         self.artifacts = Artifacts(self.home / "artifacts")
         self.mlflow_db = self.home / "mlflow.db"
         self._mlflow_file = MlflowFile(self.mlflow_db)
         self.mlflow_uri = f"sqlite:///{self.mlflow_db}"
         self.dagster_folder = self.home / "dagster"
-        self.dagster_home = plain_path_for(self.dagster_folder)  # the same, or a link to it
+        self.dagster_home = plain_path_for(self.dagster_folder)  # that folder, or a link to it
         self.dagster_database: str | None = None
         self.marts = self.home / "lineage.duckdb"
         self.receipts = self.home / "receipts"
         self.mlflow_address = self.home / "mlflow-address"  # where `headwater ui` last served it
         self.marker = self.home / "format.json"
-        self._reserve = Reserve(self.home / "reserve")
 
-    def settle_in(self) -> None:
-        """What every command does first. A project that has never run is left as it is."""
-        self._read_marker()
+    def open_project(self) -> None:
+        """Check the format and the key, and follow a moved folder, if the project has run."""
+        self._expected_key_check()
         if self.ledger.exists():
             _ = self.key
             if not self.is_read_only:
@@ -63,29 +62,28 @@ class Workspace:
 
     def require_writable(self) -> None:
         if self.is_read_only:
-            raise refusal(self.home)
+            raise write_error(self.home)
 
     @cached_property
     def key(self) -> Key:
-        """The key that the project was started with. The first use starts the project."""
+        """The project's key, verified against its marker. The first use creates both."""
         self.home.mkdir(exist_ok=True)
         with nullcontext() if self.is_read_only else FileLock(self.home / "key.lock"):
-            if (expected := self._read_marker()) is None:
+            if (expected := self._expected_key_check()) is None:
                 self.require_writable()
             key = Key(self._secret(may_generate=expected is None).encode())
             if expected is None:
-                self._start(key)
-            if key.hash("key check", None) != self._read_marker():
+                self._write_marker(key)
+            if key.hash("key check", None) != self._expected_key_check():
                 raise InputError(
-                    "This is not the key that the project was started with, and with another key"
-                    " erased people would return. Correct or unset HEADWATER_KEY, or restore"
-                    f" {self.home / 'key'}."
+                    "This is not the key that the project was started with, so erased people"
+                    f" would return. Correct or unset HEADWATER_KEY, or restore {self.home}/key."
                 )
         return key
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Hold the right to run steps. It is re-entrant, and a second run waits for the first.
+        """Hold the project's run lock. It is re-entrant, and a second run waits for the first.
 
         In a read-only project it only holds other runs off, and each write is refused.
         """
@@ -102,7 +100,7 @@ class Workspace:
             log.info(WAITING)
             lock.acquire()
         try:
-            with self._turn() if outermost else nullcontext():
+            with self._holding_lock() if outermost else nullcontext():
                 yield
         finally:
             lock.release()
@@ -111,16 +109,20 @@ class Workspace:
     def freeing_space(self) -> Iterator[None]:
         """Hold the lock as `locked` does, and give up the reserve so that a full disk has room."""
         self.require_writable()
-        with self.locked(), self._reserve.released():
-            yield
+        with self.locked():
+            (self.home / "reserve").unlink(missing_ok=True)
+            try:
+                yield
+            finally:
+                self._refill_reserve()
 
     def registry_locked(self) -> AbstractContextManager[object]:
-        """Held briefly to tag or delete registry versions, since a request waits for no run."""
+        """Lock the registry to tag or delete versions, without waiting for a run to end."""
         self.require_writable()
         return FileLock(self.home / "registry.lock")
 
     def is_busy(self) -> bool:
-        """Whether a run holds the lock just now."""
+        """Return whether a run holds the lock."""
         self.require_writable()
         try:
             with FileLock(self.home / "run.lock", timeout=0):
@@ -129,7 +131,7 @@ class Workspace:
             return True
 
     def experiment_of(self, run_id: str) -> str | None:
-        """Asked of the database, since a run that has nothing to do never imports MLflow."""
+        """Return a run's experiment id from the database, without importing MLflow."""
         return self._mlflow_file.experiment_of(run_id)
 
     def check_mlflow(self) -> None:
@@ -148,20 +150,29 @@ class Workspace:
         shutil.rmtree(self.receipts / name)
 
     def scrub(self) -> None:
-        """Destroy what the storage still has of deleted things. A folder has nothing."""
+        """Destroy what the storage retains of deleted objects. A local folder retains nothing."""
 
     def other_copies(self) -> list[dict[str, str]]:
-        """The `host` of each other working copy, and the day on which it was last `used`."""
+        """List the `host` of each other working copy, and the day it was last `used`."""
         return []
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _holding_lock(self) -> Iterator[None]:
+        """Clean up after killed runs and upgrade the marker, once the lock is first acquired."""
         self.store.sweep()
         self._sweep()
-        self._reserve.refill()
+        self._refill_reserve()
         if json.loads(self._load_marker() or "")["format"] < FORMAT:
-            self._start(self.key)
+            self._write_marker(self.key)
         yield
+
+    def _refill_reserve(self) -> None:
+        """Set disk space aside, unless that is done already or would itself fill the disk."""
+        with suppress(OSError):
+            path = self.home / "reserve"
+            is_whole = path.exists() and path.stat().st_size == _RESERVE_BYTES
+            if not is_whole and shutil.disk_usage(self.home).free > 2 * _RESERVE_BYTES:
+                path.write_bytes(bytes(_RESERVE_BYTES))
 
     def _sweep(self) -> None:
         """Remove the temporary files that killed commands left outside the store."""
@@ -172,9 +183,6 @@ class Workspace:
         for folder in self.home.glob("marts-????????/"):  # where earlier releases built the marts
             if all(path.name.startswith(("dbt", "marts.duckdb")) for path in folder.iterdir()):
                 shutil.rmtree(folder)
-
-    def _recorded_objects(self) -> set[tuple[Namespace, str]]:
-        return objects_named_in(self.ledger)
 
     def _secret(self, may_generate: bool) -> str:
         path = self.home / "key"
@@ -191,7 +199,7 @@ class Workspace:
                 draft.write_text(secrets.token_hex(32))
         return path.read_text(errors="replace").strip()
 
-    def _start(self, key: Key) -> None:
+    def _write_marker(self, key: Key) -> None:
         self._save_marker({"format": FORMAT, "key_check": key.hash("key check", None)})
 
     def _save_marker(self, marker: dict[str, object]) -> None:
@@ -203,8 +211,8 @@ class Workspace:
     def _load_marker(self) -> str | None:
         return self.marker.read_text(errors="replace") if self.marker.exists() else None
 
-    def _read_marker(self) -> str | None:
-        """The value that recognises the right key, or None in a project that has never run."""
+    def _expected_key_check(self) -> str | None:
+        """Validate the marker and return its key check, or None if the project never ran."""
         if (text := self._load_marker()) is None and not self.ledger.exists():
             return None
         try:
@@ -221,6 +229,5 @@ class Workspace:
                 )
             return str(marker["key_check"])
         except (ValueError, KeyError, TypeError):
-            raise InputError(
-                f"{self.marker} is missing or damaged. Restore it from a backup."
-            ) from None
+            message = f"{self.marker} is missing or damaged. Restore it from a backup."
+            raise InputError(message) from None

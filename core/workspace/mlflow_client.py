@@ -18,7 +18,7 @@ class ProjectClient(MlflowClient):  # type: ignore[misc]
         logging.getLogger("mlflow").setLevel(logging.CRITICAL)  # its errors come with tracebacks
         workspace.check_mlflow()
         # This sets up a new database. Left to do that itself, the client would paste the working
-        # directory's path into SQL unescaped, as the place of the default experiment.
+        # directory's path into SQL unescaped, as the location of the default experiment.
         tracking = SqlAlchemyStore(workspace.mlflow_uri, workspace.artifacts.uri)
         # MLflow pools connections, and a restored backup may have replaced the file under them.
         for store in (tracking, RegistryStore(workspace.mlflow_uri)):

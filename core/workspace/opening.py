@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from headwater.compute.cluster import spread
+from headwater.compute.cluster import compute_on_ray
 from headwater.extras import require_extra
 from headwater.settings.schema import Settings
 from headwater.workspace.continuity import recover
@@ -11,16 +11,17 @@ from headwater.workspace.local import Workspace
 
 
 def open_workspace(folder: Path, settings: Settings) -> Workspace:
+    """Open a project, check its key and its ledger, and connect its cache to any cluster."""
     workspace = workspace_for(folder, settings)
-    workspace.settle_in()
+    workspace.open_project()
     recover(workspace)
     if settings.compute.ray:
-        workspace.cache.spread = partial(spread, settings.compute)
+        workspace.cache.spread = partial(compute_on_ray, settings.compute)
     return workspace
 
 
 def workspace_for(folder: Path, settings: Settings, home: Path | None = None) -> Workspace:
-    """For a process that works for a run, which has opened the project already."""
+    """Create a workspace without checking it, as for a worker whose run has done so."""
     if not settings.storage:
         return Workspace(folder, home)
     require_extra("storage", "[storage]", "boto3", "dagster_postgres")

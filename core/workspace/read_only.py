@@ -11,7 +11,7 @@ from headwater.ledger.chain import E, Ledger
 from headwater.storage.store import Store
 
 
-def refusal(home: Path) -> InputError:
+def write_error(home: Path) -> InputError:
     return InputError(
         f"{home} is read-only, and this command writes to it. `status`, `verify`, `trace` and"
         " `requests` work here. For the others, use a copy that you can write to."
@@ -20,12 +20,12 @@ def refusal(home: Path) -> InputError:
 
 class ReadOnlyLedger(Ledger):
     def append(self, entry: E) -> E:
-        raise refusal(self.path.parent)
+        raise write_error(self.path.parent)
 
 
 class ReadOnlyStore(Store):
     def scratch(self) -> NoReturn:
-        raise refusal(self.root.parent)
+        raise write_error(self.root.parent)
 
 
 @contextmanager

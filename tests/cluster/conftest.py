@@ -37,16 +37,16 @@ def serving(command, log, **options):
     try:
         yield server
     finally:
-        family = [server, *server.children(recursive=True)] if server.poll() is None else []
-        for process in family:
+        tree = [server, *server.children(recursive=True)] if server.poll() is None else []
+        for process in tree:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
-        psutil.wait_procs(family, timeout=10)
+        psutil.wait_procs(tree, timeout=10)
 
 
 @contextmanager
 def short_folder():
-    """Sockets' paths have a limit, and PostgreSQL's user must be able to enter it."""
+    """Yield a folder whose path is short enough for sockets, and open to PostgreSQL's user."""
     with tempfile.TemporaryDirectory(prefix="hw-", dir="/tmp", ignore_cleanup_errors=True) as name:
         yield Path(name)
 
@@ -67,12 +67,12 @@ class Postgres:
     def stop(self):
         self._run("pg_ctl", "stop", "--mode=immediate")
 
-    def ask(self, database, query):
+    def query(self, database, sql):
         import psycopg2
 
         with closing(psycopg2.connect(f"{self.url}/{database}")) as connection:
             connection.autocommit = True
-            (cursor := connection.cursor()).execute(query)
+            (cursor := connection.cursor()).execute(sql)
             return cursor.fetchall() if cursor.description else []
 
     def _run(self, program, *arguments):
@@ -93,7 +93,7 @@ def s3():
     import boto3
     from botocore.exceptions import BotoCoreError, ClientError
 
-    def answers():
+    def is_up():
         try:
             if not client.list_buckets()["Buckets"]:
                 client.create_bucket(Bucket="probe")
@@ -114,7 +114,7 @@ def s3():
         command += [f"-{name}={port}" for name, port in ports.items()]
         with serving(command, folder / "log", cwd=folder):
             client = boto3.client("s3", endpoint_url=f"http://{HOST}:{ports['s3.port']}")
-            eventually(answers, 90)
+            eventually(is_up, 90)
             yield client
 
 
@@ -124,11 +124,11 @@ def new_storage(postgres, s3):
 
     def create():
         name = f"p{secrets.token_hex(4)}"
-        postgres.ask("postgres", f"create database {name}")
+        postgres.query("postgres", f"create database {name}")
         s3.create_bucket(Bucket=name)
         s3.put_bucket_versioning(Bucket=name, VersioningConfiguration={"Status": "Enabled"})
-        places = {"database": f"{postgres.url}/{name}", "bucket": f"s3://{name}/team"}
-        return name, places | {"endpoint": s3.meta.endpoint_url}
+        locations = {"database": f"{postgres.url}/{name}", "bucket": f"s3://{name}/team"}
+        return name, locations | {"endpoint": s3.meta.endpoint_url}
 
     return create
 

@@ -26,7 +26,7 @@ TRAINED = ["reward_model", "policy"]
 
 @pytest.fixture(scope="module")
 def alone(new_project, models):
-    """Every kind of work that can be sent away, done here."""
+    """A project that ran on one machine, with every kind of work that Ray can take."""
     rows = feedback(200) + [row(f"{MARKER} {n}?", "Gladly.", "No!", who="leaver") for n in range(9)]
     settings = {
         "minimize": {"detector": "full", "tagger": str(models / "tagger")},
@@ -53,9 +53,9 @@ def start(project, *arguments):
 
 
 def busy_workers(cluster):
-    found = cluster.process.children(recursive=True)
+    processes = cluster.process.children(recursive=True)
     with suppress(psutil.NoSuchProcess):
-        return [own for own in found if "ray::_perform" in " ".join(own.cmdline())]
+        return [process for process in processes if "ray::_run_job" in " ".join(process.cmdline())]
 
 
 def test_ray_gives_the_same_versions_though_a_worker_is_killed(
@@ -63,21 +63,21 @@ def test_ray_gives_the_same_versions_though_a_worker_is_killed(
 ):
     compute = {"ray": ray_cluster.address, "piece_rows": 100}
     project = twin_of(alone, tmp_path / "twin", compute=compute, storage=new_storage()[1])
-    left = ray_cluster.folder / node_folder(project._context().workspace.key).name
+    leftovers = ray_cluster.folder / node_folder(project._context().workspace.key).name
     with start(project, "run", *TRAINED) as run:
         assert any("on Ray" in line and "shard" in line for line in run.stderr)
-        eventually(lambda: len(list(left.glob("*/store"))) == 2 and busy_workers(ray_cluster))
+        eventually(lambda: len(list(leftovers.glob("*/store"))) == 2 and busy_workers(ray_cluster))
         workers = busy_workers(ray_cluster)
-        assert len({own.ppid() for own in workers}) == 2  # one on each node
+        assert len({worker.ppid() for worker in workers}) == 2  # one on each node
         workers[0].kill()
-        said = run.stderr.read()
-    assert run.returncode == 0, said
+        stderr = run.stderr.read()
+    assert run.returncode == 0, stderr
     assert versions(project) == versions(alone)
     assert project.show("policy")["metrics"] == alone.show("policy")["metrics"]
 
-    assert list(left.iterdir())  # what the killed worker was writing
+    assert list(leftovers.iterdir())  # what the killed worker was writing
     receipt = project.erase(subject="leaver")
-    assert (left.exists(), files_holding(ray_cluster.folder, MARKER)) == (False, [])
+    assert (leftovers.exists(), files_holding(ray_cluster.folder, MARKER)) == (False, [])
     assert (receipt["rows"], project.verify()["problems"]) == (9, [])
 
 
@@ -92,7 +92,7 @@ def test_ray_tunes_a_reward_model_in_a_folder_that_its_nodes_share(project, ray_
 def test_what_ray_spills_to_disk_cannot_be_read_and_goes(ray_cluster):
     def spilled():
         return [
-            own for own in ray_cluster.folder.glob("**/ray_spilled_objects*/*") if own.is_file()
+            path for path in ray_cluster.folder.glob("**/ray_spilled_objects*/*") if path.is_file()
         ]
 
     text = MARKER.encode() * 3_000_000
@@ -118,14 +118,16 @@ def test_replicas_give_the_same_weights_and_end_with_a_killed_run(alone, tmp_pat
     project = twin_of(alone, tmp_path / "twin", compute={"replicas": 2})
     with start(project, "run", *TRAINED) as run:
         assert any("policy: dpo on" in line for line in run.stderr)
-        family = run.children(recursive=True)
-        assert sum("-u" in own.cmdline() for own in family) == 2
-        listening = [c for own in family for c in own.net_connections() if c.status == "LISTEN"]
-        assert {own.laddr.ip for own in listening} == {"127.0.0.1"}
+        children = run.children(recursive=True)
+        assert sum("-u" in child.cmdline() for child in children) == 2
+        listening = [
+            c for child in children for c in child.net_connections() if c.status == "LISTEN"
+        ]
+        assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
         run.kill()
     time.sleep(1)
-    left = psutil.wait_procs(family, timeout=30)[1]
-    assert [own for own in left if own.status() != psutil.STATUS_ZOMBIE] == []
+    leftovers = psutil.wait_procs(children, timeout=30)[1]
+    assert [child for child in leftovers if child.status() != psutil.STATUS_ZOMBIE] == []
     project.run(*TRAINED)
     assert versions(project) == versions(alone)
     assert project.show("policy")["metrics"] == alone.show("policy")["metrics"]

@@ -16,7 +16,7 @@ from support import configure, eventually, feedback, free_port, headwater
 
 pytestmark = pytest.mark.cluster
 
-THEIR_KEYS = [
+FOREIGN_KEYS = [
     f"team/files/{hashlib.sha256(b'theirs').hexdigest()}",
     "team/files/notes.txt",
     f"team/objects/rows/{'f' * 64}",
@@ -26,8 +26,8 @@ THEIR_KEYS = [
 ]
 
 
-def add_theirs(s3, bucket):
-    for key in THEIR_KEYS:
+def add_foreign_objects(s3, bucket):
+    for key in FOREIGN_KEYS:
         for body in (b"an older version", b"theirs"):
             s3.put_object(Bucket=bucket, Key=key, Body=body)
         s3.create_multipart_upload(Bucket=bucket, Key=key)
@@ -48,17 +48,17 @@ def test_erasure_and_gc_destroy_headwaters_objects_alone(
     project, new_storage, postgres, s3, is_older
 ):
     name, storage = new_storage()
-    add_theirs(s3, name)
+    add_foreign_objects(s3, name)
     configure(project, {"storage": storage}).run(overrides={"policy.max_pairs": 24})
     store = project._context().workspace.store
     weights = store.open("weights", project.show("policy")["version"]) / "adapter_model.safetensors"
-    doomed = [weights, store.open("rows", project.show("raw")["version"]) / "table.parquet"]
-    doomed = [path.read_bytes() for path in doomed]
+    erased = [weights, store.open("rows", project.show("raw")["version"]) / "table.parquet"]
+    erased = [path.read_bytes() for path in erased]
     stored = [content for _, content in versions_in(s3, name)]
-    assert [stored.count(content) for content in doomed] == [2, 1]  # MLflow has the weights too
+    assert [stored.count(content) for content in erased] == [2, 1]  # MLflow has the weights too
     if is_older:  # as a release that kept no record of its uploads left it
-        postgres.ask(name, "drop table headwater.uploads")
-        postgres.ask(
+        postgres.query(name, "drop table headwater.uploads")
+        postgres.query(
             name, "update headwater.project set marker = marker::jsonb - 'records_uploads'"
         )
         assert "Recording which objects" in headwater("-C", project.folder, "status").stderr
@@ -66,11 +66,11 @@ def test_erasure_and_gc_destroy_headwaters_objects_alone(
     project.erase(subject="person-1")
     project.gc()
     assert project.verify()["problems"] == []
-    left = versions_in(s3, name)
-    assert [key for key, content in left if content in doomed] == []
-    assert sorted(key for key, _ in left if key in THEIR_KEYS) == sorted(THEIR_KEYS * 2)
+    remaining = versions_in(s3, name)
+    assert [key for key, content in remaining if content in erased] == []
+    assert sorted(key for key, _ in remaining if key in FOREIGN_KEYS) == sorted(FOREIGN_KEYS * 2)
     uploads = s3.list_multipart_uploads(Bucket=name)["Uploads"]
-    assert sorted(upload["Key"] for upload in uploads) == sorted(THEIR_KEYS)
+    assert sorted(upload["Key"] for upload in uploads) == sorted(FOREIGN_KEYS)
     assert not (project.folder / ".headwater" / "receipts" / "2024").exists()
 
 
@@ -85,8 +85,8 @@ def test_a_second_project_cannot_start_in_the_same_prefix(new_project, new_stora
 @contextmanager
 def pgbouncer(postgres):
     """Run PgBouncer in transaction mode, and yield its URL."""
-    places = os.pathsep.join([str(PROGRAMS), os.environ["PATH"], "/usr/sbin"])
-    if not (program := shutil.which("pgbouncer", path=places)):
+    search_path = os.pathsep.join([str(PROGRAMS), os.environ["PATH"], "/usr/sbin"])
+    if not (program := shutil.which("pgbouncer", path=search_path)):
         pytest.skip("PgBouncer is not installed")
     with short_folder() as folder:
         folder.chmod(0o755)
@@ -116,13 +116,13 @@ def test_a_pooler_is_refused_by_name(new_project, new_storage, postgres):
 
 def test_the_lock_outlasts_the_servers_limit_on_idle_sessions(new_storage, postgres):
     name, storage = new_storage()
-    postgres.ask(name, f"alter database {name} set idle_session_timeout = 300")
+    postgres.query(name, f"alter database {name} set idle_session_timeout = 300")
     database = Database(storage["database"])
     with database.locked(), database.registry_locked():
         time.sleep(1)
-        assert postgres.ask(name, "select count(*) from pg_locks where locktype = 'advisory'") == [
-            (2,)
-        ]
+        assert postgres.query(
+            name, "select count(*) from pg_locks where locktype = 'advisory'"
+        ) == [(2,)]
 
 
 def test_the_databases_url_may_have_options(new_project, new_storage):

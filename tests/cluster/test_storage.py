@@ -27,7 +27,9 @@ from support import (
 pytestmark = pytest.mark.cluster
 
 MARKER, LEAVER = "zqxplumbago", "wren-the-leaver"
-THEIRS = [row(f"{MARKER} {n}?", f"Gladly, {MARKER}.", "No. Stop!", who=LEAVER) for n in range(30)]
+LEAVER_ROWS = [
+    row(f"{MARKER} {n}?", f"Gladly, {MARKER}.", "No. Stop!", who=LEAVER) for n in range(30)
+]
 SCHEMAS = {"headwater", "mlflow", "dagster", "public"}
 STAGES = ["raw", "filtered", "minimized", "unlearned", "relabelled", "reward_model", "policy"]
 
@@ -37,7 +39,7 @@ def built(project):
 
 
 def colleague_of(project, folder):
-    """They have the settings, the sources and the key, and nothing else."""
+    """Copy a project's settings, sources and key, and nothing else, to another folder."""
     shutil.copytree(project.folder, folder, ignore=shutil.ignore_patterns(".headwater"))
     (folder / ".headwater").mkdir()
     shutil.copy(project.folder / ".headwater" / "key", folder / ".headwater")
@@ -45,68 +47,79 @@ def colleague_of(project, folder):
 
 
 def download(s3, bucket, folder):
-    """Every version of every key."""
+    """Download every version of every key into a folder."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     pages = s3.get_paginator("list_object_versions").paginate(Bucket=bucket)
-    for at, own in enumerate(own for page in pages for own in page.get("Versions", [])):
-        body = s3.get_object(Bucket=bucket, Key=own["Key"], VersionId=own["VersionId"])["Body"]
-        (folder / f"{at}-{own['Key'].replace('/', '_')}"[:200]).write_bytes(body.read())
+    for number, version in enumerate(
+        version for page in pages for version in page.get("Versions", [])
+    ):
+        body = s3.get_object(Bucket=bucket, Key=version["Key"], VersionId=version["VersionId"])[
+            "Body"
+        ]
+        (folder / f"{number}-{version['Key'].replace('/', '_')}"[:200]).write_bytes(body.read())
     return folder
 
 
 def dump(postgres, database):
     query = "select schemaname, tablename from pg_tables where tableowner = 'tester'"
-    tables = [own for own in postgres.ask(database, query) if own[0] in SCHEMAS]
-    return {own: postgres.ask(database, 'select * from {}."{}"'.format(*own)) for own in tables}
+    tables = [table for table in postgres.query(database, query) if table[0] in SCHEMAS]
+    return {
+        table: postgres.query(database, 'select * from {}."{}"'.format(*table)) for table in tables
+    }
 
 
 def test_a_team_shares_one_project_and_an_erasure_reaches_all_of_it(
     new_project, new_storage, postgres, s3, tmp_path
 ):
     name, storage = new_storage()
-    ours = new_project(feedback(120) + THEIRS)
-    (ours.folder / ".headwater" / "mlflow.db").unlink()  # the fixture's empty one
-    configure(ours, {"storage": storage, "compute": {"piece_rows": 40, "workers": 1}})
-    assert not ours.run()["held"]
+    project = new_project(feedback(120) + LEAVER_ROWS)
+    (project.folder / ".headwater" / "mlflow.db").unlink()  # the fixture's empty one
+    configure(project, {"storage": storage, "compute": {"piece_rows": 40, "workers": 1}})
+    assert not project.run()["held"]
     tables = dump(postgres, name)
     assert all(
-        tables[own] for own in [("headwater", "ledger"), ("mlflow", "runs"), ("dagster", "runs")]
+        tables[table]
+        for table in [("headwater", "ledger"), ("mlflow", "runs"), ("dagster", "runs")]
     )
     assert not {"ledger.jsonl", "mlflow.db", "artifacts"} & {
-        p.name for p in ours.folder.glob(".*/*")
+        p.name for p in project.folder.glob(".*/*")
     }
-    assert len(served(ours, "tiny-reward").predict({"prompt": ["Hi"], "response": ["Gladly"]})) == 1
+    assert (
+        len(served(project, "tiny-reward").predict({"prompt": ["Hi"], "response": ["Gladly"]})) == 1
+    )
 
-    theirs = colleague_of(ours, tmp_path / "colleague")
-    assert theirs.run()["recomputed"] == []
-    assert files_holding(theirs.folder / ".headwater", MARKER)
+    colleague = colleague_of(project, tmp_path / "colleague")
+    assert colleague.run()["recomputed"] == []
+    assert files_holding(colleague.folder / ".headwater", MARKER)
     # As if a file had been written twice, which leaves an old version.
     key = next(
-        own["Key"] for own in s3.list_objects_v2(Bucket=name, Prefix="team/files/")["Contents"]
+        entry["Key"] for entry in s3.list_objects_v2(Bucket=name, Prefix="team/files/")["Contents"]
     )
     content = s3.get_object(Bucket=name, Key=key)["Body"].read()
     for body in (MARKER.encode(), content):
         s3.put_object(Bucket=name, Key=key, Body=body)
     before = download(s3, name, tmp_path / "bucket")
     assert files_holding(before, MARKER)
-    weights = (Path(ours.show("policy")["path"]) / "adapter_model.safetensors").read_bytes()
+    weights = (Path(project.show("policy")["path"]) / "adapter_model.safetensors").read_bytes()
     assert sum(path.read_bytes() == weights for path in before.iterdir()) == 2  # and in MLflow
 
-    receipt = ours.erase(subject=LEAVER)
+    receipt = project.erase(subject=LEAVER)
     assert len(receipt["beyond_reach"]["working_copies"]) == 1
     after = download(s3, name, tmp_path / "bucket")
-    assert files_holding(after, MARKER) == files_holding(ours.folder / ".headwater", MARKER) == []
+    assert (
+        files_holding(after, MARKER) == files_holding(project.folder / ".headwater", MARKER) == []
+    )
     assert not any(path.read_bytes() == weights for path in after.iterdir())
     assert MARKER not in repr(dump(postgres, name))
-    theirs.status()
-    assert files_holding(theirs.folder / ".headwater", MARKER) == []
-    assert (theirs.verify()["ok"], theirs.verify()["receipts"]) == (True, 1)
+    colleague.status()
+    assert files_holding(colleague.folder / ".headwater", MARKER) == []
+    assert (colleague.verify()["ok"], colleague.verify()["receipts"]) == (True, 1)
 
-    (never := new_project(feedback(120), key_of=ours)).run("policy", "reward_model")
-    assert built(theirs) == built(never)
-    theirs.gc()
-    assert (ours.verify()["problems"], ours.run()["assets"]["raw"]["rows"]) == ([], 120)
+    (never := new_project(feedback(120), key_of=project)).run("policy", "reward_model")
+    assert built(colleague) == built(never)
+    colleague.gc()
+    assert (project.verify()["problems"], project.run()["assets"]["raw"]["rows"]) == ([], 120)
 
 
 def test_a_project_moves_to_the_servers_and_cannot_be_opened_without_them(project, new_storage):
@@ -133,7 +146,8 @@ def test_a_file_that_rots_in_the_bucket_is_found_and_made_again(project, new_sto
     key = f"team/files/{project._context().workspace.store.checksum(path)}"
     s3.put_object(Bucket=name, Key=key, Body=b"rot")
     assert all(
-        f"s3://{name}/team/objects/rows/" in own for own in project.verify()["problems"] or [""]
+        f"s3://{name}/team/objects/rows/" in problem
+        for problem in project.verify()["problems"] or [""]
     )
     shutil.rmtree(project.folder / ".headwater" / "store")
     with pytest.raises(HeadwaterError, match="missing or damaged"):
@@ -151,10 +165,10 @@ def test_the_database_stops_in_the_middle_of_a_run(project, new_storage, postgre
         assert any("minimized: started" in line for line in run.stderr)
         postgres.stop()
         try:
-            said, meanwhile = run.stderr.read(), headwater("-C", project.folder, "status")
+            stderr, meanwhile = run.stderr.read(), headwater("-C", project.folder, "status")
         finally:
             postgres.start()
-    for status, output in ((run.returncode, said), (meanwhile.returncode, meanwhile.stderr)):
+    for status, output in ((run.returncode, stderr), (meanwhile.returncode, meanwhile.stderr)):
         assert (status, "Traceback" in output) == (1, False), output[:3000]
         assert "PostgreSQL database does not answer" in output.splitlines()[-1]
     assert versions(project)["policy"] == before["policy"]
@@ -164,10 +178,10 @@ def test_the_database_stops_in_the_middle_of_a_run(project, new_storage, postgre
 
 
 def test_two_machines_take_turns_at_the_registry(new_project, new_storage, tmp_path):
-    ours = configure(new_project(feedback(40)), {"storage": new_storage()[1]})
-    ours.run("raw")
-    theirs, entered = colleague_of(ours, tmp_path / "colleague"), threading.Event()
-    here, there = (own._context().workspace for own in (ours, theirs))
+    project = configure(new_project(feedback(40)), {"storage": new_storage()[1]})
+    project.run("raw")
+    colleague, entered = colleague_of(project, tmp_path / "colleague"), threading.Event()
+    here, there = (clone._context().workspace for clone in (project, colleague))
 
     def enter():
         with there.registry_locked():
@@ -180,18 +194,18 @@ def test_two_machines_take_turns_at_the_registry(new_project, new_storage, tmp_p
 
 
 def test_two_machines_that_run_at_once_take_turns(new_project, new_storage, tmp_path):
-    ours = configure(new_project(feedback(40)), {"storage": new_storage()[1]})
-    ours.run("raw")
+    project = configure(new_project(feedback(40)), {"storage": new_storage()[1]})
+    project.run("raw")
     program = Path(sys.executable).with_name("headwater")
     commands = [
-        [program, "-C", own.folder, "run", "relabelled"]
-        for own in (ours, colleague_of(ours, tmp_path / "colleague"))
+        [program, "-C", clone.folder, "run", "relabelled"]
+        for clone in (project, colleague_of(project, tmp_path / "colleague"))
     ]
-    runs = [subprocess.Popen(own, stderr=subprocess.PIPE, text=True) for own in commands]
-    said = "".join(run.communicate()[1] for run in runs)
-    assert [run.returncode for run in runs] == [0, 0], said
-    assert (said.count("Waiting for it"), said.count("filtered: built")) == (1, 1)
-    assert ours.verify()["problems"] == []
+    runs = [subprocess.Popen(command, stderr=subprocess.PIPE, text=True) for command in commands]
+    stderr = "".join(run.communicate()[1] for run in runs)
+    assert [run.returncode for run in runs] == [0, 0], stderr
+    assert (stderr.count("Waiting for it"), stderr.count("filtered: built")) == (1, 1)
+    assert project.verify()["problems"] == []
 
 
 def test_a_bucket_that_is_down_or_absent_is_named(new_project, new_storage):

@@ -99,7 +99,7 @@ class UploadsInMemory(dict):
 
 @pytest.fixture
 def server():
-    """It starts with other people's objects, old versions and unfinished uploads."""
+    """A bucket that holds other people's objects, old versions and unfinished uploads."""
     server = Server()
     keys = [file_key(b"theirs"), "files/notes.txt", f"objects/rows/{'f' * 64}", "objects/a.json"]
     for key in [*keys, "artifacts/their-run/artifacts/model/weights", "receipts/2024/taxi.pdf"]:
@@ -184,8 +184,8 @@ def test_a_project_with_no_record_of_uploads_is_adopted(server, bucket, store, t
         return json.dumps({"text": hashlib.sha256(content).hexdigest()}).encode()
 
     before, ledger = server.contents(), Ledger(tmp_path / "ledger.jsonl")
-    recipe = Fingerprint(code="", parameters={}, inputs={})
-    facts = {"fingerprint": recipe, "ancestors": {}, "mlflow_run_id": "finished", "seconds": 0}
+    fingerprint = Fingerprint(code="", parameters={}, inputs={})
+    facts = {"fingerprint": fingerprint, "ancestors": {}, "mlflow_run_id": "finished", "seconds": 0}
     ledger.append(Build(asset="filtered", namespace="rows", version=FIRST, step_version=1, **facts))
     ledger.append(Receipt(id="r", requests=[], files={"receipt.json": ""}))
     with pytest.raises(InputError, match="holds none of the objects"):

@@ -10,7 +10,7 @@ from headwater.records.schema import to_frame
 from support import KEY, user
 
 
-def found(phrase, *rows):
+def matches(phrase, *rows):
     frame, keys = to_frame(rows), [mention_key(phrase, KEY)]
     by_hash = find_mentions(frame, keys, KEY).to_list()
     assert find_mentions(frame, keys, KEY, phrase).to_list() == by_hash
@@ -36,7 +36,7 @@ def found(phrase, *rows):
     ],
 )
 def test_a_mention_is_a_run_of_whole_words(phrase, text, expected):
-    assert found(phrase, {"prompt": [user(text)]}) == [expected]
+    assert matches(phrase, {"prompt": [user(text)]}) == [expected]
 
 
 def test_every_field_with_text_is_searched():
@@ -49,7 +49,7 @@ def test_every_field_with_text_is_searched():
         {"prompt": [user("Zoë"), user("Adé")]},
         {},
     ]
-    assert found("Zoë Adé", *rows) == [True, True, True, True, False, False]
+    assert matches("Zoë Adé", *rows) == [True, True, True, True, False, False]
 
 
 WORDS = st.lists(st.sampled_from(["an", "ann", "bo", "7"]), max_size=6)
@@ -59,7 +59,7 @@ WORDS = st.lists(st.sampled_from(["an", "ann", "bo", "7"]), max_size=6)
 def test_it_equals_a_search_of_the_plain_words(phrase, texts, gap):
     expected = [f" {' '.join(phrase)} " in f" {' '.join(text)} " for text in texts]
     rows = [{"a": [user(gap.join(text).title())]} for text in texts]
-    assert found(" ".join(phrase), *rows) == expected
+    assert matches(" ".join(phrase), *rows) == expected
 
 
 @pytest.mark.parametrize("phrase", ["", "?!", "word " * 65])

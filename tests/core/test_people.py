@@ -37,9 +37,9 @@ def test_a_number_in_a_spreadsheet_s_scientific_form_is_rounded(number):
 
 @given(st.text())
 def test_the_canonical_spelling_is_settled_in_one_step(text):
-    plain = canonical_id(text)
-    assert canonical_id(plain) == plain
-    assert {canonical_id(spelling) for spelling in spellings(text)} == {plain}
+    canonical = canonical_id(text)
+    assert canonical_id(canonical) == canonical
+    assert {canonical_id(spelling) for spelling in spellings(text)} == {canonical}
 
 
 @pytest.mark.parametrize(("one", "other"), [("007", "7"), ("Ann", "ann"), ("u-1", "U-1")])

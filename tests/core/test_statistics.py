@@ -10,9 +10,9 @@ from headwater.stats.intervals import accuracy, accuracy_gain, auc
 
 @given(st.integers(0, 40), st.integers(1, 40))
 def test_independent_pairs_get_wilson_s_interval(right, wrong):
-    found = accuracy(np.array([1.0] * right + [-1.0] * wrong), np.arange(right + wrong))
+    estimate = accuracy(np.array([1.0] * right + [-1.0] * wrong), np.arange(right + wrong))
     expected = binomtest(right, right + wrong).proportion_ci(method="wilson")
-    assert (found.low, found.high) == pytest.approx(tuple(expected), abs=1e-9)
+    assert (estimate.low, estimate.high) == pytest.approx(tuple(expected), abs=1e-9)
 
 
 def test_repeating_each_pair_within_its_cluster_adds_no_certainty():

@@ -70,10 +70,10 @@ def test_every_byte_of_the_ledger_is_covered(tmp_path):
     path = tmp_path / "ledger.jsonl"
     for n in range(2):
         Ledger(path).append(request(n))
-    sound = path.read_bytes()
-    for at, byte in product(range(len(sound)), (None, 10, 32)):
-        changed = bytearray(sound)
-        changed[at] = sound[at] ^ 1 if byte in (None, sound[at]) else byte
+    original = path.read_bytes()
+    for index, byte in product(range(len(original)), (None, 10, 32)):
+        changed = bytearray(original)
+        changed[index] = original[index] ^ 1 if byte in (None, original[index]) else byte
         path.write_bytes(changed)
         with pytest.raises(BrokenLedgerError):
             Ledger(path).hashes()
@@ -102,18 +102,18 @@ def test_the_cache_forgets_a_row_and_whatever_has_no_owner(tmp_path):
     ]
 
 
-def test_the_cache_computes_each_text_once_per_recipe(tmp_path):
-    asked = []
+def test_the_cache_computes_each_text_once_per_fingerprint(tmp_path):
+    computed = []
 
     def shout(texts):
-        asked.extend(texts)
+        computed.extend(texts)
         return [(text, text.upper().encode()) for text in reversed(texts)]
 
     cache = Cache(tmp_path / "cache.db")
     assert cache.fetch("one", ["a", "b", "a"], shout) == [b"A", b"B", b"A"]
     assert cache.fetch("one", ["c", "b"], shout) == [b"C", b"B"]
     cache.fetch("other", ["a"], shout)
-    assert asked == ["a", "b", "c", "a"]
+    assert computed == ["a", "b", "c", "a"]
 
 
 def test_nothing_runs_with_a_wrong_or_missing_key(tmp_path, monkeypatch):
@@ -134,4 +134,4 @@ def test_a_newer_format_is_refused(tmp_path):
     _ = Workspace(tmp_path).key
     (tmp_path / ".headwater" / "format.json").write_text(json.dumps({"format": 999}))
     with pytest.raises(InputError, match="Upgrade Headwater"):
-        Workspace(tmp_path).settle_in()
+        Workspace(tmp_path).open_project()

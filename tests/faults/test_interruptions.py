@@ -33,8 +33,8 @@ SHARES = [(n + 0.5) / 12 for n in range(12)]  # of the way through
 
 def state_of(project):
     """The current versions, and the weights behind each alias."""
-    registry, found = client(project), versions(project)
-    return {name: found[name] for name in BUILT} | {
+    registry, current = client(project), versions(project)
+    return {name: current[name] for name in BUILT} | {
         (name, alias): registry.get_model_version(name, number).tags["headwater.version"]
         for name in ("tiny-policy", "tiny-reward")
         for alias, number in aliases(project, name).items()
@@ -45,11 +45,13 @@ def assert_usable(project):
     context = project._context()
     for name in versions(project):
         context.folder(context.current(name))
-    assert [own for own in project.verify()["problems"] if "`headwater erase`" not in own] == []
+    assert [
+        problem for problem in project.verify()["problems"] if "`headwater erase`" not in problem
+    ] == []
 
 
 def rehearsed(project, folder, method, **options):
-    """The operation undisturbed, on a copy."""
+    """Run the operation undisturbed on a copy, to learn its writes and its final state."""
     twin = Project(shutil.copytree(project.folder, folder / "twin"))
     writes = attempt(twin, method, **options)
     assert isinstance(writes, int), writes
@@ -64,8 +66,8 @@ def copy_of(rehearsal, tmp_path):
 def new_week(released, tmp_path_factory):
     folder = tmp_path_factory.mktemp("new-week")
     project = Project(shutil.copytree(released.folder, folder / "before"))
-    theirs = [row(f"{MARKER} {n}?", "Gladly.", "No. Stop!", who="leaver") for n in range(40)]
-    write_lines(project.folder / "data" / "week2.jsonl", feedback(20, 200) + theirs)
+    leaver_rows = [row(f"{MARKER} {n}?", "Gladly.", "No. Stop!", who="leaver") for n in range(40)]
+    write_lines(project.folder / "data" / "week2.jsonl", feedback(20, 200) + leaver_rows)
     configure(project, {"compute": {"piece_rows": 100, "workers": 1}, "policy.shards": 2})
     return rehearsed(configure(project, {"policy.checkpoint_seconds": 0.01}), folder, "run")
 
@@ -99,16 +101,16 @@ def test_an_erasure_is_killed(erasure, share, tmp_path):
 
 @pytest.mark.guarantee(8)
 def test_a_promotion_is_killed_again_and_again(project, tmp_path):
-    """By the gate, in the step `release`. Each try gets a little further than the last."""
+    """The gate promotes in the step `release`. Each try gets a little further than the last."""
     configure(project, {"policy.epochs": 2}).run("evaluation")
     undisturbed = Project(shutil.copytree(project.folder, tmp_path / "twin"))
     undisturbed.run()
     assert aliases(undisturbed, "tiny-policy") == {"candidate": 2, "champion": 2}
-    at = 1
-    while attempt(project, "run", at=(at := at + 40)) is None:
+    kill_at = 1
+    while attempt(project, "run", at=(kill_at := kill_at + 40)) is None:
         assert_usable(project)
         assert set(aliases(project, "tiny-policy").values()) <= {1, 2}
-    assert at > 41
+    assert kill_at > 41
     assert (state_of(project), project.verify()["problems"]) == (state_of(undisturbed), [])
 
 
@@ -116,20 +118,20 @@ def test_a_promotion_is_killed_again_and_again(project, tmp_path):
 def test_a_promotion_by_hand_is_killed_at_each_of_its_writes(project, tmp_path):
     configure(project, {"policy.epochs": 2}).run()
     rehearsal = rehearsed(project, tmp_path, "promote", model="tiny-policy/1", reason="Better")
-    for at in range(1, rehearsal.writes + 1):
-        own = copy_of(rehearsal, tmp_path / str(at))
-        assert attempt(own, "promote", "tiny-policy/1", reason="Better", at=at) is None
+    for kill_at in range(1, rehearsal.writes + 1):
+        copy = copy_of(rehearsal, tmp_path / str(kill_at))
+        assert attempt(copy, "promote", "tiny-policy/1", reason="Better", at=kill_at) is None
         with suppress(InputError):  # it may be the champion already
-            own.promote("tiny-policy/1", reason="Better")
-        assert state_of(own) == rehearsal.state
+            copy.promote("tiny-policy/1", reason="Better")
+        assert state_of(copy) == rehearsal.state
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("share", SHARES[::3])
 def test_the_disk_fills_during_a_run(new_week, share, tmp_path):
     project = copy_of(new_week, tmp_path)
-    said = attempt(project, "run", at=int(share * new_week.writes / 3), fault="full")
-    assert "the disk is full" in said
+    output = attempt(project, "run", at=int(share * new_week.writes / 3), fault="full")
+    assert "the disk is full" in output
     assert_usable(project)
     project.run()
     assert (state_of(project), project.verify()["problems"]) == (new_week.state, [])
@@ -137,14 +139,14 @@ def test_the_disk_fills_during_a_run(new_week, share, tmp_path):
 
 @pytest.mark.slow
 def test_a_real_disk_fills_again_and_again(new_week, tmp_path):
-    """So every library meets it in its own way: SQLite, Polars, DuckDB and safetensors."""
+    """Each library meets a full disk in its own way: SQLite, Polars, DuckDB and safetensors."""
     if subprocess.call(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", tmp_path]):
         pytest.skip("mounting a small file system needs the right to")
     try:
         project, failures = copy_of(new_week, tmp_path), 0
-        for room in (0, 2**16, 2**18, 2**20, 2**21):
+        for free_bytes in (0, 2**16, 2**18, 2**20, 2**21):
             filler = tmp_path / "filler"
-            filler.write_bytes(bytes(shutil.disk_usage(tmp_path).free - room))
+            filler.write_bytes(bytes(shutil.disk_usage(tmp_path).free - free_bytes))
             done = headwater("-C", project.folder, "run")
             filler.unlink()
             failures += done.returncode == 1
@@ -163,17 +165,19 @@ def test_two_runs_at_once_do_the_work_once(new_week, tmp_path):
     threads = [
         Thread(target=lambda: runs.append(headwater("-C", project.folder, "run"))) for _ in "ab"
     ]
-    [thread.start() for thread in threads]
-    [thread.join() for thread in threads]
-    said = "".join(run.stderr for run in runs)
-    assert [run.returncode for run in runs] == [0, 0], said
-    assert (said.count("Waiting for it"), said.count("policy: built")) == (1, 1)
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    output = "".join(run.stderr for run in runs)
+    assert [run.returncode for run in runs] == [0, 0], output
+    assert (output.count("Waiting for it"), output.count("policy: built")) == (1, 1)
     assert (state_of(project), project.verify()["problems"]) == (new_week.state, [])
 
 
 @pytest.mark.slow
 def test_an_erasure_arrives_during_training(new_week, erasure, tmp_path, monkeypatch):
-    project, done, load = copy_of(new_week, tmp_path), [], policy_step.recipe_context
+    project, done, load = copy_of(new_week, tmp_path), [], policy_step.shard_recipe_context
     command = "-C", project.folder, "erase", "--subject", "leaver", "--yes"
     eraser = Thread(target=lambda: done.append(headwater(*command)))
 
@@ -183,7 +187,7 @@ def test_an_erasure_arrives_during_training(new_week, erasure, tmp_path, monkeyp
             eventually(lambda: project.status()["open_requests"])
         return load(*arguments)
 
-    monkeypatch.setattr(policy_step, "course_for", interrupt)
+    monkeypatch.setattr(policy_step, "shard_recipe_context", interrupt)
     with pytest.raises(CheckError, match="unlearned is out of date"):
         project.run()
     eraser.join()
@@ -196,12 +200,13 @@ def test_an_erasure_arrives_during_training(new_week, erasure, tmp_path, monkeyp
 
 
 @pytest.mark.parametrize(
-    "asset", [pytest.param(name, marks=[pytest.mark.slow] * (name != "policy")) for name in BUILT]
+    "asset",
+    [pytest.param(name, marks=[] if name == "policy" else pytest.mark.slow) for name in BUILT],
 )
 def test_a_stored_object_is_corrupted(project, asset):
     before, folder = state_of(project), project.show(asset)["path"]
     largest = max(os.scandir(folder), key=lambda entry: entry.stat().st_size)
     os.truncate(largest, largest.stat().st_size - 1)
-    assert [folder in own for own in project.verify()["problems"]] == [True]
+    assert [folder in problem for problem in project.verify()["problems"]] == [True]
     project.run()
     assert (state_of(project), project.verify()["problems"]) == (before, [])

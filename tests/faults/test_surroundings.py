@@ -131,12 +131,12 @@ def test_any_name_reaches_mlflow_and_stays_apart_from_the_others(project):
     names = ["C++", "C##", "C__", "a/../b", "a//b", "/a", "..", ".", "", "50% (EU)", "a\nb", "\0"]
     names += ["x" * 600 + ending for ending in "ab"] + ["日本語/eu:1"]
     context = project._context()
-    tracker, recipe = context.tracker, context.current("raw").fingerprint
-    recipe = recipe.model_copy(update={"parameters": dict.fromkeys(names, 1)})
-    [verdict, *_] = context.workspace.ledger.check_run_of(context.current("raw")).results
-    with tracker.run("raw", recipe, []) as run_id:
-        tracker.log_metrics(run_id, {name: at for at, name in enumerate(names)})
-        tracker.log_check_results(run_id, [verdict.model_copy(update={"check": n}) for n in names])
+    tracker, fingerprint = context.tracker, context.current("raw").fingerprint
+    fingerprint = fingerprint.model_copy(update={"parameters": dict.fromkeys(names, 1)})
+    [result, *_] = context.workspace.ledger.check_run_of(context.current("raw")).results
+    with tracker.run("raw", fingerprint, []) as run_id:
+        tracker.log_metrics(run_id, {name: index for index, name in enumerate(names)})
+        tracker.log_check_results(run_id, [result.model_copy(update={"check": n}) for n in names])
         for name in names:
             tracker.log_input(run_id, name, "0" * 64)
     run = client(project).get_run(run_id)
@@ -213,15 +213,15 @@ def test_gc_frees_a_disk_that_a_run_found_full(released, tmp_path):
 
 def test_gc_leaves_other_peoples_folders_and_takes_every_temporary_file(project):
     home = project.folder / ".headwater"
-    theirs = ["store/rows/notes/a", f"store/rows/{'e' * 64}/a", "store/rows/plan.next/a"]
-    theirs += ["store/weights/backup/.checksums.json", "marts-20240101/mine.csv", "a.part"]
+    foreign = ["store/rows/notes/a", f"store/rows/{'e' * 64}/a", "store/rows/plan.next/a"]
+    foreign += ["store/weights/backup/.checksums.json", "marts-20240101/mine.csv", "a.part"]
     temporary = ["marts-k2_x9qaz/dbt/scratch.duckdb", ".format.json.71.part"]
     temporary += ["dagster/.dagster.yaml.71.part", "receipts/r/.receipt.json.71.part"]
     temporary += ["store/unfinished/policy/a/b/.state.safetensors.71.part", "store/scratch/a/b"]
-    for name in theirs + temporary:
+    for name in foreign + temporary:
         write_lines(home / name, ["{}"])
     project.gc()
-    assert [name for name in theirs + temporary if (home / name).exists()] == theirs
+    assert [name for name in foreign + temporary if (home / name).exists()] == foreign
     assert project.verify()["problems"] == []
 
 

@@ -7,11 +7,10 @@ from pathlib import Path
 from headwater.errors import InputError
 from headwater.ledger.chain import Ledger
 from headwater.ledger.entries import Build, Receipt
-from headwater.ledger.objects import objects_named_in
 from headwater.progress import log
 from headwater.storage.store import CHECKSUMS, SHA256
 from headwater.workspace.shared.bucket import Bucket
-from headwater.workspace.shared.manifests import parse_manifest, read_manifest
+from headwater.workspace.shared.store import parse_manifest, read_manifest
 
 
 def adopt(bucket: Bucket, ledger: Ledger, run_ids: Iterable[str], store_root: Path) -> None:
@@ -20,7 +19,7 @@ def adopt(bucket: Bucket, ledger: Ledger, run_ids: Iterable[str], store_root: Pa
     `store_root` is the working copy, where a killed upload leaves the manifest that it never sent.
     """
     in_use = bucket.s3.keys_in_use("")
-    objects = {f"objects/{namespace}/{name}" for namespace, name in objects_named_in(ledger)}
+    objects = {f"objects/{namespace}/{name}" for namespace, name in ledger.stored_objects()}
     if objects and objects.isdisjoint(in_use):
         raise InputError(
             "storage.bucket holds none of the objects that the project's ledger names. Correct it,"
@@ -29,16 +28,15 @@ def adopt(bucket: Bucket, ledger: Ledger, run_ids: Iterable[str], store_root: Pa
     drafts = (store_root.glob(f"{folder}/**/{CHECKSUMS}") for folder in ("scratch", "unfinished"))
     manifests = [parse_manifest(path.read_bytes()) or {} for path in chain(*drafts)]
     for version in bucket.s3.versions("objects/"):
-        if not version.is_delete_marker and (
-            manifest := read_manifest(bucket.s3, version.key, version.id)
-        ):
+        if version.is_delete_marker:
+            continue
+        if manifest := read_manifest(bucket.s3, version.key, version.id):
             objects.add(version.key)
             manifests.append(manifest)
     files = {f"files/{sha256}" for manifest in manifests for sha256 in manifest.values()}
     runs = {*run_ids, *(build.mlflow_run_id for build in ledger.history(Build))}
-    artifacts = {
-        key for key in in_use if key.startswith("artifacts/") and key.split("/")[1] in runs
-    }
+    all_artifacts = (key for key in in_use if key.startswith("artifacts/"))
+    artifacts = {key for key in all_artifacts if key.split("/")[1] in runs}
     receipts = {f"receipts/{r.id}/{file}" for r in ledger.history(Receipt) for file in r.files}
     bucket.record(in_use & (objects | files | artifacts | receipts))
 

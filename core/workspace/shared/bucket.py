@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from headwater.storage.artifacts import Artifact, Artifacts
+from headwater.workspace.shared.database import Uploads
 from headwater.workspace.shared.s3 import S3
-from headwater.workspace.shared.uploads import Uploads
 
 
 class Bucket:
@@ -57,21 +57,16 @@ class Bucket:
             self._uploads.add({name: f"{name}.{secrets.token_hex(8)}" if is_taken else name})
         self.s3.upload(key, file)
 
-    def destroy(self, place: str, keep: Collection[str] = ()) -> None:
-        """Destroy an object, or all below `place` if it ends in a slash, and unfinished uploads.
+    def destroy(self, path: str, keep: Collection[str] = ()) -> None:
+        """Destroy an object, or all below `path` if it ends in a slash, and unfinished uploads.
 
         The objects named in `keep` lose all but their latest version.
         """
-        keys = self._uploads.below(place)
-        names = {key: name for name, key in keys.items() if place.endswith("/") or name == place}
-        self.s3.delete(
-            [
-                version
-                for version in self.s3.versions(place)
-                if version.key in names and not (version.is_latest and names[version.key] in keep)
-            ]
-        )
-        for key, upload in self.s3.unfinished_uploads(place):
+        keys = self._uploads.below(path)
+        names = {key: name for name, key in keys.items() if path.endswith("/") or name == path}
+        recorded = (version for version in self.s3.versions(path) if version.key in names)
+        self.s3.delete([v for v in recorded if not (v.is_latest and names[v.key] in keep)])
+        for key, upload in self.s3.unfinished_uploads(path):
             if key in names:
                 self.s3.abort(key, upload)
         self._uploads.remove(name for name in names.values() if name not in keep)
@@ -110,4 +105,4 @@ class BucketArtifacts(Artifacts):
 
 
 def _prefix(artifact: Artifact) -> str:
-    return f"artifacts/{artifact}{'/' * artifact.is_folder}"
+    return f"artifacts/{artifact}/" if artifact.is_folder else f"artifacts/{artifact}"

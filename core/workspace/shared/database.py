@@ -1,7 +1,8 @@
-"""PostgreSQL: the ledger, the project's lock, and a schema each for MLflow and Dagster."""
+"""PostgreSQL: the ledger, the uploads' record, the locks, and schemas for MLflow and Dagster."""
 
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from headwater.errors import InputError
 from headwater.ledger.chain import BrokenLedgerError, E, Ledger, Line
 from headwater.progress import log
 from headwater.workspace.local import WAITING
+
+RECORDS_UPLOADS = "records_uploads"  # set in the project's marker once `Uploads` is complete
 
 _RUN_LOCK, _SETUP_LOCK, _REGISTRY_LOCK = 0x4857_0001, 0x4857_0002, 0x4857_0003
 _SCHEMA = f"""
@@ -65,8 +68,8 @@ class Database:
         options = quote(f"{self._options} -csearch_path={schema}".strip(), safe="=")
         return f"postgresql+psycopg2://{address}?{'&'.join([*pairs, f'options={options}'])}"
 
-    def ask(self, query: str, *values: Any) -> list[tuple[Any, ...]]:
-        """A lost connection is replaced, unless the lock was lost with it."""
+    def execute(self, query: str, *values: Any) -> list[tuple[Any, ...]]:
+        """Run a query and return its rows. Reconnect if need be, unless the lock was lost too."""
         if self._url in _session.connections:
             try:
                 return self._run(query, values)
@@ -80,12 +83,11 @@ class Database:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        if self.ask("select pg_try_advisory_lock(%s)", _RUN_LOCK) == [(False,)]:
+        try_lock = "select pg_try_advisory_lock(%s)"
+        if self.execute(try_lock, _RUN_LOCK) == [(False,)]:
             log.info(WAITING)
-            while (
-                self.ask("select pg_sleep(0.5), pg_try_advisory_lock(%s)", _RUN_LOCK)[0][1] is False
-            ):
-                pass
+            while self.execute(try_lock, _RUN_LOCK) == [(False,)]:
+                time.sleep(0.5)
         _session.locked.add(self._url)
         try:
             yield
@@ -138,29 +140,56 @@ class Database:
 
 
 class SharedLedger(Ledger):
-    """The same lines, in a table. A run appends on its lock's connection, so it fails with it."""
+    """The ledger in a table. A run appends on its lock's connection, so both fail together."""
 
     def __init__(self, database: Database) -> None:
         super().__init__(Path("headwater.ledger"))
         self._database = database
 
     def exists(self) -> bool:
-        return bool(self._database.ask("select 1 from headwater.ledger limit 1"))
+        return bool(self._database.execute("select 1 from headwater.ledger limit 1"))
 
     def append(self, entry: E) -> E:
         query = "insert into headwater.ledger values (%s, %s) on conflict do nothing returning 1"
         while True:  # until nobody else takes the number first
             self._read()
-            entry, text = self._next(entry)
-            if self._database.ask(query, entry.number, text.decode()):
+            entry, text = self._next_line(entry)
+            if self._database.execute(query, entry.number, text.decode()):
                 return entry
 
     def _read(self) -> list[Line]:
         query = "select line from headwater.ledger where number > %s order by number"
-        for (text,) in self._database.ask(query, len(self._lines)):
-            if not self._take(text.encode()):
+        for (text,) in self._database.execute(query, len(self._lines)):
+            if not self._accept(text.encode()):
                 raise BrokenLedgerError(
                     f"Row {len(self._lines) + 1} of the table {self.path} is not as it was written."
                     " Restore the database from a backup."
                 )
         return self._lines
+
+
+class Uploads:
+    """Maps each name written to the bucket, such as `files/SHA256`, to its key, usually equal.
+
+    A run writes here on its lock's connection, so it stops uploading when it loses the lock.
+    """
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def key_of(self, name: str) -> str | None:
+        rows = self._database.execute("select key from headwater.uploads where name = %s", name)
+        return rows[0][0] if rows else None
+
+    def below(self, prefix: str) -> dict[str, str]:
+        """Return the key of each name that starts with `prefix`."""
+        query = "select name, key from headwater.uploads where starts_with(name, %s)"
+        return dict(self._database.execute(query, prefix))
+
+    def add(self, keys: Mapping[str, str]) -> None:
+        """Record keys by their names. A name that is recorded already keeps its key."""
+        insert = "insert into headwater.uploads select * from unnest(%s::text[], %s::text[])"
+        self._database.execute(f"{insert} on conflict do nothing", list(keys), list(keys.values()))
+
+    def remove(self, names: Iterable[str]) -> None:
+        self._database.execute("delete from headwater.uploads where name = any(%s)", list(names))

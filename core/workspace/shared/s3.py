@@ -3,19 +3,20 @@
 import base64
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from boto3 import Session
+from botocore.config import Config
 
 from headwater.errors import HeadwaterError
 from headwater.settings.deployment import Storage
 
-_AT_ONCE = 1000  # S3's limit on the versions deleted by one request
+_MAX_DELETES = 1000  # S3's limit on the versions deleted by one request
 
 
-@dataclass(frozen=True)
-class Version:
+class Version(NamedTuple):
     key: str
     id: str
     is_latest: bool
@@ -23,7 +24,7 @@ class Version:
 
 
 class S3:
-    """Keys here are relative to the prefix in `storage.bucket`."""
+    """A client for one bucket. Its keys are relative to the prefix in `storage.bucket`."""
 
     def __init__(self, storage: Storage) -> None:
         self.uri, self._endpoint = storage.bucket.rstrip("/"), storage.endpoint
@@ -31,11 +32,8 @@ class S3:
 
     @cached_property
     def client(self) -> Any:
-        from boto3 import Session
-        from botocore.config import Config
-
-        patience = Config(connect_timeout=10, retries={"mode": "standard"})
-        client = Session().client("s3", endpoint_url=self._endpoint, config=patience)
+        config = Config(connect_timeout=10, retries={"mode": "standard"})
+        client = Session().client("s3", endpoint_url=self._endpoint, config=config)
         client.meta.events.register("before-call.s3.DeleteObjects", _add_content_md5)
         return client
 
@@ -51,7 +49,7 @@ class S3:
         ]
 
     def unfinished_uploads(self, prefix: str) -> list[tuple[str, str]]:
-        """Return each one's key and id."""
+        """List the key and the id of each unfinished multipart upload."""
         listing = self._list("list_multipart_uploads", prefix, "Uploads")
         return [(key, entry["UploadId"]) for key, _, entry in listing]
 
@@ -62,9 +60,9 @@ class S3:
 
     def open(self, key: str, version: str | None = None) -> Any:
         """Return a stream of an object's bytes, or None if there is no such object."""
-        which = {"Key": self._prefix + key} | ({"VersionId": version} if version else {})
+        address = {"Key": self._prefix + key} | ({"VersionId": version} if version else {})
         try:
-            return self.client.get_object(Bucket=self._name, **which)["Body"]
+            return self.client.get_object(Bucket=self._name, **address)["Body"]
         except self.client.exceptions.NoSuchKey:
             return None
 
@@ -72,16 +70,15 @@ class S3:
         self.client.upload_file(str(file), self._name, self._prefix + key)
 
     def abort(self, key: str, upload: str) -> None:
-        self.client.abort_multipart_upload(
-            Bucket=self._name, Key=self._prefix + key, UploadId=upload
-        )
+        full_key = self._prefix + key
+        self.client.abort_multipart_upload(Bucket=self._name, Key=full_key, UploadId=upload)
 
     def delete(self, versions: Sequence[Version]) -> None:
         # Markers go last, or an interruption would bring back what they hide.
         ordered = sorted(versions, key=lambda version: version.is_delete_marker)
         objects = [{"Key": self._prefix + v.key, "VersionId": v.id} for v in ordered]
-        for start in range(0, len(objects), _AT_ONCE):
-            batch = {"Objects": objects[start : start + _AT_ONCE]}
+        for start in range(0, len(objects), _MAX_DELETES):
+            batch = {"Objects": objects[start : start + _MAX_DELETES]}
             if refused := self.client.delete_objects(Bucket=self._name, Delete=batch).get("Errors"):
                 raise HeadwaterError(
                     f"The bucket would not delete {refused[0]['Key']} ({refused[0]['Code']}). Lift"

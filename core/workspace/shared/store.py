@@ -1,31 +1,31 @@
 """The store in a bucket, with a working copy on each machine that uses it.
 
-A file is kept once, as `files/SHA256`. An object is its list of checksums, as `objects/SHELF/NAME`.
+A file is kept once, as `files/SHA256`. An object is its manifest, as `objects/NAMESPACE/NAME`.
 That is written last, so an object appears whole or not at all.
 """
 
 import json
-from collections.abc import Callable, Collection, Iterable
+import re
+from collections.abc import Iterable
+from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
 from typing import get_args
 
 from headwater.errors import HeadwaterError
-from headwater.storage.store import CHECKSUMS, Namespace, Store
+from headwater.storage.store import CHECKSUMS, SHA256, Namespace, ObjectId, RecordedObjects, Store
 from headwater.workspace.shared.bucket import Bucket
-from headwater.workspace.shared.manifests import parse_manifest, read_manifest
+from headwater.workspace.shared.s3 import S3
+
+_MANIFEST_KEY = re.compile(f"objects/({'|'.join(get_args(Namespace))})/{SHA256.pattern}")
+_MAX_MANIFEST_BYTES = 2**24  # enough for 100,000 files
 
 
 class BucketStore(Store):
-    def __init__(
-        self,
-        root: Path,
-        bucket: Bucket,
-        recorded: Callable[[], Collection[tuple[Namespace, str]]] = tuple,
-    ) -> None:
+    def __init__(self, root: Path, bucket: Bucket, recorded: RecordedObjects = tuple) -> None:
         super().__init__(root, recorded)
         self._bucket, self._damaged = bucket, set[str]()
-        self._is_as_named = cache(lambda sha256: bucket.sha256(f"files/{sha256}") == sha256)
+        self._matches_hash = cache(lambda sha256: bucket.sha256(f"files/{sha256}") == sha256)
 
     def has(self, namespace: Namespace, name: str) -> bool:
         return self._bucket.has(_key(namespace, name))
@@ -37,12 +37,12 @@ class BucketStore(Store):
         return f"{self._bucket.uri}/{_key(namespace, name)}"
 
     def folder(self, namespace: Namespace, name: str) -> Path:
-        """The working copy, brought up to date."""
-        folder, listed = self.path(namespace, name), self._bucket.read(_key(namespace, name))
+        """Bring the object's working copy up to date, and return its folder."""
+        folder, manifest = self.path(namespace, name), self._bucket.read(_key(namespace, name))
         with self.unswept():
-            if not (folder / CHECKSUMS).exists() or (folder / CHECKSUMS).read_bytes() != listed:
+            if not (folder / CHECKSUMS).exists() or (folder / CHECKSUMS).read_bytes() != manifest:
                 self._discard(folder)
-                self._fetch(namespace, name, listed)
+                self._fetch(namespace, name, manifest)
         return folder
 
     def is_intact(self, namespace: Namespace, name: str) -> bool:
@@ -52,11 +52,11 @@ class BucketStore(Store):
 
     def is_sound(self, namespace: Namespace, name: str) -> bool:
         files = parse_manifest(self._bucket.read(_key(namespace, name)))
-        return files is not None and all(map(self._is_as_named, files.values()))
+        return files is not None and all(map(self._matches_hash, files.values()))
 
-    def size(self, objects: Iterable[tuple[Namespace, str]]) -> int:
-        staying = self._in_use({_key(*found) for found in objects})
-        return sum(n for key, n in self._bucket.sizes("files/").items() if key not in staying)
+    def size(self, objects: Iterable[ObjectId]) -> int:
+        kept = self._in_use({_key(*stored) for stored in objects})
+        return sum(size for key, size in self._bucket.sizes("files/").items() if key not in kept)
 
     def drop_working_copy(self) -> None:
         """Delete this machine's copies of objects, and its unfinished work."""
@@ -68,7 +68,7 @@ class BucketStore(Store):
                     super().delete(namespace, name)
 
     def delete(self, namespace: Namespace, name: str) -> None:
-        """Its files stay until `scrub`."""
+        """Delete an object's manifest and working copy. Its files stay until `scrub`."""
         self._bucket.destroy(_key(namespace, name))
         super().delete(namespace, name)
 
@@ -78,7 +78,7 @@ class BucketStore(Store):
         self._bucket.destroy("files/", keep=self._in_use())
 
     def holds_another_project(self) -> bool:
-        """Whether the bucket has a manifest that this project's database has no record of."""
+        """Return whether the bucket has a manifest that the database has no record of."""
         unrecorded = self._bucket.unrecorded("objects/")
         return any(read_manifest(self._bucket.s3, key) for key in unrecorded)
 
@@ -89,14 +89,14 @@ class BucketStore(Store):
                 self._damaged.discard(sha256)
         self._bucket.upload(_key(namespace, name), folder / CHECKSUMS)
 
-    def _keep(self, namespace: Namespace, name: str, draft: Path) -> None:
+    def _commit(self, namespace: Namespace, name: str, draft: Path) -> None:
         self.upload(namespace, name, draft)
         with self.unswept():
-            super()._keep(namespace, name, draft)
+            super()._commit(namespace, name, draft)
 
-    def _fetch(self, namespace: Namespace, name: str, listed: bytes | None) -> None:
-        """An object that is damaged in the bucket gets no working copy."""
-        if listed is None or (files := parse_manifest(listed)) is None:
+    def _fetch(self, namespace: Namespace, name: str, manifest: bytes | None) -> None:
+        """Download an object's working copy, unless the object is damaged in the bucket."""
+        if manifest is None or (files := parse_manifest(manifest)) is None:
             return
         with self.scratch() as draft:
             for file, sha256 in files.items():
@@ -105,8 +105,8 @@ class BucketStore(Store):
                     if self._bucket.sha256(f"files/{sha256}", copy.write) != sha256:
                         self._damaged.add(sha256)
             if self._damaged.isdisjoint(files.values()):
-                (draft / CHECKSUMS).write_bytes(listed)
-                super()._keep(namespace, name, draft)
+                (draft / CHECKSUMS).write_bytes(manifest)
+                super()._commit(namespace, name, draft)
 
     def _in_use(self, without: Iterable[str] = ()) -> set[str]:
         used = set[str]()
@@ -118,6 +118,24 @@ class BucketStore(Store):
                 )
             used |= {f"files/{sha256}" for sha256 in files.values()}
         return used
+
+
+def parse_manifest(content: bytes | None) -> dict[str, str] | None:
+    """Return each file's SHA-256 by its path, or None if the manifest is missing or damaged."""
+    with suppress(ValueError, TypeError, RecursionError):
+        files: dict[str, str] = dict(json.loads(content or b""))
+        escapes = any(Path(file).is_absolute() or ".." in Path(file).parts for file in files)
+        if not escapes and all(map(SHA256.fullmatch, files.values())):
+            return files
+    return None
+
+
+def read_manifest(s3: S3, key: str, version: str | None = None) -> dict[str, str] | None:
+    """Read an object of unknown origin, and return None unless it is some project's manifest."""
+    if not _MANIFEST_KEY.fullmatch(key) or (body := s3.open(key, version)) is None:
+        return None
+    with closing(body):
+        return parse_manifest(body.read(_MAX_MANIFEST_BYTES))
 
 
 def _key(namespace: Namespace, name: str) -> str:

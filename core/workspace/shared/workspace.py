@@ -1,4 +1,4 @@
-"""With `[storage]`, `.headwater/` holds only the key and a working copy, and may be deleted."""
+"""A workspace on servers. `.headwater/` holds only the key and a disposable working copy."""
 
 import json
 import os
@@ -21,11 +21,9 @@ from headwater.storage.store import replacing
 from headwater.workspace.local import Workspace
 from headwater.workspace.shared.adoption import adopt
 from headwater.workspace.shared.bucket import Bucket, BucketArtifacts
-from headwater.workspace.shared.database import Database, SharedLedger
-from headwater.workspace.shared.moving import move_to_servers
+from headwater.workspace.shared.database import RECORDS_UPLOADS, Database, SharedLedger, Uploads
 from headwater.workspace.shared.s3 import S3
 from headwater.workspace.shared.store import BucketStore
-from headwater.workspace.shared.uploads import RECORDS_UPLOADS, Uploads
 
 
 class SharedWorkspace(Workspace):
@@ -35,22 +33,24 @@ class SharedWorkspace(Workspace):
         super().__init__(folder, home)
         self.database = Database(storage.database)
         self.bucket = Bucket(S3(storage), Uploads(self.database))
-        self.store = BucketStore(self.store.root, self.bucket, self._recorded_objects)
         self.ledger, self.artifacts = SharedLedger(self.database), BucketArtifacts(self.bucket)
+        self.store = BucketStore(self.store.root, self.bucket, self.ledger.stored_objects)
         self.mlflow_uri = self.database.url_of("mlflow")
         self.dagster_database = self.database.url_of("dagster")
         if storage.endpoint:
             os.environ["MLFLOW_S3_ENDPOINT_URL"] = storage.endpoint  # MLflow takes it no other way
 
-    def settle_in(self) -> None:
+    def open_project(self) -> None:
         if self.is_read_only:
             raise InputError(
                 f"{self.home} is read-only, and with [storage] every command keeps a working copy"
                 " there. Copy headwater.toml and the key to a folder that you can write to."
             )
         if (local := Workspace(self.folder)).ledger.exists():
+            from headwater.workspace.shared.moving import move_to_servers  # it imports MLflow
+
             move_to_servers(local, self)
-        if self._read_marker() is None:
+        if self._expected_key_check() is None:
             if self.marker.exists() and "shared" in self.marker.read_text():
                 raise InputError(
                     "storage.database holds no project, though this folder has worked on one."
@@ -67,7 +67,7 @@ class SharedWorkspace(Workspace):
             with self.locked():  # which adopts the project
                 return
         with suppress(Timeout), FileLock(self.home / "run.lock", timeout=0):
-            self._catch_up()  # otherwise a run here has done so
+            self._sync_working_copy()  # otherwise a run here has done so
 
     def registry_locked(self) -> AbstractContextManager[object]:
         return self.database.registry_locked()
@@ -76,13 +76,12 @@ class SharedWorkspace(Workspace):
         return self.database.is_locked()
 
     def experiment_of(self, run_id: str) -> str | None:
-        found = self._ask_mlflow(
-            "select experiment_id from mlflow.runs where run_uuid = %s", run_id
-        )
-        return str(found[0][0]) if found else None
+        query = "select experiment_id from mlflow.runs where run_uuid = %s"
+        rows = self._query_mlflow(query, run_id)
+        return str(rows[0][0]) if rows else None
 
     def check_mlflow(self) -> None:
-        self.database.ask("select 1")  # MLflow would retry for minutes, and needs its schema
+        self.database.execute("select 1")  # MLflow would retry for minutes, and needs its schema
 
     def record_artifacts(self, paths: Sequence[str]) -> None:
         self.bucket.record(f"artifacts/{path}" for path in paths)
@@ -102,16 +101,16 @@ class SharedWorkspace(Workspace):
 
     def other_copies(self) -> list[dict[str, str]]:
         query = "select host, used from headwater.copies where id <> %s order by host, used"
-        found = self.database.ask(query, self._copy)
-        return [{"host": host, "used": used.isoformat()} for host, used in found]
+        rows = self.database.execute(query, self._copy_id)
+        return [{"host": host, "used": used.isoformat()} for host, used in rows]
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _holding_lock(self) -> Iterator[None]:
         with self.database.locked():
             if not self._records_uploads():
                 self._adopt()
-            self._catch_up()
-            with super()._turn():
+            self._sync_working_copy()
+            with super()._holding_lock():
                 yield
             self.note_use()  # any purge meanwhile was made here
 
@@ -120,19 +119,19 @@ class SharedWorkspace(Workspace):
 
     def _adopt(self) -> None:
         log.info("Recording which objects in storage.bucket are this project's")
-        runs = self._ask_mlflow("select run_uuid from mlflow.tags where key = 'headwater.asset'")
+        runs = self._query_mlflow("select run_uuid from mlflow.tags where key = 'headwater.asset'")
         adopt(self.bucket, self.ledger, [run_id for (run_id,) in runs], self.store.root)
-        self._start(self.key)
+        self._write_marker(self.key)
 
-    def _ask_mlflow(self, query: str, *values: str) -> list[tuple[Any, ...]]:
+    def _query_mlflow(self, query: str, *values: str) -> list[tuple[Any, ...]]:
         """Return a query's rows, or none if MLflow has yet to create its tables."""
-        is_empty = self.database.ask("select to_regclass('mlflow.tags')") == [(None,)]
-        return [] if is_empty else self.database.ask(query, *values)
+        is_empty = self.database.execute("select to_regclass('mlflow.tags')") == [(None,)]
+        return [] if is_empty else self.database.execute(query, *values)
 
-    def _catch_up(self) -> None:
-        """After a purge elsewhere, nothing that this machine kept is to be trusted."""
+    def _sync_working_copy(self) -> None:
+        """Drop this machine's copies if another machine has purged, and fetch the receipts."""
         query = "select purged_to from headwater.copies where id = %s"
-        if self.database.ask(query, self._copy) != [(self._last_purge(),)]:
+        if self.database.execute(query, self._copy_id) != [(self._last_purge(),)]:
             self.store.drop_working_copy()
             self.cache.delete()
             self.marts.unlink(missing_ok=True)
@@ -149,10 +148,10 @@ class SharedWorkspace(Workspace):
                     draft.write_bytes(self.bucket.read(key) or b"")
 
     def note_use(self) -> None:
-        self.database.ask(
+        self.database.execute(
             "insert into headwater.copies values (%s, %s, current_date, %s) on conflict (id) do"
             " update set host = excluded.host, used = current_date, purged_to = excluded.purged_to",
-            self._copy,
+            self._copy_id,
             socket.gethostname(),
             self._last_purge(),
         )
@@ -163,19 +162,19 @@ class SharedWorkspace(Workspace):
             super()._save_marker(marker)
 
     def _last_purge(self) -> int:
-        """A purge is recorded before it deletes, and a receipt after."""
+        """Return the number of the last purge or receipt, which precede and follow deletions."""
         latest = next(self.ledger.history(Purge), None), next(self.ledger.history(Receipt), None)
         return max((entry.number for entry in latest if entry), default=0)
 
     @cached_property
-    def _copy(self) -> str:
-        """This working copy's name. One that is copied to another folder gets its own."""
+    def _copy_id(self) -> str:
+        """This working copy's id. A copy of it in another folder gets another."""
         if not (path := self.home / "copy").exists():
             path.write_text(secrets.token_hex(8))
         return self.key.hash("working copy", [path.read_text(), str(self.home)])
 
     def _save_marker(self, marker: dict[str, object]) -> None:
-        self.database.ask(
+        self.database.execute(
             "insert into headwater.project values (%s, %s) on conflict ((true)) do update"
             " set marker = excluded.marker where project.key_check = excluded.key_check",
             marker["key_check"],
@@ -183,5 +182,5 @@ class SharedWorkspace(Workspace):
         )
 
     def _load_marker(self) -> str | None:
-        found = self.database.ask("select marker from headwater.project")
-        return found[0][0] if found else None
+        rows = self.database.execute("select marker from headwater.project")
+        return rows[0][0] if rows else None
