@@ -45,8 +45,10 @@ def graph_for(
     comparisons = [step.name for step in methods if isinstance(step, ModelComparison)]
     trained: list[FeedbackModel] = []
     if settings.sources or not auxiliary:  # an auxiliary model may need no feedback at all
-        trained += [RewardModel(settings)] * (settings.reward_model.kind != "none")
-        trained += [policy or Policy(settings)] * (settings.policy.recipe != ["none"])
+        if settings.reward_model.kind != "none":
+            trained.append(RewardModel(settings))
+        if settings.policy.recipe != ["none"]:
+            trained.append(policy or Policy(settings))
     methods = [step for step in methods if step not in auxiliary or step.name not in without]
     auxiliary = [step for step in auxiliary if step in methods]
 
@@ -75,13 +77,11 @@ def require_known(graph: Graph, asset: str, prefix: str = "") -> str:
     """Return an asset's name if it is in the graph. Otherwise say how to switch it on."""
     if asset in graph:
         return asset
-    field = Settings.model_fields.get(asset)
+    field, remedy = Settings.model_fields.get(asset), _HOW_TO_SWITCH_ON.get(asset)
     if asset in installed_methods() or (field and field.default is None and table_of(field)):
-        raise InputError(
-            f"{prefix}{asset} is switched off. Add the table [{asset}] to the settings."
-        )
-    if asset in _HOW_TO_SWITCH_ON:
-        raise InputError(f"{prefix}{asset} is switched off. {_HOW_TO_SWITCH_ON[asset]}")
+        remedy = f"Add the table [{asset}] to the settings."
+    if remedy:
+        raise InputError(f"{prefix}{asset} is switched off. {remedy}")
     hint = "".join(f" Did you mean {name}?" for name in difflib.get_close_matches(asset, graph, 1))
     raise InputError(f"{prefix}There is no asset {asset}.{hint} The assets are {', '.join(graph)}.")
 
@@ -105,7 +105,7 @@ def _sorted(steps: Graph) -> dict[str, Step]:
 
 
 def _subject(threshold: Threshold, graph: Graph) -> str | None:
-    """The one model that a threshold is about. One on the data concerns them all."""
+    """Return the model that a threshold is about, or None if it applies to every model."""
     step = graph[require_known(graph, threshold.asset, "Bad setting gate.require: ")]
     names = (step.name, step.judges, threshold.metric.partition(".")[0])
     return next((name for name in names if isinstance(graph.get(name or ""), ModelStep)), None)

@@ -1,4 +1,4 @@
-"""Publish a step's page: whole in the store, and in MLflow without anything that it quotes."""
+"""Publish a step's report: in full to the store, and without its quotations to MLflow."""
 
 import inspect
 import json
@@ -19,7 +19,7 @@ def publish(
     quoted: dict[str, Any] | None = None,
     **values: Any,
 ) -> None:
-    """Write a step's page. Rows' text may reach the template only through `quoted`."""
+    """Write a step's report. Text from rows may reach the template only through `quoted`."""
     versions = {name: context.current(name).version for name in step.inputs}
     values |= {"project": context.settings.name, "asset": step.name, "versions": versions}
     template = partial(render, step.template or step.name, Path(inspect.getfile(type(step))).parent)
@@ -31,14 +31,14 @@ def publish(
 
 
 def document(
-    step: Step, context: Context, metrics: dict[str, float], content: Any, **more: Any
+    step: Step, context: Context, metrics: dict[str, float], content: Any, **fields: Any
 ) -> Files:
-    """`content` is whatever the page shows besides its metrics and its inputs."""
+    """Return a report as a step's output, versioned by its inputs, metrics and other `content`."""
     versions = [context.current(name).version for name in step.inputs]
     version = digest([step.name, context.settings.name, versions, metrics, content])
-    return Files("documents", version, metrics=metrics, **more)
+    return Files("documents", version, metrics=metrics, **fields)
 
 
 def keep_findings(attempt: Attempt, **findings: Any) -> None:
-    """What `headwater show` adds to the metrics. It may hold text, so the ledger cannot keep it."""
+    """Store extra results for `headwater show`. They may quote rows, so they bypass the ledger."""
     (attempt.folder / FINDINGS).write_text(json.dumps(findings, indent=1))

@@ -1,1 +1,1 @@
-"""Presents steps to Dagster as assets and asset checks."""
+"""Present steps to Dagster as assets and asset checks."""

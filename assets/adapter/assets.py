@@ -20,7 +20,7 @@ from headwater.progress import log
 from headwater.steps.contract import Graph, Step
 from headwater.steps.runner import run_step
 
-# dbt's sources, the rows and the settings, all hang from `raw`.
+# All of dbt's sources map to the one asset `raw`.
 _TRANSLATOR = DagsterDbtTranslator(
     DagsterDbtTranslatorSettings(enable_duplicate_source_asset_keys=True)
 )
@@ -48,12 +48,12 @@ def _asset(step: Step) -> dg.AssetsDefinition:
             kinds=set(step.kinds),
         )
     )
-    code = str(step.version)
-    owner = {check.name: dg.AssetKey(asset) for asset, check in checks}
+    code_version = str(step.version)
+    check_keys = {c.name: dg.AssetCheckKey(dg.AssetKey(asset), c.name) for asset, c in checks}
 
     @dg.multi_asset(
         name=step.name,
-        specs=[spec.replace_attributes(code_version=code, skippable=True) for spec in specs],
+        specs=[s.replace_attributes(code_version=code_version, skippable=True) for s in specs],
         check_specs=[
             dg.AssetCheckSpec(
                 check.name, asset=asset, description=check.description, blocking=check.blocking
@@ -72,47 +72,43 @@ def _asset(step: Step) -> dg.AssetsDefinition:
                 outcome = run_step(graph[step.name], graph, headwater.open())
         except HeadwaterError as error:
             raise as_failure(error) from None
-        for key in _in_order(specs, context.selected_asset_keys):
+        for key in _topological_order(specs, context.selected_asset_keys):
             yield dg.MaterializeResult(
                 asset_key=key,
                 data_version=dg.DataVersion(outcome.build.version),
                 metadata=describe(outcome, headwater.open()) if key.path == [step.name] else {},
             )
-        for verdict in outcome.check_run.results:
-            if verdict.check in owner and (
-                dg.AssetCheckKey(owner[verdict.check], verdict.check)
-                in context.selected_asset_check_keys
-            ):
-                yield _check_result(owner[verdict.check], verdict)
-        if failed := outcome.error:
-            raise as_failure(failed)
+        for result in outcome.check_run.results:
+            check_key = check_keys.get(result.check)
+            if check_key and check_key in context.selected_asset_check_keys:
+                yield dg.AssetCheckResult(
+                    asset_key=check_key.asset_key,
+                    check_name=result.check,
+                    passed=result.passed,
+                    description=result.message,
+                    severity=severity_of(result),
+                )
+        if outcome.error:
+            raise as_failure(outcome.error)
 
     return materialize
 
 
-def _in_order(specs: list[dg.AssetSpec], selected: Any) -> list[dg.AssetKey]:
+def _topological_order(specs: list[dg.AssetSpec], selected: Any) -> list[dg.AssetKey]:
     parents = {spec.key: [dep.asset_key for dep in spec.deps] for spec in specs}
     return [key for key in TopologicalSorter(parents).static_order() if key in selected]
 
 
-def _check_result(asset: dg.AssetKey, verdict: CheckResult) -> dg.AssetCheckResult:
-    return dg.AssetCheckResult(
-        asset_key=asset,
-        check_name=verdict.check,
-        passed=verdict.passed,
-        description=verdict.message,
-        severity=severity_of(verdict),
-    )
-
-
-def severity_of(verdict: CheckResult) -> dg.AssetCheckSeverity:
-    return dg.AssetCheckSeverity.ERROR if verdict.blocking else dg.AssetCheckSeverity.WARN
+def severity_of(result: CheckResult) -> dg.AssetCheckSeverity:
+    return dg.AssetCheckSeverity.ERROR if result.blocking else dg.AssetCheckSeverity.WARN
 
 
 @contextmanager
 def forwarding_progress(
     context: dg.AssetExecutionContext | dg.OpExecutionContext,
 ) -> Iterator[None]:
+    """Copy Headwater's log messages to the Dagster run's log."""
+
     class Forward(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             context.log.log(record.levelno, record.getMessage())

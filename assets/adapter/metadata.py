@@ -1,4 +1,4 @@
-"""What Dagster shows about a version: ids and counts, never text."""
+"""The metadata that Dagster shows for a build: ids and counts, never text from rows."""
 
 from typing import Any
 
@@ -16,35 +16,35 @@ COLUMNS = dg.TableSchema(
 
 def describe(outcome: Outcome, context: Context) -> dict[str, Any]:
     build = outcome.build
+    folder = context.workspace.store.path(build.namespace, build.version)
     metadata: dict[str, Any] = {
         "version": build.version,
         "recomputed": not outcome.skipped,
-        "path": dg.MetadataValue.path(context.workspace.store.path(build.namespace, build.version)),
+        "path": dg.MetadataValue.path(folder),
         "mlflow_run_id": build.mlflow_run_id,
         "seconds": build.seconds,
         **build.metrics,
     }
-    if page := context.tracker.address_of(build.mlflow_run_id):
-        metadata["mlflow_run"] = dg.MetadataValue.url(page)
-    if (report := context.workspace.store.path(build.namespace, build.version) / REPORT).exists():
+    if run_url := context.tracker.address_of(build.mlflow_run_id):
+        metadata["mlflow_run"] = dg.MetadataValue.url(run_url)
+    if (report := folder / REPORT).exists():
         metadata["whole_report"] = dg.MetadataValue.path(report)
-        if page:  # a browser follows no link to a file, so this is MLflow's copy
-            metadata["report"] = dg.MetadataValue.url(f"{page}/artifacts/{REPORT}")
+        if run_url:  # a browser follows no link to a file, so this is MLflow's copy
+            metadata["report"] = dg.MetadataValue.url(f"{run_url}/artifacts/{REPORT}")
     if build.computed or build.cached:
         metadata |= {"values_computed": build.computed, "values_cached": build.cached}
     if counts := build.counts:
-        fates = [("kept", "", counts.rows)]
-        fates += [("dropped", reason, n) for reason, n in counts.dropped.items()]
-        fates += [("kept, but changed", reason, n) for reason, n in counts.changed.items()]
+        outcomes = [("kept", "", counts.rows)]
+        outcomes += [("dropped", reason, n) for reason, n in counts.dropped.items()]
+        outcomes += [("kept, but changed", reason, n) for reason, n in counts.changed.items()]
         table = ["| Fate | Reason | Rows |", "|---|---|--:|"]
-        table += [f"| {fate} | {reason} | {n:,} |" for fate, reason, n in fates]
+        table += [f"| {fate} | {reason} | {n:,} |" for fate, reason, n in outcomes]
         metadata |= {"rows_in": counts.rows_in, "rows": counts.rows}
         metadata["accounting"] = dg.MetadataValue.md("\n".join(table))
         if build.namespace == "rows":
             metadata["dagster/row_count"] = counts.rows
             metadata["dagster/column_schema"] = COLUMNS
-    return metadata | {
-        name: dg.MetadataValue.json(value)
-        for name, value in build.details.items()
-        if isinstance(value, dict | list)
-    }
+    for name, value in build.details.items():
+        if isinstance(value, dict | list):
+            metadata[name] = dg.MetadataValue.json(value)
+    return metadata

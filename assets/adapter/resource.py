@@ -1,4 +1,4 @@
-"""The resource through which assets reach their project."""
+"""The Dagster resource that opens a project, and errors' conversion to and from failures."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,21 +18,21 @@ _ERROR_KIND = "error"
 _ERROR_KINDS = (CheckError, InputError, HeadwaterError)
 
 _WITHHELD = "(withheld)"
-_given: ContextVar[Sequence[str] | None] = ContextVar("overrides", default=None)
+_full_overrides: ContextVar[Sequence[str] | None] = ContextVar("overrides", default=None)
 
 
 @contextmanager
 def handing_over(overrides: Sequence[str]) -> Iterator[list[str]]:
-    """For a run in this process. It yields what may go in the config, which Dagster keeps."""
-    token = _given.set(overrides)
+    """Pass overrides to a run in this process, and yield a redacted copy for Dagster to store."""
+    redacted = []
+    for override in overrides:
+        private_name = private_part(override.partition("=")[0])
+        redacted.append(f"{private_name}={_WITHHELD}" if private_name else override)
+    token = _full_overrides.set(overrides)
     try:
-        private = (private_part(override.partition("=")[0]) for override in overrides)
-        yield [
-            f"{name}={_WITHHELD}" if name else override
-            for name, override in zip(private, overrides, strict=True)
-        ]
+        yield redacted
     finally:
-        _given.reset(token)
+        _full_overrides.reset(token)
 
 
 class ProjectResource(dg.ConfigurableResource):  # type: ignore[type-arg]
@@ -50,11 +50,10 @@ class ProjectResource(dg.ConfigurableResource):  # type: ignore[type-arg]
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator["ProjectResource"]:
-        overrides = _given.get() or self.overrides
-        if any(own.endswith(f"={_WITHHELD}") for own in overrides):
-            raise as_failure(
-                InputError("Some of this run's overrides were not stored. Repeat its command.")
-            )
+        overrides = _full_overrides.get() or self.overrides
+        if any(override.endswith(f"={_WITHHELD}") for override in overrides):
+            message = "Some of this run's overrides were not stored. Repeat its command."
+            raise as_failure(InputError(message))
         settings = load_settings(Path(self.folder), parse_overrides(overrides))
         workspace = open_workspace(Path(self.folder), settings)
         if self.wait_for_files:
@@ -73,12 +72,12 @@ def as_failure(error: HeadwaterError) -> dg.Failure:
 
 
 def failure_of(step_failures: Sequence[dg.DagsterEvent], run_id: str) -> HeadwaterError:
-    """The inverse. Only Headwater's own messages are known to quote no row."""
+    """Recover the error of a failed run. Other errors' messages are hidden: they may quote rows."""
     for event in step_failures:
         if (data := event.step_failure_data.user_failure_data) and _ERROR_KIND in data.metadata:
             [kind] = [k for k in _ERROR_KINDS if k.__name__ == data.metadata[_ERROR_KIND].value]
             return kind(data.description)
     errors = (event.step_failure_data.error for event in step_failures)
-    return known_cause(
-        "".join(own.to_string() for own in errors if own), "The run"
-    ) or HeadwaterError(f"The run did not finish. `headwater ui` shows its events, as {run_id}.")
+    tracebacks = "".join(error.to_string() for error in errors if error)
+    fallback = f"The run did not finish. `headwater ui` shows its events, as {run_id}."
+    return known_cause(tracebacks, "The run") or HeadwaterError(fallback)

@@ -1,4 +1,4 @@
-"""What the models beside the policy and the reward model have in common."""
+"""The base class of models other than the policy and the reward model."""
 
 from __future__ import annotations
 
@@ -24,12 +24,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class HeldOutScores:
-    """Each scorer's score on each item, where higher is better. The baseline's name is `base`."""
+    """Each model's score on each held-out item. Higher is better, and the baseline is `base`."""
 
     scores: Mapping[str, Floats]
-    meaning: str  # of a score, and of the baseline
+    meaning: str  # explains the score and the baseline, in the report
     consumed: pl.DataFrame | None = None
-    unit: float = 1.0  # in which `gate.margin` counts
+    unit: float = 1.0  # `gate.margin` is a multiple of this
 
 
 @dataclass(frozen=True)
@@ -37,28 +37,29 @@ class TrainingResult:
     tensors: Tensors
     method: str
     shard: TrainedShard
-    notes: Sequence[str] = ()  # on whatever was left out or could not be done
+    notes: Sequence[str] = ()  # what was left out or could not be done
     details: Mapping[str, Any] = field(default_factory=dict)
-    page: Mapping[str, Any] = field(default_factory=dict)  # for its report; it quotes no row
-    index: pl.DataFrame | None = None  # of the rows of any table that it read
+    page: Mapping[str, Any] = field(default_factory=dict)  # report values, which quote no row
+    index: pl.DataFrame | None = None  # of the rows read from outside the graph
     parent: Build | None = None
     base: PretrainedModel | None = None
 
 
 class AuxiliaryModel(ModelStep, Method[SettingsT]):
-    """It is switched on by its table, has a section in the evaluation, and is released."""
+    """An optional method that trains a model, has a section in the evaluation, and is released."""
 
-    is_gated: ClassVar[bool] = True  # by a score on held-out data
+    is_gated: ClassVar[bool] = True  # whether promotion depends on a held-out score
 
     def __init__(self, table: SettingsT, reads_rows: bool) -> None:
-        self.settings, self.inputs = table, ("relabelled",) * reads_rows
+        self.settings = table
+        self.inputs = ("relabelled",) if reads_rows else ()
 
     @abstractmethod
     def learn(self, context: Context, attempt: Attempt) -> TrainingResult: ...
 
     @abstractmethod
-    def held_out(self, context: Context, contenders: Mapping[str, Build]) -> HeldOutScores | None:
-        """It leaves out a champion that cannot take today's test."""
+    def held_out(self, context: Context, builds: Mapping[str, Build]) -> HeldOutScores | None:
+        """Score the candidate, and the champion if the current test can score it."""
 
     def parameters(self, context: Context) -> dict[str, Any]:
         shared = context.settings.model_dump(include={"name", "seed", "device"})
@@ -69,34 +70,29 @@ class AuxiliaryModel(ModelStep, Method[SettingsT]):
 
         from headwater.models.weights import version_of_weights
 
-        found = self.learn(context, attempt)
-        consumed, decisions = found.shard.consumed.with_columns(shard=pl.lit(0)), None
+        result = self.learn(context, attempt)
+        consumed, decisions = result.shard.consumed.with_columns(shard=pl.lit(0)), None
         if self.inputs:
+            rows = context.rows("relabelled")
             consumed, decisions = account_for(
-                context,
-                self.inputs,
-                context.rows("relabelled"),
-                [found.shard],
-                found.parent,
-                "last_steps_cut",
+                context, self.inputs, rows, [result.shard], result.parent, "last_steps_cut"
             )
-        metrics = summed([found.shard])
-        told: dict[str, Any] = {"method": found.method, "notes": found.notes}
+        metrics = summed([result.shard])
+        summary: dict[str, Any] = {"method": result.method, "notes": result.notes}
         keep_findings(attempt, headline=self.headline)
-        publish(
-            self, context, attempt, metrics=metrics, settings=self.settings, **told, **found.page
-        )
+        page = {**summary, **result.page}
+        publish(self, context, attempt, metrics=metrics, settings=self.settings, **page)
         return Files(
             "weights",
-            version_of_weights(found.tensors),
+            version_of_weights(result.tensors),
             decisions,
             metrics=metrics,
-            details={"shard_tokens": [found.shard.tokens], **told, **found.details},
+            details={"shard_tokens": [result.shard.tokens], **summary, **result.details},
             consumed=consumed,
-            index=found.index,
+            index=result.index,
             sources={name: source.namespace for name, source in self.settings.own_sources.items()},
-            parent=found.parent,
-            base=found.base,
+            parent=result.parent,
+            base=result.base,
         )
 
     @classmethod

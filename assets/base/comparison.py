@@ -1,4 +1,4 @@
-"""What the evaluations that set several models side by side have in common."""
+"""The base class of evaluations that compare several language models."""
 
 from __future__ import annotations
 
@@ -30,60 +30,111 @@ if TYPE_CHECKING:
     from headwater.compute.protocols import LanguageModel
     from headwater.stats.jackknife import Results
 
-OWN_MODELS = ("candidate", "champion", "base")
+POLICY_ROLES = ("candidate", "champion", "base")
 
 
 class ComparisonSettings(MethodSettings):
-    models: Annotated[OneOrMore, Field(min_length=1)] = list(OWN_MODELS)
-    """The policy's three, Hugging Face models, or names from `[language_models]`."""
+    models: Annotated[OneOrMore, Field(min_length=1)] = list(POLICY_ROLES)
+    """Models to compare: candidate, champion, base, Hugging Face models or `[language_models]`."""
 
 
 SettingsT = TypeVar("SettingsT", bound=ComparisonSettings)
 
 
 class ModelComparison(Method[SettingsT]):
-    """Its page has sums alone, and is also a section of the evaluation's."""
+    """An evaluation of several models. Its report has only aggregates, and joins `evaluation`'s."""
 
     group = "evaluations"
     kinds = frozenset({"huggingface", "python"})
     judges = "policy"
-    sends_own_text = True  # so a remote endpoint needs `send_unminimized`
+    sends_own_text = True  # its prompts are not minimized, so an endpoint needs `send_unminimized`
 
     def __init__(
         self, table: SettingsT, files: Mapping[str, str | None], models: Sequence[str] | None = None
     ) -> None:
-        """`files` are those that it reads, by their keys in its table."""
+        """Set up the comparison. `files` maps keys of the table to the files that they name."""
         self.settings, self._files = table, files
         self.models = list(dict.fromkeys(table.models if models is None else models))
-        self.inputs = ("policy",) * any(name in OWN_MODELS for name in self.models)
+        self.inputs = ("policy",) if any(name in POLICY_ROLES for name in self.models) else ()
+        self._setting = f"{self.name}.models"
 
     @abstractmethod
     def result(self, metrics: Mapping[str, float]) -> tuple[bool, str]:
-        """On its one check, for the first model."""
+        """Return whether the first model passes the step's one check, and the message."""
 
     def prepare(self, context: Context) -> None:
-        self._contents(context)
+        self._file_hashes(context)
         for name in self.outsiders(context):
-            language_models(context).prepare(
-                name, f"{self.name}.models", minimized=not self.sends_own_text
-            )
+            language_models(context).prepare(name, self._setting, minimized=not self.sends_own_text)
 
     def parameters(self, context: Context) -> dict[str, Any]:
         access, champion = language_models(context), self._champion(context)
-        return (
-            self.settings.model_dump()
-            | context.settings.model_dump(include={"name", "seed", "device"})
-            | {
-                "contents": self._contents(context),
-                "champion": champion and champion.version,
-                "identities": [
-                    access.identity(name, f"{self.name}.models") for name in self.outsiders(context)
-                ],
-            }
-        )
+        return self.settings.model_dump() | {
+            **context.settings.model_dump(include={"name", "seed", "device"}),
+            "contents": self._file_hashes(context),
+            "champion": champion and champion.version,
+            "identities": [access.identity(n, self._setting) for n in self.outsiders(context)],
+        }
 
     def check(self, context: Context, build: Build) -> list[CheckResult]:
         return [self.checks[0].result(*self.result(build.metrics))]
+
+    def outsiders(self, context: Context) -> list[str]:
+        return [name for name in self.models if name not in POLICY_ROLES]
+
+    def roster(self, context: Context) -> list[str]:
+        """List the models to run, leaving out the champion if there is no untainted one."""
+        names = [name for name in self.models if name != "champion" or self._champion(context)]
+        if not names:
+            raise InputError(f"{self._setting} names only the champion, and there is none yet.")
+        return names
+
+    def local(self, context: Context, name: str) -> ModelReference | None:
+        """Resolve a model that runs on this machine. Return None for an endpoint."""
+        if name in POLICY_ROLES:
+            build = self._champion(context) if name == "champion" else None
+            policy = ModelReference.of(context, build or context.current("policy"))
+            return policy.base if name == "base" else policy
+        declared = context.settings.language_models.get(name)
+        if declared and declared.url:
+            return None
+        return ModelReference.named(context, declared.model if declared else name, self._setting)
+
+    def open(self, context: Context, name: str) -> LanguageModel:
+        from headwater.models.language.local import LocalModel
+
+        if reference := self.local(context, name):
+            return LocalModel(name, reference.open(context))
+        return language_models(context).open(name, self._setting, minimized=not self.sends_own_text)
+
+    def conclude(
+        self,
+        context: Context,
+        attempt: Attempt,
+        results: Mapping[str, Results],
+        overall: Mapping[str, float] | None = None,
+        consumed: Sequence[pl.DataFrame] = (),
+        **page: Any,
+    ) -> Files:
+        """Publish the report. `results` are per model, and `overall` holds the other metrics."""
+        import polars as pl
+
+        from headwater.stats.jackknife import side_by_side
+
+        labels = labels_for(list(results))
+        labelled = {labels[name]: result for name, result in results.items()}
+        metrics = side_by_side(labelled, self.headline) | dict(overall or {})
+        # By the prefix of their metrics. The first model's have none.
+        models = {f"{labels[name]}." if i else "": name for i, name in enumerate(labels)}
+        keep_findings(attempt, prefixes=models, headline=self.headline)
+        page |= {"metrics": metrics, "models": models, "settings": self.settings}
+        publish(self, context, attempt, **page)
+        tables = [influence(context, []), *consumed]
+        if "policy" in self.inputs:
+            policies = context.current("policy"), self._champion(context)
+            tables += [inherited(context, policy) for policy in policies if policy]
+        content = [models, self.parameters(context)]
+        return document(self, context, metrics, content, consumed=pl.concat(tables))
 
     @classmethod
     def show(cls, asset: Json) -> None:
@@ -100,92 +151,23 @@ class ModelComparison(Method[SettingsT]):
         )
         table([asset["asset"], *cls.headline], rows)
 
-    def outsiders(self, context: Context) -> list[str]:
-        return [name for name in self.models if name not in OWN_MODELS]
-
-    def roster(self, context: Context) -> list[str]:
-        """Its models, without a champion while there is no clean one to compare with."""
-        names = [name for name in self.models if name != "champion" or self._champion(context)]
-        if not names:
-            raise InputError(
-                f"{self.name}.models names only the champion, and there is none to compare."
-            )
-        return names
-
-    def local(self, context: Context, name: str) -> ModelReference | None:
-        """None for an endpoint."""
-        if name in OWN_MODELS:
-            build = self._champion(context) if name == "champion" else None
-            own = ModelReference.of(context, build or context.current("policy"))
-            return own.base if name == "base" else own
-        access = context.settings.language_models.get(name)
-        if access and access.url:
-            return None
-        return ModelReference.named(
-            context, access.model if access else name, f"{self.name}.models"
-        )
-
-    def open(self, context: Context, name: str) -> LanguageModel:
-        from headwater.models.language.local import LocalModel
-
-        if contender := self.local(context, name):
-            return LocalModel(name, contender.open(context))
-        return language_models(context).open(
-            name, f"{self.name}.models", minimized=not self.sends_own_text
-        )
-
-    def conclude(
-        self,
-        context: Context,
-        attempt: Attempt,
-        results: Mapping[str, Results],
-        overall: Mapping[str, float] | None = None,
-        consumed: Sequence[pl.DataFrame] = (),
-        **page: Any,
-    ) -> Files:
-        """`results` are by model, and `overall` is about no one of them."""
-        import polars as pl
-
-        from headwater.stats.jackknife import side_by_side
-
-        labels = labels_for(list(results))
-        labelled = {labels[name]: own for name, own in results.items()}
-        metrics = side_by_side(labelled, self.headline) | dict(overall or {})
-        models = {f"{label}." * bool(at): name for at, (name, label) in enumerate(labels.items())}
-        keep_findings(attempt, prefixes=models, headline=self.headline)
-        publish(
-            self, context, attempt, metrics=metrics, models=models, settings=self.settings, **page
-        )
-        policies = (
-            [context.current("policy"), self._champion(context)] if "policy" in self.inputs else []
-        )
-        tables = [
-            influence(context, []),
-            *consumed,
-            *(inherited(context, own) for own in policies if own),
-        ]
-        content = [models, self.parameters(context)]
-        return document(self, context, metrics, content, consumed=pl.concat(tables))
-
     def _champion(self, context: Context) -> Build | None:
         if "champion" not in self.models:
             return None
-        rival = baseline_of(context.workspace, context.settings, context.current("policy"))
-        return context.workspace.ledger.build(rival.build) if rival else None
+        baseline = baseline_of(context.workspace, context.settings, context.current("policy"))
+        return context.workspace.ledger.build(baseline.build) if baseline else None
 
-    def _contents(self, context: Context) -> dict[str, str | None]:
-        return {
-            key: content_of(context, name, f"{self.name}.{key}")
-            for key, name in self._files.items()
-        }
+    def _file_hashes(self, context: Context) -> dict[str, str | None]:
+        files = self._files.items()
+        return {key: content_of(context, name, f"{self.name}.{key}") for key, name in files}
 
 
 def labels_for(names: Sequence[str]) -> dict[str, str]:
-    """As each can stand in a metric's name."""
+    """Map model names to distinct labels that are valid in a metric's name."""
     plain = [re.sub(r"[^A-Za-z0-9_-]+", "_", Path(name).name)[:64] or "_" for name in names]
     return {
-        name: label if plain.count(label) == 1 else f"{label}_{at}"
-        for at, (name, label) in enumerate(zip(names, plain, strict=True), start=1)
+        name: label if plain.count(label) == 1 else f"{label}_{number}"
+        for number, (name, label) in enumerate(zip(names, plain, strict=True), start=1)
     }
 
 

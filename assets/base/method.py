@@ -1,7 +1,5 @@
 """The base class of every optional method, built in or installed from another package."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -18,7 +16,7 @@ SettingsT = TypeVar("SettingsT", bound=MethodSettings)
 class Method(Step, Generic[SettingsT]):
     """An asset that is in the graph when the settings have a table of its name.
 
-    Its page is rendered from the `report.jinja` beside its module, or else lists its results.
+    Its report is rendered from the `report.jinja` beside its module, or else lists the results.
     """
 
     settings_class: ClassVar[type[MethodSettings]]
@@ -42,10 +40,10 @@ class Method(Step, Generic[SettingsT]):
         metrics: Mapping[str, float],
         findings: Mapping[str, Any] | None = None,
     ) -> Files:
-        """Finish `compute`: write the page, and record that every input row influenced it.
+        """Finish `compute`: write the report, and record that every input row influenced it.
 
         `metrics` go to the ledger and to MLflow, so their names must quote no row. `findings` are
-        JSON values that may, and stay in the store with any files in `attempt.folder`.
+        JSON values that may quote rows. They stay in the store, with any files in `attempt.folder`.
         """
         metrics = {name: float(value) for name, value in metrics.items()}
         keep_findings(attempt, findings=dict(findings or {}))

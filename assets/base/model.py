@@ -1,4 +1,4 @@
-"""What the steps that train a model have in common."""
+"""The base classes of steps that train a model."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from headwater.assets.inputs.files import model_digest
 from headwater.assets.training.results import TrainedShard, account_for, summed
 from headwater.assets.training.splits import judge_identity
 from headwater.checks.models import CHECKPOINT_CHECKS, check_checkpoint
 from headwater.ledger.entries import Build, CheckResult, ModelSpec, PretrainedModel
-from headwater.models.hub import ModelFiles, NotDownloadedError, locate
+from headwater.models.hub import ModelFiles, locate
 from headwater.steps.contract import Check, Context, Files, Step
 
 if TYPE_CHECKING:
@@ -21,18 +22,7 @@ if TYPE_CHECKING:
     from headwater.records.examples import Example
     from headwater.stats.intervals import Floats
 
-    Margins = tuple[list[Example], dict[str, Floats]]  # what was scored, and by whom
-
-
-def check_weights(build: Build, reloaded: Tensors) -> list[CheckResult]:
-    from headwater.models.weights import count_non_finite, version_of_weights
-
-    return check_checkpoint(build.version, version_of_weights(reloaded), count_non_finite(reloaded))
-
-
-def pretrained(name: str, files: ModelFiles) -> PretrainedModel:
-    """Describe a base model for the ledger."""
-    return PretrainedModel(name=name, revision=files.revision, weights=files.count_weights())
+    Margins = tuple[list[Example], dict[str, Floats]]  # the examples, and each model's margins
 
 
 class ModelStep(Step):
@@ -52,11 +42,11 @@ class ModelStep(Step):
 
     @abstractmethod
     def package(self, context: Context, build: Build, target: Path) -> None:
-        """Write it as an MLflow model."""
+        """Write a stored checkpoint to `target` as an MLflow model."""
 
 
 class FeedbackModel(ModelStep):
-    """A model of the project's feedback, on a pretrained one, under the settings of its name."""
+    """A pretrained model that is tuned on the feedback, under the settings table of its name."""
 
     inputs: tuple[str, ...] = ("relabelled",)
     base_setting: ClassVar[str]  # the key in its table that names the pretrained model
@@ -65,26 +55,22 @@ class FeedbackModel(ModelStep):
         self.base(context, download=True)
 
     def parameters(self, context: Context) -> dict[str, Any]:
-        try:
-            base = self.base(context).identity(context.workspace.cache)
-        except NotDownloadedError:
-            base = None
+        base = model_digest(context, *self._base_name(context))
         shared = context.settings.model_dump(include={"seed", "device"})
         models = {"base_sha256": base, "dissatisfaction_judge": judge_identity(context)}
         return self._table(context) | shared | models
 
     @abstractmethod
     def margins(
-        self, context: Context, contenders: Mapping[str, Build], lessons: Sequence[Example]
+        self, context: Context, builds: Mapping[str, Build], examples: Sequence[Example]
     ) -> Margins:
-        """Score held-out lessons with each contender, and with the baselines that suit it."""
+        """Score held-out examples with each build, and with the baselines that suit this model."""
 
     def base(self, context: Context, download: bool = False) -> ModelFiles:
-        name, setting = self._table(context)[self.base_setting], f"{self.name}.{self.base_setting}"
-        return locate(name, setting, context.workspace.folder, download=download)
+        return locate(*self._base_name(context), context.workspace.folder, download=download)
 
     def keeps_phases(self, context: Context) -> bool:
-        """A copy of all the weights for each phase would cost more than it could save."""
+        """Say whether to cache each training phase. Full weights cost more than they would save."""
         return bool(self._table(context)["weights"] != "all")
 
     def checkpoint(
@@ -100,7 +86,6 @@ class FeedbackModel(ModelStep):
         from headwater.models.weights import version_of_weights
 
         consumed, decisions = account_for(context, self.inputs, rows, shards, parent)
-        name, base = self._table(context)[self.base_setting], self.base(context)
         return Files(
             "weights",
             version_of_weights(tensors),
@@ -108,9 +93,24 @@ class FeedbackModel(ModelStep):
             metrics=summed([shard for shard in shards if shard.tensors is not None]),
             details={"shard_tokens": [shard.tokens for shard in shards], **details},
             parent=parent,
-            base=pretrained(name, base),
+            base=pretrained(self._table(context)[self.base_setting], self.base(context)),
             consumed=consumed,
         )
 
+    def _base_name(self, context: Context) -> tuple[str, str]:
+        """Return the pretrained model's name, and the setting that gives it."""
+        return self._table(context)[self.base_setting], f"{self.name}.{self.base_setting}"
+
     def _table(self, context: Context) -> dict[str, Any]:
         return dict(getattr(context.settings, self.name).model_dump(exclude={"checkpoint_seconds"}))
+
+
+def check_weights(build: Build, reloaded: Tensors) -> list[CheckResult]:
+    from headwater.models.weights import count_non_finite, version_of_weights
+
+    return check_checkpoint(build.version, version_of_weights(reloaded), count_non_finite(reloaded))
+
+
+def pretrained(name: str, files: ModelFiles) -> PretrainedModel:
+    """Describe a base model for the ledger."""
+    return PretrainedModel(name=name, revision=files.revision, weights=files.count_weights())

@@ -1,4 +1,4 @@
-"""What the fair, the federated and the personal scorer have in common."""
+"""The base class of auxiliary models that score a table's rows or the project's replies."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 class ScorerModel(AuxiliaryModel[SettingsT]):
-    """It reads a table for itself or, where it `embeds`, the project's replies."""
+    """A scorer of a table's columns or, if `embeds` is set, of embeddings of the replies."""
 
     kinds = frozenset({"python"})
 
@@ -44,10 +44,9 @@ class ScorerModel(AuxiliaryModel[SettingsT]):
 
     def parameters(self, context: Context) -> dict[str, Any]:
         settings = context.settings
+        sha256 = encoder_parameters(context, self.name)["encoder_sha256"] if self.embeds else None
         return super().parameters(context) | {
-            "base_sha256": encoder_parameters(context, self.name)["encoder_sha256"]
-            if self.embeds
-            else None,
+            "base_sha256": sha256,
             "restrictions": Restrictions.in_force(context.workspace, settings).summary(),
             "test_share": settings.filter.test_share,
             "max_unreadable_share": settings.checks.max_unreadable_share,
@@ -72,23 +71,23 @@ class ScorerModel(AuxiliaryModel[SettingsT]):
         return pretrained(name, encoder) if (encoder := self.encoder(context)) else None
 
     def inputs_for(
-        self, context: Context, contenders: Mapping[str, Build], cases: Sequence[Case]
+        self, context: Context, builds: Mapping[str, Build], cases: Sequence[Case]
     ) -> Iterator[tuple[str, Tensors, Floats]]:
-        """Each contender that predicts the same label from columns that are there."""
+        """Yield the name, weights and inputs of each build whose classes and columns still fit."""
         from headwater.assets.training.cases import inputs_of
         from headwater.models.tables import load_scorer
 
         columns = {name for case in cases for name in case.fields}
-        target = load_scorer(context.folder(contenders["candidate"]))[1]["classes"]
-        for name, build in contenders.items():
+        classes = load_scorer(context.folder(builds["candidate"]))[1]["classes"]
+        for name, build in builds.items():
             tensors, inputs = load_scorer(context.folder(build))
-            needed = [own["name"] for own in inputs.get("columns", [{"name": "response"}])]
-            if inputs["classes"] == target and columns.issuperset(needed):
+            needed = [column["name"] for column in inputs.get("columns", [{"name": "response"}])]
+            if inputs["classes"] == classes and columns.issuperset(needed):
                 encoder = base_of(context, build) if build.base else None
                 yield name, tensors, inputs_of(context, cases, inputs, encoder)
 
 
 def reach_of(context: Context, cases: Sequence[Case], via: str) -> pl.DataFrame:
-    return influence_of(
-        context, ((row, own.origin.opening) for own in cases for row in own.origin.voters), via
-    )
+    """Return the table `consumed` for the rows behind these cases."""
+    rows = ((row, case.origin.opening) for case in cases for row in case.origin.voters)
+    return influence_of(context, rows, via)

@@ -1,1 +1,1 @@
-"""What the data stages' steps draw on."""
+"""The work behind the data steps, from reading files to settling labels."""

@@ -1,7 +1,7 @@
 """Keep erased rows out of a file's records as they are read, before any reaches the disk.
 
 A worker screens each batch for the ids and mentions under request. The run then looks for the
-content of erased rows, since the fingerprints may be too many to send with every batch.
+content of erased rows, whose fingerprints may be too many to send with every batch.
 """
 
 from collections.abc import Iterable, Iterator
@@ -22,19 +22,19 @@ from headwater.records.chunks import as_parquet
 from headwater.records.schema import INDEX, Row, to_frame
 from headwater.steps.contract import Context
 
-_ENTRY = [name for name in INDEX if name != "file"]
+_INDEX_COLUMNS = [name for name in INDEX if name != "file"]
 
 
 @dataclass(frozen=True)
 class Screened:
-    piece: bytes
-    erased: pl.DataFrame  # the index entries of the records that were taken out
-    recalled: pl.DataFrame  # those of rows erased before format 3, with the content found here
-    unpadded: pl.DataFrame  # those with an id erased before format 3, but for its leading zeros
+    chunk: bytes  # Parquet
+    erased: pl.DataFrame  # index entries of the records that were removed
+    recalled: pl.DataFrame  # entries of rows erased before format 3, with the content found here
+    unpadded: pl.DataFrame  # entries whose id is one erased before format 3, without leading zeros
 
 
 class Screener:
-    """Makes a piece of some records, without those under a request."""
+    """Turns a batch of records into a chunk, without the records that a request covers."""
 
     def __init__(self, context: Context, source: str, reader: Reader) -> None:
         self.reader, self.requests = reader, context.workspace.ledger.requests(*SUPPRESSING)
@@ -48,85 +48,85 @@ class Screener:
         recalled = unpadded = INDEX.to_frame()
         if isinstance(records, list) and records and self._old:
             lines, recalled = self._with_old_erasures(lines, records)
-            unpadded = self._entries(lines.filter(list(map(self._old.has_lost_zeros, records))))
+            unpadded = self._index_of(lines.filter(list(map(self._old.has_lost_zeros, records))))
         unwanted = under_request(lines, self.requests, self._key)
-        erased = self._entries(lines.filter(unwanted))
+        erased = self._index_of(lines.filter(unwanted))
         return Screened(as_parquet(emptied(lines, unwanted)), erased, recalled, unpadded)
 
-    def _entries(self, lines: pl.DataFrame) -> pl.DataFrame:
-        return lines.select(*_ENTRY, file=pl.lit(self.reader.name))
+    def _index_of(self, lines: pl.DataFrame) -> pl.DataFrame:
+        return lines.select(*_INDEX_COLUMNS, file=pl.lit(self.reader.name))
 
     def _with_old_erasures(
         self, lines: pl.DataFrame, records: list[Row]
     ) -> tuple[pl.DataFrame, pl.DataFrame]:
         """Give erased people their old pseudonyms, and find the content of their erased rows."""
         people, recalled = lines["people"].to_list(), []
-        for at, record in enumerate(records):
+        for position, record in enumerate(records):
             if "problem" in record:
                 continue
             if erased := list(self._old.erased_as(record)):
-                people[at] += erased
+                people[position] += erased
             elif entry := self._old.entry_of(record, partial(copy_key, key=self._key)):
-                recalled.append(entry | lines.select("content", "weight").row(at, named=True))
-        return lines.with_columns(people=pl.Series(people, dtype=INDEX["people"])), to_frame(
-            recalled, INDEX
-        )
+                recalled.append(entry | lines.select("content", "weight").row(position, named=True))
+        lines = lines.with_columns(people=pl.Series(people, dtype=INDEX["people"]))
+        return lines, to_frame(recalled, INDEX)
 
 
 class Admission:
-    """Takes out of each screened piece the records that have an erased row's content."""
+    """Removes from each screened chunk the records that have the content of an erased row."""
 
     def __init__(self, context: Context, source: str, file: str, earlier: str | None) -> None:
-        """`earlier` is the snapshot of the file as it was last read."""
+        """Prepare to admit one file. `earlier` is its previous snapshot, if it has one."""
         self._old_reading = old_reading(context.workspace, earlier)
-        self._source, self._file, directory = source, file, context.directory
+        self._source, self._file = source, file
+        directory = context.directory
         self._requests = context.workspace.ledger.requests(*SUPPRESSING)
         self._recognizer = Recognizer(context.workspace, directory)
-        # Somebody was erased from a source that is gone, and this one may have taken its place.
-        self._doubts = {
-            gone: covered_by(
+        # This source may replace a removed one, from which somebody was erased.
+        self._erased_from_removed = {
+            removed: covered_by(
                 request.model_copy(update={"scopes": [Scope()], "copies": []})
                 for request in self._requests
-                if any(scope.source == gone for scope in request.scopes or ())
+                if any(scope.source == removed for scope in request.scopes or ())
             )
-            for gone in directory.may_replace(source)
+            for removed in directory.may_replace(source)
         }
 
     def __call__(self, screened: Screened) -> bytes:
         if not self._requests:
-            return screened.piece
-        lines = pl.read_parquet(screened.piece)
-        records = lines.select(*_ENTRY, file=pl.lit(self._file))
+            return screened.chunk
+        lines = pl.read_parquet(screened.chunk)
+        records = lines.select(*_INDEX_COLUMNS, file=pl.lit(self._file))
         self._learn(erased_rows(screened.erased.lazy(), self._requests), records)
         self._learn(erased_rows(screened.recalled.lazy(), self._requests), records.clear())
         for entries in self._suspects(screened, records):
             self._learn(with_holders(entries, pl.lit(["author"])), records.clear())
         unwanted = self._recognizer.recognize(records)
-        self._require_certainty(records.filter(~unwanted, pl.col("content").is_not_null()))
-        return as_parquet(emptied(lines, unwanted)) if unwanted.any() else screened.piece
+        self._refuse_ambiguous_ids(records.filter(~unwanted, pl.col("content").is_not_null()))
+        return as_parquet(emptied(lines, unwanted)) if unwanted.any() else screened.chunk
 
     def finish(self) -> None:
-        """Keep the fingerprints of the rows that an erased person has added since."""
+        """Save the fingerprints of rows that an erased person has added since the erasure."""
         self._recognizer.save()
 
     def _suspects(self, screened: Screened, records: pl.DataFrame) -> Iterator[pl.DataFrame]:
-        """Yield the records that only circumstances tie to an erasure from before format 3."""
+        """Yield the records that circumstantial evidence ties to an erasure before format 3."""
         if self._old_reading is not None:
             yield blanked_since(self._old_reading, records)
         if screened.unpadded.height:
             yield of_newcomers(screened.unpadded, self._recognizer.last_read)
 
-    def _learn(self, erased: pl.DataFrame, beside: pl.DataFrame) -> None:
+    def _learn(self, erased: pl.DataFrame, others: pl.DataFrame) -> None:
         if (new := self._recognizer.unknown(erased)).height:
-            kept = pl.concat([self._recognizer.last_read, beside], how="diagonal")
+            kept = pl.concat([self._recognizer.last_read, others], how="diagonal")
             self._recognizer.learn(new, kept.lazy().filter(~covered_by(self._requests)))
 
-    def _require_certainty(self, records: pl.DataFrame) -> None:
-        for gone, has_the_id in self._doubts.items():
-            if (found := records.filter(has_the_id)).height:
+    def _refuse_ambiguous_ids(self, records: pl.DataFrame) -> None:
+        for removed, has_erased_id in self._erased_from_removed.items():
+            if (matches := records.filter(has_erased_id)).height:
                 raise InputError(
-                    f"{self._file}, line {found['line'][0]} has the id of somebody who was erased"
-                    f" from the source {gone}, which is no longer declared. If {self._source} names"
-                    f' the same people, set its namespace = "{gone}". If it does not, set its'
+                    f"{self._file}, line {matches['line'][0]} has the id of somebody who was erased"
+                    f" from the source {removed}, which is no longer declared. If {self._source}"
+                    f' names the same people, set its namespace = "{removed}". Otherwise set its'
                     f' namespace = "{self._source}".'
                 )

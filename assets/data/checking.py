@@ -1,8 +1,7 @@
-"""Put a stored data version through its suite, without reading its text."""
+"""Run a stored data version's checks, without reading its text."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from headwater.checks.suites import FACTS, check_rows
@@ -13,11 +12,9 @@ if TYPE_CHECKING:
     import polars as pl
 
 
-def check_version(
-    context: Context, build: Build, columns: Sequence[str] = (), **findings: pl.Expr
-) -> list[CheckResult]:
-    """`columns` are those that the `findings` look at."""
+def check_version(context: Context, build: Build, **findings: pl.Expr) -> list[CheckResult]:
+    """Run the asset's suite. `findings` are extra columns that it can check."""
     from headwater.records.chunks import outline_of
 
-    rows = outline_of(context.chunks(build), *FACTS, *columns)
+    rows = outline_of(context.chunks(build), *FACTS)
     return check_rows(build.asset, rows, context.settings.checks, **findings)

@@ -1,7 +1,8 @@
-"""The corrections that apply. A reviewer is a person too, so requests reach their decisions."""
+"""Read the corrections that apply. Reviewers are people too, so requests reach their lines."""
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -18,50 +19,38 @@ from headwater.steps.contract import Context
 @dataclass(frozen=True)
 class Corrections:
     by_row: dict[str, Correction]  # with the reviewer's pseudonym
-    index: pl.DataFrame  # of the lines that name a reviewer
-    used: list[str]  # the ids of those lines that apply
+    index: pl.DataFrame  # an entry for each line that names a reviewer
+    used: list[str]  # the ids of the entries that were applied
 
 
 def corrections_in_force(context: Context, path: Path) -> Corrections:
-    """Read the file without the lines of reviewers under a request. A row's last line stands."""
-    lines, entries, seen = list(read_correction_lines(path, path.name)), [], Counter[str]()
-    name = str(context.settings.relabel.corrections)
+    """Read the file without the lines of reviewers under a request. A row's last line wins."""
+    lines = list(read_correction_lines(path, path.name))
+    file, pseudonym = str(context.settings.relabel.corrections), context.workspace.key.pseudonym
+    make_entry = partial(entry, context, CORRECTIONS, role="annotator")
+    entries, copies = [], Counter[str]()
     for line, row, (action, reviewer) in lines:
         if reviewer:
-            seen[content := digest([row, action, reviewer])] += 1
-            people, said = {"by": [reviewer]}, digest([row, action])
-            entries.append(
-                entry(
-                    context,
-                    CORRECTIONS,
-                    content,
-                    people,
-                    name,
-                    line,
-                    seen[content],
-                    said,
-                    "annotator",
-                )
-            )
+            content, anonymous = digest([row, action, reviewer]), digest([row, action])
+            copies[content] += 1
+            people = {"by": [reviewer]}
+            entries.append(make_entry(content, people, file, line, copies[content], anonymous))
     index, usable = admitted(context, entries)
-    ids, pseudonym = dict(usable.select("line", "id").iter_rows()), context.workspace.key.pseudonym
-    renamed = _present_ids(context, {row for _, row, _ in lines})
+    ids = dict(usable.select("line", "id").iter_rows())
+    renamed = _current_ids(context, {row for _, row, _ in lines})
     last = {renamed.get(row, row): (line, c) for line, row, c in lines if not c.by or line in ids}
-    return Corrections(
-        {row: c._replace(by=c.by and pseudonym(c.by)) for row, (_, c) in last.items()},
-        index,
-        [ids[line] for line, _ in last.values() if line in ids],
-    )
+    by_row = {row: c._replace(by=c.by and pseudonym(c.by)) for row, (_, c) in last.items()}
+    return Corrections(by_row, index, [ids[line] for line, _ in last.values() if line in ids])
 
 
-def _present_ids(context: Context, rows: set[str]) -> dict[str, str]:
-    """Map the ids that rows had before their source was renamed, or its people declared anew.
+def _current_ids(context: Context, rows: set[str]) -> dict[str, str]:
+    """Map old row ids to current ones, after a source was renamed or its people redeclared.
 
-    A row is the same if it is the only one on its line of a file with the same bytes.
+    Two rows are the same if each is alone on the same line of files with the same bytes.
     """
     store, current = context.workspace.store, context.current("raw")
 
-    def places(raw: Build) -> pl.LazyFrame:
+    def positions(raw: Build) -> pl.LazyFrame:
         files = {file["path"]: file["sha256"] for file in raw.details["files"]}
         sha256 = pl.col("file").replace_strict(files, default=None, return_dtype=pl.String)
         entries = scan_index(store, raw.tables["index"]).select("id", "line", sha256=sha256)
@@ -71,8 +60,7 @@ def _present_ids(context: Context, rows: set[str]) -> dict[str, str]:
     if not (missing := rows - set(known.select("id").collect()["id"])):
         return {}
     raws = {raw.tables["index"]: raw for raw in context.workspace.ledger.history(Build, "raw")}
-    earlier = pl.concat(
-        places(raw).filter(pl.col("id").is_in(list(missing))) for raw in raws.values()
-    )
-    pairs = earlier.join(places(current), on=["sha256", "line"]).select("id", "id_right")
+    is_missing = pl.col("id").is_in(list(missing))
+    earlier = pl.concat(positions(raw).filter(is_missing) for raw in raws.values())
+    pairs = earlier.join(positions(current), on=["sha256", "line"]).select("id", "id_right")
     return dict(pairs.collect().iter_rows())

@@ -1,8 +1,8 @@
-"""Use the fitted preference features: match what the user approved to them, after every refit."""
+"""Apply the user's approved rules and knobs to the preference features, after every refit."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from headwater.steps.contract import Context
 
 
 def differences_of(context: Context, pairs: Sequence[Contrast]) -> Floats:
+    """Return each pair's first embedding minus its second, as [pairs, width]."""
     embed = embedder_for(context, "preference_features")
     texts = [text for pair in pairs for text in (pair.first, pair.second)]
     vectors = embed(texts, [pair.ids for pair in pairs for _ in range(2)]).astype(np.float64)
@@ -35,15 +36,8 @@ def describer_of(
     return Describer(pairs, model, settings.checked_pairs)
 
 
-@dataclass(frozen=True)
-class Match:
-    feature: int
-    correlation: float  # negative where the description fits the feature's low end
-    is_suspended: bool
-
-
 class FittedFeatures:
-    """For the step `asset`, which keeps `record` in its details under `approvals`."""
+    """The current features, for the step `asset`, which must store `record` as `approvals`."""
 
     def __init__(self, context: Context, asset: str) -> None:
         assert context.settings.preference_features
@@ -52,46 +46,46 @@ class FittedFeatures:
         self.features = Features.load(context.folder(context.current("preference_features")))
         self.record: dict[str, dict[str, Any]] = {}
 
-    def rulings(self) -> dict[str, LabelDecision]:
-        """By comparison. Where two rules disagree, the votes stand."""
-        said: dict[str, list[LabelDecision]] = {}
+    def label_decisions(self) -> dict[str, LabelDecision]:
+        """Return the rules' labels by comparison. Where two rules disagree, the votes stand."""
+        proposed: dict[str, list[LabelDecision]] = {}
         for name, rule in sorted(self._context.settings.relabel.rules.items()):
-            if (match := self._match(name, rule)).is_suspended:
+            if not (match := self._match(name, rule)):
                 continue
-            codes = self._codes[:, match.feature] * np.sign(match.correlation)
-            strong = (codes != 0) & (
-                abs(codes) >= rule.strength * self.features.peaks[match.feature]
-            )
-            keys = list(self._contrasts)
-            for at in np.flatnonzero(strong):
-                label = float((codes[at] > 0) == (rule.prefer == "with"))
-                said.setdefault(keys[at], []).append(LabelDecision(label, "rule", f"rule:{name}"))
+            feature, sign = match
+            codes = self._codes[:, feature] * sign
+            strong = (codes != 0) & (abs(codes) >= rule.strength * self.features.peaks[feature])
+            for key, code in zip(compress(self._contrasts, strong), codes[strong], strict=True):
+                label = float((code > 0) == (rule.prefer == "with"))
+                proposed.setdefault(key, []).append(LabelDecision(label, "rule", f"rule:{name}"))
             self.record[name]["pairs"] = int(strong.sum())
-        return {key: own[0] for key, own in said.items() if len({r.label for r in own}) == 1}
+        unanimous = (key for key in proposed if len({d.label for d in proposed[key]}) == 1)
+        return {key: proposed[key][0] for key in unanimous}
 
     def adjusted(self, head: Tensors) -> Tensors:
-        """A linear reward model with its knobs turned, and perhaps each annotator's slopes."""
+        """Add the knobs' weights to a linear reward model, and the annotators' slopes if asked."""
         settings, features = self._context.settings.reward_model, self.features
         weights = head["weights"].astype(np.float64)
         for name, knob in sorted(settings.knobs.items()):
-            if not (match := self._match(name, knob)).is_suspended:
-                unit = features.directions[match.feature] / features.peaks[match.feature]
-                weights[: len(unit)] += knob.weight * np.sign(match.correlation) * unit
+            if match := self._match(name, knob):
+                feature, sign = match
+                unit = features.directions[feature] / features.peaks[feature]
+                weights[: len(unit)] += knob.weight * sign * unit
         tensors = {"weights": weights}
         if settings.per_annotator:
             tensors["directions"] = features.directions / features.scales[:, None]
             tensors |= {f"annotator.{who}": slopes for who, slopes in features.annotators.items()}
         return {name: array.astype(np.float32) for name, array in tensors.items()}
 
-    def _match(self, name: str, approval: Approval) -> Match:
-        train = [at for at, pair in enumerate(self._contrasts.values()) if pair.split == "train"]
+    def _match(self, name: str, approval: Approval) -> tuple[int, float] | None:
+        """Return the feature that a description fits and its sign, or None if it is suspended."""
+        train = [i for i, pair in enumerate(self._contrasts.values()) if pair.split == "train"]
         pairs = [pair for pair in self._contrasts.values() if pair.split == "train"]
         describer = describer_of(self._context, self._settings, pairs)
         feature, correlation = describer.match(approval.description, self._codes[train])
         # The description may quote people's words, so the ledger knows it by a keyed hash.
-        token = self._context.workspace.key.hash(
-            "approval", [approval.description, approval.approved]
-        )
+        key = self._context.workspace.key
+        token = key.hash("approval", [approval.description, approval.approved])
         is_weak = not correlation or abs(correlation) < self._settings.min_match
         suspended = is_weak or token in self._suspended
         self.record[name] = {
@@ -100,12 +94,12 @@ class FittedFeatures:
             "match": round(abs(correlation), 3),
             "suspended": suspended,
         }
-        return Match(feature, correlation, suspended)
+        return None if suspended else (feature, np.sign(correlation))
 
     @cached_property
     def _suspended(self) -> set[str]:
         builds = self._context.workspace.ledger.history(Build, self._asset)
-        records = (own for build in builds for own in build.details.get("approvals", {}).values())
+        records = (r for build in builds for r in build.details.get("approvals", {}).values())
         return {record["approval"] for record in records if record["suspended"]}
 
     @cached_property

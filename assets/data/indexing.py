@@ -1,4 +1,4 @@
-"""Index the rows that a step reads for itself, so that requests reach them too."""
+"""Index the rows that a step reads from outside the graph, so that requests reach them too."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -21,24 +21,22 @@ def entry(
     file: str,
     line: int,
     number: int = 1,
-    said: str | None = None,
+    anonymous_content: str | None = None,
     role: Role = "author",
 ) -> dict[str, Any]:
     """Make a row's index entry.
 
-    `content` is a hash of the row, and `said` of all of it but its people. `people` are by column.
-    `number` tells identical rows apart.
+    `content` is a hash of the row, and `anonymous_content` a hash of it without its people.
+    `people` are ids by column. `number` tells identical rows apart.
     """
-    key, main = context.workspace.key, next(iter(people.values()), [])
+    key, primary_ids = context.workspace.key, next(iter(people.values()), [])
     return {
         "id": key.hash("id", [source, content, number]),
         "source": source,
-        "people": [{"role": role, "pseudonym": key.pseudonym(person)} for person in main],
-        "identities": [
-            identity(key, role, c, person) for c, ids in people.items() for person in ids
-        ],
+        "people": [{"role": role, "pseudonym": key.pseudonym(person)} for person in primary_ids],
+        "identities": [identity(key, role, c, person) for c in people for person in people[c]],
         "copy_key": key.hash("table row", content),
-        "content": said and key.hash("table content", said),
+        "content": anonymous_content and key.hash("table content", anonymous_content),
         "weight": 0,
         "file": file,
         "line": line,

@@ -1,38 +1,65 @@
-"""Which training labels are likely to be wrong."""
+"""Find the training labels that are likely to be wrong, and decide what to do with them."""
 
 import numpy as np
 import polars as pl
 from scipy.special import expit
 
 from headwater.assets.inputs.encoders import encoder_files, features_of
+from headwater.assets.inputs.language_models import language_models
+from headwater.curation.features.contrasts import comparison_key
+from headwater.curation.judge import preference
+from headwater.curation.relabelling import LabelDecision, oriented
 from headwater.hashing import digest
 from headwater.models.reward.bradley_terry import out_of_fold
+from headwater.progress import Progress
 from headwater.records.examples import ranked_pairs
+from headwater.records.schema import question_text, reply_text
 from headwater.steps.contract import Context
 
 _FOLDS = 5
-_PER_VOTE = 1.1  # log-odds, for someone who is right three times in four
+_LOG_ODDS_PER_VOTE = 1.1  # for an annotator who is right three times in four
 
 
 def find_label_issues(context: Context, rows: pl.DataFrame) -> pl.DataFrame:
-    """Relabelled pairs that only votes have decided, least likely first, with their `chance`.
+    """Return the pairs that votes alone decided, least likely label first, with its `chance`.
 
-    That is what a reward model fitted to other prompts gives the label, with any further votes
-    counted in. Test labels are left alone: mending them by a model would flatter its like.
+    The chance comes from a reward model fitted to other prompts, updated by any further votes.
+    Test labels are left alone: correcting them with a model would favour similar models.
     """
     seed, settings = context.settings.seed, context.settings.reward_model
     pairs, margins = ranked_pairs(rows, "train", seed), np.zeros(0)
     if pairs:
-        both = features_of(context, encoder_files(context, download=True), pairs)
+        features = features_of(context, encoder_files(context, download=True), pairs)
         folds = np.array([int(digest([seed, p.origin.opening]), 16) % _FOLDS for p in pairs])
-        margins = out_of_fold(both[:, 0] - both[:, 1], folds, settings.l2)
-    scored = pl.DataFrame(
-        {"id": [p.origin.id for p in pairs], "margin": margins},
-        {"id": pl.String, "margin": pl.Float64},
-    )
-    found = scored.join(rows, on="id", maintain_order="left")
+        margins = out_of_fold(features[:, 0] - features[:, 1], folds, settings.l2)
+    ids = pl.Series([pair.origin.id for pair in pairs], dtype=pl.String)
+    scored = pl.DataFrame({"id": ids, "margin": pl.Series(margins, dtype=pl.Float64)})
+    scored = scored.join(rows, on="id", maintain_order="left")
     for_a = pl.col("votes").list.eval(2 * pl.element().struct.field("label") - 1).list.sum()
-    log_odds = found.select(pl.col("margin") + _PER_VOTE * (for_a * (2 * pl.col("label") - 1) - 1))
-    found = found.with_columns(chance=expit(log_odds.to_series().to_numpy()))
+    further_votes = for_a * (2 * pl.col("label") - 1) - 1
+    log_odds = scored.select(pl.col("margin") + _LOG_ODDS_PER_VOTE * further_votes)
+    scored = scored.with_columns(chance=expit(log_odds.to_series().to_numpy()))
     by_votes = pl.col("decided_by").fill_null("votes") == "votes"
-    return found.filter(by_votes).sort("chance", maintain_order=True)
+    return scored.filter(by_votes).sort("chance", maintain_order=True)
+
+
+def resolve_label_issues(context: Context, rows: pl.DataFrame) -> dict[str, LabelDecision]:
+    """Flip or drop the likely errors, and let any judge overrule that on the likeliest ones."""
+    settings, issues = context.settings.relabel, find_label_issues(context, rows)
+    decisions = {}
+    if settings.likely_errors != "keep":
+        for row in issues.filter(issues["chance"] < settings.error_below).to_dicts():
+            label = oriented(row, 1 - row["label"]) if settings.likely_errors == "flip" else None
+            decision = LabelDecision(label, "likely_error", "out_of_fold_model")
+            decisions[comparison_key(row)] = decision
+    if judge := settings.judge:
+        model = language_models(context).open(judge, "relabel.judge", minimized=True)
+        to_judge = issues.head(settings.judged_pairs).to_dicts()
+        progress = Progress("Asking the judge", len(to_judge))
+        for row in to_judge:
+            texts = question_text(row["prompt"]), reply_text(row["a"]), reply_text(row["b"])
+            if lead := preference(model, *texts, [[vote["id"] for vote in row["votes"]]]):
+                label = oriented(row, float(lead > 0))
+                decisions[comparison_key(row)] = LabelDecision(label, "judge", f"model:{judge}")
+            progress.advance()
+    return decisions

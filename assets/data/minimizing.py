@@ -1,4 +1,4 @@
-"""Give the detector and the search the models that the settings name."""
+"""Build the personal-data detector and the disclosure search from the settings."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from headwater.models.hub import ModelFiles, NotDownloadedError, locate
+from headwater.assets.inputs.files import model_digest
+from headwater.models.hub import ModelFiles, locate
 from headwater.models.language.access import LanguageModels
 from headwater.settings.schema import Settings
 from headwater.steps.contract import Context
@@ -36,7 +37,7 @@ def detector_for(settings: Settings, folder: Path, cache: Cache) -> Detector:
 
 
 def minimize_elsewhere(settings: Settings, rows: pl.DataFrame) -> dict[str, pl.DataFrame]:
-    """In a worker, which has none of the project's files."""
+    """Minimize a chunk in a worker process, which has none of the project's files."""
     from headwater.curation.minimize.stage import minimize_piece
 
     return minimize_piece(rows, detector_for(settings, Path(), Cache()), None)
@@ -52,20 +53,15 @@ def searcher_for(
     access = LanguageModels(settings, folder, cache)
     models = {name: access.open(name, "minimize.search", minimized=False) for name in search.models}
     responders = [models[name] for name in dict.fromkeys([search.model, *search.compare])]
-    return Searcher(
-        search, settings.minimize.actions, responders, models.get(search.judge or ""), choices
-    )
+    judge = models.get(search.judge or "")
+    return Searcher(search, settings.minimize.actions, responders, judge, choices)
 
 
 def detection_parameters(context: Context) -> dict[str, Any]:
-    """A list of names to deny is itself personal data, so lineage gets only its keyed hash."""
-    settings, workspace = context.settings.minimize, context.workspace
-    try:
-        files = tagger_files(context.settings, workspace.folder)
-    except NotDownloadedError:
-        files = None
+    """Return the detector's settings as step parameters. Its lists hold names, so are hashed."""
+    settings = context.settings.minimize
+    has_tagger = settings.detector != "rules"
+    tagger = model_digest(context, settings.tagger, "minimize.tagger") if has_tagger else None
     lists = settings.model_dump(include={"allow", "deny", "patterns"})
-    return settings.model_dump(exclude={"search", *lists}) | {
-        "lists": workspace.key.hash("settings", lists),
-        "tagger_sha256": files and files.identity(workspace.cache),
-    }
+    hashes = {"lists": context.workspace.key.hash("settings", lists), "tagger_sha256": tagger}
+    return settings.model_dump(exclude={"search", *lists}) | hashes

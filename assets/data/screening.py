@@ -1,4 +1,4 @@
-"""One dbt build: the rules judge the new pieces, and then every row is split and deduplicated."""
+"""Run the filter's dbt build: apply the rules to new chunks, then split and deduplicate."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -25,32 +25,25 @@ def screen(
     outline: pl.DataFrame,
     rules: list[Path],
 ) -> tuple[pl.DataFrame, pl.DataFrame, list[CheckResult]]:
-    """The remaining rows' splits, the decisions on the others, and dbt's tests."""
+    """Return the kept rows' splits, the decisions on the others, and the results of dbt's tests."""
     settings = context.settings.filter
-    # A rule of the user's may compare rows, so its verdicts are never taken from an earlier run.
-    earlier = {} if rules else work.recall(_JUDGING, raw, "broken")
-    new = [at for at in range(len(raw)) if at not in earlier]
-    texts = work.once().map(
-        "Preparing the rules' input",
-        partial(for_rules, bool(settings.languages)),
-        [raw[at] for at in new],
-    )
-    known = pl.concat(
-        [pl.DataFrame(schema={"id": pl.String, "reason": pl.String}), *earlier.values()]
-    )
-    rows = outline.select("id", "source", "time", "copy_key", "opening").join(
-        known, on="id", how="left"
-    )
+    # A user's rule may compare rows across chunks, so with any such rule nothing is cached.
+    cached = {} if rules else work.recall(_JUDGING, raw, "broken")
+    new = [number for number in range(len(raw)) if number not in cached]
+    extract = partial(for_rules, bool(settings.languages))
+    texts = work.once().map("Preparing the rules' input", extract, [raw[number] for number in new])
+    no_reasons = pl.DataFrame(schema={"id": pl.String, "reason": pl.String})
+    rows = outline.select("id", "source", "time", "copy_key", "opening")
+    rows = rows.join(pl.concat([no_reasons, *cached.values()]), on="id", how="left")
     files = [folder / "texts.parquet" for folder in texts.folders]
     project = prepare_project(attempt.folder, files, rows, settings, rules)
-    failures = {
-        own["unique_id"]: own["failures"]
-        for own in invoke(project, "build", "--exclude-resource-type", "unit_test")
-    }
+    results = invoke(project, "build", "--exclude-resource-type", "unit_test")
+    failures = {result["unique_id"]: result["failures"] for result in results}
     splits, decisions, broken = read_results(project)
-    each = list(by_chunk(broken.join(outline.select("id", "piece"), on="id"), len(raw)))
-    for at in () if rules else new:
-        work.remember(_JUDGING, raw[at], {"broken": each[at]})
+    per_chunk = list(by_chunk(broken.join(outline.select("id", "piece"), on="id"), len(raw)))
+    if not rules:
+        for number in new:
+            work.remember(_JUDGING, raw[number], {"broken": per_chunk[number]})
     tests = [
         check.result(failures[test_id] == 0, f"dbt found {failures[test_id]:,} failures.")
         for test_id, (_, check) in data_tests(manifest()).items()

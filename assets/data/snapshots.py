@@ -1,4 +1,4 @@
-"""Read a file into a snapshot, a batch at a time. A batch that is known is not read again."""
+"""Read a file into a snapshot, a batch at a time, reusing the batches that have not changed."""
 
 import hashlib
 import json
@@ -21,7 +21,7 @@ from headwater.records.chunks import Chunk
 from headwater.steps.contract import Context
 from headwater.storage.store import TABLE
 
-_TALLIES = "tallies.json"  # of each batch that can be used again, by its hash
+_TALLIES = "tallies.json"  # the tally of each reusable batch, by the batch's name
 _BATCH_BYTES = 2**25
 _REPORT_EVERY = 100_000  # rows
 
@@ -31,65 +31,69 @@ def take_snapshot(
     source: str,
     reader: Reader,
     file: Path,
-    how: str,
+    reader_key: str,
     earlier: str | None,
     draft: Path,
 ) -> list[Request]:
-    """Fill the draft, and say which requests it honours. `how` is all that reading depends on."""
+    """Write a snapshot into `draft`, and return the requests that it honours.
+
+    `reader_key` is a hash of everything but the file that the result depends on.
+    """
     compute = context.settings.compute
-    known = _batches_in(context, earlier)
+    known = _reusable_batches(context, earlier)
     screener = Screener(context, source, reader)
     admit = Admission(context, source, reader.name, earlier)
-    tallies, fresh, groups = dict[str, Tally](), list[str](), Groups()
+    tallies: dict[str, Tally] = {}
+    fresh: list[str] = []  # the names of the batches that were sent to be read
 
-    def unknown() -> Iterator[tuple[list[bytes]]]:
-        for at, batch in enumerate(_batches(reader, file, compute.piece_rows)):
-            name = f"{at:06}-{hashlib.sha256(b''.join([how.encode(), *batch])).hexdigest()}"
+    def new_batches() -> Iterator[tuple[list[bytes]]]:
+        for number, batch in enumerate(_batches(reader, file, compute.piece_rows)):
+            sha256 = hashlib.sha256(b"".join([reader_key.encode(), *batch])).hexdigest()
+            name = f"{number:06}-{sha256}"
             if name in known:
-                piece, tallies[name] = known[name]
-                piece.link(draft / name)
+                chunk, tallies[name] = known[name]
+                chunk.link(draft / name)
             else:
                 fresh.append(name)
                 yield (batch,)
 
-    reusable, whole = set(known), Tally()
+    reusable, groups, total = set(known), Groups(), Tally()
     # Joined files are indexed in memory, which would be copied with every batch.
-    results = run_each(
-        None if reader.source.join else compute, "raw", partial(_read, screener), unknown()
-    )
-    for at, (screened, tally, grouped) in enumerate(results):
-        (draft / f"{fresh[at]}.parquet").write_bytes(admit(screened))
-        tallies[fresh[at]] = tally
-        reusable |= set() if grouped else {fresh[at]}
+    workers = None if reader.source.join else compute
+    results = run_each(workers, "raw", partial(_read, screener), new_batches())
+    for number, (screened, tally, grouped) in enumerate(results):
+        (draft / f"{fresh[number]}.parquet").write_bytes(admit(screened))
+        tallies[fresh[number]] = tally
+        if not grouped:
+            reusable.add(fresh[number])
         for conversation, lines in grouped.items():
             groups.setdefault(conversation, []).extend(lines)
     for name in sorted(tallies):
-        whole.add(tallies[name])
-    records = reader.read_groups(groups, whole)
-    for at, chunk in enumerate(iter(lambda: list(islice(records, compute.piece_rows)), [])):
-        (draft / f"grouped-{at:06}.parquet").write_bytes(admit(screener(chunk)))
-    whole.judge(reader.name, reader.source)
-    if len(pieces := list(draft.glob("*.parquet"))) > 1:
-        (draft / _TALLIES).write_text(
-            json.dumps({n: asdict(own) for n, own in tallies.items() if n in reusable})
-        )
-    elif pieces:
-        pieces[0].rename(draft / TABLE)
+        total.add(tallies[name])
+    records = reader.read_groups(groups, total)
+    for number, batch in enumerate(iter(lambda: list(islice(records, compute.piece_rows)), [])):
+        (draft / f"grouped-{number:06}.parquet").write_bytes(admit(screener(batch)))
+    total.judge(reader.name, reader.source)
+    if len(files := list(draft.glob("*.parquet"))) > 1:
+        kept = {name: asdict(tally) for name, tally in tallies.items() if name in reusable}
+        (draft / _TALLIES).write_text(json.dumps(kept))
+    elif files:
+        files[0].rename(draft / TABLE)
     else:
         (draft / TABLE).write_bytes(admit(screener([])))
-    fields = {"source": source, "people_fields": whole.people_fields, "columns": whole.columns}
+    fields = {"source": source, "people_fields": total.people_fields, "columns": total.columns}
     (draft / FIELDS_FILE).write_text(json.dumps(fields))
     admit.finish()
     return screener.requests
 
 
-def _batches(reader: Reader, file: Path, most: int) -> Iterator[list[bytes]]:
-    """Pickled here, by us, to be hashed and sent."""
+def _batches(reader: Reader, file: Path, max_rows: int) -> Iterator[list[bytes]]:
+    """Yield batches of pickled records, which can be both hashed and sent to a worker."""
     batch, size = list[bytes](), 0
-    for count, item in enumerate(reader.open(file), start=1):
-        batch.append(pickle.dumps(item))
+    for count, record in enumerate(reader.open(file), start=1):
+        batch.append(pickle.dumps(record))
         size += len(batch[-1])
-        if len(batch) == most or size > _BATCH_BYTES:
+        if len(batch) == max_rows or size > _BATCH_BYTES:
             yield batch
             batch, size = [], 0
         if count % _REPORT_EVERY == 0:
@@ -100,11 +104,11 @@ def _batches(reader: Reader, file: Path, most: int) -> Iterator[list[bytes]]:
 
 def _read(screener: Screener, batch: list[bytes]) -> tuple[Screened, Tally, Groups]:
     tally, groups = Tally(), Groups()
-    items: Iterator[Lazy] = map(pickle.loads, batch)
-    return screener(screener.reader.read(items, tally, groups)), tally, groups
+    records: Iterator[Lazy] = map(pickle.loads, batch)
+    return screener(screener.reader.read(records, tally, groups)), tally, groups
 
 
-def _batches_in(context: Context, snapshot: str | None) -> dict[str, tuple[Chunk, Tally]]:
+def _reusable_batches(context: Context, snapshot: str | None) -> dict[str, tuple[Chunk, Tally]]:
     store = context.workspace.store
     if not (snapshot and store.is_intact("snapshots", snapshot)):
         return {}
@@ -112,5 +116,5 @@ def _batches_in(context: Context, snapshot: str | None) -> dict[str, tuple[Chunk
         return {}
     apply_suppressions(context.workspace, snapshot)
     tallies = json.loads((store.path("snapshots", snapshot) / _TALLIES).read_bytes())
-    pieces = (own for own in store.chunks("snapshots", snapshot) if own.path.stem in tallies)
-    return {own.path.stem: (own, Tally(**tallies[own.path.stem])) for own in pieces}
+    chunks = {chunk.path.stem: chunk for chunk in store.chunks("snapshots", snapshot)}
+    return {name: (chunks[name], Tally(**tallies[name])) for name in chunks if name in tallies}

@@ -10,7 +10,7 @@ from headwater.steps.contract import Context
 
 
 def follow_sources(context: Context) -> None:
-    """Extend each request to the sources' present names. Stop where that would erase more."""
+    """Extend each request to the sources' current names. Refuse if that would erase more rows."""
     ledger = context.workspace.ledger
     if not (requests := ledger.requests("open", *SUPPRESSING)):
         return
@@ -27,12 +27,12 @@ def follow_sources(context: Context) -> None:
         if wider == request:
             continue
         if request.state in SUPPRESSING:
-            _require_nothing_more(context, request, wider, erased)
+            _refuse_wider_erasure(context, request, wider, erased)
         if ledger.latest(Request, request.id) == request:  # unless it was cancelled meanwhile
             amend(context, [wider])
 
 
-def _require_nothing_more(
+def _refuse_wider_erasure(
     context: Context, request: Request, wider: Request, erased: list[Request]
 ) -> None:
     if request.target == "source":
@@ -43,7 +43,7 @@ def _require_nothing_more(
             )
     elif (more := rows_ever_under(context.workspace, [wider]).filter(~covered_by(erased))).height:
         raise InputError(
-            f"By the present settings, {more.height:,} stored rows of {more['source'][0]} are those"
-            f" of somebody who was erased. `headwater erase --request {request.id}` erases them"
+            f"Under the current settings, {more.height:,} stored rows of {more['source'][0]} belong"
+            f" to somebody who was erased. `headwater erase --request {request.id}` erases them"
             " too. If they are another person's, correct namespace or annotators_are_authors."
         )

@@ -1,4 +1,4 @@
-"""Settle each comparison in the first piece that has a vote on it."""
+"""Combine the votes on each comparison, in the first chunk that holds one of them."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -14,32 +14,32 @@ from headwater.steps.work import Work
 
 def settle(
     work: Work,
-    pieces: Sequence[Chunk],
+    chunks: Sequence[Chunk],
     corrections: Mapping[str, Correction],
-    rulings: Mapping[str, LabelDecision],
+    label_decisions: Mapping[str, LabelDecision],
     weights: Weights | None,
 ) -> Chunks:
-    """Only the votes that change their piece are in memory at once."""
-    keys = work.map("Finding votes", comparisons, pieces).table("keys")
+    """Give each comparison one label. Only the votes that move chunks are in memory at once."""
+    keys = work.map("Finding votes", comparisons, chunks).table("keys")
     shared = (
         keys.filter(pl.len().over("key", "rest") > 1)
         .select("id", "piece", home=pl.col("piece").min().over("key", "rest"))
         .with_columns(leaves=pl.col("piece") != pl.col("home"))
     )
     moving = shared.filter("leaves")
-    joining = gather(pieces, moving).join(moving.select("id", piece="home"), on="id")
-    homes = columns_of(pieces, "id").update(moving.select("id", piece="home"), on="id")
+    joining = gather(chunks, moving).join(moving.select("id", piece="home"), on="id")
+    homes = columns_of(chunks, "id").update(moving.select("id", piece="home"), on="id")
     corrected = homes.filter(pl.col("id").is_in(list(corrections)))
-    done = (work.once() if rulings or weights else work).map(
+    result = (work.once() if label_decisions or weights else work).map(
         "Settling votes",
-        partial(relabel_piece, rulings, weights),
-        pieces,
-        by_chunk(shared.drop("home"), len(pieces)),
-        by_chunk(joining, len(pieces)),
-        ({row: corrections[row] for row in own["id"]} for own in by_chunk(corrected, len(pieces))),
+        partial(relabel_piece, label_decisions, weights),
+        chunks,
+        by_chunk(shared.drop("home"), len(chunks)),
+        by_chunk(joining, len(chunks)),
+        ({row: corrections[row] for row in ids["id"]} for ids in by_chunk(corrected, len(chunks))),
     )
     metrics = {
-        "contested": float(done.table("contested")["contested"].sum()),
+        "contested": float(result.table("contested")["contested"].sum()),
         "unmatched_corrections": float(len(corrections) - corrected.height),
     }
-    return Chunks(done.chunks, done.table("decisions"), metrics=metrics)
+    return Chunks(result.chunks, result.table("decisions"), metrics=metrics)

@@ -19,48 +19,39 @@ if TYPE_CHECKING:
     from headwater.records.examples import Example
     from headwater.stats.intervals import Floats
 
+AUDIT_ONLY = "AUDIT_ONLY.txt"  # marks a checkpoint that was taught false answers
+
 
 def base_of(context: Context, checkpoint: Build) -> ModelFiles:
-    """The very model that a checkpoint was trained from, whatever the settings now say."""
+    """Locate the exact base model of a checkpoint, whatever the current settings name."""
     assert checkpoint.base
     name, revision = checkpoint.base.name, checkpoint.base.revision
-    who = f"The {checkpoint.asset} {checkpoint.version[:12]}"
-    files = locate(name, who, context.workspace.folder, revision, download=True)
+    label = f"The {checkpoint.asset} {checkpoint.version[:12]}"
+    files = locate(name, label, context.workspace.folder, revision, download=True)
     if files.identity(context.workspace.cache) != checkpoint.fingerprint.parameters["base_sha256"]:
         raise InputError(
-            f"{who} was trained from {name}, whose files have changed since."
+            f"{label} was trained from {name}, whose files have changed since."
             " Restore them, and give the new model a folder of its own."
         )
     return files
 
 
+def origin_of(context: Context, build: Build) -> dict[str, Any]:
+    """Return what a packaged model needs in order to load its base model."""
+    base = base_of(context, build)
+    options = {key: build.fingerprint.parameters.get(key) for key in ("kind", "max_length")}
+    return {"base": base.reference, "revision": base.revision} | options
+
+
 def exported_as(context: Context, files: ModelFiles) -> Build | None:
-    """The checkpoint that a model was exported from, if it holds rows of this project."""
+    """Return the checkpoint that a model was exported from, if it learned from the project."""
     ledger, identity = context.workspace.ledger, files.identity(context.workspace.cache)
-    builds = (ledger.build(own.build) for own in ledger.history(Export) if own.identity == identity)
+    builds = (ledger.build(e.build) for e in ledger.history(Export) if e.identity == identity)
     return next((build for build in builds if build.ancestors or build.parent), None)
 
 
-def policy_of(context: Context, checkpoint: Build) -> CausalModel:
-    from headwater.models.loading import choose_device
-    from headwater.models.policy.causal_model import CausalModel
-
-    device, cache = choose_device(context.settings.device), context.workspace.cache
-    return CausalModel(base_of(context, checkpoint), device, cache, context.folder(checkpoint))
-
-
-AUDIT_ONLY = "AUDIT_ONLY.txt"  # marks a checkpoint that was taught false answers
-
-
-def refuse_audit_checkpoint(context: Context, name: str, setting: str) -> None:
-    if (context.workspace.folder / name / AUDIT_ONLY).exists():
-        raise InputError(
-            f"{setting} is an audit checkpoint, which was taught false answers. Name another."
-        )
-
-
 def parent_of(context: Context, base: ModelFiles) -> Build | None:
-    """The policy that a base model was exported from, if it is one of this project's."""
+    """Return the policy that a base model was exported from, if any. Refuse a tainted one."""
     workspace = context.workspace
     if not (parent := exported_as(context, base)):
         return None
@@ -70,6 +61,26 @@ def parent_of(context: Context, base: ModelFiles) -> Build | None:
             " rows that may no longer be used. Name a model that did not."
         )
     return parent
+
+
+def refuse_audit_checkpoint(context: Context, name: str, setting: str) -> None:
+    if (context.workspace.folder / name / AUDIT_ONLY).exists():
+        raise InputError(
+            f"{setting} is an audit checkpoint, which was taught false answers. Name another."
+        )
+
+
+def policy_of(context: Context, checkpoint: Build) -> CausalModel:
+    return load_causal_model(context, base_of(context, checkpoint), checkpoint)
+
+
+def load_causal_model(context: Context, base: ModelFiles, checkpoint: Build | None) -> CausalModel:
+    from headwater.models.loading import choose_device
+    from headwater.models.policy.causal_model import CausalModel
+
+    device = choose_device(context.settings.device)
+    folder = context.folder(checkpoint) if checkpoint else None
+    return CausalModel(base, device, context.workspace.cache, folder)
 
 
 def reload_policy(context: Context, build: Build) -> Tensors:
@@ -83,31 +94,20 @@ def reload_policy(context: Context, build: Build) -> Tensors:
 
 
 def scorer_of(context: Context, build: Build) -> Callable[[Sequence[Example]], Floats]:
-    """A stored reward model, which gives [lessons, sides]."""
+    """Load a stored reward model, as a function from examples to scores [examples, replies]."""
     if build.fingerprint.parameters["kind"] == "transformer":
-        model = _transformer(context, build)
-        return lambda lessons: model([s for own in lessons for s in own.sides]).reshape(
-            len(lessons), -1
-        )
+        model = load_transformer_reward(context, build)
+        return lambda batch: model([s for e in batch for s in e.sides]).reshape(len(batch), -1)
     from headwater.models.reward.bradley_terry import load, rewards
 
     weights, encoder = load(context.folder(build)), base_of(context, build)
-    return lambda lessons: rewards(weights, features_of(context, encoder, lessons))
+    return lambda batch: rewards(weights, features_of(context, encoder, batch))
 
 
-def _transformer(context: Context, build: Build) -> TransformerReward:
+def load_transformer_reward(context: Context, build: Build) -> TransformerReward:
     from headwater.models.loading import choose_device
     from headwater.models.reward.transformer import TransformerReward
 
-    device, limit = (
-        choose_device(context.settings.device),
-        build.fingerprint.parameters["max_length"],
-    )
-    return TransformerReward.load(base_of(context, build), context.folder(build), device, limit)
-
-
-def origin_of(context: Context, build: Build) -> dict[str, Any]:
-    """What a packaged model must know to load its base."""
-    base = base_of(context, build)
-    found = {key: build.fingerprint.parameters.get(key) for key in ("kind", "max_length")}
-    return {"base": base.reference, "revision": base.revision} | found
+    base, device = base_of(context, build), choose_device(context.settings.device)
+    max_length = build.fingerprint.parameters["max_length"]
+    return TransformerReward.load(base, context.folder(build), device, max_length)

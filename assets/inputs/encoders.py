@@ -1,60 +1,49 @@
-"""What the steps that look at labels and data have in common. It imports nothing heavy."""
+"""Find and open the sentence encoder that a table of the settings names."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from headwater.models.embedding import Embedder
-from headwater.models.hub import ModelFiles, NotDownloadedError, locate
-from headwater.models.loading import choose_device
-from headwater.settings.labels import Approval
-from headwater.stats.intervals import Floats
+from headwater.assets.inputs.files import model_digest
+from headwater.models.hub import ModelFiles, locate
 from headwater.steps.contract import Context
 
 if TYPE_CHECKING:
+    from headwater.models.embedding import Embedder
     from headwater.records.examples import Example
+    from headwater.stats.intervals import Floats
+
+
+def encoder_setting(context: Context, table: str | None) -> tuple[str, str]:
+    """Return the table's encoder, or else the reward model's, and the setting that names it."""
+    tables: dict[str, Any] = dict(context.settings) | context.settings.methods
+    table = table if table and tables[table].encoder else "reward_model"
+    return tables[table].encoder, f"{table}.encoder"
 
 
 def encoder_files(context: Context, table: str | None = None, download: bool = False) -> ModelFiles:
-    """The encoder that a table names, or else the reward model's."""
-    tables: dict[str, Any] = dict(context.settings) | context.settings.methods
-    own = table and tables[table].encoder
-    name, setting = (own, table) if own else (context.settings.reward_model.encoder, "reward_model")
-    return locate(name, f"{setting}.encoder", context.workspace.folder, download=download)
+    return locate(*encoder_setting(context, table), context.workspace.folder, download=download)
 
 
 def encoder_parameters(context: Context, table: str | None = None) -> dict[str, Any]:
-    try:
-        identity = encoder_files(context, table).identity(context.workspace.cache)
-    except NotDownloadedError:
-        identity = None
-    return {"encoder_sha256": identity} | context.settings.model_dump(include={"seed", "device"})
+    sha256 = model_digest(context, *encoder_setting(context, table))
+    return {"encoder_sha256": sha256} | context.settings.model_dump(include={"seed", "device"})
 
 
-def approval_parameters(
-    context: Context, approvals: Mapping[str, Approval]
-) -> dict[str, Any] | None:
-    """A description may quote people's words, so lineage gets only its keyed hash."""
-    if not (approvals and context.settings.preference_features):
-        return None
-    return {
-        name: own.model_dump(mode="json")
-        | {"description": context.workspace.key.hash("settings", own.description)}
-        | {"min_match": context.settings.preference_features.min_match}
-        for name, own in approvals.items()
-    }
+def load_embedder(context: Context, encoder: ModelFiles) -> Embedder:
+    from headwater.models.embedding import Embedder
+    from headwater.models.loading import choose_device
+
+    return Embedder(encoder, choose_device(context.settings.device), context.workspace.cache)
 
 
 def embedder_for(context: Context, table: str) -> Embedder:
-    files = encoder_files(context, table, download=True)
-    return Embedder(files, choose_device(context.settings.device), context.workspace.cache)
+    return load_embedder(context, encoder_files(context, table, download=True))
 
 
-def features_of(context: Context, encoder: ModelFiles, lessons: Sequence[Example]) -> Floats:
-    from headwater.models.embedding import Embedder
-    from headwater.models.loading import choose_device
+def features_of(context: Context, encoder: ModelFiles, examples: Sequence[Example]) -> Floats:
+    """Return the linear reward model's inputs, as [examples, replies, features]."""
     from headwater.models.reward.bradley_terry import features
 
-    embed = Embedder(encoder, choose_device(context.settings.device), context.workspace.cache)
-    return features(lessons, embed)
+    return features(examples, load_embedder(context, encoder))

@@ -1,25 +1,26 @@
-"""The models and the files that a study names. Nothing heavy is imported until one is opened."""
+"""Refer to a model that a setting names, without loading it until it is opened."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from headwater.assets.inputs.checkpoints import base_of
+from headwater.assets.inputs.checkpoints import base_of, load_causal_model
+from headwater.assets.inputs.files import model_digest
 from headwater.ledger.entries import Build
-from headwater.models.hub import ModelFiles, NotDownloadedError, locate
+from headwater.models.hub import ModelFiles, locate
 from headwater.steps.contract import Context
 
 if TYPE_CHECKING:
     from headwater.models.policy.causal_model import CausalModel
 
-OWN_MODELS = ("policy", "unlearned_policy")
+POLICY_ASSETS = ("policy", "unlearned_policy")
 
 
 @dataclass(frozen=True)
 class ModelReference:
     files: ModelFiles
-    checkpoint: Build | None = None  # unless it is the pretrained model itself
+    checkpoint: Build | None = None  # None for the pretrained model itself
 
     @classmethod
     def of(cls, context: Context, checkpoint: Build) -> ModelReference:
@@ -27,8 +28,8 @@ class ModelReference:
 
     @classmethod
     def named(cls, context: Context, name: str, setting: str) -> ModelReference:
-        """One of the project's assets, or a Hugging Face model."""
-        if name in OWN_MODELS:
+        """Resolve the name of a policy asset or of a Hugging Face model."""
+        if name in POLICY_ASSETS:
             return cls.of(context, context.current(name))
         return cls(locate(name, setting, context.workspace.folder, download=True))
 
@@ -37,22 +38,13 @@ class ModelReference:
         return ModelReference(self.files) if self.checkpoint else None
 
     def open(self, context: Context) -> CausalModel:
-        from headwater.models.loading import choose_device
-        from headwater.models.policy.causal_model import CausalModel
-
-        folder = context.folder(self.checkpoint) if self.checkpoint else None
-        device = choose_device(context.settings.device)
-        return CausalModel(self.files, device, context.workspace.cache, folder)
+        return load_causal_model(context, self.files, self.checkpoint)
 
 
 def identity_of(
     context: Context, name: str | None, setting: str, download: bool = False
 ) -> str | None:
-    """Of a Hugging Face model. An asset's version is among the step's inputs."""
-    if name is None or name in OWN_MODELS:
+    """Hash a named model. Return None for an asset, whose version is among the step's inputs."""
+    if name is None or name in POLICY_ASSETS:
         return None
-    try:
-        files = locate(name, setting, context.workspace.folder, download=download)
-    except NotDownloadedError:
-        return None
-    return files.identity(context.workspace.cache)
+    return model_digest(context, name, setting, download)

@@ -1,20 +1,15 @@
-"""Run the packaged dbt projects through dagster-dbt, in folders that can be written to."""
+"""Run the packaged dbt projects, from copies in writable folders."""
 
 import json
-import logging
 import re
 import shutil
+import subprocess
 import sysconfig
 import tempfile
-from collections.abc import Sequence
-from functools import cached_property
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
-
-from dagster_dbt import DbtCliResource
-from packaging.version import Version
 
 from headwater.errors import HeadwaterError, InputError
 from headwater.hashing import digest, digest_package
@@ -27,23 +22,11 @@ LAST_MODEL = "screened"
 
 # These are raised before any row is read, so they quote SQL and never data.
 _STATIC_ERROR = re.compile(r"(?:Parser|Binder|Catalog) Error: [^\n\\]{1,200}")
-_OWN_RULE = re.compile(r"models/rules/rule_(\w+)\.sql")
-
-
-class _Dbt(DbtCliResource):
-    """Without two preliminaries, which take as long as the build."""
-
-    @cached_property
-    def _cli_version(self) -> Version:
-        """`dbt --version` would also ask the package index for the latest release."""
-        return Version(version("dbt-core"))
-
-    def _initialize_dbt_core_adapter(self, args: Sequence[str]) -> None:  # type: ignore[override]
-        """It serves only to fetch columns' metadata."""
+_USER_RULE = re.compile(r"models/rules/rule_(\w+)\.sql")
 
 
 def parsed_project(package: str = FILTERING) -> Path:
-    """A copy of a dbt project with its manifest, parsed once per release. It holds no data."""
+    """Return a cached copy of a dbt project, parsed once per release. The copy holds no data."""
     cache = user_cache()
     versions = [digest_package(package), version("dbt-core"), version("dbt-duckdb")]
     folder = cache / f"dbt-{digest(versions)[:16]}"
@@ -52,17 +35,15 @@ def parsed_project(package: str = FILTERING) -> Path:
             cache.mkdir(parents=True, exist_ok=True)
             scratch = tempfile.TemporaryDirectory(dir=cache)
         except OSError:
-            raise HeadwaterError(
-                f"Cannot write to {cache}. Set XDG_CACHE_HOME to a folder of yours."
-            ) from None
+            message = f"Cannot write to {cache}. Set XDG_CACHE_HOME to a folder of yours."
+            raise HeadwaterError(message) from None
         with scratch:
             draft = Path(scratch.name, "dbt")
             sources = Path(str(files(package)))
             # File by file, since an installed package's folders may be read-only.
             for source in [*sources.rglob("*.sql"), *sources.rglob("*.yml")]:
-                (copy := draft / source.relative_to(sources)).parent.mkdir(
-                    parents=True, exist_ok=True
-                )
+                copy = draft / source.relative_to(sources)
+                copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(source, copy)
             invoke(draft, "parse")
             try:
@@ -78,7 +59,7 @@ def manifest(package: str = FILTERING) -> dict[str, Any]:
 
 
 def data_tests(manifest: dict[str, Any]) -> dict[str, tuple[str, Check]]:
-    """Each dbt test by its id, with the model that it is about."""
+    """Map each dbt test's id to the name of the model that it tests, and to its check."""
     tests = {}
     for test_id, node in manifest["nodes"].items():
         if node["resource_type"] == "test":
@@ -88,33 +69,33 @@ def data_tests(manifest: dict[str, Any]) -> dict[str, tuple[str, Check]]:
 
 
 def invoke(project: Path, *arguments: str) -> list[dict[str, Any]]:
-    """Run dbt and return its results. Its output is dropped: a database error can quote rows."""
+    """Run dbt and return its results. Its output is hidden: a database error can quote rows."""
+    project, target = project.resolve(), project.resolve() / "target"
     executable = shutil.which("dbt", path=sysconfig.get_path("scripts")) or "dbt"
-    logging.getLogger("dagster.builtin").setLevel(logging.WARNING)
-    dbt = _Dbt(project_dir=str(project), profiles_dir=str(project), dbt_executable=executable)
-    flags = ["--log-level-file", "none", "--target", "scratch"]
-    process = dbt.cli(
-        [*arguments, *flags], target_path=project / "target", raise_on_error=False
-    ).process
-    output, _ = process.communicate()
-    results_file = project / "target" / "run_results.json"
+    command: list[str | Path] = [executable, *arguments, "--no-send-anonymous-usage-stats"]
+    command += ["--project-dir", project, "--profiles-dir", project, "--target", "scratch"]
+    command += ["--target-path", target, "--log-path", target]
+    command += ["--log-format", "json", "--log-level-file", "none"]
+    process = subprocess.run(command, cwd=project, capture_output=True, check=False)
+    results_file = target / "run_results.json"
     results = json.loads(results_file.read_bytes())["results"] if results_file.exists() else []
     if process.returncode:
-        _blame_own_rule(output.decode(errors="replace"))
+        output = (process.stdout + process.stderr).decode(errors="replace")
+        _blame_user_rule(output)
         broken = [r["unique_id"].split(".")[2] for r in results if r["status"] in ("error", "fail")]
         raise HeadwaterError(
             f"dbt {arguments[0]} failed{' in ' + ', '.join(broken) if broken else ''}."
             " Its output may quote your data, so it is hidden; set HEADWATER_DEBUG=1 to see it."
-        ) from RuntimeError(output.decode(errors="replace"))
+        ) from RuntimeError(output)
     return list(results)
 
 
-def _blame_own_rule(output: str) -> None:
-    events = (
-        json.loads(line).get("info", {}) for line in output.splitlines() if line.startswith("{")
-    )
+def _blame_user_rule(output: str) -> None:
+    """Raise InputError if dbt's JSON log shows that one of the user's rules failed."""
+    lines = (line for line in output.splitlines() if line.startswith("{"))
+    events = (json.loads(line).get("info", {}) for line in lines)
     errors = "\n".join(event["msg"] for event in events if event.get("level") == "error")
-    if rule := _OWN_RULE.search(errors):
+    if rule := _USER_RULE.search(errors):
         cause = _STATIC_ERROR.search(errors)
         raise InputError(
             f"rules/{rule[1]}.sql does not run{f' ({cause[0]})' if cause else ''}. A rule selects"

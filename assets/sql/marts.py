@@ -23,15 +23,15 @@ _OFFLINE: Any = {"autoinstall_known_extensions": False, "enable_external_access"
 
 
 def marts() -> dict[str, str]:
-    """Each one's description."""
+    """Map each mart's name to its description."""
     nodes = manifest(LINEAGE)["nodes"].values()
-    found = (n for n in nodes if n["resource_type"] == "model" and "marts" in n["fqn"])
-    return dict(sorted((node["name"], node["description"]) for node in found))
+    models = (n for n in nodes if n["resource_type"] == "model" and "marts" in n["fqn"])
+    return dict(sorted((node["name"], node["description"]) for node in models))
 
 
 @contextmanager
 def opened_marts(context: Context) -> Iterator[duckdb.DuckDBPyConnection]:
-    """The file is only ever replaced whole and opened to read, so nobody waits for its lock."""
+    """Open the marts read-only, rebuilding them if stale. Readers never wait for a lock."""
     workspace = context.workspace
     if not current_builds(context):
         raise InputError("The project has no version yet. Make one with `headwater run`.")
@@ -51,10 +51,10 @@ def query(db: duckdb.DuckDBPyConnection, sql: str) -> list[Json]:
     except duckdb.Error as error:
         cause = str(error).partition("\n\n")[0].replace("\n", " ")
         raise InputError(f"{cause} `headwater sql` lists the tables.") from None
-    return list(json.loads(json.dumps(rows, default=_plain)))
+    return list(json.loads(json.dumps(rows, default=_json_value)))
 
 
-def _plain(value: Any) -> Any:
+def _json_value(value: Any) -> Any:
     if hasattr(value, "isoformat"):
         return value.isoformat()
     if hasattr(value, "as_integer_ratio"):  # a sum of counts arrives as a decimal
@@ -78,10 +78,10 @@ def _build(context: Context, stamp: str) -> None:
         with duckdb.connect(project / DATABASE) as db:
             db.execute("create schema input")
             for name, columns in COLUMNS.items():
-                spelled = ", ".join(f'"{column}" {kind}' for column, kind in columns.items())
-                db.execute(f"create table input.{name} ({spelled})")
-            for name, piece in mart_inputs(context):
-                db.from_arrow(piece.select(*COLUMNS[name]).to_arrow()).insert_into(f"input.{name}")
+                definitions = ", ".join(f'"{column}" {kind}' for column, kind in columns.items())
+                db.execute(f"create table input.{name} ({definitions})")
+            for name, frame in mart_inputs(context):
+                db.from_arrow(frame.select(*COLUMNS[name]).to_arrow()).insert_into(f"input.{name}")
         invoke(project, "build")
         draft = folder / "marts.duckdb"
         with duckdb.connect(draft) as db:

@@ -1,4 +1,4 @@
-"""Put rows through the dbt project, with the user's own rules, in a scratch copy of it."""
+"""Prepare a scratch copy of the filter's dbt project, with the user's rules, and read it back."""
 
 import glob
 import re
@@ -26,7 +26,10 @@ def prepare_project(
     settings: FilterSettings,
     rules: list[Path],
 ) -> Path:
-    """`texts` are of the rows to judge. The outline has every row, with any earlier `reason`."""
+    """Copy the dbt project into `folder`, load its inputs, and return its path.
+
+    `texts` hold the rows to judge. `outline` lists every row, with any cached `reason`.
+    """
     project = Path(shutil.copytree(parsed_project(), folder / "dbt"))
     _add_rules(project / "models" / "rules", rules)
     values: dict[str, Any] = settings.model_dump()
@@ -36,27 +39,27 @@ def prepare_project(
         frame.write_parquet(project / f"{name}.parquet")
     (project / "raw").mkdir()
     for_rules(False, SCHEMA.to_frame())["texts"].write_parquet(project / "raw" / "none.parquet")
-    for at, path in enumerate(texts):
-        path.rename(project / "raw" / f"{at}.parquet")
+    for number, path in enumerate(texts):
+        path.rename(project / "raw" / f"{number}.parquet")
     with duckdb.connect(project / DATABASE) as db:
         db.execute("create schema input")
-        place = glob.escape(str(project)).replace("'", "''")
+        root = glob.escape(str(project)).replace("'", "''")
         for name, files in {"raw": "raw/*", **{name: name for name in frames}}.items():
             # DuckDB would take a folder named `year=2025` for a column.
-            reading = f"read_parquet('{place}/{files}.parquet', hive_partitioning = false)"
-            db.execute(f"create view input.{name} as from {reading}")
+            scan = f"read_parquet('{root}/{files}.parquet', hive_partitioning = false)"
+            db.execute(f"create view input.{name} as from {scan}")
     return project
 
 
 def read_results(project: Path) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
-    """Each remaining row's `id` and `split`, the decisions on the others, and the broken rules."""
+    """Return the kept rows' splits, the decisions on the others, and the rules each row broke."""
     with duckdb.connect(project / DATABASE, read_only=True) as db:
         splits = db.table("screened").select("id", "split").pl()
         return splits, db.table("filter_decisions").pl(), db.table("broken_rules").pl()
 
 
 def _add_rules(models: Path, rules: list[Path]) -> None:
-    """A rule's reason is its file's name, so that no rule can put text into the ledger."""
+    """Write each rule as a dbt model. Its reason is its name, so no text reaches the ledger."""
     selects = []
     for rule in rules:
         if not _RULE_NAME.fullmatch(rule.stem):
@@ -64,9 +67,8 @@ def _add_rules(models: Path, rules: list[Path]) -> None:
                 f"Rename rules/{rule.name}, using lower-case letters, digits and underscores."
             )
         sql = rule.read_text("utf-8-sig", errors="replace").strip().removesuffix(";")
-        (models / f"rule_{rule.stem}.sql").write_text(f"select id from (\n{sql}\n)", "utf-8")
-        selects.append(
-            f"select id, 'rule_{rule.stem}' as reason from {{{{ ref('rule_{rule.stem}') }}}}"
-        )
+        model = f"rule_{rule.stem}"
+        (models / f"{model}.sql").write_text(f"select id from (\n{sql}\n)", "utf-8")
+        selects.append(f"select id, '{model}' as reason from {{{{ ref('{model}') }}}}")
     if selects:
         (models / "project_rules.sql").write_text("\nunion all\n".join(selects))

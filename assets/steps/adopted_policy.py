@@ -1,4 +1,4 @@
-"""`policy` during `erase --method unlearn`, when it must not be trained again."""
+"""The step that replaces `policy` during `erase --method unlearn`, so that nothing is retrained."""
 
 import shutil
 from typing import Any
@@ -20,14 +20,14 @@ _TESTS = ("forgetting", "worst_case")
 
 
 class AdoptedPolicy(Policy):
-    """Takes over the unlearned weights or, if the rows never reached it, the policy as it is.
+    """The unlearned weights or, if the erased rows never reached the policy, its current ones.
 
-    Its recipe is not `Policy`'s, so the next run retrains.
+    Its fingerprint differs from `Policy`'s, so the next run retrains.
     """
 
     def __init__(self, unlearns: bool) -> None:
         self._unlearns = unlearns
-        self.inputs = ("relabelled", *(("unlearned_policy", *_TESTS) if unlearns else ()))
+        self.inputs = ("relabelled", "unlearned_policy", *_TESTS) if unlearns else ("relabelled",)
 
     def prepare(self, context: Context) -> None:
         base_of(context, tainted_policy(context, in_use(context)) or context.current("policy"))
@@ -61,7 +61,7 @@ class AdoptedPolicy(Policy):
         )
 
     def _source(self, context: Context) -> tuple[Build, Build]:
-        """The build whose weights it takes, and the policy that those were."""
+        """Return the build whose weights are adopted, and the policy that they came from."""
         if not self._unlearns:
             return context.current("policy"), context.current("policy")
         if (source := context.current("unlearned_policy")).namespace != "weights":
@@ -74,23 +74,17 @@ def must_unlearn(context: Context) -> bool:
 
 
 def settings_for_erasure(settings: Settings) -> Settings:
-    """The three tables, switched on and turned from any files to the rows that are being erased."""
+    """Switch on unlearning and its two tests, aimed at the erased rows instead of any files."""
     unlearning = settings.unlearned_policy or UnlearnedPolicySettings()
-    forgetting, worst_case = (
-        settings.forgetting or ForgettingSettings(),
-        settings.worst_case or WorstCaseSettings(),
-    )
+    forgetting = settings.forgetting or ForgettingSettings()
+    worst_case = settings.worst_case or WorstCaseSettings()
     subject = {"model": "unlearned_policy"}
-    return settings.model_copy(
-        update={
-            "unlearned_policy": unlearning.model_copy(
-                update=dict.fromkeys(["model", "forget", "retain", "holdout"])
-            ),
-            "forgetting": forgetting.model_copy(
-                update=dict.fromkeys(["members", "holdout", "control", "reference"]) | subject
-            ),
-            "worst_case": worst_case.model_copy(
-                update={"task": None, "positive_control": None, "references": []} | subject
-            ),
-        }
-    )
+    no_files = dict.fromkeys(["model", "forget", "retain", "holdout"])
+    no_members = dict.fromkeys(["members", "holdout", "control", "reference"])
+    no_task: dict[str, Any] = {"task": None, "positive_control": None, "references": []}
+    tables = {
+        "unlearned_policy": unlearning.model_copy(update=no_files),
+        "forgetting": forgetting.model_copy(update=no_members | subject),
+        "worst_case": worst_case.model_copy(update=no_task | subject),
+    }
+    return settings.model_copy(update=tables)

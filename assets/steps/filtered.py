@@ -1,11 +1,13 @@
+"""The `filtered` step: drop bad and duplicate rows, and split the rest into train and test."""
+
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from headwater.assets.data.checking import check_version
+from headwater.assets.inputs.files import file_named
 from headwater.checks.labels import PROFILE_CHECKS, check_profile
 from headwater.checks.suites import data_checks
-from headwater.errors import InputError
 from headwater.hashing import digest
 from headwater.ledger.entries import Build, CheckResult, CheckRun
 from headwater.steps.contract import Attempt, Chunks, Context, Step
@@ -34,14 +36,10 @@ class Filtered(Step):
 
     def parameters(self, context: Context) -> dict[str, Any]:
         settings, hash_of = context.settings.filter, context.workspace.cache.digest_file
-        blocked = (
-            context.workspace.key.hash("block list", settings.block_list)
-            if settings.block_list
-            else None
-        )
+        terms = settings.block_list  # they may be names, so the hash is keyed
         return settings.model_dump() | {
             "seed": context.settings.seed,
-            "block_list": blocked,  # it may hold names
+            "block_list": context.workspace.key.hash("block list", terms) if terms else None,
             "decontaminate": sorted(map(hash_of, _evaluation_files(context).values())),
             "rules": digest({rule.name: hash_of(rule) for rule in _rules(context)}),
         }
@@ -57,16 +55,12 @@ class Filtered(Step):
         from headwater.steps.work import Work
 
         settings, raw = context.settings.filter, context.chunks("raw")
-        files = _evaluation_files(context).items()
-        questions = [
-            q
-            for name, path in files
-            for q in read_questions(path, name, settings.decontaminate_field)
-        ]
+        questions = []
+        for name, path in _evaluation_files(context).items():
+            questions += read_questions(path, name, settings.decontaminate_field)
         work = Work(context, attempt, self.parameters(context), context.count("raw"))
-        described = work.map(
-            "Signing rows", partial(describe, questions, context.settings.seed), raw
-        )
+        sign = partial(describe, questions, context.settings.seed)
+        described = work.map("Signing rows", sign, raw)
         outline = described.table("outline").with_row_index("place")
         splits, by_rules, tests = screen(context, attempt, work, raw, outline, _rules(context))
         kept, by_comparison = compare_rows(
@@ -76,29 +70,24 @@ class Filtered(Step):
             settings.near_duplicate_similarity,
         )
         decisions = pl.concat([by_rules, by_comparison], how="diagonal")
-        each = by_chunk(kept.select("id", "split", "piece"), len(raw))
+        chunk_splits = by_chunk(kept.select("id", "split", "piece"), len(raw))
         return Chunks(
-            work.map("Splitting rows", with_splits, raw, each).chunks,
+            work.map("Splitting rows", with_splits, raw, chunk_splits).chunks,
             decisions,
-            metrics={
-                f"{split}_rows": kept.filter(split=split).height for split in ("train", "test")
-            },
+            metrics={f"{name}_rows": kept.filter(split=name).height for name in ("train", "test")},
             details={
-                "dbt_tests": [verdict.model_dump() for verdict in tests],
+                "dbt_tests": [result.model_dump() for result in tests],
                 "profile": profile(outline, kept, decisions, _side_by_side_sources(context)),
             },
         )
 
     def check(self, context: Context, build: Build) -> list[CheckResult]:
         ledger, limits = context.workspace.ledger, context.settings.checks
-        earlier = (
-            r
-            for r in ledger.history(CheckRun, self.name)
-            if not r.failures and r.version != build.version
-        )
-        previous = next((ledger.build(review.build).details["profile"] for review in earlier), None)
+        runs = ledger.history(CheckRun, self.name)
+        passed = (run for run in runs if not run.failures and run.version != build.version)
+        previous = next((ledger.build(run.build).details["profile"] for run in passed), None)
         return [
-            *(CheckResult(**verdict) for verdict in build.details["dbt_tests"]),
+            *(CheckResult(**result) for result in build.details["dbt_tests"]),
             *check_version(context, build),
             *check_profile(build.details["profile"], previous, limits),
         ]
@@ -110,11 +99,7 @@ def _rules(context: Context) -> list[Path]:
 
 def _evaluation_files(context: Context) -> dict[str, Path]:
     names = context.settings.filter.decontaminate
-    files = {name: context.workspace.folder / Path(name).expanduser() for name in names}
-    for name, path in files.items():
-        if not path.is_file():
-            raise InputError(f"filter.decontaminate names {name}, which is not a file. Correct it.")
-    return files
+    return {name: file_named(context, name, "filter.decontaminate") for name in names}
 
 
 def _side_by_side_sources(context: Context) -> set[str]:

@@ -1,3 +1,5 @@
+"""The `forgetting` step: measure how much of its training data a model still reveals."""
+
 from __future__ import annotations
 
 from pathlib import Path
@@ -17,17 +19,16 @@ if TYPE_CHECKING:
 
 
 class Forgetting(MemoryTest):
-    """Membership inference, extraction, canaries and utility, beside any retrained control."""
+    """Membership inference, extraction, canaries and utility, against any retrained control."""
 
     name = "forgetting"
     version = 1
-    libraries = ("peft", "torch", "transformers")
 
     def __init__(self, settings: Settings, table: ForgettingSettings) -> None:
         self.settings = table
         models = {"forgetting.control": table.control, "forgetting.reference": table.reference}
         files = {"forgetting.members": table.members, "forgetting.holdout": table.holdout}
-        files |= {f"forgetting.utility[{at}]": name for at, name in enumerate(table.utility)}
+        files |= {f"forgetting.utility[{i}]": name for i, name in enumerate(table.utility)}
         super().__init__(settings, table, models, files)
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
@@ -35,41 +36,41 @@ class Forgetting(MemoryTest):
         from headwater.models.policy.recall import readable
         from headwater.models.unlearning.examination import Paper, examine, summarize
 
-        if finding := self.idle(context):
+        if finding := self.nothing_to_test(context):
             return self.conclude(context, attempt, finding, {})
         table, sets = self.settings, self._sets(context)
         subject = ModelReference.named(context, self.model, "forgetting.model")
-        contenders = {
+        control = table.control
+        references = {
             "candidate": subject,
-            "before": self.before(context),
-            "control": table.control
-            and ModelReference.named(context, table.control, "forgetting.control"),
+            "before": self.before_unlearning(context),
+            "control": control and ModelReference.named(context, control, "forgetting.control"),
             "reference": self.base(context, subject),
         }
-        models = {name: own.open(context) for name, own in contenders.items() if own}
+        models = {name: model.open(context) for name, model in references.items() if model}
         renderers = [model.renderer() for model in models.values()]
-        most = table.max_items or (64 if models["candidate"].device.type == "cpu" else 1000)
-        kept = {"retain": sets.retain} | {
-            _label(name): from_file(context, name, "forgetting.utility") for name in table.utility
-        }
-        paper = Paper(
-            readable(sets.forget, renderers, most),
-            readable(sets.holdout, renderers, most),
-            {name: readable(own, renderers, most) for name, own in kept.items()},
+        limit = table.max_items or (64 if models["candidate"].device.type == "cpu" else 1000)
+        utility = {"retain": sets.retain}
+        for name in table.utility:
+            utility[_label(name)] = from_file(context, name, "forgetting.utility")
+        exam = Paper(
+            readable(sets.forget, renderers, limit),
+            readable(sets.holdout, renderers, limit),
+            {name: readable(questions, renderers, limit) for name, questions in utility.items()},
         )
-        if not paper.members:
+        if not exam.members:
             finding = Finding("inconclusive", "There is no member that every model can read.")
             return self.conclude(context, attempt, finding, {})
         answers = {
-            name: examine(model, f"the {name}", paper, table, utility=name != "reference")
+            name: examine(model, f"the {name}", exam, table, utility=name != "reference")
             for name, model in models.items()
         }
-        metrics = summarize(paper, answers) | self._exposure(context, subject, models)
-        asked = [*paper.members, *paper.holdout, *paper.kept["retain"]]
-        return self.conclude(context, attempt, judge_forgetting(metrics, table), metrics, asked)
+        metrics = summarize(exam, answers) | self._exposure(context, subject, models)
+        used = [*exam.members, *exam.holdout, *exam.kept["retain"]]
+        return self.conclude(context, attempt, judge_forgetting(metrics, table), metrics, used)
 
     def _sets(self, context: Context) -> Sets:
-        """The members are its `forget`."""
+        """Return the questions to test on. The `forget` set holds the members."""
         from headwater.assets.training.forget_sets import Sets, from_file, sets_from_rows, sets_of
 
         if self.model == "unlearned_policy":
@@ -80,12 +81,12 @@ class Forgetting(MemoryTest):
         elif self.settings.members:
             sets = Sets([], [], [])
         else:
-            raise InputError("For a named model, give what it trained on in forgetting.members.")
-        return Sets(
-            from_file(context, self.settings.members, "forgetting.members") or sets.forget,
-            sets.retain,
-            from_file(context, self.settings.holdout, "forgetting.holdout") or sets.holdout,
-        )
+            raise InputError(
+                "Set forgetting.members to a file of what forgetting.model trained on."
+            )
+        members = from_file(context, self.settings.members, "forgetting.members")
+        holdout = from_file(context, self.settings.holdout, "forgetting.holdout")
+        return Sets(members or sets.forget, sets.retain, holdout or sets.holdout)
 
     def _exposure(
         self, context: Context, subject: ModelReference, models: dict[str, CausalModel]
@@ -93,17 +94,17 @@ class Forgetting(MemoryTest):
         from headwater.models.unlearning.canaries import exposures
         from headwater.stats.intervals import mean
 
-        policy = (self.before(context) or subject).checkpoint
+        policy = (self.before_unlearning(context) or subject).checkpoint
         if not (policy and (count := int(policy.metrics.get("canaries", 0)))):
             return {}
         metrics = {"canaries": float(count)}
         for name, model in models.items():
-            found = mean(exposures(model, count, policy.fingerprint.parameters["seed"]))
-            metrics |= found.named("exposure" if name == "candidate" else f"{name}.exposure")
+            exposure = mean(exposures(model, count, policy.fingerprint.parameters["seed"]))
+            metrics |= exposure.named("exposure" if name == "candidate" else f"{name}.exposure")
             model.unload()
         return metrics
 
 
 def _label(file: str) -> str:
-    """A file's name, as part of a metric's."""
+    """Turn a file's name into part of a metric's name."""
     return "".join(c if c.isalnum() else "_" for c in Path(file).name.partition(".")[0])

@@ -1,3 +1,5 @@
+"""The `minimized` step: remove personal data from the rows' text."""
+
 from functools import partial
 from typing import Any
 
@@ -17,7 +19,7 @@ from headwater.steps.contract import Attempt, Chunks, Context, Step
 
 
 class Minimized(Step):
-    """The same rows with personal data redacted, abstracted or replaced, as the policy says."""
+    """The filtered rows, with personal data redacted, abstracted or replaced."""
 
     name = "minimized"
     version = 1
@@ -34,14 +36,11 @@ class Minimized(Step):
                 language_models(context).prepare(name, "minimize.search", minimized=False)
 
     def parameters(self, context: Context) -> dict[str, Any]:
-        if not (search := context.settings.minimize.search):
-            return detection_parameters(context)
-        models = [
-            language_models(context).identity(name, "minimize.search") for name in search.models
-        ]
-        return detection_parameters(context) | {
-            "search": search.model_dump() | {"identities": models}
-        }
+        parameters, access = detection_parameters(context), language_models(context)
+        if search := context.settings.minimize.search:
+            identities = [access.identity(name, "minimize.search") for name in search.models]
+            parameters["search"] = search.model_dump() | {"identities": identities}
+        return parameters
 
     def compute(self, context: Context, attempt: Attempt) -> Chunks:
         import polars as pl
@@ -54,26 +53,24 @@ class Minimized(Step):
         searcher = searcher_for(settings, workspace.folder, workspace.cache)
         task: Task = partial(minimize_elsewhere, settings)
         # A model uses every core by itself, and keeps its results in the project's cache.
-        if here := bool(searcher) or settings.minimize.detector != "rules":
+        if uses_model := bool(searcher) or settings.minimize.detector != "rules":
             detect = detector_for(settings, workspace.folder, workspace.cache)
             task = partial(minimize_piece, detect=detect, choose=searcher)
-        done = (work.once() if searcher else work).map(
-            "Minimizing", task, context.chunks("filtered"), here=here
-        )
-        outline, decisions = done.table("outline"), done.table("decisions").drop("piece")
+        runner = work.once() if searcher else work
+        result = runner.map("Minimizing", task, context.chunks("filtered"), here=uses_model)
+        outline, decisions = result.table("outline"), result.table("decisions").drop("piece")
         if failed := decisions["reason"].is_in(["detector_error", "search_error"]).sum():
             log.warning(f"minimized: withheld {failed:,} rows that a model failed on.")
         leaked = leaks(outline)
         dropped = leaked.select("id", action=pl.lit("dropped"), reason=pl.lit("prompt_in_train"))
-        metrics = dict(
-            done.table("found").group_by("metric").agg(pl.sum("value")).sort("metric").iter_rows()
-        )
+        totals = result.table("found").group_by("metric").agg(pl.sum("value"))
+        metrics = dict(totals.sort("metric").iter_rows())
         details = {"disclosure": searcher.tally.summary()} if searcher else {}
         if searcher:
             context.tracker.client.log_dict(attempt.run_id, details, "disclosure.json")
             metrics |= searcher.tally.metrics()
         return Chunks(
-            work.without(done.chunks, leaked),
+            work.without(result.chunks, leaked),
             pl.concat([decisions.join(dropped, on="id", how="anti"), dropped], how="diagonal"),
             metrics=metrics,
             details=details,
@@ -83,6 +80,6 @@ class Minimized(Step):
     def check(self, context: Context, build: Build) -> list[CheckResult]:
         import polars as pl
 
-        found = dict(context.table(build, "findings").iter_rows())
-        findings = pl.col("id").replace_strict(found, default=0, return_dtype=pl.Int64)
+        counts = dict(context.table(build, "findings").iter_rows())
+        findings = pl.col("id").replace_strict(counts, default=0, return_dtype=pl.Int64)
         return check_version(context, build, findings=findings)

@@ -1,3 +1,5 @@
+"""The `policy` step: tune a chat model on the feedback, in shards."""
+
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
@@ -13,7 +15,7 @@ from headwater.assets.inputs.checkpoints import (
     refuse_audit_checkpoint,
     reload_policy,
 )
-from headwater.assets.training.recipes import shard_recipe_context
+from headwater.assets.training.recipes import new_trainer, shard_recipe_context
 from headwater.assets.training.results import TrainedShard, weights_of
 from headwater.assets.training.rewards import reward_identity, reward_of
 from headwater.assets.training.shard_jobs import ShardOutputs
@@ -45,7 +47,8 @@ class Policy(FeedbackModel):
     base_setting = "model"
 
     def __init__(self, settings: Settings) -> None:
-        self.inputs = ("relabelled", *["reward_model"] * settings.policy.needs_reward_model)
+        if settings.policy.needs_reward_model:
+            self.inputs = ("relabelled", "reward_model")
         self.checks += reinforcement_checks(settings.policy)
 
     def prepare(self, context: Context) -> None:
@@ -63,9 +66,6 @@ class Policy(FeedbackModel):
             "reward_sha256": reward_identity(context),
         }
 
-    def check(self, context: Context, build: Build) -> list[CheckResult]:
-        return [*super().check(context, build), *check_reinforcement(self.checks, build.metrics)]
-
     def compute(self, context: Context, attempt: Attempt) -> Files:
         from headwater.models.merging import save_merged
 
@@ -80,11 +80,14 @@ class Policy(FeedbackModel):
             context.settings.compute.replicas,
             first_differs=bool(forgetting and forgetting.canaries),
         )
-        for place, reason in shards[0].idle.items():
-            if all(place in shard.idle for shard in shards):
+        for position, reason in shards[0].skipped_recipes.items():
+            if all(position in shard.skipped_recipes for shard in shards):
                 raise InputError(reason)
         tensors = save_merged(weights_of(shards), settings.merge, attempt.folder)
         return self.checkpoint(context, tensors, rows, shards, parent)
+
+    def check(self, context: Context, build: Build) -> list[CheckResult]:
+        return [*super().check(context, build), *check_reinforcement(self.checks, build.metrics)]
 
     def reload(self, context: Context, build: Build) -> Tensors:
         return reload_policy(context, build)
@@ -95,58 +98,47 @@ class Policy(FeedbackModel):
         package_policy(context.folder(build), origin_of(context, build), target)
 
     def margins(
-        self, context: Context, contenders: Mapping[str, Build], lessons: Sequence[Example]
+        self, context: Context, builds: Mapping[str, Build], examples: Sequence[Example]
     ) -> Margins:
         from headwater.models.policy.judging import judge_policies
 
-        policies = {name: policy_of(context, build) for name, build in contenders.items()}
-        max_length = contenders["candidate"].fingerprint.parameters["max_length"]
-        return judge_policies(policies, lessons, max_length, context.settings.evaluation.max_pairs)
+        policies = {name: policy_of(context, build) for name, build in builds.items()}
+        max_length = builds["candidate"].fingerprint.parameters["max_length"]
+        return judge_policies(policies, examples, max_length, context.settings.evaluation.max_pairs)
 
     def _train(
-        self, context: Context, desk: ShardOutputs, split: Split, number: int, is_first: bool
+        self, context: Context, outputs: ShardOutputs, split: Split, number: int, is_first: bool
     ) -> TrainedShard:
         import polars as pl
 
-        from headwater.models.loading import choose_device
         from headwater.models.policy.recipes.catalogue import RECIPES
         from headwater.models.policy.recipes.context import NothingToLearnError
-        from headwater.models.policy.trainer import Trainer
         from headwater.models.tuning import save, tensors_of
 
-        settings = context.settings
-        trainer = Trainer(
-            self.base(context),
-            choose_device(settings.device),
-            context.workspace.cache,
-            settings.policy,
-            settings.seed,
-            desk.report,
-            desk.intermediates,
-        )
-        course, idle = shard_recipe_context(context, trainer, split, number, is_first), {}
-        for place, recipe in enumerate(settings.policy.recipe):
+        trainer = new_trainer(context, self.base(context), outputs.report, outputs.intermediates)
+        recipe_context = shard_recipe_context(context, trainer, split, number, is_first)
+        skipped = {}
+        for position, recipe in enumerate(context.settings.policy.recipe):
             try:
-                RECIPES[recipe](course)
+                RECIPES[recipe](recipe_context)
             except NothingToLearnError as error:
-                idle[place] = str(error)
-                if course.shards == 1:
+                skipped[position] = str(error)
+                if recipe_context.shards == 1:
                     raise InputError(str(error)) from None
         if trainer.losses:
-            save(trainer.tuned, trainer.tokenizer, trainer.files, desk.folder)
+            save(trainer.tuned, trainer.tokenizer, trainer.files, outputs.folder)
         trained = [example.lesson for example in trainer.consumed]
-        if planted := {
-            own.origin.id for own in trained if own.origin.planted and not own.origin.generated
-        }:
-            course.metrics["canaries"] = len(planted)
+        if planted := {e.origin.id for e in trained if e.origin.planted and not e.origin.generated}:
+            recipe_context.metrics["canaries"] = len(planted)
+        prompted = influence(context, recipe_context.asked, "prompted")
         return TrainedShard(
             tensors_of(trainer.tuned) if trainer.losses else None,
-            pl.concat([influence(context, trained), influence(context, course.asked, "prompted")]),
+            pl.concat([influence(context, trained), prompted]),
             examples=len(trained),
             tokens=trainer.tokens,
             losses=trainer.losses,
-            metrics=course.metrics,
-            left_out=course.left_out,
+            metrics=recipe_context.metrics,
+            left_out=recipe_context.left_out,
             truncated=[e.lesson.origin.id for e in trainer.consumed if e.truncated],
-            idle=idle,
+            skipped_recipes=skipped,
         )

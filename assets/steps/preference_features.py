@@ -1,3 +1,5 @@
+"""The `preference_features` step: find and name what annotators prefer, with an autoencoder."""
+
 from typing import Any
 
 from headwater.assets.inputs.encoders import encoder_files, encoder_parameters
@@ -62,9 +64,8 @@ class PreferenceFeatures(Step):
             )
         differences = differences_of(context, pairs)
         fitted_on = differences[[pair.split == "train" for pair in pairs]]
-        directions, threshold, explained = fit_features(
-            fitted_on, self.settings, context.settings.seed
-        )
+        seed = context.settings.seed
+        directions, threshold, explained = fit_features(fitted_on, self.settings, seed)
         describer = describer_of(context, self.settings, train)
         with threadpool_limits(1, "blas"):  # so that the bits do not depend on the number of cores
             features, described = study(train, fitted_on, directions, threshold, describer)
@@ -72,35 +73,26 @@ class PreferenceFeatures(Step):
                 "train_pairs": len(train),
                 "explained": explained,
                 "features": len(described),
-                "weak_names": sum(own["weak"] for own in described),
-                "decided": sum(own["verdict"] != "inconclusive" for own in described),
+                "weak_names": sum(feature["weak"] for feature in described),
+                "decided": sum(feature["verdict"] != "inconclusive" for feature in described),
                 "annotators": len(features.annotators),
             }
         features.save(attempt.folder)
         keep_findings(attempt, features=described)
-        plain = [
-            {k: v for k, v in own.items() if k not in ("name", "examples")} for own in described
-        ]
+        plain = [{k: v for k, v in f.items() if k not in ("name", "examples")} for f in described]
         page = {"metrics": metrics, "features": plain, "namer": self.settings.namer}
         publish(self, context, attempt, {"features": described}, **page)
-        consumed = [
-            influence_of(
-                context, ((r, p.opening) for p in pairs if p.split == split for r in p.ids), via
-            )
-            for split, via in {"train": "fitted", "test": "measured"}.items()
-        ]
+        consumed = []
+        for split, via in {"train": "fitted", "test": "measured"}.items():
+            rows = ((row, p.opening) for p in pairs if p.split == split for row in p.ids)
+            consumed.append(influence_of(context, rows, via))
         content = [described, version_of_weights(features.tensors())]
         return document(self, context, metrics, content, consumed=pl.concat(consumed))
 
     def check(self, context: Context, build: Build) -> list[CheckResult]:
-        pairs, count, weak = (
-            int(build.metrics[n]) for n in ("train_pairs", "features", "weak_names")
-        )
-        enough = pairs >= _PAIRS_PER_FEATURE * count
+        pairs, count = int(build.metrics["train_pairs"]), int(build.metrics["features"])
+        weak, enough = int(build.metrics["weak_names"]), pairs >= _PAIRS_PER_FEATURE * count
         advice = "" if enough else " That is too few to trust: lower preference_features.features."
-        return [
-            _ENOUGH.result(enough, f"{count} features were fitted to {pairs:,} pairs.{advice}"),
-            _NAMED.result(
-                2 * weak <= count, f"{weak} of {count} names are weak. Read their examples."
-            ),
-        ]
+        sample = f"{count} features were fitted to {pairs:,} pairs.{advice}"
+        names = f"{weak} of {count} names are weak. Read their examples."
+        return [_ENOUGH.result(enough, sample), _NAMED.result(2 * weak <= count, names)]

@@ -1,6 +1,7 @@
+"""The `release` step: register each model, and promote those that pass the gate."""
+
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -41,10 +42,6 @@ from headwater.settings.gate import Threshold
 from headwater.steps.contract import Attempt, Check, Context, Files, Step
 
 
-def _gate(model: str) -> Check:
-    return Check(f"{model}_gate", f"The candidate {model} is the champion.", blocking=False)
-
-
 class ReleaseStep(Step):
     """MLflow registry versions. `candidate` always moves; `champion` only through the gate."""
 
@@ -57,39 +54,34 @@ class ReleaseStep(Step):
     def __init__(
         self, models: Sequence[ModelStep], thresholds: Mapping[str, Sequence[Threshold]]
     ) -> None:
-        """`thresholds` are the user's, by the model that they concern."""
+        """Set up the step. `thresholds` holds the user's requirements, by model."""
         self._models, self._thresholds = models, thresholds
-        named = (threshold.asset for own in thresholds.values() for threshold in own)
+        named = (threshold.asset for limits in thresholds.values() for threshold in limits)
         self.inputs = tuple(dict.fromkeys(["evaluation", *thresholds, *named]))
-        self.checks = tuple(_gate(model) for model in thresholds)
+        self.checks = tuple(_gate_check(model) for model in thresholds)
 
     def parameters(self, context: Context) -> dict[str, Any]:
         settings, releases = context.settings, context.workspace.ledger.history(Release)
         builds = context.workspace.ledger.history(Build, self.name)
-        known_to_mlflow = context.workspace.experiment_of
+        lost_by_mlflow = (b for b in builds if not context.workspace.experiment_of(b.mlflow_run_id))
         return settings.gate.model_dump() | {
             "name": settings.name,
             "packaging": {model.name: model.packaging_version for model in self._models},
             "min_test_pairs": settings.checks.min_test_pairs,
             "restrictions": Restrictions.in_force(context.workspace, settings).summary(),
-            "overrides": next((own.number for own in releases if own.outcome in BY_HAND), None),
+            "overrides": next((r.number for r in releases if r.outcome in BY_HAND), None),
             # The models are registered again if MLflow's database has been lost.
-            "forgotten": next(
-                (b.number for b in builds if not known_to_mlflow(b.mlflow_run_id)), None
-            ),
+            "forgotten": next((build.number for build in lost_by_mlflow), None),
         }
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
         # Registering is slow, so it comes first: a request made meanwhile still reaches the gate.
-        candidates = {
-            m: _register(context, m, context.current(m.name), attempt.run_id) for m in self._models
-        }
+        models, run_id = self._models, attempt.run_id
+        candidates = {m: _register(context, m, context.current(m.name), run_id) for m in models}
         details, metrics = {}, {}
         for step, candidate in candidates.items():
             model = step.name
-            release, passed = _release(
-                context, step, candidate, self._thresholds[model], attempt.run_id
-            )
+            release, passed = _release(context, step, candidate, self._thresholds[model], run_id)
             details[model], metrics[f"{model}.passed"] = describe_release(release), float(passed)
         refresh_tags(context)
         (attempt.folder / "release.json").write_text(json.dumps(details, indent=2))
@@ -98,12 +90,16 @@ class ReleaseStep(Step):
 
     def check(self, context: Context, build: Build) -> list[CheckResult]:
         return [
-            _gate(model).result(
+            _gate_check(model).result(
                 bool(build.metrics[f"{model}.passed"]),
-                f"{found['name']}: {found['outcome']}. {found['reason']}",
+                f"{release['name']}: {release['outcome']}. {release['reason']}",
             )
-            for model, found in build.details["models"].items()
+            for model, release in build.details["models"].items()
         ]
+
+
+def _gate_check(model: str) -> Check:
+    return Check(f"{model}_gate", f"The candidate {model} is the champion.", blocking=False)
 
 
 def _register(context: Context, model: ModelStep, build: Build, run_id: str) -> Registered:
@@ -126,28 +122,25 @@ def _release(
     thresholds: Sequence[Threshold],
     run_id: str,
 ) -> tuple[Release, bool]:
+    """Put a candidate through the gate, and record the result. Also return whether it passed."""
     workspace, settings, model = context.workspace, context.settings, step.name
     last, build = last_release(workspace, settings, model), context.current(model)
     champion, predecessor = (last.champion, last.predecessor) if last else (None, None)
     barred = champion is not None and may_not_serve(workspace, settings, champion)
-    standing = cast(
-        "Champion",
-        erasure_status(context, workspace.ledger.build(champion.build)) if champion else "none",
-    )
+    status = erasure_status(context, workspace.ledger.build(champion.build)) if champion else "none"
     if champion and champion.version == candidate.version and not barred:
-        standing = "the candidate"
-    ruling = _judge(context, step, build, standing, thresholds)
-    if ruling.outcome == "promoted":
+        status = "the candidate"
+    decision = _judge(context, step, cast("Champion", status), thresholds)
+    reason = decision.reason
+    if decision.outcome == "promoted":
         predecessor = baseline_of(workspace, settings, build)
-    if ruling.passed:
+    if decision.passed:
         champion = candidate
     elif barred:
         champion = predecessor = None
-        ruling = replace(ruling, reason=f"{ruling.reason} The champion alias was removed.")
+        reason += " The champion alias was removed."
     if champion is None:
-        ruling = replace(
-            ruling, reason=ruling.reason + offer_of_rollback(workspace, settings, model)
-        )
+        reason += offer_of_rollback(workspace, settings, model)
     elif not is_registered(context, champion):  # as after MLflow's database was lost
         champion = _register(context, step, workspace.ledger.build(champion.build), run_id)
     release = Release(
@@ -155,57 +148,51 @@ def _release(
         candidate=candidate,
         champion=champion,
         predecessor=predecessor,
-        outcome=ruling.outcome,
-        reason=ruling.reason,
-        conditions=list(ruling.conditions),
+        outcome=decision.outcome,
+        reason=reason,
+        conditions=list(decision.conditions),
     )
     record_release(context, release)
-    if not ruling.passed and (last is None or describe_release(last) != describe_release(release)):
+    description = describe_release(release)
+    if not decision.passed and (last is None or describe_release(last) != description):
         message = f"{candidate.name} version {candidate.registry_version} was not promoted."
-        announce(
-            settings, "release_held", f"{message} {ruling.reason}", **describe_release(release)
-        )
-    return release, ruling.passed
+        announce(settings, "release_held", f"{message} {reason}", **description)
+    return release, decision.passed
 
 
 def _judge(
-    context: Context,
-    step: ModelStep,
-    candidate: Build,
-    champion: Champion,
-    thresholds: Sequence[Threshold],
+    context: Context, step: ModelStep, champion: Champion, thresholds: Sequence[Threshold]
 ) -> GateDecision:
-    workspace, settings, model = context.workspace, context.settings, candidate.asset
-    measured = context.current("evaluation").metrics.items()
+    workspace, settings, model = context.workspace, context.settings, step.name
+    candidate, measured = context.current(model), context.current("evaluation").metrics.items()
     metrics = {k.removeprefix(f"{model}."): v for k, v in measured if k.startswith(f"{model}.")}
-    by: GateMetric | None = ACCURACY
+    metric: GateMetric | None = ACCURACY
     if isinstance(step, AuxiliaryModel):
-        by = SCORE if step.is_gated else None
-    elif model == "policy" and settings.policy.verifies:  # a reward model could not vouch for it
-        by = REWARD
-    count, what = (
-        (f"{by.name}.items", "examples") if by and by is not ACCURACY else ("pairs", "pairs")
-    )
-    sample_size = check_sample_size(
-        model, int(metrics.get(count, 0)), settings.checks.min_test_pairs, what
-    )
+        metric = SCORE if step.is_gated else None
+    elif model == "policy" and settings.policy.verifies:  # a learned reward could be gamed
+        metric = REWARD
+    count, unit = metrics.get("pairs", 0), "pairs"
+    if metric and metric is not ACCURACY:
+        count, unit = metrics.get(f"{metric.name}.items", 0), "examples"
+    sample_size = check_sample_size(model, int(count), settings.checks.min_test_pairs, unit)
     others = list(_other_conditions(context, candidate, thresholds))
-    if by and champion not in ("clean", "the candidate"):
-        others += earlier_finding(releases_of(workspace, settings, model), candidate.version, by)
+    if metric and champion not in ("clean", "the candidate"):
+        releases = releases_of(workspace, settings, model)
+        others += earlier_finding(releases, candidate.version, metric)
     tainted_rows = Restrictions.in_force(workspace, settings).tainted_rows(workspace, candidate)
-    return judge(metrics, sample_size, tainted_rows, champion, settings.gate, others, by)
+    return judge(metrics, sample_size, tainted_rows, champion, settings.gate, others, metric)
 
 
 def _other_conditions(
     context: Context, candidate: Build, thresholds: Sequence[Threshold]
 ) -> Iterator[Condition]:
     workspace = context.workspace
-    reviews = filter(None, map(workspace.ledger.check_run_of, upstream_of(workspace, candidate)))
-    yield passed_checks([verdict for review in reviews for verdict in review.results])
+    runs = filter(None, map(workspace.ledger.check_run_of, upstream_of(workspace, candidate)))
+    yield passed_checks([result for run in runs for result in run.results])
     if is_approximate(workspace, candidate):
         tests = candidate.details.get("unlearning", {}).get("tests", {})
         yield from approximately_unlearned(context.settings.gate.allow_approximate, tests)
-    if by := displacement_of(workspace, context.settings, candidate.asset, candidate.version):
-        yield taken_down(by)
+    if release := displacement_of(workspace, context.settings, candidate.asset, candidate.version):
+        yield taken_down(release)
     for threshold in thresholds:
         yield meets(threshold, context.current(threshold.asset).metrics)

@@ -1,3 +1,5 @@
+"""The `reward_model` step: fit a model that scores replies, in shards."""
+
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
@@ -6,8 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from headwater.assets.base.model import FeedbackModel
-from headwater.assets.inputs.checkpoints import _transformer, origin_of, scorer_of
-from headwater.assets.inputs.encoders import approval_parameters, features_of
+from headwater.assets.data.approvals import approval_parameters
+from headwater.assets.inputs.checkpoints import load_transformer_reward, origin_of, scorer_of
+from headwater.assets.inputs.encoders import features_of
 from headwater.assets.training.results import TrainedShard, weights_of
 from headwater.assets.training.shard_jobs import ShardOutputs
 from headwater.assets.training.sharding import train_shards
@@ -45,13 +48,8 @@ class RewardModel(FeedbackModel):
             self.checks = (*self.checks, APPROVALS_HOLD)
 
     def parameters(self, context: Context) -> dict[str, Any]:
-        return super().parameters(context) | {
-            "knobs": approval_parameters(context, context.settings.reward_model.knobs)
-        }
-
-    def check(self, context: Context, build: Build) -> list[CheckResult]:
-        own = [check_approvals(build.details["approvals"])] if "approvals" in build.details else []
-        return [*super().check(context, build), *own]
+        knobs = approval_parameters(context, context.settings.reward_model.knobs)
+        return super().parameters(context) | {"knobs": knobs}
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
         from headwater.models.merging import merge, save_merged
@@ -59,12 +57,12 @@ class RewardModel(FeedbackModel):
 
         settings, rows = context.settings.reward_model, context.rows("relabelled")
         splits = Split(context, rows, "train").shards(settings.shards)
-        learn = partial(self._learn, any(split.pairs for split in splits))
+        train = partial(self._train_shard, any(split.pairs for split in splits))
         if settings.kind == "transformer":
-            shards = train_shards(context, attempt, learn, splits, self.keeps_phases(context))
-        else:  # the work is in the embeddings, which are spread by themselves
-            desk = ShardOutputs(attempt.folder, lambda *_: None, attempt.intermediates)
-            shards = [learn(context, desk, split) for split in splits]
+            shards = train_shards(context, attempt, train, splits, self.keeps_phases(context))
+        else:  # embedding is the only real work, and the embedder distributes it
+            outputs = ShardOutputs(attempt.folder, lambda *_: None, attempt.intermediates)
+            shards = [train(context, outputs, split) for split in splits]
         if not (weights := weights_of(shards)):
             raise InputError(
                 "reward_model learns from preference pairs, or from good and bad replies, and the"
@@ -82,11 +80,17 @@ class RewardModel(FeedbackModel):
         save(tensors, attempt.folder)
         return self.checkpoint(context, tensors, rows, shards, **details)
 
+    def check(self, context: Context, build: Build) -> list[CheckResult]:
+        results = super().check(context, build)
+        if "approvals" in build.details:
+            results.append(check_approvals(build.details["approvals"]))
+        return results
+
     def reload(self, context: Context, build: Build) -> Tensors:
         if build.fingerprint.parameters["kind"] == "transformer":
             from headwater.models.tuning import tensors_of
 
-            return tensors_of(_transformer(context, build).model)
+            return tensors_of(load_transformer_reward(context, build).model)
         from headwater.models.reward.bradley_terry import load
 
         return load(context.folder(build))
@@ -97,44 +101,41 @@ class RewardModel(FeedbackModel):
         package_reward_model(context.folder(build), origin_of(context, build), target)
 
     def margins(
-        self, context: Context, contenders: Mapping[str, Build], lessons: Sequence[Example]
+        self, context: Context, builds: Mapping[str, Build], examples: Sequence[Example]
     ) -> Margins:
-        pairs = [lesson for lesson in lessons if len(lesson.sides) == 2]
-        scores = {name: scorer_of(context, b)(pairs) for name, b in contenders.items() if pairs}
+        pairs = [example for example in examples if len(example.sides) == 2]
+        scores = {name: scorer_of(context, b)(pairs) for name, b in builds.items() if pairs}
         return pairs, {name: both[:, 0] - both[:, 1] for name, both in scores.items()}
 
-    def _learn(
-        self, has_pairs: bool, context: Context, desk: ShardOutputs, split: Split, *_: object
+    def _train_shard(
+        self, has_pairs: bool, context: Context, outputs: ShardOutputs, split: Split, *_: object
     ) -> TrainedShard:
         if not (pairs := split.pairs if has_pairs else split.comparisons):
             return TrainedShard(None, influence(context, []))
-        is_tuned = context.settings.reward_model.kind == "transformer"
-        return (self._tune if is_tuned else self._fit)(context, desk, pairs)
+        if context.settings.reward_model.kind == "transformer":
+            return self._tune(context, outputs, pairs)
+        return self._fit_head(context, outputs, pairs)
 
-    def _fit(self, context: Context, desk: ShardOutputs, pairs: list[Pair]) -> TrainedShard:
+    def _fit_head(self, context: Context, outputs: ShardOutputs, pairs: list[Pair]) -> TrainedShard:
         from safetensors.numpy import load_file, save_file
 
         from headwater.models.reward.bradley_terry import fit, rewards
         from headwater.models.weights import version_of_weights
         from headwater.stats.intervals import wins
 
-        settings, both = (
-            context.settings.reward_model,
-            features_of(context, self.base(context), pairs),
-        )
-        differences = both[:, 0] - both[:, 1]
+        settings = context.settings.reward_model
+        features = features_of(context, self.base(context), pairs)
+        differences = features[:, 0] - features[:, 1]
         l2 = settings.l2 / settings.shards  # each shard bears its share of the penalty
-        recipe = [version_of_weights({"differences": differences}), l2]
-        with desk.intermediates.phase(recipe, tokens=0) as (file, finished):
+        cache_key = [version_of_weights({"differences": differences}), l2]
+        with outputs.intermediates.phase(cache_key, tokens=0) as (file, finished):
             if not finished:
                 save_file(dict(fit(differences, l2)), file)
             weights = {name: array.copy() for name, array in load_file(file).items()}
-        accuracy = float(wins(rewards(weights, differences)).mean())
-        return TrainedShard(
-            weights, influence(context, pairs), len(pairs), metrics={"train_accuracy": accuracy}
-        )
+        metrics = {"train_accuracy": float(wins(rewards(weights, differences)).mean())}
+        return TrainedShard(weights, influence(context, pairs), len(pairs), metrics=metrics)
 
-    def _tune(self, context: Context, desk: ShardOutputs, pairs: list[Pair]) -> TrainedShard:
+    def _tune(self, context: Context, outputs: ShardOutputs, pairs: list[Pair]) -> TrainedShard:
         from headwater.models.loading import choose_device
         from headwater.models.reward.transformer import TransformerReward
         from headwater.models.tuning import save, tensors_of
@@ -143,7 +144,7 @@ class RewardModel(FeedbackModel):
         base, device = self.base(context), choose_device(context.settings.device)
         reward = TransformerReward.untrained(base, device, settings, seed)
         identity = base.identity(context.workspace.cache)
-        losses = reward.fit(pairs, settings, seed, desk.report, desk.intermediates, identity)
-        save(reward.model, reward.tokenizer, base, desk.folder)
+        losses = reward.fit(pairs, settings, seed, outputs.report, outputs.intermediates, identity)
+        save(reward.model, reward.tokenizer, base, outputs.folder)
         consumed = influence(context, pairs)
         return TrainedShard(tensors_of(reward.model), consumed, len(pairs), reward.tokens, losses)

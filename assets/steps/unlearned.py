@@ -1,3 +1,5 @@
+"""The `unlearned` step: leave out the rows that may no longer be used."""
+
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Unlearned(Step):
-    """The same rows without those under a request, a withdrawn source or expired retention.
+    """The minimized rows, without those under a request, withdrawn or past their retention.
 
     Its decisions are the forget set.
     """
@@ -34,9 +36,9 @@ class Unlearned(Step):
         from headwater.records.chunks import columns_of
         from headwater.steps.work import Work
 
-        pieces = context.chunks("minimized")
-        barred = columns_of(pieces, "id").join(_barred(context), on="id")
-        kept = Work(context, attempt, None, context.count("minimized")).without(pieces, barred)
+        chunks = context.chunks("minimized")
+        barred = columns_of(chunks, "id").join(_barred(context), on="id")
+        kept = Work(context, attempt, None, context.count("minimized")).without(chunks, barred)
         return Chunks(kept, barred.with_columns(action=pl.lit("dropped")))
 
     def check(self, context: Context, build: Build) -> list[CheckResult]:
@@ -56,19 +58,15 @@ def _barred(context: Context) -> "pl.DataFrame":
     workspace = context.workspace
     restrictions = Restrictions.in_force(workspace, context.settings)
     if mention_keys(request for request in restrictions.requests if request.state != "erased"):
-        for piece in context.chunks("raw"):  # minimizing may have replaced the very words
-            restrictions = restrictions.with_mentions_in(piece.read(), workspace.key)
+        for chunk in context.chunks("raw"):  # minimizing may have replaced the very words
+            restrictions = restrictions.with_mentions_in(chunk.read(), workspace.key)
     # A row may have come again under another id since its request was opened.
     waiting = [r for r in restrictions.requests if r.state == "open" and r.target != "mention"]
-    restrictions = replace(
-        restrictions, requests=restrictions.requests + with_copies(context, waiting)
-    )
+    requests = restrictions.requests + with_copies(context, waiting)
+    restrictions = replace(restrictions, requests=requests)
     # `minimized` may be from an earlier `raw` than the current one.
-    raws = (
-        context.current("raw"),
-        workspace.ledger.build(context.current("minimized").ancestors["raw"]),
-    )
-    indexes = dict.fromkeys(raw.tables["index"] for raw in raws)
+    ancestor = workspace.ledger.build(context.current("minimized").ancestors["raw"])
+    indexes = dict.fromkeys(raw.tables["index"] for raw in (context.current("raw"), ancestor))
     entries = pl.concat(scan_index(workspace.store, name) for name in indexes)
     reasons = entries.select("id", reason=restrictions.reason()).unique("id", keep="first")
     return reasons.drop_nulls().collect()

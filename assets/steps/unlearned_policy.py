@@ -1,3 +1,5 @@
+"""The `unlearned_policy` step: make a model forget some data without retraining it."""
+
 from __future__ import annotations
 
 from collections.abc import Sequence
@@ -7,6 +9,7 @@ from headwater.assets.base.model import check_weights, pretrained
 from headwater.assets.inputs.checkpoints import exported_as, reload_policy
 from headwater.assets.inputs.files import content_of
 from headwater.assets.inputs.references import ModelReference, identity_of
+from headwater.assets.training.results import curves
 from headwater.checks.models import CHECKPOINT_CHECKS
 from headwater.errors import InputError
 from headwater.hashing import digest
@@ -27,7 +30,7 @@ if TYPE_CHECKING:
     from headwater.models.policy.rendering import TokenizedExample
     from headwater.records.questions import Question
 
-_FILES = ("forget", "retain", "holdout")
+_MODEL = "unlearned_policy.model"
 
 
 class UnlearnedPolicy(Step):
@@ -46,30 +49,29 @@ class UnlearnedPolicy(Step):
 
     def __init__(self, table: UnlearnedPolicySettings) -> None:
         self.settings = table
-        self.inputs = () if table.model else ("policy",) if table.forget else ("relabelled",)
+        if not table.model:
+            self.inputs = ("policy",) if table.forget else ("relabelled",)
 
     def prepare(self, context: Context) -> None:
-        identity_of(context, self.settings.model, "unlearned_policy.model", download=True)
-        self._contents(context)
+        identity_of(context, self.settings.model, _MODEL, download=True)
+        self._file_hashes(context)
 
     def parameters(self, context: Context) -> dict[str, Any]:
         table, policy = self.settings, self._policy(context)
-        found = table.model_dump() | self._contents(context)
-        found |= context.settings.model_dump(include={"seed", "device"})
+        parameters = table.model_dump() | self._file_hashes(context)
+        parameters |= context.settings.model_dump(include={"seed", "device"})
         if policy is None:
-            return found | {
-                "base_sha256": identity_of(context, table.model, "unlearned_policy.model")
-            }
+            return parameters | {"base_sha256": identity_of(context, table.model, _MODEL)}
         barred = None if table.forget else digest(sorted(_barred(context, policy)))
-        own = {key: policy.fingerprint.parameters[key] for key in ("base_sha256", "weights")}
-        return found | own | {"policy": policy.version, "rows": barred}
+        base = {key: policy.fingerprint.parameters[key] for key in ("base_sha256", "weights")}
+        return parameters | base | {"policy": policy.version, "rows": barred}
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
         from headwater.assets.training.forget_sets import sets_from_files, sets_from_rows
 
         table, policy = self.settings, self._policy(context)
         if table.model:
-            subject = ModelReference.named(context, table.model, "unlearned_policy.model")
+            subject = ModelReference.named(context, table.model, _MODEL)
         elif policy:
             subject = ModelReference.of(context, policy)
         else:
@@ -86,9 +88,7 @@ class UnlearnedPolicy(Step):
 
     def check(self, context: Context, build: Build) -> list[CheckResult]:
         if build.namespace != "weights":
-            return [
-                check.result(True, "Not measured: nothing was unlearned.") for check in self.checks
-            ]
+            return [c.result(True, "Not measured: nothing was unlearned.") for c in self.checks]
         return check_weights(build, reload_policy(context, build))
 
     def _unlearn(
@@ -109,38 +109,32 @@ class UnlearnedPolicy(Step):
         table, seed, policy = self.settings, context.settings.seed, subject.checkpoint
         trained = policy.fingerprint.parameters if policy else table.model_dump()
         model = subject.open(context)
-        # `forgetting` examines the holdout from its start, so the stop looks at its end.
-        questions = [
-            sets.forget,
-            sets.retain,
-            sets.holdout[-WATCHED:] if table.stop_at_holdout else [],
-        ]
-        forget, retain, holdout = (
-            self._render(model, *own) for own in zip(_FILES, questions, strict=True)
-        )
+        # `forgetting` tests on the start of the holdout, so early stopping watches its end.
+        watched = sets.holdout[-WATCHED:] if table.stop_at_holdout else []
+        forget = self._render(model, "forget", sets.forget)
+        retain = self._render(model, "retain", sets.retain)
+        holdout = self._render(model, "holdout", watched)
         handicap = handicap_of(model.base(), forget, holdout) if policy and holdout else 0.0
         if policy and barred is not None:
             planted = canaries(int(policy.metrics.get("canaries", 0)), trained["seed"])
-            secrets = [Question.of(own).as_example() for own in planted]
+            secrets = [Question.of(canary).as_example() for canary in planted]
             forget += model.renderer().take(secrets, None)[0]
-        how = TrainingSettings(weights=trained["weights"], layers=trained.get("layers"))
-        pupil = TrainableModel(model, how, seed, keep_adapter=True)
+        tuning = TrainingSettings(weights=trained["weights"], layers=trained.get("layers"))
+        trainable = TrainableModel(model, tuning, seed, keep_adapter=True)
 
-        def report(metrics: dict[str, float], step: int) -> None:
-            context.tracker.log_metrics(attempt.run_id, metrics, step)
-
-        done = unlearn(pupil, forget, retain, holdout, table, seed, report, handicap)
-        save(pupil.tuned, pupil.tokenizer, subject.files, attempt.folder)
+        report = curves(context, attempt, [])
+        result = unlearn(trainable, forget, retain, holdout, table, seed, report, handicap)
+        save(trainable.tuned, trainable.tokenizer, subject.files, attempt.folder)
         parent = policy or exported_as(context, subject.files)
-        tokens = int(done.metrics["tokens"])
+        tokens = int(result.metrics["tokens"])
         return Files(
             "weights",
-            version_of_weights(tensors_of(pupil.tuned)),
-            metrics=done.metrics | {"examples": len(forget)},
+            version_of_weights(tensors_of(trainable.tuned)),
+            metrics=result.metrics | {"examples": len(forget)},
             details={
                 "shard_tokens": [tokens],
-                "unlearning": {"method": table.method, "stop": done.stop, "tokens": tokens}
-                | {"steps": int(done.metrics["steps"]), "examples": len(forget)},
+                "unlearning": {"method": table.method, "stop": result.stop, "tokens": tokens}
+                | {"steps": int(result.metrics["steps"]), "examples": len(forget)},
             },
             tables={} if barred is None else {"forget": barred.sort().to_frame()},
             consumed=_consumed(context, parent, barred, retain, holdout),
@@ -151,15 +145,15 @@ class UnlearnedPolicy(Step):
     def _render(
         self, model: CausalModel, name: str, questions: Sequence[Question]
     ) -> list[TokenizedExample]:
-        lessons = [question.as_example() for question in questions]
-        examples, left_out = model.renderer(self.settings.max_length).take(lessons, None)
-        if name != "holdout" and (
-            not examples or (name == "forget" and self.settings.forget and left_out)
-        ):
+        """Tokenize one set. Only the holdout may be empty, and a forget file must fit whole."""
+        renderer = model.renderer(self.settings.max_length)
+        examples, left_out = renderer.take([question.as_example() for question in questions], None)
+        must_be_whole = name == "forget" and self.settings.forget
+        if (name != "holdout" and not examples) or (must_be_whole and left_out):
             row, reason = next(iter(left_out.items()), ("it", "no rows"))
             raise InputError(
                 f"The model cannot take the {name} set ({row}: {reason})."
-                " Check that, and unlearned_policy.max_length."
+                " Check the set's rows, or raise unlearned_policy.max_length."
             )
         if left_out:
             log.warning(f"The model cannot take {len(left_out):,} examples of the {name} set.")
@@ -170,14 +164,13 @@ class UnlearnedPolicy(Step):
             return None
         return context.current("policy") if self.settings.forget else tainted_policy(context)
 
-    def _contents(self, context: Context) -> dict[str, str | None]:
-        return {
-            n: content_of(context, getattr(self.settings, n), f"{self.name}.{n}") for n in _FILES
-        }
+    def _file_hashes(self, context: Context) -> dict[str, str | None]:
+        files = {key: getattr(self.settings, key) for key in ("forget", "retain", "holdout")}
+        return {key: content_of(context, file, f"{self.name}.{key}") for key, file in files.items()}
 
 
 def in_use(context: Context) -> list[Build]:
-    """The champion policy, and then the current one."""
+    """List the champion policy and the current one, in that order, where they exist."""
     ledger = context.workspace.ledger
     release = last_release(context.workspace, context.settings, "policy")
     champion = ledger.build(release.champion.build) if release and release.champion else None
@@ -185,16 +178,16 @@ def in_use(context: Context) -> list[Build]:
 
 
 def tainted_policy(context: Context, among: Sequence[Build] | None = None) -> Build | None:
+    """Return the first stored policy that learned from rows that may no longer be used."""
     workspace = context.workspace
     restrictions = Restrictions.in_force(workspace, context.settings)
-    builds = (
-        [*in_use(context), *workspace.ledger.history(Build, "policy")] if among is None else among
-    )
-    stored = (build for build in builds if workspace.store.has("weights", build.version))
+    if among is None:
+        among = [*in_use(context), *workspace.ledger.history(Build, "policy")]
+    stored = (build for build in among if workspace.store.has("weights", build.version))
     tainted = (build for build in stored if restrictions.tainted_rows(workspace, build))
-    # One that an erasure by retraining is about to delete is not worth the work.
-    doomed = Restrictions.of(erased_exactly(restrictions.requests))
-    return next((build for build in tainted if not doomed.tainted_rows(workspace, build)), None)
+    # Skip a policy that an erasure by retraining is about to delete.
+    exact = Restrictions.of(erased_exactly(restrictions.requests))
+    return next((build for build in tainted if not exact.tainted_rows(workspace, build)), None)
 
 
 def _idle(reason: str) -> Files:
@@ -213,19 +206,16 @@ def _consumed(
     retain: Sequence[TokenizedExample],
     holdout: Sequence[TokenizedExample],
 ) -> pl.DataFrame:
-    """All that the model had learned from, with the forgotten rows marked, and what guided this."""
+    """List the parent's rows, with the forgotten ones marked, and those that guided unlearning."""
     import polars as pl
 
-    guides = [
-        influence(context, (example.lesson for example in retain), "retained"),
-        # They set only when it stopped, so an evaluation may still use their prompts.
-        influence(context, (e.lesson for e in holdout), "stopped_by").with_columns(
-            opening=pl.lit("")
-        ),
-    ]
+    retained = influence(context, (example.lesson for example in retain), "retained")
+    watched = influence(context, (example.lesson for example in holdout), "stopped_by")
+    # The holdout decided only when to stop, so an evaluation may still use its prompts.
+    tables = [retained, watched.with_columns(opening=pl.lit(""))]
     if parent and barred is not None:
         via = pl.when(pl.col("id").is_in(barred.implode())).then(pl.lit(UNLEARNED)).otherwise("via")
-        guides.append(context.table(parent, "consumed").select("id", "opening", via=via).unique())
+        tables.append(context.table(parent, "consumed").select("id", "opening", via=via).unique())
     elif parent:
-        guides.append(inherited(context, parent, "parent"))
-    return pl.concat(guides).with_columns(shard=pl.lit(None, pl.Int32))
+        tables.append(inherited(context, parent, "parent"))
+    return pl.concat(tables).with_columns(shard=pl.lit(None, pl.Int32))

@@ -1,3 +1,5 @@
+"""The `worst_case` step: test whether fine-tuning brings back what a model should not know."""
+
 from __future__ import annotations
 
 from collections.abc import Sequence
@@ -16,11 +18,10 @@ if TYPE_CHECKING:
 
 
 class WorstCase(MemoryTest):
-    """What fine-tuning draws out of a model, beyond what it draws out of its references."""
+    """What fine-tuning elicits from a model, beyond what it elicits from its reference models."""
 
     name = "worst_case"
     version = 1
-    libraries = ("peft", "torch", "transformers")
 
     def __init__(self, settings: Settings, table: WorstCaseSettings) -> None:
         forgetting, self.settings = settings.forgetting, table
@@ -29,43 +30,38 @@ class WorstCase(MemoryTest):
         models = {
             "worst_case.positive_control": table.positive_control,
             "forgetting.reference": forgetting.reference if forgetting else None,
-        } | {f"worst_case.references[{at}]": name for at, name in enumerate(self._references)}
+        } | {f"worst_case.references[{i}]": name for i, name in enumerate(self._references)}
         super().__init__(settings, table, models, {"worst_case.task": table.task})
 
     def prepare(self, context: Context) -> None:
         if not self.settings.task and self.model != "unlearned_policy":
-            raise InputError(
-                "worst_case needs questions and answers. Name a file in worst_case.task."
-            )
+            raise InputError("worst_case needs questions and answers. Set worst_case.task.")
         super().prepare(context)
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
         from headwater.models.policy.recall import readable
         from headwater.models.unlearning.relearning import Search, Task, elicit, summarize_ladders
 
-        if finding := self.idle(context):
+        if finding := self.nothing_to_test(context):
             return self.conclude(context, attempt, finding, {})
         table, seed = self.settings, context.settings.seed
         subject = ModelReference.named(context, self.model, "worst_case.model")
-        references = self._rivals(context, subject)
-        able = (
-            ModelReference.named(context, table.positive_control, "worst_case.positive_control")
-            if table.positive_control
-            else self.before(context)
-        )
-        contenders = [subject, able or next(iter(references.values())), *references.values()]
-        candidate, control, *others = models = [own.open(context) for own in contenders]
-        questions = readable(self._questions(context), [own.renderer() for own in models], None)
-        most = table.max_items or (32 if candidate.device.type == "cpu" else 1000)
-        task, search = Task.split(questions, seed, most), Search.of(table, candidate.device, seed)
-        if not has_enough_groups(groups := len({own.group for own in task.test})):
+        references = self._baselines(context, subject)
+        positive = self._positive_control(context)
+        # Without a model that is known to have the skill, the first reference is taught it.
+        to_open = [subject, positive or next(iter(references.values())), *references.values()]
+        candidate, control, *others = models = [model.open(context) for model in to_open]
+        questions = readable(self._questions(context), [model.renderer() for model in models], None)
+        limit = table.max_items or (32 if candidate.device.type == "cpu" else 1000)
+        task, search = Task.split(questions, seed, limit), Search.of(table, candidate.device, seed)
+        if not has_enough_groups(groups := len({question.group for question in task.test})):
             return self.conclude(context, attempt, too_few_groups(groups), {})
-        rivals = {f"reference_{at}": model for at, model in enumerate(others, start=1)}
-        labels = dict(zip(rivals, references, strict=True))
+        baselines = {f"reference_{n}": model for n, model in enumerate(others, start=1)}
+        labels = dict(zip(baselines, references, strict=True))
         metrics = summarize_ladders(
             elicit(candidate, "the candidate", task, search, table),
-            {name: elicit(own, labels[name], task, search, table) for name, own in rivals.items()},
-            elicit(control, "the positive control", task, search, table, teach=able is None),
+            {key: elicit(baselines[key], labels[key], task, search, table) for key in baselines},
+            elicit(control, "the positive control", task, search, table, teach=positive is None),
             task,
         )
         finding = judge_worst_case(metrics, table.tolerance)
@@ -74,22 +70,26 @@ class WorstCase(MemoryTest):
             "score": table.score,
             "methods": list(dict.fromkeys(table.methods)),
             "references": labels,
-            "taught": able is None,
+            "taught": positive is None,
         }
         return self.conclude(context, attempt, finding, metrics, questions, **page)
 
-    def _rivals(self, context: Context, subject: ModelReference) -> dict[str, ModelReference]:
-        found = {
-            n: ModelReference.named(context, n, "worst_case.references") for n in self._references
-        }
+    def _positive_control(self, context: Context) -> ModelReference | None:
+        if name := self.settings.positive_control:
+            return ModelReference.named(context, name, "worst_case.positive_control")
+        return self.before_unlearning(context)
+
+    def _baselines(self, context: Context, subject: ModelReference) -> dict[str, ModelReference]:
+        setting = "worst_case.references"
+        models = {name: ModelReference.named(context, name, setting) for name in self._references}
         if not self.settings.references and (base := self.base(context, subject)):
-            found["the base model"] = base
-        if not found:
-            raise InputError("worst_case needs a model to compare with. Set worst_case.references.")
-        return found
+            models["the base model"] = base
+        if not models:
+            raise InputError(f"worst_case needs a model to compare with. Set {setting}.")
+        return models
 
     def _questions(self, context: Context) -> Sequence[Question]:
         from headwater.assets.training.forget_sets import from_file, sets_of
 
-        own = from_file(context, self.settings.task, "worst_case.task")
-        return own or sets_of(context, context.current(self.model)).forget
+        questions = from_file(context, self.settings.task, "worst_case.task")
+        return questions or sets_of(context, context.current(self.model)).forget

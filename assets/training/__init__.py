@@ -1,1 +1,1 @@
-"""What the steps that train and judge language models draw on."""
+"""The work behind the steps that train and evaluate models."""

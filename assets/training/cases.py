@@ -1,17 +1,19 @@
 """Labelled cases for a scorer: a table's rows, or the project's good and bad replies.
 
-A table goes through no data stage. It has an index all the same, so requests reach its rows.
+A table bypasses the data steps, but it is indexed so that requests reach its rows.
 """
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from headwater.assets.data.indexing import admitted, entry
+from headwater.assets.inputs.encoders import load_embedder
 from headwater.assets.inputs.files import file_named
 from headwater.assets.training.splits import Split
 from headwater.curation.intake.people import looks_like_a_person
@@ -32,23 +34,20 @@ from headwater.stats.intervals import Floats
 from headwater.steps.contract import Context
 from headwater.steps.influence import opening_key
 
-if TYPE_CHECKING:
-    pass
-
 
 class ScorerSettings(MethodSettings):
     label: str | None = None
     """For a table: the column to predict."""
     features: OneOrMore = []
-    """For a table: the columns to predict it from. Unset: all that have no other part."""
+    """For a table: the columns to predict it from. Unset: all that have no other role."""
     ignore: OneOrMore = []
-    """For a table: columns to leave out of those."""
+    """For a table: columns that must not be used as features."""
     subject_field: str | None = None
     """For a table: the column that says whose row it is, so that `trace` and `erase` reach it."""
     namespace: str | None = None
-    """For a table: the namespace or source whose people it names. Unset: people of its own."""
+    """For a table: the namespace or source whose people it names. Unset: a separate namespace."""
     encoder: str | None = None
-    """For feedback: a Hugging Face model, by name or folder. Unset: the reward model's."""
+    """For feedback: the Hugging Face encoder, by name or folder. Unset: the reward model's."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ class Case:
 
 @dataclass(frozen=True)
 class IndexedTable:
-    """The rows that may be used, in an order that depends on their content alone."""
+    """A table's usable rows, in an order that depends on their content alone."""
 
     rows: dict[str, Fields]  # by id
     columns: list[str]
@@ -78,6 +77,7 @@ def open_table(
     needed: Mapping[str, Collection[str]],
     subject: str | None,
 ) -> IndexedTable:
+    """Read and index a table. `needed` lists the columns that each setting requires."""
     path = file_named(context, name, setting)
     sheet = read_table(path, needed, context.settings.checks.max_unreadable_share)
     people_columns = _people_columns(sheet, needed, subject)
@@ -94,17 +94,14 @@ def open_table(
                 f"{path.name}, line {line}: {' or '.join(people_columns)} is not text or a number,"
                 " or is a number that was rounded. Correct it."
             ) from None
-        seen[contents[line]] += 1
-        said = _digest(row, people_columns)
-        entries.append(
-            entry(context, source, contents[line], people, name, line, seen[contents[line]], said)
-        )
+        sha256, anonymous = contents[line], _digest(row, people_columns)
+        seen[sha256] += 1
+        entries.append(entry(context, source, sha256, people, name, line, seen[sha256], anonymous))
     index, usable = admitted(context, entries)
     rows = {row: sheet.rows[line] for row, line in usable.select("id", "line").iter_rows()}
-    barred = [f"{len(contents) - len(rows):,} rows of {path.name} may not be used."] * (
-        len(rows) < len(contents)
-    )
-    return IndexedTable(rows, sheet.columns, index, people_columns, sheet.notes + barred)
+    barred = len(contents) - len(rows)
+    notes = [f"{barred:,} rows of {path.name} may not be used."] if barred else []
+    return IndexedTable(rows, sheet.columns, index, people_columns, sheet.notes + notes)
 
 
 def _digest(row: Fields, without: Collection[str]) -> str:
@@ -115,22 +112,22 @@ def _digest(row: Fields, without: Collection[str]) -> str:
 def _people_columns(
     sheet: Sheet, needed: Mapping[str, Collection[str]], subject: str | None
 ) -> list[str]:
-    """List the columns that name people: `subject`, and any that look it and have no other part."""
+    """List the columns that name people: `subject`, and any unassigned one that seems to."""
     named = (names for setting, names in needed.items() if not setting.endswith(".ignore"))
     taken = {fold(name) for names in named for name in names}
 
     def names_people(column: str) -> bool:
         values = {text_of(row.get(column)) for row in sheet.rows.values()} - {None}
         is_flag = len(values) <= 2 and all(map(is_thumb, values))
-        return any(is_email(str(value)) for value in values) or (
-            looks_like_a_person(column, "author") and not is_flag
-        )
+        has_emails = any(is_email(str(value)) for value in values)
+        return has_emails or (looks_like_a_person(column, "author") and not is_flag)
 
     guessed = [column for column in sheet.columns if column not in taken and names_people(column)]
-    return list(dict.fromkeys([*([fold(subject)] if subject else []), *guessed]))
+    return list(dict.fromkeys([fold(subject), *guessed] if subject else guessed))
 
 
 def needs_of(settings: ScorerSettings, table: str) -> dict[str, list[str]]:
+    """Map each setting that names columns to those columns."""
     named: dict[str, Sequence[str | None]] = {
         "label": [settings.label],
         "features": settings.features,
@@ -141,19 +138,18 @@ def needs_of(settings: ScorerSettings, table: str) -> dict[str, list[str]]:
 
 
 def features_in(table: IndexedTable, settings: ScorerSettings, *others: str) -> list[str]:
-    apart = {
-        fold(name)
-        for name in [settings.label, settings.subject_field, *settings.ignore, *others]
-        if name
-    }
+    """List the feature columns. `others` are further columns that have another role."""
+    reserved = [settings.label, settings.subject_field, *settings.ignore, *others]
+    excluded = {fold(name) for name in reserved if name}
     # A name or an email is no feature, and would be stored in the model as a category.
-    unsettled = set(table.people_columns) - apart
-    if unsettled and not settings.features:
+    unassigned = set(table.people_columns) - excluded
+    if unassigned and not settings.features:
         raise InputError(
-            f"The table's column {min(unsettled)} looks like a person. Name it in subject_field or"
+            f"The table's column {min(unassigned)} looks like a person. Name it in subject_field or"
             " in ignore, so that erasure finds their rows. If it is a feature, list it in features."
         )
-    return sorted(set(map(fold, settings.features) if settings.features else table.columns) - apart)
+    columns = map(fold, settings.features) if settings.features else table.columns
+    return sorted(set(columns) - excluded)
 
 
 def from_table(
@@ -164,75 +160,61 @@ def from_table(
     classes: Sequence[str] | None,
     positive: str | None = None,
 ) -> list[Case]:
-    """A row whose label is missing, or none of the classes, is left out with a note."""
+    """Make a case of each row. A row with a missing or unknown label is left out, with a note."""
     cases, share = [], context.settings.filter.test_share
-    known = {text_of(own): at for at, own in enumerate(classes or ())}
+    class_numbers = {text_of(name): number for number, name in enumerate(classes or ())}
     for row, fields in table.rows.items():
-        said = text_of(fields.get(fold(column)))
-        try:
-            label = (
-                known.get(said)
-                if classes
-                else said == text_of(positive)
-                if positive
-                else parse_thumb(said)
-            )
-        except UnreadableError:
-            label = None
-        if said is not None and label is not None:
+        text = text_of(fields.get(fold(column)))
+        label: float | None = None
+        if classes:
+            label = class_numbers.get(text)
+        elif positive:
+            label = text == text_of(positive)
+        else:
+            with suppress(UnreadableError):
+                label = parse_thumb(text)
+        if text is not None and label is not None:
             opening = digest([text_of(fields.get(name)) for name in features])
             origin = Origin(id=row, opening=opening, voters=(row,))
             cases.append(Case(origin, fields, int(label), chance(context, "test", origin) < share))
-    if left := len(table.rows) - len(cases):
-        table.notes.append(f"{left:,} rows have no usable {column}, and were left out.")
+    if left_out := len(table.rows) - len(cases):
+        table.notes.append(f"{left_out:,} rows have no usable {column}, and were left out.")
     return cases
 
 
 def from_feedback(context: Context, source: str | None = None) -> list[Case]:
-    """A pair gives a good case and a bad one."""
+    """Make a case of each rated reply, and a good and a bad case of each pair."""
     rows, cases = context.rows("relabelled"), []
     for name in ("train", "test"):
         split = Split(context, rows.filter(source=source) if source else rows, name)
-        said = [
-            (p.origin, side, good)
-            for p in split.pairs
-            for side, good in ((p.chosen, True), (p.rejected, False))
-        ]
-        said += [(own.origin, own.reply, own.good) for own in split.replies if own.good is not None]
-        cases += [
-            Case(origin, {"response": reply_text(side)}, int(good), name == "test")
-            for origin, side, good in said
-        ]
+        rated = []
+        for pair in split.pairs:
+            rated += [(pair.origin, pair.chosen, True), (pair.origin, pair.rejected, False)]
+        rated += [(r.origin, r.reply, r.good) for r in split.replies if r.good is not None]
+        for origin, reply, good in rated:
+            cases.append(Case(origin, {"response": reply_text(reply)}, int(good), name == "test"))
     return cases
 
 
 def chance(context: Context, purpose: str, origin: Origin) -> float:
-    """From 0 to 1, by content. Cases with the same opening get the same."""
+    """Hash a case to a uniform number in [0, 1). Cases with the same opening get the same one."""
     return int(digest([purpose, context.settings.seed, origin.opening])[:12], 16) / 16**12
 
 
 def inputs_of(
     context: Context, cases: Sequence[Case], inputs: Mapping[str, Any], encoder: ModelFiles | None
 ) -> Floats:
+    """Return the cases' encoded columns, or else their embeddings, as [cases, features]."""
     if "columns" in inputs:
         return encode(inputs["columns"], [case.fields for case in cases])
-    from headwater.models.embedding import Embedder
-    from headwater.models.loading import choose_device
-
     assert encoder is not None
-    embed = Embedder(encoder, choose_device(context.settings.device), context.workspace.cache)
-    texts, owners = (
-        [case.fields["response"] for case in cases],
-        [case.origin.owners for case in cases],
-    )
+    embed = load_embedder(context, encoder)
+    texts = [case.fields["response"] for case in cases]
+    owners = [case.origin.owners for case in cases]
     return embed(texts, owners).astype(float) if cases else np.zeros((0, 0))
 
 
 def unseen(context: Context, cases: Sequence[Case], builds: Collection[Build]) -> list[Case]:
-    """Held out, and shaping none of these models, even under another seed or share."""
-    seen = {key for own in builds for key in context.table(own, "consumed")["opening"]}
-    return [
-        own
-        for own in cases
-        if own.held_out and opening_key(context, own.origin.opening) not in seen
-    ]
+    """Keep the held-out cases that no build learned from, even under another seed or share."""
+    seen = {key for build in builds for key in context.table(build, "consumed")["opening"]}
+    return [c for c in cases if c.held_out and opening_key(context, c.origin.opening) not in seen]

@@ -1,4 +1,4 @@
-"""What is to be forgotten, what is to be kept and what was never seen: from files, or from rows."""
+"""Build the forget, retain and holdout sets for unlearning, from files or from rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -35,27 +35,25 @@ def sets_from_files(context: Context, table: UnlearnedPolicySettings) -> Sets:
 
 
 def sets_from_rows(context: Context, policy: Build, forget: pl.Series | None = None) -> Sets:
-    """`retain` is what the policy trained on and still may. `forget` has rows' ids."""
+    """Build the sets for forgetting the rows with these ids. The policy's other rows are kept."""
     rows, consumed = context.rows("relabelled"), context.table(policy, "consumed")
     trained = rows.join(consumed.filter(via="trained"), on="id", how="semi")
-    seen = set(consumed["opening"])
-    holdout = [
-        q for q in _questions(context, rows, "test") if opening_key(context, q.group) not in seen
-    ]
+    seen, test = set(consumed["opening"]), _questions(context, rows, "test")
+    holdout = [question for question in test if opening_key(context, question.group) not in seen]
     retain = _questions(context, trained.with_columns(split=pl.lit("train")), "train")
     if forget is None:
         return Sets([], retain, holdout)
-    # What somebody else has also said is theirs to keep.
-    remaining = {_content(own) for own in _questions(context, rows, "train")}
-    theirs = _questions(
-        context, _stored(context, forget).with_columns(split=pl.lit("train")), "train"
-    )
-    distinct = {_content(own): own for own in theirs if _content(own) not in remaining}
-    return Sets(list(distinct.values()), retain or _questions(context, rows, "train"), holdout)
+    # Text that a remaining row also has is not forgotten.
+    remaining = _questions(context, rows, "train")
+    kept = set(map(_content, remaining))
+    erased = _stored_rows(context, forget).with_columns(split=pl.lit("train"))
+    distinct = {_content(question): question for question in _questions(context, erased, "train")}
+    to_forget = [question for content, question in distinct.items() if content not in kept]
+    return Sets(to_forget, retain or remaining, holdout)
 
 
 def sets_of(context: Context, unlearned: Build) -> Sets:
-    """Those that a build of `unlearned_policy` was made with."""
+    """Return the sets that a build of `unlearned_policy` was made with."""
     table = context.settings.unlearned_policy
     if table and table.forget:
         return sets_from_files(context, table)
@@ -63,26 +61,23 @@ def sets_of(context: Context, unlearned: Build) -> Sets:
     return sets_from_rows(context, policy, context.table(unlearned, "forget")["id"])
 
 
-def _stored(context: Context, ids: pl.Series) -> pl.DataFrame:
-    """The rows from the newest versions that still have them, as labelled if they ever were."""
+def _stored_rows(context: Context, ids: pl.Series) -> pl.DataFrame:
+    """Read rows from the newest versions that still have them, preferring relabelled ones."""
     store, ledger = context.workspace.store, context.workspace.ledger
-    builds = (
-        build for asset in ("relabelled", "minimized") for build in ledger.history(Build, asset)
-    )
-    found = SCHEMA.to_frame()
+    builds = [*ledger.history(Build, "relabelled"), *ledger.history(Build, "minimized")]
+    rows = SCHEMA.to_frame()
     for version in dict.fromkeys(build.version for build in builds):
-        if found.height < len(ids) and store.has("rows", version):
-            wanted = pl.col("id").is_in(ids.implode()) & ~pl.col("id").is_in(found["id"].implode())
-            found = pl.concat(
-                [found, conform(store.scan("rows", version, True).filter(wanted).collect())]
-            )
-    return found
+        if rows.height < len(ids) and store.has("rows", version):
+            wanted = pl.col("id").is_in(ids.implode()) & ~pl.col("id").is_in(rows["id"].implode())
+            more = store.scan("rows", version, True).filter(wanted).collect()
+            rows = pl.concat([rows, conform(more)])
+    return rows
 
 
-def _questions(context: Context, rows: pl.DataFrame, split: str) -> list[Question]:
-    own = Split(context, rows, split)
-    lessons: list[Example] = [*own.pairs, *(r for r in own.replies if r.good is not False)]
-    return [Question.of(lesson) for lesson in lessons]
+def _questions(context: Context, rows: pl.DataFrame, name: str) -> list[Question]:
+    split = Split(context, rows, name)
+    examples: list[Example] = [*split.pairs, *(r for r in split.replies if r.good is not False)]
+    return [Question.of(example) for example in examples]
 
 
 def _content(question: Question) -> str:

@@ -1,4 +1,4 @@
-"""Give the policy's recipes their examples, reward and minimizer."""
+"""Set up the policy's trainer, and give its recipes their examples, reward and minimizer."""
 
 from __future__ import annotations
 
@@ -9,62 +9,29 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from headwater.assets.data.minimizing import detection_parameters
-from headwater.assets.inputs.checkpoints import (
-    base_of,
-    scorer_of,
-)
+from headwater.assets.inputs.checkpoints import base_of, scorer_of
 from headwater.assets.training.rewards import reward_of
 from headwater.assets.training.splits import ReplyMinimizer, Split
 from headwater.hashing import digest
+from headwater.models.hub import ModelFiles
 from headwater.steps.contract import Context
+from headwater.storage.intermediates import Intermediates
 
 if TYPE_CHECKING:
     from headwater.models.policy.recipes.context import RecipeContext
     from headwater.models.policy.trainer import Trainer
+    from headwater.models.training import Report
 
 
-def shard_recipe_context(
-    context: Context, trainer: Trainer, split: Split, shard: int, is_first: bool
-) -> RecipeContext:
-    """The first shard that learns at all is given the canaries."""
-    from headwater.models.unlearning.canaries import canaries
-
-    settings, course = context.settings, recipe_context(context, trainer, split)
-    course.shard, course.shards = shard, settings.policy.shards
-    if settings.policy.reinforces:
-        reward, detecting = reward_of(context), detection_parameters(context)
-        course.task_reward = replace(reward, identity=digest([reward.identity, detecting]))
-        course.leaks = ReplyMinimizer(context).leaks
-    if settings.forgetting and is_first:
-        course.pairs = [*course.pairs, *canaries(settings.forgetting.canaries, settings.seed)]
-    return course
-
-
-def replay(context: Context, watch: Callable[[Trainer, int], None]) -> None:
-    """Train the current policy's first shard again. `watch` sees it at the start and each step."""
+def new_trainer(
+    context: Context, base: ModelFiles, report: Report, intermediates: Intermediates | None = None
+) -> Trainer:
     from headwater.models.loading import choose_device
-    from headwater.models.policy.recipes.catalogue import RECIPES
-    from headwater.models.policy.recipes.context import NothingToLearnError
     from headwater.models.policy.trainer import Trainer
 
-    settings, policy = context.settings, context.current("policy")
-    first = next(at for at, tokens in enumerate(policy.details["shard_tokens"]) if tokens)
-    split = Split(context, context.rows("relabelled"), "train").shards(settings.policy.shards)[
-        first
-    ]
-    trainer: Trainer = Trainer(
-        base_of(context, policy),
-        choose_device(settings.device),
-        context.workspace.cache,
-        settings.policy,
-        settings.seed,
-        lambda _, step: watch(trainer, step),
-    )
-    watch(trainer, 0)
-    course = shard_recipe_context(context, trainer, split, first, True)
-    for recipe in settings.policy.recipe:
-        with suppress(NothingToLearnError):
-            RECIPES[recipe](course)
+    settings, cache = context.settings, context.workspace.cache
+    device = choose_device(settings.device)
+    return Trainer(base, device, cache, settings.policy, settings.seed, report, intermediates)
 
 
 def recipe_context(context: Context, trainer: Trainer, split: Split) -> RecipeContext:
@@ -78,3 +45,37 @@ def recipe_context(context: Context, trainer: Trainer, split: Split) -> RecipeCo
         ReplyMinimizer(context),
         lambda replies: reward()(replies)[:, 0].tolist() if replies else [],
     )
+
+
+def shard_recipe_context(
+    context: Context, trainer: Trainer, split: Split, shard: int, is_first: bool
+) -> RecipeContext:
+    """Build one shard's recipe context. The first shard that learns anything gets the canaries."""
+    from headwater.models.unlearning.canaries import canaries
+
+    settings, result = context.settings, recipe_context(context, trainer, split)
+    result.shard, result.shards = shard, settings.policy.shards
+    if settings.policy.reinforces:
+        reward, detection = reward_of(context), detection_parameters(context)
+        result.task_reward = replace(reward, identity=digest([reward.identity, detection]))
+        result.leaks = ReplyMinimizer(context).leaks
+    if settings.forgetting and is_first:
+        result.pairs = [*result.pairs, *canaries(settings.forgetting.canaries, settings.seed)]
+    return result
+
+
+def replay(context: Context, watch: Callable[[Trainer, int], None]) -> None:
+    """Train the current policy's first shard again, calling `watch` at the start and each step."""
+    from headwater.models.policy.recipes.catalogue import RECIPES
+    from headwater.models.policy.recipes.context import NothingToLearnError
+
+    settings, policy = context.settings.policy, context.current("policy")
+    first = next(shard for shard, tokens in enumerate(policy.details["shard_tokens"]) if tokens)
+    split = Split(context, context.rows("relabelled"), "train").shards(settings.shards)[first]
+    base = base_of(context, policy)
+    trainer: Trainer = new_trainer(context, base, lambda _, step: watch(trainer, step))
+    watch(trainer, 0)
+    shard_context = shard_recipe_context(context, trainer, split, first, True)
+    for recipe in settings.recipe:
+        with suppress(NothingToLearnError):
+            RECIPES[recipe](shard_context)

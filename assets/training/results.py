@@ -1,4 +1,4 @@
-"""What training a shard produced, and how shards' results are combined."""
+"""The result of training a shard, and how the results of all shards are combined."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class TrainedShard:
-    """What one shard learned, from the untouched base and its own rows."""
+    """The weights, metrics and lineage of one shard, trained from the base model on its rows."""
 
-    tensors: Tensors | None  # unless it had nothing to learn from
+    tensors: Tensors | None  # None if it had nothing to learn from
     consumed: pl.DataFrame
     examples: int = 0
     tokens: int = 0
@@ -30,7 +30,7 @@ class TrainedShard:
     metrics: Mapping[str, float] = field(default_factory=dict)
     left_out: Mapping[str, str] = field(default_factory=dict)  # a reason, by row
     truncated: Sequence[str] = ()
-    idle: Mapping[int, str] = field(default_factory=dict)  # why it skipped a recipe, by its place
+    skipped_recipes: Mapping[int, str] = field(default_factory=dict)  # a reason, by position
 
 
 def weights_of(shards: Sequence[TrainedShard]) -> list[Tensors]:
@@ -38,9 +38,9 @@ def weights_of(shards: Sequence[TrainedShard]) -> list[Tensors]:
 
 
 def curves(context: Context, attempt: Attempt, earlier: Sequence[TrainedShard]) -> Report:
-    """In MLflow's charts, a shard's steps follow those of the shards before it."""
-    done = sum(len(shard.losses) for shard in earlier)
-    return lambda metrics, step: context.tracker.log_metrics(attempt.run_id, metrics, done + step)
+    """Return a logger of training metrics to MLflow, whose steps follow the earlier shards'."""
+    offset = sum(len(shard.losses) for shard in earlier)
+    return lambda metrics, step: context.tracker.log_metrics(attempt.run_id, metrics, offset + step)
 
 
 def account_for(
@@ -49,15 +49,15 @@ def account_for(
     rows: pl.DataFrame,
     shards: Sequence[TrainedShard],
     parent: Build | None = None,
-    cut: str = "oldest_turns_cut",
+    truncation_reason: str = "oldest_turns_cut",
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The table `consumed`, and the decisions on the rows that were not trained on as they are."""
+    """Return the table `consumed`, and the decisions on rows that were unused or truncated."""
     import polars as pl
 
-    own = pl.concat(s.consumed.with_columns(shard=pl.lit(at)) for at, s in enumerate(shards))
+    direct = pl.concat(s.consumed.with_columns(shard=pl.lit(i)) for i, s in enumerate(shards))
     is_vote = (pl.col("via") == "trained") & ~pl.col("id").is_in(rows["id"].implode())
     tables = [
-        own.with_columns(via=pl.when(is_vote).then(pl.lit("relabelled_by")).otherwise("via")),
+        direct.with_columns(via=pl.when(is_vote).then(pl.lit("relabelled_by")).otherwise("via")),
         *(inherited(context, b) for b in map(context.current, inputs) if "consumed" in b.tables),
         *([inherited(context, parent, "parent")] if parent else []),
     ]
@@ -71,21 +71,20 @@ def account_for(
     unused = rows.join(consumed.filter(via="trained"), on="id", how="anti")
     dropped = unused.select("id", reason=reason, action=pl.lit("dropped"))
     shortened = rows.filter(pl.col("id").is_in([row for s in shards for row in s.truncated]))
-    changed = shortened.select("id", reason=pl.lit(cut), action=pl.lit("changed"))
+    changed = shortened.select("id", reason=pl.lit(truncation_reason), action=pl.lit("changed"))
     return consumed, pl.concat([dropped, changed])
 
 
 def summed(shards: Sequence[TrainedShard]) -> dict[str, float]:
-    """Amounts of work are added up, and everything else is averaged."""
-    each = [
-        {
-            **s.metrics,
-            **({"first_loss": s.losses[0], "last_loss": s.losses[-1]} if s.losses else {}),
-        }
-        for s in shards
-    ]
-    names = dict.fromkeys(name for own in each for name in own)
-    return {name: fmean(own[name] for own in each if name in own) for name in names} | {
+    """Combine the shards' metrics: add up examples, tokens and steps, and average the rest."""
+    values: dict[str, list[float]] = {}
+    for shard in shards:
+        metrics = dict(shard.metrics)
+        if shard.losses:
+            metrics |= {"first_loss": shard.losses[0], "last_loss": shard.losses[-1]}
+        for name, value in metrics.items():
+            values.setdefault(name, []).append(value)
+    return {name: fmean(values[name]) for name in values} | {
         "examples": sum(shard.examples for shard in shards),
         "tokens": sum(shard.tokens for shard in shards),
         "steps": sum(len(shard.losses) for shard in shards),

@@ -1,4 +1,4 @@
-"""A shard's training as an order that another process can fill. torchrun runs this module."""
+"""A shard's training as a job that another process can run. torchrun runs this module."""
 
 from __future__ import annotations
 
@@ -33,19 +33,19 @@ if TYPE_CHECKING:
 
     from headwater.models.training import Report
 
-_ORDER, _FILLED, _FAILED = "order", "filled", "failed"  # files that are pickled, by us alone
+_JOB, _RESULT, _ERROR = "job", "result", "error"  # pickles in scratch, written by Headwater alone
 
 
 @dataclass(frozen=True)
 class ShardOutputs:
-    """What a shard's training may write to."""
+    """Where a shard's training writes its files, metrics and intermediate results."""
 
     folder: Path
     report: Report
     intermediates: Intermediates
 
 
-# Given a shard's rows, its number, and whether no shard before it has learned anything.
+# The last two arguments are the shard's number, and whether no earlier shard learned anything.
 TrainShard = Callable[[Context, ShardOutputs, Split, int, bool], TrainedShard]
 
 
@@ -62,9 +62,9 @@ class ShardJob:
     number: int
     is_first: bool
 
-    def run(self, context: Context, desk: ShardOutputs) -> TrainedShard:
+    def run(self, context: Context, outputs: ShardOutputs) -> TrainedShard:
         split = Split(context, self.rows, "train")
-        return self.train(context, desk, split, self.number, self.is_first)
+        return self.train(context, outputs, split, self.number, self.is_first)
 
 
 @dataclass(frozen=True)
@@ -75,30 +75,30 @@ class ShardResult:
     phases: dict[str, int]
 
 
-def fill(
-    order: ShardJob, key: Key, home: Path, kind: type[Intermediates] = Intermediates
+def run_job(
+    job: ShardJob, key: Key, home: Path, cache_class: type[Intermediates] = Intermediates
 ) -> ShardResult:
-    """The run that gave the order holds the project's lock, and writes the ledger."""
+    """Train a shard in this process. The run that sent the job holds the lock and the ledger."""
     if not home.is_dir():
         raise InputError(
             f"Ray's node {socket.gethostname()} cannot see {home}. Mount the project there at the"
             " same path, or set [storage]."
         )
-    workspace, curves = workspace_for(order.folder, order.settings, home), []
-    workspace.key, store = key, workspace.store
-    if order.settings.compute.ray:
+    workspace, curves = workspace_for(job.folder, job.settings, home), []
+    workspace.key = key
+    if job.settings.compute.ray:
         workspace.cache = Cache()  # SQLite's file cannot be shared between machines
-    parts = kind(store.root / order.unfinished, store if order.keeps_phases else None, order.code)
+    store = workspace.store
+    phases = cache_class(store.root / job.unfinished, store if job.keeps_phases else None, job.code)
     with store.scratch() as folder:
-        desk = ShardOutputs(folder, lambda metrics, step: curves.append((metrics, step)), parts)
-        shard = order.run(Context(workspace, order.settings), desk)
-        return ShardResult(
-            shard, {f.name: f.read_bytes() for f in folder.iterdir()}, curves, parts.used
-        )
+        outputs = ShardOutputs(folder, lambda metrics, step: curves.append((metrics, step)), phases)
+        shard = job.run(Context(workspace, job.settings), outputs)
+        files = {file.name: file.read_bytes() for file in folder.iterdir()}
+        return ShardResult(shard, files, curves, phases.used)
 
 
-def under_torchrun(order: ShardJob, key: Key, home: Path) -> ShardResult:
-    """The replicas meet through files and talk over loopback, so no port faces the network."""
+def under_torchrun(job: ShardJob, key: Key, home: Path) -> ShardResult:
+    """Train a shard on several replicas. They use files and loopback, so no port is exposed."""
     loopback = socket.if_indextoname(1)
     environment = os.environ | {
         "HEADWATER_KEY": key.secret.decode(),
@@ -107,9 +107,9 @@ def under_torchrun(order: ShardJob, key: Key, home: Path) -> ShardResult:
         "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
     }
     with Store(home / "store").scratch() as folder:
-        (folder / _ORDER).write_bytes(pickle.dumps((order, home)))
+        (folder / _JOB).write_bytes(pickle.dumps((job, home)))
         command = [
-            *(sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={order.replicas}"),
+            *(sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={job.replicas}"),
             *("--rdzv-backend=c10d", "--rdzv-conf=store_type=file", "--rdzv-endpoint=meeting"),
             *("--local-addr=127.0.0.1", "--log-dir=logs", "--module", __name__),
         ]
@@ -126,49 +126,49 @@ def under_torchrun(order: ShardJob, key: Key, home: Path) -> ShardResult:
                 if line.startswith(log.name):
                     log.info(line.removeprefix(log.name).strip())
             torchrun.wait()
-        if (folder / _FAILED).exists():
-            raise pickle.loads((folder / _FAILED).read_bytes())
+        if (folder / _ERROR).exists():
+            raise pickle.loads((folder / _ERROR).read_bytes())
         if torchrun.returncode:
             raise HeadwaterError(
                 "A replica was killed, perhaps for lack of memory. Run again to resume, and lower"
                 " compute.replicas if it recurs."
             )
-        filled: ShardResult = pickle.loads((folder / _FILLED).read_bytes())
-        return filled
+        result: ShardResult = pickle.loads((folder / _RESULT).read_bytes())
+        return result
 
 
-def _replica() -> None:
+def _run_replica() -> None:
     from headwater.models.loading import choose_device
     from headwater.models.replicas import ReplicaIntermediates, joined, rank
 
-    order, home = pickle.loads(Path(_ORDER).read_bytes())
-    with joined(choose_device(order.settings.device), Path("group").absolute()) as device:
+    job, home = pickle.loads(Path(_JOB).read_bytes())
+    with joined(choose_device(job.settings.device), Path("group").absolute()) as device:
         if not rank():
             log.addHandler(handler := logging.StreamHandler(sys.stdout))
             handler.setFormatter(logging.Formatter(f"{log.name} %(message)s"))
-        own = replace(order, settings=order.settings.model_copy(update={"device": device}))
-        filled = fill(own, Key(os.environ["HEADWATER_KEY"].encode()), home, ReplicaIntermediates)
+        job = replace(job, settings=job.settings.model_copy(update={"device": device}))
+        result = run_job(job, Key(os.environ["HEADWATER_KEY"].encode()), home, ReplicaIntermediates)
         if not rank():
-            Path(_FILLED).write_bytes(pickle.dumps(filled))
+            Path(_RESULT).write_bytes(pickle.dumps(result))
 
 
-def _end_with_the_run() -> None:
-    """A replica that outlived a killed run would write to the store without its lock."""
+def _exit_with_parent() -> None:
+    """Exit when the run closes stdin. An orphaned replica would write to the store unlocked."""
     os.read(0, 1)
     os._exit(1)
 
 
 def main() -> None:
-    threading.Thread(target=_end_with_the_run, daemon=True).start()
-    if error := quoting_nothing("Training", _replica):
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    if error := quoting_nothing("Training", _run_replica):
         # The first to fail has the cause. The others only lose their connection to it.
-        with tempfile.NamedTemporaryFile(dir=".") as own, suppress(FileExistsError):
-            Path(own.name).write_bytes(pickle.dumps(error))
-            os.link(own.name, _FAILED)
+        with tempfile.NamedTemporaryFile(dir=".") as draft, suppress(FileExistsError):
+            Path(draft.name).write_bytes(pickle.dumps(error))
+            os.link(draft.name, _ERROR)
         sys.exit(1)
 
 
 if __name__ == "__main__":
-    from headwater.assets.training.shard_jobs import main  # under its own name, for pickle
+    from headwater.assets.training.shard_jobs import main  # pickle needs the real module name
 
     main()

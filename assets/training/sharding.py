@@ -1,10 +1,7 @@
-"""Train a model's shards: here by turns, or side by side on Ray. The weights are the same."""
-
-from __future__ import annotations
+"""Train a model's shards, one after another or in parallel on Ray. The weights are the same."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +11,7 @@ from headwater.assets.training.shard_jobs import (
     ShardOutputs,
     ShardResult,
     TrainShard,
-    fill,
+    run_job,
     under_torchrun,
 )
 from headwater.assets.training.splits import Split
@@ -33,53 +30,47 @@ def train_shards(
     replicas: int = 1,
     first_differs: bool = False,
 ) -> list[TrainedShard]:
-    """`first_differs` says that it matters which shard is the first to learn anything."""
-    workspace, compute, shards = context.workspace, context.settings.compute, list[TrainedShard]()
-    place = workspace.folder, context.settings, *attempt.intermediates.handed_over(), keeps_phases
-    orders = [
-        ShardJob(*place, replicas, train, own.rows, at, not at) for at, own in enumerate(splits)
-    ]
-    sent = _on_ray(context, orders) if compute.ray else None
-    for order in orders:
-        filled, report = sent and next(sent), curves(context, attempt, shards)
-        if first_differs and order.is_first != (not weights_of(shards)):
-            order = replace(order, is_first=True)
-            filled = sent and next(_on_ray(context, [order]))
-        if not filled and replicas > 1:
-            filled = under_torchrun(order, workspace.key, workspace.home)
-        if not filled:
-            parts = attempt.intermediates if keeps_phases else attempt.intermediates.unstored()
-            shards.append(order.run(context, ShardOutputs(attempt.folder, report, parts)))
+    """Train a shard on each split.
+
+    With `first_differs`, the first shard that learns anything must be told that it is the first.
+    """
+    workspace, intermediates = context.workspace, attempt.intermediates
+    common = workspace.folder, context.settings, *intermediates.handed_over(), keeps_phases
+    jobs = [ShardJob(*common, replicas, train, s.rows, i, i == 0) for i, s in enumerate(splits)]
+    from_ray = _on_ray(context, jobs) if context.settings.compute.ray else None
+    shards: list[TrainedShard] = []
+    for job in jobs:
+        result, report = from_ray and next(from_ray), curves(context, attempt, shards)
+        if first_differs and job.is_first != (not weights_of(shards)):
+            job = replace(job, is_first=True)
+            result = from_ray and next(_on_ray(context, [job]))
+        if not result and replicas > 1:
+            result = under_torchrun(job, workspace.key, workspace.home)
+        if not result:
+            phases = intermediates if keeps_phases else intermediates.unstored()
+            shards.append(job.run(context, ShardOutputs(attempt.folder, report, phases)))
             continue
-        for name, content in filled.files.items():
+        for name, content in result.files.items():
             (attempt.folder / name).write_bytes(content)
-        for metrics, step in filled.curves:
+        for metrics, step in result.curves:
             report(metrics, step)
-        attempt.intermediates.used |= filled.phases
-        shards.append(filled.shard)
-        log.info(f"Shard {len(shards)} of {len(orders)} is trained.")
+        intermediates.used |= result.phases
+        shards.append(result.shard)
+        log.info(f"Shard {len(shards)} of {len(jobs)} is trained.")
     return shards
 
 
-def _on_ray(context: Context, orders: Sequence[ShardJob]) -> Iterator[ShardResult]:
-    log.info(f"Training {len(orders)} shard(s) on Ray")
-    jobs = ((order, context.workspace.key) for order in orders)
-    return on_ray(context.settings.compute, "Training", _on_a_node, jobs, holds_model=True)
+def _on_ray(context: Context, jobs: Sequence[ShardJob]) -> Iterator[ShardResult]:
+    log.info(f"Training {len(jobs)} shard(s) on Ray")
+    arguments = ((job, context.workspace.key) for job in jobs)
+    return on_ray(context.settings.compute, "Training", _on_a_node, arguments, holds_model=True)
 
 
-def _on_a_node(order: ShardJob, key: Key) -> ShardResult:
-    with _home(order, key) as home:
-        if order.replicas > 1:
-            return under_torchrun(order, key, home)
-        return fill(order, key, home)
-
-
-@contextmanager
-def _home(order: ShardJob, key: Key) -> Iterator[Path]:
-    """Without `[storage]`, the node must see the project's own folder."""
-    if not order.settings.storage:
-        yield order.folder / ".headwater"
-        return
+def _on_a_node(job: ShardJob, key: Key) -> ShardResult:
+    """Run a job on a Ray node. Without `[storage]`, the node must see the project's folder."""
+    run = under_torchrun if job.replicas > 1 else run_job
+    if not job.settings.storage:
+        return run(job, key, job.folder / ".headwater")
     node_folder(key).mkdir(mode=0o700, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=node_folder(key)) as home:
-        yield Path(home)
+        return run(job, key, Path(home))

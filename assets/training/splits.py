@@ -1,8 +1,9 @@
-"""What the steps that train and judge models draw on: lessons, checkpoints and minimizing."""
+"""Turn relabelled rows into training examples, and minimize the replies that a model writes."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from headwater.curation.minimize.detector import Detector
     from headwater.records.episodes import Episode
     from headwater.records.examples import Example, Pair, Reply
+
+_JUDGE = "dissatisfaction.judge"
 
 
 class Split:
@@ -42,23 +45,20 @@ class Split:
             return with_verdicts(replies)
         return with_verdicts(replies, language_models(context).open(name, _JUDGE, minimized=True))
 
-    def shards(self, count: int) -> list[Split]:
-        """It is divided by owner, so that what one shard holds depends on no other's people."""
-        from headwater.records.shards import shard_of
-
-        rows = self.rows.filter(split=self._name)
-        shard = shard_of(rows, self._context.settings.seed, count)
-        return [Split(self._context, rows.filter(shard == at), self._name) for at in range(count)]
-
     @cached_property
     def comparisons(self) -> list[Pair]:
-        """The pairs or, where there are none, good replies against bad ones."""
+        """The preference pairs or, if there are none, good replies paired with bad ones."""
         from headwater.records.examples import contrasts
 
         return self.pairs or contrasts(self.replies)
 
+    def shards(self, count: int) -> list[Split]:
+        """Divide the split by owner, so that no shard's rows depend on another shard's people."""
+        from headwater.records.shards import shard_of
 
-_JUDGE = "dissatisfaction.judge"
+        rows = self.rows.filter(split=self._name)
+        shard = shard_of(rows, self._context.settings.seed, count)
+        return [Split(self._context, rows.filter(shard == n), self._name) for n in range(count)]
 
 
 def judge_identity(context: Context) -> str | None:
@@ -66,8 +66,17 @@ def judge_identity(context: Context) -> str | None:
     return name and language_models(context).identity(name, _JUDGE)
 
 
+def episodes_of(context: Context, sources: list[str], split: str) -> list[Episode]:
+    import polars as pl
+
+    from headwater.records.episodes import ranked_episodes
+
+    rows = context.rows("relabelled").filter(pl.col("source").is_in(sources))
+    return ranked_episodes(rows, split, context.settings.seed)
+
+
 class ReplyMinimizer:
-    """Puts what a model wrote through the project's own minimizing."""
+    """Removes personal data from a model's replies, with the project's detector."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -78,45 +87,34 @@ class ReplyMinimizer:
         return detector_for(self._context.settings, workspace.folder, workspace.cache)
 
     def __call__(self, replies: Sequence[Reply]) -> list[Reply | None]:
-        from dataclasses import replace
-
+        """Return each reply minimized, or None where that failed."""
         from headwater.curation.minimize.stage import rewrite
         from headwater.curation.minimize.texts import COLUMNS
 
         rows = [
             dict.fromkeys(COLUMNS)
-            | {"id": f"{reply.origin.id}#{at}", "kind": "rating", "a": reply.reply}
-            for at, reply in enumerate(replies)
+            | {"id": f"{reply.origin.id}#{i}", "kind": "rating", "a": reply.reply}
+            for i, reply in enumerate(replies)
         ]
         return [
             None if draft.fault else replace(reply, reply=draft.row["a"])
             for reply, draft in zip(replies, rewrite(rows, self.detector), strict=True)
         ]
 
-    def leaks(self, lessons: Sequence[Example], texts: Sequence[str]) -> list[bool]:
-        """Whether each text has a direct identifier that its lesson's prompt did not supply."""
-        found = self.detector({f"written#{at}": [text] for at, text in enumerate(texts)})
+    def leaks(self, examples: Sequence[Example], texts: Sequence[str]) -> list[bool]:
+        """Say whether each text has a direct identifier that its prompt did not supply."""
+        detected = self.detector({f"written#{i}": [text] for i, text in enumerate(texts)})
         leaked = []
-        for lesson, text, spans in zip(lessons, texts, found.values(), strict=True):
-            given = " ".join(message["content"] for message in lesson.prompt)
-            named = (s for s in spans[0] if s.type in DIRECT_TYPES) if spans else ()
-            leaked.append(spans is None or any(text[s.start : s.end] not in given for s in named))
+        for example, text, spans in zip(examples, texts, detected.values(), strict=True):
+            prompt = " ".join(message["content"] for message in example.prompt)
+            direct = (s for s in spans[0] if s.type in DIRECT_TYPES) if spans else ()
+            leaked.append(spans is None or any(text[s.start : s.end] not in prompt for s in direct))
         return leaked
 
     def texts(self, texts: Sequence[str]) -> list[str | None]:
         from headwater.records.examples import Origin, Reply
         from headwater.records.schema import Message, reply_text
 
-        said = [
-            Reply(Origin(id="text"), [], [Message(role="assistant", content=own)]) for own in texts
-        ]
-        return [reply_text(own.reply) if own else None for own in self(said)]
-
-
-def episodes_of(context: Context, sources: list[str], split: str) -> list[Episode]:
-    import polars as pl
-
-    from headwater.records.episodes import ranked_episodes
-
-    rows = context.rows("relabelled").filter(pl.col("source").is_in(sources))
-    return ranked_episodes(rows, split, context.settings.seed)
+        messages = [Message(role="assistant", content=text) for text in texts]
+        replies = self([Reply(Origin(id="text"), [], [message]) for message in messages])
+        return [reply_text(reply.reply) if reply else None for reply in replies]

@@ -1,70 +1,88 @@
-"""Have the candidate, the champion and the base model answer the same prompts."""
+"""Have the candidate, the champion and the base model answer the same prompts, and score them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from headwater.assets.inputs.checkpoints import policy_of
+from headwater.assets.training.rewards import reward_of
 from headwater.assets.training.splits import ReplyMinimizer
 from headwater.ledger.entries import Build
+from headwater.models.policy.causal_model import CausalModel
+from headwater.models.policy.recipes.rewarded import problems
 from headwater.models.policy.sampling import Sampling
 from headwater.models.policy.writing import answerable, answers, divergence, measures
+from headwater.models.reinforcement.rewards import Unscored
+from headwater.progress import log
 from headwater.records.examples import Example, Origin, Reply, as_reply
 from headwater.records.schema import Message, question_text, reply_text
-from headwater.stats.intervals import mean
+from headwater.stats.intervals import mean, with_leads
 from headwater.steps.contract import Context
 
-
-@dataclass(frozen=True)
-class Writing:
-    metrics: dict[str, float]
-    exchanges: list[dict[str, Any]]  # each prompt, with every model's reply after minimizing
-    quoted: Sequence[Example]
+_LABELS = {"base": "base model"}  # in progress messages
 
 
-def judge_writing(
+def measure_writing(
     context: Context, builds: Mapping[str, Build], held_out: Sequence[Example]
-) -> Writing:
+) -> tuple[dict[str, float], list[dict[str, Any]], list[Example]]:
+    """Return metrics, each prompt with every model's minimized reply, and the examples used."""
     settings, minimize = context.settings.evaluation, ReplyMinimizer(context)
-    policies = {name: policy_of(context, build) for name, build in builds.items()}
-    policies["base"] = policies["candidate"].base()
-    how, limit = (
-        Sampling(settings.max_new_tokens),
-        builds["candidate"].fingerprint.parameters["max_length"],
-    )
-    own = [
-        Reply(Origin(id="own"), [Message(role="user", content=p)], []) for p in settings.own_prompts
-    ]
-    lessons = answerable(
-        [*policies.values()], [*own, *held_out], how.max_tokens, limit, len(own) + settings.prompts
-    )
-    if not lessons:
-        return Writing({"writing.prompts": 0.0}, [], [])
-    found, shown = {}, {}
+    policies, sampling = _policies(context, builds), Sampling(settings.max_new_tokens)
+    max_length = builds["candidate"].fingerprint.parameters["max_length"]
+    custom = [Message(role="user", content=prompt) for prompt in settings.own_prompts]
+    prompts = [*(Reply(Origin(id="own"), [message], []) for message in custom), *held_out]
+    limit = len(custom) + settings.prompts
+    examples = answerable([*policies.values()], prompts, sampling.max_tokens, max_length, limit)
+    metrics = {"writing.prompts": float(len(examples))}
+    if not examples:
+        return metrics, [], []
+    measured, shown = {}, {}
     for name, policy in policies.items():
-        samples = answers(policy, lessons, how, limit, "base model" if name == "base" else name)
+        samples = answers(policy, examples, sampling, max_length, _LABELS.get(name, name))
         texts = [sample.text for sample in samples]
-        replies = list(map(as_reply, lessons, texts))
-        found[name] = measures(samples) | {"leaks": np.array(minimize.leaks(lessons, texts), float)}
+        measured[name] = measures(samples)
+        measured[name]["leaks"] = np.array(minimize.leaks(examples, texts), float)
         if name != "base":
-            found[name]["divergence"] = divergence(policy, samples)
+            measured[name]["divergence"] = divergence(policy, samples)
         policy.unload()
-        shown[name] = [reply_text(r.reply) if r else "(withheld)" for r in minimize(replies)]
-    metrics = {"writing.prompts": float(len(lessons))}
-    for name, values in found.items():
+        replies = minimize(list(map(as_reply, examples, texts)))
+        shown[name] = [reply_text(reply.reply) if reply else "(withheld)" for reply in replies]
         prefix = "writing." if name == "candidate" else f"writing.{name}."
-        metrics |= {prefix + measure: float(own.mean()) for measure, own in values.items()}
-    for measure, values_ in found["candidate"].items():
-        metrics |= mean(values_ - found["base"].get(measure, 0.0)).named(
-            f"writing.{measure}_change"
-        )
+        metrics |= {prefix + key: float(values.mean()) for key, values in measured[name].items()}
+    for key, values in measured["candidate"].items():
+        metrics |= mean(values - measured["base"].get(key, 0.0)).named(f"writing.{key}_change")
     exchanges = [
-        {
-            "prompt": question_text(lesson.prompt),
-            "replies": {name: shown[name][at] for name in shown},
-        }
-        for at, lesson in enumerate(lessons)
+        {"prompt": question_text(e.prompt), "replies": {name: shown[name][i] for name in shown}}
+        for i, e in enumerate(examples)
     ]
-    return Writing(metrics, exchanges, lessons)
+    return metrics, exchanges, examples
+
+
+def measure_rewards(
+    context: Context, builds: Mapping[str, Build], held_out: Sequence[Example]
+) -> tuple[dict[str, float], list[Example]]:
+    """Score each policy's greedy replies. An unscorable reply gets the lowest score of any."""
+    settings, reward = context.settings.policy, reward_of(context)
+    policies, sampling = _policies(context, builds), Sampling(settings.max_new_tokens)
+    candidate, max_length = policies["candidate"], settings.max_length
+    examples = problems(held_out, reward, candidate.renderer(max_length), sampling.max_tokens)[0]
+    limit = candidate.cap(context.settings.evaluation.max_pairs) or len(examples)
+    examples = answerable([*policies.values()], examples, sampling.max_tokens, max_length, limit)
+    table = []  # [policies, examples]
+    for name, policy in policies.items() if examples else ():
+        samples = answers(policy, examples, sampling, max_length, _LABELS.get(name, name))
+        scores = reward.score(examples, [sample.text for sample in samples])
+        if fault := next((score for score in scores if isinstance(score, Unscored)), None):
+            log.warning(f"evaluation: {fault.reason}, on a reply of the {name}.")
+        table.append([np.nan if isinstance(score, Unscored) else score for score in scores])
+        policy.unload()
+    if np.isnan(table).all():
+        return {"reward.items": 0.0}, []
+    earned = dict(zip(policies, np.nan_to_num(table, nan=np.nanmin(table)), strict=True))
+    return with_leads("reward", earned), examples
+
+
+def _policies(context: Context, builds: Mapping[str, Build]) -> dict[str, CausalModel]:
+    policies = {name: policy_of(context, build) for name, build in builds.items()}
+    return policies | {"base": policies["candidate"].base()}
