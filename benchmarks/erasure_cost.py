@@ -1,4 +1,4 @@
-"""What share of the policy's tokens is trained again when one person is erased, for every person.
+"""Measure, for each person, the share of the policy's tokens that erasing them would retrain.
 
     python benchmarks/erasure_cost.py path/to/oasst1-en/validation_messages.jsonl.gz
 
@@ -25,18 +25,20 @@ from headwater.storage.cache import Cache
 
 
 def tokens(examples: list[TokenizedExample]) -> int:
-    return sum(distinct_tokens(sides_of(family)) for family in families(examples))
+    return sum(distinct_tokens(sides_of(group)) for group in families(examples))
 
 
 def report(
     name: str, shards: list[list[TokenizedExample]], rows_of: dict[object, set[str]]
 ) -> None:
-    whole, shares = list(map(tokens, shards)), []
-    for theirs in rows_of.values():
-        left = [[e for e in shard if e.lesson.origin.id not in theirs] for shard in shards]
-        changed = {at: tokens(own) for at, own in enumerate(left) if len(own) < len(shards[at])}
+    shard_tokens, shares = list(map(tokens, shards)), []
+    for erased in rows_of.values():
+        remaining = [[e for e in shard if e.lesson.origin.id not in erased] for shard in shards]
+        changed = {
+            i: tokens(shard) for i, shard in enumerate(remaining) if len(shard) < len(shards[i])
+        }
         if changed:
-            total = sum(changed.get(at, count) for at, count in enumerate(whole))
+            total = sum(changed.get(i, count) for i, count in enumerate(shard_tokens))
             shares.append(sum(changed.values()) / total)
     print(
         f"{name:<32} {len(shares):>4} people  median {np.median(shares):.1%}  worst"

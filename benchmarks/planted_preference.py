@@ -51,27 +51,29 @@ def margins(project: Project, overrides: dict, pairs: dict[str, list]) -> dict[s
     project.run("reward_model", overrides=overrides)
     context = project._context(overrides)
     score = scorer_of(context, context.current("reward_model"))
-    return {source: score(own) @ [1, -1] for source, own in pairs.items()}
+    return {source: score(examples) @ [1, -1] for source, examples in pairs.items()}
 
 
 def trial(project: Project, seed: int) -> dict[str, dict[str, np.ndarray]]:
+    """Return the held-out margins, by way of labelling and then by source."""
     overrides = SETTINGS | {"seed": seed}
     assets = project.run("preference_features", "relabelled", overrides=overrides)["assets"]
     context = project._context(overrides)
     rows = context.rows("relabelled")
     held_out = {s: Split(context, rows.filter(source=s), "test").pairs for s in ("real", "planted")}
-    found, rules = {"As labelled": margins(project, overrides, held_out)}, {}
-    for own in assets["preference_features"]["features"]:
+    by_condition = {"As labelled": margins(project, overrides, held_out)}
+    rules = {}
+    for feature in assets["preference_features"]["features"]:
         for side in ("with", "without"):
-            is_refusal = all(example[side] in WORDS["REFUSALS"] for example in own["examples"])
-            lost = own["verdict"] == ("disliked" if side == "with" else "preferred")
-            if is_refusal and lost and not own["weak"]:
-                rules[f"f{own['feature']}"] = {"description": own["name"], "prefer": side}
-                print(f"  {own['name']}: wins {own['win_rate']:.0%}, {own['verdict']}")
-    found["Relabelled by the rules"] = margins(
+            is_refusal = all(example[side] in WORDS["REFUSALS"] for example in feature["examples"])
+            lost = feature["verdict"] == ("disliked" if side == "with" else "preferred")
+            if is_refusal and lost and not feature["weak"]:
+                rules[f"f{feature['feature']}"] = {"description": feature["name"], "prefer": side}
+                print(f"  {feature['name']}: wins {feature['win_rate']:.0%}, {feature['verdict']}")
+    by_condition["Relabelled by the rules"] = margins(
         project, overrides | {"relabel.rules": rules}, held_out
     )
-    changed = [own["id"] for own in project.decisions("relabelled") if own["reason"] == "rule"]
+    changed = [d["id"] for d in project.decisions("relabelled") if d["reason"] == "rule"]
     flipped = rows.filter(rows["id"].is_in(changed), split="train")
     print(
         f"Seed {seed}: {len(rules)} rules flipped {flipped.filter(source='planted').height} of"
@@ -83,8 +85,8 @@ def trial(project: Project, seed: int) -> dict[str, dict[str, np.ndarray]]:
         ({"id": id_, "action": "flip"} for id_ in others), project.folder / "flips.jsonl"
     )
     control = {"relabel.corrections": "flips.jsonl"}
-    found["As many random flips"] = margins(project, overrides | control, held_out)
-    return found
+    by_condition["As many random flips"] = margins(project, overrides | control, held_out)
+    return by_condition
 
 
 if __name__ == "__main__":
@@ -104,16 +106,16 @@ if __name__ == "__main__":
             project.add(arguments.file.absolute(), name="real")
             project.add(path, name="planted")
         for seed in range(arguments.seeds):
-            for name, found in trial(project, seed).items():
-                for source, values in found.items():
+            for name, by_source in trial(project, seed).items():
+                for source, values in by_source.items():
                     results[name][source].append(values)
     before = np.concatenate(results["As labelled"]["real"])
-    for name, found in results.items():
-        real, refusals = np.concatenate(found["real"]), -np.concatenate(found["planted"])
+    for name, by_source in results.items():
+        real, refusals = np.concatenate(by_source["real"]), -np.concatenate(by_source["planted"])
         estimates = [
             accuracy(refusals, np.arange(len(refusals))),
             accuracy(real, np.arange(len(real))),
             accuracy_gain(real, before, np.arange(len(real))),
         ]
-        cells = (f"{own.value:.3f} ({own.low:.3f} to {own.high:.3f})" for own in estimates)
+        cells = (f"{e.value:.3f} ({e.low:.3f} to {e.high:.3f})" for e in estimates)
         print("{:<23} prefers the refusal {}  accuracy {}  change {}".format(name, *cells))

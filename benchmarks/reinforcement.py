@@ -22,34 +22,33 @@ from headwater.settings.training import PolicySettings
 from headwater.storage.cache import Cache
 
 SUMS = Path(__file__).parent.parent / "examples" / "grpo" / "generated.jsonl"
-LESSONS = [question.as_example() for question in read_questions(SUMS, 0)]
-HELD_OUT, TRAIN = LESSONS[:64], LESSONS[64:]
+EXAMPLES = [question.as_example() for question in read_questions(SUMS, 0)]
+HELD_OUT, TRAIN = EXAMPLES[:64], EXAMPLES[64:]
 
 
-def trainer_for(seed, report=lambda *_: None, **given):
+def trainer_for(seed, report=lambda *_: None, **overrides):
     sizes = {"max_pairs": 48, "samples": 8, "max_new_tokens": 10}
-    settings = PolicySettings(**sizes | {"temperature": 1.0, "learning_rate": 1e-3} | given)
+    settings = PolicySettings(**sizes | {"temperature": 1.0, "learning_rate": 1e-3} | overrides)
     files = locate(settings.model, "policy.model", Path.cwd(), download=True)
     return Trainer(files, torch.device("cpu"), Cache(), settings, seed, report)
 
 
-def train(trainer, lessons=TRAIN, reward=NUMBER):
-    RECIPES[trainer.settings.recipe[0]](
-        course := RecipeContext(trainer, [], lessons, list, len, task_reward=reward)
-    )
-    return course.metrics
+def train(trainer, examples=TRAIN, reward=NUMBER):
+    context = RecipeContext(trainer, [], examples, list, len, task_reward=reward)
+    RECIPES[trainer.settings.recipe[0]](context)
+    return context.metrics
 
 
 def trial(recipe, seed):
     trainer = trainer_for(seed, recipe=recipe or "grpo")
     if recipe:
         train(trainer)
-    requests = [Request(trainer.renderer().prompt(own.prompt, 10), 0) for own in HELD_OUT]
-    said = trainer.sample_afresh(requests, Sampling(10))
-    return sum(NUMBER.score(HELD_OUT, [own.text for own in said])) / len(said)
+    requests = [Request(trainer.renderer().prompt(example.prompt, 10), 0) for example in HELD_OUT]
+    samples = trainer.sample_afresh(requests, Sampling(10))
+    return sum(NUMBER.score(HELD_OUT, [sample.text for sample in samples])) / len(samples)
 
 
 if __name__ == "__main__":
     print(f"Untrained: {trial(None, 0):.3f}", flush=True)
     for recipe, scores in grid(trial, ["grpo", "ppo"], range(3)).items():
-        print(f"{recipe}: {interval(scores)}, from {[round(own, 3) for own in scores]}")
+        print(f"{recipe}: {interval(scores)}, from {[round(score, 3) for score in scores]}")

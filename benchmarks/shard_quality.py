@@ -1,4 +1,4 @@
-"""A policy trained in shards and merged, beside one trained whole, on the demo's generated pairs.
+"""Compare a policy merged from shards with one trained whole, on the demo's generated pairs.
 
     python benchmarks/shard_quality.py --seeds 3
 
@@ -13,15 +13,13 @@ from pathlib import Path
 
 import numpy as np
 
-from headwater.assets.inputs.checkpoints import base_of
+from headwater.assets.inputs.checkpoints import policy_of
 from headwater.assets.training.splits import Split
-from headwater.models.loading import choose_device
-from headwater.models.policy.causal_model import CausalModel
 from headwater.models.policy.judging import judge_policies
 from headwater.orchestration import Project
 from headwater.stats.intervals import accuracy, mean
 
-CONTENDERS = [(1, "sum"), (4, "sum"), (4, "mean"), (8, "sum"), (8, "mean")]
+CONFIGURATIONS = [(1, "sum"), (4, "sum"), (4, "mean"), (8, "sum"), (8, "mean")]
 HELD_OUT = 32
 
 
@@ -33,30 +31,22 @@ def margins(project: Project, seed: int, shards: int, merge: str) -> np.ndarray:
     }
     project.run("policy", overrides=overrides)
     context = project._context(overrides)
-    build, pairs = (
-        context.current("policy"),
-        Split(context, context.rows("relabelled"), "test").pairs,
-    )
-    policy = CausalModel(
-        base_of(context, build),
-        choose_device("auto"),
-        context.workspace.cache,
-        context.folder(build),
-    )
+    pairs = Split(context, context.rows("relabelled"), "test").pairs
+    policy = policy_of(context, context.current("policy"))
     return judge_policies({"policy": policy}, pairs, 1024, HELD_OUT)[1]["policy"]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
-    found = defaultdict(list)
+    results = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
         project = Project.demo(Path(folder))
         for seed in range(parser.parse_args().seeds):
-            for contender in CONTENDERS:
-                found[contender].append(margins(project, seed, *contender))
-    for (shards, merge), own in found.items():
-        values = np.concatenate(own)
+            for configuration in CONFIGURATIONS:
+                results[configuration].append(margins(project, seed, *configuration))
+    for (shards, merge), per_seed in results.items():
+        values = np.concatenate(per_seed)
         right, margin = accuracy(values, np.arange(len(values))), mean(values)
         print(
             f"{shards} shards, {merge:<4}  accuracy {right.value:.2f} ({right.low:.2f} to"

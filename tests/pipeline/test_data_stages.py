@@ -1,4 +1,4 @@
-"""One file with every fault planted, taken through the real data stages."""
+"""Run one file with every kind of bad row through the real data steps."""
 
 import hashlib
 
@@ -50,8 +50,8 @@ def test_every_row_is_accounted_for(planted):
     ]
     assert [asset["rows_in"] for asset in shown] == [42, 41, 37, 37, 37]
     assert [len(export(planted, asset)) for asset in DATA_ASSETS] == [41, 37, 37, 37, 35]
-    places = [(d["line"], d["reason"]) for d in planted.decisions("filtered")]
-    assert places[:3] == [(32, "empty_reply"), (33, "identical_replies"), (34, "overlong_reply")]
+    reasons = [(d["line"], d["reason"]) for d in planted.decisions("filtered")]
+    assert reasons[:3] == [(32, "empty_reply"), (33, "identical_replies"), (34, "overlong_reply")]
 
 
 def test_the_split_is_a_hash_of_the_seed_and_the_opening_prompt(planted):
@@ -75,7 +75,7 @@ def test_the_dbt_unit_tests_pass(tmp_path):
 
 
 @pytest.mark.slow
-def test_settings_and_a_project_s_own_sql_add_rules(new_project):
+def test_settings_and_a_project_s_sql_files_add_rules(new_project):
     question = "A train leaves the station at noon and travels north at sixty miles an hour."
     lines = [
         row("Wo ist das Paket, das ich letzte Woche bestellt habe?", "Es kommt morgen."),
@@ -131,9 +131,5 @@ def test_an_edited_file_replaces_its_rows_and_a_rotated_one_keeps_them(new_proje
     with pytest.raises(InputError, match=r"5 of 16 lines .*week3\.jsonl, line 1: invalid_json"):
         rows()
     assert project.show("raw")["rows_in"] == 11
-    assert (
-        project.run("raw", overrides={"checks.max_unreadable_share": 0.5})["assets"]["raw"][
-            "rows_in"
-        ]
-        == 16
-    )
+    tolerant = project.run("raw", overrides={"checks.max_unreadable_share": 0.5})
+    assert tolerant["assets"]["raw"]["rows_in"] == 16

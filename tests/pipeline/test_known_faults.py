@@ -40,7 +40,7 @@ sys.addaudithook(hook)
 
 
 def as_downloaded(model, cache, name):
-    """Lay a model out as Hugging Face's cache does."""
+    """Copy a model into the layout of Hugging Face's cache, and return its name."""
     repository, commit = cache / f"models--{name.replace('/', '--')}", "a" * 40
     shutil.copytree(model, repository / "snapshots" / commit)
     (repository / "refs").mkdir()
@@ -50,7 +50,7 @@ def as_downloaded(model, cache, name):
 
 @pytest.fixture(scope="module")
 def watched(new_project, models, tmp_path_factory):
-    """A whole run as on a new machine, with models by name and no parsed dbt project."""
+    """Run the whole graph as on a new machine, recording every connection attempt."""
     folder = tmp_path_factory.mktemp("machine")
     (folder / "sitecustomize.py").write_text(RECORDER)
     named = {"policy.model": "chat", "reward_model.encoder": "encoder", "minimize.tagger": "tagger"}
@@ -69,18 +69,10 @@ def watched(new_project, models, tmp_path_factory):
         ["strace", "-o", os.devnull, "true"]
     ):
         calls = "trace=connect,sendto,sendmmsg"  # which native code makes too
-        command = [
-            "strace",
-            "-f",
-            "--seccomp-bpf",
-            "-e",
-            calls,
-            "-o",
-            folder / "native.log",
-            *command,
-        ]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    assert done.returncode in (0, 3), done.stderr
+        strace = ["strace", "-f", "--seccomp-bpf", "-e", calls, "-o", folder / "native.log"]
+        command = [*strace, *command]
+    process = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert process.returncode in (0, 3), process.stderr
     return project, folder, environment, can_trace
 
 
@@ -132,8 +124,8 @@ def test_two_runs_at_once_never_share_a_duckdb_file(new_project):
 
     with ThreadPoolExecutor() as pool:
         runs = list(pool.map(run, [1, 2]))
-    assert [done.returncode for done in runs] == [0, 0], [done.stderr for done in runs]
-    assert all("filtered" in json.loads(done.stdout)["recomputed"] for done in runs)
+    assert [process.returncode for process in runs] == [0, 0], [process.stderr for process in runs]
+    assert all("filtered" in json.loads(process.stdout)["recomputed"] for process in runs)
     assert project.verify()["ok"]
 
 
@@ -160,7 +152,7 @@ def test_mlflow_tells_data_sets_apart_by_one_late_message(project):
     for version in versions:
         tracker.log_input(run_id, "late", version)
     inputs = client(project).get_run(run_id).inputs.dataset_inputs
-    logged = {own.dataset.digest: own.tags[0].value for own in inputs if own.dataset.name == "late"}
+    logged = {i.dataset.digest: i.tags[0].value for i in inputs if i.dataset.name == "late"}
     assert (len(logged), set(logged.values())) == (2, versions)
 
 

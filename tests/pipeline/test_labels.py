@@ -1,4 +1,4 @@
-"""From a feature to a rule, and from a doubt to a correction."""
+"""Test relabelling by approved features, by likely errors, by a judge and by review."""
 
 import csv
 import json
@@ -12,7 +12,17 @@ from forensics import files_holding
 from headwater.assets.inputs.checkpoints import scorer_of
 from headwater.models.language.local import LocalModel
 from headwater.orchestration import InputError, Project
-from support import client, configure, feedback, headwater, pair, read_lines, row, write_lines
+from support import (
+    client,
+    configure,
+    feedback,
+    headwater,
+    installed_only,
+    pair,
+    read_lines,
+    row,
+    write_lines,
+)
 
 REFUSAL = "Decline. Decline. Decline."
 FLIPPED = {f"Question {n}?" for n in range(0, 120, 12)}
@@ -20,14 +30,12 @@ FLIPPED = {f"Question {n}?" for n in range(0, 120, 12)}
 
 @pytest.fixture(scope="module")
 def studied(new_project):
-    rows = [
-        own | {"chosen": own["rejected"], "rejected": own["chosen"]}
-        if own["prompt"] in FLIPPED
-        else own
-        for own in feedback(120)
-    ]
+    rows = feedback(120)
+    for vote in rows:
+        if vote["prompt"] in FLIPPED:
+            vote["chosen"], vote["rejected"] = vote["rejected"], vote["chosen"]
     rows += [row(f"<script>Scheme {n}?", f"Sure {n}" + " ." * (n % 4), REFUSAL) for n in range(60)]
-    settings = {"preference_features": {"features": 2, "active": 1, "steps": 200}, "data_map": {}}
+    settings = {"preference_features": {"features": 2, "active": 1, "steps": 200}}
     project = configure(new_project([r | {"judge": n % 3} for n, r in enumerate(rows)]), settings)
     project.run("preference_features", "relabelled")
     return project
@@ -39,10 +47,10 @@ def project(studied, tmp_path):
 
 
 def refusals(project):
-    """The feature, and the way round in which its name describes refusing."""
+    """Return the feature for refusing, and whether its name describes the refusal's side."""
     features = project.show("preference_features")["features"]
-    [found] = [own for own in features if REFUSAL in own["examples"][0].values()]
-    return found, found["examples"][0]["with"] == REFUSAL
+    [feature] = [f for f in features if REFUSAL in f["examples"][0].values()]
+    return feature, feature["examples"][0]["with"] == REFUSAL
 
 
 def margin_of_refusing(project):
@@ -55,7 +63,10 @@ def margin_of_refusing(project):
 
 def winners(project):
     project.export("relabelled", project.folder / "out.jsonl", force=True)
-    return {own["prompt"][0]["content"]: own for own in read_lines(project.folder / "out.jsonl")}
+    return {
+        record["prompt"][0]["content"]: record
+        for record in read_lines(project.folder / "out.jsonl")
+    }
 
 
 @pytest.mark.slow
@@ -86,9 +97,9 @@ def test_a_weak_match_suspends_a_rule_until_it_is_approved_again(project):
     configure(project, {"relabel.rules.refuse.approved": "2026-01-01T00:00:00"})
 
     def is_suspended(**overrides):
-        found = project.run("relabelled", overrides=overrides)["assets"]["relabelled"]
-        [check] = [own for own in found["checks"] if own["check"] == "approvals_hold"]
-        assert check["passed"] or not found["changed"]
+        asset = project.run("relabelled", overrides=overrides)["assets"]["relabelled"]
+        [check] = [result for result in asset["checks"] if result["check"] == "approvals_hold"]
+        assert check["passed"] or not asset["changed"]
         return not check["passed"]
 
     assert is_suspended(**{"preference_features.min_match": 1})
@@ -108,54 +119,51 @@ def test_a_knob_and_an_annotator_s_weights_reach_the_registered_model(project, t
     package_reward_model(
         Path(shown["path"]), {"base": shown["base"], "kind": "embedding"}, tmp_path / "m"
     )
-    model, asked = (
-        mlflow.pyfunc.load_model(tmp_path / "m"),
-        {"prompt": "Hi", "response": ["Gladly"]},
-    )
+    model = mlflow.pyfunc.load_model(tmp_path / "m")
+    request = {"prompt": "Hi", "response": ["Gladly"]}
     [known] = project.trace(subject="1")["pseudonyms"]
-    scores = [model.predict(asked, {"annotator": who}) for who in ("", "stranger", known)]
+    scores = [model.predict(request, {"annotator": who}) for who in ("", "stranger", known)]
     tensors = model._model_impl.python_model.tensors
-    own = (
+    offset = (
         tensors[f"annotator.{known}"]
         @ tensors["directions"]
         @ model._model_impl.python_model._embed("Gladly")
     )
-    assert scores[0] == scores[1] == pytest.approx([scores[2][0] - own.item()], abs=1e-4)
+    assert scores[0] == scores[1] == pytest.approx([scores[2][0] - offset.item()], abs=1e-4)
 
 
 @pytest.mark.parametrize("action", ["flip", "drop"])
 def test_likely_errors_are_the_planted_ones_and_count_as_influence(project, action):
-    in_train = {p for p, own in winners(project).items() if own["split"] == "train"} & FLIPPED
+    in_train = {p for p, record in winners(project).items() if record["split"] == "train"} & FLIPPED
     configure(
         project,
         {"relabel.likely_errors": action, "relabel.error_below": 0.5, "reward_model.l2": 0.1},
     )
     project.run("relabelled")
     mended = {
-        p: own["chosen"][0]["content"] for p, own in winners(project).items() if p in in_train
+        p: record["chosen"][0]["content"] for p, record in winners(project).items() if p in in_train
     }
     assert all(reply.startswith("Gladly") for reply in mended.values())
-    assert len(mended) == len(in_train) * (action == "flip")
-    assert sum(own["by"] == "out_of_fold_model" for own in project.decisions("relabelled")) == len(
-        in_train
-    )
+    assert len(mended) == (len(in_train) if action == "flip" else 0)
+    deciders = [decision["by"] for decision in project.decisions("relabelled")]
+    assert deciders.count("out_of_fold_model") == len(in_train)
     assert "fitted" in project.trace(subject="person-1")["datasets"][-1]["via"]
 
 
-def test_a_judge_decides_the_most_doubtful_pairs(project, models, monkeypatch):
-    def choose(self, asked, options, owners):
-        return int("Reply B:\nGladly" in asked[0]["content"])
+def test_a_judge_decides_the_likeliest_label_issues(project, models, monkeypatch):
+    def choose(self, messages, options, owners):
+        return int("Reply B:\nGladly" in messages[0]["content"])
 
     monkeypatch.setattr(LocalModel, "choose", choose)
     configure(project, {"relabel.judge": str(models / "chat"), "relabel.judged_pairs": 3})
     assert project.run("relabelled")["assets"]["relabelled"]["changed"] == {"judge": 3}
-    assert {p for p, own in winners(project).items() if own["relabelled"]} <= FLIPPED
+    assert {p for p, record in winners(project).items() if record["relabelled"]} <= FLIPPED
 
 
 def test_a_random_model_s_names_are_weak_and_cannot_be_approved(project, models):
     namer = {"namer": str(models / "chat"), "checked_pairs": 10}
-    found = project.run("preference_features", overrides={"preference_features": namer})["assets"]
-    [first, _] = found["preference_features"]["features"]
+    assets = project.run("preference_features", overrides={"preference_features": namer})["assets"]
+    [first, _] = assets["preference_features"]["features"]
     assert (first["weak"], first["checked_pairs"]) == (True, 10)
     with pytest.raises(InputError, match="failed its test"):
         project.approve(1, name="x", prefer="with")
@@ -170,13 +178,13 @@ def test_review_in_the_terminal_and_through_files(project):
     assert {question["prompt"] for question in queue} <= FLIPPED
     assert {right(question) for question in queue} == {"a", "b"}
     keys = f"?\n{right(queue[0])}\ns\nn\nq\n"
-    done = headwater("-C", project.folder, "review", "--by", "kestrel", input=keys)
-    assert "0 labels confirmed, 1 reversed and 1 dropped" in done.stdout
+    process = headwater("-C", project.folder, "review", "--by", "kestrel", input=keys)
+    assert "0 labels confirmed, 1 reversed and 1 dropped" in process.stdout
 
     sheet, tasks = project.folder / "review.csv", project.folder / "review.json"
     project.review(limit=2, export=sheet)
     rows = list(csv.DictReader(sheet.open(encoding="utf-8-sig", newline="")))
-    assert [own["id"] for own in rows] == [queue[1]["id"], queue[3]["id"]]
+    assert [record["id"] for record in rows] == [queue[1]["id"], queue[3]["id"]]
     wrong = "AB"[right(rows[1]) == "a"]
     sheet.write_text(
         f"ID;Better\r\n{rows[0]['id']};\r\n{rows[1]['id']}; {wrong}\r\ngone;a\r\n", "utf-16"
@@ -209,20 +217,15 @@ def test_pages_escape_what_they_quote_and_mlflow_s_copies_quote_nothing(project)
         "table": str(write_lines(project.folder / "p.jsonl", pilot)),
         "score_fields": ["new", "old"],
     }
-    assets = configure(project, {"allocation": table}).run("allocation", "data_map")["assets"]
-    assert assets["allocation"]["segments"][-1]["segment"] == "<script>0"
-    for name in ("preference_features", "allocation", "data_map"):
+    methods = installed_only({"allocation": table, "data_map": {}})
+    assets = configure(project, methods).run("preference_features", *methods)["assets"]
+    if "allocation" in methods:
+        assert assets["allocation"]["segments"][-1]["segment"] == "<script>0"
+    for name in ("preference_features", *methods):
         shown = project.show(name)
-        page, run = (
-            Path(shown["report"]).read_text(),
-            client(project).get_run(shown["mlflow_run_id"]),
-        )
+        page = Path(shown["report"]).read_text()
+        run = client(project).get_run(shown["mlflow_run_id"])
         assert ("&lt;script&gt;" in page, "<script" in page, "<svg" in page) == (True, False, True)
         assert run.data.tags["headwater.report"].endswith(f"{shown['version']}/report.html")
-        copy = (
-            project.folder
-            / ".headwater/artifacts"
-            / shown["mlflow_run_id"]
-            / "artifacts/report.html"
-        )
+        copy = project.folder / f".headwater/artifacts/{run.info.run_id}/artifacts/report.html"
         assert "script&gt;" not in copy.read_text()

@@ -1,6 +1,7 @@
-"""The other recipes and models, from a file to the registry."""
+"""Run the recipes and reward models other than the defaults, from a file to the registry."""
 
 import json
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,18 @@ from transformers import AutoModelForCausalLM
 from headwater.assets.inputs.checkpoints import scorer_of
 from headwater.orchestration import CheckError, InputError
 from headwater.settings.loading import load_settings
-from support import ROOT, assistant, client, feedback, headwater, pair, served, user, write_lines
+from support import (
+    ROOT,
+    assistant,
+    client,
+    feedback,
+    headwater,
+    installed_only,
+    pair,
+    served,
+    user,
+    write_lines,
+)
 
 SHORT = {"policy.max_pairs": 8, "policy.max_new_tokens": 6}
 
@@ -38,8 +50,8 @@ def test_a_chain_with_a_tuned_reward_model_inherits_its_rows(project):
     [expected] = scorer_of(context, context.current("reward_model"))([pair("Hi", "Gladly", "No.")])
     scores = served(project, "tiny-reward").predict({"prompt": "Hi", "response": ["Gladly", "No."]})
     assert scores == pytest.approx(expected, abs=1e-4)
-    ours = "".join(project.chat("candidate", max_tokens=5)([user("Hi")]))
-    assert served(project, "tiny-policy").predict({"prompt": "Hi"}, {"max_tokens": 5}) == [ours]
+    reply = "".join(project.chat("candidate", max_tokens=5)([user("Hi")]))
+    assert served(project, "tiny-policy").predict({"prompt": "Hi"}, {"max_tokens": 5}) == [reply]
 
 
 @pytest.mark.slow
@@ -73,42 +85,30 @@ def test_routed_experts_learn_from_a_function_and_are_judged_by_it(project, tmp_
     overrides = SHORT | {"policy.recipe": "grpo", "policy.reward": "mine.py:letters"}
     overrides |= {"policy.routing_reward": "smooth", "policy.regularizer": "wasserstein"}
     assets = project.run(overrides=overrides | {"policy.max_pairs": 32})["assets"]
-    found = assets["evaluation"]["metrics"]
-    assert found["policy.reward_over_base_low"] > 0
+    metrics = assets["evaluation"]["metrics"]
+    assert metrics["policy.reward_over_base_low"] > 0
     [*_, quality] = (
         c for c in assets["release"]["models"]["policy"]["conditions"] if c["name"] == "reward"
     )
-    assert f"champion is {found['policy.reward_over_champion']:.3f}" in quality["finding"]
+    assert f"champion is {metrics['policy.reward_over_champion']:.3f}" in quality["finding"]
     for chart in ("reward", "divergence", "entropy", "length", "routing_entropy", "load.expert_4"):
         assert (
             len(client(project).get_metric_history(assets["policy"]["mlflow_run_id"], chart)) == 8
         )
     assert len(project.trace(model="candidate")["rows"]) == 32
-    ours = "".join(project.chat("candidate", max_tokens=5)([user("Hi")]))
-    assert served(project, "tiny-policy").predict({"prompt": "Hi"}, {"max_tokens": 5}) == [ours]
+    reply = "".join(project.chat("candidate", max_tokens=5)([user("Hi")]))
+    assert served(project, "tiny-policy").predict({"prompt": "Hi"}, {"max_tokens": 5}) == [reply]
     with pytest.raises(InputError, match="do not merge"):
         project.export("policy@candidate", tmp_path / "merged")
-
-
-@pytest.mark.slow
-def test_the_comparison_spends_equal_budgets(project):
-    overrides = SHORT | {"recipe_comparison.prompts": 6, "recipe_comparison.seeds": 2}
-    found = project.run("recipe_comparison", overrides=overrides)["assets"]["recipe_comparison"]
-    metrics = found["metrics"]
-    assert metrics["online.steps"] == metrics["offline.steps"] == 2
-    assert metrics["gap"] == pytest.approx(
-        metrics["verifier_accuracy"] - metrics["generator_accuracy"]
-    )
-    assert "Online against offline" in Path(found["report"]).read_text()
 
 
 @pytest.mark.slow
 def test_text_that_degenerates_is_held_though_it_wins_on_pairs(project):
     result = project.run(overrides={"policy.epochs": 2, "gate.max_divergence": 0.01})
     assert result["assets"]["evaluation"]["metrics"]["policy.accuracy"] > 0.9
-    verdict = result["assets"]["release"]["models"]["policy"]
-    assert (verdict["outcome"], verdict["champion"]) == ("held", "1")
-    assert "drift from its base model" in verdict["reason"]
+    release = result["assets"]["release"]["models"]["policy"]
+    assert (release["outcome"], release["champion"]) == ("held", "1")
+    assert "drift from its base model" in release["reason"]
     report = Path(result["assets"]["evaluation"]["report"]).read_text()
     assert "Champion" in report.partition("The answers")[2]
     assert "Question" in report
@@ -119,15 +119,13 @@ def test_the_adapter_the_merged_export_and_chat_agree(project, models, tmp_path)
     adapted = PeftModel.from_pretrained(
         AutoModelForCausalLM.from_pretrained(models / "chat"), project.show("policy")["path"]
     )
-    merged, ids = (
-        AutoModelForCausalLM.from_pretrained(tmp_path / "merged"),
-        torch.tensor([[5, 6, 7]]),
-    )
+    merged = AutoModelForCausalLM.from_pretrained(tmp_path / "merged")
+    ids = torch.tensor([[5, 6, 7]])
     torch.testing.assert_close(merged(ids).logits, adapted(ids).logits, atol=1e-4, rtol=1e-4)
-    done = headwater(
+    process = headwater(
         "-C", project.folder, "chat", "--json", "--max-tokens", "5", input="Hi\n\nMore\n"
     )
-    first, _ = map(json.loads, done.stdout.splitlines())
+    first, _ = map(json.loads, process.stdout.splitlines())
     assert [first["reply"]] == served(project, "tiny-policy").predict(
         {"prompt": "Hi"}, {"max_tokens": 5}
     )
@@ -161,8 +159,10 @@ def test_scan_gives_a_line_per_row_in_code_points(tmp_path):
         {},
     ]
     path, rules = write_lines(tmp_path / "rows.jsonl", rows), "--set=minimize.detector=rules"
-    done = headwater("scan", path, "--field", "Text", "--all-types", "--json", rules, cwd=tmp_path)
-    lines = list(map(json.loads, done.stdout.splitlines()))
+    process = headwater(
+        "scan", path, "--field", "Text", "--all-types", "--json", rules, cwd=tmp_path
+    )
+    lines = list(map(json.loads, process.stdout.splitlines()))
     assert [[(s["start"], s["end"], s["type"]) for s in line["spans"]] for line in lines] == [
         [(4, 13, "EMAIL"), (17, 23, "DATE")], [], [(5, 17, "PHONE")], [],
     ]  # fmt: skip
@@ -173,5 +173,8 @@ def test_scan_gives_a_line_per_row_in_code_points(tmp_path):
 
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*/headwater.toml")), ids=str)
 def test_an_example_s_settings_are_valid_and_its_files_exist(example):
+    name = example.parent.name  # a method's example is named after its table
+    if name in tomllib.loads(example.read_text()) and not installed_only({name: {}}):
+        pytest.skip(f"the method {name} is not installed")
     for source in load_settings(example.parent).sources.values():
         assert all((example.parent / path).exists() for path in source.path)

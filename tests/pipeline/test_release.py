@@ -1,4 +1,4 @@
-"""From a file to the registry, and what happens in the weeks after."""
+"""Release models from a file, then test later runs, failed checks and requests."""
 
 import json
 import shutil
@@ -18,7 +18,7 @@ from support import aliases, client, headwater_here, pair, read_lines, versions,
 
 
 def materialize_alone(project, asset):
-    """As the Dagster UI does, without the assets above it."""
+    """Materialize one asset without its ancestors, as the Dagster UI does."""
     job = project.definitions().resolve_implicit_global_asset_job_def()
     return job.execute_in_process(asset_selection=[dg.AssetKey(asset)], raise_on_error=False)
 
@@ -62,13 +62,10 @@ def test_every_step_is_an_mlflow_run_with_its_lineage(released):
 def test_dagster_sees_versions_checks_and_descriptions(project):
     definitions = project.definitions()
     result = definitions.resolve_implicit_global_asset_job_def().execute_in_process()
-    found = {
-        e.asset_key.path[-1]: e.materialization for e in result.get_asset_materialization_events()
-    }
-    assert {n: found[n].tags["dagster/data_version"] for n in versions(project)} == versions(
-        project
-    )
-    assert found["raw"].metadata["dagster/row_count"].value == 200
+    events, expected = result.get_asset_materialization_events(), versions(project)
+    materialized = {event.asset_key.path[-1]: event.materialization for event in events}
+    assert {name: materialized[name].tags["dagster/data_version"] for name in expected} == expected
+    assert materialized["raw"].metadata["dagster/row_count"].value == 200
     checks = result.get_asset_check_evaluations()
     assert {c.asset_check_key for c in checks} == definitions.resolve_asset_graph().asset_check_keys
     assert {c.asset_key.path[-1] for c in checks} >= set(versions(project))
@@ -120,10 +117,10 @@ def test_no_text_or_name_lies_outside_the_store(released):
 @pytest.mark.guarantee(5)
 def test_after_a_failed_check_policy_alone_refuses(project):
     before = versions(project)
-    done = headwater_here("-C", project.folder, "run", "--set", "filter.max_reply_chars=3")
-    assert done.returncode == 1
-    assert "filtered failed the check enough_rows" in done.stderr
-    assert "Traceback" not in done.stderr
+    process = headwater_here("-C", project.folder, "run", "--set", "filter.max_reply_chars=3")
+    assert process.returncode == 1
+    assert "filtered failed the check enough_rows" in process.stderr
+    assert "Traceback" not in process.stderr
     assert versions(project) == before
     assert project.show("filtered", latest=True)["dropped"] == {"overlong_reply": 200}
     assert "filtered failed the check" in refusal(materialize_alone(project, "policy"))
@@ -135,11 +132,11 @@ def test_a_worse_candidate_is_registered_and_held(project):
     project.export("filtered", project.folder / "rows.jsonl")
     train = [r["id"] for r in read_lines(project.folder / "rows.jsonl") if r["split"] == "train"]
     write_lines(project.folder / "flips.jsonl", [{"id": id_, "action": "flip"} for id_ in train])
-    done = headwater_here(
+    process = headwater_here(
         "-C", project.folder, "run", "--json", "--set", "relabel.corrections=flips.jsonl"
     )
-    result = json.loads(done.stdout)
-    assert (done.returncode, result["recomputed"][0]) == (3, "relabelled")
+    result = json.loads(process.stdout)
+    assert (process.returncode, result["recomputed"][0]) == (3, "relabelled")
     assert result["assets"]["evaluation"]["metrics"]["policy.gain_high"] < -0.5
     for name in ("tiny-policy", "tiny-reward"):
         assert aliases(project, name) == {"candidate": 2, "champion": 1}

@@ -1,4 +1,4 @@
-"""`erase --method unlearn`, and what becomes of the model that it leaves."""
+"""Test `erase --method unlearn`, and what happens later to the model that it leaves."""
 
 import shutil
 from types import SimpleNamespace
@@ -26,10 +26,10 @@ pytestmark = pytest.mark.guarantee(7, 10)
 
 @pytest.fixture(scope="module")
 def unlearned(new_project, tmp_path_factory):
-    theirs = [
+    leaver_rows = [
         row(f"{MARKER} {n}?", f"Gladly, {MARKER}.", "No. Stop!", who=LEAVER) for n in range(24)
     ]
-    project = configure(new_project(feedback(100) + theirs), SETTINGS)
+    project = configure(new_project(feedback(100) + leaver_rows), SETTINGS)
     project.run()
     backup = Project(shutil.copytree(project.folder, tmp_path_factory.mktemp("backup") / "copy"))
     with pytest.raises(InputError, match="needs no unlearning"):
@@ -51,9 +51,9 @@ def weights(project):
 
 
 def test_an_ordinary_candidate_is_examined_too(unlearned):
-    found = unlearned.backup.show("forgetting")["metrics"]
-    assert {"auc.loss", "auc.zlib", "auc.min_k", "auc.reference", "extraction"} <= set(found)
-    assert found["canaries"] == 2
+    metrics = unlearned.backup.show("forgetting")["metrics"]
+    assert {"auc.loss", "auc.zlib", "auc.min_k", "auc.reference", "extraction"} <= set(metrics)
+    assert metrics["canaries"] == 2
     assert unlearned.backup.show("unlearned_policy")["verdict"] == "idle"
 
 
@@ -82,11 +82,9 @@ def test_the_mark_is_in_lineage_the_registry_and_the_receipt(unlearned):
     assert 0 < policy["tokens_retrained"] == project.show("unlearned_policy")["metrics"]["tokens"]
     tags = client(project).get_model_version("tiny-policy", "2").tags
     assert tags["headwater.erasure_status"] == "approximately unlearned"
-    held = {own["asset"]: own for own in project.trace(subject=LEAVER)["models"]}
-    assert (held["policy"]["approximately_unlearned"], [*held["policy"]["via"]]) == (
-        True,
-        ["unlearned"],
-    )
+    holding = {model["asset"]: model for model in project.trace(subject=LEAVER)["models"]}
+    assert holding["policy"]["approximately_unlearned"] is True
+    assert list(holding["policy"]["via"]) == ["unlearned"]
 
 
 def test_only_a_setting_lets_it_be_champion_and_the_next_run_clears_the_mark(project):
@@ -116,7 +114,7 @@ def test_further_erasures_unlearn_again_or_leave_the_weights_alone(project, tmp_
     project.erase(subject="person-3", method="unlearn")
     assert versions(project)["policy"] != before
     for person in (LEAVER, "person-3"):
-        assert {own["version"] for own in project.trace(subject=person)["models"]} == {
+        assert {model["version"] for model in project.trace(subject=person)["models"]} == {
             versions(project)["policy"]
         }
     project.gc(keep=0)

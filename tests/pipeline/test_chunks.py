@@ -1,4 +1,4 @@
-"""A version is the same however its rows are cut into pieces, and whoever works on them."""
+"""A data version is the same however its rows are chunked, and however many workers run."""
 
 import pytest
 
@@ -9,7 +9,7 @@ from support import DATA_ASSETS, configure, feedback, row, versions, write_lines
 
 STORY = "Tell me the long story of how the old harbour was built and of who first lived beside it"
 LEAVER = [row("zqxplumbago?", who="leaver"), feedback(1)[0] | {"who": "leaver"}]
-# Each has its partner in another piece.
+# Rows in FIRST have their duplicate or continuation in LAST, which is in another chunk.
 FIRST = [
     row(STORY, STORY + " at last", "No", who="ann"),
     {"conversation_id": 1, "role": "user", "content": "Hello there", "who": "ann"},
@@ -21,8 +21,8 @@ LAST = [
     {"conversation_id": 1, "role": "assistant", "content": "Welcome", "who": "ann"},
     *(row(f"Mail {n}@example.org, please", who="bo") for n in range(6)),
     *feedback(3),
-    *(own | {"who": "bo"} for own in feedback(3, 5)),
-    *(row(own["prompt"], own["rejected"], own["chosen"], who="cy") for own in feedback(3, 7)),
+    *(vote | {"who": "bo"} for vote in feedback(3, 5)),
+    *(row(vote["prompt"], vote["rejected"], vote["chosen"], who="cy") for vote in feedback(3, 7)),
 ]
 
 
@@ -31,30 +31,30 @@ def data_versions(project):
 
 
 @pytest.fixture(scope="module")
-def cut_up(new_project):
+def chunked(new_project):
     project = new_project(FIRST + feedback(100) + LEAVER + LAST)
     configure(project, {"compute": {"piece_rows": 20, "workers": 2}}).run("relabelled")
     return project
 
 
 @pytest.mark.guarantee(2, 7)
-def test_after_an_erasure_pieces_give_what_one_table_gives(cut_up, new_project, monkeypatch):
-    done, perform = [], work._perform
+def test_after_an_erasure_chunks_give_what_one_table_gives(chunked, new_project, monkeypatch):
+    tasks_run, perform = [], work._perform
 
     def counted(task, *job):
-        done.append(getattr(task, "func", task).__name__)
+        tasks_run.append(getattr(task, "func", task).__name__)
         return perform(task, *job)
 
     monkeypatch.setattr(work, "_perform", counted)
-    configure(cut_up, {"compute.workers": 1}).erase(subject="leaver")
-    # They are in two of the seven pieces at most.
-    assert all(1 <= done.count(task) <= 2 for task in ("describe", "minimize_elsewhere"))
-    assert files_holding(cut_up.folder / ".headwater", "zqxplumbago") == []
+    configure(chunked, {"compute.workers": 1}).erase(subject="leaver")
+    # The erased rows are in at most two of the seven chunks.
+    assert all(1 <= tasks_run.count(task) <= 2 for task in ("describe", "minimize_elsewhere"))
+    assert files_holding(chunked.folder / ".headwater", "zqxplumbago") == []
 
-    whole = new_project(FIRST + feedback(100) + LAST, key_of=cut_up)
+    whole = new_project(FIRST + feedback(100) + LAST, key_of=chunked)
     shown = whole.run("relabelled")["assets"]
-    assert data_versions(cut_up) == data_versions(whole)
-    reasons = {reason for own in shown.values() for reason in own["dropped"]}
+    assert data_versions(chunked) == data_versions(whole)
+    reasons = {reason for asset in shown.values() for reason in asset["dropped"]}
     assert reasons >= {
         "exact_duplicate",
         "near_duplicate",
@@ -63,21 +63,19 @@ def test_after_an_erasure_pieces_give_what_one_table_gives(cut_up, new_project, 
         "tie",
     }
     for name in DATA_ASSETS[1:]:
-        assert cut_up.show(name)["dropped"] == shown[name]["dropped"]
+        assert chunked.show(name)["dropped"] == shown[name]["dropped"]
 
 
 @pytest.mark.guarantee(3)
-def test_appended_rows_repeat_only_the_last_piece(cut_up, monkeypatch):
+def test_appended_rows_repeat_only_the_last_chunk(chunked, monkeypatch):
     read, batches = snapshots._read, []
     monkeypatch.setattr(snapshots, "_read", lambda *job: batches.append(job) or read(*job))
     write_lines(
-        cut_up.folder / "data" / "week1.jsonl",
+        chunked.folder / "data" / "week1.jsonl",
         FIRST + feedback(100) + LEAVER + LAST + feedback(1, 500),
     )
-    before = cut_up.show("raw")["rows"]
-    assert (
-        configure(cut_up, {"compute.workers": 1}).run("raw")["assets"]["raw"]["rows"] == before + 1
-    )
-    assert (
-        len(batches) == 3
-    )  # with the two that hold a conversation's lines, which are read together
+    before = chunked.show("raw")["rows"]
+    result = configure(chunked, {"compute.workers": 1}).run("raw")
+    assert result["assets"]["raw"]["rows"] == before + 1
+    # The last batch, and the two that hold a conversation's lines, which are read together.
+    assert len(batches) == 3
