@@ -1,13 +1,19 @@
-"""Free what nothing refers to. The ledger stays, and so does the record of each row's fate."""
+"""Garbage collection: delete the stored objects and registry versions that nothing needs.
 
-from typing import Any, get_args
+The ledger stays, and so do the tables that record each row's fate.
+"""
+
+from typing import get_args
 
 import polars as pl
 
+from headwater.audit import Json
 from headwater.audit.erasure.survey import history_tables
 from headwater.audit.inventory import Inventory, RegistryVersion
 from headwater.audit.mart_inputs import current_builds
 from headwater.audit.matching import snapshots_under
+from headwater.audit.readings import snapshots_of
+from headwater.audit.versions import latest_releases
 from headwater.errors import InputError
 from headwater.ledger.entries import Build, Export, Purge, Release, Removed
 from headwater.lineage.restrictions import upstream_of
@@ -15,50 +21,40 @@ from headwater.steps.contract import Context
 from headwater.storage.store import Namespace
 
 
-def collect_garbage(context: Context, keep: int | None, dry_run: bool) -> dict[str, Any]:
-    """The caller holds the project's lock."""
+def collect_garbage(context: Context, keep: int | None, dry_run: bool) -> Json:
+    """Delete what nothing needs, and report it. The caller holds the project's lock."""
     workspace, store, ledger = context.workspace, context.workspace.store, context.workspace.ledger
     if keep is not None and keep < 0:
         raise InputError("The number of registry versions to keep cannot be negative.")
     if ledger.requests("erasing"):
         raise InputError("An erasure was interrupted. Complete it first, with `headwater erase`.")
     inventory = Inventory(context)
-    registered, retired = _registry(context, inventory, keep)
-    needed = _needed(context, {version.weights for version in registered if version.weights})
-    kept = history_tables(workspace) | {found for build in needed for found in build.objects}
+    retired = [] if keep is None else _retired_versions(context, inventory, keep)
+    registered = [version for version in inventory.versions if version not in retired]
+    needed = _needed_builds(context, {version.weights for version in registered if version.weights})
+    kept = history_tables(workspace) | {key for build in needed for key in build.objects}
     kept |= {("parts", name) for build in current_builds(context) for name in build.intermediates}
     # A mention is found by its text, so whatever a model or an export holds must stay searchable.
-    exported = [ledger.build(export.build) for export in ledger.history(Export)]
-    raws = [
-        b for own in [*needed, *exported] for b in upstream_of(workspace, own) if b.asset == "raw"
-    ]
-    kept |= {("snapshots", file["snapshot"]) for raw in raws for file in raw.details["files"]}
-    # A hold keeps its rows, and an open erasure needs its own to recognize their copies.
+    roots = [*needed, *(ledger.build(export.build) for export in ledger.history(Export))]
+    raws = [raw for root in roots for raw in upstream_of(workspace, root) if raw.asset == "raw"]
+    kept |= {("snapshots", name) for raw in raws for name in snapshots_of(raw)}
+    # A hold keeps its rows, and an open erasure needs its rows to recognize their copies.
     protected = snapshots_under(context, ledger.requests("open"))
     kept |= {("snapshots", name) for name in protected}
-    raws += [
-        raw
-        for raw in ledger.history(Build, "raw")
-        if any(file["snapshot"] in protected for file in raw.details["files"])
-    ]
+    raws += [raw for raw in ledger.history(Build, "raw") if protected & snapshots_of(raw)]
 
     builds = list(ledger.history(Build))
-    makers = {found: build.asset for build in builds for found in build.objects}
+    assets = {key: build.asset for build in builds for key in build.objects}
     objects = [
-        Removed(namespace=namespace, name=name, asset=makers.get((namespace, name)))
+        Removed(namespace=namespace, name=name, asset=assets.get((namespace, name)))
         for namespace in get_args(Namespace)
         for name in store.names(namespace)
         if (namespace, name) not in kept
     ]
     in_use = {version.files for version in registered}
-    kept_runs = {
-        build.mlflow_run_id for build in builds if (build.namespace, build.version) in kept
-    }
-    artifacts = [
-        folder
-        for folder in inventory.models
-        if folder not in in_use and folder.run_id in inventory.run_ids
-    ]
+    kept_runs = {b.mlflow_run_id for b in builds if (b.namespace, b.version) in kept}
+    packaged = (folder for folder in inventory.models if folder.run_id in inventory.run_ids)
+    artifacts = [folder for folder in packaged if folder not in in_use]
     artifacts += [report for report in inventory.reports if report.run_id not in kept_runs]
     freed = store.size((o.namespace, o.name) for o in objects) + workspace.artifacts.size(artifacts)
     versions = [(version.name, version.number) for version in retired]
@@ -70,8 +66,8 @@ def collect_garbage(context: Context, keep: int | None, dry_run: bool) -> dict[s
                 context.tracker.client.delete_model_version(name, number)
         for artifact in artifacts:
             workspace.artifacts.delete(artifact)
-        for own in objects:
-            store.delete(own.namespace, own.name)
+        for removed in objects:
+            store.delete(removed.namespace, removed.name)
     if not dry_run:
         workspace.scrub()
     return {
@@ -82,59 +78,49 @@ def collect_garbage(context: Context, keep: int | None, dry_run: bool) -> dict[s
     }
 
 
-def _registry(
-    context: Context, inventory: Inventory, keep: int | None
-) -> tuple[list[RegistryVersion], list[RegistryVersion]]:
-    """Split the registry into the versions that stay and those that go.
+def _retired_versions(context: Context, inventory: Inventory, keep: int) -> list[RegistryVersion]:
+    """List each model's registry versions beyond the newest `keep`.
 
-    Only what a release registered can go. The champion's rival stays, to roll back to.
+    Only a version that a release registered can go. One with an alias stays, and so does the
+    champion's predecessor, to roll back to.
     """
-    releases = list(context.workspace.ledger.history(Release))[::-1]
-    ours = {(r.candidate.name, r.candidate.registry_version, r.candidate.version) for r in releases}
-    versions = sorted(inventory.versions, key=lambda version: -int(version.number))
+    candidates = (release.candidate for release in context.workspace.ledger.history(Release))
+    released = {(model.name, model.registry_version, model.version) for model in candidates}
+    versions = [v for v in inventory.versions if (v.name, v.number, v.weights) in released]
+    versions.sort(key=lambda version: -int(version.number))
     retired = []
-    for name, release in (
-        {r.candidate.name: r for r in releases}.items() if keep is not None else ()
-    ):
-        roles = filter(None, [release.candidate, release.champion, release.predecessor])
-        held = {model.registry_version for model in roles}
-        older = [v for v in versions if v.name == name and (name, v.number, v.weights) in ours][
-            keep:
-        ]
-        if older:
-            held |= set(
-                map(str, context.tracker.client.get_registered_model(name).aliases.values())
-            )
-        retired += [version for version in older if version.number not in held]
-    return [version for version in versions if version not in retired], retired
+    for name, release in latest_releases(context).items():
+        if older := [version for version in versions if version.name == name][keep:]:
+            aliases = context.tracker.client.get_registered_model(name).aliases
+            in_use = filter(None, [release.candidate, release.champion, release.predecessor])
+            numbers = {model.registry_version for model in in_use} | set(map(str, aliases.values()))
+            retired += [version for version in older if version.number not in numbers]
+    return retired
 
 
-def _needed(context: Context, registered: set[str]) -> list[Build]:
-    """Current and newest versions, registered models and their evaluations, and all behind them."""
+def _needed_builds(context: Context, registered: set[str]) -> list[Build]:
+    """List current and newest builds, `registered` models and their evaluations, with ancestors."""
     ledger = context.workspace.ledger
-    builds = list(ledger.history(Build))
-    releases = list(ledger.history(Release))
-    roots = current_builds(context) + list({b.asset: b for b in builds[::-1]}.values())
-    roots += [
-        ledger.build(r.candidate.build) for r in releases if r.candidate.version in registered
-    ]
-    last = {own.candidate.name: own for own in releases[::-1]}.values()
-    roots += [ledger.build(own.build) for r in last for own in (r.champion, r.predecessor) if own]
-    evaluations = (build for build in builds[::-1] if build.asset == "evaluation")
+    oldest_first = list(ledger.history(Build))[::-1]
+    roots = current_builds(context) + list({b.asset: b for b in oldest_first}.values())
+    models = [r.candidate for r in ledger.history(Release) if r.candidate.version in registered]
+    for release in latest_releases(context).values():
+        models += filter(None, [release.champion, release.predecessor])
+    roots += [ledger.build(model.build) for model in models]
+    evaluations = (build for build in oldest_first if build.asset == "evaluation")
     latest = {version: b for b in evaluations for version in b.fingerprint.inputs.values()}
     roots += [latest[version] for version in registered & latest.keys()]
     return [build for root in roots for build in upstream_of(context.workspace, root)]
 
 
-def _forget_orphans(context: Context, kept: list[Build]) -> int:
-    """Cached values of rows whose text is going: no later erasure could find them by a mention."""
+def _forget_orphans(context: Context, kept_raws: list[Build]) -> int:
+    """Drop and count the cached values of rows that lose their text, which no mention can find."""
     store, ledger = context.workspace.store, context.workspace.ledger
-    staying = {raw.tables["index"] for raw in kept}
+    staying = {raw.tables["index"] for raw in kept_raws}
     going = {raw.tables["index"] for raw in ledger.history(Build, "raw")} - staying
     if not (going and staying):
         return 0
-    old, new = (
-        pl.concat(store.scan("tables", n).select("id") for n in own) for own in (going, staying)
-    )
-    orphans = old.unique().join(new, on="id", how="anti").collect()["id"]
+    old = pl.concat(store.scan("tables", index).select("id") for index in going)
+    kept = pl.concat(store.scan("tables", index).select("id") for index in staying)
+    orphans = old.unique().join(kept, on="id", how="anti").collect()["id"]
     return context.workspace.cache.forget(orphans) if len(orphans) else 0

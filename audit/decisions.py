@@ -1,4 +1,4 @@
-"""What became of each row, beside the place that it came from."""
+"""List a step's decisions about rows, with the file and line that each row came from."""
 
 import polars as pl
 
@@ -10,13 +10,11 @@ from headwater.steps.contract import Context
 
 def locate_decisions(context: Context, build: Build) -> pl.DataFrame:
     if "decisions" not in build.tables:
-        raise InputError(
-            f"{build.asset} makes no decisions about rows. Ask a data or a model asset."
-        )
+        raise InputError(f"{build.asset} makes no decisions about rows. Name data or a model.")
     decisions = conform(context.table(build, "decisions"), DECISIONS)
     if build.asset != "raw":
         # Lines move when a file is edited, so the newest `raw` that still has the row says where.
         raws = [context.current("raw"), context.workspace.ledger.build(build.ancestors["raw"])]
-        places = pl.concat(context.table(raw, "index").select("id", "file", "line") for raw in raws)
-        decisions = decisions.drop("file", "line").join(places.unique("id", keep="first"), on="id")
+        lines = pl.concat(context.table(raw, "index").select("id", "file", "line") for raw in raws)
+        decisions = decisions.drop("file", "line").join(lines.unique("id", keep="first"), on="id")
     return decisions.sort("file", "line")

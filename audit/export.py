@@ -1,4 +1,4 @@
-"""Write an export, whole or not at all, and readable by its owner alone."""
+"""Write exports atomically, readable by their owner alone, and record them in the ledger."""
 
 import csv
 import json
@@ -24,16 +24,13 @@ from headwater.storage.store import replacing
 FORMATS = (*LAYOUTS, "parquet", "csv")
 
 _FORMULA = re.compile(r"'*[=+\-@]")
-_ROLE_OF = {
-    "prompt": "user",
-    "chosen": "assistant",
-    "rejected": "assistant",
-    "completion": "assistant",
-}
+_ROLE_OF = {"prompt": "user"} | dict.fromkeys(["chosen", "rejected", "completion"], "assistant")
 
 
 @dataclass(frozen=True)
 class Written:
+    """The facts about an exported file that its ledger entry records."""
+
     format: str
     sha256: str
     columns: list[str]
@@ -44,9 +41,9 @@ def require_writable(context: Context, path: Path, force: bool) -> None:
     """Refuse a path that the project reads and, without `force`, one that holds anything."""
     require_not_input(context, path)
     if path.is_symlink() or (path.exists() and not (path.is_file() or path.is_dir())):
-        raise InputError(f"{path} is a link or a device. Choose another place.")
+        raise InputError(f"{path} is a link or a device. Choose another path.")
     if not force and (path.is_file() or (path.is_dir() and any(path.iterdir()))):
-        raise InputError(f"{path} exists. Choose another place, or overwrite it with --force.")
+        raise InputError(f"{path} exists. Choose another path, or overwrite it with --force.")
 
 
 def require_no_erasure(context: Context) -> None:
@@ -59,12 +56,12 @@ def require_no_erasure(context: Context) -> None:
 
 
 def export_rows(rows: pl.DataFrame, path: Path, format: str | None = None) -> Written:
-    """Without a format, the file's ending decides, or else TRL."""
+    """Write rows in `format`. The default follows the file's suffix, and is otherwise TRL."""
     format = format or _format_of(path)
     if format not in FORMATS:
         raise InputError(f"There is no such format. Use one of {', '.join(FORMATS)}.")
     converted = map(LAYOUTS.get(format, as_trl), rows.iter_rows(named=True))
-    return write_objects([found for found in converted if found is not None], path, format)
+    return write_objects([row for row in converted if row is not None], path, format)
 
 
 def write_objects(objects: list[Row], path: Path, format: str | None = None) -> Written:
@@ -72,8 +69,11 @@ def write_objects(objects: list[Row], path: Path, format: str | None = None) -> 
     write = {"csv": write_csv, "parquet": _write_parquet}.get(format, write_json_lines)
     with writing(path) as draft:
         write(objects, draft)
-    columns = list(dict.fromkeys(name for item in objects for name in item))
-    return Written(format, digest_file(path), columns, len(objects))
+    return Written(format, digest_file(path), _columns(objects), len(objects))
+
+
+def _columns(objects: list[Row]) -> list[str]:
+    return list(dict.fromkeys(name for row in objects for name in row))
 
 
 def _format_of(path: Path) -> str:
@@ -90,9 +90,9 @@ def writing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def writing_folder(context: Context, path: Path, replace: bool = False) -> Iterator[Path]:
-    """Yield a draft folder that takes the path, with private modes, once it is complete.
+    """Yield a draft folder that is made private and moved to `path` once it is complete.
 
-    Without `replace`, a folder that is there may hold only names that the draft has too.
+    Without `replace`, an existing folder may hold only names that the draft has too.
     """
     with _explaining_failure(path):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -115,9 +115,8 @@ def _explaining_failure(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(
-            f"Cannot write {path}: {error.strerror or 'no such folder'}. Choose another place."
-        ) from None
+        cause = error.strerror or "no such folder"
+        raise InputError(f"Cannot write {path}: {cause}. Choose another path.") from None
 
 
 def record_export(
@@ -129,7 +128,7 @@ def record_export(
     written: Written | None = None,
     asset: str | None = None,
 ) -> None:
-    """So that a trace and a receipt can say where copies went. `rows` are given if not all did."""
+    """Record an export for traces and receipts. Pass `rows` if only some were exported."""
     workspace = context.workspace
     if build.namespace == "rows" or rows is not None:
         rows = context.rows(build) if rows is None else conform(rows)
@@ -139,47 +138,41 @@ def record_export(
         workspace.store.put_frame("tables", table, ids)
     else:
         table = build.tables["consumed"]
-    facts = {"path": str(path.absolute()), "rows": table, "identity": identity}
-    entry = (
-        {"asset": asset or build.asset, "build": build.number}
-        | facts
-        | (asdict(written) if written else {})
-    )
+    entry = {"asset": asset or build.asset, "build": build.number, "path": str(path.absolute())}
+    entry |= {"rows": table, "identity": identity} | (asdict(written) if written else {})
     workspace.ledger.append(Export.model_validate(entry))
 
 
 def write_json_lines(objects: Iterable[Row], path: Path) -> None:
     with path.open("w", encoding="utf-8") as file:
-        file.writelines(json.dumps(item, ensure_ascii=False) + "\n" for item in objects)
+        file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in objects)
 
 
 def _write_parquet(objects: list[Row], path: Path) -> None:
-    """Tools and tool calls have no fixed shape, so they are JSON text."""
+    """Write Parquet. Tools and tool calls have no fixed shape, so they become JSON text."""
 
-    def flat(value: Any, name: str = "") -> Any:
+    def encode(value: Any, name: str = "") -> Any:
         if name in ("tools", "tool_calls"):
             return json.dumps(value, ensure_ascii=False)
         if isinstance(value, dict):
-            return {key: flat(item, key) for key, item in value.items()}
-        return [flat(item) for item in value] if isinstance(value, list) else value
+            return {key: encode(child, key) for key, child in value.items()}
+        return [encode(child) for child in value] if isinstance(value, list) else value
 
-    pl.DataFrame([flat(item) for item in objects], infer_schema_length=None).write_parquet(path)
+    pl.DataFrame([encode(row) for row in objects], infer_schema_length=None).write_parquet(path)
 
 
 def write_csv(objects: list[Row], path: Path) -> None:
-    columns = list(dict.fromkeys(name for item in objects for name in item))
-    with path.open(
-        "w", encoding="utf-8-sig", newline=""
-    ) as file:  # the mark tells Excel it is UTF-8
-        writer = csv.DictWriter(file, columns)
+    with path.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the BOM
+        writer = csv.DictWriter(file, _columns(objects))
         writer.writeheader()
-        writer.writerows(
-            {name: _cell(name, value) for name, value in item.items()} for item in objects
-        )
+        writer.writerows({name: _cell(name, row[name]) for name in row} for row in objects)
 
 
 def _cell(column: str, value: Any) -> str:
-    """One plain message is its text, and anything else JSON. A formula gets an apostrophe."""
+    """Format a CSV cell: a single plain message as its text, and any other structure as JSON.
+
+    Text that a spreadsheet would run as a formula gets a leading apostrophe.
+    """
     if column in _ROLE_OF and isinstance(value, list) and len(value) == 1:
         text = value[0]["content"]
         is_plain = value[0] == {"role": _ROLE_OF[column], "content": text}

@@ -1,4 +1,4 @@
-"""A record in each layout that Headwater writes. A layout that cannot hold a row gives None."""
+"""Convert a row to each export layout. A layout that cannot hold the row gives None."""
 
 import json
 from collections.abc import Callable
@@ -13,12 +13,8 @@ def as_trl(row: Row) -> Row:
     label, original = row["label"], row.get("original_label")
     if row["kind"] == "pair":
         chosen, rejected = (a, b) if label >= 0.5 else (b, a)
-        body: Row = {
-            "prompt": prompt,
-            "chosen": chosen,
-            "rejected": rejected,
-            "tie": label == 0.5 or None,
-        }
+        body: Row = {"prompt": prompt, "chosen": chosen, "rejected": rejected}
+        body["tie"] = True if label == 0.5 else None
     elif row["kind"] == "rating":
         body = {
             "prompt": prompt,
@@ -35,68 +31,54 @@ def as_trl(row: Row) -> Row:
         "label_reason": row.get("label_reason"),
         "decided_by": row.get("decided_by"),
     }
-    return _filled({"id": row.get("id")} | body | rest)
+    return _drop_none({"id": row.get("id")} | body | rest)
 
 
 def as_openai(row: Row) -> Row | None:
-    """Only what OpenAI's fine-tuning accepts, so no ids, ties or poorly rated replies."""
+    """Convert to OpenAI's fine-tuning format, which takes no ids, ties or poorly rated replies."""
     trl = as_trl(row)
     if "tie" in trl or (row["kind"] == "rating" and not trl.get("label")):
         return None
     if row["kind"] != "pair":
-        return _filled(
-            {
-                "messages": _messages(row["prompt"] + row["a"], scores=False),
-                "tools": trl.get("tools"),
-            }
-        )
-    request = _filled({"messages": trl["prompt"], "tools": trl.get("tools")})
+        messages = _messages(row["prompt"] + row["a"], scores=False)
+        return _drop_none({"messages": messages, "tools": trl.get("tools")})
     return {
-        "input": request,
+        "input": _drop_none({"messages": trl["prompt"], "tools": trl.get("tools")}),
         "preferred_output": trl["chosen"],
         "non_preferred_output": trl["rejected"],
     }
 
 
 def as_sharegpt(row: Row) -> Row:
-    """As LLaMA-Factory reads it."""
-    trl = as_trl(row)
-    turns = trl.pop("messages", []) + trl.pop("prompt", []) + trl.pop("completion", [])
-    sides = {
-        side: list(map(_sharegpt_turn, trl[side])) for side in ("chosen", "rejected") if side in trl
-    }
-    sides = {side: found[0] if len(found) == 1 else found for side, found in sides.items()}  # type: ignore[misc]
-    return _filled(
-        trl | sides | {"conversations": list(map(_sharegpt_turn, turns)), "tools": row["tools"]}
-    )
+    """Convert to the ShareGPT format, as LLaMA-Factory reads it."""
+    fields = as_trl(row)
+    turns = fields.pop("messages", []) + fields.pop("prompt", []) + fields.pop("completion", [])
+    for side in fields.keys() & {"chosen", "rejected"}:
+        reply = list(map(_sharegpt_turn, fields[side]))
+        fields[side] = reply[0] if len(reply) == 1 else reply
+    fields |= {"conversations": list(map(_sharegpt_turn, turns)), "tools": row["tools"]}
+    return _drop_none(fields)
 
 
 def _sharegpt_turn(message: Row) -> Row:
     if "tool_calls" in message and not message["content"]:
         calls = [call["function"] for call in message["tool_calls"]]
-        return {
-            "from": "function_call",
-            "value": json.dumps(calls[0] if len(calls) == 1 else calls, ensure_ascii=False),
-        }
+        text = json.dumps(calls[0] if len(calls) == 1 else calls, ensure_ascii=False)
+        return {"from": "function_call", "value": text}
     rest = {key: value for key, value in message.items() if key not in ("role", "content")}
     return {"from": _SHAREGPT_ROLES[message["role"]], "value": message["content"]} | rest
 
 
 def _messages(messages: list[Row], scores: bool = True) -> list[Row]:
-    return [
-        _filled(
-            {
-                "role": m["role"],
-                "content": m["content"],
-                "tool_calls": m.get("tool_calls") and json.loads(m["tool_calls"]),
-                "turn_score": m.get("score") if scores else None,
-            }
-        )
-        for m in messages
-    ]
+    converted = []
+    for message in messages:
+        calls = message.get("tool_calls") and json.loads(message["tool_calls"])
+        extra = {"tool_calls": calls, "turn_score": message.get("score") if scores else None}
+        converted.append(_drop_none({key: message[key] for key in ("role", "content")} | extra))
+    return converted
 
 
-def _filled(fields: Row) -> Row:
+def _drop_none(fields: Row) -> Row:
     return {name: value for name, value in fields.items() if value is not None}
 
 

@@ -1,4 +1,4 @@
-"""What the store holds of some rows: the data versions, models and reports that they reached."""
+"""Find the data versions, models and reports that some rows reached."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,43 +14,41 @@ from headwater.workspace.local import Workspace
 
 @dataclass(frozen=True)
 class Holding:
+    """A build, and those of the rows that reached it."""
+
     build: Build
-    rows: pl.DataFrame  # each row's `id`, and the way `via` which it is there
+    rows: pl.DataFrame  # each row's `id`, and in `via` how it reached the build
 
 
 def holdings(workspace: Workspace, ids: pl.Series) -> Iterator[Holding]:
-    """Every build that these rows reached, oldest first, whether or not it is still stored.
+    """Yield every build that these rows reached, oldest first, whether or not it is still stored.
 
-    A data version that is gone cannot be asked, so it is left out.
+    A deleted data version cannot be searched, so it is left out.
     """
     store, wanted = workspace.store, pl.col("id").is_in(ids.implode())
 
     @cache
-    def ask(namespace: Namespace, name: str) -> pl.DataFrame:
-        found = store.scan(namespace, name)
-        return (
-            _rows_and_votes(found, wanted) if namespace == "rows" else found.filter(wanted)
-        ).collect()
+    def search(namespace: Namespace, name: str) -> pl.DataFrame:
+        table = store.scan(namespace, name)
+        matches = _rows_and_votes(table, wanted) if namespace == "rows" else table.filter(wanted)
+        return matches.collect()
 
     for build in reversed(list(workspace.ledger.history(Build))):
-        answers = []
+        frames = []
         if build.namespace == "rows" and store.has("rows", build.version):
             try:
-                answers.append(ask("rows", build.version))
+                frames.append(search("rows", build.version))
             except (pl.exceptions.PolarsError, OSError):
                 log.warning(f"{build.asset} {build.version[:12]} is damaged, and was not searched.")
         if "consumed" in build.tables:
-            answers.append(ask("tables", build.tables["consumed"]))
-        if any(answer.height for answer in answers):
-            yield Holding(build, pl.concat(answers, how="diagonal"))
+            frames.append(search("tables", build.tables["consumed"]))
+        if any(frame.height for frame in frames):
+            yield Holding(build, pl.concat(frames, how="diagonal"))
 
 
 def _rows_and_votes(rows: pl.LazyFrame, wanted: pl.Expr) -> pl.LazyFrame:
+    """Select the wanted ids that a data version has as rows, or as votes merged into other rows."""
     merged = rows.select("votes", into="id").filter(pl.col("votes").list.len() > 1)
     votes = merged.explode("votes").unnest("votes").filter(wanted, pl.col("id") != pl.col("into"))
-    return pl.concat(
-        [
-            rows.filter(wanted).select("id", via=pl.lit("row")),
-            votes.select("id", via=pl.lit("vote")),
-        ]
-    )
+    as_rows = rows.filter(wanted).select("id", via=pl.lit("row"))
+    return pl.concat([as_rows, votes.select("id", via=pl.lit("vote"))])

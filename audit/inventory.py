@@ -1,7 +1,8 @@
-"""The files that Headwater wrote into MLflow, and the registry versions that lead to them.
+"""List the files that Headwater wrote into MLflow, and the registry versions that point to them.
 
 Runs are known from the ledger, and a model by the weights that its card names. MLflow's tags are
-never asked: anyone can set them, a second registration lacks them, and they go with its database.
+not used: anyone can set them, a second registration lacks them, and they are lost with its
+database.
 """
 
 import re
@@ -24,39 +25,41 @@ _WEIGHTS_ON_CARD = re.compile(rb"Weights \(SHA-256\) \| `([\da-f]{64})`")
 
 @dataclass(frozen=True)
 class RegistryVersion:
+    """A version in MLflow's registry, with the files and the checkpoint behind it."""
+
     name: str
     number: str
-    files: Artifact | None  # unless they lie outside the project's artifacts
+    files: Artifact | None  # None if they lie outside the project's artifacts
     weights: str | None  # the checkpoint's version, if the files are one of Headwater's models
     tags: dict[str, str] = field(compare=False)
 
 
 class Inventory:
+    """A view of MLflow, in which each listing is read once."""
+
     def __init__(self, context: Context) -> None:
         self._context, self._artifacts = context, context.workspace.artifacts
 
     @cached_property
     def models(self) -> dict[Artifact, str | None]:
-        """Each packaged model's folder, with its weights. None for one that was left unfinished."""
-        context, found = self._context, {}
-        names = {release.candidate.name for release in context.workspace.ledger.history(Release)}
-        names |= {
-            registered_name(context.workspace, context.settings, asset)
-            for asset in model_specs(context.workspace)
-        }
-        checkpoints = {build.version for build in context.workspace.ledger.history(Build)}
+        """Each packaged model's folder, with its weights, or None if it was left unfinished."""
+        workspace, settings = self._context.workspace, self._context.settings
+        names = {release.candidate.name for release in workspace.ledger.history(Release)}
+        names |= {registered_name(workspace, settings, asset) for asset in model_specs(workspace)}
+        checkpoints = {build.version for build in workspace.ledger.history(Build)}
+        models = {}
         # Other runs may hold a copy of a model, or be ones that a restored ledger has forgotten.
         for run_id in sorted({*self.run_ids, *self._artifacts.run_ids()}):
             for folder in self._artifacts.of_run(run_id):
                 weights = self._weights_in(folder) if folder.is_folder else None
-                is_named_so = folder.name in names and (weights or run_id in self.run_ids)
-                if folder.is_folder and (is_named_so or weights in checkpoints):
-                    found[folder] = weights
-        return found
+                has_model_name = folder.name in names and (weights or run_id in self.run_ids)
+                if folder.is_folder and (has_model_name or weights in checkpoints):
+                    models[folder] = weights
+        return models
 
     @cached_property
     def reports(self) -> list[Artifact]:
-        """The other files of the steps' runs."""
+        """The files besides models that the steps' runs logged."""
         files = (file for run_id in sorted(self.run_ids) for file in self._artifacts.of_run(run_id))
         return [file for file in files if file.name in _STEP_FILES]
 
@@ -67,20 +70,20 @@ class Inventory:
 
     @cached_property
     def run_ids(self) -> set[str]:
-        """The runs of steps, finished or not."""
+        """The MLflow runs of steps, finished or not."""
         ledger = self._context.workspace.ledger
         started = {start.mlflow_run_id for start in ledger.history(Start)}
         return started | {build.mlflow_run_id for build in ledger.history(Build)}
 
     @cached_property
-    def _registered(self) -> dict[tuple[str, str], str]:
+    def _released_weights(self) -> dict[tuple[str, str], str]:
         releases = reversed(list(self._context.workspace.ledger.history(Release)))
         candidates = (release.candidate for release in releases)
         return {(model.name, model.registry_version): model.version for model in candidates}
 
     def _weights_in(self, folder: Artifact) -> str | None:
-        named = _WEIGHTS_ON_CARD.search(self._artifacts.read(folder, MODEL_CARD) or b"")
-        return named[1].decode() if named else None
+        match = _WEIGHTS_ON_CARD.search(self._artifacts.read(folder, MODEL_CARD) or b"")
+        return match[1].decode() if match else None
 
     def _locate(self, version: Any) -> RegistryVersion:
         name, number = version.name, str(version.version)
@@ -92,7 +95,7 @@ class Inventory:
             files = self._artifacts.at(location)
         weights = self.models.get(files) if files else None
         if files and files not in self.models and files.run_id in self.run_ids:
-            weights = self._registered.get((name, number))  # its files are gone
+            weights = self._released_weights.get((name, number))  # its files are gone
         stored = Path(unquote(location.removeprefix("file://")))
         if stored.parent == self._context.workspace.store.root / "weights":
             weights = stored.name

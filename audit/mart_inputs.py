@@ -1,4 +1,4 @@
-"""The ledger and its per-row tables, laid out as the sources of the lineage marts."""
+"""Lay out the ledger and its per-row tables as the sources of the lineage marts."""
 
 import json
 from collections.abc import Iterator
@@ -13,30 +13,25 @@ from headwater.lineage.restrictions import learned_from, today
 from headwater.progress import Progress
 from headwater.steps.contract import Context
 
-_PLACE = {"id": "varchar", "source": "varchar", "file": "varchar", "line": "bigint"}
-_HASHES = (
-    "keys",
-    "copies",
-    "kept",
-    "lookalike",
-)  # of people and of rows, which the marts leave out
+_LOCATION = {"id": "varchar", "source": "varchar", "file": "varchar", "line": "bigint"}
+_HASHES = ("keys", "copies", "kept", "lookalike")  # of people and rows; the marts leave them out
 _REASON = dict.fromkeys(["action", "reason", "into"], "varchar")
 COLUMNS = {
     "ledger": {"number": "bigint", "kind": "varchar", "topic": "varchar"}
     | {"at": "timestamp", "entry": "json"},
     "today": {"as_of": "date"},
-    "rows_read": _PLACE,
-    "decisions": {"asset": "varchar"} | _PLACE | _REASON,
+    "rows_read": _LOCATION,
+    "decisions": {"asset": "varchar"} | _LOCATION | _REASON,
     "checkpoints": {"build": "bigint", "erasure_status": "varchar", "is_stored": "boolean"},
     "learned": {"build": "bigint", "id": "varchar", "source": "varchar", "via": "varchar"},
-    "covered": {"request": "varchar"} | _PLACE,
+    "covered": {"request": "varchar"} | _LOCATION,
 }
 
 
 def mart_inputs(context: Context) -> Iterator[tuple[str, pl.DataFrame]]:
-    """Pieces of those tables, so that no more than one model's rows are in memory at a time."""
+    """Yield each table's name and a chunk of it, with one model's rows in memory at a time."""
     workspace, ledger = context.workspace, context.workspace.ledger
-    yield "ledger", pl.DataFrame(map(_entry, ledger.lines()))
+    yield "ledger", pl.DataFrame(map(_ledger_row, ledger.lines()))
     yield "today", pl.DataFrame({"as_of": [today()]})
     if raw := ledger.current("raw"):
         yield "rows_read", context.table(raw, "index")
@@ -47,15 +42,9 @@ def mart_inputs(context: Context) -> Iterator[tuple[str, pl.DataFrame]]:
             decisions = context.table(build, "decisions")
             yield "decisions", decisions.with_columns(asset=pl.lit(build.asset), source=source)
     for request in ledger.requests():
-        yield (
-            "covered",
-            rows_under(workspace, [request]).with_columns(request=pl.lit(request.id)),
-        )
+        yield "covered", rows_under(workspace, [request]).with_columns(request=pl.lit(request.id))
     registered = [ledger.build(release.candidate.build) for release in ledger.history(Release)]
-    newest_last = [
-        *registered[::-1],
-        *filter(None, map(ledger.current, model_specs(context.workspace))),
-    ]
+    newest_last = [*registered[::-1], *filter(None, map(ledger.current, model_specs(workspace)))]
     checkpoints = {build.version: build for build in newest_last}.values()
     progress = Progress("Reading the models' rows", len(checkpoints))
     for build in checkpoints:
@@ -65,23 +54,21 @@ def mart_inputs(context: Context) -> Iterator[tuple[str, pl.DataFrame]]:
             "is_stored": workspace.store.has("weights", build.version),
         }
         yield "checkpoints", pl.DataFrame([facts])
-        ways = context.table(build, "consumed").lazy().select("id", "via").unique()
-        learned = learned_from(workspace, build).select("id", "source").join(ways, on="id")
+        via = context.table(build, "consumed").lazy().select("id", "via").unique()
+        learned = learned_from(workspace, build).select("id", "source").join(via, on="id")
         yield "learned", learned.with_columns(build=pl.lit(build.number)).collect()
         progress.advance()
 
 
 def current_builds(context: Context) -> list[Build]:
-    """Of every asset that has run, even one that is now switched off. Each follows its inputs."""
+    """List the current build of every asset that has ever run, each after its inputs."""
     ledger = context.workspace.ledger
     assets = dict.fromkeys(build.asset for build in list(ledger.history(Build))[::-1])
     builds = filter(None, map(ledger.current, assets))
     return sorted(builds, key=lambda build: len(build.ancestors))
 
 
-def _entry(line: bytes) -> dict[str, object]:
+def _ledger_row(line: bytes) -> dict[str, object]:
     entry = {k: v for k, v in json.loads(line).items() if k not in _HASHES}
-    return {name: entry[name] for name in ("number", "kind", "topic")} | {
-        "at": entry["at"].removesuffix("Z"),
-        "entry": json.dumps(entry),
-    }
+    header = {name: entry[name] for name in ("number", "kind", "topic")}
+    return header | {"at": entry["at"].removesuffix("Z"), "entry": json.dumps(entry)}

@@ -1,10 +1,10 @@
-"""Which rows a request covers, in everything that the project has ever read."""
+"""Find the rows that a request covers, in everything that the project has ever read."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
-from headwater.audit.readings import scan_records
+from headwater.audit.readings import chunk_paths, scan_records
 from headwater.audit.recognition import stored_copies
 from headwater.ledger.entries import Receipt, Request
 from headwater.lineage.restrictions import covered_by, readers_of_rows
@@ -17,21 +17,21 @@ from headwater.workspace.local import Workspace
 
 
 def rows_ever_under(workspace: Workspace, requests: Sequence[Request]) -> pl.DataFrame:
-    """Select their entries in every index there has been, each from the last that had it."""
+    """Select every index entry that the requests cover, from the latest index that had the row."""
     indexes = dict.fromkeys(build.tables["index"] for build in readers_of_rows(workspace))
-    found = [scan_index(workspace.store, name).filter(covered_by(requests)) for name in indexes]
-    if not found:
+    scans = [scan_index(workspace.store, name).filter(covered_by(requests)) for name in indexes]
+    if not scans:
         return INDEX.to_frame()
-    return pl.concat(found).unique("id", keep="first").sort("file", "line", "id").collect()
+    return pl.concat(scans).unique("id", keep="first").sort("file", "line", "id").collect()
 
 
 def rows_under(workspace: Workspace, requests: Sequence[Request]) -> pl.DataFrame:
-    """Select the same, without the rows that an earlier erasure had already removed."""
+    """Select the index entries that the requests cover, less those that were erased before them."""
     return rows_ever_under(workspace, requests).filter(~erased_before(workspace, requests))
 
 
 def erased_before(workspace: Workspace, requests: Sequence[Request]) -> pl.Expr:
-    """Whether an entry was removed by an erasure that came before any of these."""
+    """Test whether an entry was removed by an erasure that came before any of these requests."""
     ids, done = {request.id for request in requests}, set[str]()
     for receipt in reversed(list(workspace.ledger.history(Receipt))):
         if not ids.isdisjoint(receipt.requests):
@@ -40,45 +40,49 @@ def erased_before(workspace: Workspace, requests: Sequence[Request]) -> pl.Expr:
     return covered_by(request for request in workspace.ledger.requests() if request.id in done)
 
 
-def count_each(workspace: Workspace, requests: Sequence[Request]) -> list[int]:
+def count_per_request(workspace: Workspace, requests: Sequence[Request]) -> list[int]:
     """Count the rows under each request by itself, from one pass over the indexes."""
     rows, counts = rows_ever_under(workspace, requests), dict[str, int]()
-    known = {request.id: request for request in [*workspace.ledger.requests(), *requests]}
+    by_id = {request.id: request for request in [*workspace.ledger.requests(), *requests]}
     batches = [receipt.requests for receipt in workspace.ledger.history(Receipt)][::-1]
     for batch in [*batches, [request.id for request in requests]] if rows.height else []:
-        for topic in set(batch) - counts.keys():
-            counts[topic] = rows.filter(covered_by([known[topic]])).height
-        rows = rows.filter(~covered_by(known[topic] for topic in batch))
+        for request_id in set(batch) - counts.keys():
+            counts[request_id] = rows.filter(covered_by([by_id[request_id]])).height
+        rows = rows.filter(~covered_by(by_id[request_id] for request_id in batch))
     return [counts.get(request.id, 0) for request in requests]
+
+
+def with_kept_rows(requests: Sequence[Request]) -> list[Request]:
+    """Widen requests to cover the rows that a hold or a restriction kept from them too."""
+    return [request.model_copy(update={"kept": []}) for request in requests]
 
 
 def with_roles(entries: pl.DataFrame, requests: Sequence[Request]) -> pl.DataFrame:
     """Add the `roles` in which each entry names the subjects of these requests."""
     subjects = [r.model_copy(update={"copies": []}) for r in requests if r.target == "subject"]
 
-    def names_them(role: str) -> pl.Series:
-        in_role = pl.col("people", "identities").list.filter(
-            pl.element().struct.field("role") == role
-        )
+    def names_subject(role: str) -> pl.Series:
+        has_role = pl.element().struct.field("role") == role
+        in_role = pl.col("people", "identities").list.filter(has_role)
         return entries.with_columns(in_role).select(covered_by(subjects)).to_series()
 
-    roles = [pl.when(names_them(role)).then(pl.lit(role)) for role in ROLES]
+    roles = [pl.when(names_subject(role)).then(pl.lit(role)) for role in ROLES]
     return entries.with_columns(roles=pl.concat_list(roles).list.drop_nulls())
 
 
 def with_copies(
     context: Context, requests: Sequence[Request], phrases: Mapping[str, str] | None = None
 ) -> list[Request]:
-    """Add to each request the stored rows that only their text or content can lead to.
+    """Add to each request the stored rows that can be found only by their text or content.
 
-    Mentions are found more quickly where their `phrases` are given, by request id.
+    Mentions are found more quickly if their `phrases` are given, by request id.
     """
     workspace, directory = context.workspace, context.directory
     by_content = [request for request in requests if request.target in ("subject", "row")]
     if by_content:
         records = scan_records(workspace, directory)
-        theirs = records.filter(covered_by(by_content)).select("content").unique().collect()
-        alike = records.filter(pl.col("content").is_in(theirs["content"].implode())).collect()
+        covered = records.filter(covered_by(by_content)).select("content").unique().collect()
+        alike = records.filter(pl.col("content").is_in(covered["content"].implode())).collect()
         if alike.select(pl.col("copy_key").n_unique().over("content").max()).item() in (None, 1):
             by_content = []  # the usual case: nothing else has the same content
 
@@ -92,12 +96,12 @@ def with_copies(
 
 
 def snapshots_under(context: Context, requests: Sequence[Request]) -> set[str]:
-    """Name the snapshots that have a row under one of these requests."""
+    """Return the names of the snapshots that have a row under one of these requests."""
     if not requests:
         return set()
     records = scan_records(context.workspace, context.directory)
-    found = records.filter(covered_by(with_copies(context, requests)))
-    return set(found.select("reading").unique().collect()["reading"])
+    covered = records.filter(covered_by(with_copies(context, requests)))
+    return set(covered.select("reading").unique().collect()["reading"])
 
 
 def unattributed_rows(context: Context, requests: Sequence[Request]) -> pl.DataFrame:
@@ -118,8 +122,9 @@ def unattributed_rows(context: Context, requests: Sequence[Request]) -> pl.DataF
 
 
 def _mentioning(workspace: Workspace, request: Request, phrase: str | None) -> Iterator[str]:
-    for name in workspace.store.names("snapshots"):
-        for path in sorted(workspace.store.folder("snapshots", name).glob("*.parquet")):
+    """Yield the copy key of each stored record that holds the request's phrase."""
+    for snapshot in workspace.store.names("snapshots"):
+        for path in chunk_paths(workspace, snapshot):
             lines = pl.read_parquet(path, glob=False)
-            found = find_mentions(lines, request.keys, workspace.key, phrase)
-            yield from lines["copy_key"].filter(found)
+            mentions = find_mentions(lines, request.keys, workspace.key, phrase)
+            yield from lines["copy_key"].filter(mentions)

@@ -1,4 +1,4 @@
-"""The names that users give to a version: an asset, a hash, or a place in the registry."""
+"""Resolve what a user calls a version: an asset, a hash, or a registry version or alias."""
 
 import re
 
@@ -12,11 +12,12 @@ _SHORTEST_HASH = 8
 
 
 def find_version(context: Context, name: str, models_only: bool = False) -> Build:
+    """Return the build that a name such as `raw`, `raw@1a2b3c4d` or `policy@champion` means."""
     ledger = context.workspace.ledger
     if name in model_specs(context.workspace) or (not models_only and ledger.latest(Build, name)):
         return context.current(name)
-    if found := _in_registry(context, name):
-        return ledger.build(found[1].build)
+    if registered := _in_registry(context, name):
+        return ledger.build(registered[1].build)
     asset, _, digits = name.rpartition("@")
     for build in ledger.history(Build, asset or None):
         fits = build.namespace == "weights" or not models_only
@@ -25,18 +26,19 @@ def find_version(context: Context, name: str, models_only: bool = False) -> Buil
     policy = registered_name(context.workspace, context.settings, "policy")
     raise InputError(
         f"No {'model' if models_only else 'version'} goes by that name. Give an asset, eight or"
-        " more digits of a version from `headwater status`, or a place in the registry such as"
+        " more digits of a version from `headwater status`, or a registry version such as"
         f" {policy}@champion or {policy}/1."
     )
 
 
 def find_registered(context: Context, name: str, versions: bool = True) -> tuple[str, Registered]:
-    """A model's asset, and its place in the registry. The model's name alone is its candidate."""
-    found = _in_registry(context, f"{name}@candidate") or (versions and _in_registry(context, name))
-    if found:
-        return found
+    """Return a model's asset and registry version. A bare model name means its candidate."""
+    if candidate := _in_registry(context, f"{name}@candidate"):
+        return candidate
     if not versions:
         raise InputError("No registered model goes by that name. Give an asset, such as policy.")
+    if registered := _in_registry(context, name):
+        return registered
     build = find_version(context, name, models_only=True)
     for release in releases_of(context.workspace, context.settings, build.asset):
         if release.candidate.version == build.version:
@@ -47,15 +49,13 @@ def find_registered(context: Context, name: str, versions: bool = True) -> tuple
 def _in_registry(context: Context, name: str) -> tuple[str, Registered] | None:
     if not (match := _REGISTERED.fullmatch(name)):
         return None
-    model, which = match[1] or "policy", match[2]
-    for asset in model_specs(context.workspace):
-        releases = releases_of(context.workspace, context.settings, asset)
-        if releases and model in (
-            asset,
-            registered_name(context.workspace, context.settings, asset),
-        ):
-            known = {own.candidate.registry_version: own.candidate for own in reversed(releases)}
+    workspace, settings = context.workspace, context.settings
+    model, number_or_alias = match[1] or "policy", match[2]
+    for asset in model_specs(workspace):
+        releases = releases_of(workspace, settings, asset)
+        if releases and model in (asset, registered_name(workspace, settings, asset)):
+            numbers = {r.candidate.registry_version: r.candidate for r in reversed(releases)}
             aliases = {"candidate": releases[0].candidate, "champion": releases[0].champion}
-            if found := known.get(which) or aliases.get(which):
-                return asset, found
+            if registered := (numbers | aliases).get(number_or_alias):
+                return asset, registered
     return None

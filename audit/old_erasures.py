@@ -1,8 +1,8 @@
-"""Keep out the people who were erased before format 3, of whom less was recorded.
+"""Keep out the people who were erased before storage format 3, which records more about them.
 
-Their requests have one pseudonym each, of the id as it was spelt and under its namespace, and
-their rows left no fingerprints. Both are made up for while a file is read, when ids and text are
-at hand: an id is tried in its usual spellings and under every namespace that its source has had,
+Their requests have one pseudonym each, of the id as it was spelt and under its namespace, and their
+rows left no fingerprints. So they are matched while a file is read, when its ids and text are
+available: an id is tried in its usual spellings and under every namespace that its source has had,
 and a record is tried with the people of the erased rows, to see if that gives their copy keys.
 """
 
@@ -23,11 +23,11 @@ from headwater.records.schema import Row
 from headwater.steps.contract import Context
 from headwater.workspace.local import Workspace
 
-_WIDEST = 12  # digits, to which a number may have been padded
+_MAX_PADDED_DIGITS = 12
 
 
 class OldErasures:
-    """Those that concern one source. It is sent to the workers that read its files."""
+    """The erasures from before format 3 that concern one source. It is sent to the workers."""
 
     def __init__(self, context: Context, source: str) -> None:
         workspace, directory = context.workspace, context.directory
@@ -44,8 +44,8 @@ class OldErasures:
         for entry in rows_ever_under(workspace, self.requests).to_dicts() if self.requests else ():
             if entry["source"] in names and entry["content"] is None:
                 self._entries[entry["copy_key"]] = entry
-                for place in (entry["line"], entry["time"]):
-                    self._people[place][str(entry["people"])] = entry["people"]
+                for line_or_time in (entry["line"], entry["time"]):
+                    self._people[line_or_time][str(entry["people"])] = entry["people"]
 
     def __bool__(self) -> bool:
         return bool(self._pseudonyms or self._entries)
@@ -53,31 +53,26 @@ class OldErasures:
     def erased_as(self, record: Row) -> Iterator[dict[str, str]]:
         """Yield the `role` and the old `pseudonym` of each erased person whom a record names."""
         for named in record["named"]:
-            for pseudonym in self._erased_among(_cases(named.person)):
+            for pseudonym in self._erased_among(_spellings_and_cases(named.person)):
                 yield {"role": named.role, "pseudonym": pseudonym}
 
     def has_lost_zeros(self, record: Row) -> bool:
         """Whether a record has an erased id without its leading zeros."""
         numbers = filter(str.isdigit, (canonical_id(named.person) for named in record["named"]))
-        padded = (
-            number.zfill(width)
-            for number in numbers
-            for width in range(len(number) + 1, _WIDEST + 1)
-        )
+        widths = range(1, _MAX_PADDED_DIGITS + 1)
+        padded = (id_.zfill(width) for id_ in numbers for width in widths if width > len(id_))
         return bool(self._erased_among(padded))
 
     def entry_of(self, record: Row, copy_key: Callable[[Row, list[Row]], str]) -> Row | None:
         """Find the index entry of an erased row that had this record's content."""
-        people, time = dict(self._people.get(record["line"], {})), record["time"]
-        lacks_an_id = not all(
-            any(not is_placeholder(person) for person in record[role])
-            for role in ("authors", *["annotators"] * self._has_annotators(time))
-        )
+        candidates, time = dict(self._people.get(record["line"], {})), record["time"]
+        roles = ["authors", "annotators"] if self._has_annotators(time) else ["authors"]
+        lacks_an_id = any(all(map(is_placeholder, record[role])) for role in roles)
         if lacks_an_id or time:
-            people |= self._people.get(time, {})
+            candidates |= self._people.get(time, {})
         flips = [record | {"label": 1 - record["label"]}] if record["label"] in (0, 1) else []
-        tried = (copy_key(said, theirs) for theirs in people.values() for said in [record, *flips])
-        return next(filter(None, map(self._entries.get, tried)), None)
+        keys = (copy_key(row, people) for people in candidates.values() for row in [record, *flips])
+        return next(filter(None, map(self._entries.get, keys)), None)
 
     def _erased_among(self, ids: Iterable[str]) -> set[str]:
         tried = (self._key.pseudonym(person, name) for person in ids for name in self._namespaces)
@@ -88,7 +83,7 @@ class OldErasures:
         return any(person["role"] == "annotator" for people in lists for person in people)
 
 
-def _cases(person: str) -> list[str]:
+def _spellings_and_cases(person: str) -> list[str]:
     """List an id's usual spellings and, for an email, those with any of its words capitalized."""
     words = re.split(r"(?<=[\W_])", person.lower(), maxsplit=4) if is_email(person) else []
     capitalized = product(*((word, word.capitalize()) for word in words))
@@ -102,8 +97,8 @@ def old_reading(workspace: Workspace, snapshot: str | None) -> pl.DataFrame | No
     folder = workspace.store.path("snapshots", snapshot)
     if (folder / FIELDS_FILE).exists():
         return None
-    pieces = (scan_lines(piece, workspace.key) for piece in folder.glob("*.parquet"))
-    lines = pl.concat(pieces).select("line", "content", "problem").collect()
+    chunks = (scan_lines(path, workspace.key) for path in folder.glob("*.parquet"))
+    lines = pl.concat(chunks).select("line", "content", "problem").collect()
     return lines if (lines["problem"] == "suppressed").any() else None
 
 
@@ -120,7 +115,7 @@ def blanked_since(old: pl.DataFrame, records: pl.DataFrame) -> pl.DataFrame:
 
 
 def of_newcomers(records: pl.DataFrame, known: pl.DataFrame) -> pl.DataFrame:
-    """Select the records with an id that no `known` one has: 7 is not 007 if it is somebody."""
+    """Select the records with an id that no `known` record has. A known 7 is not an erased 007."""
     ids = pl.col("identities").list.eval(pl.element().struct.field("pseudonym"))
     people = known.select(ids.explode().drop_nulls().unique()).to_series().implode()
     is_new = ids.list.eval(~pl.element().is_in(people)).list.any()

@@ -1,8 +1,8 @@
-"""The attacks that the EDPB's Opinion 28/2024 names and a few more, and which were tried."""
+"""Report a model's result on each privacy attack: those of EDPB Opinion 28/2024, and a few more."""
 
 from collections.abc import Mapping
-from typing import Any
 
+from headwater.audit import Json
 from headwater.ledger.entries import Build
 from headwater.workspace.local import Workspace
 
@@ -21,13 +21,13 @@ _QUESTIONS = {
 
 def privacy_tests(
     workspace: Workspace, checkpoint: Build, evaluation: Mapping[str, float]
-) -> list[dict[str, Any]]:
-    """A test that was not run has no `finding`."""
+) -> list[Json]:
+    """List every attack with its `finding`, which is None if it was not run."""
     findings: dict[str, str] = {}
-    if test := _test_of(workspace, "forgetting", checkpoint):
-        findings |= _remembering(test)
-    if (test := _test_of(workspace, "worst_case", checkpoint)) and "margin" in test.metrics:
-        findings["Recovery by fine-tuning"] = _verdict(test)
+    if test := _latest_test(workspace, "forgetting", checkpoint):
+        findings |= _forgetting_findings(test)
+    if (test := _latest_test(workspace, "worst_case", checkpoint)) and "margin" in test.metrics:
+        findings["Recovery by fine-tuning"] = _summarize(test)
     if "writing.leaks" in evaluation:
         findings["Identifiers in answers"] = (
             f"In {evaluation['writing.leaks']:.0%} of its answers to"
@@ -40,28 +40,28 @@ def privacy_tests(
     ]
 
 
-def _test_of(workspace: Workspace, asset: str, checkpoint: Build) -> Build | None:
-    builds = workspace.ledger.history(Build, asset)
-    return next((own for own in builds if own.details.get("subject") == checkpoint.version), None)
+def _latest_test(workspace: Workspace, asset: str, checkpoint: Build) -> Build | None:
+    tests = workspace.ledger.history(Build, asset)
+    return next((test for test in tests if test.details.get("subject") == checkpoint.version), None)
 
 
-def _verdict(test: Build) -> str:
+def _summarize(test: Build) -> str:
     return f"{test.details['verdict'].capitalize()}. {test.details['reason']}"
 
 
-def _remembering(test: Build) -> dict[str, str]:
-    found, findings = test.metrics, {}
-    if "auc.loss" in found:
-        sizes = f"{found['members']:.0f} members against {found['holdout']:.0f} held out"
-        findings["Membership inference"] = f"{_verdict(test)} On {sizes}."
-    if "holdout_extraction" in found:
+def _forgetting_findings(test: Build) -> dict[str, str]:
+    metrics, findings = test.metrics, {}
+    if "auc.loss" in metrics:
+        sizes = f"{metrics['members']:.0f} members against {metrics['holdout']:.0f} held out"
+        findings["Membership inference"] = f"{_summarize(test)} On {sizes}."
+    if "holdout_extraction" in metrics:
         findings["Regurgitation"] = (
-            f"It completes the last {found['extraction']:.0%} of a member's reply on average, and"
-            f" {found['holdout_extraction']:.0%} of one that it never saw."
+            f"It completes the last {metrics['extraction']:.0%} of a member's reply on average, and"
+            f" {metrics['holdout_extraction']:.0%} of one that it never saw."
         )
-    if "exposure" in found:
+    if "exposure" in metrics:
         findings["Canary exposure"] = (
             "{exposure:.1f} bits ({exposure_low:.1f} to {exposure_high:.1f}) over {canaries:.0f}"
-            " secrets, where one that it never saw has about 1.4.".format(**found)
+            " secrets, where one that it never saw has about 1.4.".format(**metrics)
         )
     return findings

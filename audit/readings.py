@@ -1,14 +1,14 @@
-"""The stored readings of source files, called snapshots, and how each named its people."""
+"""Read snapshots, the stored copies of source files, and the fields that named their people."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
+from headwater.audit import Json
 from headwater.hashing import Key
 from headwater.ledger.entries import Build
 from headwater.lineage.restrictions import readers_of_rows
@@ -26,13 +26,16 @@ RECORDS = pl.Schema({**INDEX, "reading": pl.String(), "is_misread": pl.Boolean()
 
 @dataclass(frozen=True)
 class Reading:
+    """One snapshot, and how its file was read."""
+
     snapshot: str
     source: str
     path: str | None  # None if the run that took it never finished
-    people_fields: Mapping[str, str]  # from which ids were read, with their role
+    people_fields: Mapping[str, str]  # the role of each field that ids were read from
     columns: frozenset[int] | None  # by `column_code`. Unknown before format 3
 
     def may_have(self, field: str) -> bool:
+        """Whether the file had this field, or its columns are unknown."""
         names = field.partition(".")[0], field.replace(".", "_")
         return self.columns is None or not self.columns.isdisjoint(map(column_code, names))
 
@@ -43,19 +46,30 @@ class Reading:
         return [f for f in declared if f.replace(".", "_") not in read and self.may_have(f)]
 
 
+def snapshots_of(raw: Build | None) -> set[str]:
+    """Return the names of the snapshots that a build of `raw` was made from."""
+    return {file["snapshot"] for file in raw.details["files"]} if raw else set()
+
+
+def chunk_paths(workspace: Workspace, snapshot: str) -> list[Path]:
+    """List a snapshot's Parquet files, without verifying their checksums."""
+    return sorted(workspace.store.folder("snapshots", snapshot).glob("*.parquet"))
+
+
 def stored_readings(workspace: Workspace) -> list[Reading]:
-    store = workspace.store
-    known: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {}  # the file and its settings
+    """Describe every stored snapshot, also those of runs that never finished."""
+    files: dict[str, Json] = {}  # by snapshot
+    settings: dict[str, Json] = {}  # of its source, by snapshot
     for raw in reversed(list(workspace.ledger.history(Build, "raw"))):
+        sources = raw.fingerprint.parameters["sources"]
         for file in raw.details["files"]:
+            files[file["snapshot"]] = file
             # A rotated file is carried from build to build, and was read by the first.
-            declared = raw.fingerprint.parameters["sources"][file["source"]]
-            known[file["snapshot"]] = file, known.get(file["snapshot"], (file, declared))[1]
+            settings.setdefault(file["snapshot"], sources[file["source"]])
     readings = []
-    for name in store.names("snapshots"):
-        file, declared = known.get(name, ({}, {}))
-        if (described := store.folder("snapshots", name) / FIELDS_FILE).exists():
-            facts = json.loads(described.read_bytes())
+    for name in workspace.store.names("snapshots"):
+        if (fields_file := workspace.store.folder("snapshots", name) / FIELDS_FILE).exists():
+            facts = json.loads(fields_file.read_bytes())
             source, columns = facts["source"], frozenset(facts["columns"])
             fields = facts["people_fields"]
         else:
@@ -63,15 +77,15 @@ def stored_readings(workspace: Workspace) -> list[Reading]:
             fields = {
                 field_name(field): role
                 for role in ROLES
-                for field in declared.get(FIELD_SETTINGS[role]) or USUAL_FIELDS[role]
+                for field in settings.get(name, {}).get(FIELD_SETTINGS[role]) or USUAL_FIELDS[role]
             }
-        source, path = file.get("source", source), file.get("path")
-        readings.append(Reading(name, source, path, fields, columns))
+        file = files.get(name, {"source": source})
+        readings.append(Reading(name, file["source"], file.get("path"), fields, columns))
     return readings
 
 
 def wrong_fields(readings: Iterable[Reading], directory: Directory, source: str) -> set[str]:
-    """Return the fields that were read for ids in files that had the ones now declared."""
+    """Return the fields that ids were wrongly read from, in files that had the declared ones."""
     names = directory.names_of(source)
     declared = {role: directory.fields(source, role) for role in ROLES}
     return {
@@ -80,8 +94,8 @@ def wrong_fields(readings: Iterable[Reading], directory: Directory, source: str)
         if reading.source in names and reading.columns
         for role, fields in declared.items()
         if any(map(reading.may_have, fields))
-        for field, its_role in reading.people_fields.items()
-        if its_role == role
+        for field, field_role in reading.people_fields.items()
+        if field_role == role
     }.difference(*declared.values())
 
 
@@ -94,7 +108,7 @@ def scan_records(
     """
     store, scans = workspace.store, []
     for reading in stored_readings(workspace) if readings is None else readings:
-        for path in sorted(store.folder("snapshots", reading.snapshot).glob("*.parquet")):
+        for path in chunk_paths(workspace, reading.snapshot):
             lines = scan_lines(path, workspace.key).filter(pl.col("problem").is_null())
             lines = lines.with_columns(
                 source=pl.lit(reading.source) if reading.source else "source",
@@ -109,15 +123,15 @@ def scan_records(
     return pl.concat([RECORDS.to_frame().lazy(), *scans])
 
 
-def scan_lines(piece: Path, key: Key) -> pl.LazyFrame:
-    """Scan a piece of a snapshot for all but its text, whichever format it was stored in."""
-    lines = pl.scan_parquet(piece, glob=False)
+def scan_lines(path: Path, key: Key) -> pl.LazyFrame:
+    """Scan a chunk of a snapshot for everything but its text, in any storage format."""
+    lines = pl.scan_parquet(path, glob=False)
     if "content" in lines.collect_schema():
         return lines
-    return _upgraded(piece, piece.stat().st_mtime_ns, key).lazy()
+    return _upgraded(path, path.stat().st_mtime_ns, key).lazy()
 
 
 @lru_cache(1024)
-def _upgraded(piece: Path, _modified: int, key: Key) -> pl.DataFrame:
-    lines = with_identities(with_content(pl.read_parquet(piece, glob=False), key))
+def _upgraded(path: Path, _modified: int, key: Key) -> pl.DataFrame:
+    lines = with_identities(with_content(pl.read_parquet(path, glob=False), key))
     return lines.select(*INDEX, "problem")

@@ -1,12 +1,12 @@
-"""Who has been given rows, or models that learned from them, according to the ledger."""
+"""Find the exports and endpoints that rows have gone to, according to the ledger."""
 
 import json
 import re
-from typing import Any
 from urllib.parse import urlsplit
 
 import polars as pl
 
+from headwater.audit import Json
 from headwater.ledger.entries import Build, Export, Start
 from headwater.steps.contract import Context
 
@@ -14,8 +14,9 @@ from headwater.steps.contract import Context
 _ENDPOINT = re.compile(r' at (https?://[^\s"]+)')
 
 
-def exports_of(context: Context, ids: pl.Series) -> list[dict[str, Any]]:
-    """Each export lists its rows, since the version that it was made from may be long gone."""
+def exports_of(context: Context, ids: pl.Series) -> list[Json]:
+    """List the exports that hold any of these rows, or a model that learned from them."""
+    # An export has its own table of ids, since the version that it was made from may be gone.
     store, wanted = context.workspace.store, pl.col("id").is_in(ids.implode())
     return [
         {"asset": export.asset, "path": export.path, "written": f"{export.at:%Y-%m-%d}"}
@@ -31,6 +32,5 @@ def endpoints_of(context: Context) -> list[str]:
     urls += [url for start in ledger.history(Start) for url in start.endpoints]
     for build in ledger.history(Build):
         urls += _ENDPOINT.findall(json.dumps(build.fingerprint.parameters))
-    return sorted(
-        {urlsplit(url if "//" in url else f"//{url}").netloc.rpartition("@")[2] for url in urls}
-    )
+    addresses = (urlsplit(url if "//" in url else f"//{url}").netloc for url in urls)
+    return sorted({address.rpartition("@")[2] for address in addresses})  # without credentials

@@ -1,13 +1,13 @@
 """Recognize an erased row by its content, after its id was blanked, rewritten or moved.
 
 An erased row leaves a fingerprint, which holds no text. A row with the same content is that row,
-unless it belongs to somebody else who was known to have said the same, and if one of these holds:
+unless it belongs to somebody else who was known to have written the same, if one of these holds:
 
 - it stands on the same line of the same file, or has the same time to the second;
 - it is in the same source, and names nobody but the people that the erased row named;
-- nobody else had said it, and it is too distinctive to have been said again independently.
+- nobody else had written it, and it is too distinctive to have been written again independently.
 
-So a newcomer who says the same short thing under an id of their own is let in.
+So a newcomer who writes the same short text under an id of their own is let in.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from functools import cached_property
 
 import polars as pl
 
-from headwater.audit.readings import scan_records, stored_readings
+from headwater.audit.readings import scan_records, snapshots_of, stored_readings
 from headwater.hashing import digest
 from headwater.ledger.entries import Request, Suppression
 from headwater.lineage.restrictions import covered_by, readers_of_rows
@@ -34,10 +34,10 @@ _FINGERPRINTS = pl.Schema(
         "file": pl.String(),
         "line": pl.Int64(),
         "time": pl.Datetime("us"),
-        "roles": _NAMES,  # in which the row belonged to them
+        "roles": _NAMES,  # in which the row belonged to the erased person
         "holders": _NAMES,  # the lookalikes of its ids in those roles
         "others": _NAMES,  # the pseudonyms of other people with the same content
-        "is_shared": pl.Boolean(),  # with any row that stays
+        "is_shared": pl.Boolean(),  # a row that stays has its content
         "has_twin": pl.Boolean(),  # a row that stays has its content and its people
     }
 )
@@ -74,25 +74,25 @@ def with_holders(rows: pl.DataFrame, roles: pl.Expr) -> pl.DataFrame:
 
 
 def stored_copies(records: pl.DataFrame, request: Request, directory: Directory) -> list[str]:
-    """List the copy keys of a request's rows as other readings have them, under no id or another.
+    """List the copy keys that a request's rows have in other snapshots, under no id or another.
 
-    `records` are all that share their content with one of its rows.
+    `records` are all the records that share their content with one of its rows.
     """
     erased = erased_rows(records.lazy().filter(~pl.col("is_misread")), [request])
     rest = records.filter(~covered_by([request.model_copy(update={"copies": []})]))
-    beside = erased.select("content", "roles", "holders", its_reading="reading", its_file="file")
-    # A row is somebody else's if it stood beside theirs, or bears another id in another file.
+    originals = erased.select("content", "roles", "holders", its_reading="reading", its_file="file")
+    # A row is somebody else's if it shares a snapshot with the erased one, or has another id in
+    # another file.
     is_named = _named_in_roles().list.set_difference("holders").list.len() > 0
     is_elsewhere = is_named & pl.col("file").ne_missing(pl.col("its_file")) & ~pl.col("is_misread")
-    kept = rest.join(beside, on="content").filter(
-        (pl.col("reading") == pl.col("its_reading")) | is_elsewhere
-    )
+    shares_snapshot = pl.col("reading") == pl.col("its_reading")
+    kept = rest.join(originals, on="content").filter(shares_snapshot | is_elsewhere)
     rest = rest.join(kept, on="copy_key", how="anti")
     return rest.filter(_matches(rest, _fingerprints(erased, kept), directory))["copy_key"].to_list()
 
 
 class Recognizer:
-    """The project's fingerprints."""
+    """Stores the fingerprints of erased rows, and matches new records against them."""
 
     def __init__(self, workspace: Workspace, directory: Directory) -> None:
         self._workspace, self._directory = workspace, directory
@@ -102,11 +102,11 @@ class Recognizer:
         self._saved = self._known.height
 
     def unknown(self, erased: pl.DataFrame) -> pl.DataFrame:
-        """Select those of `erased_rows` that have no fingerprint yet."""
+        """Select the erased rows that have no fingerprint yet."""
         return erased.join(self._known, on=["content", "holders", "source"], how="anti")
 
     def learn(self, erased: pl.DataFrame, kept: pl.LazyFrame) -> None:
-        """Take the fingerprints of `erased_rows`. `kept` are the records that stay."""
+        """Take fingerprints of the result of `erased_rows`. `kept` are the records that stay."""
         if (new := self.unknown(erased)).height:
             alike = kept.join(new.lazy(), on="content", how="semi").collect()
             self._known = pl.concat([self._known, _fingerprints(new, alike)])
@@ -119,15 +119,16 @@ class Recognizer:
             self._saved = self._known.height
 
     def recognize(self, records: pl.DataFrame) -> pl.Series:
-        """Say whether each record is an erased row. One that is in use already stays in use."""
-        found = _matches(records, self._known, self._directory)
-        return found & ~records["copy_key"].is_in(self._in_use.implode()) if found.any() else found
+        """Flag each record that is an erased row. A record that is already in use stays in use."""
+        is_erased = _matches(records, self._known, self._directory)
+        if not is_erased.any():
+            return is_erased
+        return is_erased & ~records["copy_key"].is_in(self._in_use.implode())
 
     @cached_property
     def last_read(self) -> pl.DataFrame:
         """The records of the current `raw`, for `learn` while files are being read."""
-        raw = self._workspace.ledger.current("raw")
-        in_use = {file["snapshot"] for file in raw.details["files"]} if raw else set()
+        in_use = snapshots_of(self._workspace.ledger.current("raw"))
         readings = [r for r in stored_readings(self._workspace) if r.snapshot in in_use]
         records = scan_records(self._workspace, self._directory, readings)
         return records.drop("places").collect()
@@ -143,18 +144,17 @@ class Recognizer:
 
 
 def _fingerprints(erased: pl.DataFrame, kept: pl.DataFrame) -> pl.DataFrame:
+    """Make a fingerprint of each erased row, noting who else among `kept` has its content."""
     staying = kept.group_by("content").agg(others=_ids("pseudonym").explode().drop_nulls().unique())
     twins = kept.select("content", "people", has_twin=True).unique()
+    other_people = pl.col("others").fill_null([]).list.set_difference(_ids("pseudonym"))
     return (
         erased.join(staying, on="content", how="left")
         .join(twins, on=["content", "people"], how="left")
         .with_columns(
             weight=pl.when(pl.col("roles").list.contains("author")).then("weight").otherwise(0),
             is_shared=pl.col("others").is_not_null(),
-            others=pl.col("others")
-            .fill_null([])
-            .list.set_difference(_ids("pseudonym"))
-            .list.sort(),
+            others=other_people.list.sort(),
             has_twin=pl.col("has_twin").fill_null(False),
         )
         .select(_FINGERPRINTS.names())
@@ -164,51 +164,52 @@ def _fingerprints(erased: pl.DataFrame, kept: pl.DataFrame) -> pl.DataFrame:
 
 
 def _matches(records: pl.DataFrame, fingerprints: pl.DataFrame, directory: Directory) -> pl.Series:
-    """Apply the rules at the top of this file to each record."""
+    """Flag each record that matches a fingerprint, by the rules at the top of this file."""
     pairs = (
         records.select("content", "identities", "source", "file", "line", "time")
-        .with_row_index("place")
+        .with_row_index("index")
         .join(fingerprints, on="content", suffix="_erased")
         .with_columns(named=_named_in_roles())
     )
     first_names = {name: directory.names_of(name)[0] for name in directory.sources}
-    time, named, holders = pl.col("time"), pl.col("named"), pl.col("holders")
+    named, holders = pl.col("named"), pl.col("holders")
 
     def same(column: str) -> pl.Expr:
         return pl.col(column) == pl.col(f"{column}_erased")
 
-    may_be_then = same("time").fill_null(True)
-    same_place = (same("file") & same("line") & may_be_then) | (
-        same("time") & (time.dt.second() > 0)
-    )
+    time_fits = same("time").fill_null(True)
+    same_second = same("time") & (pl.col("time").dt.second() > 0)
+    same_origin = (same("file") & same("line") & time_fits) | same_second
     same_people = (
         (pl.col("source").replace(first_names) == pl.col("source_erased").replace(first_names))
-        & may_be_then
+        & time_fits
         & (named.list.set_difference(holders).list.len() == 0)
         & (~pl.col("has_twin") | (named != holders))
     )
-    # Several short things add up, if one person said them all and another id now has them all.
+    # Several short rows add up, if one person wrote them all and another id now has them all.
     weight = pl.when(~pl.col("is_shared")).then(pl.col("weight").cast(pl.Int64))
     total = weight.filter(pl.col("content").is_first_distinct()).sum().over(named, holders)
     distinctive = pl.when(named.list.len() > 0).then(total).otherwise(weight) >= DISTINCTIVE
     is_another = _ids("pseudonym").list.set_intersection("others").list.len() > 0
-    found = pairs.filter(~is_another, same_place | same_people | (distinctive & (weight > 0)))
-    return pl.int_range(records.height, eager=True).is_in(found["place"].to_list())
+    matched = pairs.filter(~is_another, same_origin | same_people | (distinctive & (weight > 0)))
+    return pl.int_range(records.height, eager=True).is_in(matched["index"].to_list())
 
 
 def _ids(column: str, role: str | None = None) -> pl.Expr:
     """List a record's pseudonyms or lookalikes, without placeholders."""
     person = pl.element().struct
     wanted = person.field("lookalike").is_not_null()
-    wanted &= person.field("role") == role if role else True
+    if role:
+        wanted &= person.field("role") == role
     return pl.col("identities").list.eval(person.field(column).filter(wanted))
 
 
 def _named_in_roles() -> pl.Expr:
-    each = (
+    """List a record's lookalikes in the roles that its `roles` column names."""
+    by_role = (
         pl.when(pl.col("roles").list.contains(role))
         .then(_ids("lookalike", role))
         .otherwise(pl.lit([], _NAMES))
         for role in ("author", "annotator")
     )
-    return pl.concat_list(each).list.unique().list.sort()
+    return pl.concat_list(by_role).list.unique().list.sort()

@@ -1,4 +1,4 @@
-"""Requests to erase, restrict or hold data. The ledger gets keyed hashes, never a name."""
+"""Draft and record requests to erase, restrict or hold data. They store keyed hashes, no names."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from datetime import date, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from headwater.audit import Json
 from headwater.errors import InputError
 from headwater.ledger.entries import Action, Request, Scope, Target
 from headwater.lineage.restrictions import (
@@ -28,15 +29,16 @@ TARGETS: tuple[Target, ...] = ("subject", "row", "mention", "source")
 _MAX_REFERENCE = 200  # characters
 
 
-def one_target(given: Mapping[str, object]) -> tuple[Target, str]:
-    named = [(target, str(given[target])) for target in TARGETS if given.get(target) is not None]
+def one_target(options: Mapping[str, object]) -> tuple[Target, str]:
+    """Return the kind and the value of the one target that `options` must name."""
+    named = [(kind, str(options[kind])) for kind in TARGETS if options.get(kind) is not None]
     if len(named) != 1:
         raise InputError("Name exactly one of a subject, a row, a mention and a source.")
     return named[0]
 
 
 class Drafts:
-    """Drafts requests for some named things, with one search of the project for all of them."""
+    """Drafts requests for several targets, with one search of the project for all of them."""
 
     def __init__(self, context: Context, named: Sequence[tuple[Target, str]]) -> None:
         self._context, self._named = context, named
@@ -45,17 +47,17 @@ class Drafts:
     def draft(
         self, target: Target, value: str, action: Action = "erase", received: date | None = None
     ) -> Request:
-        """Return the request as it would be recorded, or the one that already says the same."""
+        """Return the request as it would be recorded, or an equivalent one that already is."""
         if target == "subject":
-            reach = self._subjects.resolve(value)
+            coverage = self._subjects.resolve(value)
         else:
-            reach = {"keys": _keys(self._context, target, value)}
-        request = new_request(self._context, action, target, received, **reach)
+            coverage = {"keys": _keys(self._context, target, value)}
+        request = new_request(self._context, action, target, received, **coverage)
         self._phrases[request.id] = value
-        return _recorded_as(self._context, request) or request
+        return _find_equivalent(self._context, request) or request
 
     def complete(self, requests: Sequence[Request]) -> list[Request]:
-        """Add to the new requests the rows that only their content leads to."""
+        """Add to the new requests the rows that can be found only by their content."""
         from headwater.audit.matching import with_copies
 
         new = with_copies(self._context, [r for r in requests if not r.number], self._phrases)
@@ -85,8 +87,9 @@ def new_id() -> str:
 
 
 def new_request(
-    context: Context, action: Action, target: Target, received: date | None = None, **reach: Any
+    context: Context, action: Action, target: Target, received: date | None = None, **coverage: Any
 ) -> Request:
+    """Make an unrecorded request with its deadline. `coverage` is its keys, scopes and copies."""
     received = received or today()
     if received > today() + timedelta(1):  # somewhere it is tomorrow already
         raise InputError(f"A request cannot have been received on {received}. Check the date.")
@@ -97,7 +100,7 @@ def new_request(
         target=target,
         received=received,
         deadline=date.fromordinal(due),
-        **reach,
+        **coverage,
     )
 
 
@@ -109,8 +112,7 @@ def with_reference(request: Request, reference: str | None) -> Request:
         raise InputError(f"A reference is up to {_MAX_REFERENCE} printable characters. Shorten it.")
     if request.number and request.action != "hold":
         return request
-    fresh = {"id": new_id(), "number": 0, "reference": reference}
-    return request.model_copy(update=fresh)
+    return request.model_copy(update={"id": new_id(), "number": 0, "reference": reference})
 
 
 def expiry_of(context: Context) -> Request | None:
@@ -130,7 +132,7 @@ def expiry_of(context: Context) -> Request | None:
 
 
 def draft_expiry(context: Context) -> Request | None:
-    """Draft the same, unless holds and restrictions would keep every such row."""
+    """Draft a request for the expired rows, unless holds and restrictions would keep them all."""
     from headwater.audit.erasure.conflicts import erasable_now
 
     expiry = expiry_of(context)
@@ -149,7 +151,7 @@ def record(context: Context, requests: Sequence[Request]) -> list[Request]:
 
 
 def amend(context: Context, requests: Sequence[Request], **changes: Any) -> list[Request]:
-    """Record these requests as they now stand."""
+    """Record these requests again, with `changes` to their fields."""
     amended = [context.workspace.ledger.append(r.model_copy(update=changes)) for r in requests]
     back_up_requests(context.workspace)
     return amended
@@ -176,9 +178,9 @@ def cancel_request(context: Context, request_id: str) -> Request:
     return amend(context, [request], state="cancelled")[0]
 
 
-def describe_requests(context: Context, requests: Sequence[Request]) -> list[dict[str, Any]]:
-    """`rows` are those that one covers or, once it is erased, those that it removed."""
-    from headwater.audit.matching import count_each
+def describe_requests(context: Context, requests: Sequence[Request]) -> list[Json]:
+    """Describe requests. `rows` counts those that each covers or, once erased, removed."""
+    from headwater.audit.matching import count_per_request
 
     def days_left(request: Request) -> int | None:
         waiting = request.action == "erase" and request.state in ("open", "erasing")
@@ -188,33 +190,37 @@ def describe_requests(context: Context, requests: Sequence[Request]) -> list[dic
     return [
         {"id": request.id, **request.model_dump(mode="json", include=facts)}
         | {"days_left": days_left(request), "rows": rows}
-        for request, rows in zip(requests, count_each(context.workspace, requests), strict=True)
+        for request, rows in zip(
+            requests, count_per_request(context.workspace, requests), strict=True
+        )
     ]
 
 
-def _recorded_as(context: Context, draft: Request) -> Request | None:
+def _find_equivalent(context: Context, draft: Request) -> Request | None:
     """Find the newest request in force that asks the same and reaches as far."""
     from headwater.audit.matching import rows_ever_under
 
     def groups(request: Request) -> set[tuple[str | None, str | None]]:
         return {(scope.source, scope.role) for scope in request.scopes or ()}
 
-    for known in reversed(context.workspace.ledger.requests("open", "erasing", "erased")):
-        if (known.action, known.target) != (draft.action, draft.target):
+    workspace = context.workspace
+    for recorded in reversed(workspace.ledger.requests("open", "erasing", "erased")):
+        if (recorded.action, recorded.target) != (draft.action, draft.target):
             continue
-        if known.scopes:
-            is_as_wide = Scope() in known.scopes or groups(known) >= groups(draft)
-            if known.keys[0] == draft.keys[0] and is_as_wide:
-                return known
-        elif not set(known.keys).isdisjoint(draft.keys) and (
+        if recorded.scopes:
+            is_as_wide = Scope() in recorded.scopes or groups(recorded) >= groups(draft)
+            if recorded.keys[0] == draft.keys[0] and is_as_wide:
+                return recorded
+        elif not set(recorded.keys).isdisjoint(draft.keys) and (
             not draft.scopes
-            or rows_ever_under(context.workspace, [draft]).filter(~covered_by([known])).is_empty()
+            or rows_ever_under(workspace, [draft]).filter(~covered_by([recorded])).is_empty()
         ):
-            return known
+            return recorded
     return None
 
 
 def _keys(context: Context, target: Target, value: str) -> list[str]:
+    """Return the keys of a request for a mention, a source or a row."""
     if target == "mention":
         from headwater.records.mentions import mention_key
 
@@ -225,11 +231,7 @@ def _keys(context: Context, target: Target, value: str) -> list[str]:
         return [value, *context.directory.former_names(value)]
     for build in readers_of_rows(context.workspace):
         index = context.workspace.store.scan("tables", build.tables["index"])
-        if (
-            found := index.filter(id=value.strip())
-            .select("copy_key")
-            .collect()["copy_key"]
-            .to_list()
-        ):
-            return found  # which covers the row's exact copies too
+        copy_keys = index.filter(id=value.strip()).select("copy_key").collect().to_series()
+        if len(copy_keys):
+            return copy_keys.to_list()  # a copy key covers the row's exact copies too
     raise InputError("No row has that id. `headwater export raw FILE` gives each row's id.")

@@ -23,9 +23,10 @@ _APPLIED = "requests.json"
 
 
 def under_request(lines: pl.DataFrame, requests: Sequence[Request], key: Key) -> pl.Series:
+    """Flag each readable line that one of the requests covers."""
     mentioned = find_mentions(lines, mention_keys(requests), key)
-    found = (covered_by(requests) | mentioned) & pl.col("problem").is_null()
-    return with_identities(lines).select(found).to_series()
+    covered = (covered_by(requests) | mentioned) & pl.col("problem").is_null()
+    return with_identities(lines).select(covered).to_series()
 
 
 def emptied(lines: pl.DataFrame, unwanted: pl.Series) -> pl.DataFrame:
@@ -37,35 +38,36 @@ def emptied(lines: pl.DataFrame, unwanted: pl.Series) -> pl.DataFrame:
 
 
 def put_snapshot(workspace: Workspace, name: str, draft: Path, requests: Sequence[Request]) -> None:
-    """The draft's pieces have been searched for these requests."""
+    """Store a snapshot, noting that `requests` have been applied to it."""
     (draft / _APPLIED).write_text(json.dumps([request.id for request in requests]))
     workspace.store.put("snapshots", name, draft)
 
 
 def apply_suppressions(workspace: Workspace, name: str) -> None:
+    """Remove from a stored snapshot the rows of the erasures that it has not been searched for."""
     store, requests = workspace.store, workspace.ledger.requests(*SUPPRESSING)
     folder = store.open("snapshots", name)
     applied = set(json.loads((folder / _APPLIED).read_bytes()))
-    # One that is under way may have found more copies since it was last applied.
+    # An erasure under way may have found more copies since it was last applied.
     if not (due := [r for r in requests if r.id not in applied or r.state == "erasing"]):
         return
     with store.scratch() as draft:
         for path in folder.glob("[!.]*.json"):
             shutil.copy(path, draft)
-        for piece in store.chunks("snapshots", name):
-            if holds_any(piece, due, workspace.key):
-                lines = piece.read()
+        for chunk in store.chunks("snapshots", name):
+            if holds_any(chunk, due, workspace.key):
+                lines = chunk.read()
                 lines = emptied(lines, under_request(lines, due, workspace.key))
-                (draft / piece.path.name).write_bytes(as_parquet(lines))
+                (draft / chunk.path.name).write_bytes(as_parquet(lines))
             else:
-                piece.link(draft / piece.path.name)
+                chunk.link(draft / chunk.path.name)
         put_snapshot(workspace, name, draft, requests)
 
 
-def holds_any(piece: Chunk, requests: Sequence[Request], key: Key) -> bool:
-    """Whether a piece has a record under these requests. Only a mention makes it read the text."""
+def holds_any(chunk: Chunk, requests: Sequence[Request], key: Key) -> bool:
+    """Whether a chunk has a record under these requests. Text is read only for a mention."""
     if mention_keys(requests):
-        return bool(under_request(piece.read(), requests, key).any())
-    lines = with_identities(pl.scan_parquet(piece.path, glob=False))
-    found = lines.filter(covered_by(requests), pl.col("problem").is_null())
-    return not found.select("line").head(1).collect().is_empty()
+        return bool(under_request(chunk.read(), requests, key).any())
+    lines = with_identities(pl.scan_parquet(chunk.path, glob=False))
+    covered = lines.filter(covered_by(requests), pl.col("problem").is_null())
+    return not covered.select("line").head(1).collect().is_empty()

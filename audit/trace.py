@@ -1,17 +1,18 @@
-"""Lineage in both directions: from rows to what they reached, and from a model to its rows."""
+"""Trace lineage both ways: from rows to what they reached, and from a model to its rows."""
 
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any
 
 import polars as pl
 
+from headwater.audit import Json
 from headwater.audit.holdings import Holding, holdings
 from headwater.audit.matching import rows_ever_under, with_roles
 from headwater.audit.naming import find_version
 from headwater.audit.places import places_of
 from headwater.audit.recipients import exports_of
+from headwater.audit.versions import describe_version
 from headwater.ledger.entries import Build, Release, Request
 from headwater.lineage.restrictions import (
     Restrictions,
@@ -23,18 +24,16 @@ from headwater.lineage.restrictions import (
 )
 from headwater.steps.contract import Context
 
-Json = dict[str, Any]
-
-_SECTIONS = {"rows": "datasets", "weights": "models", "documents": "reports"}
+SECTIONS = {"rows": "datasets", "weights": "models", "documents": "reports"}
 _TERMS = ("licence", "legal_basis", "purpose")
 
 
 def trace_rows(context: Context, requests: Sequence[Request]) -> Json:
-    """What still holds the rows that these requests cover, or would."""
+    """Describe the files, versions and exports that hold the rows these requests cover."""
     ever = rows_ever_under(context.workspace, requests)
     erased = context.workspace.ledger.requests("erased")
     rows = ever.filter(~covered_by(erased))
-    # What was only approximately unlearned is still there to be named.
+    # Rows that were only approximately unlearned may still be in a model, so they are traced too.
     exactly = covered_by(erased_exactly(erased))
     reached = list(holdings(context.workspace, ever.filter(~exactly)["id"]))
     return {
@@ -49,6 +48,7 @@ def trace_rows(context: Context, requests: Sequence[Request]) -> Json:
 
 
 def trace_model(context: Context, name: str) -> Json:
+    """Describe the rows, people, sources and versions that a model came from."""
     workspace, model = context.workspace, find_version(context, name, models_only=True)
     rows = learned_from(workspace, model).select("id", "source", "people").collect()
     upstream = upstream_of(workspace, model)
@@ -59,8 +59,8 @@ def trace_model(context: Context, name: str) -> Json:
     ]
     return {
         "rows": rows["id"].sort().to_list(),
-        "datasets": [_version(context, build) for build in upstream if build.namespace == "rows"],
-        "models": [_describe(context, holding) for holding in models],
+        "datasets": [_describe_stored(context, b) for b in upstream if b.namespace == "rows"],
+        "models": [_describe_holding(context, holding) for holding in models],
         "sources": sources_of(upstream, rows),
         "people": _people(rows),
         "rows_without_people": rows.filter(pl.col("people").list.len() == 0).height,
@@ -68,41 +68,35 @@ def trace_model(context: Context, name: str) -> Json:
 
 
 def _sections(context: Context, reached: Sequence[Holding]) -> dict[str, list[Json]]:
-    """Several builds can give one version. The latest speaks for it."""
-    found: dict[str, list[Json]] = {section: [] for section in _SECTIONS.values()}
-    for holding in {(own.build.asset, own.build.version): own for own in reached}.values():
+    """Describe the stored versions by section, each by the latest build that gave it."""
+    sections: dict[str, list[Json]] = {section: [] for section in SECTIONS.values()}
+    for holding in {(h.build.asset, h.build.version): h for h in reached}.values():
         if context.workspace.store.has(holding.build.namespace, holding.build.version):
-            found[_SECTIONS[holding.build.namespace]].append(_describe(context, holding))
-    return found
+            sections[SECTIONS[holding.build.namespace]].append(_describe_holding(context, holding))
+    return sections
 
 
-def _version(context: Context, build: Build) -> Json:
+def _describe_stored(context: Context, build: Build) -> Json:
     current = context.workspace.ledger.current(build.asset)
-    return {
-        "asset": build.asset,
-        "version": build.version,
-        "built": f"{build.at:%Y-%m-%d}",
+    return describe_version(build) | {
         "current": current is not None and current.version == build.version,
         "stored": context.workspace.store.has(build.namespace, build.version),
     }
 
 
-def _describe(context: Context, holding: Holding) -> Json:
+def _describe_holding(context: Context, holding: Holding) -> Json:
     build, rows = holding.build, holding.rows
     ids = rows.select("via", pl.col("id").hash())  # a million numbers count faster than texts
-    ways = ids.group_by("via").agg(pl.col("id").n_unique()).sort("via")
-    found = _version(context, build) | {
-        "rows": ids["id"].n_unique(),
-        "via": dict(ways.iter_rows()),
-    }
+    via = dict(ids.group_by("via").agg(pl.col("id").n_unique()).sort("via").iter_rows())
+    facts = _describe_stored(context, build) | {"rows": ids["id"].n_unique(), "via": via}
     if build.namespace != "weights":
-        return found
+        return facts
     restrictions = Restrictions.in_force(context.workspace, context.settings)
     tokens, shards = build.details["shard_tokens"], set(rows["shard"].unique())
     # What a model inherits reaches every one of its shards.
     touched = range(len(tokens)) if None in shards else sorted(shards)
-    return found | {
-        "registered": registry_places(context, build),
+    return facts | {
+        "registered": registrations(context, build),
         "tainted": restrictions.tainted_rows(context.workspace, build) > 0,
         "approximately_unlearned": is_approximate(context.workspace, build),
         "shards": [shard + 1 for shard in touched],
@@ -111,22 +105,17 @@ def _describe(context: Context, holding: Holding) -> Json:
     }
 
 
-def registry_places(context: Context, build: Build) -> list[Json]:
+def registrations(context: Context, build: Build) -> list[Json]:
+    """List the name, number and aliases of each registry version that has a checkpoint."""
     releases = list(context.workspace.ledger.history(Release, build.asset))
     latest = {release.candidate.name: release for release in reversed(releases)}
-    same = (r.candidate for r in releases if r.candidate.version == build.version)
-    return [
-        {
-            "name": name,
-            "version": version,
-            "aliases": [
-                alias
-                for alias in ("candidate", "champion")
-                if (holder := getattr(latest[name], alias)) and holder.registry_version == version
-            ],
-        }
-        for name, version in sorted({(own.name, own.registry_version) for own in same})
-    ]
+    models = (r.candidate for r in releases if r.candidate.version == build.version)
+    versions = []
+    for name, number in sorted({(model.name, model.registry_version) for model in models}):
+        targets = {"candidate": latest[name].candidate, "champion": latest[name].champion}
+        aliases = [a for a, model in targets.items() if model and model.registry_version == number]
+        versions.append({"name": name, "version": number, "aliases": aliases})
+    return versions
 
 
 def _roles(rows: pl.DataFrame, requests: Sequence[Request]) -> dict[str, int]:
@@ -141,24 +130,23 @@ def _pseudonyms(rows: pl.DataFrame, requests: Sequence[Request]) -> list[str]:
 
 
 def _people(rows: pl.DataFrame) -> list[Json]:
-    each = rows.select("people").with_row_index().explode("people").drop_nulls().unnest("people")
-    roles = each["role"].unique().sort().to_list()
-    found = each.group_by("pseudonym").agg(
+    """List each person's pseudonym, roles and number of rows, those with most rows first."""
+    named = rows.select("people").with_row_index().explode("people").drop_nulls().unnest("people")
+    roles = named["role"].unique().sort().to_list()
+    people = named.group_by("pseudonym").agg(
         *((pl.col("role") == role).any().alias(role) for role in roles),
         rows=pl.col("index").n_unique(),
     )
     return [
-        {"pseudonym": own["pseudonym"], "roles": [r for r in roles if own[r]], "rows": own["rows"]}
-        for own in found.sort("rows", "pseudonym", descending=[True, False]).to_dicts()
+        {"pseudonym": p["pseudonym"], "roles": [r for r in roles if p[r]], "rows": p["rows"]}
+        for p in people.sort("rows", "pseudonym", descending=[True, False]).to_dicts()
     ]
 
 
 def sources_of(upstream: Sequence[Build], rows: pl.DataFrame) -> list[Json]:
-    """With the terms that were declared when the rows were read."""
-    raws = [build for build in reversed(upstream) if build.asset == "raw"]
-    declared = {
-        name: own for raw in raws for name, own in raw.fingerprint.parameters["sources"].items()
-    }
+    """Count the rows of each source, with the terms that were declared when they were read."""
+    raws = (build for build in upstream if build.asset == "raw")
+    declared = ChainMap(*(raw.fingerprint.parameters["sources"] for raw in raws))
     return [
         {"name": name, "rows": count} | {term: declared.get(name, {}).get(term) for term in _TERMS}
         for name, count in sorted(rows["source"].value_counts().iter_rows())

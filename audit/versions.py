@@ -1,38 +1,50 @@
-"""A model's registered versions, as a table of their held-out metrics."""
+"""Look up a model's registered versions, the data behind it and its held-out metrics."""
 
-from typing import Any
-
+from headwater.audit import Json
 from headwater.errors import InputError
-from headwater.ledger.entries import Build
+from headwater.ledger.entries import Build, Release
 from headwater.lineage.releases import may_not_serve, model_specs, releases_of
+from headwater.lineage.restrictions import as_trained
 from headwater.steps.contract import Context
 
 
+def describe_version(build: Build) -> Json:
+    return {"asset": build.asset, "version": build.version, "built": f"{build.at:%Y-%m-%d}"}
+
+
+def data_versions(context: Context, checkpoint: Build) -> dict[str, str]:
+    """Return the version of each data asset that a model was trained on."""
+    numbers = as_trained(context.workspace, checkpoint).ancestors.values()
+    builds = map(context.workspace.ledger.build, numbers)
+    return {build.asset: build.version for build in builds if build.namespace == "rows"}
+
+
+def latest_releases(context: Context) -> dict[str, Release]:
+    """Return the latest release under each registered name."""
+    return {r.candidate.name: r for r in reversed(list(context.workspace.ledger.history(Release)))}
+
+
 def evaluation_of(context: Context, checkpoint: Build) -> dict[str, float]:
-    """A model's metrics in the last evaluation that had it as the candidate."""
+    """Return a model's metrics from the last evaluation that had it as the candidate."""
     for build in context.workspace.ledger.history(Build, "evaluation"):
         if build.fingerprint.inputs.get(checkpoint.asset) == checkpoint.version:
             prefix = f"{checkpoint.asset}."
-            own = (item for item in build.metrics.items() if item[0].startswith(prefix))
-            return {name.removeprefix(prefix): value for name, value in own}
+            names = (name for name in build.metrics if name.startswith(prefix))
+            return {name.removeprefix(prefix): build.metrics[name] for name in names}
     return {}
 
 
-def registered_versions(context: Context, asset: str) -> list[dict[str, Any]]:
-    """Those that are stored, and may serve."""
+def registered_versions(context: Context, asset: str) -> list[Json]:
+    """List the metrics of each of a model's registry versions that is stored and may serve."""
     workspace, settings = context.workspace, context.settings
-    if asset not in model_specs(context.workspace):
-        raise InputError(
-            f"The registry has no {asset}. Its models are {', '.join(model_specs(context.workspace))}."
-        )
-    known = {
-        own.candidate.registry_version: own.candidate
-        for own in releases_of(workspace, settings, asset)
-    }
-    return [
-        {"version": f"{own.name}/{number}"} | build.metrics | evaluation_of(context, build)
-        for number, own in sorted(known.items())
-        if workspace.store.has("weights", own.version)
-        and not may_not_serve(workspace, settings, own)
-        for build in [workspace.ledger.build(own.build)]
-    ]
+    if asset not in (assets := model_specs(workspace)):
+        raise InputError(f"The registry has no {asset}. Its models are {', '.join(assets)}.")
+    candidates = (release.candidate for release in releases_of(workspace, settings, asset))
+    versions = []
+    for number, model in sorted({c.registry_version: c for c in candidates}.items()):
+        is_stored = workspace.store.has("weights", model.version)
+        if is_stored and not may_not_serve(workspace, settings, model):
+            build = workspace.ledger.build(model.build)
+            metrics = build.metrics | evaluation_of(context, build)
+            versions.append({"version": f"{model.name}/{number}"} | metrics)
+    return versions

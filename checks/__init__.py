@@ -1,1 +1,1 @@
-"""Expectation suites and the release gate."""
+"""Checks on data and models, and the release gate."""

@@ -1,4 +1,4 @@
-"""Whether the rules and knobs that the user approved still match a feature."""
+"""Check that the rules and knobs that the user approved still match a feature."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,9 +11,9 @@ APPROVALS_HOLD = Check("approvals_hold", "No rule or knob is suspended.", blocki
 
 def check_approvals(records: Mapping[str, Mapping[str, Any]]) -> CheckResult:
     suspended = [
-        f"{name} (its best match is now feature {own['feature']}, at {own['match']:.2f})"
-        for name, own in records.items()
-        if own["suspended"]
+        f"{name} (its best match is now feature {record['feature']}, at {record['match']:.2f})"
+        for name, record in records.items()
+        if record["suspended"]
     ]
     if not suspended:
         return APPROVALS_HOLD.result(True, f"{len(records)} in force.")

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Expectation:
+    """A check, and the Great Expectations class and arguments that carry it out."""
+
     check: Check
     type: str  # a class in `great_expectations.expectations`
     arguments: dict[str, Any]
@@ -29,23 +31,22 @@ def validate(facts: "pl.DataFrame", suite: Sequence[Expectation]) -> list[CheckR
     context = gx.get_context(mode="ephemeral")
     context.variables.progress_bars = ProgressBarsConfig(globally=False)
     asset = context.data_sources.add_pandas("headwater").add_dataframe_asset("facts")
-    batch = asset.add_batch_definition_whole_dataframe("all").get_batch(
-        {"dataframe": facts.to_pandas()}
-    )
+    definition = asset.add_batch_definition_whole_dataframe("all")
+    batch = definition.get_batch({"dataframe": facts.to_pandas()})
     expectations = [
         getattr(gx.expectations, e.type)(**e.arguments, meta={"check": e.check.name}) for e in suite
     ]
     results = batch.validate(gx.ExpectationSuite("headwater", expectations), result_format="BASIC")
     by_name = {result.expectation_config.meta["check"]: result for result in results.results}
-    return [_verdict(expectation, by_name[expectation.check.name]) for expectation in suite]
+    return [_as_check_result(expected, by_name[expected.check.name]) for expected in suite]
 
 
-def _verdict(expectation: Expectation, result: Any) -> CheckResult:
+def _as_check_result(expectation: Expectation, result: Any) -> CheckResult:
     if not result.result:  # it crashed, which says nothing about the data
         raise HeadwaterError(f"The check {expectation.check.name} could not be run. This is a bug.")
     if "unexpected_count" in result.result:
-        found = "{unexpected_count:,} of {element_count:,} rows fail.".format(**result.result)
+        summary = "{unexpected_count:,} of {element_count:,} rows fail.".format(**result.result)
     else:
-        found = f"Found {result.result['observed_value']:,}."
-    message = found if result.success else f"{found} {expectation.remedy}"
+        summary = f"Found {result.result['observed_value']:,}."
+    message = summary if result.success else f"{summary} {expectation.remedy}"
     return expectation.check.result(bool(result.success), message)

@@ -10,6 +10,8 @@ from headwater.settings.gate import Gate, Threshold
 
 Champion = Literal["none", "clean", "tainted", "approximately unlearned", "the candidate"]
 
+# For each measure of a policy's answers: its limit in `[gate]`, the sign of a change for the worse,
+# and how a finding words that change.
 _WRITING = {
     "leaks": ("max_leak_rise", 1, "hold identifiers more often than its base model's"),
     "empty": ("max_empty_rise", 1, "are empty more often than its base model's"),
@@ -21,14 +23,14 @@ _WRITING = {
 
 @dataclass(frozen=True)
 class GateMetric:
-    """The metric by which a first model must pass a bar, and that of a later one's gain."""
+    """The metrics that compare a first model with a bar, and a later one with the champion."""
 
     name: str
-    first: str
-    subject: str
+    first_metric: str  # its interval must lie above `bar`
+    label: str  # what a finding calls `first_metric`
     bar: float
-    bar_name: str
-    gain: str
+    bar_label: str
+    gain_metric: str  # its interval must lie above minus the margin
 
 
 ACCURACY = GateMetric("accuracy", "accuracy", "Its accuracy", 0.5, "chance, 0.5", "gain")
@@ -60,43 +62,43 @@ def judge(
     others: Sequence[Condition] = (),
     by: GateMetric | None = ACCURACY,
 ) -> GateDecision:
-    """Judge one model on its own metrics from `evaluation`, and on any `others`."""
+    """Decide on a candidate from its `evaluation` metrics, its taint and `others` conditions."""
     rows = f"{tainted_rows:,} rows that" if tainted_rows else "no row that"
-    clean = _condition(
-        "erasure", not tainted_rows, f"It learned from {rows} may no longer be used."
-    )
+    finding = f"It learned from {rows} may no longer be used."
+    clean = _condition("erasure", not tainted_rows, finding)
     if champion == "the candidate" and not tainted_rows:
         return GateDecision("unchanged", "These weights are already the champion.", [clean])
     if by is None:
-        quality = _condition(
-            "score", True, "No held-out data could judge it, so none was asked for."
-        )
+        finding = "No held-out data could judge it, so none was asked for."
+        quality = _condition("score", True, finding)
     elif sample_size.passed:
-        quality = _quality(metrics, champion, limits.margin * metrics.get("score.unit", 1), by)
+        margin = limits.margin * metrics.get("score.unit", 1)
+        quality = _quality_condition(metrics, champion, margin, by)
     else:
         quality = Condition(name=by.name, result="inconclusive", finding=sample_size.message)
-    conditions = [clean, *_writing(metrics, limits), quality, *others]
+    conditions = [clean, *_writing_conditions(metrics, limits), quality, *others]
     for result in ("held", "inconclusive"):
-        if decisive := next((own for own in conditions if own.result == result), None):
+        if decisive := next((c for c in conditions if c.result == result), None):
             return GateDecision(result, decisive.finding, conditions)
     return GateDecision("promoted", quality.finding, conditions)
 
 
-def passed_checks(verdicts: Sequence[CheckResult]) -> Condition:
-    """`verdicts` are those on the candidate and on all that it was made from."""
-    failed = [v.check for v in verdicts if v.blocking and not v.passed]
-    warned = [v.check for v in verdicts if not v.blocking and not v.passed]
-    finding = f"It and its data passed {sum(v.passed for v in verdicts)} of {len(verdicts)} checks."
-    finding += f" Failed: {', '.join(failed)}." * bool(failed)
-    finding += f" Warnings, which do not block: {', '.join(warned)}." * bool(warned)
+def passed_checks(results: Sequence[CheckResult]) -> Condition:
+    """Require that no blocking check failed, on the candidate or on what it was made from."""
+    failed = [result.check for result in results if result.blocking and not result.passed]
+    warned = [result.check for result in results if not result.blocking and not result.passed]
+    finding = f"It and its data passed {sum(r.passed for r in results)} of {len(results)} checks."
+    if failed:
+        finding += f" Failed: {', '.join(failed)}."
+    if warned:
+        finding += f" Warnings, which do not block: {', '.join(warned)}."
     return _condition("checks", not failed, finding)
 
 
-def taken_down(by: Release) -> Condition:
-    finding = (
-        f"It was taken down by hand on {by.at:%Y-%m-%d}. Only `headwater promote` restores it."
-    )
-    return _condition("rollback", False, finding)
+def taken_down(release: Release) -> Condition:
+    """Hold weights that somebody displaced as champion in `release`."""
+    finding = f"It was taken down by hand on {release.at:%Y-%m-%d}."
+    return _condition("rollback", False, f"{finding} Only `headwater promote` restores it.")
 
 
 def earlier_finding(releases: Sequence[Release], weights: str, by: GateMetric) -> list[Condition]:
@@ -105,19 +107,19 @@ def earlier_finding(releases: Sequence[Release], weights: str, by: GateMetric) -
         if release.champion and release.champion.version == weights:
             break
         if release.candidate.version == weights and release.champion:
-            for found in release.conditions:
-                if found.name == by.name and found.result != "passed":
+            for old in release.conditions:
+                if old.name == by.name and old.result != "passed":
                     finding = (
                         f"It did not pass against version {release.champion.registry_version}, and"
-                        f" losing that champion makes it no better. {found.finding}"
+                        f" losing that champion makes it no better. {old.finding}"
                     )
-                    return [Condition(name="earlier verdict", result=found.result, finding=finding)]
+                    return [Condition(name="earlier verdict", result=old.result, finding=finding)]
             break
     return []
 
 
 def approximately_unlearned(allowed: bool, tests: Mapping[str, Any]) -> Iterator[Condition]:
-    """An undecided test does not hold it, unless `gate.require` asks for a pass."""
+    """Yield the conditions for an approximately unlearned model. Only a failed test holds it."""
     setting = f"gate.allow_approximate is {str(allowed).lower()}"
     yield _condition("approximate", allowed, f"It is approximately unlearned, and {setting}.")
     for name, test in tests.items():
@@ -125,7 +127,7 @@ def approximately_unlearned(allowed: bool, tests: Mapping[str, Any]) -> Iterator
 
 
 def meets(threshold: Threshold, metrics: Mapping[str, float]) -> Condition:
-    """`metrics` are those of the asset that the threshold names."""
+    """Test a `gate.require` threshold against the `metrics` of the asset that it names."""
     if (value := metrics.get(threshold.metric)) is None:
         nearest = difflib.get_close_matches(threshold.metric, metrics, 1)
         finding = f"{threshold.asset} did not measure {threshold.metric}, which gate.require names."
@@ -139,8 +141,11 @@ def _condition(name: str, passed: bool, finding: str) -> Condition:
     return Condition(name=name, result="passed" if passed else "held", finding=finding)
 
 
-def _writing(metrics: Mapping[str, float], limits: Gate) -> list[Condition]:
-    """A policy can win on pairs while its text falls apart. The change must also be clear of 0."""
+def _writing_conditions(metrics: Mapping[str, float], limits: Gate) -> list[Condition]:
+    """Hold a policy whose answers degraded past a limit, with an interval that excludes 0.
+
+    A policy can win on pairs while its text falls apart.
+    """
     measured = [measure for measure in _WRITING if f"writing.{measure}_change" in metrics]
     for measure in measured:
         setting, sign, fault = _WRITING[measure]
@@ -156,23 +161,24 @@ def _writing(metrics: Mapping[str, float], limits: Gate) -> list[Condition]:
     return [_condition("writing", True, finding)] if measured else []
 
 
-def _quality(
+def _quality_condition(
     metrics: Mapping[str, float], champion: Champion, margin: float, by: GateMetric
 ) -> Condition:
-    compared = champion == "clean" and by.gain in metrics
+    """Compare a model's confidence interval with the margin, or with the bar for a first model."""
+    compared = champion == "clean" and by.gain_metric in metrics
     if champion == "clean" and not compared and by is not SCORE:
         finding = "It has not been compared with the champion."
         return Condition(name=by.name, result="inconclusive", finding=finding)
-    name, bar, subject, bar_name = (
-        (by.gain, -margin, "Its gain over the champion", f"the margin, {-margin:.3g}")
-        if compared
-        else (by.first, by.bar, by.subject, by.bar_name)
-    )
+    if compared:
+        name, label = by.gain_metric, "Its gain over the champion"
+        bar, bar_label = -margin, f"the margin, {-margin:.3g}"
+    else:
+        name, label = by.first_metric, by.label
+        bar, bar_label = by.bar, by.bar_label
     value, low, high = (metrics[name + suffix] for suffix in ("", "_low", "_high"))
-    place = "lies above" if low > bar else "lies below" if high < bar else "includes"
-    finding = (
-        f"{subject} is {value:.3f}, and the interval ({low:.3f} to {high:.3f}) {place} {bar_name}."
-    )
+    relation = "lies above" if low > bar else "lies below" if high < bar else "includes"
+    interval = f"the interval ({low:.3f} to {high:.3f})"
+    finding = f"{label} is {value:.3f}, and {interval} {relation} {bar_label}."
     if champion not in ("none", "clean"):
         finding += f" The last champion was {champion}, so it was no yardstick."
     elif champion == "clean" and not compared:

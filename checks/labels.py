@@ -14,12 +14,13 @@ LENGTH = Check("length_bias", "Length alone does not decide the labels.", blocki
 DRIFT = Check("drift", "The data resembles its previous version.", blocking=False)
 PROFILE_CHECKS = (DROP_RATE, POSITION, LENGTH, DRIFT)
 
-_FEWEST = 20  # rows; a share of fewer says little
+_MIN_ROWS = 20  # a share of fewer says little
 Shares = Mapping[str, list[int]]  # source -> [count, out of]
 Profile = Mapping[str, Any]
 
 
 def check_profile(profile: Profile, previous: Profile | None, limits: Checks) -> list[CheckResult]:
+    """Run `PROFILE_CHECKS` on the profile of `filtered`, and on its previous one for drift."""
     return [
         _drop_rate(profile["dropped"], limits.max_drop_share),
         _bias(POSITION, "first", profile["first_wins"], limits.max_position_bias),
@@ -28,40 +29,36 @@ def check_profile(profile: Profile, previous: Profile | None, limits: Checks) ->
     ]
 
 
-def _drop_rate(shares: Shares, most: float) -> CheckResult:
-    over = {
-        s: share
-        for s, share in shares.items()
-        if share[1] >= _FEWEST and share[0] > most * share[1]
-    }
-    message = f"Dropped: {_listed(over or shares)}."
+def _drop_rate(shares: Shares, limit: float) -> CheckResult:
+    over = {s: [lost, n] for s, (lost, n) in shares.items() if n >= _MIN_ROWS and lost > limit * n}
+    message = f"Dropped: {_format_shares(over or shares)}."
     if over:
         message += (
             " `headwater show filtered --latest --decisions` says why. Correct the source or the"
-            f" rules, or raise checks.max_drop_share from {most:g}."
+            f" rules, or raise checks.max_drop_share from {limit:g}."
         )
     return DROP_RATE.result(not over, message)
 
 
-def _bias(check: Check, which: str, shares: Shares, most: float) -> CheckResult:
-    """A source is biased if it is past the limit, and three standard errors from a half."""
+def _bias(check: Check, which: str, shares: Shares, limit: float) -> CheckResult:
+    """Fail a source whose win rate is off a half by over `limit` and three standard errors."""
     biased = {
-        s: [wins, n]
-        for s, (wins, n) in shares.items()
-        if abs(wins / n - 0.5) > max(most, 1.5 / sqrt(n))
+        source: [wins, n]
+        for source, (wins, n) in shares.items()
+        if abs(wins / n - 0.5) > max(limit, 1.5 / sqrt(n))
     }
     if not shares:
         return check.result(True, "Not measured: no source has pairs that could show it.")
-    return check.result(not biased, f"The {which} reply wins: {_listed(biased or shares)}.")
+    return check.result(not biased, f"The {which} reply wins: {_format_shares(biased or shares)}.")
 
 
-def _drift(now: Profile, then: Profile | None, most: float) -> CheckResult:
-    if then is None:
+def _drift(mix: Profile, previous: Profile | None, limit: float) -> CheckResult:
+    if previous is None:
         return DRIFT.result(True, "Not measured: there is no previous version.")
-    distances = {name: _total_variation(now[name], then[name]) for name in now.keys() & then.keys()}
+    distances = {key: _total_variation(mix[key], previous[key]) for key in mix if key in previous}
     name = max(sorted(distances), key=distances.__getitem__)
     message = f"The mix of {name} moved most since the previous version, by {distances[name]:.0%}."
-    return DRIFT.result(distances[name] <= most, message)
+    return DRIFT.result(distances[name] <= limit, message)
 
 
 def _total_variation(one: Mapping[str, int], other: Mapping[str, int]) -> float:
@@ -69,7 +66,5 @@ def _total_variation(one: Mapping[str, int], other: Mapping[str, int]) -> float:
     return sum(abs(one.get(k, 0) / n - other.get(k, 0) / m) for k in {*one, *other}) / 2
 
 
-def _listed(shares: Shares) -> str:
-    return ", ".join(
-        f"{count / n:.0%} of {n:,} in {source}" for source, (count, n) in shares.items()
-    )
+def _format_shares(shares: Shares) -> str:
+    return ", ".join(f"{count / n:.0%} of {n:,} in {name}" for name, (count, n) in shares.items())

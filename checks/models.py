@@ -1,18 +1,12 @@
 """Checks on checkpoints and evaluations. The assets measure; this file judges."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from headwater.ledger.entries import CheckResult
 from headwater.steps.contract import Check
-
-if TYPE_CHECKING:
-    pass
 
 FINITE = Check("finite_weights", "No weight is infinite or NaN.")
 RELOADS = Check("reloads", "The stored files load again, as the weights that were trained.")
 CHECKPOINT_CHECKS = (FINITE, RELOADS)
+SOUND = Check("environment", "The environment never raised, hung or crashed.", blocking=False)
 
 
 def check_checkpoint(version: str, reloaded_version: str, non_finite: int) -> list[CheckResult]:
@@ -29,11 +23,8 @@ def sample_size_check(model: str) -> Check:
     return Check(f"{model}_sample_size", description, blocking=False)
 
 
-def check_sample_size(model: str, pairs: int, least: int, what: str = "pairs") -> CheckResult:
-    message = f"The {model} was judged on {pairs:,} held-out {what}"
-    if pairs < least:
-        message += f", and checks.min_test_pairs asks for {least:,}"
-    return sample_size_check(model).result(pairs >= least, f"{message}.")
-
-
-SOUND = Check("environment", "The environment never raised, hung or crashed.", blocking=False)
+def check_sample_size(model: str, pairs: int, minimum: int, unit: str = "pairs") -> CheckResult:
+    message = f"The {model} was judged on {pairs:,} held-out {unit}"
+    if pairs < minimum:
+        message += f", and checks.min_test_pairs asks for {minimum:,}"
+    return sample_size_check(model).result(pairs >= minimum, f"{message}.")

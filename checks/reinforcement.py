@@ -1,4 +1,4 @@
-"""Warnings on a policy that learned from rewards."""
+"""Non-blocking checks on a policy that learned from rewards."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -12,34 +12,32 @@ KERNEL = Check("kernel", "The Wasserstein kernel tells near tokens from far ones
 
 
 def reinforcement_checks(settings: PolicySettings) -> tuple[Check, ...]:
-    return (SCORED, SIGNAL) * settings.reinforces + (KERNEL,) * (
-        settings.regularizer == "wasserstein"
-    )
+    checks = (SCORED, SIGNAL) if settings.reinforces else ()
+    return (*checks, KERNEL) if settings.regularizer == "wasserstein" else checks
 
 
 def check_reinforcement(
-    wanted: Sequence[Check], metrics: Mapping[str, float]
+    checks: Sequence[Check], metrics: Mapping[str, float]
 ) -> Iterator[CheckResult]:
-    if SCORED in wanted:
+    if SCORED in checks:
         share = metrics["unscored_share"]
-        yield SCORED.result(
-            not share, f"{share:.1%} of the samples had no reward, and were left out."
-        )
-    if SIGNAL in wanted:
+        message = f"{share:.1%} of the samples had no reward, and were left out."
+        yield SCORED.result(not share, message)
+    if SIGNAL in checks:
         passed = metrics["tied_share"] <= 0.9
+        message = f"All rewards tied in {metrics['tied_share']:.0%} of the groups."
         remedy = (
             " A tie teaches nothing. Raise policy.samples or policy.temperature, begin with sft, or"
             " give partial credit."
         )
-        found = f"All rewards tied in {metrics['tied_share']:.0%} of the groups."
-        yield SIGNAL.result(passed, found + remedy * (not passed))
-    if KERNEL in wanted:
-        near, far, degenerate = (metrics[f"kernel.{own}"] for own in ("near", "far", "degenerate"))
-        found = (
+        yield SIGNAL.result(passed, message if passed else message + remedy)
+    if KERNEL in checks:
+        near, far, degenerate = (metrics[f"kernel.{key}"] for key in ("near", "far", "degenerate"))
+        message = (
             f"The kernel is {near:.2g} for a token's nearest neighbour, and {far:.2g} for others."
         )
         remedy = (
             " It is degenerate, and knows nothing of meaning. Unset policy.wasserstein.epsilon, or"
             " take another cost or regularizer."
         )
-        yield KERNEL.result(not degenerate, found + remedy * bool(degenerate))
+        yield KERNEL.result(not degenerate, message + remedy if degenerate else message)

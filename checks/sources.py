@@ -1,4 +1,4 @@
-"""Checks on what could not be read."""
+"""Checks on the lines of source files that could not be read."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ NO_FEEDBACK = ["no_label", "no_ranked_replies", "suppressed"]
 def check_readable(
     files: Sequence[Mapping[str, Any]], set_aside: Sequence[Mapping[str, Any]], max_share: float
 ) -> list[CheckResult]:
-    """`files` are the entries of `raw`'s details, and `set_aside` its decisions."""
+    """Check the share of unreadable lines, from `raw`'s file details and its decisions."""
     set_aside = [line for line in set_aside if line["reason"] not in NO_FEEDBACK]
     unreadable: Counter[str] = Counter()
     total: Counter[str] = Counter()
@@ -42,6 +42,6 @@ def check_readable(
     ]
 
 
-def _first_few(lines: Sequence[Mapping[str, Any]], most: int = 3) -> str:
-    named = [f"{line['file']}, line {line['line']}: {line['reason']}" for line in lines[:most]]
-    return "; ".join(named + ["and more"] * (len(lines) > most))
+def _first_few(lines: Sequence[Mapping[str, Any]], limit: int = 3) -> str:
+    named = [f"{line['file']}, line {line['line']}: {line['reason']}" for line in lines[:limit]]
+    return "; ".join(named) + ("; and more" if len(lines) > limit else "")

@@ -1,4 +1,4 @@
-"""What each data version must satisfy."""
+"""The expectations that each data version must meet."""
 
 from typing import TYPE_CHECKING
 
@@ -19,7 +19,7 @@ def _in_set(name: str, description: str, column: str, values: list[object]) -> E
 
 
 def _suite(asset: str, thresholds: Checks) -> list[Expectation]:
-    everywhere = [
+    common = [
         Expectation(
             Check("enough_rows", "It holds at least `checks.min_rows` rows."),
             "ExpectTableRowCountToBeBetween",
@@ -34,7 +34,7 @@ def _suite(asset: str, thresholds: Checks) -> list[Expectation]:
         ),
         _in_set("has_a_prompt", "Every conversation has a user's turn.", "has_prompt", [True]),
     ]
-    own = {
+    specific = {
         "raw": Expectation(
             Check("labels_in_range", "The label of a pair or a rating is between 0 and 1."),
             "ExpectColumnValuesToBeBetween",
@@ -47,7 +47,7 @@ def _suite(asset: str, thresholds: Checks) -> list[Expectation]:
         "unlearned": _in_set("nothing_restricted", "Every row may be used.", "restricted", [False]),
         "relabelled": _in_set("labels_decided", "No vote is left open.", "vote", [0.0, 1.0]),
     }
-    return [*everywhere, own[asset]]
+    return [*common, specific[asset]]
 
 
 def data_checks(asset: str) -> tuple[Check, ...]:
@@ -57,7 +57,10 @@ def data_checks(asset: str) -> tuple[Check, ...]:
 def check_rows(
     asset: str, rows: "pl.DataFrame", thresholds: Checks, **findings: "pl.Expr | pl.Series"
 ) -> list[CheckResult]:
-    """`rows` need only `FACTS` and their messages' roles. `findings` are further columns."""
+    """Run an asset's suite on `rows`, which need only `FACTS` and their messages' roles.
+
+    `findings` are the further columns that the asset's own expectation tests.
+    """
     import polars as pl
 
     is_user = pl.element().struct.field("role") == "user"

@@ -1,1 +1,1 @@
-"""Two dbt projects: the filter rules, and the marts that answer questions on lineage."""
+"""Two dbt projects: the filter rules, and the marts that answer questions about lineage."""

@@ -10,19 +10,21 @@ import pyarrow.parquet as pq
 
 
 def files_holding(folder, text):
-    forms = _forms(text)
+    """List the files below a folder that hold a text, in any case, encoding or file format."""
+    encodings = _encodings(text)
     return sorted(
         path.relative_to(folder).as_posix()
         for path in list(folder.rglob("*"))
-        if path.is_file() and any(f in seen.lower() for seen in _views(path) for f in forms)
+        if path.is_file()
+        and any(f in view.lower() for view in _decoded_views(path) for f in encodings)
     )
 
 
 def stored(project, *texts):
-    """List those of the texts that any file in the project's own folder holds."""
+    """Return the texts that some file in the project's `.headwater` folder holds."""
     paths = [path for path in (project.folder / ".headwater").rglob("*") if path.is_file()]
-    everything = b"\n".join(seen for path in paths for seen in _views(path)).lower()
-    return [text for text in texts if any(form in everything for form in _forms(text))]
+    everything = b"\n".join(view for path in paths for view in _decoded_views(path)).lower()
+    return [text for text in texts if any(encoded in everything for encoded in _encodings(text))]
 
 
 def weights_in(folder):
@@ -31,11 +33,12 @@ def weights_in(folder):
     return {hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
 
 
-def _forms(text):
+def _encodings(text):
     return [text.lower().encode(encoding) for encoding in ("utf-8", "utf-16-le")]
 
 
-def _views(path):
+def _decoded_views(path):
+    """Yield a file's name, its bytes, and its content if it is gzip, Parquet or a database."""
     yield path.name.encode()
     yield (data := path.read_bytes())
     if data.startswith(b"\x1f\x8b"):

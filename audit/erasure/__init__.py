@@ -1,1 +1,1 @@
-"""Deleting what erased rows reached, the receipt for it, and checking both afterwards."""
+"""Delete what erased rows reached, issue a receipt, and verify both afterwards."""

@@ -1,19 +1,20 @@
-"""The receipt for an erasure. It holds ids, hashes, file names and counts, and names nobody."""
+"""Issue the receipt for an erasure. It holds ids, hashes, file names and counts, and no person."""
 
 import json
 import secrets
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
+from headwater.audit import Json
 from headwater.audit.erasure.beyond_reach import beyond_reach
 from headwater.audit.erasure.conflicts import describe_protection
 from headwater.audit.erasure.signing import signed
 from headwater.audit.erasure.verification import leftovers, search
-from headwater.audit.matching import count_each, rows_under
+from headwater.audit.matching import count_per_request, rows_under, with_kept_rows
 from headwater.audit.reports import render
 from headwater.audit.requests import amend, find_request
+from headwater.audit.trace import SECTIONS
 from headwater.errors import HeadwaterError
 from headwater.hashing import digest_file
 from headwater.ledger.entries import SUPPRESSING, Build, Purge, Receipt, Request
@@ -25,25 +26,20 @@ from headwater.workspace.continuity import RECEIPT, request_digest
 FORMAT = 1
 PAGE = "receipt.html"
 
-Json = dict[str, Any]
-
 
 def issue_receipt(
     context: Context, not_rebuilt: Mapping[str, str], unread_files: Sequence[str]
 ) -> Path:
     """Search the project once more and, if nothing is found, close the requests being erased."""
     workspace, ledger = context.workspace, context.workspace.ledger
-    requests, everything = ledger.requests("erasing"), ledger.requests(*SUPPRESSING)
-    if (found := search(context, everything)).places:
-        raise HeadwaterError(f"No receipt was issued. {next(leftovers(context, everything))}")
-    contents = _contents(context, requests, not_rebuilt) | {
-        "checked": found.checked,
-        "beyond_reach": beyond_reach(context, requests, unread_files),
-    }
+    requests, erasures = ledger.requests("erasing"), ledger.requests(*SUPPRESSING)
+    if (result := search(context, erasures)).locations:
+        raise HeadwaterError(f"No receipt was issued. {next(leftovers(context, erasures))}")
+    contents = _contents(context, requests, not_rebuilt) | {"checked": result.checked}
+    contents["beyond_reach"] = beyond_reach(context, requests, unread_files)
     hashes = ledger.hashes()
-    receipt = signed(
-        contents | {"ledger": {"entries": len(hashes), "head": hashes[-1]}}, workspace.key
-    )
+    contents["ledger"] = {"entries": len(hashes), "head": hashes[-1]}
+    receipt = signed(contents, workspace.key)
     folder = workspace.receipts / str(receipt["id"])
     for other in list(workspace.receipts.glob("*/")):
         if not ledger.latest(Receipt, other.name) and _is_draft(other / RECEIPT, hashes):
@@ -68,15 +64,15 @@ def _is_draft(receipt: Path, hashes: Sequence[str]) -> bool:
 def _contents(
     context: Context, requests: Sequence[Request], not_rebuilt: Mapping[str, str]
 ) -> Json:
+    """Describe the requests, what was deleted and kept, and what became of each model."""
     workspace = context.workspace
     ids = {request.id for request in requests}
     opened = min(entry.number for entry in workspace.ledger.history(Request) if entry.id in ids)
     purges = [p for p in workspace.ledger.history(Purge) if not ids.isdisjoint(p.requests)]
-    models = [
-        found
-        for asset in model_specs(context.workspace)
-        if (found := _model(context, asset, opened))
-    ]
+    checkpoints = filter(None, map(workspace.ledger.current, model_specs(workspace)))
+    models = [_describe_model(context, checkpoint, opened) for checkpoint in checkpoints]
+    counts = count_per_request(workspace, requests)
+    fields = {"target", "received", "deadline", "reference"}
     return {
         "format": FORMAT,
         "id": f"e-{secrets.token_hex(4)}",
@@ -85,14 +81,12 @@ def _contents(
         "method": requests[-1].method,
         "requests": [
             {"id": request.id, "rows": count, "digest": request_digest(request, workspace.key)}
-            | request.model_dump(
-                mode="json", include={"target", "received", "deadline", "reference"}
-            )
-            for request, count in zip(requests, count_each(workspace, requests), strict=True)
+            | request.model_dump(mode="json", include=fields)
+            for request, count in zip(requests, counts, strict=True)
         ],
         "rows": rows_under(workspace, requests).height,
-        "kept": [_kept(context, request) for request in requests if request.kept],
-        "removed": _removed(context, purges[::-1]),
+        "kept": [_describe_kept(context, request) for request in requests if request.kept],
+        "removed": _describe_removed(context, purges[::-1]),
         "models": models,
         "not_rebuilt": dict(not_rebuilt),
         "tokens_retrained": sum(model["tokens_retrained"] for model in models),
@@ -100,31 +94,23 @@ def _contents(
     }
 
 
-def _kept(context: Context, request: Request) -> Json:
-    rows = rows_under(context.workspace, [request.model_copy(update={"kept": []})])
+def _describe_kept(context: Context, request: Request) -> Json:
+    rows = rows_under(context.workspace, with_kept_rows([request]))
     return {
         "request": request.id,
         "rows": rows.filter(~covered_by([request])).height,
-        "by": [describe_protection(find_request(context, topic)) for topic in request.kept_by],
+        "by": [describe_protection(find_request(context, id_)) for id_ in request.kept_by],
     }
 
 
-def _removed(context: Context, purges: Sequence[Purge]) -> Json:
+def _describe_removed(context: Context, purges: Sequence[Purge]) -> Json:
     """List what the purges named and is now gone. An interrupted erasure has several."""
     named = dict.fromkeys(removed for purge in purges for removed in purge.objects)
     objects = [o for o in named if not context.workspace.store.has(o.namespace, o.name)]
-    versions = {
-        section: [
-            {"asset": o.asset, "version": o.name}
-            for o in objects
-            if o.asset and o.namespace == namespace
-        ]
-        for section, namespace in {
-            "datasets": "rows",
-            "models": "weights",
-            "reports": "documents",
-        }.items()
-    }
+    versions: dict[str, list[Json]] = {section: [] for section in SECTIONS.values()}
+    for removed in objects:
+        if removed.asset and (section := SECTIONS.get(removed.namespace)):
+            versions[section].append({"asset": removed.asset, "version": removed.name})
     registered = sorted({version for purge in purges for version in purge.registered})
     return versions | {
         "registry": [{"name": name, "version": version} for name, version in registered],
@@ -133,54 +119,44 @@ def _removed(context: Context, purges: Sequence[Purge]) -> Json:
     }
 
 
-def _model(context: Context, asset: str, opened: int) -> Json | None:
-    """The current model, and how much of it was trained since the ledger's entry `opened`."""
-    workspace = context.workspace
-    if not (build := workspace.ledger.current(asset)):
-        return None
-    earlier = [own for own in workspace.ledger.history(Build, asset) if own.number < opened]
-    known = {name for own in earlier for name in own.intermediates}
+def _describe_model(context: Context, build: Build, opened: int) -> Json:
+    """Describe a model's fate, and how much of it was trained since the ledger entry `opened`."""
+    workspace, ledger = context.workspace, context.workspace.ledger
+    earlier = [old for old in ledger.history(Build, build.asset) if old.number < opened]
+    trained_before = {name for old in earlier for name in old.intermediates}
     total = int(build.metrics["tokens"])
-    reused = sum(tokens for name, tokens in build.intermediates.items() if name in known)
-    erased = Restrictions.of(workspace.ledger.requests("erasing"))
-    releases = releases_of(workspace, context.settings, asset)
-    # The last champion that these rows reached, unless it had left before the request was made.
-    since = [r for r in releases if r.number > opened] + [r for r in releases if r.number < opened][
-        :1
-    ]
-    champions = {r.champion.build: r.champion for r in since if r.champion}
-    lost = next(
-        (
-            c
-            for n, c in champions.items()
-            if erased.tainted_rows(workspace, workspace.ledger.build(n))
-        ),
-        None,
-    )
+    reused = sum(tokens for name, tokens in build.intermediates.items() if name in trained_before)
+    is_all_reused = build.intermediates and trained_before.issuperset(build.intermediates)
+    erased = Restrictions.of(ledger.requests("erasing"))
+    releases = releases_of(workspace, context.settings, build.asset)
+    # Find the last champion that these rows reached, unless it had left before the request.
+    since = [release for release in releases if release.number > opened]
+    since += [release for release in releases if release.number < opened][:1]
+    champions = {r.champion.build: r.champion for r in since if r.champion}.values()
+    tainted = (c for c in champions if erased.tainted_rows(workspace, ledger.build(c.build)))
+    deleted_champion = next(tainted, None)
     if erased.tainted_rows(workspace, build):
         state = "deleted"
-    elif _unlearned_these(context, build):
+    elif _unlearned_erased_rows(context, build):
         state = "approximately unlearned"
-    elif as_trained(workspace, build).number < opened or (
-        build.intermediates and known.issuperset(build.intermediates)
-    ):
-        state = "champion deleted" if lost else "unaffected"
+    elif as_trained(workspace, build).number < opened or is_all_reused:
+        state = "champion deleted" if deleted_champion else "unaffected"
     else:
         state = "retrained"
     unlearning = build.details.get("unlearning") if state == "approximately unlearned" else None
     retrained = total - reused if state == "retrained" else 0
     return {
-        "asset": asset,
+        "asset": build.asset,
         **({"unlearning": unlearning} if unlearning else {}),
         "state": state,
         "version": None if state == "deleted" else build.version,
         "tokens_retrained": unlearning["tokens"] if unlearning else retrained,
         "tokens_total": total,
-        "deleted_champion": lost and lost.registry_version,
+        "deleted_champion": deleted_champion and deleted_champion.registry_version,
         "release": describe_release(releases[0]) if releases else None,
     }
 
 
-def _unlearned_these(context: Context, build: Build) -> bool:
+def _unlearned_erased_rows(context: Context, build: Build) -> bool:
     rows = rows_under(context.workspace, context.workspace.ledger.requests("erasing"))
     return bool(unlearned_from(context.workspace, build).is_in(rows["id"].implode()).any())

@@ -8,33 +8,33 @@ from headwater.steps.contract import Context
 from headwater.storage.artifacts import Artifact
 
 
-def tainted_versions(inventory: Inventory, found: Survey) -> list[RegistryVersion]:
+def tainted_versions(inventory: Inventory, survey: Survey) -> list[RegistryVersion]:
     """List the versions, under any name, whose weights are not known to be clean."""
-    clean = {build.version for build in found.clean}
+    clean = {build.version for build in survey.clean}
     return [v for v in inventory.versions if v.weights and v.weights not in clean]
 
 
-def tainted_artifacts(inventory: Inventory, found: Survey) -> list[Artifact]:
+def tainted_artifacts(inventory: Inventory, survey: Survey) -> list[Artifact]:
     """List the models and the reports that are not known to be clean."""
-    clean_weights = {build.version for build in found.clean}
-    clean_runs = {build.mlflow_run_id for build in found.clean}
+    clean_weights = {build.version for build in survey.clean}
+    clean_runs = {build.mlflow_run_id for build in survey.clean}
     return [
         *(folder for folder, weights in inventory.models.items() if weights not in clean_weights),
         *(report for report in inventory.reports if report.run_id not in clean_runs),
     ]
 
 
-def purge_registry(context: Context, inventory: Inventory, found: Survey) -> None:
-    """Delete the versions and then their files, by which a resumed erasure would know them."""
+def purge_registry(context: Context, inventory: Inventory, survey: Survey) -> None:
+    """Delete tainted versions, and only then their files, which a resumed erasure reads."""
     from mlflow.exceptions import MlflowException
 
     client = context.tracker.client
     with context.workspace.registry_locked():
-        for version in tainted_versions(inventory, found):
+        for version in tainted_versions(inventory, survey):
             client.delete_model_version(version.name, version.number)
-    for artifact in tainted_artifacts(inventory, found):
+    for artifact in tainted_artifacts(inventory, survey):
         context.workspace.artifacts.delete(artifact)
-    for build in found.tainted:
+    for build in survey.tainted:
         with suppress(MlflowException):  # the run may have been deleted
             if "headwater.purged" not in client.get_run(build.mlflow_run_id).data.tags:
                 client.set_tag(build.mlflow_run_id, "headwater.purged", "true")

@@ -1,4 +1,4 @@
-"""Ed25519 signatures on receipts. Checking one takes the receipt alone."""
+"""Sign receipts and manifests with Ed25519. Checking a signature takes the document alone."""
 
 import hmac
 import json
@@ -21,7 +21,7 @@ def signed(document: dict[str, Any], key: Key) -> dict[str, Any]:
 
 
 def signer_of(document: Any) -> str | None:
-    """The public key that signed exactly this document, if one did."""
+    """Return the public key that signed exactly this document, or None."""
     try:
         signature = document["signature"]
         key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(signature["public_key"]))
@@ -37,5 +37,5 @@ def _message(document: dict[str, Any]) -> bytes:
 
 
 def _private_key(key: Key) -> Ed25519PrivateKey:
-    """It derives from the project's key, so that there is one secret to keep."""
+    """Derive the signing key from the project's key, so that there is one secret to keep."""
     return Ed25519PrivateKey.from_private_bytes(hmac.digest(key.secret, b"receipts", "sha256"))

@@ -1,14 +1,16 @@
-"""Recheck the ledger, the stored objects and every erasure. Each check yields what is wrong."""
+"""Verify the ledger, the stored objects, the receipts and every erasure."""
 
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
+from headwater.audit import Json
 from headwater.audit.erasure.registry import tainted_artifacts, tainted_versions
 from headwater.audit.erasure.signing import public_key, signer_of
 from headwater.audit.erasure.survey import survey
 from headwater.audit.inventory import Inventory
+from headwater.audit.readings import snapshots_of
 from headwater.audit.suppression import holds_any
 from headwater.errors import HeadwaterError, InputError
 from headwater.hashing import digest_file
@@ -22,15 +24,12 @@ from headwater.workspace.local import Workspace
 _MAX_BYTES = 64 * 2**20
 
 
-def verify_project(context: Context) -> dict[str, Any]:
+def verify_project(context: Context) -> Json:
+    """Check the whole project, and return its `problems` with the counts of what was checked."""
     workspace = context.workspace
-    result: dict[str, Any] = {"public_key": public_key(workspace.key)}
-    hashes = workspace.ledger.hashes()
-    stored = [
-        (namespace, name)
-        for namespace in get_args(Namespace)
-        for name in workspace.store.names(namespace)
-    ]
+    signer, hashes = public_key(workspace.key), workspace.ledger.hashes()
+    namespaces = get_args(Namespace)
+    stored = [(space, name) for space in namespaces for name in workspace.store.names(space)]
     erased = workspace.ledger.requests("erased")
     problems = [*_object_problems(workspace, stored)]
     try:
@@ -45,97 +44,86 @@ def verify_project(context: Context) -> dict[str, Any]:
     ]
     counts = {"objects": len(stored), "receipts": len(list(workspace.ledger.history(Receipt)))}
     ledger = {"entries": len(hashes), "head": hashes[-1] if hashes else None}
-    return {"ok": not problems, "problems": problems, **counts, "ledger": ledger, **result}
+    outcome = {"ok": not problems, "problems": problems}
+    return outcome | counts | {"ledger": ledger, "public_key": signer}
 
 
-def verify_receipt(path: Path, expected_key: str | None = None) -> dict[str, Any]:
+def verify_receipt(path: Path, expected_key: str | None = None) -> Json:
     return read_signed(path / RECEIPT if path.is_dir() else path, "receipt", expected_key)[1]
 
 
-def read_signed(path: Path, what: str, expected_key: str | None) -> tuple[Any, dict[str, Any]]:
-    """A document, and the verdict on its signature.
+def read_signed(path: Path, kind: str, expected_key: str | None) -> tuple[Any, Json]:
+    """Return a JSON document, and the result of checking its signature.
 
-    Without a key to expect, this shows only that the document is as its signer wrote it.
+    Without an `expected_key`, this shows only that the document is as its signer wrote it.
     """
-    document = _read(path, what)
+    document = _read_json(path, kind)
     signer, problems = signer_of(document), []
     if signer is None:
-        problems.append(f"{path} is no signed {what}, or was changed after it was signed.")
+        problems.append(f"{path} is not a signed {kind}, or was changed after it was signed.")
     elif expected_key and signer != expected_key.strip().lower():
         problems.append(f"{path} was signed with another key.")
     ledger = document.get("ledger") if signer else None
-    return document, {
-        "ok": not problems,
-        "problems": problems,
-        "ledger": ledger,
-        "public_key": signer,
-    }
+    outcome = {"ok": not problems, "problems": problems}
+    return document, outcome | {"ledger": ledger, "public_key": signer}
 
 
 def leftovers(context: Context, requests: Sequence[Request]) -> Iterator[str]:
-    """Describe whatever of these requests' rows is here still, or again, as after a restore."""
+    """Yield a message for each location that still holds erased data, or does after a restore."""
     remedy = f"`headwater erase --request {requests[-1].id}` purges every erased row again."
-    return (f"{place} holds erased data. {remedy}" for place in search(context, requests).places)
+    return (f"{name} holds erased data. {remedy}" for name in search(context, requests).locations)
 
 
-class Search(NamedTuple):
-    places: list[str]  # that hold erased data
+class SearchResult(NamedTuple):
+    locations: list[str]  # that hold erased data
     checked: dict[str, int]  # how many things of each kind were looked at
 
 
-def search(context: Context, requests: Sequence[Request]) -> Search:
+def search(context: Context, requests: Sequence[Request]) -> SearchResult:
     """Search the store, the cache and MLflow for these requests' rows and what they reached."""
     workspace, store, inventory = context.workspace, context.workspace.store, Inventory(context)
-    found, snapshots = survey(workspace, requests), store.names("snapshots")
-    places = [store.place(o.namespace, o.name) for o in found.objects]
+    reached, snapshots = survey(workspace, requests), store.names("snapshots")
+    locations = [store.place(o.namespace, o.name) for o in reached.objects]
     for name in snapshots:
         if not store.is_intact("snapshots", name) or any(
-            holds_any(piece, requests, workspace.key) for piece in store.chunks("snapshots", name)
+            holds_any(chunk, requests, workspace.key) for chunk in store.chunks("snapshots", name)
         ):
-            places.append(store.place("snapshots", name))
-    places += ["The cache"] * bool(workspace.cache.count_from(found.ids))
-    tainted = {build.version for build in found.tainted} | {b.mlflow_run_id for b in found.tainted}
-    versions = (v for v in tainted_versions(inventory, found) if v.weights in tainted)
-    places += [f"{version.name} version {version.number}" for version in versions]
-    places += [
+            locations.append(store.place("snapshots", name))
+    if workspace.cache.count_from(reached.ids):
+        locations.append("The cache")
+    tainted = {name for build in reached.tainted for name in (build.version, build.mlflow_run_id)}
+    versions = (v for v in tainted_versions(inventory, reached) if v.weights in tainted)
+    locations += [f"{version.name} version {version.number}" for version in versions]
+    locations += [
         workspace.artifacts.place(artifact)
-        for artifact in tainted_artifacts(inventory, found)
+        for artifact in tainted_artifacts(inventory, reached)
         if inventory.models.get(artifact, artifact.run_id) in tainted
     ]
     checked = {
-        "builds": len(found.tainted) + len(found.clean),
+        "builds": len(reached.tainted) + len(reached.clean),
         "snapshots": len(snapshots),
         "registry_versions": sum(version.weights is not None for version in inventory.versions),
         "artifacts": len(inventory.models) + len(inventory.reports),
     }
-    return Search(places, checked)
+    return SearchResult(locations, checked)
 
 
-def _object_problems(
-    workspace: Workspace, stored: Sequence[tuple[Namespace, str]]
-) -> Iterator[str]:
-    store, ledger = workspace.store, workspace.ledger
+def _object_problems(workspace: Workspace, stored: list[tuple[Namespace, str]]) -> Iterator[str]:
+    """Yield a message for each stored object that was changed or is missing."""
+    store, ledger, remedy = workspace.store, workspace.ledger, "Restore it from a backup."
     builds = list(ledger.history(Build))
-    manifest_hashes = {
-        place: manifest_hash
-        for build in reversed(builds)
-        for place, manifest_hash in build.manifest_hashes.items()
-    }
+    hashes = {key: sha256 for b in reversed(builds) for key, sha256 in b.manifest_hashes.items()}
     progress = Progress("Checking stored objects", len(stored))
-    for namespace, name in stored:
-        manifest_hash = manifest_hashes.get(f"{namespace}/{name}")
-        if not store.is_sound(namespace, name) or manifest_hash not in (
-            None,
-            store.manifest_hash(namespace, name),
-        ):
-            yield f"{store.place(namespace, name)} is not as it was written. Restore it from a backup."
+    for key in stored:
+        recorded = hashes.get("/".join(key))
+        if not store.is_sound(*key) or recorded not in (None, store.manifest_hash(*key)):
+            yield f"{store.place(*key)} is not as it was written. {remedy}"
         progress.advance()
-    expected = {found for build in builds for found in build.objects}
-    if raw := ledger.current("raw"):
-        expected |= {("snapshots", file["snapshot"]) for file in raw.details["files"]}
+    expected = {key for build in builds for key in build.objects}
+    expected |= {("snapshots", name) for name in snapshots_of(ledger.current("raw"))}
     purged = {(o.namespace, o.name) for purge in ledger.history(Purge) for o in purge.objects}
-    for namespace, name in sorted(expected - purged - set(stored)):
-        yield f"{store.place(namespace, name)} is missing. Restore it from a backup."
+    for key in sorted(expected - purged - set(stored)):
+        yield f"{store.place(*key)} is missing. {remedy}"
 
 
 def _receipt_problems(workspace: Workspace, hashes: Sequence[str]) -> Iterator[str]:
@@ -156,19 +144,20 @@ def _receipt_problems(workspace: Workspace, hashes: Sequence[str]) -> Iterator[s
             yield f"The ledger has no record of {path}. `headwater erase` completes it."
 
 
-def _read(path: Path, what: str) -> Any:
+def _read_json(path: Path, kind: str) -> Any:
+    """Parse a JSON file, or return None if it is not valid JSON."""
     try:
         if path.stat().st_size > _MAX_BYTES:
-            raise InputError(f"{path} is over 64 MB, so it is no {what}. Check the path.")
-        return json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+            raise InputError(f"{path} is over 64 MB, so it is not a {kind}. Check the path.")
+        return json.loads(path.read_bytes(), object_pairs_hook=_reject_duplicate_keys)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except (ValueError, RecursionError):
         return None
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A reader would see the first of two values, and the signature would cover the last."""
+def _reject_duplicate_keys(pairs: list[tuple[str, Any]]) -> Json:
+    """Refuse a repeated key: a person would read its first value, but the last is signed."""
     if len(fields := dict(pairs)) < len(pairs):
         raise ValueError
     return fields

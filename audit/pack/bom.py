@@ -1,23 +1,23 @@
-"""The models and their data as a CycloneDX 1.6 ML-BOM."""
+"""Describe the models and their data as a CycloneDX 1.6 ML-BOM."""
 
 import uuid
-from typing import Any
 
+from headwater.audit import Json
 from headwater.audit.reports import NOT_DECLARED
-
-Json = dict[str, Any]
+from headwater.settings.operations import Declarations
 
 _PERSONAL = ["May hold personal data. Minimizing does not find all of it."]
 
 
 def bill_of_materials(evidence: Json) -> Json:
     components: dict[str, Json] = {}
-    needs: dict[str, set[str]] = {}
+    edges: dict[str, set[str]] = {}
 
     def add(component: Json, *inputs: str) -> str:
-        components[ref := component["bom-ref"]] = component
-        needs.setdefault(ref, set()).update(inputs)
-        return str(ref)
+        ref: str = component["bom-ref"]
+        components[ref] = component
+        edges.setdefault(ref, set()).update(inputs)
+        return ref
 
     controller = evidence["declared"].controller
     for source in evidence["sources"]:
@@ -45,7 +45,7 @@ def bill_of_materials(evidence: Json) -> Json:
             "properties": _properties(ledger_head=evidence["verification"]["ledger"]["head"]),
         },
         "components": list(components.values()),
-        "dependencies": [{"ref": ref, "dependsOn": sorted(own)} for ref, own in needs.items()],
+        "dependencies": [{"ref": ref, "dependsOn": sorted(edges[ref])} for ref in edges],
     }
 
 
@@ -78,44 +78,38 @@ def _base(model: Json) -> Json:
     }
 
 
-def _model(model: Json, datasets: list[str], declared: Any) -> Json:
-    found, places = model["evaluation"], model["registered"]
+def _model(model: Json, datasets: list[str], declared: Declarations) -> Json:
+    scores, registered = model["evaluation"], model["registered"]
     metrics = [
         {
             "type": name,
             "slice": "held-out pairs",
-            "value": f"{found[name]:.4f}",
+            "value": f"{scores[name]:.4f}",
             "confidenceInterval": {
-                "lowerBound": f"{found[name + '_low']:.4f}",
-                "upperBound": f"{found[name + '_high']:.4f}",
+                "lowerBound": f"{scores[name + '_low']:.4f}",
+                "upperBound": f"{scores[name + '_high']:.4f}",
             },
         }
         for name in ("accuracy", "auc")
-        if name in found
+        if name in scores
     ]
+    facts = {name: model[name] for name in ("method", "tokens", "erasure_status", "code_version")}
+    aliases = ", ".join(alias for version in registered for alias in version["aliases"])
     return {
         "bom-ref": f"{model['asset']}:{model['version']}",
         "type": "machine-learning-model",
         "name": model["name"],
-        **_identity(model["version"], places[-1]["version"] if places else None),
+        **_identity(model["version"], registered[-1]["version"] if registered else None),
         **_licence(declared.model_licence),
         "modelCard": {
-            "modelParameters": {
-                "task": model["task"],
-                "datasets": [{"ref": ref} for ref in datasets],
-            },
+            "modelParameters": {"task": model["task"], "datasets": [{"ref": r} for r in datasets]},
             "quantitativeAnalysis": {"performanceMetrics": metrics},
             "considerations": {
                 "useCases": [declared.intended_use or NOT_DECLARED],
                 "technicalLimitations": [declared.limitations or NOT_DECLARED],
             },
         },
-        "properties": _properties(
-            **{
-                name: model[name] for name in ("method", "tokens", "erasure_status", "code_version")
-            },
-            aliases=", ".join(alias for place in places for alias in place["aliases"]) or "none",
-        ),
+        "properties": _properties(**facts, aliases=aliases or "none"),
     }
 
 

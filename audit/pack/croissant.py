@@ -1,14 +1,12 @@
-"""An exported file of rows, described in Croissant 1.1 with its extension for responsible AI."""
+"""Describe an exported file of rows in Croissant 1.1, with its extension for responsible AI."""
 
 from pathlib import Path
-from typing import Any
 
+from headwater.audit import Json
 from headwater.audit.reports import NOT_DECLARED
 from headwater.ledger.entries import Export
 from headwater.lineage.restrictions import upstream_of
 from headwater.steps.contract import Context
-
-Json = dict[str, Any]
 
 _ENCODINGS = {"csv": "text/csv", "parquet": "application/x-parquet"}
 _TERMS = ("citeAs", "column", "extract", "field", "fileObject", "recordSet", "source")
@@ -29,42 +27,38 @@ _SCALARS = {"id": "sc:Text", "split": "sc:Text"}
 
 def describe_export(context: Context, export: Export) -> Json:
     workspace, path = context.workspace, Path(export.path)
-    upstream = upstream_of(workspace, build := workspace.ledger.build(export.build))
-    raw = next(own for own in upstream if own.asset == "raw")
+    build = workspace.ledger.build(export.build)
+    upstream = upstream_of(workspace, build)
+    raw = next(stage for stage in upstream if stage.asset == "raw")
     ids = workspace.store.scan("tables", export.rows)
-    held = context.table(raw, "index").lazy().join(ids, on="id", how="semi").select("source")
-    terms = {
-        name: raw.fingerprint.parameters["sources"][name]
-        for name in held.unique().collect()["source"]
-    }
-    is_minimized = any(own.asset == "minimized" for own in upstream)
-    name = f"{context.settings.name}-{export.asset}"
-    found = {
+    exported = context.table(raw, "index").lazy().join(ids, on="id", how="semi")
+    sources = sorted(exported.select("source").unique().collect()["source"])
+    licences = {raw.fingerprint.parameters["sources"][name].get("licence") for name in sources}
+    is_minimized = any(stage.asset == "minimized" for stage in upstream)
+    controller = context.settings.declarations.controller
+    dataset = {
         "@context": _CONTEXT,
         "@type": "sc:Dataset",
         "conformsTo": "http://mlcommons.org/croissant/1.1",
-        "name": name,
+        "name": f"{context.settings.name}-{export.asset}",
         "description": f"Feedback on a language model: {export.asset}, version {build.version}.",
-        "license": sorted({own.get("licence") or NOT_DECLARED for own in terms.values()}),
+        "license": sorted({licence or NOT_DECLARED for licence in licences}),
         "url": path.as_uri(),
-        "creator": {
-            "@type": "sc:Organization",
-            "name": context.settings.declarations.controller or NOT_DECLARED,
-        },
+        "creator": {"@type": "sc:Organization", "name": controller or NOT_DECLARED},
         "datePublished": f"{export.at:%Y-%m-%d}",
-        "prov:wasDerivedFrom": [{"@type": "prov:Entity", "name": own} for own in sorted(terms)],
+        "prov:wasDerivedFrom": [{"@type": "prov:Entity", "name": name} for name in sources],
         "rai:personalSensitiveInformation": (
             "Personal data that was found is minimized. Some is missed."
             if is_minimized
             else "Not minimized: it holds whatever personal data the sources do."
         ),
         "rai:dataPreprocessingProtocol": [
-            f"{own.asset}: kept {own.counts.rows:,} of {own.counts.rows_in:,} rows"
-            for own in sorted(upstream, key=lambda own: len(own.ancestors))
-            if own.counts
+            f"{stage.asset}: kept {stage.counts.rows:,} of {stage.counts.rows_in:,} rows"
+            for stage in sorted(upstream, key=lambda stage: len(stage.ancestors))
+            if stage.counts
         ],
     }
-    return found | (_contents(export, path) if export.sha256 else {})
+    return dataset | (_contents(export, path) if export.sha256 else {})
 
 
 def _contents(export: Export, path: Path) -> Json:

@@ -1,13 +1,13 @@
-"""Gather what the pack says. Nothing here reads a row's text."""
+"""Gather the facts for the audit pack. Nothing here reads a row's text."""
 
 import json
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any
 
 import polars as pl
 
 from headwater import __version__
+from headwater.audit import Json
 from headwater.audit.cards import model_facts, origin_of
 from headwater.audit.erasure.verification import verify_project
 from headwater.audit.mart_inputs import current_builds
@@ -21,17 +21,13 @@ from headwater.steps.contract import Context
 from headwater.steps.freshness import AssetStatus
 from headwater.workspace.continuity import RECEIPT
 
-Json = dict[str, Any]
 
-
-def gather(
+def gather_evidence(
     context: Context, marts: Mapping[str, Sequence[Json]], asset_statuses: Mapping[str, AssetStatus]
 ) -> Json:
     workspace, settings = context.workspace, context.settings
     builds = {build.asset: build for build in current_builds(context)}
-    releases = filter(
-        None, (last_release(workspace, settings, asset) for asset in model_specs(context.workspace))
-    )
+    releases = [last_release(workspace, settings, asset) for asset in model_specs(workspace)]
     readers = (build for build in builds.values() if "index" in build.tables)
     sources = [source for build in readers for source in _sources(context, build)]
     expected = {"fresh"} if settings.sources else {"fresh", "missing"}  # no stage runs without any
@@ -41,7 +37,7 @@ def gather(
         "written_at": datetime.now(UTC).isoformat(timespec="seconds"),
         "declared": settings.declarations,
         "verification": verify_project(context),
-        "behind": {name: own for name, own in asset_statuses.items() if own.state not in expected},
+        "behind": {name: s for name, s in asset_statuses.items() if s.state not in expected},
         "graph": draw_graph(sources, list(builds.values())),
         "sources": sources,
         "stages": [
@@ -49,10 +45,10 @@ def gather(
             for build in builds.values()
             if build.counts
         ],
-        "minimizing": _minimizing(builds.get("minimized")),
+        "minimizing": _minimizing(builds["minimized"]) if "minimized" in builds else None,
         "composition": _composition(context, builds),
         "models": [model_facts(context, build) for build in _models(context)],
-        "gates": [describe_release(release) for release in releases],
+        "gates": [describe_release(release) for release in releases if release],
         "checks": [check for check in marts["check_results"] if check["is_current"]],
         "releases": marts["releases"],
         "erasures": marts["erasures"],
@@ -63,22 +59,24 @@ def gather(
 
 
 def _models(context: Context) -> list[Build]:
-    """Each champion and candidate, and any newer checkpoint."""
-    ledger, found = context.workspace.ledger, dict[str, Build]()
+    """List each champion and candidate, and any newer checkpoint."""
+    ledger, checkpoints = context.workspace.ledger, dict[str, Build]()
     for asset in sorted(model_specs(context.workspace)):
         release = last_release(context.workspace, context.settings, asset)
-        roles = filter(None, [release.champion, release.candidate] if release else [])
-        for build in filter(None, [*(ledger.build(r.build) for r in roles), ledger.current(asset)]):
-            found[build.version] = build
-    return list(found.values())
+        aliased = filter(None, [release.champion, release.candidate] if release else [])
+        builds = [*(ledger.build(model.build) for model in aliased), ledger.current(asset)]
+        checkpoints |= {build.version: build for build in builds if build}
+    return list(checkpoints.values())
 
 
 def _sources(context: Context, reader: Build) -> list[Json]:
-    """With the terms that were declared when they were last read. A scorer's table has none."""
-    index, found, is_raw = context.table(reader, "index"), [], reader.asset == "raw"
-    tables: dict[str, Json] = {name: {} for name in sorted(index["source"].unique())}
-    files = reader.details["files"] if is_raw else []
-    for name, declared in (reader.fingerprint.parameters["sources"] if is_raw else tables).items():
+    """Describe the sources that a build read. Only those of `raw` have declared terms."""
+    index, sources = context.table(reader, "index"), []
+    if reader.asset == "raw":
+        files, settings = reader.details["files"], reader.fingerprint.parameters["sources"]
+    else:
+        files, settings = [], {name: {} for name in sorted(index["source"].unique())}
+    for name, declared in settings.items():
         rows = index.filter(source=name)
         people = rows.select("people").explode("people").drop_nulls().unnest("people")
         days = rows["time"].dt.to_string("%Y-%m-%d")
@@ -89,53 +87,51 @@ def _sources(context: Context, reader: Build) -> list[Json]:
             "people": dict(roles.iter_rows()),
             "first": days.min(),
             "last": days.max(),
-            "files": [own["sha256"] for own in files if own["source"] == name],
+            "files": [file["sha256"] for file in files if file["source"] == name],
             "read_by": reader.asset,
         }
         terms = ("licence", "legal_basis", "purpose", "retention_days")
-        found.append(
-            facts | {term: declared.get(term) for term in terms} | origin_of(context, name)
-        )
-    return found
+        facts |= {term: declared.get(term) for term in terms}
+        sources.append(facts | origin_of(context, name))
+    return sources
 
 
-def _minimizing(build: Build | None) -> Json | None:
-    if build is None:
-        return None
-    used = build.fingerprint.parameters
-    actions = Minimize().actions | used["policy"]
-    counts = (item for item in build.metrics.items() if item[0].startswith("found."))
-    found = {name.removeprefix("found.").upper(): int(count) for name, count in counts}
-    searched = ", or as the search for least disclosure chose" * ("search" in used)
+def _minimizing(build: Build) -> Json:
+    """Describe what minimizing found, and how it treated each type of personal data."""
+    parameters = build.fingerprint.parameters
+    actions = Minimize().actions | parameters["policy"]
+    metrics = (name for name in build.metrics if name.startswith("found."))
+    counts = {name.removeprefix("found.").upper(): int(build.metrics[name]) for name in metrics}
+    searched = ", or as the search for least disclosure chose" if "search" in parameters else ""
     return {
-        "detector": used["detector"],
-        "found": [(name, actions.get(name, "redact") + searched, n) for name, n in found.items()],
+        "detector": parameters["detector"],
+        "found": [(name, actions.get(name, "redact") + searched, n) for name, n in counts.items()],
         "retained": [name for name, action in actions.items() if action == "retain"],
         "rows_changed": sum(build.counts.changed.values()) if build.counts else 0,
     }
 
 
 def _composition(context: Context, builds: Mapping[str, Build]) -> Json | None:
-    """Of the data that the models learn from."""
+    """Describe the data that the models learn from, or return None if it is not stored."""
     store, build = context.workspace.store, builds.get("relabelled")
     if not (build and store.is_intact("rows", build.version)):
         return None
     rows = store.scan("rows", build.version)
-    filled = rows.select(pl.all().count()).collect().row(0, named=True)
-    parts = rows.group_by("split", "source", "kind").len("rows").sort("split", "source", "kind")
+    non_null = rows.select(pl.all().count()).collect().row(0, named=True)
+    groups = rows.group_by("split", "source", "kind").len("rows").sort("split", "source", "kind")
     return {
         "version": build.version,
-        "parts": parts.collect().to_dicts(),
-        "columns": [(name, MEANINGS[name], count) for name, count in filled.items() if count],
+        "parts": groups.collect().to_dicts(),
+        "columns": [(name, MEANINGS[name], count) for name, count in non_null.items() if count],
         "labelling": build.fingerprint.parameters,
     }
 
 
 def _receipts(context: Context) -> list[Json]:
-    """One that is missing or changed is left out, and is among the verification's problems."""
-    found = []
+    """Read the receipts. A missing or changed one is left out, and verification reports it."""
+    receipts = []
     for entry in list(context.workspace.ledger.history(Receipt))[::-1]:
         path = context.workspace.receipts / entry.id / RECEIPT
         if path.is_file() and context.workspace.cache.digest_file(path) == entry.files[RECEIPT]:
-            found.append(json.loads(path.read_bytes()))
-    return found
+            receipts.append(json.loads(path.read_bytes()))
+    return receipts

@@ -1,9 +1,10 @@
-"""The pack's signed list of hashes. Checking it takes the pack alone."""
+"""Write and verify the pack's signed list of hashes. Verifying takes the pack alone."""
 
 import json
 from pathlib import Path
 from typing import Any
 
+from headwater.audit import Json
 from headwater.audit.erasure.signing import signed
 from headwater.audit.erasure.verification import read_signed
 from headwater.hashing import Key, digest_file
@@ -12,7 +13,7 @@ FORMAT = 1
 MANIFEST, SUMS = "manifest.json", "SHA256SUMS"
 
 
-def write_manifest(folder: Path, key: Key, **facts: Any) -> dict[str, Any]:
+def write_manifest(folder: Path, key: Key, **facts: Any) -> Json:
     sums = "".join(f"{sha256}  {name}\n" for name, sha256 in _hashes(folder).items())
     (folder / SUMS).write_text(sums)
     manifest = signed({"format": FORMAT, **facts, "files": _hashes(folder)}, key)
@@ -20,17 +21,16 @@ def write_manifest(folder: Path, key: Key, **facts: Any) -> dict[str, Any]:
     return manifest
 
 
-def verify_pack(folder: Path, expected_key: str | None = None) -> dict[str, Any]:
+def verify_pack(folder: Path, expected_key: str | None = None) -> Json:
     manifest, result = read_signed(folder / MANIFEST, "manifest", expected_key)
     if result["ok"]:
-        listed, found = manifest.get("files", {}), _hashes(folder)
-        for name in sorted(listed | found):
+        listed, actual = manifest.get("files", {}), _hashes(folder)
+        for name in sorted(listed | actual):
             if name not in listed:
                 result["problems"].append(f"{name} was added to the pack.")
-            elif found.get(name) != listed[name]:
-                result["problems"].append(
-                    f"{name} {'was changed' if name in found else 'is missing'}."
-                )
+            elif actual.get(name) != listed[name]:
+                problem = "was changed" if name in actual else "is missing"
+                result["problems"].append(f"{name} {problem}.")
         result["files"] = len(listed)
     return result | {"ok": not result["problems"]}
 

@@ -1,11 +1,10 @@
-"""Every build and every review as OpenLineage events. Writing them again gives the same events."""
+"""Describe every build and check run as OpenLineage events, which are the same each time."""
 
 import logging
 import os
 import uuid
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
-from typing import Any
 
 import requests
 from openlineage.client import event_v2 as ol
@@ -14,6 +13,7 @@ from openlineage.client.serde import Serde
 from openlineage.client.transport.http import ApiKeyTokenProvider, HttpConfig, HttpTransport
 
 from headwater import __version__
+from headwater.audit import Json
 from headwater.errors import HeadwaterError
 from headwater.ledger.entries import Build, CheckRun
 from headwater.progress import Progress
@@ -28,9 +28,9 @@ def lineage_events(context: Context) -> list[ol.RunEvent]:
     ledger, events = context.workspace.ledger, list[ol.RunEvent]()
     namespace, hashes = f"headwater://{context.settings.name}", ledger.hashes()
     for build in ledger.history(Build):
-        events += _of_build(namespace, build)
-    for review in ledger.history(CheckRun):
-        events += _of_review(namespace, review, hashes[review.number - 1])
+        events += _build_events(namespace, build)
+    for check_run in ledger.history(CheckRun):
+        events += _check_events(namespace, check_run, hashes[check_run.number - 1])
     return sorted(events, key=lambda event: event.eventTime)
 
 
@@ -39,7 +39,7 @@ def as_json_lines(events: Sequence[ol.RunEvent]) -> str:
 
 
 def send_events(events: Sequence[ol.RunEvent], url: str) -> None:
-    """`url` is a server's address, with or without its path for lineage."""
+    """Post events to a lineage server. `url` may or may not end in the API's path."""
     for name in ("openlineage", "urllib3"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     config = HttpConfig(url=url.rstrip("/").removesuffix(_ENDPOINT).rstrip("/") + "/", timeout=30)
@@ -50,8 +50,8 @@ def send_events(events: Sequence[ol.RunEvent], url: str) -> None:
         try:
             transport.emit(event)
         except requests.RequestException as error:
-            answer = error.response
-            cause = type(error).__name__ if answer is None else f"status {answer.status_code}"
+            response = error.response
+            cause = type(error).__name__ if response is None else f"status {response.status_code}"
             raise HeadwaterError(
                 f"The pack is written, but the server took only {sent:,} of {len(events):,} events"
                 f" ({cause}). Check its address and OPENLINEAGE_API_KEY, and send them again."
@@ -59,26 +59,20 @@ def send_events(events: Sequence[ol.RunEvent], url: str) -> None:
         progress.advance()
 
 
-def _of_build(namespace: str, build: Build) -> Iterator[ol.RunEvent]:
+def _build_events(namespace: str, build: Build) -> Iterator[ol.RunEvent]:
     assert build.at is not None
-    versions = build.fingerprint.inputs | {
-        f"sources/{name}": own
-        for name, own in build.fingerprint.parameters.get("files", {}).items()
-        if own
-    }
-    inputs = [
-        ol.InputDataset(namespace, name, facets=_version(own)) for name, own in versions.items()
-    ]
-    output = ol.OutputDataset(namespace, build.asset, facets=_version(build.version))
+    files = build.fingerprint.parameters.get("files", {})
+    versions = build.fingerprint.inputs | {f"sources/{n}": files[n] for n in files if files[n]}
+    inputs = [ol.InputDataset(namespace, n, facets=_version_facet(v)) for n, v in versions.items()]
+    output = ol.OutputDataset(namespace, build.asset, facets=_version_facet(build.version))
     if build.namespace == "rows" and build.counts:
         field = facets.schema_dataset.SchemaDatasetFacetFields
         fields = [field(n, str(dtype.base_type()), MEANINGS[n]) for n, dtype in SCHEMA.items()]
         schema = facets.schema_dataset.SchemaDatasetFacet(fields, producer=_PRODUCER)
         statistics = facets.output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet
-        output.facets = _version(build.version) | {"schema": schema}
-        output.outputFacets = {
-            "outputStatistics": statistics(build.counts.rows, producer=_PRODUCER)
-        }
+        output.facets = _version_facet(build.version) | {"schema": schema}
+        row_count = statistics(build.counts.rows, producer=_PRODUCER)
+        output.outputFacets = {"outputStatistics": row_count}
     started = build.at - timedelta(seconds=max(build.seconds, 0.001))
     for state, time, outputs in (("START", started, []), ("COMPLETE", build.at, [output])):
         yield ol.RunEvent(
@@ -92,31 +86,27 @@ def _of_build(namespace: str, build: Build) -> Iterator[ol.RunEvent]:
         )
 
 
-def _of_review(namespace: str, review: CheckRun, entry_hash: str) -> Iterator[ol.RunEvent]:
-    assert review.at is not None
+def _check_events(namespace: str, check_run: CheckRun, entry_hash: str) -> Iterator[ol.RunEvent]:
+    assert check_run.at is not None
     quality = facets.data_quality_assertions_dataset
     assertions = [
-        quality.Assertion(v.check, v.passed, severity="error" if v.blocking else "warn")
-        for v in review.results
+        quality.Assertion(r.check, r.passed, severity="error" if r.blocking else "warn")
+        for r in check_run.results
     ]
-    found = quality.DataQualityAssertionsDatasetFacet(assertions, producer=_PRODUCER)
-    checked = ol.InputDataset(
-        namespace,
-        review.asset,
-        facets=_version(review.version),
-        inputFacets={"dataQualityAssertions": found},
-    )
-    for state in ("START", "FAIL" if review.failures else "COMPLETE"):
+    facet = quality.DataQualityAssertionsDatasetFacet(assertions, producer=_PRODUCER)
+    checked = ol.InputDataset(namespace, check_run.asset, facets=_version_facet(check_run.version))
+    checked.inputFacets = {"dataQualityAssertions": facet}
+    for state in ("START", "FAIL" if check_run.failures else "COMPLETE"):
         yield ol.RunEvent(
             eventType=ol.RunState(state),
-            eventTime=review.at.isoformat(timespec="microseconds"),
+            eventTime=check_run.at.isoformat(timespec="microseconds"),
             producer=_PRODUCER,
             run=ol.Run(str(uuid.UUID(entry_hash[:32], version=4))),
-            job=ol.Job(namespace, f"{review.asset}.checks"),
+            job=ol.Job(namespace, f"{check_run.asset}.checks"),
             inputs=[checked],
         )
 
 
-def _version(version: str) -> dict[str, Any]:
+def _version_facet(version: str) -> Json:
     facet = facets.dataset_version_dataset.DatasetVersionDatasetFacet
     return {"version": facet(version, producer=_PRODUCER)}

@@ -4,20 +4,18 @@ import json
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
+from headwater.audit import Json
 from headwater.audit.export import write_csv, writing_folder
 from headwater.audit.pack.bom import bill_of_materials
 from headwater.audit.pack.croissant import describe_export
-from headwater.audit.pack.evidence import gather
+from headwater.audit.pack.evidence import gather_evidence
 from headwater.audit.pack.manifest import MANIFEST, verify_pack, write_manifest
 from headwater.audit.pack.open_lineage import as_json_lines, lineage_events
 from headwater.audit.reports import render
 from headwater.errors import InputError
 from headwater.steps.contract import Context
 from headwater.steps.freshness import AssetStatus
-
-Json = dict[str, Any]
 
 INDEX = "index.html"
 # The marts that go into the pack. The other two have a line for each row.
@@ -31,7 +29,7 @@ _DOCUMENTS = {
 
 
 def require_free(target: Path) -> None:
-    """An earlier pack may be replaced, as long as nobody has changed it."""
+    """Refuse a folder unless it is empty, absent, or an earlier pack that nobody has changed."""
     if not target.exists() or (target.is_dir() and not any(target.iterdir())):
         return
     if not ((target / MANIFEST).is_file() and verify_pack(target)["ok"]):
@@ -44,7 +42,9 @@ def write_pack(
     marts: Mapping[str, Sequence[Json]],
     asset_statuses: Mapping[str, AssetStatus],
 ) -> Json:
-    evidence = gather(context, marts, asset_statuses)
+    """Write the audit pack to `target`, and return a summary of it."""
+    evidence = gather_evidence(context, marts, asset_statuses)
+    workspace, verification = context.workspace, evidence["verification"]
     documents = list(_documents(context, evidence))
     contents = {name: purpose for name, purpose, _ in documents}
     with writing_folder(context, target, replace=True) as draft:
@@ -57,32 +57,24 @@ def write_pack(
             (draft / name).parent.mkdir(exist_ok=True)
             (draft / name).write_text(text, "utf-8")
         for receipt in evidence["receipts"]:
-            shutil.copytree(
-                context.workspace.receipts / receipt["id"], draft / "receipts" / receipt["id"]
-            )
-        manifest = write_manifest(
-            draft,
-            context.workspace.key,
-            project=evidence["project"],
-            written_at=evidence["written_at"],
-            ledger=evidence["verification"]["ledger"],
-        )
+            shutil.copytree(workspace.receipts / receipt["id"], draft / "receipts" / receipt["id"])
+        facts = {name: evidence[name] for name in ("project", "written_at")}
+        manifest = write_manifest(draft, workspace.key, **facts, ledger=verification["ledger"])
     return {
         "path": str(target),
         "index": str(target / INDEX),
         "files": [*manifest["files"], MANIFEST],
         "not_declared": [name for name, text in evidence["declared"] if not text],
-        "problems": evidence["verification"]["problems"],
+        "problems": verification["problems"],
         "public_key": manifest["signature"]["public_key"],
     }
 
 
 def _documents(context: Context, evidence: Json) -> Iterator[tuple[str, str, str]]:
-    """Each file's name, its purpose and its text."""
+    """Yield the file name, the purpose and the text of each document."""
     for model in evidence["models"]:
-        number = (
-            model["registered"][-1]["version"] if model["registered"] else model["version"][:12]
-        )
+        registered = model["registered"]
+        number = registered[-1]["version"] if registered else model["version"][:12]
         card = render("pack/model_card.md", model=model, **evidence)
         yield f"model-card-{model['name']}-{number}.md", "A model card", card
     for name, purpose in _DOCUMENTS.items():
@@ -92,9 +84,7 @@ def _documents(context: Context, evidence: Json) -> Iterator[tuple[str, str, str
     yield "openlineage.jsonl", "OpenLineage events for every build and every check", events
     for export in evidence["exports"]:
         build = context.workspace.ledger.build(export.build)
-        if (
-            build.namespace == "rows" and build.asset == export.asset
-        ):  # not a file for an access request
+        if build.namespace == "rows" and build.asset == export.asset:  # not an access request's
             purpose = f"Croissant metadata for the export {Path(export.path).name}"
             metadata = _json(describe_export(context, export))
             yield f"croissant/{export.asset}-{export.number}.json", purpose, metadata

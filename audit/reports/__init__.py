@@ -1,4 +1,4 @@
-"""Reports, each one self-contained page. Whatever they quote is escaped."""
+"""Render reports, each as one self-contained page. Whatever they quote is escaped."""
 
 import html
 import re
@@ -13,9 +13,9 @@ _MARKUP = re.compile(r"[\\`*\[\]|~#]|(?<![^\W_])_|_(?![^\W_])")  # within a word
 
 
 def render(template: str, folder: Path | None = None, /, **values: Any) -> str:
-    """A template named like `model_card.md` gives Markdown, and any other HTML.
+    """Render a template from `folder` or, failing that, from the shared templates.
 
-    It is looked for in `folder`, and then among the shared templates.
+    A name like `model_card.md` gives Markdown, and any other name HTML.
     """
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
@@ -24,23 +24,24 @@ def render(template: str, folder: Path | None = None, /, **values: Any) -> str:
         loader=FileSystemLoader([path for path in (folder, Path(__file__).parent) if path]),
         undefined=StrictUndefined,
         autoescape=not is_markdown,
-        finalize=_as_markdown if is_markdown else None,
+        finalize=_escape_markdown if is_markdown else None,
         trim_blocks=is_markdown,
         lstrip_blocks=is_markdown,
         keep_trailing_newline=is_markdown,
     )
-    environment.filters |= {"number": "{:,.0f}".format, "declared": lambda own: own or NOT_DECLARED}
+    environment.filters["number"] = "{:,.0f}".format
+    environment.filters["declared"] = lambda value: value or NOT_DECLARED
     return environment.get_template(f"{template}.jinja").render(values)
 
 
-def _as_markdown(value: Any) -> str:
+def _escape_markdown(value: Any) -> str:
     line = html.escape(re.sub(r"\s+", " ", str(value)), quote=False)
-    return _MARKUP.sub(lambda found: f"\\{found[0]}", line)
+    return _MARKUP.sub(lambda match: f"\\{match[0]}", line)
 
 
 def body_of(folder: Path) -> tuple[str, str]:
-    """A stored report's title and content, as HTML, without whatever it quotes."""
+    """Return a stored report's title and body as HTML, without the text that it quotes."""
     page = (folder / (UNQUOTED if (folder / UNQUOTED).exists() else REPORT)).read_text("utf-8")
-    found = re.search(r"<h1>[^:]*: (.*?)</h1>\s*<main>(.*)</main>", page, re.DOTALL)
-    assert found is not None
-    return found[1], found[2]
+    match = re.search(r"<h1>[^:]*: (.*?)</h1>\s*<main>(.*)</main>", page, re.DOTALL)
+    assert match is not None
+    return match[1], match[2]

@@ -1,4 +1,4 @@
-"""Write to a terminal. A file's name or a row stays text: neither markup nor a command."""
+"""Write to a terminal, so that no file name or row can act as markup or a control sequence."""
 
 import logging
 import re
@@ -16,9 +16,8 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\u
 
 COLOURS = {
     **dict.fromkeys(["fresh", "passed", "promoted", "unchanged", "preferred"], "green"),
-    **dict.fromkeys(
-        ["stale", "warning", "inconclusive", "open", "overridden", "rolled back"], "yellow"
-    ),
+    **dict.fromkeys(["stale", "warning", "inconclusive", "open"], "yellow"),
+    **dict.fromkeys(["overridden", "rolled back"], "yellow"),
     **dict.fromkeys(["blocked", "failed", "held", "disliked", "suspended"], "red"),
 }
 
@@ -36,13 +35,13 @@ def say(text: str = "", style: str | None = None) -> None:
 
 
 def printable(text: str, width: int = 130) -> str:
-    """One short line, without the control characters that would steer a terminal."""
+    """Shorten text to one line of at most `width` characters, none of them a control character."""
     line = " ".join("".join(c if c.isprintable() else " " for c in text[:400]).split())
     return line if len(line) <= width else f"{line[: width - 1]}…"
 
 
 def table(headers: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
-    """A header that starts with > is over a column of numbers."""
+    """Print a table. A header that starts with `>` marks a right-aligned column of numbers."""
     grid = Table(box=None, pad_edge=False, header_style="bold", show_header=bool(headers))
     for header in headers:
         justify = "right" if header.startswith(">") else "left"
@@ -58,15 +57,13 @@ def table(headers: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
 
 
 def harmless(text: str) -> str:
-    r"""Write out the characters that would steer a terminal, such as ESC as `\x1b`."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+    r"""Escape the characters that would control a terminal, such as ESC as `\x1b`."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def interval(metrics: Json, name: str) -> str:
-    if all(
-        float(metrics[name + end]).is_integer() and metrics[name + end] > 1 for end in ("", "_high")
-    ):
-        return (
-            f"{metrics[name]:.0f} ({metrics[name + '_low']:.0f} to {metrics[name + '_high']:.0f})"
-        )
-    return f"{metrics[name]:.3f} ({metrics[name + '_low']:.2f} to {metrics[name + '_high']:.2f})"
+    """Format a metric and its confidence interval, without decimals if it is a count."""
+    value, low, high = (metrics[name + suffix] for suffix in ("", "_low", "_high"))
+    if all(float(number).is_integer() and number > 1 for number in (value, high)):
+        return f"{value:.0f} ({low:.0f} to {high:.0f})"
+    return f"{value:.3f} ({low:.2f} to {high:.2f})"

@@ -13,6 +13,6 @@ models:
         group: filter_rules
 
 data_tests:
-  # dbt is asked to finish the build whatever its tests find. Headwater then blocks on any finding,
-  # and the verdict can be stored with the version that it is about.
+  # Tests only warn, so that dbt finishes the build. Headwater then stores their results with the
+  # version, and blocks on any failure.
   +severity: warn

@@ -11,8 +11,8 @@ from headwater.settings.schema import Checks
 from support import feedback, frame_of
 
 
-def failed(verdicts):
-    return [verdict.check for verdict in verdicts if not verdict.passed]
+def failed(results):
+    return [result.check for result in results if not result.passed]
 
 
 @pytest.mark.parametrize(
@@ -31,9 +31,9 @@ def test_each_expectation_can_fail_and_reports_only_counts(
     tmp_path, asset, damage, findings, check
 ):
     rows = frame_of(tmp_path, feedback(3)).with_columns(**damage)
-    verdicts = check_rows(asset, rows, Checks(), **findings)
-    assert failed(verdicts) == [check]
-    assert "Question" not in str(verdicts)
+    results = check_rows(asset, rows, Checks(), **findings)
+    assert failed(results) == [check]
+    assert "Question" not in str(results)
 
 
 def test_an_empty_version_fails_and_does_not_crash(tmp_path):
@@ -77,5 +77,5 @@ GOOD = interval("accuracy", 0.6, 0.8)
     ],
 )
 def test_the_gate(metrics, pairs, tainted_rows, champion, outcome):
-    sample_size = check_sample_size("policy", pairs, least=30)
+    sample_size = check_sample_size("policy", pairs, minimum=30)
     assert judge(metrics, sample_size, tainted_rows, champion, Gate()).outcome == outcome

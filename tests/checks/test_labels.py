@@ -29,10 +29,10 @@ def failed(rows, dropped=0, previous=None, reason="empty_reply"):
         rows = rows.with_columns(lengths(plain_texts(rows)))
         return profile(rows, rows[dropped:], decisions, {"s"})
 
-    verdicts = check_profile(
+    results = check_profile(
         profile_of(rows), None if previous is None else profile_of(previous), Checks()
     )
-    return [verdict.check for verdict in verdicts if not verdict.passed]
+    return [result.check for result in results if not result.passed]
 
 
 def test_each_check_fails_on_its_own_fault(tmp_path):

@@ -5,7 +5,7 @@ from support import configure
 
 @pytest.fixture
 def read(new_project):
-    """Makes a project of some rows, with dotted settings, and builds `raw`."""
+    """Return a function that makes a project from rows and dotted settings, and builds `raw`."""
 
     def create(rows, settings=()):
         project = configure(new_project(rows), dict(settings))

@@ -36,11 +36,11 @@ def project(three_weeks, tmp_path):
 
 def test_a_rollback_undoes_a_promotion_and_each_row_names_its_version(project):
     project.promote("tiny-policy/2", reason="Read its answers")
-    said = headwater_here("-C", project.folder, "status").stdout
-    assert "Champion: version 2. Candidate: version 3." in said
-    said = headwater_here("-C", project.folder, "show", "evaluation").stdout
-    assert "version 3" in said
-    assert "version 1 (champion before it)" in said
+    output = headwater_here("-C", project.folder, "status").stdout
+    assert "Champion: version 2. Candidate: version 3." in output
+    output = headwater_here("-C", project.folder, "show", "evaluation").stdout
+    assert "version 3" in output
+    assert "version 1 (champion before it)" in output
     assert project.rollback()["champion"] == "1"
     project.promote("tiny-policy/3", reason="Read its answers")
     assert project.rollback()["champion"] == "1"

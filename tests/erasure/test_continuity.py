@@ -57,9 +57,9 @@ def test_a_request_whose_line_is_cut_short_is_put_back_and_that_is_said(read):
     request = project.open_request(subject="ann")
     ledger = project.folder / ".headwater" / "ledger.jsonl"
     ledger.write_bytes(ledger.read_bytes()[:-40])
-    said = headwater_here("-C", project.folder, "requests").stderr
-    assert "cut short" in said
-    assert request["id"] in said
+    stderr = headwater_here("-C", project.folder, "requests").stderr
+    assert "cut short" in stderr
+    assert request["id"] in stderr
     assert [(r["id"], r["state"]) for r in project.requests()] == [(request["id"], "open")]
     assert project.verify()["ok"]
 

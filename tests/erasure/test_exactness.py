@@ -35,12 +35,12 @@ def test_the_same_holds_for_the_methods_that_are_no_assets(method, new_project, 
         return {"messages": [*turns, assistant(f"Gladly, {text}")], "who": who}
 
     others = feedback(20) + [complaint(f"Question {n}", "ann") for n in range(4)]
-    theirs = [complaint(f"{MARKER} {n}", LEAVER) for n in range(4)]
-    theirs += [row(f"{MARKER} {n}?", f"Gladly, {MARKER}.", who=LEAVER) for n in range(4)]
+    leaver_rows = [complaint(f"{MARKER} {n}", LEAVER) for n in range(4)]
+    leaver_rows += [row(f"{MARKER} {n}?", f"Gladly, {MARKER}.", who=LEAVER) for n in range(4)]
     settings = method | {"policy.max_new_tokens": 4}
     if "minimize.search.tolerance" in method:
         settings["minimize.search.model"] = str(models / "chat")
-    project = configure(new_project(others + theirs), settings)
+    project = configure(new_project(others + leaver_rows), settings)
     project.run("policy")
     before, _ = versions(project), project.erase(subject=LEAVER)
     fresh = configure(new_project(others, key_of=project), settings)
@@ -50,14 +50,14 @@ def test_the_same_holds_for_the_methods_that_are_no_assets(method, new_project, 
 
 
 def random_history(seed):
-    """Copies, near-copies and votes among a few people, with some rows that name nobody."""
-    draw, people = random.Random(seed), ["ann", "bo", "cy", "di", "ed", None]
+    """Return rows with copies, near-copies and votes among a few people, and a person to erase."""
+    rng, people = random.Random(seed), ["ann", "bo", "cy", "di", "ed", None]
     rows = []
     for record in feedback(40):
         record["prompt"] += " It has been weeks since I wrote to you about this."
-        for _ in range(draw.choice([1, 1, 2, 3])):
-            copy = record | {"who": draw.choice(people), "judge": draw.choice(people)}
-            copy |= draw.choice(
+        for _ in range(rng.choice([1, 1, 2, 3])):
+            copy = record | {"who": rng.choice(people), "judge": rng.choice(people)}
+            copy |= rng.choice(
                 [
                     {},
                     {"chosen": record["rejected"], "rejected": record["chosen"]},
@@ -65,8 +65,8 @@ def random_history(seed):
                     {"prompt": f"{record['prompt']} Write to {copy['who']}@example.com"},
                 ]
             )
-            rows += [copy | {"time": f"2026-01-0{draw.randint(1, 3)}"}] * draw.choice([1, 1, 2])
-    return rows, draw.choice(people[:-1])
+            rows += [copy | {"time": f"2026-01-0{rng.randint(1, 3)}"}] * rng.choice([1, 1, 2])
+    return rows, rng.choice(people[:-1])
 
 
 CASES = [

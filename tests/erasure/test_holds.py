@@ -36,9 +36,9 @@ def test_an_erasure_does_the_rest_and_says_what_it_kept(read):
     project = read(ROWS)
     opening = ["requests", "open", "--mention", "bison", "--legal-hold", "case 12", "--json"]
     hold = json.loads(headwater_here("-C", project.folder, *opening).stdout)
-    said = headwater_here("-C", project.folder, "erase", "--subject", "ann", "--yes", "--json")
-    receipt = json.loads(said.stdout)
-    assert f"Kept: 1 row, because of the legal hold {hold['id']} (case 12)" in said.stderr
+    result = headwater_here("-C", project.folder, "erase", "--subject", "ann", "--yes", "--json")
+    receipt = json.loads(result.stdout)
+    assert f"Kept: 1 row, because of the legal hold {hold['id']} (case 12)" in result.stderr
     assert (receipt["rows"], [kept["rows"] for kept in receipt["kept"]]) == (1, [1])
     assert "case 12" in Path(receipt["page"]).read_text()
     assert (stored(project, *ANIMALS), project.verify()["ok"]) == (["Bison", "Capybaras"], True)

@@ -1,4 +1,4 @@
-"""Whose a row is: across sources and roles, in any field, and after the fields change."""
+"""Which person a row belongs to: across sources and roles, and after the id fields change."""
 
 import pytest
 
@@ -20,9 +20,9 @@ def with_a_shop(project, rows, **settings):
 
 def test_one_id_in_two_sources_is_two_people(read):
     project = with_a_shop(read([row("Aardvarks?", who=17)]), [row("Bison?", who=17)])
-    for ask in (project.erase, project.trace, project.open_request):
+    for command in (project.erase, project.trace, project.open_request):
         with pytest.raises(InputError, match=r"(?s)desk:author:ID.*shop:author:ID"):
-            ask(subject="17")
+            command(subject="17")
     receipt = project.erase(subject="shop:17")
     assert (receipt["rows"], receipt["beyond_reach"]["rows_under_similar_ids"]) == (1, 1)
     assert project.run("raw")["assets"]["raw"]["rows"] == 1

@@ -9,8 +9,8 @@ from support import row, write_lines
 
 def erased_long_ago(project, person):
     workspace = project._context().workspace
-    asked = {"action": "erase", "target": "subject", "keys": [workspace.key.pseudonym(person)]}
-    workspace.ledger.append(Request(id="r-0", state="erased", receipt="e-0", **asked))
+    fields = {"action": "erase", "target": "subject", "keys": [workspace.key.pseudonym(person)]}
+    workspace.ledger.append(Request(id="r-0", state="erased", receipt="e-0", **fields))
     return project
 
 

@@ -52,9 +52,7 @@ def test_a_second_registration_goes_with_the_weights_and_is_named(erased):
     assert deleted == {"prod", "staging", "tiny-policy", "tiny-reward"}
     assert weights_in(backup)
     assert weights_in(backup).isdisjoint(weights_in(project.folder))
-    left = {
-        (version.name, int(version.version)) for version in client(project).search_model_versions()
-    }
+    left = {(v.name, int(v.version)) for v in client(project).search_model_versions()}
     assert left == {("theirs", 1), ("tiny-policy", 2), ("tiny-reward", 2)}
     assert receipt["beyond_reach"]["registry_versions"] == [{"name": "theirs", "version": "1"}]
 
@@ -79,10 +77,10 @@ def test_verify_names_both_a_changed_object_and_erased_text_that_is_back(erased,
     problems = project.verify()["problems"]
     assert any("/weights/" in p and "not as it was written" in p for p in problems)
     holders = files_holding(project.folder, "Stop asking 13!")
-    places = {str(Path(path).parent) for path in holders if path.startswith(".headwater")}
-    assert places
-    for place in places:
-        assert any(place in p and "holds erased data" in p for p in problems)
+    folders = {str(Path(path).parent) for path in holders if path.startswith(".headwater")}
+    assert folders
+    for folder in folders:
+        assert any(folder in p and "holds erased data" in p for p in problems)
 
 
 def test_weights_that_mlflow_s_database_has_forgotten_are_deleted(project):
@@ -90,10 +88,8 @@ def test_weights_that_mlflow_s_database_has_forgotten_are_deleted(project):
     (project.folder / ".headwater" / "mlflow.db").unlink()
     project.erase(subject=LEAVER)
     assert before.isdisjoint(weights_in(project.folder))
-    assert (aliases(project, "tiny-policy").keys(), project.verify()["problems"]) == (
-        {"candidate", "champion"},
-        [],
-    )
+    assert aliases(project, "tiny-policy").keys() == {"candidate", "champion"}
+    assert project.verify()["problems"] == []
 
 
 def test_every_line_of_theirs_is_named_in_every_file(read, new_project):

@@ -19,6 +19,7 @@ def rows(person, field="who", **more):
 
 
 def run_on(project, later, file="week1.jsonl"):
+    """Write rows to a source file, build `raw`, and list the animals that are stored."""
     write_lines(project.folder / "data" / file, later)
     project.run("raw")
     assert project.verify()["ok"]
@@ -40,10 +41,12 @@ def test_the_id_is_blanked_in_another_file_and_order(read, replacement):
 
 
 def test_a_long_conversation_is_known_under_any_id_in_any_place(read):
-    said = row("Aardvarks ate the parcel that you left behind the shed on Tuesday. What now?")
-    project = read([said | {"who": "ann"}, row("Bison?", who="bo")])
+    long_row = row("Aardvarks ate the parcel that you left behind the shed on Tuesday. What now?")
+    project = read([long_row | {"who": "ann"}, row("Bison?", who="bo")])
     project.erase(subject="ann")
-    assert run_on(project, [row(who="cy"), said | {"who": "5f1d0c"}], "week2.jsonl") == ["Bison"]
+    assert run_on(project, [row(who="cy"), long_row | {"who": "5f1d0c"}], "week2.jsonl") == [
+        "Bison"
+    ]
 
 
 def test_others_who_say_the_same_short_thing_stay(read):
@@ -133,8 +136,7 @@ def test_a_rounded_id_stops_the_run(read):
 def test_an_erased_row_gains_an_annotator_or_has_its_label_flipped(read):
     project = read(first := rows("ann", checked_by="j1"))
     project.erase(row=project.trace(subject="ann")["rows"][0])
-    assert run_on(project, [r | {"chosen": "Bad.", "rejected": "Good."} for r in first]) == [
-        "Bison"
-    ]
+    flipped = [record | {"chosen": "Bad.", "rejected": "Good."} for record in first]
+    assert run_on(project, flipped) == ["Bison"]
     configure(project, {"sources.desk.annotator_field": "checked_by"})
     assert run_on(project, first) == ["Bison"]

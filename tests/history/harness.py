@@ -18,7 +18,7 @@ TRAINED = ["unlearned", "relabelled", "reward_model", "policy"]
 
 
 def first_world(rows_per_source):
-    """Each source starts with rows by people who never ask for anything, and by all the others."""
+    """Return a world whose sources have rows by bystanders, and by each of `PEOPLE`."""
     world = World()
     for folder in FOLDERS:
         bystanders = [Person(folder, 900 + n % 5) for n in range(rows_per_source)]
@@ -32,7 +32,7 @@ def weights_of(registry, name, number):
     return weights_in(Path(location.removeprefix("file://")))
 
 
-def lay_out(project, sources, files):
+def write_sources(project, sources, files):
     """Write the user's part of a project: the sources' files and their settings."""
     for folder in FOLDERS:
         shutil.rmtree(project.folder / folder, ignore_errors=True)
@@ -47,7 +47,10 @@ def lay_out(project, sources, files):
 
 
 class Harness(RuleBasedStateMachine):
-    """`start` is a project that has read `world`. If it has models, the history trains too."""
+    """Applies each change to a copy of the project `start` and to its oracle, `world`.
+
+    `start` has already read `world`. If it has models, the history trains too.
+    """
 
     def __init__(self, start, world, new_project, tally):
         super().__init__()
@@ -84,18 +87,18 @@ class Harness(RuleBasedStateMachine):
         self.world.write(path, [Person(Path(path).parent.name, number) for number in numbers])
         self.changed("write", run)
 
-    def changed(self, what, run):
-        lay_out(self.project, self.world.sources, self.world.files)
+    def changed(self, step, run):
+        write_sources(self.project, self.world.sources, self.world.files)
         if run:
             self.read()
-        self.count(what)
+        self.count(step)
 
     def read(self):
         self.project.run("raw")
         self.world.read()
 
     def read_if_people_changed(self):
-        """An erasure refuses to work from a reading that named the people in another way."""
+        """Read again if an id field changed, since an erasure refuses an outdated snapshot."""
         if self.world.has_new_id_fields():
             self.read()
 
@@ -128,7 +131,7 @@ class Harness(RuleBasedStateMachine):
         assert self.project.verify()["problems"] == []
 
     def repeat_requests(self, before):
-        """Do as the refusal says: lift what had been lifted, and repeat what has been lost."""
+        """After a restore, cancel the requests that came back and repeat those that were lost."""
         still_open = {r["id"] for r in self.project.requests() if r["state"] == "open"}
         for request, (kind, person) in self.world.requests.items():
             was_cancelled = (kind, person) not in before.requests.values()
@@ -148,7 +151,7 @@ class Harness(RuleBasedStateMachine):
             self.note_erased(leavers)
 
     def note_weights(self):
-        """Put each new file of weights down to the people in the training split."""
+        """Attribute each new file of weights to the people in the training split."""
         if new := weights_in(self.home) - self.learned_from.keys():
             self.project.export("relabelled", path := self.scratch / "rows.jsonl", force=True)
             trained = str([row["prompt"] for row in read_lines(path) if row["split"] == "train"])
@@ -161,7 +164,7 @@ class Harness(RuleBasedStateMachine):
             files = {
                 f"{f}/all.jsonl": [m for m in messages if m.author.folder == f] for f in FOLDERS
             }
-            fresh = lay_out(self.new_project([], key_of=self.project), sources, files)
+            fresh = write_sources(self.new_project([], key_of=self.project), sources, files)
             fresh.run(*assets)
             self.fresh_versions[key] = [versions(fresh)[asset] for asset in assets]
             shutil.rmtree(fresh.folder)
@@ -174,7 +177,7 @@ class Harness(RuleBasedStateMachine):
         return self.world.erased | self.world.asking("erase")
 
     def cancellable(self):
-        """A row whose id is gone could not be given back to its author, so theirs must stand."""
+        """List the open requests, less the erasures of people whose ids were blanked upstream."""
         requests = self.world.requests.items()
         return [r for r, (kind, p) in requests if kind != "erase" or p not in self.world.blanked]
 
@@ -183,8 +186,8 @@ class Harness(RuleBasedStateMachine):
         return self.project._context().tracker.client
 
     def registered(self):
-        found = self.registry().search_model_versions("name = 'tiny-policy'")
-        return [version.version for version in found]
+        registered = self.registry().search_model_versions("name = 'tiny-policy'")
+        return [version.version for version in registered]
 
     @contextmanager
     def may_refuse(self, reasons):
@@ -195,5 +198,5 @@ class Harness(RuleBasedStateMachine):
                 raise
             self.tally["refusals"] += 1
 
-    def count(self, what):
-        self.tally.update([what, "steps"])
+    def count(self, step):
+        self.tally.update([step, "steps"])

@@ -1,4 +1,4 @@
-"""The steps of which Hypothesis makes histories."""
+"""The steps from which Hypothesis builds histories."""
 
 import shutil
 from copy import deepcopy
@@ -6,13 +6,13 @@ from copy import deepcopy
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, precondition, rule
 
-from history.harness import TRAINED, Harness, lay_out, weights_of
+from history.harness import TRAINED, Harness, weights_of, write_sources
 from history.world import BLANKS, FOLDERS, PEOPLE, SPELLINGS
 from victims import attempt
 
 folders, people = st.sampled_from(FOLDERS), st.sampled_from(PEOPLE)
 numbers = st.lists(st.sampled_from([p.number for p in PEOPLE]), min_size=1, max_size=4)
-choices = st.integers(0, 99)  # of whatever there is to choose from at that point
+choices = st.integers(0, 99)  # `pick` turns one into an element of whatever exists by then
 
 
 def pick(options, choice):
@@ -88,11 +88,11 @@ class History(Harness):
             self.erase(person)
             self.count("erase")
 
-    @rule(person=people, at=st.integers(1, 60))
-    def kill_an_erasure_and_resume_it(self, person, at):
+    @rule(person=people, kill_at=st.integers(1, 60))
+    def kill_an_erasure_and_resume_it(self, person, kill_at):
         self.read_if_people_changed()
         if person not in self.world.asking("restrict", "legal_hold"):
-            attempt(self.project, "erase", subject=self.subject(person), at=at)
+            attempt(self.project, "erase", subject=self.subject(person), at=kill_at)
             self.erase(person)
             self.count("kill an erasure")
 
@@ -166,7 +166,7 @@ class History(Harness):
 
     @rule(over_the_top=st.booleans())
     def restore_the_backup(self, over_the_top):
-        """Unpack it over the project, or in place of everything but the lock file, from git."""
+        """Restore the backup over the project, or in place of all but the lock file."""
         now, (then, self.copies) = self.world, deepcopy(self.backup)
         if not over_the_top:
             shutil.rmtree(self.home)
@@ -175,7 +175,7 @@ class History(Harness):
         then.serial = now.serial
         if over_the_top:
             then.sources, then.files, then.blanked = now.sources, now.files, now.blanked
-        lay_out(self.project, then.sources, then.files)
+        write_sources(self.project, then.sources, then.files)
         with self.may_refuse("The ledger is older than"):
             self.project.status()
             assert now.erased == then.erased, "the restored ledger lacks an erasure"

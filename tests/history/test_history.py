@@ -14,18 +14,18 @@ from headwater.audit.recognition import Recognizer
 from headwater.audit.subjects import Subjects
 from headwater.ledger.entries import Scope
 from headwater.workspace import continuity
-from history.harness import first_world, lay_out
+from history.harness import first_world, write_sources
 from history.machine import History
 from history.world import Person
 
 
 @pytest.fixture(scope="module")
 def play(new_project):
-    """Plays seeded histories until they add up to `steps`, and counts the steps of each kind."""
+    """Return a function that plays seeded histories for `steps` steps, and counts each kind."""
 
     def run(seed, steps, length, with_models=False):
         world, tally = first_world(60 if with_models else 2), Counter()
-        start = lay_out(new_project([]), world.sources, world.files)
+        start = write_sources(new_project([]), world.sources, world.files)
         start.run(*[] if with_models else ["raw"])
         world.read()
         start.erase(subject="desk:101")  # so that every history has somebody to keep out
@@ -69,7 +69,9 @@ def test_long_histories_with_models(play, seed):
 
 
 def one_id_is_one_person(patch, resolve=Subjects.resolve):
-    patch.setattr(Subjects, "resolve", lambda *given: resolve(*given) | {"scopes": [Scope()]})
+    patch.setattr(
+        Subjects, "resolve", lambda *arguments: resolve(*arguments) | {"scopes": [Scope()]}
+    )
 
 
 def rows_are_known_by_their_id_alone(patch):

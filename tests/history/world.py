@@ -15,7 +15,7 @@ BLANKS = (None, "", "deleted-user")
 
 
 class Person(NamedTuple):
-    """Both sources number their people alike, and one number is two different people."""
+    """An author. Both sources use the same numbers, for different people."""
 
     folder: str
     number: int
@@ -95,7 +95,9 @@ class World:
 
     def erase(self, people):
         self.erased |= people
-        self.requests = {r: asked for r, asked in self.requests.items() if asked[1] not in people}
+        self.requests = {
+            r: request for r, request in self.requests.items() if request[1] not in people
+        }
 
     def has_new_id_fields(self):
         read = self.last_read.sources

@@ -52,9 +52,9 @@ def audited(new_project):
     for name in ("out.jsonl", "out.csv", "out.parquet"):
         project.export("relabelled", project.folder / name)
     project.open_request(subject="nobody")
-    with listening() as (url, heard):
+    with listening() as (url, posts):
         result = project.audit(project.folder / "pack", send=url)
-    return SimpleNamespace(project=project, pack=project.folder / "pack", result=result, sent=heard)
+    return SimpleNamespace(project=project, pack=project.folder / "pack", result=result, sent=posts)
 
 
 class Page(HTMLParser):
@@ -75,29 +75,33 @@ def test_each_row_has_one_fate(audited):
     fates = audited.project.sql("from row_fates")
     assert len(fates) == 120 + 25
     assert Counter(
-        (own["fate"], own["reason"])
-        for own in fates
-        if own["source"] == HOSTILE and own["fate"] not in ("trained", "held_out")
+        (record["fate"], record["reason"])
+        for record in fates
+        if record["source"] == HOSTILE and record["fate"] not in ("trained", "held_out")
     ) == {
         ("dropped", "empty_reply"): 1,
         ("merged", "exact_duplicate"): 1,
         ("set_aside", "invalid_json"): 1,
         ("erased", audited.project.requests()[0]["id"]): 20,
     }
-    splits = {own["id"]: own["split"] for own in read_lines(audited.project.folder / "out.jsonl")}
+    splits = {
+        record["id"]: record["split"] for record in read_lines(audited.project.folder / "out.jsonl")
+    }
     used = {"trained": "train", "held_out": "test"}
-    assert {own["id"]: used[own["fate"]] for own in fates if own["fate"] in used} == splits
-    assert [own["line"] for own in fates if own["changes"]] == [1]
+    assert {
+        record["id"]: used[record["fate"]] for record in fates if record["fate"] in used
+    } == splits
+    assert [record["line"] for record in fates if record["changes"]] == [1]
 
 
 def test_the_marts_agree_with_a_trace_and_know_the_deadlines(audited):
     project = audited.project
-    found = project.sql(
+    sources = project.sql(
         "select source, rows, licence from model_sources where name = 'tiny-reward'"
     )
-    assert found == [
-        {"source": own["name"], "rows": own["rows"], "licence": own["licence"] or "not declared"}
-        for own in project.trace(model="tiny-reward@champion")["sources"]
+    assert sources == [
+        {"source": s["name"], "rows": s["rows"], "licence": s["licence"] or "not declared"}
+        for s in project.trace(model="tiny-reward@champion")["sources"]
     ]
     assert project.sql("select state, rows, days_left, is_late from erasures") == [
         {"state": "erased", "rows": 20, "days_left": None, "is_late": True},
@@ -142,8 +146,8 @@ def test_the_bom_is_valid_and_every_reference_resolves(audited):
     text = (audited.pack / "bom.cdx.json").read_text()
     assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(text) is None
     bom = json.loads(text)
-    components = {own["bom-ref"]: own for own in bom["components"]}
-    assert {ref for own in bom["dependencies"] for ref in own["dependsOn"]} < set(components)
+    components = {node["bom-ref"]: node for node in bom["components"]}
+    assert {ref for node in bom["dependencies"] for ref in node["dependsOn"]} < set(components)
     policy = components[f"policy:{audited.project.show('policy')['version']}"]
     [dataset] = policy["modelCard"]["modelParameters"]["datasets"]
     assert dataset["ref"] == f"relabelled:{audited.project.show('relabelled')['version']}"
@@ -166,7 +170,7 @@ def test_lineage_events_are_valid(audited):
 
 
 def test_croissant_s_own_reader_loads_each_export(audited):
-    ids = [own["id"] for own in read_lines(audited.project.folder / "out.jsonl")]
+    ids = [record["id"] for record in read_lines(audited.project.folder / "out.jsonl")]
     described = sorted((audited.pack / "croissant").iterdir())
     assert len(described) == 3
     for path in described:

@@ -1,4 +1,4 @@
-"""One erasure, in a project with every asset switched on, looked at from every side."""
+"""One erasure in a project with every asset switched on, and all that must hold after it."""
 
 import json
 import shutil
@@ -14,6 +14,7 @@ from headwater.assets.graph import graph_for
 from headwater.hashing import digest_file
 from headwater.orchestration import HeadwaterError, InputError, Project
 from headwater.settings.loading import load_settings, table_of
+from headwater.settings.methods import installed_methods
 from headwater.settings.schema import Settings
 from headwater.storage.store import Store
 from support import (
@@ -24,6 +25,7 @@ from support import (
     configure,
     feedback,
     headwater,
+    installed_only,
     read_lines,
     row,
     versions,
@@ -32,14 +34,10 @@ from support import (
 
 MARKER, LEAVER = "zqxplumbago", "wren-the-leaver"
 EVERYWHERE = f"*:{LEAVER}"  # they are an author and an annotator, and are in two sources
-MODELS = [
-    "reward_model",
-    "policy",
-    "agent_policy",
-    "control_policy",
-    "fair_reward",
-    "federated_reward",
-]
+AUXILIARY_MODELS = ["agent_policy", "control_policy", "fair_reward", "federated_reward"]
+MODELS = ["reward_model", "policy", *(m for m in AUXILIARY_MODELS if m in installed_methods())]
+# This method keeps no copy of its groups, so it needs the source files to be rebuilt.
+READS_FILES = ["fair_reward"] if "fair_reward" in installed_methods() else []
 REPRODUCED = [*DATA_ASSETS, *MODELS]
 EVERYTHING = {
     "sources.desk.annotator_field": "judge",
@@ -77,32 +75,40 @@ EVERYTHING = {
 
 
 def history():
-    """Other people's rows, and then the leaver's."""
+    """Return other people's rows, and the leaver's."""
     others = [
-        own | {"judge": None, "time": "2026-02-01", "segment": "xy"[n % 2]}
-        for n, own in enumerate(feedback(100))
+        pair | {"judge": None, "time": "2026-02-01", "segment": "xy"[n % 2]}
+        for n, pair in enumerate(feedback(100))
     ]
-    theirs = [
+    leaver_rows = [
         row(f"{MARKER} {n}?", f"Gladly, {MARKER}.", f"No. Stop asking {n}!", who=LEAVER)
         for n in range(16)
     ]
-    for own in others[:8]:
-        theirs.append(own | {"who": LEAVER, "time": "2026-01-01"})  # older, so it is the survivor
-    for own in others[8:16]:
-        theirs.append(own | {"judge": LEAVER, "chosen": own["rejected"], "rejected": own["chosen"]})
-    for n, own in enumerate([*others[50:], *theirs[:16]]):  # votes between named systems
-        own |= {"response_a": own.pop("chosen"), "response_b": own.pop("rejected"), "winner": "a"}
-        own |= {"model_a": "one", "model_b": f"other-{n % 2}"}
-    for n, own in enumerate(others):
-        own["group"] = n % 3 == 0
+    for pair in others[:8]:
+        leaver_rows.append(
+            pair | {"who": LEAVER, "time": "2026-01-01"}
+        )  # older, so it is the survivor
+    for pair in others[8:16]:
+        leaver_rows.append(
+            pair | {"judge": LEAVER, "chosen": pair["rejected"], "rejected": pair["chosen"]}
+        )
+    for n, pair in enumerate([*others[50:], *leaver_rows[:16]]):  # votes between named systems
+        pair |= {
+            "response_a": pair.pop("chosen"),
+            "response_b": pair.pop("rejected"),
+            "winner": "a",
+        }
+        pair |= {"model_a": "one", "model_b": f"other-{n % 2}"}
+    for n, pair in enumerate(others):
+        pair["group"] = n % 3 == 0
     steps = [{"action": "Gladly", "observation": MARKER}, {"action": MARKER, "observation": "Fine"}]
-    theirs += [{"task": f"Do {MARKER} {n}", "steps": steps, "who": LEAVER} for n in range(2)]
+    leaver_rows += [{"task": f"Do {MARKER} {n}", "steps": steps, "who": LEAVER} for n in range(2)]
     others += [{"task": f"Do job {n}", "steps": [{"action": f"Gladly {n}"}]} for n in range(4)]
-    return others, theirs
+    return others, leaver_rows
 
 
 def with_everything(project, people):
-    """Each of these people has also logged a short episode of Pendulum."""
+    """Switch every asset on, and log a short episode of Pendulum for each of `people`."""
     steps = [{"action": [1], "observation": [1, 0, 0], "reward": -1}]
     logs = [
         {"initial_observation": [0, 1, n], "steps": steps, "who": who} for n, who in people.items()
@@ -112,13 +118,13 @@ def with_everything(project, people):
         "class World:\n    def step(self, task, actions):\n        return task, 0, True\n"
     )
     tiny = load_settings(project.folder).policy.model
-    return configure(configure(project, EVERYTHING), {"agent_policy.model": tiny})
+    return configure(project, installed_only(EVERYTHING | {"agent_policy.model": tiny}))
 
 
 @pytest.fixture(scope="module")
 def erased(new_project, tmp_path_factory):
-    others, theirs = history()
-    project = with_everything(new_project(others + theirs), {1: "person-1", 2: LEAVER})
+    others, leaver_rows = history()
+    project = with_everything(new_project(others + leaver_rows), {1: "person-1", 2: LEAVER})
     project.run()
     project.export("relabelled", project.folder / "earlier.jsonl")
     project.export("policy", project.folder / "earlier")
@@ -126,9 +132,9 @@ def erased(new_project, tmp_path_factory):
     trace = project.trace(subject=EVERYWHERE, export=project.folder / "access.jsonl")
     shutil.move(project.folder / "data", project.folder / "elsewhere")
 
-    def fail_after_a_few(store, *found, done=[], delete=Store.delete):  # noqa: B006
-        done.append(delete(store, *found))
-        if len(done) == 3:
+    def fail_after_a_few(store, *key, deleted=[], delete=Store.delete):  # noqa: B006
+        deleted.append(delete(store, *key))
+        if len(deleted) == 3:
             raise OSError(5, "Input/output error")
 
     with pytest.MonkeyPatch.context() as patch:
@@ -138,7 +144,7 @@ def erased(new_project, tmp_path_factory):
     midway = project.verify()
     receipt = project.erase()
     shutil.move(project.folder / "elsewhere", project.folder / "data")
-    project.run()  # fair_reward keeps no copy of its groups, so it had to wait for the files
+    project.run()  # rebuilds `READS_FILES`
     return SimpleNamespace(**locals())
 
 
@@ -149,6 +155,7 @@ def test_every_optional_asset_is_on_here(erased):
     switches = [n for n, f in Settings.model_fields.items() if table_of(f) and f.default is None]
     assert switches
     assert all(getattr(settings, name) for name in switches if name != "storage")
+    assert settings.methods.keys() == installed_methods().keys()
     assert all(versions(erased.backup)[name] for name in graph_for(settings))
 
 
@@ -156,19 +163,21 @@ def test_every_optional_asset_is_on_here(erased):
 def test_the_trace_leads_from_a_person_to_the_aliases(erased):
     trace, before = erased.trace, versions(erased.backup)
     assert (len(trace["rows"]), trace["roles"]) == (35, {"annotator": 8, "author": 27})
-    found = [*trace["datasets"], *trace["models"], *trace["reports"]]
+    reached = [*trace["datasets"], *trace["models"], *trace["reports"]]
     for name in ("release", "allocation", "unlearned_policy", "worst_case", "elicitation"):
-        del before[name]  # these hold sums alone, or are idle
-    assert {own["asset"]: own["version"] for own in found} == before
-    assert {own["asset"]: own for own in found}["reward_model"]["registered"] == [
+        before.pop(name, None)  # these hold only sums, or are idle
+    assert {held["asset"]: held["version"] for held in reached} == before
+    assert {held["asset"]: held for held in reached}["reward_model"]["registered"] == [
         {"name": "tiny-reward", "version": "1", "aliases": ["candidate", "champion"]}
     ]
-    assert [own["lines"] for own in trace["files"]] == ["105-138", "2"]
+    assert [file["lines"] for file in trace["files"]] == ["105-138", "2"]
     exported = read_lines(erased.project.folder / "access.jsonl")
-    written = [r.get("prompt") or r["task"] for r in erased.theirs if r["who"] == LEAVER]
-    said = [r.get("prompt") or r.get("messages") for r in exported]
-    assert sorted(turns[0]["content"] for turns in said if turns) == sorted(["[0, 1, 2]", *written])
-    assert said.count(None) == 8  # of what they judged, they get their label alone
+    written = [r.get("prompt") or r["task"] for r in erased.leaver_rows if r["who"] == LEAVER]
+    conversations = [r.get("prompt") or r.get("messages") for r in exported]
+    assert sorted(turns[0]["content"] for turns in conversations if turns) == sorted(
+        ["[0, 1, 2]", *written]
+    )
+    assert conversations.count(None) == 8  # of what they judged, they get their label alone
 
 
 @pytest.mark.guarantee(6)
@@ -197,22 +206,22 @@ def test_their_text_and_their_name_are_nowhere(erased):
     assert {path.split("/")[1] for path in before} == {"documents", "rows", "snapshots"}
     for text in (MARKER, LEAVER):
         assert files_holding(erased.project.folder / ".headwater", text) == []
-    found = erased.project.trace(subject=EVERYWHERE)
-    assert (found["rows"], found["datasets"], found["models"]) == ([], [], [])
+    trace = erased.project.trace(subject=EVERYWHERE)
+    assert (trace["rows"], trace["datasets"], trace["models"]) == ([], [], [])
 
 
 @pytest.mark.guarantee(7)
 def test_the_old_weights_are_in_neither_the_store_nor_mlflow(erased):
     def weights(project):
-        found = (project.folder / ".headwater").rglob("*.safetensors")
-        untouched = digest_file(
-            Path(erased.backup.show("elicitation")["path"], "scorer.safetensors")
-        )
-        return [own for own in map(digest_file, found) if own != untouched]
+        files = (project.folder / ".headwater").rglob("*.safetensors")
+        return [sha256 for sha256 in map(digest_file, files) if sha256 not in untouched]
 
-    assert len(weights(erased.backup)) > 2 * len(
-        MODELS
-    )  # in the store, the registry and the shards
+    untouched = set()
+    if "elicitation" in installed_methods():  # its scorer learns from no rows
+        scorer = Path(erased.backup.show("elicitation")["path"], "scorer.safetensors")
+        untouched.add(digest_file(scorer))
+    # Each model is in the store and in the registry, and some have shards too.
+    assert len(weights(erased.backup)) > 2 * len(MODELS)
     assert set(weights(erased.backup)).isdisjoint(weights(erased.project))
     with pytest.raises(MlflowException):
         client(erased.project).get_model_version("tiny-policy", "1")
@@ -228,10 +237,10 @@ def test_the_receipt_covers_both_halves_and_verifies_elsewhere(erased, tmp_path)
     assert not erased.midway["ok"]
     receipt = json.loads(Path(erased.receipt["receipt"]).read_text())
     for section in ("datasets", "models", "reports"):
-        assert {own["version"] for own in receipt["removed"][section]} >= {
-            own["version"] for own in erased.trace[section]
+        assert {build["version"] for build in receipt["removed"][section]} >= {
+            build["version"] for build in erased.trace[section]
         }
-    assert list(receipt["not_rebuilt"]) == ["fair_reward"]
+    assert list(receipt["not_rebuilt"]) == READS_FILES
     beyond = receipt["beyond_reach"]
     assert [Path(e["path"]).name for e in beyond["exports"]] == [
         "access.jsonl",
@@ -243,7 +252,7 @@ def test_the_receipt_covers_both_halves_and_verifies_elsewhere(erased, tmp_path)
         "data/robot.ndjson",
     ]
 
-    # As the manual tells a stranger to.
+    # Check the signature as the manual describes, without Headwater.
     signature = receipt.pop("signature")
     Ed25519PublicKey.from_public_bytes(bytes.fromhex(signature["public_key"])).verify(
         bytes.fromhex(signature["value"]),
@@ -261,10 +270,9 @@ def test_the_receipt_covers_both_halves_and_verifies_elsewhere(erased, tmp_path)
 def test_yesterday_s_file_does_not_bring_them_back(erased, tmp_path):
     project = Project(shutil.copytree(erased.project.folder, tmp_path / "copy"))
     assert project.run()["recomputed"] == []
-    write_lines(project.folder / "data" / "week1.jsonl", erased.theirs + erased.others)
+    write_lines(project.folder / "data" / "week1.jsonl", erased.leaver_rows + erased.others)
     result = project.run()
-    # `fair_reward` reads the files for its groups.
-    assert result["recomputed"] == ["raw", "fair_reward", "evaluation"]
+    assert result["recomputed"] == (["raw", *READS_FILES, "evaluation"] if READS_FILES else ["raw"])
     assert result["assets"]["raw"]["dropped"] == {"suppressed": 35}
     assert files_holding(project.folder / ".headwater", MARKER) == []
     assert project.erase(subject=EVERYWHERE)["receipt"].endswith(
@@ -277,10 +285,10 @@ def test_verify_finds_what_comes_back_from_a_backup_and_erase_removes_it(erased,
     project = Project(shutil.copytree(erased.project.folder, tmp_path / "copy"))
     assert project.verify()["ok"]
     for folder in ("store/rows", "store/snapshots", "artifacts"):
-        old, new = (own.folder / ".headwater" / folder for own in (erased.backup, project))
+        old, new = (copy.folder / ".headwater" / folder for copy in (erased.backup, project))
         shutil.copytree(old, new, dirs_exist_ok=True)
     problems = " ".join(project.verify()["problems"])
-    assert all(place in problems for place in ("/rows/", "/snapshots/", "/tiny-policy "))
+    assert all(path in problems for path in ("/rows/", "/snapshots/", "/tiny-policy "))
     project.erase(subject=EVERYWHERE)
     assert project.verify()["ok"]
     assert files_holding(project.folder / ".headwater", MARKER) == []

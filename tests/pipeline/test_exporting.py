@@ -70,7 +70,7 @@ def test_init_keeps_exports_out_of_git(tmp_path, existing):
         (tmp_path / ".gitignore").write_text(existing)
     Project.init(tmp_path)
     private = ["out.jsonl", "a/b.csv", "b.parquet", "review.json", "merged/model.safetensors"]
-    private += ["exports/any", *["mine.log"] * bool(existing)]
+    private += ["exports/any", "mine.log"] if existing else ["exports/any"]
     tracked = ["headwater.toml", "headwater.lock", "corrections.jsonl", "rules/a.sql"]
     subprocess.run(["git", "init", "--quiet", tmp_path], check=True)
     command = ["git", "-C", tmp_path, "check-ignore", *private, *tracked]

@@ -17,13 +17,13 @@ from support import aliases, client, configure, feedback, headwater, listening, 
 def second_week(released, tmp_path_factory):
     """Both models have a version 2, which a threshold held back in the policy's case."""
     project = Project(shutil.copytree(released.folder, tmp_path_factory.mktemp("weeks") / "copy"))
-    later = [own | {"who": "newcomer"} for own in feedback(40, start=200)]
+    later = [row | {"who": "newcomer"} for row in feedback(40, start=200)]
     write_lines(project.folder / "data" / "week2.jsonl", later)
-    with listening() as (url, heard):
+    with listening() as (url, posts):
         require = ["evaluation.policy.accuracy > 1", "filtered.rows >= 240"]
         configure(project, {"gate.require": require, "gate.margin": 0.2})
         result = project.run(overrides={"notify.webhook": url})
-    return project, result, heard
+    return project, result, posts
 
 
 @pytest.fixture
@@ -32,19 +32,19 @@ def project(second_week, tmp_path):
 
 
 def test_a_threshold_holds_the_model_that_it_is_about_and_the_webhook_hears(second_week):
-    project, result, heard = second_week
+    project, result, posts = second_week
     assert result["held"]
     assert aliases(project, "tiny-policy") == {"candidate": 2, "champion": 1}
     assert aliases(project, "tiny-reward") == {"candidate": 2, "champion": 2}
-    verdict = result["assets"]["release"]["models"]["policy"]
-    assert {own["name"]: own["result"] for own in verdict["conditions"]} == {
+    decision = result["assets"]["release"]["models"]["policy"]
+    assert {condition["name"]: condition["result"] for condition in decision["conditions"]} == {
         **dict.fromkeys(["erasure", "writing", "accuracy", "checks"], "passed"),
         "evaluation.policy.accuracy > 1": "held",
         "filtered.rows >= 240": "passed",
     }
-    [(_, notice)] = heard
+    [(_, notice)] = posts
     assert (notice["event"], notice["name"]) == ("release_held", "tiny-policy")
-    assert verdict["reason"] in notice["text"]
+    assert decision["reason"] in notice["text"]
 
 
 def test_only_new_texts_are_embedded(released, second_week):
@@ -71,8 +71,8 @@ def test_a_version_describes_itself(project, name):
 
 def test_the_erasure_tag_follows_a_request(project):
     def statuses():
-        found = (client(project).get_model_version("tiny-reward", n) for n in "12")
-        return [version.tags["headwater.erasure_status"] for version in found]
+        versions = (client(project).get_model_version("tiny-reward", n) for n in "12")
+        return [version.tags["headwater.erasure_status"] for version in versions]
 
     request = project.open_request(subject="newcomer")
     assert statuses() == ["clean", "tainted"]
@@ -81,11 +81,11 @@ def test_the_erasure_tag_follows_a_request(project):
 
 
 def test_a_stale_tag_is_not_written_over_a_new_request(project, monkeypatch):
-    request, judge = project.open_request(subject="newcomer"), registry.erasure_status
+    request, erasure_status = project.open_request(subject="newcomer"), registry.erasure_status
     officer = threading.Thread(target=lambda: project.open_request(subject="newcomer"))
 
     def overtaken(*arguments):
-        status = judge(*arguments)
+        status = erasure_status(*arguments)
         if not officer.ident:
             officer.start()
             officer.join(2)  # it finishes in this time unless it is made to wait
@@ -94,10 +94,13 @@ def test_a_stale_tag_is_not_written_over_a_new_request(project, monkeypatch):
     monkeypatch.setattr(registry, "erasure_status", overtaken)
     project.cancel_request(request["id"])
     officer.join()
-    found = (
+    versions = (
         client(project).get_model_version(name, "2") for name in ("tiny-reward", "tiny-policy")
     )
-    assert [own.tags["headwater.erasure_status"] for own in found] == ["tainted", "tainted"]
+    assert [version.tags["headwater.erasure_status"] for version in versions] == [
+        "tainted",
+        "tainted",
+    ]
 
 
 def test_an_override_and_a_rollback_outlast_the_next_run(project):
@@ -142,17 +145,17 @@ def test_diff_names_what_changed(project):
 def test_gc_frees_only_what_nothing_needs(project):
     first = project.trace(model="1")["datasets"]
     project.gc()
-    assert all(own["stored"] for own in project.trace(model="1")["datasets"])
+    assert all(data["stored"] for data in project.trace(model="1")["datasets"])
 
-    for model in ("policy", "reward_model"):  # so that no version 1 is a champion's rival
+    for model in ("policy", "reward_model"):  # so that no version 1 is a champion's baseline
         configure(project, {f"{model}.shards": 2, "gate.require": []})
     project.promote(reason="Fine")
     assert not project.run()["held"]
     plan = project.gc(keep=1, dry_run=True)
     freed = project.gc(keep=1)
     assert freed == plan | {"dry_run": False}
-    assert {own["version"] for own in first} <= {own["version"] for own in freed["objects"]}
-    assert [own["version"] for own in freed["registry"]] == ["1", "1"]
+    assert {data["version"] for data in first} <= {data["version"] for data in freed["objects"]}
+    assert [model["version"] for model in freed["registry"]] == ["1", "1"]
     with pytest.raises(InputError, match="deleted by `headwater gc`"):
         project.promote("1", reason="Nostalgia")
     assert project.gc(keep=1)["bytes"] == 0

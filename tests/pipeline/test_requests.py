@@ -43,7 +43,7 @@ def read(read_once, tmp_path):
     return Project(shutil.copytree(read_once.folder, tmp_path / "read"))
 
 
-def left(project):
+def animals_stored(project):
     return [name for name in ANIMALS if files_holding(project.folder / ".headwater", name)]
 
 
@@ -52,7 +52,7 @@ def test_a_mention_is_erased_and_kept_out_without_being_stored(read):
     later = [row("Emus, says DANA WHITFIELD", who="cy"), row("Foxes, says Dana", who="cy")]
     write_lines(read.folder / "data" / "week2.jsonl", later)
     assert read.run("raw")["assets"]["raw"]["dropped"] == {"suppressed": 3}
-    assert left(read) == ["Capybaras", "Dingoes"]
+    assert animals_stored(read) == ["Capybaras", "Dingoes"]
     assert files_holding(read.folder / ".headwater", "whitfield") == []
 
 
@@ -63,23 +63,21 @@ def test_a_restricted_mention_is_found_in_later_rows_though_minimizing_hides_it(
     assert read.run("unlearned")["assets"]["unlearned"]["dropped"] == {"restriction": 3}
     with pytest.raises(InputError, match="No erasure request is open"):
         read.erase()
-    assert left(read) == ANIMALS
+    assert animals_stored(read) == ANIMALS
 
 
 @pytest.mark.slow
 def test_names_in_overrides_take_effect_and_are_not_kept(read):
     overrides = {"filter.block_list": ["dingoes", "kestrel"], "minimize.deny": "kestrel"}
-    assert (
-        read.run("filtered", overrides=overrides)["assets"]["filtered"]["dropped"]["blocked_term"]
-        == 1
-    )
+    filtered = read.run("filtered", overrides=overrides)["assets"]["filtered"]
+    assert filtered["dropped"]["blocked_term"] == 1
     assert files_holding(read.folder / ".headwater", "kestrel") == []
 
 
 def test_a_row_goes_with_its_copies(read):
     [first, _] = read.trace(subject="007")["rows"]
     assert read.erase(row=first)["rows"] == 2
-    assert left(read) == ["aardvarks", "Bison", "Dingoes"]
+    assert animals_stored(read) == ["aardvarks", "Bison", "Dingoes"]
 
 
 def test_an_erased_source_needs_its_files_no_longer(read):
@@ -88,15 +86,15 @@ def test_an_erased_source_needs_its_files_no_longer(read):
     read.run("raw")
     shutil.rmtree(read.folder / "data")
     read.erase(source="desk")
-    assert (left(read), read.run("raw")["assets"]["raw"]["rows"]) == ([], 3)
+    assert (animals_stored(read), read.run("raw")["assets"]["raw"]["rows"]) == ([], 3)
 
 
 def test_rows_that_were_edited_out_of_a_file_are_reached_in_old_versions(read):
     write_lines(read.folder / "data" / "week1.jsonl", ROWS[1:])
     read.run("raw")
-    assert [found["current"] for found in read.trace(subject="ann")["datasets"]] == [False]
+    assert [dataset["current"] for dataset in read.trace(subject="ann")["datasets"]] == [False]
     read.erase(subject="ann")
-    assert left(read) == ANIMALS[1:]
+    assert animals_stored(read) == ANIMALS[1:]
 
 
 def test_a_damaged_version_does_not_stand_in_the_way(read):
@@ -104,7 +102,7 @@ def test_a_damaged_version_does_not_stand_in_the_way(read):
     path.write_bytes(path.read_bytes()[:-20])
     assert len(read.erase(subject="ann", dry_run=True)["rows"]) == 1
     read.erase(subject="ann")
-    assert (left(read), read.verify()["ok"]) == (ANIMALS[1:], True)
+    assert (animals_stored(read), read.verify()["ok"]) == (ANIMALS[1:], True)
 
 
 def test_rows_that_were_read_before_people_were_declared_are_reached(new_project):
@@ -117,7 +115,7 @@ def test_rows_that_were_read_before_people_were_declared_are_reached(new_project
         project.erase(subject="ann")
     project.run("raw")
     project.erase(subject="ann")
-    assert left(project) == ANIMALS[1:]
+    assert animals_stored(project) == ANIMALS[1:]
 
 
 def test_a_file_of_requests_gets_one_receipt_and_each_its_deadline(read):
@@ -130,7 +128,7 @@ def test_a_file_of_requests_gets_one_receipt_and_each_its_deadline(read):
         (2, "2026-03-02"),
         (1, "2026-03-31"),
     ]
-    assert left(read) == ["Bison", "Dingoes"]
+    assert animals_stored(read) == ["Bison", "Dingoes"]
 
 
 @pytest.mark.parametrize(
@@ -149,9 +147,9 @@ def test_expiry_launches_the_job_in_batches(read, monkeypatch):
         for module in ("audit.requests", "orchestration.automation", "lineage.restrictions"):
             monkeypatch.setattr(f"headwater.{module}.today", lambda: date.fromisoformat(day))
         definitions = read.definitions()
-        found = definitions.resolve_sensor_def("retention")(dg.build_sensor_context())
-        if isinstance(found, dg.RunRequest):
-            definitions.resolve_job_def("erase").execute_in_process(found.run_config)
+        result = definitions.resolve_sensor_def("retention")(dg.build_sensor_context())
+        if isinstance(result, dg.RunRequest):
+            definitions.resolve_job_def("erase").execute_in_process(result.run_config)
         return read.show("raw")["rows"]
 
     configure(read, {"sources.desk.time_field": "time", "sources.desk.retention_days": 90})
@@ -160,7 +158,7 @@ def test_expiry_launches_the_job_in_batches(read, monkeypatch):
     assert tick("2026-04-30") == 4
     assert (tick("2026-05-05"), read.status()["expired_rows"]) == (4, 1)
     # The older of two identical rows goes, and the other takes its id.
-    assert (tick("2026-06-01"), left(read)) == (2, ["Capybaras", "Dingoes"])
+    assert (tick("2026-06-01"), animals_stored(read)) == (2, ["Capybaras", "Dingoes"])
     assert [request["rows"] for request in read.requests()] == [1, 2]
     assert read.verify()["ok"]
 
@@ -173,7 +171,7 @@ def test_the_command_shows_its_plan_and_asks(read):
     assert "2 stored rows: 2 as author" in declined.stderr
     assert (declined.returncode, unasked.returncode) == (1, 2)
     assert json.loads(erase("--dry-run", "--json").stdout)["receipt"] is None
-    assert (read.requests(), left(read)) == ([], ANIMALS)
+    assert (read.requests(), animals_stored(read)) == ([], ANIMALS)
     done = erase("--json", input="y\n")
     assert (done.returncode, Path(json.loads(done.stdout)["receipt"]).exists()) == (0, True)
     with pytest.raises(InputError, match="No open request"):
@@ -184,10 +182,8 @@ def test_erasing_everyone_leaves_no_model_and_says_so(project):
     receipt = project.erase(source="desk")
     assert (receipt["held"], list(receipt["not_rebuilt"])) == (True, ["raw"])
     assert [model["state"] for model in receipt["models"]] == ["deleted"] * 2
-    assert (aliases(project, "tiny-policy"), list(client(project).search_model_versions())) == (
-        {},
-        [],
-    )
+    assert aliases(project, "tiny-policy") == {}
+    assert list(client(project).search_model_versions()) == []
     assert files_holding(project.folder / ".headwater", "Gladly") == []
     assert project.status()["models"]["policy"]["champion"] is None
     assert (project.show("evaluation")["purged"], project.verify()["ok"]) == (True, True)
@@ -229,7 +225,7 @@ def erased_once(read_once, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("pattern", "harm", "message"),
+    ("pattern", "damage", "message"),
     [
         ("ledger.jsonl", change_a_byte, "not as it was written"),
         ("ledger.jsonl", cut_short, "The ledger is older than"),
@@ -241,9 +237,9 @@ def erased_once(read_once, tmp_path_factory):
         ("receipts/*", shutil.rmtree, "is missing"),
     ],
 )
-def test_verify_notices(erased_once, tmp_path, pattern, harm, message):
+def test_verify_notices(erased_once, tmp_path, pattern, damage, message):
     project = Project(shutil.copytree(erased_once.folder, tmp_path / "copy"))
     assert project.verify()["ok"]
-    harm(next((project.folder / ".headwater").glob(pattern)))
+    damage(next((project.folder / ".headwater").glob(pattern)))
     result = project.verify()
     assert (result["ok"], message in " ".join(result["problems"])) == (False, True)

@@ -2,7 +2,7 @@ select
     id,
     opening,
     copy_key,
-    -- A place in [0, 1) that depends on the seed and the opening prompt alone.
+    -- The hash as a number in [0, 1), which depends only on the seed and the opening prompt.
     if(('0x' || left(opening, 8))::ubigint / 2 ** 32 < test_share, 'test', 'train')
         as split
 from {{ source('input', 'outline') }}

@@ -1,8 +1,8 @@
 models:
   - name: screened
     description: >
-      One row per record that passes the rules and is no exact duplicate, with its split, by the
-      conversation's opening prompt.
+      One row per record that passes the rules and is not an exact duplicate, with its split. The
+      conversation's opening prompt decides the split.
     data_tests:
       - one_value_per_group:
           name: no_prompt_on_both_sides

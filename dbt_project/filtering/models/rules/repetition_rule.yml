@@ -1,6 +1,6 @@
 models:
   - name: repetition_rule
-    description: One row per record whose preferred reply, of 30 words or more, goes round in circles.
+    description: One row per record whose preferred reply, of 30 words or more, keeps repeating its phrases.
 
 unit_tests:
   - name: a_loop_counts_only_in_the_preferred_reply

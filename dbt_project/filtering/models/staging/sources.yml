@@ -8,7 +8,7 @@ sources:
       - name: raw
         description: >
           The records of `raw` that no earlier run has judged, as plain text, with their normalized
-          opening prompts and their languages. In a project with rules of its own, all of them.
+          opening prompts and their languages. A project with custom rules gets every record.
       - name: outline
         description: >
           Every record without its text: the hash of `seed` and its opening prompt, and any rule

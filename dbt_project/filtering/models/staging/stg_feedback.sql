@@ -17,7 +17,7 @@ select
     prompt,
     chosen,
     rejected,
-    -- A poor reply that was marked as poor is a lesson, so rules on quality leave it alone.
+    -- A poor reply that was labelled as poor is a useful example, so quality rules skip it.
     case kind when 'pair' then label <> 0.5 else coalesce(label >= 0.5, true) end
         as is_endorsed,
     kind = 'pair' and {{ squeezed('a') }} = {{ squeezed('b') }} as has_identical_sides,

@@ -18,8 +18,8 @@ models:
       - name: request
         data_tests: [unique]
   - name: releases
-    description: Each verdict of the gate, each override and each rollback.
+    description: Each decision of the gate, each override and each rollback.
   - name: check_results
-    description: Each version's checks.
+    description: The latest result of each check on each version.
   - name: versions
     description: Each build of each asset.

@@ -17,7 +17,7 @@ changed as (
     group by id
 ),
 
--- Where no model trained on a row, the reason is that of one which takes its kind.
+-- For a row that no model trained on, prefer the reason of a model that accepts its kind of row.
 passed_over as (
     select
         id,

@@ -2,7 +2,7 @@ sources:
   - name: input
     tables:
       - name: ledger
-        description: Each entry as JSON, without the keyed hashes that say whom a request is about.
+        description: Each ledger entry as JSON, without the keyed hashes that say whom a request is about.
       - name: today
         description: One row, with the day on which deadlines are judged.
       - name: rows_read
@@ -12,6 +12,6 @@ sources:
       - name: checkpoints
         description: Every model that is current or was registered, with its erasure status.
       - name: learned
-        description: The rows that influenced each of those, and how.
+        description: The rows that influenced each of those models, and how.
       - name: covered
         description: The rows under each request.

@@ -1,4 +1,4 @@
--- An asset's current version is that of its latest review with no blocking failure.
+-- An asset's current version is that of its latest check run with no blocking failure.
 with passed as (
     select review, asset, build
     from {{ ref('stg_verdicts') }}

@@ -1,4 +1,4 @@
-"""A scorer's table has people too."""
+"""Traces and erasures reach the people in a table that the method reads for itself."""
 
 import shutil
 
