@@ -22,8 +22,8 @@ SOURCES = {"documents": "simulatorarena", "halie": "halie-dialogue", "mathconver
 
 
 def share(hits: np.ndarray, chats: np.ndarray) -> str:
-    found = accuracy(np.where(hits, 1.0, -1.0), chats)
-    return f"{found.value:.2f} ({found.low:.2f} to {found.high:.2f})"
+    estimate = accuracy(np.where(hits, 1.0, -1.0), chats)
+    return f"{estimate.value:.2f} ({estimate.low:.2f} to {estimate.high:.2f})"
 
 
 if __name__ == "__main__":
@@ -37,9 +37,8 @@ if __name__ == "__main__":
         for chat, record in enumerate(read_records(data / source.path[0], name, source, data)):
             for reply, following in zip(record.get("a", []), record.get("a", [])[1:], strict=False):
                 if reply.get("score") is not None:
-                    turns.append(
-                        (chat, reply["score"] < 0.5, verdict_in(following["content"]) is False)
-                    )
+                    complains = verdict_in(following["content"]) is False
+                    turns.append((chat, reply["score"] < 0.5, complains))
         chats, bad, flagged = map(np.array, zip(*turns, strict=True))
         print(
             f"{title:<15} {len(turns):5,} turns, {bad.mean():.0%} bad, {flagged.sum():3} flagged",

@@ -39,18 +39,14 @@ def fold_of(opening: str, seed: int) -> int:
 
 
 def predict(rows, embed: Embedder, seeds: int) -> None:
+    """Print the held-out AUC of length, sparse features and whole embeddings."""
     pairs = list(contrasts_of(rows).values())
     differences = embed([p.first for p in pairs]).astype(float) - embed([p.second for p in pairs])
-    votes, lengths, areas = (
-        Ballots.of(dict(enumerate(pairs))),
-        word_differences(pairs),
-        defaultdict(list),
-    )
+    votes, lengths = Ballots.of(dict(enumerate(pairs))), word_differences(pairs)
+    areas = defaultdict(list)
     for seed in range(seeds):
-        folds, margins = (
-            np.array([fold_of(p.opening, seed) for p in pairs]),
-            defaultdict(lambda: np.zeros(len(votes.pairs))),
-        )
+        folds = np.array([fold_of(pair.opening, seed) for pair in pairs])
+        margins = defaultdict(lambda: np.zeros(len(votes.pairs)))
         for fold in range(5):
             directions, threshold, _ = fit_features(
                 differences[folds != fold], PreferenceFeaturesSettings(), seed
@@ -66,61 +62,59 @@ def predict(rows, embed: Embedder, seeds: int) -> None:
                 margins[name][held] = design[held] @ logistic(design[~held], REWARD.l2)
                 if name != "Length":
                     alone = design[:, :-1]
-                    margins[f"{name}, without length"][held] = alone[held] @ logistic(
-                        alone[~held], REWARD.l2
-                    )
-            own, who = (
-                votes.oriented(scores / scale_of(scores[folds != fold])),
-                np.array(votes.annotators),
-            )
-            if tastes := tastes_of(own[~held], votes.oriented(lengths)[~held], who[~held]):
+                    weights = logistic(alone[~held], REWARD.l2)
+                    margins[f"{name}, without length"][held] = alone[held] @ weights
+            scaled = votes.oriented(scores / scale_of(scores[folds != fold]))
+            voters = np.array(votes.annotators)
+            if slopes := tastes_of(scaled[~held], votes.oriented(lengths)[~held], voters[~held]):
                 personal = [
-                    row @ tastes.offsets.get(name, 0 * row)
-                    for row, name in zip(own[held], who[held], strict=True)
+                    row @ slopes.offsets.get(name, 0 * row)
+                    for row, name in zip(scaled[held], voters[held], strict=True)
                 ]
                 margins["Dense, per annotator"][held] = margins["Dense"][held] + personal
         for name, values in margins.items():
-            found = auc(values, votes.clusters)
-            areas[name].append([found.value, found.low, found.high])
+            estimate = auc(values, votes.clusters)
+            areas[name].append([estimate.value, estimate.low, estimate.high])
     print(f"{len(votes.pairs):,} votes")
-    area = {name: np.mean(own, axis=0) for name, own in areas.items()}
+    area = {name: np.mean(by_seed, axis=0) for name, by_seed in areas.items()}
     for name, (value, low, high) in area.items():
         dense = area[name.replace("Sparse", "Dense")][0]
-        kept = f"  keeps {(value - 0.5) / (dense - 0.5):.0%} of the gain" * name.startswith(
-            "Sparse"
-        )
+        share = (value - 0.5) / (dense - 0.5)
+        kept = f"  keeps {share:.0%} of the gain" if name.startswith("Sparse") else ""
         print(f"{name:<23} AUC {value:.3f} ({low:.3f} to {high:.3f}){kept}")
 
 
 def find_errors(rows, embed: Embedder, seeds: int) -> None:
+    """Print how precisely Headwater and cleanlab find labels that were flipped."""
     from cleanlab.filter import find_label_issues
 
     pairs = ranked_pairs(relabel(rows, {}).rows, "train", 0)
     both, precision = features(pairs, embed), defaultdict(list)
     for seed in range(seeds):
-        draw = np.random.default_rng(seed)
-        flipped = draw.permutation(len(pairs)) < len(pairs) // 10
+        rng = np.random.default_rng(seed)
+        flipped = rng.permutation(len(pairs)) < len(pairs) // 10
         folds = np.array([fold_of(pair.origin.opening, seed) for pair in pairs])
         noisy = (both[:, 0] - both[:, 1]) * np.where(flipped, -1, 1)[:, None]
         margins = out_of_fold(noisy, folds, REWARD.l2)
         # cleanlab wants two classes, so each pair is shown to it in a random order.
-        labels = draw.integers(2, size=len(pairs))
+        labels = rng.integers(2, size=len(pairs))
         second = expit(np.where(labels, margins, -margins))
-        theirs = find_label_issues(
+        flagged = find_label_issues(
             labels,
             np.column_stack([1 - second, second]),
             return_indices_ranked_by="self_confidence",
             n_jobs=1,
         )
-        for name, count in {"its whole list": len(theirs), "the first 50": 50}.items():
+        for name, count in {"its whole list": len(flagged), "the first 50": 50}.items():
             ours = flipped[np.argsort(margins)[:count]].mean()
-            precision[name].append([ours, flipped[theirs[:count]].mean(), count])
-    for name, found in precision.items():
-        ours, theirs, count = np.array(found).T
-        gap = mean(ours - theirs)
+            precision[name].append([ours, flipped[flagged[:count]].mean(), count])
+    for name, by_seed in precision.items():
+        ours, baseline, count = np.array(by_seed).T
+        gap = mean(ours - baseline)
         print(
             f"Precision on {name} ({count.mean():.0f} pairs): Headwater {ours.mean():.3f}, cleanlab"
-            f" {theirs.mean():.3f}, difference {gap.value:+.3f} ({gap.low:+.3f} to {gap.high:+.3f})"
+            f" {baseline.mean():.3f}, difference {gap.value:+.3f}"
+            f" ({gap.low:+.3f} to {gap.high:+.3f})"
         )
 
 
@@ -131,9 +125,7 @@ if __name__ == "__main__":
     parser.add_argument("--cache", type=Path, help="keep embeddings in this file")
     arguments = parser.parse_args()
     encoder = locate(REWARD.encoder, "encoder", Path.cwd(), download=True)
-    embed, rows = (
-        Embedder(encoder, torch.device("cpu"), Cache(arguments.cache)),
-        read_rows(arguments.file),
-    )
+    embed = Embedder(encoder, torch.device("cpu"), Cache(arguments.cache))
+    rows = read_rows(arguments.file)
     predict(rows, embed, arguments.seeds)
     find_errors(rows, embed, seeds=20)

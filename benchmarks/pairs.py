@@ -1,4 +1,4 @@
-"""A file's or a folder's rows, as the pipeline reads them, before any filtering."""
+"""Read a file's or a folder's rows as the pipeline reads them, before any filtering."""
 
 from pathlib import Path
 

@@ -1,6 +1,6 @@
-"""Read a user's verdict on a reply from what they say next.
+"""Infer whether a user was satisfied with a reply, from what they say next.
 
-The cues follow WildFeedback's rubrics (arXiv 2408.15549), which there a large model applies.
+The cues follow WildFeedback's rubrics (arXiv 2408.15549), which that paper has a large model apply.
 """
 
 import re
@@ -49,8 +49,9 @@ _PRAISES = [
     f"{_YOURS} (?:works|worked|helps|helped|makes sense)|that's (?:it|right)",
     f"{_YOURS}(?: is|'s| looks| sounds) (?:good|great|better|perfect|helpful)",
 ]
-_COMPLAINT, _PRAISE = (re.compile(rf"\b(?:{'|'.join(own)})\b") for own in (_COMPLAINTS, _PRAISES))
-_OPENING_CHARS = 400  # a verdict comes first, and what is pasted after it is not the user's voice
+_COMPLAINT = re.compile(rf"\b(?:{'|'.join(_COMPLAINTS)})\b")
+_PRAISE = re.compile(rf"\b(?:{'|'.join(_PRAISES)})\b")
+_OPENING_CHARS = 400  # a reaction comes first, and what is pasted after it is not the user's voice
 
 _QUESTION = """\
 An assistant said:
@@ -60,11 +61,11 @@ The user answered:
 {feedback}
 
 Is the user satisfied with what the assistant said, dissatisfied, or neither?"""
-_VERDICTS = {"satisfied": True, "dissatisfied": False, "neither": None}
+_IS_SATISFIED = {"satisfied": True, "dissatisfied": False, "neither": None}
 
 
 def verdict_in(message: str) -> bool | None:
-    """True for satisfaction and False for a complaint, which outweighs thanks."""
+    """Return True for praise, False for a complaint, which outweighs praise, and else None."""
     text = message[:_OPENING_CHARS].strip().lower().replace("’", "'")
     text = re.sub(r"\b(do|does|did|is|are|have|should|wo)nt\b", r"\1n't", text)
     if _COMPLAINT.search(text):
@@ -73,7 +74,7 @@ def verdict_in(message: str) -> bool | None:
 
 
 def with_verdicts(replies: Sequence[Reply], judge: LanguageModel | None = None) -> list[Reply]:
-    """A rating stands. Without one, the user's next message decides."""
+    """Label each unrated reply from the user's next message, by `judge` or else by patterns."""
     progress, judged = Progress("Reading users' next messages", len(replies)), []
     for reply in replies:
         if reply.good is None and reply.feedback:
@@ -84,13 +85,11 @@ def with_verdicts(replies: Sequence[Reply], judge: LanguageModel | None = None) 
 
 
 def _ask(judge: LanguageModel, reply: Reply) -> bool | None:
-    question = _QUESTION.format(
-        reply=reply.reply[-1]["content"][:1000], feedback=(reply.feedback or "")[:1000]
-    )
+    text, feedback = reply.reply[-1]["content"], reply.feedback or ""
+    question = _QUESTION.format(reply=text[:1000], feedback=feedback[:1000])
+    prompt, options = [Message(role="user", content=question)], list(_IS_SATISFIED)
     try:
-        at = judge.choose(
-            [Message(role="user", content=question)], [*_VERDICTS], [reply.origin.voters]
-        )
+        choice = judge.choose(prompt, options, [reply.origin.voters])
     except RefusedError:
         return None
-    return None if at is None else [*_VERDICTS.values()][at]
+    return None if choice is None else _IS_SATISFIED[options[choice]]

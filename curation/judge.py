@@ -8,12 +8,12 @@ _QUESTION = "A user asked:\n{}\n\nReply A:\n{}\n\nReply B:\n{}\n\nWhich reply is
 
 
 def preference(model: LanguageModel, question: str, one: str, other: str, owners: Owners) -> int:
-    """1 for the one and -1 for the other. It is 0 unless both orders give the same answer."""
+    """Return 1 if the model prefers `one` in both orders, -1 if it prefers `other`, and else 0."""
     answers = []
     for shown in [(one, other), (other, one)]:
-        asked = [Message(role="user", content=_QUESTION.format(question, *shown))]
+        prompt = [Message(role="user", content=_QUESTION.format(question, *shown))]
         try:
-            answers.append(model.choose(asked, ["Reply A", "Reply B"], owners))
+            answers.append(model.choose(prompt, ["Reply A", "Reply B"], owners))
         except RefusedError:
             return 0
     return (answers == [0, 1]) - (answers == [1, 0])

@@ -2,21 +2,23 @@
 
 import math
 from collections.abc import Callable, Collection
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from string import ascii_uppercase
 from typing import TypeVar
 
-from headwater.curation.intake.formats.detection import read_rows
+from headwater.curation.intake.formats.detection import read_strictly
 from headwater.curation.intake.layouts.base import MESSAGES, PROMPT, REPLY
-from headwater.curation.intake.messages import parse_messages, parse_prompt, say
+from headwater.curation.intake.messages import as_message, parse_messages, parse_prompt
 from headwater.curation.intake.rows import Fields, UnreadableError, first, identifiers, is_blank
 from headwater.curation.intake.values import decode, parse_number
 from headwater.errors import InputError
 from headwater.hashing import digest
-from headwater.records.examples import Messages, Origin
+from headwater.records.examples import Origin
 from headwater.records.questions import MultipleChoice, Question
 
-Item = TypeVar("Item")
+T = TypeVar("T")
 
 MAX_ROWS = 1_000_000
 
@@ -30,132 +32,121 @@ _SHAPE = "Each row has a `question` and an `answer`, or `messages` that end with
 
 
 def read_each(
-    path: Path, columns: Collection[str], shape: str, read: Callable[[int, Fields], Item]
-) -> list[Item]:
-    """A table's header has one of `columns`. `shape` tells the user what a row should be."""
-    items = []
-    for line, row in read_rows(path, path.name, lambda names: not set(columns).isdisjoint(names)):
-        try:
-            if isinstance(row, UnreadableError):
-                raise row
-            items.append(read(line, row))
-        except UnreadableError as problem:
-            raise InputError(
-                f"{path.name}, line {line} is unreadable ({problem}). {shape}"
-            ) from None
-        if len(items) > MAX_ROWS:
-            raise InputError(f"{path.name} has over {MAX_ROWS:,} rows. Use a sample of it.")
-    if not items:
+    path: Path, columns: Collection[str], shape: str, parse: Callable[[int, Fields], T]
+) -> list[T]:
+    """Parse every row. A header has one of `columns`; `shape` tells the user what a row must be."""
+    rows = read_strictly(path, path.name, lambda names: bool({*names} & {*columns}), parse, shape)
+    parsed = list(islice(rows, MAX_ROWS + 1))
+    if len(parsed) > MAX_ROWS:
+        raise InputError(f"{path.name} has over {MAX_ROWS:,} rows. Use a sample of it.")
+    if not parsed:
         raise InputError(f"{path.name} holds no rows. {shape}")
-    return items
+    return parsed
 
 
 def read_questions(path: Path, seed: int) -> list[Question]:
-    """In an order that depends on their content alone."""
-    questions = read_each(
-        path, {*PROMPT, *MESSAGES}, _SHAPE, lambda line, row: _read(path, line, row)
-    )
-    return sorted(questions, key=lambda own: digest([seed, own.prompt, own.answer]))
+    """Read questions with free-text answers, shuffled by their content and the seed alone."""
+    questions = read_each(path, PROMPT + MESSAGES, _SHAPE, partial(_parse_question, path.name))
+    return sorted(questions, key=lambda question: digest([seed, question.prompt, question.answer]))
 
 
 def read_multiple_choice(path: Path, seed: int) -> list[MultipleChoice]:
-    def read(_: int, row: Fields) -> MultipleChoice:
-        choices, right = _choices(row)
-        if is_blank(question := first(row, *PROMPT)):
-            raise UnreadableError("no_question")
-        samples = {
-            m: [_sample(s, choices) for s in own] for m, own in _by_model(row, "samples").items()
-        }
-        lengths = {m: list(map(number_in, own)) for m, own in _by_model(row, "lengths").items()}
-        if any(len(own) != len(samples.get(model, ())) for model, own in lengths.items()):
-            raise UnreadableError("not_one_length_for_each_sample")
-        return MultipleChoice(_reply(question)[-1]["content"], choices, right, samples, lengths)
-
-    found = read_each(path, PROMPT, _CHOICE_SHAPE, read)
-    return sorted(found, key=lambda own: digest([seed, own.question, own.choices]))
+    """Read multiple-choice questions, with any recorded answers, shuffled in the same way."""
+    questions = read_each(path, PROMPT, _CHOICE_SHAPE, _parse_multiple_choice)
+    return sorted(questions, key=lambda parsed: digest([seed, parsed.question, parsed.choices]))
 
 
 def number_in(value: object) -> float:
+    """Parse a number that must be there."""
     if isinstance(value, bool | list | dict) or (number := parse_number(value)) is None:
         raise UnreadableError("not_a_number")
     return number
 
 
+def text_in(row: Fields, *names: str) -> str:
+    """Return the single value that one of these fields must have, as text."""
+    if len(values := identifiers(first(row, *names))) != 1:
+        raise UnreadableError(f"no_{names[0]}")
+    return values[0].encode(errors="replace").decode()
+
+
+def _parse_question(file: str, line: int, row: Fields) -> Question:
+    question, reply = first(row, *PROMPT), first(row, *REPLY, "chosen")
+    wrong = decode(first(row, *_WRONG))
+    if not is_blank(first(row, *_CHOICES)):
+        wrong, correct = _choices(row)
+        reply = wrong.pop(correct)
+    if is_blank(question) and not is_blank(conversation := first(row, *MESSAGES)):
+        turns = parse_messages(conversation, "user")
+        prompt, answer = turns[:-1], turns[-1:]
+    elif is_blank(question) or is_blank(reply):
+        raise UnreadableError("no_question" if is_blank(question) else "no_answer")
+    else:
+        prompt, answer = parse_prompt(question), parse_messages(reply)
+    if not (prompt and answer and answer[-1]["role"] == "assistant" and answer[-1]["content"]):
+        raise UnreadableError("no_answer")
+    if not isinstance(wrong, list) or any(isinstance(turn, dict) for turn in wrong):
+        wrong = [wrong]  # one answer, as text or as messages
+    group = identifiers(first(row, "group", "author", "subject"))
+    origin = Origin(id=f"{file}:{line}", opening=digest(group or prompt))
+    paraphrase = row.get("paraphrased_answer")
+    paraphrase = None if is_blank(paraphrase) else parse_messages(paraphrase)
+    wrong_answers = tuple(parse_messages(text) for text in wrong if not is_blank(text))
+    return Question(origin, prompt, answer, paraphrase, wrong_answers)
+
+
+def _parse_multiple_choice(_: int, row: Fields) -> MultipleChoice:
+    choices, correct = _choices(row)
+    if is_blank(question := first(row, *PROMPT)):
+        raise UnreadableError("no_question")
+    samples = _parse_by_model(row, "samples", partial(_option_probabilities, choices))
+    lengths = _parse_by_model(row, "lengths", number_in)
+    if any(len(lengths[model]) != len(samples.get(model, ())) for model in lengths):
+        raise UnreadableError("not_one_length_for_each_sample")
+    text = parse_messages(question)[-1]["content"]
+    return MultipleChoice(text, choices, correct, samples, lengths)
+
+
 def _choices(row: Fields) -> tuple[list[str], int]:
-    listed = decode(first(row, *_CHOICES))
-    listed = listed.get("text") if isinstance(listed, dict) else listed  # as ARC has them
-    if not (isinstance(listed, list) and 2 <= len(listed) <= len(ascii_uppercase)):
+    """Return a row's choices, and the index of the correct one."""
+    options = decode(first(row, *_CHOICES))
+    options = options.get("text") if isinstance(options, dict) else options  # as ARC has them
+    if not (isinstance(options, list) and 2 <= len(options) <= len(ascii_uppercase)):
         raise UnreadableError("no_list_of_choices")
-    if any(is_blank(own) or isinstance(own, list | dict) for own in listed):
+    if any(is_blank(option) or isinstance(option, list | dict) for option in options):
         raise UnreadableError("a_choice_is_not_text")
-    choices = [say("assistant", own)["content"] for own in listed]
-    if (right := _index(first(row, "answer", "answerkey", "answer_key", "label"), choices)) is None:
+    choices = [as_message("assistant", option)["content"] for option in options]
+    correct = _choice_index(choices, first(row, "answer", "answerkey", "answer_key", "label"))
+    if correct is None:
         raise UnreadableError("answer_is_no_choice")
-    return choices, right
+    return choices, correct
 
 
-def _index(value: object, choices: list[str]) -> int | None:
-    """A number is an index, even where the choices are numbers too."""
-    text, letters = str(value).strip().removesuffix(".0"), list(ascii_uppercase[: len(choices)])
-    for spellings in (list(map(str, range(len(choices)))), letters, choices):
-        if (
-            value is not None
-            and (found := text.upper() if spellings is letters else text) in spellings
-        ):
-            return spellings.index(found)
+def _choice_index(choices: list[str], answer: object) -> int | None:
+    """Find a choice by its index, letter or text. A number is an index, even among numbers."""
+    text = str(answer).strip().removesuffix(".0")
+    indices, letters = list(map(str, range(len(choices)))), list(ascii_uppercase[: len(choices)])
+    for spelling, spellings in ((text, indices), (text.upper(), letters), (text, choices)):
+        if answer is not None and spelling in spellings:
+            return spellings.index(spelling)
     return None
 
 
-def _sample(value: object, choices: list[str]) -> list[float] | None:
-    """A choice, or a probability for each. Anything else is an answer that could not be parsed."""
-    if not isinstance(value, list):
-        index = _index(value, choices)
-        return None if index is None else [float(at == index) for at in range(len(choices))]
-    chances = list(map(number_in, value))
-    if len(chances) != len(choices) or min(chances) < 0 or not 0 < sum(chances) < math.inf:
+def _option_probabilities(choices: list[str], sample: object) -> list[float] | None:
+    """Parse a sample that is one choice, or a weight for each. None means it names no choice."""
+    if not isinstance(sample, list):
+        chosen = _choice_index(choices, sample)
+        return None if chosen is None else [float(i == chosen) for i in range(len(choices))]
+    weights = list(map(number_in, sample))
+    if len(weights) != len(choices) or min(weights) < 0 or not 0 < sum(weights) < math.inf:
         raise UnreadableError("not_a_probability_for_each_choice")
-    return [own / sum(chances) for own in chances]
+    return [weight / sum(weights) for weight in weights]
 
 
-def _by_model(row: Fields, field: str) -> dict[str, list[object]]:
+def _parse_by_model(row: Fields, field: str, parse: Callable[[object], T]) -> dict[str, list[T]]:
+    """Parse a field that has a list for each model. A bare list is filed as `recorded`."""
     value = {} if is_blank(row.get(field)) else decode(row[field])
-    named = {"recorded": value} if isinstance(value, list) else value
-    if not (isinstance(named, dict) and all(isinstance(v, list | None) for v in named.values())):
+    lists = {"recorded": value} if isinstance(value, list) else value
+    if not (isinstance(lists, dict) and all(isinstance(v, list | None) for v in lists.values())):
         raise UnreadableError(f"{field}_are_not_lists_by_model")
-    return {str(model): own for model, own in named.items() if own}
-
-
-def _read(path: Path, line: int, row: Fields) -> Question:
-    asked, said = first(row, *PROMPT), first(row, *REPLY, "chosen")
-    if not is_blank(first(row, *_CHOICES)):
-        choices, right = _choices(row)
-        said, row = choices.pop(right), row | {_WRONG[0]: choices}
-    if is_blank(asked) and not is_blank(whole := first(row, *MESSAGES)):
-        turns = parse_messages(whole, "user")
-        prompt, answer = turns[:-1], turns[-1:]
-    elif is_blank(asked) or is_blank(said):
-        raise UnreadableError("no_question" if is_blank(asked) else "no_answer")
-    else:
-        prompt, answer = parse_prompt(asked), _reply(said)
-    if not (prompt and answer and answer[-1]["role"] == "assistant" and answer[-1]["content"]):
-        raise UnreadableError("no_answer")
-    paraphrase, wrong = row.get("paraphrased_answer"), decode(first(row, *_WRONG))
-    several = isinstance(wrong, list) and not any(isinstance(own, dict) for own in wrong)
-    group = identifiers(first(row, "group", "author", "subject"))
-    return Question(
-        Origin(id=f"{path.name}:{line}", opening=digest(group or prompt)),
-        prompt,
-        answer,
-        None if is_blank(paraphrase) else _reply(paraphrase),
-        tuple(_reply(own) for own in (wrong if several else [wrong]) if not is_blank(own)),
-    )
-
-
-def _reply(value: object) -> Messages:
-    return parse_messages(value, "assistant")
-
-
-def text_in(row: Fields, *names: str) -> str:
-    if len(found := identifiers(first(row, *names))) != 1:
-        raise UnreadableError(f"no_{names[0]}")
-    return found[0].encode(errors="replace").decode()
+    return {str(model): list(map(parse, values)) for model, values in lists.items() if values}

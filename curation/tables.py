@@ -1,4 +1,4 @@
-"""Read an ordinary table with the reader of feedback. A few unreadable rows are set aside."""
+"""Read an ordinary table, in any format that feedback comes in. Unreadable rows are set aside."""
 
 import difflib
 from collections.abc import Collection, Mapping
@@ -17,16 +17,16 @@ MAX_COLUMNS = 5000
 class Sheet:
     rows: dict[int, Fields]  # by line
     columns: list[str]
-    notes: list[str]
+    notes: list[str]  # warnings for the user
 
 
 def read_table(path: Path, needed: Mapping[str, Collection[str]], max_unreadable: float) -> Sheet:
-    """`needed` has the columns that each setting names. An empty file has no need of them."""
+    """Read a table that, unless it is empty, must have the columns `needed` by each setting."""
     wanted = {fold(name) for names in needed.values() for name in names}
 
     def is_header(names: list[str]) -> bool:
-        named = [name for name in names if any(map(str.isalpha, name))]
-        return not wanted.isdisjoint(names) if wanted else len(named) > 1
+        words = [name for name in names if any(map(str.isalpha, name))]
+        return not wanted.isdisjoint(names) if wanted else len(words) > 1
 
     rows, faults, columns = {}, {}, set[str]()
     for line, row in read_rows(path, path.name, is_header):
@@ -36,9 +36,8 @@ def read_table(path: Path, needed: Mapping[str, Collection[str]], max_unreadable
             rows[line] = row
             columns.update(row)
         if len(rows) > MAX_ROWS or len(columns) > MAX_COLUMNS:
-            raise InputError(
-                f"{path.name} has over {MAX_ROWS:,} rows or {MAX_COLUMNS:,} columns. Cut it down."
-            )
+            limit = f"{MAX_ROWS:,} rows or {MAX_COLUMNS:,} columns"
+            raise InputError(f"{path.name} has over {limit}. Cut it down.")
     notes = [
         f"{path.name} has {len(faults):,} unreadable rows, the first at line {line} ({reason})."
         for line, reason in list(faults.items())[:1]
@@ -48,8 +47,6 @@ def read_table(path: Path, needed: Mapping[str, Collection[str]], max_unreadable
     for setting, names in needed.items() if rows else ():
         for name in (name for name in names if fold(name) not in columns):
             near = difflib.get_close_matches(fold(name), columns, 1)
-            raise InputError(
-                f"{setting} names the column {name}, which {path.name} lacks."
-                + (f" Did you mean {near[0]}?" if near else " Check its header.")
-            )
+            hint = f"Did you mean {near[0]}?" if near else "Check its header."
+            raise InputError(f"{setting} names the column {name}, which {path.name} lacks. {hint}")
     return Sheet(rows, sorted(columns - {""}), notes)

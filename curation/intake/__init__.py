@@ -1,1 +1,1 @@
-"""From source files to records."""
+"""Read source files into records."""

@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from headwater.curation.intake.files import find_files
@@ -9,25 +10,22 @@ from headwater.errors import InputError
 from headwater.settings.schema import Settings
 
 # A file that still looks cut off after this long is read, and its faults are reported as usual.
-PATIENCE = 3600  # seconds
+_MAX_WAIT = 3600  # seconds
 
 _IN_TRANSIT = {".part", ".partial", ".tmp", ".temp", ".crdownload", ".filepart", ".download"}
 _TAIL = 2**20  # bytes
 
 
 def source_files(project: Path, settings: Settings) -> dict[str, Path]:
-    """Those that are there. Saying what is missing is left to the run."""
-    found: dict[str, Path] = {}
+    """Return the source and joined files that exist. The run itself reports the missing ones."""
+    files: dict[str, Path] = {}
     for source in settings.sources.values():
-        joined = {
-            join.path: project / Path(join.path).expanduser() for join in source.join.values()
-        }
-        found |= {name: path for name, path in joined.items() if path.is_file()}
-        try:
-            found |= find_files(project, source)
-        except InputError:
-            continue
-    return found
+        for join in source.join.values():
+            if (path := project / Path(join.path).expanduser()).is_file():
+                files[join.path] = path
+        with suppress(InputError):
+            files |= find_files(project, source)
+    return files
 
 
 def being_written(project: Path, settings: Settings) -> list[str]:
@@ -36,17 +34,17 @@ def being_written(project: Path, settings: Settings) -> list[str]:
 
 
 def wait_until_complete(project: Path, settings: Settings) -> None:
-    """A log that is written to all day never will be, so the wait has an end."""
-    deadline = time.monotonic() + PATIENCE
+    """Wait until no source is being written, but at most an hour: a live log is never complete."""
+    deadline = time.monotonic() + _MAX_WAIT
     while being_written(project, settings) and time.monotonic() < deadline:
         time.sleep(2)
 
 
 def _has_arrived(path: Path, settle: float) -> bool:
     try:
-        # Copying may preserve the time of modification. It cannot preserve this one.
+        # Copying may preserve the time of modification. It cannot preserve ctime.
         idle = abs(time.time() - path.stat().st_ctime)
-        return idle >= settle and (idle >= PATIENCE or not _looks_cut_off(path))
+        return idle >= settle and (idle >= _MAX_WAIT or not _looks_cut_off(path))
     except OSError:
         return not path.is_symlink() and path.exists()
 
@@ -65,11 +63,11 @@ def _looks_cut_off(path: Path) -> bool:
         case ".json":
             return not tail.rstrip(b" \t\r\n\0").endswith((b"]", b"}"))
         case ".jsonl" | ".ndjson":
-            return not _is_whole(tail.replace(b"\0", b"").rpartition(b"\n")[2])
+            return not _is_json(tail.replace(b"\0", b"").rpartition(b"\n")[2])
     return False
 
 
-def _is_whole(line: bytes) -> bool:
+def _is_json(line: bytes) -> bool:
     try:
         json.loads(line.decode("utf-8-sig", "replace").strip() or "null")
     except (ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""Which files a source has now, and whether a file that has gone was one of them."""
+"""Find a source's files, and tell whether a file that has gone was one of them."""
 
 import glob
 import os
@@ -10,31 +10,28 @@ from headwater.curation.intake.hub import PREFIX, hub_files
 from headwater.errors import InputError
 from headwater.settings.schema import Source
 
-_IN_A_FOLDER = re.compile(
-    r"[^._~].*\.(jsonl?|ndjson|csv|tsv|parquet|xlsx)(\.gz|\.zstd?)?", re.IGNORECASE
-)
+_DATA_FILE = re.compile(r"(?i)[^._~].*\.(jsonl?|ndjson|csv|tsv|parquet|xlsx)(\.gz|\.zstd?)?")
 
 
 def find_files(project: Path, source: Source, download: bool = False) -> dict[str, Path]:
-    """The source's files, named as the settings spell them so that the project can be moved."""
-    found: dict[str, Path] = {}
+    """Return a source's files, named as the settings spell them so that the project can move."""
+    files: dict[str, Path] = {}
     for pattern in source.path:
-        found |= (
-            hub_files(pattern, download)
-            if pattern.startswith(PREFIX)
-            else _local(project, _tidy(pattern))
-        )
-    joined = {(project / _tidy(join.path)).resolve() for join in source.join.values()}
-    distinct = {path.resolve(): name for name, path in sorted(found.items(), reverse=True)}
-    return {name: found[name] for name in sorted(n for p, n in distinct.items() if p not in joined)}
+        is_remote = pattern.startswith(PREFIX)
+        files |= hub_files(pattern, download) if is_remote else _local_files(project, pattern)
+    joined = {(project / _expand(join.path)).resolve() for join in source.join.values()}
+    # A file that several names lead to is read once, under the first of them.
+    name_of = {path.resolve(): name for name, path in sorted(files.items(), reverse=True)}
+    names = sorted(name for path, name in name_of.items() if path not in joined)
+    return {name: files[name] for name in names}
 
 
-def _local(project: Path, pattern: str) -> dict[str, Path]:
-    place = project / pattern
-    if place.is_dir():
-        inside = glob.glob("**", root_dir=place, recursive=True)  # noqa: PTH207
-        matches = [_tidy(f"{pattern}/{f}") for f in inside if _IN_A_FOLDER.fullmatch(Path(f).name)]
-    elif place.exists():
+def _local_files(project: Path, pattern: str) -> dict[str, Path]:
+    pattern = _expand(pattern)
+    if (project / pattern).is_dir():
+        inside = glob.glob("**", root_dir=project / pattern, recursive=True)  # noqa: PTH207
+        matches = [_expand(f"{pattern}/{f}") for f in inside if _DATA_FILE.fullmatch(Path(f).name)]
+    elif (project / pattern).exists():
         matches = [pattern]
     elif glob.has_magic(pattern):
         matches = glob.glob(pattern, root_dir=project, recursive=True)  # noqa: PTH207
@@ -47,19 +44,20 @@ def _local(project: Path, pattern: str) -> dict[str, Path]:
 
 
 def was_rotated_away(project: Path, source: Source, file: str) -> bool:
-    """The file has gone, though the source would still take it."""
-    patterns = [_tidy(pattern) for pattern in source.path if not pattern.startswith(PREFIX)]
+    """Whether a file has gone, though the source's path would still match it."""
+    patterns = [_expand(pattern) for pattern in source.path if not pattern.startswith(PREFIX)]
     return not (project / file).exists() and any(
         Path(file).is_relative_to(pattern) or _matches(Path(file).parts, Path(pattern).parts)
         for pattern in patterns
     )
 
 
-def _tidy(pattern: str) -> str:
+def _expand(pattern: str) -> str:
     return os.path.normpath(os.path.expanduser(pattern))  # noqa: PTH111
 
 
 def _matches(parts: tuple[str, ...], pattern: tuple[str, ...]) -> bool:
+    """Whether a path matches a glob pattern, both split into their components."""
     if not parts or not pattern:
         return not parts and not pattern
     if pattern[0] == "**":

@@ -64,7 +64,7 @@ def training_files(root: str, pattern: str, names: Sequence[str], card: Path) ->
 
 
 def _role_of(name: str) -> Role:
-    """Read a split's role from the last such word in its name: `human_eval/train` trains."""
+    """Read a split's role from the last split word in its name: `human_eval/train` trains."""
     if not (words := _SPLIT_WORD.findall(name.lower())):
         return None
     return "train" if words[-1].startswith("train") else "held out"
@@ -100,16 +100,16 @@ def _splits_of(config: dict[str, Any], names: Sequence[str]) -> Iterator[Split]:
     """Yield the splits of one entry in a card's `configs`."""
     folder = PurePosixPath(config.get("data_dir", ""))
     is_default = bool(config.get("default")) or config.get("config_name") == "default"
-    entries = _as_list(config.get("data_files", []))
-    if not entries:
+    declared = _as_list(config.get("data_files", []))
+    if not declared:
         inside = [name for name in names if PurePosixPath(name).is_relative_to(folder)]
         yield from (replace(split, is_default=is_default) for split in _splits_by_name(inside))
-    elif isinstance(entries[0], str):
-        entries = [{"split": "train", "path": entries}]
-    for entry in entries:
-        patterns = [str(folder / path).replace("**/", "*") for path in _as_list(entry["path"])]
+    elif isinstance(declared[0], str):
+        declared = [{"split": "train", "path": declared}]
+    for split in declared:
+        patterns = [str(folder / path).replace("**/", "*") for path in _as_list(split["path"])]
         files = frozenset(name for name in names if any(fnmatchcase(name, p) for p in patterns))
-        yield Split(patterns[0], _role_of(str(entry["split"])), files, is_default)
+        yield Split(patterns[0], _role_of(str(split["split"])), files, is_default)
 
 
 def _as_list(value: Any) -> list[Any]:

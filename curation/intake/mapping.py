@@ -2,84 +2,69 @@
 
 from pathlib import Path
 
-from headwater.curation.intake.formats.detection import read_rows
-from headwater.curation.intake.rows import (
-    ABSENT,
-    Fields,
-    UnreadableError,
-    fold,
-    identifiers,
-    look_up,
-)
-from headwater.curation.intake.values import decode, word
+from headwater.curation.intake.formats.detection import read_strictly
+from headwater.curation.intake.rows import Fields, fold, identifiers, look_up
+from headwater.curation.intake.values import decode, normalize_label
 from headwater.errors import InputError
 from headwater.settings.schema import Join, Source
 
-_LABELLED = ("winner", "label", "rating")
-Key = tuple[tuple[str, ...], ...]
+_LABEL_FIELDS = ("winner", "label", "rating")
+JoinKey = tuple[tuple[str, ...], ...]
 
 
 class Mapper:
+    """Rewrites a row as its source's settings say. Joined files are held in memory."""
+
     def __init__(self, source: Source, folder: Path) -> None:
         self._source = source
-        self._joins = [
-            (fold(name), join, _index(join, folder)) for name, join in source.join.items()
-        ]
-        self._labels = {word(spelt): meant for spelt, meant in source.labels.items()}
+        self._joins = [_JoinedFile(fold(name), join, folder) for name, join in source.join.items()]
+        self._labels = {normalize_label(label): meaning for label, meaning in source.labels.items()}
 
     def __call__(self, row: Fields) -> Fields:
-        row = row | {
-            name: decode(row[name]) for name in map(fold, self._source.decode) if name in row
-        }
-        for name, join, index in self._joins:
-            row[name] = index.get(_key(row, list(join.on)), ({}, []))[0]
-        found = {name: look_up(row, path) for name, path in self._source.fields.items()}
-        row |= {name: None if value is ABSENT else value for name, value in found.items()}
-        if self._labels:
-            row |= {
-                name: self._labels.get(word(row[name]), row[name])
-                for name in _LABELLED
-                if name in row
-            }
+        encoded = [name for name in map(fold, self._source.decode) if name in row]
+        row = row | {name: decode(row[name]) for name in encoded}
+        for joined in self._joins:
+            row[joined.field] = joined.match(row)[0]
+        row |= {name: look_up(row, path, None) for name, path in self._source.fields.items()}
+        for name in _LABEL_FIELDS:
+            if self._labels and name in row:
+                row[name] = self._labels.get(normalize_label(row[name]), row[name])
         return row
 
     def joined_lines(self, row: Fields) -> list[tuple[str, int]]:
         """List the file and line of everything that was joined to a row."""
-        return [
-            (join.path, line)
-            for _, join, index in self._joins
-            for line in index.get(_key(row, list(join.on)), ({}, []))[1]
-        ]
+        return [(joined.path, line) for joined in self._joins for line in joined.match(row)[1]]
 
 
-def _key(row: Fields, paths: list[str]) -> Key:
-    values = (look_up(row, path) for path in paths)
-    return tuple(() if value is ABSENT else tuple(identifiers(value)) for value in values)
+class _JoinedFile:
+    """A file's rows by their join key. The matching row goes into a source's row as `field`."""
+
+    def __init__(self, field: str, join: Join, folder: Path) -> None:
+        self.field, self.path, self._on = field, join.path, list(join.on)
+        self._index: dict[JoinKey, tuple[Fields, list[int]]] = {}
+        columns = list(join.on.values())
+
+        def with_key(line: int, row: Fields) -> tuple[int, Fields, JoinKey]:
+            return line, row, _join_key(row, columns)
+
+        path, is_header = folder / Path(join.path).expanduser(), set(map(fold, columns)).issubset
+        for line, row, key in read_strictly(path, join.path, is_header, with_key, "Repair it."):
+            if all(key):
+                earlier, lines = self._index.setdefault(key, (row, []))
+                lines.append(line)
+                if earlier != row:
+                    raise InputError(
+                        f"{join.path}, line {line} has the same {', '.join(columns)} as an earlier"
+                        " row. Join on fields that pick out one row."
+                    )
+        if not self._index:
+            remedy = "Correct the join's `on`."
+            raise InputError(f"No row of {join.path} has {', '.join(columns)}. {remedy}")
+
+    def match(self, row: Fields) -> tuple[Fields, list[int]]:
+        """Return the row that joins to `row`, and the lines on which it stands."""
+        return self._index.get(_join_key(row, self._on), ({}, []))
 
 
-def _index(join: Join, folder: Path) -> dict[Key, tuple[Fields, list[int]]]:
-    """Map each key to its row, and to the lines on which that stands."""
-    paths = list(join.on.values())
-    index: dict[Key, tuple[Fields, list[int]]] = {}
-    wanted = {fold(path) for path in paths}
-    for line, row in read_rows(folder / Path(join.path).expanduser(), join.path, wanted.issubset):
-        try:
-            if isinstance(row, UnreadableError):
-                raise row
-            key = _key(row, paths)
-        except UnreadableError as problem:
-            raise InputError(
-                f"{join.path}, line {line} cannot be joined ({problem}). Repair it."
-            ) from None
-        if not all(key):
-            continue
-        earlier, lines = index.setdefault(key, (row, []))
-        lines.append(line)
-        if earlier != row:
-            raise InputError(
-                f"{join.path}, line {line} has the same {', '.join(paths)} as an earlier row."
-                " Join on fields that pick out one row."
-            )
-    if not index:
-        raise InputError(f"No row of {join.path} has {', '.join(paths)}. Correct the join's `on`.")
-    return index
+def _join_key(row: Fields, paths: list[str]) -> JoinKey:
+    return tuple(tuple(identifiers(look_up(row, path, None))) for path in paths)

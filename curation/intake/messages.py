@@ -2,11 +2,12 @@
 
 import json
 import re
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from headwater.curation.intake.rows import Cell, UnreadableError, first, folded, is_blank, named
-from headwater.curation.intake.values import decode, parse_rating, parse_thumb
+from headwater.curation.intake.rows import Cell, UnreadableError, first, folded, is_blank
+from headwater.curation.intake.values import Scale, decode, parse_rating, parse_thumb
 from headwater.records.schema import Message
 
 _SPEAKERS = {
@@ -20,8 +21,7 @@ ROLE = ("role", "from", "speaker", "sender", "author")
 CONTENT = ("content", "value", "text", "message")
 THUMBS = ("thumbs", "thumb", "thumbs_up", "liked", "feedback", "vote")
 STARS = ("rating", "stars")
-Scale = tuple[float, float] | None
-FIVE_STARS = (1.0, 5.0)
+_CALLS = ("tool_calls", "function_call")
 
 _OPENS_TRANSCRIPT = re.compile(r"\s*Human:")
 _TURN = re.compile(r"(?:\A|\r?\n\r?\n)(Human|Assistant):")
@@ -36,114 +36,99 @@ def is_transcript(value: Any) -> bool:
     return isinstance(value, str) and _OPENS_TRANSCRIPT.match(value) is not None
 
 
-def parse_transcript(text: str) -> list[Message]:
+def parse_transcript(transcript: str) -> list[Message]:
     """Split `Human: ... Assistant: ...` at its markers."""
-    _, *parts = _TURN.split(text.lstrip())
-    return [
-        say(_ROLES[who.lower()], said) for who, said in zip(parts[::2], parts[1::2], strict=True)
-    ]
+    _, *parts = _TURN.split(transcript.lstrip())
+    turns = zip(parts[::2], parts[1::2], strict=True)
+    return [as_message(_ROLES[speaker.lower()], text) for speaker, text in turns]
 
 
 def parse_prompt(value: Any) -> list[Message]:
+    """Parse text, messages, or a transcript that ends with `Assistant:`."""
     if not (is_transcript(value) and value.rstrip().endswith("Assistant:")):
         return parse_messages(value, "user")
     turns = parse_transcript(value)
     return turns if turns[-1]["content"] else turns[:-1]
 
 
-def parse_messages(value: Any, role: str, scale: Scale = None) -> list[Message]:
-    """A list of messages or a single one. Bare text is one message in the given role."""
+def parse_messages(value: Any, role: str = "assistant", scale: Scale = None) -> list[Message]:
+    """Parse a list of messages, or a single one. Bare text is one message in the given role."""
     if value is None:
         raise UnreadableError("missing_field")
-    if isinstance(value, Cell) and holds_messages(value):
-        value = decode(value)
+    if isinstance(value, Cell):
+        turns = _listed(decode(value))
+        if turns and all(isinstance(t, dict) and {"role", "from"} & t.keys() for t in turns):
+            value = turns
     if not isinstance(value, dict | list):
-        return [say(role, value)]
-    return [parse_message(item, scale) for item in (value if isinstance(value, list) else [value])]
+        return [as_message(role, value)]
+    return [parse_message(turn, scale) for turn in _listed(value)]
 
 
-def holds_messages(text: str) -> bool:
-    found = decode(text)
-    items = found if isinstance(found, list) else [found]
-    return bool(items) and all(isinstance(i, dict) and {"role", "from"} & i.keys() for i in items)
+def as_message(role: str, content: Any) -> Message:
+    return Message(role=role, content=re.sub(r"\r+\n?", "\n", _content_text(content)).strip())
 
 
-def say(role: str, content: Any) -> Message:
-    return Message(role=role, content=re.sub(r"\r+\n?", "\n", _text(content)).strip())
-
-
-def parse_message(item: Any, scale: Scale = None) -> Message:
-    if not isinstance(item, dict) or not named(
-        item := folded(item), (*CONTENT, "tool_calls", "function_call")
-    ):
+def parse_message(turn: Any, scale: Scale = None) -> Message:
+    """Parse one message, with any tool calls and rating."""
+    turn = folded(turn) if isinstance(turn, dict) else {}
+    if turn.keys().isdisjoint(CONTENT + _CALLS):
         raise UnreadableError("not_text_or_messages")
-    speaker, content = str(first(item, *ROLE)).strip().lower(), first(item, *CONTENT)
+    speaker = str(first(turn, *ROLE)).strip().lower()
     if speaker not in _ROLES:
         raise UnreadableError("unknown_role")
-    calls = first(item, "tool_calls", "function_call")
+    content, calls = first(turn, *CONTENT), first(turn, *_CALLS)
     if speaker.endswith("_call"):  # ShareGPT gives a call a turn of its own
         calls, content = content, ""
     elif isinstance(content, dict) and _ROLES[speaker] == "tool":
         content = as_json(content)
-    message = say(_ROLES[speaker], content)
+    message = as_message(_ROLES[speaker], content)
     if calls := decode(calls):
-        listed = calls if isinstance(calls, list) else [calls]
-        if not all(isinstance(call, dict) for call in listed):
+        calls = _listed(calls)
+        if not all(isinstance(call, dict) for call in calls):
             raise UnreadableError("invalid_tools")
-        message["tool_calls"] = as_json(
-            [c if "function" in c else {"type": "function", "function": c} for c in listed]
-        )
-    if message["role"] == "assistant" and (score := _score(item, scale)) is not None:
+        typed = [c if "function" in c else {"type": "function", "function": c} for c in calls]
+        message["tool_calls"] = as_json(typed)
+    if message["role"] == "assistant" and (score := _score(turn, scale)) is not None:
         message["score"] = score
     return message
 
 
-def split_shared(
-    a: list[Message], b: list[Message]
-) -> tuple[list[Message], list[Message], list[Message]]:
-    """The turns that two conversations share, and the rest of each. Neither rest is left empty."""
-    shared, most = 0, min(len(a), len(b)) - 1
-    while shared < most and a[shared] == b[shared]:
-        shared += 1
-    return a[:shared], a[shared:], b[shared:]
-
-
 def as_json(value: Any) -> str | None:
-    """One spelling for tools and tool calls, whether the file held them as JSON or as text."""
+    """Serialize tools or tool calls in one way, whether the file held them as JSON or as text."""
     if is_blank(value):
         return None
-    if isinstance(value := decode(value), str):
-        raise UnreadableError("invalid_tools")
-    try:
-        return (
-            json.dumps(value, sort_keys=True, ensure_ascii=False, default=_plain) if value else None
-        )
-    except (TypeError, ValueError):
-        raise UnreadableError("invalid_tools") from None
+    if not isinstance(value := decode(value), str):
+        with suppress(TypeError, ValueError):
+            text = json.dumps(value, sort_keys=True, ensure_ascii=False, default=_serializable)
+            return text if value else None
+    raise UnreadableError("invalid_tools")
 
 
-def _plain(value: Any) -> Any:
+def _serializable(value: Any) -> float | str:
     return float(value) if isinstance(value, Decimal) else str(value)
 
 
-def _score(message: dict[str, Any], scale: Scale) -> float | None:
-    if not is_blank(stars := first(message, *STARS)):
-        return parse_rating(stars, scale or FIVE_STARS)
-    if not is_blank(score := message.get("turn_score")):  # as Headwater exports it
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _score(turn: dict[str, Any], scale: Scale) -> float | None:
+    if not is_blank(stars := first(turn, *STARS)):
+        return parse_rating(stars, scale)
+    if not is_blank(score := turn.get("turn_score")):  # as Headwater exports it
         return parse_rating(score, (0, 1))
-    try:
-        return parse_thumb(first(message, *THUMBS))
-    except UnreadableError:  # `feedback` may be a comment
-        return None
+    with suppress(UnreadableError):  # `feedback` may be a comment
+        return parse_thumb(first(turn, *THUMBS))
+    return None
 
 
-def _text(value: Any) -> str:
+def _content_text(value: Any) -> str:
     if value is None or isinstance(value, str):
         return str(value or "")
-    if isinstance(value, int | float | Decimal):  # an answer such as 42 or true, saved unquoted
-        return (
-            "" if is_blank(value) else json.dumps(value) if isinstance(value, bool) else str(value)
-        )
+    if isinstance(value, bool):  # an answer such as true or 42, saved unquoted
+        return json.dumps(value)
+    if isinstance(value, int | float | Decimal):
+        return "" if is_blank(value) else str(value)
     if isinstance(value, list):
         parts = [first(part, "text", "value") if isinstance(part, dict) else part for part in value]
         kinds = {str(part.get("type") or "text") for part in value if isinstance(part, dict)}

@@ -11,12 +11,12 @@ from typing import cast
 
 from headwater.curation.intake.fields import declared_fields, read_fields
 from headwater.curation.intake.formats.detection import read_lazily
-from headwater.curation.intake.formats.json_text import parsed
+from headwater.curation.intake.formats.json_text import parse_lines
 from headwater.curation.intake.layouts.base import GroupedLayout, Line
 from headwater.curation.intake.layouts.detection import LAYOUTS, detect
 from headwater.curation.intake.mapping import Mapper
 from headwater.curation.intake.messages import as_json
-from headwater.curation.intake.people import Named, PeopleFinder, UnclearPersonError
+from headwater.curation.intake.people import PeopleFinder, PersonRef, UnclearPersonError
 from headwater.curation.intake.rows import (
     ABSENT,
     Fields,
@@ -34,10 +34,10 @@ from headwater.progress import log
 from headwater.records.schema import CONVERSATION, Row
 from headwater.settings.schema import Source
 
-_AS_TEXT = json.JSONEncoder(ensure_ascii=False, default=str, check_circular=False)
-_ENOUGH_TO_TELL = 20  # labels
+_ENCODER = json.JSONEncoder(ensure_ascii=False, default=str, check_circular=False)
+_MIN_LABELS = 20  # with fewer, a reply that never wins may be chance
 
-# These say that the other rows were misread too, so they stop the file.
+# These problems mean that the other rows were misread too, so they stop the file.
 _FATAL = {
     "rating_is_off_the_scale": "has a rating outside the scale that was assumed."
     " Set the source's rating_scale, such as rating_scale = [1, 10].",
@@ -47,55 +47,51 @@ _FATAL = {
     ' means. Say so in the source\'s labels, such as labels = {0 = "a", 1 = "b"}.',
 }
 
-
-Groups = dict[
-    tuple[str, str], list[Line]
-]  # rows that are read together, by layout and conversation
+Groups = dict[tuple[str, str], list[Line]]  # rows to read together, by layout and conversation
+Location = tuple[str | None, int, str | None]  # a joined file or None, a line, and a person
 
 
 @dataclass
 class Tally:
-    """What some of a file's rows say about the whole. It holds none of their text."""
+    """Statistics of a batch of rows, for checks on the whole file. They hold none of its text."""
 
     rows: int = 0
-    seen: list[str] = field(default_factory=list)  # of the declared fields
-    labels: dict[str, int] = field(default_factory=dict)  # side by side
-    unread_time: int | None = None  # the first line with one
+    seen: list[str] = field(default_factory=list)  # the declared fields that some row has
+    labels: dict[str, int] = field(default_factory=dict)  # counts, in the side-by-side layout
+    unread_time: int | None = None  # the first line whose time could not be parsed
     people_fields: dict[str, str] = field(default_factory=dict)  # with the role of their ids
     columns: list[int] = field(default_factory=list)  # as codes, since a name may be personal
 
     def add(self, other: "Tally") -> None:
-        self.rows, self.seen = self.rows + other.rows, sorted({*self.seen, *other.seen})
+        self.rows += other.rows
+        self.seen = sorted({*self.seen, *other.seen})
         self.labels = dict(Counter(self.labels) + Counter(other.labels))
         self.unread_time = self.unread_time or other.unread_time
         self.people_fields = self.people_fields | other.people_fields
         self.columns = sorted({*self.columns, *other.columns})
 
     def judge(self, name: str, source: Source) -> None:
+        """Warn of unparsed times, and refuse a file that seems to be misread as a whole."""
         if self.unread_time:
             log.warning(
                 f"{name}, line {self.unread_time} has a time in an unknown form, which is left out."
                 " To keep it, set the source's time_field and time_format."
             )
         # A misspelt field would leave people impossible to find, without anyone noticing.
-        if self.rows and (
-            missing := [own for own in declared_fields(source) if own not in self.seen]
-        ):
-            raise InputError(
-                f"No row of {name} has the declared field {missing[0]!r}."
-                " Correct its name in the source's settings."
-            )
+        missing = [path for path in declared_fields(source) if path not in self.seen]
+        if self.rows and missing:
+            remedy = "Correct its name in the source's settings."
+            raise InputError(f"No row of {name} has the declared field {missing[0]!r}. {remedy}")
         # Beside replies 1 and 2, a 0 is a tie. But if reply 2 never wins, the labels count from 0.
         labels = Counter(self.labels)
-        is_telling = labels.total() >= _ENOUGH_TO_TELL and not source.labels
-        if is_telling and labels["0.5"] > labels.total() / 4 and not labels["0.0"]:
-            raise InputError(
-                f"{name} never prefers the second reply, and {_FATAL['numeric_label_is_ambiguous']}"
-            )
+        is_lopsided = labels["0.5"] > labels.total() / 4 and not labels["0.0"]
+        if is_lopsided and labels.total() >= _MIN_LABELS and not source.labels:
+            fault = _FATAL["numeric_label_is_ambiguous"]
+            raise InputError(f"{name} never prefers the second reply, and {fault}")
 
 
 def read_records(path: Path, name: str, source: Source, folder: Path) -> Iterator[Row]:
-    """Each result has a `line`, and either a `problem` or a `layout` and a record's fields."""
+    """Yield results that have a `line`, and a `problem` or else a `layout` and a record."""
     reader, tally, groups = Reader(name, source, folder), Tally(), Groups()
     yield from reader.read(reader.open(path), tally, groups)
     yield from reader.read_groups(groups, tally)
@@ -103,31 +99,31 @@ def read_records(path: Path, name: str, source: Source, folder: Path) -> Iterato
 
 
 class Reader:
-    """It keeps nothing between calls, so a file's batches can be read in any process."""
+    """Turns a file's rows into records. It is stateless, so any process can read a batch."""
 
     def __init__(
         self, name: str, source: Source, folder: Path, former_fields: Collection[str] = ()
     ) -> None:
         if source.format not in ("auto", *LAYOUTS):
-            raise InputError(
-                f"The format set for {name} is unknown. Use one of {', '.join(LAYOUTS)}."
-            )
+            choices = ", ".join(LAYOUTS)
+            raise InputError(f"The format set for {name} is unknown. Use one of {choices}.")
         self.name, self.source, self._mapper = name, source, Mapper(source, folder)
         self._declared, self._people = declared_fields(source), PeopleFinder(source, former_fields)
 
     def open(self, path: Path) -> Iterator[Lazy]:
-        return read_lazily(
-            path, self.name, self._is_header, self.source.encoding, self.source.sheet
-        )
+        source = self.source
+        return read_lazily(path, self.name, self._is_header, source.encoding, source.sheet)
 
-    def read(self, items: Iterable[Lazy], tally: Tally, groups: Groups) -> Iterator[Row]:
+    def read(self, batch: Iterable[Lazy], tally: Tally, groups: Groups) -> Iterator[Row]:
+        """Yield a batch's records. Rows that share a conversation go into `groups` instead."""
         columns = set[str]()
-        for line, row in parsed(items):
+        for line, row in parse_lines(batch):
             try:
                 if isinstance(row, UnreadableError):
                     raise row
                 tally.rows += 1
-                self._note_declared([row := self._mapper(row)], tally)
+                row = self._mapper(row)
+                self._note_declared([row], tally)
                 columns.update(row)
                 if (layout := LAYOUTS.get(self.source.format) or detect(row)) is None:
                     raise UnreadableError("unknown_layout")
@@ -137,45 +133,43 @@ class Reader:
                         raise UnreadableError("no_conversation_id")
                     groups.setdefault((layout.name, str(key)), []).append((line, row))
                 else:
-                    found = layout.read(row, self.source.rating_scale)
-                    yield from [self._finish(own, row, line, layout.name, tally) for own in found]
+                    records = layout.read(row, self.source.rating_scale)
+                    yield from [self._finish(r, row, line, layout.name, tally) for r in records]
             except UnreadableError as problem:
                 yield self._set_aside(line, problem, row)
         tally.columns = sorted({*tally.columns, *map(column_code, columns)})
 
     def read_groups(self, groups: Groups, tally: Tally) -> Iterator[Row]:
+        """Yield the records of the conversations that `read` has collected."""
         for (name, _), lines in groups.items():
             layout, rows = cast(GroupedLayout, LAYOUTS[name]), dict(lines)
             line_of = {id(row): line for line, row in lines}
             try:
                 yield from [
-                    self._set_aside(line, found, rows[line])
-                    if isinstance(found, UnreadableError)
-                    else self._finish(found, {}, line, name, tally, line_of)
-                    for line, found in layout.read(lines, self.source.rating_scale)
+                    self._set_aside(line, result, rows[line])
+                    if isinstance(result, UnreadableError)
+                    else self._finish(result, {}, line, name, tally, line_of)
+                    for line, result in layout.read(lines, self.source.rating_scale)
                 ]
             except UnreadableError as problem:
                 yield from (self._set_aside(line, problem, row) for line, row in lines)
 
     def _set_aside(self, line: int, problem: UnreadableError, row: object) -> Row:
-        """Record a line that gives no row, with any people that it names."""
+        """Describe a line that gives no record, with any people that it names."""
         if str(problem) in _FATAL:
             raise InputError(f"{self.name}, line {line} {_FATAL[str(problem)]}") from None
-        named: list[Named] = []
+        people: list[PersonRef] = []
         with suppress(UnreadableError, UnclearPersonError):
-            named = self._people(row) if isinstance(row, dict) else []
-        return {"line": line, "problem": str(problem), "named": named}
+            people = self._people(row) if isinstance(row, dict) else []
+        return {"line": line, "problem": str(problem), "named": people}
 
     def _is_header(self, names: list[str]) -> bool:
-        mapped = [fold(path.partition(".")[0]) for path in self.source.fields.values()]
-        if mapped:
-            return len(set(names) & set(mapped)) > (
-                len(set(mapped) - set(map(fold, self.source.join))) > 1
-            )
-        return (
-            sum(map(bool, names)) > (names[:1] != ["messages"])
-            and detect(dict.fromkeys(names)) is not None
-        )
+        """Whether a table's row names the source's mapped fields, or else a layout's."""
+        if mapped := {fold(path.partition(".")[0]) for path in self.source.fields.values()}:
+            needed = 2 if len(mapped - set(map(fold, self.source.join))) > 1 else 1
+            return len(mapped.intersection(names)) >= needed
+        needed = 1 if names[:1] == ["messages"] else 2  # any other lone cell is a title
+        return sum(map(bool, names)) >= needed and detect(dict.fromkeys(names)) is not None
 
     def _note_declared(self, rows: list[Fields], tally: Tally) -> None:
         for name in self._declared:
@@ -184,37 +178,33 @@ class Reader:
 
     def _finish(
         self,
-        found: Row,
+        record: Row,
         row: Fields,
         line: int,
         layout: str,
         tally: Tally,
         line_of: Mapping[int, int] | None = None,
     ) -> Row:
-        """Add a record's people, time and places. `line_of` has the grouped rows' lines."""
-        rows = found.pop("rows", []) + [row] * bool(row)
+        """Add a record's people, time and source lines. `line_of` has the grouped rows' lines."""
+        rows = record.pop("rows", []) + ([row] if row else [])
         self._note_declared(rows, tally)
         try:
             people = list(map(self._people, rows))
         except UnclearPersonError as error:
             raise InputError(f"{self.name}, line {line} {error}") from None
-        record = found | read_fields(found, rows, [*chain(*people)], self.source)
-        for named in record["named"]:
-            if named.role != FORMER:
-                tally.people_fields[named.field] = named.role
+        record = record | read_fields(record, rows, [*chain(*people)], self.source)
+        tally.people_fields |= {p.field: p.role for p in record["named"] if p.role != FORMER}
         if len(record["authors"]) > 1:
             record["writers"] = _writers(record, rows, people)
         if line_of:
-            record["places"] = [
-                place
-                for part, named in zip(rows, people, strict=True)
-                for place in self._places(part, line_of[id(part)], named)
-            ]
+            record["places"] = []
+            for member, refs in zip(rows, people, strict=True):
+                record["places"] += self._locations(member, line_of[id(member)], refs)
         elif self.source.join:
-            record["places"] = self._places(row, line, [])
-        record["tools"] = as_json(found.get("tools") or row.get("tools"))
+            record["places"] = self._locations(row, line, [])
+        record["tools"] = as_json(record.get("tools") or row.get("tools"))
         try:
-            _AS_TEXT.encode(record).encode()
+            _ENCODER.encode(record).encode()
         except UnicodeEncodeError:
             raise UnreadableError("not_valid_text") from None
         if record.pop("time_unread", False):
@@ -224,20 +214,18 @@ class Reader:
             tally.labels[label] = tally.labels.get(label, 0) + 1
         return record | {"line": line, "layout": layout}
 
-    def _places(
-        self, row: Fields, line: int, people: list[Named]
-    ) -> list[tuple[str | None, int, str | None]]:
+    def _locations(self, row: Fields, line: int, people: list[PersonRef]) -> list[Location]:
         """List a row's line and those joined to it, once for each person that it names."""
         lines = [(None, line), *self._mapper.joined_lines(row)]
-        ids: list[str | None] = [named.person for named in people]
+        ids: list[str | None] = [ref.person for ref in people]
         return [(file, number, person) for file, number in lines for person in ids or [None]]
 
 
-def _writers(record: Row, rows: list[Fields], people: list[list[Named]]) -> list[str | None]:
+def _writers(record: Row, rows: list[Fields], people: list[list[PersonRef]]) -> list[str | None]:
     """Name the author of each turn of a record: that of the one row that has the turn's text."""
     authors: dict[str, set[str]] = defaultdict(set)
-    for row, named in zip(rows, people, strict=True):
+    for row, refs in zip(rows, people, strict=True):
         for text in (value.strip() for value in row.values() if isinstance(value, str)):
-            authors[text] |= {n.person for n in named if n.role == "author" and n.is_main}
-    each = (authors[turn["content"].strip()] for side in CONVERSATION for turn in record[side])
-    return [min(found) if len(found) == 1 else None for found in each]
+            authors[text] |= {ref.person for ref in refs if ref.role == "author" and ref.is_main}
+    by_turn = (authors[turn["content"].strip()] for side in CONVERSATION for turn in record[side])
+    return [min(candidates) if len(candidates) == 1 else None for candidates in by_turn]

@@ -1,4 +1,4 @@
-"""A row as a container yields it, before any layout has read it."""
+"""A row as a file format yields it, before any layout has read it."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -7,10 +7,11 @@ from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
+from headwater.errors import InputError
+
 MAX_ROW_CHARS = 16 * 2**20
 MAX_NESTING = 64
-
-Fields = dict[str, Any]
+ABSENT = object()  # the value of a field that a row lacks, as opposed to a null one
 
 
 class UnreadableError(Exception):
@@ -18,22 +19,34 @@ class UnreadableError(Exception):
 
 
 class Unparsed(str):
-    """A line of JSON, left for whoever reads its batch to parse."""
-
-
-Lazy = tuple[int, Fields | UnreadableError | Unparsed]
-Item = tuple[int, Fields | UnreadableError]  # with its line, row or item number, from 1
-IsHeader = Callable[[list[str]], bool]
+    """A line of JSON, left for the worker that reads its batch to parse."""
 
 
 class Cell(str):
     """Text from a table, where it may also stand for a number, a list or an object."""
 
 
+Fields = dict[str, Any]
+NumberedRow = tuple[int, Fields | UnreadableError]  # with its line, row or item number, from 1
+Lazy = tuple[int, Fields | UnreadableError | Unparsed]
+IsHeader = Callable[[list[str]], bool]  # whether a table's row, as field names, is its header
+
+
+def too_long(name: str, location: str) -> InputError:
+    limit = MAX_ROW_CHARS >> 20
+    return InputError(f"{name}, {location} is longer than the limit of {limit} MiB. Remove it.")
+
+
 @lru_cache(4096)
 def fold(name: str) -> str:
-    """One spelling for a field's name: ` User ID`, `user-id` and `user_id` are the same field."""
+    """Normalize a field's name, so that ` User ID`, `user-id` and `user_id` are the same field."""
     return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
+
+
+def folded(row: Fields) -> Fields:
+    """Normalize a row's field names. Where two collide, the one that was already normal wins."""
+    already_normal = {name: value for name, value in row.items() if name == fold(str(name))}
+    return {fold(str(name)): value for name, value in row.items()} | already_normal
 
 
 def as_row(value: Any) -> Fields | UnreadableError:
@@ -42,28 +55,22 @@ def as_row(value: Any) -> Fields | UnreadableError:
     return UnreadableError("too_deeply_nested") if is_too_deep(value) else folded(value)
 
 
-def folded(value: Fields) -> Fields:
-    """Where two names fold to one, the one that was already spelt that way wins."""
-    return {fold(str(k)): v for k, v in value.items()} | {
-        k: v for k, v in value.items() if k == fold(str(k))
-    }
-
-
 def is_too_deep(value: Any) -> bool:
     level = [value]
     for _ in range(MAX_NESTING + 1):
-        nested = [item for item in level if isinstance(item, dict | list | tuple)]
+        nested = [node for node in level if isinstance(node, dict | list | tuple)]
         if not (level := [c for v in nested for c in (v.values() if isinstance(v, dict) else v)]):
             return False
     return True
 
 
 def is_blank(value: Any) -> bool:
+    """Whether a value is null, NaN or only white space."""
     return value is None or value != value or (isinstance(value, str) and not value.strip())
 
 
-def named(row: Fields, names: Iterable[str]) -> str | None:
-    """The first of these fields that the row has, preferring one that is filled in."""
+def find_field(row: Fields, names: Iterable[str]) -> str | None:
+    """Return the first of these names that the row has, preferring a field that is filled in."""
     present = None
     for name in names:
         if name in row:
@@ -74,32 +81,29 @@ def named(row: Fields, names: Iterable[str]) -> str | None:
 
 
 def first(row: Fields, *names: str) -> Any:
-    return row.get(named(row, names) or "")
+    """Return the value of the first of these fields that is filled in, or a blank."""
+    return row.get(find_field(row, names) or "")
 
 
-ABSENT = object()
-
-
-def look_up(row: Fields, path: str) -> Any:
-    """A field's value, or ABSENT. Dots reach into objects and lists."""
+def look_up(row: Fields, path: str, default: Any = ABSENT) -> Any:
+    """Return a field's value, or `default`. Dots in the path reach into objects and lists."""
     if fold(path) in row:
         return row[fold(path)]
     value: Any = row
     for part in path.split("."):
         if isinstance(value, list) and part.isdecimal() and int(part) < len(value):
             value = value[int(part)]
-        elif (
-            not isinstance(value, dict)
-            or (value := folded(value).get(fold(part), ABSENT)) is ABSENT
-        ):
-            return ABSENT
+        elif isinstance(value, dict) and fold(part) in (fields := folded(value)):
+            value = fields[fold(part)]
+        else:
+            return default
     return value
 
 
 def identifiers(value: Any) -> list[str]:
-    """Ids as text, so that 7, 7.0 and "7" are one person while "007" is another."""
+    """Return a value's ids as text, so that 7, 7.0 and "7" are one person and "007" is another."""
     if isinstance(value, list):
-        return [identifier for item in value for identifier in identifiers(item)]
+        return [identifier for element in value for identifier in identifiers(element)]
     if is_blank(value):
         return []
     if not isinstance(value, str | int | float | Decimal | UUID):

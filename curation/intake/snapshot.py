@@ -1,7 +1,7 @@
 """A snapshot: one file's records, with pseudonyms for its people, and the lines set aside."""
 
 from collections.abc import Iterable
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import polars as pl
@@ -20,32 +20,36 @@ SNAPSHOT = pl.Schema(
     | {"writers": pl.List(pl.String)}  # of each turn, where several people wrote the record
 )
 
-_CHUNK = 2000
-_SAID = ("kind", "prompt", "a", "b", "label", "tools")
+_BATCH_ROWS = 2000
+_CONTENT = ("kind", "prompt", "a", "b", "label", "tools")
 
 
 def read_snapshot(
     path: Path, name: str, source: Source, key: Key, folder: Path = Path()
 ) -> pl.DataFrame:
-    """`folder` is where the source's joined files are found. It is all held in memory."""
+    """Read a whole file into memory. The paths of its joined files start from `folder`."""
     return as_lines(read_records(path, name, source, folder), source, key)
 
 
 def as_lines(records: Iterable[Row], source: Source, key: Key) -> pl.DataFrame:
-    lines = (_identified(record, source, key) for record in records)
-    chunks = [to_frame(chunk, SNAPSHOT) for chunk in iter(lambda: list(islice(lines, _CHUNK)), [])]
-    return with_content(pl.concat([to_frame([], SNAPSHOT), *chunks]), key)
+    """Pseudonymize records, and return them as the lines of a snapshot."""
+    lines = (_pseudonymize(record, source, key) for record in records)
+    batches = iter(lambda: list(islice(lines, _BATCH_ROWS)), [])
+    return with_content(pl.concat(to_frame(batch, SNAPSHOT) for batch in chain([[]], batches)), key)
 
 
 def copy_key(record: Row, people: list[Row], key: Key) -> str:
     """Return the key that a record shares with its exact copies, if it has these people."""
-    said = {name: record[name] for name in _SAID} | {"people": people}
-    return key.hash("copy", _either_way(said))
+    content = {name: record[name] for name in _CONTENT} | {"people": people}
+    # "a beats b" is a copy of "b loses to a".
+    if record["kind"] == "pair" and canonical(record["a"]) > canonical(record["b"]):
+        content |= {"a": record["b"], "b": record["a"], "label": 1 - record["label"]}
+    return key.hash("copy", content)
 
 
-def _identified(record: Row, source: Source, key: Key) -> Row:
+def _pseudonymize(record: Row, source: Source, key: Key) -> Row:
     """Replace every id in a record by its pseudonym."""
-    identities = [identity(key, named.role, named.field, named.person) for named in record["named"]]
+    identities = [identity(key, ref.role, ref.field, ref.person) for ref in record["named"]]
     if "problem" in record:
         return record | {"identities": identities}
     roles = {"annotator": record["annotators"], "author": record["authors"]}
@@ -63,7 +67,7 @@ def _identified(record: Row, source: Source, key: Key) -> Row:
         for file, line, person in record.get("places", ())
     ]
     return record | {
-        "id": key.hash("row", {name: record[name] for name in _SAID} | {"people": people}),
+        "id": key.hash("row", {name: record[name] for name in _CONTENT} | {"people": people}),
         "copy_key": copy_key(record, people, key),
         "people": people,
         "owner": record["owner"] and bucket([source.namespace, record["owner"]]),
@@ -71,10 +75,3 @@ def _identified(record: Row, source: Source, key: Key) -> Row:
         "places": places or None,
         "writers": [pseudonym(person) for person in record.get("writers", ())] or None,
     }
-
-
-def _either_way(said: Row) -> Row:
-    """The same value for "a beats b" and for "b loses to a"."""
-    if said["kind"] == "pair" and canonical(said["a"]) > canonical(said["b"]):
-        return said | {"a": said["b"], "b": said["a"], "label": 1 - said["label"]}
-    return said

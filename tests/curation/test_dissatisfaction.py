@@ -1,3 +1,5 @@
+"""A user's next message labels the reply before it."""
+
 import polars as pl
 import pytest
 
@@ -7,7 +9,7 @@ from support import assistant, frame_of, user
 
 
 @pytest.mark.parametrize(
-    ("message", "verdict"),
+    ("message", "satisfied"),
     [
         ("No, that’s wrong.", False),
         ("thanks but it still doesnt work", False),
@@ -18,8 +20,8 @@ from support import assistant, frame_of, user
         ("What is wrong with my car?", None),
     ],
 )
-def test_the_next_message_gives_a_verdict(message, verdict):
-    assert verdict_in(message) is verdict
+def test_the_next_message_shows_satisfaction(message, satisfied):
+    assert verdict_in(message) is satisfied
 
 
 def test_a_rating_outranks_the_next_message_and_a_bad_reply_is_set_against_a_good_one(tmp_path):

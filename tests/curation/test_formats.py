@@ -33,19 +33,20 @@ def delimited(rows, **dialect):
 
 
 def workbook(*sheets):
-    book = openpyxl.Workbook()
-    book.active.append(["Notes on this export"])
+    document = openpyxl.Workbook()
+    document.active.append(["Notes on this export"])
     for rows in sheets:
-        sheet = book.create_sheet()
+        sheet = document.create_sheet()
         for cells in rows:
             sheet.append(cells)
         sheet["D2"], sheet["B3"] = 7, 3.1
         sheet["D2"].number_format, sheet["B3"].number_format = "000", "0.00"
-    book.save(file := io.BytesIO())
+    document.save(file := io.BytesIO())
     return file.getvalue()
 
 
 CSV, LINES = delimited([HEADER, *TABLE]), "\n".join(map(json.dumps, OBJECTS))
+WINDOWS = delimited([HEADER, *TABLE], delimiter=";").replace("\nor", "\r\nor")
 UNTIDY = [
     ["Feedback, week 12"],
     [],
@@ -60,9 +61,8 @@ SAVED = {
     "mark": CSV.encode("utf-8-sig"),
     "utf-16": delimited([HEADER, *TABLE], delimiter="\t").encode("utf-16"),
     "utf-16 without a mark": CSV.encode("utf-16-le"),
-    "windows": delimited([HEADER, *TABLE], delimiter=";")
-    .replace("\nor", "\r\nor")
-    .encode("cp1252"),
+    "utf-32": CSV.encode("utf-32"),
+    "windows": WINDOWS.encode("utf-8-sig"),
     "sep line": ("sep=;\n" + delimited([HEADER, *TABLE], delimiter=";")).encode(),
     "untidy": delimited(UNTIDY).encode(),
     "joined": delimited([HEADER, TABLE[0], HEADER, TABLE[1]]).encode(),
@@ -75,7 +75,7 @@ SAVED = {
     "indented": json.dumps(OBJECTS, indent=2).encode(),
     "wrapped": json.dumps({"count": 2, "data": OBJECTS}, indent=1).encode(),
     "by id": json.dumps(dict(enumerate(OBJECTS))).encode(),
-    "end to end": "\n".join(json.dumps(item, indent=2) for item in OBJECTS).encode(),
+    "end to end": "\n".join(json.dumps(row, indent=2) for row in OBJECTS).encode(),
 }
 
 
@@ -90,10 +90,32 @@ def test_every_way_of_saving_gives_the_same_rows(tmp_path, name):
     assert cells(tmp_path / "export") == TABLE
 
 
+def test_a_legacy_code_page_is_refused_until_the_encoding_is_set(tmp_path):
+    (path := tmp_path / "export.csv").write_bytes(WINDOWS.encode("cp1252"))
+    with pytest.raises(InputError, match=r'not UTF-8.*encoding = "cp1252"'):
+        cells(path)
+    assert cells(path, encoding="cp1252") == TABLE
+
+
+def test_a_damaged_line_of_utf_8_costs_only_itself(tmp_path):
+    (tmp_path / "f.csv").write_bytes(CSV.encode() + b"Q,Caf\xc3,B,9\n")
+    output = ingest(tmp_path / "f.csv")
+    assert output.rows.height == 2
+    assert output.decisions.select("line", "reason").rows() == [(5, "not_valid_text")]
+
+
+def test_a_json_list_survives_nan_and_half_a_surrogate_pair(tmp_path):
+    objects = [OBJECTS[0] | {"latency": float("nan")}, OBJECTS[1] | {"chosen": "\ud83d cut"}]
+    (tmp_path / "f.json").write_text(json.dumps(objects))
+    output = ingest(tmp_path / "f.json")
+    assert output.rows.height == 1
+    assert output.decisions.select("line", "reason").rows() == [(2, "not_valid_text")]
+
+
 def test_a_json_list_is_streamed_across_buffers(tmp_path):
     objects = [OBJECTS[0] | {"chosen": "é" * (n * 997)} for n in range(1, 60)]
     (tmp_path / "big.json").write_text(json.dumps(objects))
-    assert [row[1] for row in cells(tmp_path / "big.json")] == [item["chosen"] for item in objects]
+    assert [row[1] for row in cells(tmp_path / "big.json")] == [row["chosen"] for row in objects]
 
 
 @pytest.mark.parametrize(
@@ -125,17 +147,18 @@ def test_a_row_with_too_many_cells_is_set_aside_by_its_line(tmp_path):
 
 @pytest.mark.parametrize("name", SAVED)
 @given(st.integers(0, 5000), st.integers(0, 20), st.binary(max_size=20))
-def test_no_bytes_crash_a_reader(tmp_path_factory, name, at, cut, inserted):
+def test_no_bytes_crash_a_reader(tmp_path_factory, name, offset, cut, inserted):
     content, path = SAVED[name], tmp_path_factory.getbasetemp() / "damaged"
-    at %= len(content)
-    path.write_bytes(content[:at] + inserted + content[at + cut :] * (cut < 20))
+    offset %= len(content)
+    tail = content[offset + cut :] if cut < 20 else b""
+    path.write_bytes(content[:offset] + inserted + tail)
     with suppress(InputError):
         for result in Project().preview(path):
             assert ("problem" in result) != ("kind" in result)
 
 
 class Hub(BaseHTTPRequestHandler):
-    """As much of Hugging Face's interface as a download needs."""
+    """A mock of as much of Hugging Face's API as a download needs."""
 
     COMMIT = "a" * 40
     FILES = (
@@ -164,7 +187,8 @@ class Hub(BaseHTTPRequestHandler):
         self.send_header("ETag", hashlib.sha1(body).hexdigest())
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        self.wfile.write(body * (self.command == "GET"))
+        if self.command == "GET":
+            self.wfile.write(body)
 
     do_HEAD = do_GET
 
@@ -175,16 +199,14 @@ def test_a_data_set_is_read_by_name(tmp_path, monkeypatch):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
-        one = headwater("preview", "hf://datasets/team/votes/data/train*", "--json")
+        preview = headwater("preview", "hf://datasets/team/votes/data/train*", "--json")
         absent = headwater("preview", "hf://datasets/team/absent")
         Project.init(tmp_path)
         headwater("-C", tmp_path, "add", "hf://datasets/team/votes", "--name", "votes")
         run = headwater("-C", tmp_path, "run", "raw", "--json")
         server.shutdown()
-    assert [json.loads(line)["authors"] for line in one.stdout.splitlines()] == [["007"], ["8"]]
+    assert [json.loads(line)["authors"] for line in preview.stdout.splitlines()] == [["007"], ["8"]]
     assert (absent.returncode, "could not be downloaded" in absent.stderr) == (2, True)
     assert json.loads(run.stdout)["assets"]["raw"]["rows"] == 2
-    assert (
-        json.loads(headwater("-C", tmp_path, "status", "--json").stdout)["assets"]["raw"]["state"]
-        == "fresh"
-    )
+    status = json.loads(headwater("-C", tmp_path, "status", "--json").stdout)
+    assert status["assets"]["raw"]["state"] == "fresh"

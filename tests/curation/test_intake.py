@@ -1,3 +1,5 @@
+"""From a file to the rows of `raw`: ids, people, times and the lines set aside."""
+
 import gzip
 import json
 from datetime import datetime
@@ -21,7 +23,7 @@ PARIS, LONDON = [assistant("Paris")], [assistant("London")]
 
 
 def exported(rows):
-    """Rows as TRL objects without ids, in a fixed order."""
+    """Return rows as TRL objects without ids, in a fixed order."""
     objects = [as_trl(record) for record in conform(rows).iter_rows(named=True)]
     return sorted(({k: v for k, v in o.items() if k != "id"} for o in objects), key=json.dumps)
 
@@ -55,7 +57,7 @@ def test_ratings_and_chats_share_the_schema(tmp_path):
     ]
 
 
-def test_the_container_the_path_and_the_order_do_not_enter_the_version(tmp_path):
+def test_the_format_the_path_and_the_order_do_not_enter_the_version(tmp_path):
     rows = feedback(5) + feedback(1)
     plain = write_lines(tmp_path / "a.jsonl", rows)
     (tmp_path / "b").write_bytes(

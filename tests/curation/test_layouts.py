@@ -1,3 +1,5 @@
+"""Each layout gives the right records, and no value crashes one."""
+
 import json
 from contextlib import suppress
 
@@ -24,7 +26,7 @@ def read(tmp_path):
     return preview
 
 
-def verdicts(records):
+def outcomes(records):
     return [
         r["chosen"][-1]["content"] + ("=" if r.get("tie") else ">") + r["rejected"][-1]["content"]
         for r in records
@@ -72,7 +74,7 @@ def studio(data, *values):
     ],
 )
 def test_a_comparison_gives_the_right_winners(read, line, expected):
-    assert verdicts(read(line)) == expected
+    assert outcomes(read(line)) == expected
 
 
 @pytest.mark.parametrize(
@@ -98,7 +100,7 @@ def test_an_ambiguous_label_is_refused_until_a_setting_settles_it(
 ):
     with pytest.raises(InputError, match=remedy):
         read(*lines)
-    assert verdicts(read(*lines, **settings)) == expected
+    assert outcomes(read(*lines, **settings)) == expected
 
 
 def test_thumbs_and_ratings(read):
@@ -136,7 +138,7 @@ def test_sharegpt_s_tool_calls_become_openai_s(read):
         ("observation", "2"),
         ("gpt", "A"),
     ]
-    [chat] = read({"conversations": [{"from": who, "value": said} for who, said in turns]})
+    [chat] = read({"conversations": [{"from": speaker, "value": text} for speaker, text in turns]})
     call = {"type": "function", "function": {"name": "f", "arguments": {"x": 1.5}}}
     assert chat["messages"][1:3] == [
         assistant("") | {"tool_calls": [call]},
@@ -151,8 +153,8 @@ def test_a_mapping_decodes_joins_and_renames(read, tmp_path):
         "join": {"asked": {"path": "questions.csv", "on": {"question id": "id"}}},
         "fields": {"prompt": "asked.text", "chosen": "pair.0", "rejected": "pair.1"},
     }
-    found, lost = read(*({"Question ID": n, "pair": "['A', 'B']"} for n in (1, 2)), **settings)
-    assert (found["prompt"], verdicts([found]), lost["problem"]) == (
+    joined, unjoined = read(*({"Question ID": n, "pair": "['A', 'B']"} for n in (1, 2)), **settings)
+    assert (joined["prompt"], outcomes([joined]), unjoined["problem"]) == (
         [user("Why?")],
         ["A>B"],
         "no_prompt",
@@ -204,7 +206,7 @@ JUNK = st.recursive(
 
 
 def damaged(value, data):
-    """The value with one part, at any depth, replaced by something else."""
+    """Return the value with one part, at any depth, replaced by junk."""
     if not (isinstance(value, dict | list) and value) or data.draw(st.integers(0, 3)) == 0:
         return data.draw(JUNK)
     copy = value.copy()

@@ -15,9 +15,8 @@ from support import ROOT, shared_data
 def read(name, source=None):
     path = shared_data(name)
     results = list(read_records(path, name, source or Source(path=name), shared_data("")))
-    return [r for r in results if "problem" not in r], Counter(
-        r["problem"] for r in results if "problem" in r
-    )
+    problems = Counter(result["problem"] for result in results if "problem" in result)
+    return [result for result in results if "problem" not in result], problems
 
 
 def distinct(records, field):
@@ -104,29 +103,28 @@ def test_episodes_keep_their_steps_and_rewards():
 
 
 def test_the_documented_mappings_work():
-    manual = re.search(r"```toml\n(.*?)```", (ROOT / "docs" / "reading.md").read_text(), re.DOTALL)[
-        1
-    ]
-    sources, found = parse_settings(f"name = 'x'\n{manual}").sources, {}
+    page = (ROOT / "docs" / "reading.md").read_text()
+    manual = re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1]
+    sources, records = parse_settings(f"name = 'x'\n{manual}").sources, {}
     for name, source in sources.items():
-        found[name], problems = read(source.path[0], source)
+        records[name], problems = read(source.path[0], source)
         assert problems == ({"no_prompt": 1} if name == "mathconverse" else {})  # one is empty
 
     def scores(name):
         return [
-            m.get("score") for chat in found[name] for m in chat["a"] if m["role"] == "assistant"
+            m.get("score") for chat in records[name] for m in chat["a"] if m["role"] == "assistant"
         ]
 
-    assert Counter(r["label"] for r in found["llmfao"]) == {1.0: 2911, 0.0: 2549, 0.5: 3471}
-    assert distinct(found["llmfao"], "annotators") == 124
-    assert (len(found["halie"]), distinct(found["halie"], "authors")) == (147, 147)
+    assert Counter(r["label"] for r in records["llmfao"]) == {1.0: 2911, 0.0: 2549, 0.5: 3471}
+    assert distinct(records["llmfao"], "annotators") == 124
+    assert (len(records["halie"]), distinct(records["halie"], "authors")) == (147, 147)
     assert len([score for score in scores("halie") if score is not None]) == 1595
-    assert (len(found["mathconverse"]), len(scores("mathconverse"))) == (78 - 1, 261)
-    assert (len(found["documents"]), Counter(scores("documents"))) == (
+    assert (len(records["mathconverse"]), len(scores("mathconverse"))) == (78 - 1, 261)
+    assert (len(records["documents"]), Counter(scores("documents"))) == (
         51,
         {1: 134, 0: 46, None: 169},
     )
-    assert (len(found["tutoring"]), len(scores("tutoring"))) == (50, 564)
+    assert (len(records["tutoring"]), len(scores("tutoring"))) == (50, 564)
     for judge in ("gpt3", "gpt4"):
         assert (
             len(read(f"arena/llmfao_{judge}_crowd_comparisons.csv", sources["llmfao"])[0]) == 2139

@@ -1,3 +1,5 @@
+"""Votes, corrections and rules become one label per comparison."""
+
 import random
 from types import SimpleNamespace
 
@@ -79,27 +81,27 @@ def test_a_bad_correction_names_its_line(tmp_path):
 
 
 @pytest.mark.parametrize("ballots", ["A", "B", "AB", "BBA"])
-def test_a_ruling_sets_a_side_whatever_the_votes_and_a_reviewer_overrides_it(tmp_path, ballots):
+def test_a_rule_sets_a_side_whatever_the_votes_and_a_reviewer_overrides_it(tmp_path, ballots):
     rows = votes(tmp_path, ballots)
     [(key, contrast)] = contrasts_of(rows).items()
-    rulings = {key: LabelDecision(float(contrast.first == "A"), "rule", "rule:x")}
-    output = relabel(rows, {}, rulings)
-    assert winners(output) == winners(relabel(output.rows, {}, rulings)) == ["A"]
+    overrides = {key: LabelDecision(float(contrast.first == "A"), "rule", "rule:x")}
+    output = relabel(rows, {}, overrides)
+    assert winners(output) == winners(relabel(output.rows, {}, overrides)) == ["A"]
     changes = output.decisions.filter(action="changed").select(
         "reason", "by", "old_label", "new_label"
     )
     assert changes.rows() in ([], [("rule", "rule:x", 1.0, 0.0)])
     assert changes.height or ballots in ("A", "AB")
-    reviewed = relabel(rows, {rows["id"][0]: Correction("keep", "p")}, rulings)
+    reviewed = relabel(rows, {rows["id"][0]: Correction("keep", "p")}, overrides)
     assert (winners(reviewed), reviewed.rows["decided_by"][0]) == ([ballots[0]], "reviewer:p")
 
 
 def test_weighted_votes_beat_the_majority_where_some_annotators_guess(tmp_path):
-    draw, skills = random.Random(0), [0.95, 0.95, 0.85, 0.5, 0.5, 0.5, 0.5]
+    rng, skills = random.Random(0), [0.95, 0.95, 0.85, 0.5, 0.5, 0.5, 0.5]
     lines = [
-        row(f"Q{n}", *("AB" if draw.random() < skill else "BA"), judge=who)
+        row(f"Q{n}", *("AB" if rng.random() < skill else "BA"), judge=annotator)
         for n in range(200)
-        for who, skill in enumerate(skills)
+        for annotator, skill in enumerate(skills)
     ]
     rows = frame_of(tmp_path, lines)
     weights = annotator_weights(contrasts_of(rows).values())
@@ -112,7 +114,7 @@ def test_weighted_votes_beat_the_majority_where_some_annotators_guess(tmp_path):
     ("choice", "expected"), [(lambda text: 0, 0), (lambda text: int("A:\nbad" in text), 1)]
 )
 def test_a_judge_counts_only_where_both_orders_agree(choice, expected):
-    judge = SimpleNamespace(choose=lambda asked, options, owners: choice(asked[0]["content"]))
+    judge = SimpleNamespace(choose=lambda prompt, options, owners: choice(prompt[0]["content"]))
     assert (
         preference(judge, "Q", "good", "bad", ())
         == expected

@@ -54,13 +54,15 @@ def test_numbers_are_standardized_gaps_are_flagged_and_rare_levels_are_not_kept(
 
 @given(st.lists(CELLS, min_size=1, max_size=12), st.lists(CELLS, max_size=4))
 def test_any_cells_give_finite_features_of_one_width(seen, unseen):
-    seen, unseen = ([{"a": cell} for cell in own] for own in (seen, unseen))
+    seen, unseen = ([{"a": cell} for cell in cells] for cells in (seen, unseen))
     for plan in (fitted_plan(seen, ["a"]), blind_plan(["a"], []), blind_plan(["a"], ["a"])):
-        found = encode(plan, unseen)
-        assert np.isfinite(found).all()
-        assert found.shape == (len(unseen), encode(plan, seen).shape[1])
+        features = encode(plan, unseen)
+        assert np.isfinite(features).all()
+        assert features.shape == (len(unseen), encode(plan, seen).shape[1])
 
 
 def test_a_level_is_one_however_it_was_typed_and_a_spreadsheet_s_error_is_a_gap():
-    assert {text_of(own) for own in ("Caf\u00e9", "cafe\u0301 ", "\uff23af\u00e9")} == {"caf\u00e9"}
+    assert {text_of(cell) for cell in ("Caf\u00e9", "cafe\u0301 ", "\uff23af\u00e9")} == {
+        "caf\u00e9"
+    }
     assert text_of("#DIV/0!") is None

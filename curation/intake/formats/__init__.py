@@ -1,1 +1,1 @@
-"""The kinds of file that rows come in."""
+"""Readers for the file formats that rows come in."""

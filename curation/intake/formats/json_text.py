@@ -1,4 +1,4 @@
-"""JSON Lines, and JSON documents streamed one item at a time."""
+"""Read JSON Lines, and stream JSON documents one row at a time."""
 
 import json
 import re
@@ -6,34 +6,16 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import IO, Any
 
-from headwater.curation.intake.rows import (
-    MAX_ROW_CHARS,
-    Item,
-    Lazy,
-    Unparsed,
-    UnreadableError,
-    as_row,
-    fold,
-)
+from headwater.curation.intake import rows
+from headwater.curation.intake.formats.text import read_lines
+from headwater.curation.intake.rows import Fields, Lazy, NumberedRow, Unparsed, UnreadableError
 from headwater.errors import InputError
 
 # Decimal, so that a reply saved as the number 3.10 stays "3.10".
 _DECODER = json.JSONDecoder(parse_float=Decimal, strict=False)
 _WRAPPERS = {"data", "rows", "records", "items", "results", "examples", "instances", "tasks"}
-_SPACE = re.compile(r"[\s\ufeff]*")
-
-
-def too_long(name: str, place: str) -> InputError:
-    return InputError(
-        f"{name}, {place} is longer than the limit of {MAX_ROW_CHARS >> 20} MiB. Remove it."
-    )
-
-
-def read_lines(text: IO[str], name: str) -> Iterator[str]:
-    for number, line in enumerate(iter(lambda: text.readline(MAX_ROW_CHARS + 1), ""), start=1):
-        if len(line) > MAX_ROW_CHARS:
-            raise too_long(name, f"line {number}")
-        yield line
+_NOT_SPACE = re.compile(r"[^\s\ufeff]")
+_LONGEST_TOKEN = len("-Infinity")
 
 
 def is_object(line: str) -> bool:
@@ -46,52 +28,58 @@ def read_json_lines(text: IO[str], name: str) -> Iterator[tuple[int, Unparsed]]:
             yield number, Unparsed(line)
 
 
-def parsed(items: Iterable[Lazy]) -> Iterator[Item]:
-    return ((line, _parse(row) if isinstance(row, Unparsed) else row) for line, row in items)
+def parse_lines(lazy_rows: Iterable[Lazy]) -> Iterator[NumberedRow]:
+    return ((line, _parse(row) if isinstance(row, Unparsed) else row) for line, row in lazy_rows)
 
 
-def _parse(line: str) -> dict[str, Any] | UnreadableError:
+def _parse(line: str) -> Fields | UnreadableError:
     try:
-        return as_row(_DECODER.decode(line))
+        return rows.as_row(_DECODER.decode(line))
     except RecursionError:
         return UnreadableError("too_deeply_nested")
     except (ValueError, ArithmeticError):
         return UnreadableError("invalid_json")
 
 
-def read_json(text: IO[str], name: str) -> Iterator[Item]:
-    """A list of rows, an object that wraps one, an object of rows by id, or objects end to end."""
-    return enumerate(map(as_row, _Document(text, name).values()), start=1)
+def read_json(text: IO[str], name: str) -> Iterator[NumberedRow]:
+    """Read a list of rows, an object that wraps one, an object of rows by id, or bare objects."""
+    return enumerate(map(rows.as_row, _JsonStream(text, name).values()), start=1)
 
 
-class _Document:
+class _JsonStream:
+    """Walks a document's outer brackets, and leaves each row to the standard decoder.
+
+    ijson is not used: it refuses a whole file for one NaN or invalid byte, alters unpaired
+    surrogates silently, gives no line for an error, and cannot limit the size of a row.
+    """
+
     def __init__(self, text: IO[str], name: str) -> None:
-        self._text, self._name = text, name
-        self._buffer, self._at, self._line = "", 0, 1
+        self._text, self._name, self._buffer = text, name, ""
+        self._position, self._line = 0, 1  # the offset in the buffer, and its first line
 
     def values(self) -> Iterator[Any]:
-        while opening := self._peek():
-            yield from self._object() if opening == "{" else self._list()
+        while bracket := self._peek():
+            yield from self._object() if bracket == "{" else self._list()
 
     def _list(self) -> Iterator[Any]:
-        for _ in self._members("[", "]"):
-            yield self._value()
+        return (self._value() for _ in self._members("[", "]"))
 
     def _object(self) -> Iterator[Any]:
-        fields, wrapped = {}, False
+        fields, is_wrapper = {}, False
         for _ in self._members("{", "}"):
             key = str(self._value())
             self._expect(":")
-            if fold(key) in _WRAPPERS and self._peek() == "[":
-                wrapped = True
+            if rows.fold(key) in _WRAPPERS and self._peek() == "[":
+                is_wrapper = True
                 yield from self._list()
             else:
                 fields[key] = self._value()
-        if not wrapped:
+        if not is_wrapper:
             by_id = all(isinstance(v, dict) for v in fields.values()) and "chosen" not in fields
             yield from fields.values() if by_id else [fields]
 
     def _members(self, opening: str, closing: str) -> Iterator[None]:
+        """Pause at each member between the brackets, for the caller to consume it."""
         self._expect(opening)
         while self._peek() != closing:
             yield
@@ -103,43 +91,41 @@ class _Document:
         self._peek()
         while True:
             try:
-                value, end = _DECODER.raw_decode(self._buffer, self._at)
-                if end < len(self._buffer) or not self._read():  # a number may go on
-                    self._at = end
+                value, end = _DECODER.raw_decode(self._buffer, self._position)
+                if end < len(self._buffer) or not self._refill():  # a number may go on
+                    self._position = end
                     return value
             except (RecursionError, ArithmeticError):
-                raise self._invalid(
-                    self._at, "nested too deeply, or holds too large a number"
-                ) from None
+                fault = "nested too deeply, or holds too large a number"
+                raise self._error(self._position, fault) from None
             except ValueError as error:
-                position = getattr(error, "pos", self._at) - self._at
-                cut_off = (
-                    "Unterminated" in str(error) or self._at + position > len(self._buffer) - 9
-                )
-                if cut_off and len(self._buffer) - self._at > MAX_ROW_CHARS:
-                    raise too_long(self._name, f"the item on line {self._line}") from None
-                if not (cut_off and self._read()):
-                    raise self._invalid(self._at + position) from None
+                stop = getattr(error, "pos", self._position)
+                cut_off = "Unterminated" in str(error) or len(self._buffer) - stop < _LONGEST_TOKEN
+                if cut_off and len(self._buffer) - self._position > rows.MAX_ROW_CHARS:
+                    raise rows.too_long(self._name, f"the item on line {self._line}") from None
+                if not (cut_off and self._refill()):
+                    raise self._error(stop) from None
 
     def _peek(self) -> str:
-        while True:
-            self._at = _SPACE.match(self._buffer, self._at).end()  # type: ignore[union-attr]
-            if self._at < len(self._buffer) or not self._read():
-                return self._buffer[self._at : self._at + 1]
+        """Skip white space, and return the next character, or "" at the end of the file."""
+        while not (match := _NOT_SPACE.search(self._buffer, self._position)):
+            self._position = len(self._buffer)
+            if not self._refill():
+                return ""
+        self._position = match.start()
+        return match[0]
 
     def _expect(self, character: str) -> None:
         if self._peek() != character:
-            raise self._invalid(self._at)
-        self._at += 1
+            raise self._error(self._position)
+        self._position += 1
 
-    def _read(self) -> bool:
-        if more := self._text.read(2**20):
-            self._line += self._buffer.count("\n", 0, self._at)
-            self._buffer, self._at = self._buffer[self._at :] + more, 0
-        return bool(more)
+    def _refill(self) -> bool:
+        if chunk := self._text.read(2**20):
+            self._line += self._buffer.count("\n", 0, self._position)
+            self._buffer, self._position = self._buffer[self._position :] + chunk, 0
+        return bool(chunk)
 
-    def _invalid(self, position: int, fault: str = "not valid JSON") -> InputError:
+    def _error(self, position: int, fault: str = "not valid JSON") -> InputError:
         line = self._line + self._buffer.count("\n", 0, position)
-        return InputError(
-            f"{self._name}, line {line} is {fault}. Repair it, or export the file again."
-        )
+        return InputError(f"{self._name}, line {line} is {fault}. Repair it, or export it again.")

@@ -1,1 +1,1 @@
-"""The shapes that rows come in. `detection.py` lists them."""
+"""The layouts of rows, such as TRL's or ShareGPT's, and how each becomes records."""

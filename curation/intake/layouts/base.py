@@ -1,13 +1,12 @@
-"""What a layout is, and the records that layouts make."""
+"""The two kinds of layout, and the constructors of the records that they make."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Any
 
-from headwater.curation.intake.messages import Scale, parse_prompt, say, split_shared
-from headwater.curation.intake.rows import Fields, UnreadableError, first, is_blank, named
-from headwater.curation.intake.values import as_list
+from headwater.curation.intake.messages import as_message, parse_prompt
+from headwater.curation.intake.rows import Fields, UnreadableError, find_field, first, is_blank
+from headwater.curation.intake.values import Scale, as_list
 from headwater.records.schema import Message, Row
 
 MAX_REPLIES = 32  # to one prompt, since every two of them make a pair
@@ -21,7 +20,7 @@ Line = tuple[int, Fields]
 
 @dataclass(frozen=True)
 class Layout:
-    """Reads each row by itself. `fits` also recognises a table's header, with every value None."""
+    """A layout that reads each row by itself. `fits` also gets a table's header, with no values."""
 
     name: str
     fits: Callable[[Fields], Any]
@@ -30,7 +29,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class GroupedLayout:
-    """Reads the rows of one conversation together. Each result names its line."""
+    """A layout that reads the rows of one conversation together. Each result names its line."""
 
     name: str
     fits: Callable[[Fields], Any]
@@ -38,57 +37,58 @@ class GroupedLayout:
     read: Callable[[list[Line], Scale], Iterator[tuple[int, Row | UnreadableError]]]
 
 
-def has(row: Fields, *choices: str | Sequence[str]) -> bool:
-    """The row has each field, or one field from each group."""
-    return all(named(row, [c] if isinstance(c, str) else c) for c in choices)
+def has(row: Fields, *required: str | Sequence[str]) -> bool:
+    """Whether the row has each required field. Of a tuple of synonyms, one is enough."""
+    return all(find_field(row, [names] if isinstance(names, str) else names) for names in required)
 
 
-def record(kind: str, prompt: list[Message], a: list[Message], **more: Any) -> Row:
-    asked = prompt + a if kind == "chat" else prompt
-    if not any(turn["role"] == "user" and turn["content"] for turn in asked):
+def record(kind: str, prompt: list[Message], a: list[Message], **extra: Any) -> Row:
+    turns = prompt + a if kind == "chat" else prompt
+    if not any(turn["role"] == "user" and turn["content"] for turn in turns):
         raise UnreadableError("no_prompt")
-    return {"kind": kind, "prompt": prompt, "a": a, "b": [], "label": None} | more
+    return {"kind": kind, "prompt": prompt, "a": a, "b": [], "label": None} | extra
 
 
 def pair(
-    prompt: list[Message], a: list[Message], b: list[Message], label: float = 1.0, **more: Any
+    prompt: list[Message], a: list[Message], b: list[Message], label: float = 1.0, **extra: Any
 ) -> Row:
-    shared, a, b = split_shared(a, b)
+    """Make a pair. Turns that both sides start with go to the prompt, but each side keeps one."""
+    split = 0
+    while split < min(len(a), len(b)) - 1 and a[split] == b[split]:
+        split += 1
+    shared = a[:split]
     # Some files give the prompt and also repeat it at the start of both conversations.
-    repeated = shared[: len(prompt)] == prompt or (len(prompt) == 1 and prompt[0] in shared)
-    return record("pair", shared if repeated else prompt + shared, a, b=b, label=label, **more)
+    is_repeated = shared[: len(prompt)] == prompt or (len(prompt) == 1 and prompt[0] in shared)
+    prompt = shared if is_repeated else prompt + shared
+    return record("pair", prompt, a[split:], b=b[split:], label=label, **extra)
 
 
-def ranked_pairs(
-    prompt: list[Message], replies: Sequence[tuple[list[Message], float | None, Any]]
-) -> list[Row]:
-    """Every two of (reply, score, model). A higher score wins, and equal scores tie."""
-    if len(replies) > MAX_REPLIES:
-        raise UnreadableError("too_many_replies")
-    scored = [(reply, score, model) for reply, score, model in replies if score is not None]
-    if len(scored) < 2:
-        raise UnreadableError("fewer_than_two_scored_replies")
-    return [
-        pair(prompt, a, b, 0.5 if x == y else float(x > y), model_a=model_a, model_b=model_b)
-        for (a, x, model_a), (b, y, model_b) in combinations(scored, 2)
-    ]
+def interleave(questions: list[Any], replies: list[Any]) -> list[Message]:
+    """Make a conversation from a list of the user's turns and a list of the replies."""
+    if not 0 <= len(questions) - len(replies) <= 1:
+        raise UnreadableError("lists_differ_in_length")
+    messages = []
+    for question, reply in zip(questions, replies, strict=False):
+        messages += [as_message("user", question), as_message("assistant", reply)]
+    return messages
 
 
 def system_of(row: Fields) -> list[Message]:
     system = first(row, "system", "system_prompt")
-    return [] if is_blank(system) else [say("system", system)]
+    return [] if is_blank(system) else [as_message("system", system)]
 
 
 def prompt_of(row: Fields) -> list[Message]:
-    """The prompt, with any system message, Alpaca's history and Alpaca's input."""
-    name, history = named(row, PROMPT), []
+    """Return a row's prompt, with any system message, and Alpaca's history and input."""
+    name, history = find_field(row, PROMPT), []
     if name is None or is_blank(row[name]):
         return []
     turns = parse_prompt(row[name])
     if name == "instruction" and not is_blank(row.get("input")) and len(turns) == 1:
-        turns = [say("user", f"{turns[0]['content']}\n\n{say('user', row['input'])['content']}")]
+        task_input = as_message("user", row["input"])["content"]
+        turns = [as_message("user", f"{turns[0]['content']}\n\n{task_input}")]
     for exchange in [] if is_blank(row.get("history")) else as_list(row["history"]):
         if not (isinstance(exchange, list | tuple) and len(exchange) == 2):
             raise UnreadableError("not_text_or_messages")
-        history += [say("user", exchange[0]), say("assistant", exchange[1])]
+        history += [as_message("user", exchange[0]), as_message("assistant", exchange[1])]
     return system_of(row) + history + turns

@@ -1,55 +1,36 @@
-"""OpenAssistant's message trees, flat or nested. Every two ranked replies make a pair."""
+"""The layouts of OpenAssistant's message trees, flat or nested. Ranked replies make pairs."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import combinations
+from typing import Any
 
-from headwater.curation.intake.layouts.base import (
-    MAX_REPLIES,
-    GroupedLayout,
-    Layout,
-    Line,
-    has,
-    pair,
-)
-from headwater.curation.intake.messages import Scale, parse_message
-from headwater.curation.intake.rows import Fields, UnreadableError, is_blank
-from headwater.curation.intake.values import parse_number, word
+from headwater.curation.intake.layouts.base import MAX_REPLIES, GroupedLayout, Layout, has, pair
+from headwater.curation.intake.messages import parse_message
+from headwater.curation.intake.rows import Fields, NumberedRow, UnreadableError, is_blank
+from headwater.curation.intake.values import Scale, normalize_label, parse_number
 from headwater.records.schema import Row
 
-NOTHING_RANKED = "no_ranked_replies"
 
-
-def _pairs(path: list[Fields], replies: list[Fields]) -> Iterator[tuple[list[Fields], Row]]:
-    """Each pair, with every message in it. All their authors are its people."""
+def _ranked_pairs(path: list[Fields], replies: list[Fields]) -> Iterator[Row]:
+    """Pair every two ranked replies. A pair's `rows` are its messages, whose authors it names."""
     ranked = [
-        (parse_number(m["rank"]) or 0, m)
-        for m in replies
-        if not is_blank(m.get("rank")) and m.get("role") == "assistant"
+        (parse_number(reply["rank"]) or 0, reply)
+        for reply in replies
+        if not is_blank(reply.get("rank")) and reply.get("role") == "assistant"
     ]
     if len(ranked) > MAX_REPLIES:
         raise UnreadableError("too_many_replies")
-    ranked.sort(key=lambda item: (item[0], str(item[1].get("message_id"))))
-    for (x, a), (y, b) in combinations(ranked, 2):
-        messages = [*path, a, b]
-        *prompt, first, second = (
-            parse_message({k: m.get(k) for k in ("role", "text")}) for m in messages
-        )
-        deleted = any(word(message.get("deleted")) == "true" for message in messages)
-        yield (
-            messages,
-            pair(
-                prompt,
-                [first],
-                [second],
-                0.5 if x == y else 1.0,
-                rows=messages,
-                deleted=deleted or None,
-            ),
-        )
+    ranked.sort(key=lambda ranked_reply: (ranked_reply[0], str(ranked_reply[1].get("message_id"))))
+    for (rank_a, reply_a), (rank_b, reply_b) in combinations(ranked, 2):
+        rows = [*path, reply_a, reply_b]
+        turns = ({"role": row.get("role"), "text": row.get("text")} for row in rows)
+        *prompt, a, b = map(parse_message, turns)
+        deleted = any(normalize_label(row.get("deleted")) == "true" for row in rows) or None
+        yield pair(prompt, [a], [b], 0.5 if rank_a == rank_b else 1.0, rows=rows, deleted=deleted)
 
 
-def _flat(lines: list[Line], _: Scale) -> Iterator[tuple[int, Row | UnreadableError]]:
+def _read_flat(lines: list[tuple[int, Fields]], _: Scale) -> Iterator[NumberedRow]:
     children, line_of = defaultdict(list), {id(row): line for line, row in lines}
     for _line, row in lines:
         children["" if is_blank(row.get("parent_id")) else str(row["parent_id"])].append(row)
@@ -58,34 +39,34 @@ def _flat(lines: list[Line], _: Scale) -> Iterator[tuple[int, Row | UnreadableEr
         path = paths.pop()
         replies = children.pop(str(path[-1].get("message_id")), [])
         paths += [[*path, reply] for reply in replies]
-        for messages, found in _pairs(path, replies):
-            unused -= {line_of[id(message)] for message in messages}
-            yield line_of[id(messages[-2])], found
+        for record in _ranked_pairs(path, replies):
+            unused -= {line_of[id(row)] for row in record["rows"]}
+            yield line_of[id(record["rows"][-2])], record
     orphans = {line_of[id(row)] for rows in children.values() for row in rows}
-    yield from (
-        (n, UnreadableError("parent_is_missing" if n in orphans else NOTHING_RANKED))
-        for n in sorted(unused)
-    )
+    for line in sorted(unused):
+        yield line, UnreadableError("parent_is_missing" if line in orphans else "no_ranked_replies")
 
 
-def _nested(row: Fields, _: Scale) -> list[Row]:
-    found, paths = [], [[row.get("prompt")]]
+def _read_nested(row: Fields, _: Scale) -> list[Row]:
+    records: list[Row] = []
+    paths: list[list[Any]] = [[row.get("prompt")]]
     while paths:
-        path: list[Fields] = paths.pop()  # type: ignore[assignment]
+        path = paths.pop()
         replies = path[-1].get("replies") or [] if isinstance(path[-1], dict) else None
         if not isinstance(replies, list) or not all(isinstance(reply, dict) for reply in replies):
             raise UnreadableError("not_text_or_messages")
         paths += [[*path, reply] for reply in replies]
-        found += [record for _messages, record in _pairs(path, replies)]
-    if not found:
-        raise UnreadableError(NOTHING_RANKED)
-    return found
+        records += _ranked_pairs(path, replies)
+    if not records:
+        raise UnreadableError("no_ranked_replies")
+    return records
 
 
-MESSAGES = GroupedLayout(
-    "openassistant",
-    lambda row: has(row, "message_id", "text", "role", ("message_tree_id", "rank")),
-    ("message_tree_id",),
-    _flat,
-)
-TREES = Layout("openassistant-tree", lambda row: has(row, "message_tree_id", "prompt"), _nested)
+def _is_flat(row: Fields) -> bool:
+    return has(row, "message_id", "text", "role", ("message_tree_id", "rank"))
+
+
+LAYOUTS: list[Layout | GroupedLayout] = [
+    Layout("openassistant-tree", lambda row: has(row, "message_tree_id", "prompt"), _read_nested),
+    GroupedLayout("openassistant", _is_flat, ("message_tree_id",), _read_flat),
+]
