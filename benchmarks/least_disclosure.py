@@ -14,8 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
-from headwater.curation.minimize.search.disclosure import Problem, ladder_for
-from headwater.curation.minimize.search.queue import LADDER, Result
+from headwater.curation.minimize.search.disclosure import Problem, options_for
+from headwater.curation.minimize.search.queue import ACTIONS, Result
 from headwater.curation.minimize.search.utility import Prompt, Responder, gives_answer
 from headwater.curation.minimize.spans import Phrases
 from headwater.models.language.access import LanguageModels
@@ -41,10 +41,10 @@ def problem_of(row: dict) -> Problem:
         return Prompt([{"role": "user", "content": rewritten}])
 
     types = list(row["pii_dict"].values())
-    ladders = [
-        ladder_for("PERSON", "retain") if t in ("NAME", "ADDRESS") else LADDER for t in types
+    options = [
+        options_for("PERSON", "retain") if t in ("NAME", "ADDRESS") else ACTIONS for t in types
     ]
-    return Problem(types, values, ladders, render)
+    return Problem(types, values, options, render)
 
 
 def study(name: str) -> None:
@@ -73,7 +73,7 @@ def study(name: str) -> None:
         right = accuracy(np.array([1.0 if ok else -1.0 for *_, ok in own]), np.arange(len(own)))
         print(
             f"  {method:<17}",
-            *(f"{action} {actions[action] / actions.total():4.0%}" for action in LADDER),
+            *(f"{action} {actions[action] / actions.total():4.0%}" for action in ACTIONS),
             f"of {actions.total()} values",
             f" accuracy {right.value:.2f} ({right.low:.2f} to {right.high:.2f})",
             f" calls {np.mean([result.tests for _, result, _ in own]):.1f}",

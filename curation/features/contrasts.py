@@ -1,4 +1,4 @@
-"""Pairs as a study of labels sees them: each comparison once, with every vote on it."""
+"""Group preference pairs into comparisons: each distinct pair once, with every vote on it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ class Vote:
 
 @dataclass
 class Contrast:
-    """Its sides are in the order of their content, which says nothing of which won."""
+    """Two replies to a prompt, and their votes. The replies' order does not reveal the winner."""
 
     opening: str
     question: str
@@ -35,7 +35,7 @@ class Contrast:
 
 
 def comparison_key(row: Row) -> str:
-    """The same for every vote on one comparison, or on one reply."""
+    """Return a key that all votes on one pair of replies, or on one rated reply, share."""
     if row["kind"] not in ("pair", "rating"):
         return str(row["id"])
     return digest(
@@ -44,7 +44,7 @@ def comparison_key(row: Row) -> str:
 
 
 def is_in_order(row: Row) -> bool:
-    """Whether the row's side `a` is its comparison's first."""
+    """Return whether the row's side `a` is the first reply of its comparison."""
     return digest([row["prompt"], row["a"]]) <= digest([row["prompt"], row["b"]])
 
 
@@ -53,40 +53,39 @@ def annotator_of(row: Row) -> str | None:
 
 
 def contrasts_of(rows: pl.DataFrame) -> dict[str, Contrast]:
-    """By `comparison_key`, in an order that depends on their content alone."""
-    found: dict[str, Contrast] = {}
+    """Group pairs by `comparison_key`, in an order that depends on their content alone."""
+    contrasts: dict[str, Contrast] = {}
     for row in rows.filter(kind="pair").with_columns(opening_prompt()).iter_rows(named=True):
         in_order = is_in_order(row)
         first, second = (reply_text(row[side]) for side in ("ab" if in_order else "ba"))
         new = Contrast(row["opening"], question_text(row["prompt"]), first, second, row["split"])
         label = row["label"] if in_order else 1 - row["label"]
-        found.setdefault(comparison_key(row), new).votes.append(
-            Vote(row["id"], label, annotator_of(row))
-        )
-    for contrast in found.values():
+        vote = Vote(row["id"], label, annotator_of(row))
+        contrasts.setdefault(comparison_key(row), new).votes.append(vote)
+    for contrast in contrasts.values():
         contrast.votes.sort(key=lambda vote: (vote.label, vote.id))
-    return dict(sorted(found.items()))
+    return dict(sorted(contrasts.items()))
 
 
 @dataclass(frozen=True)
 class Ballots:
-    """The votes that were not ties, as arrays."""
+    """The votes that are not ties, as arrays with one entry per vote."""
 
-    pairs: Clusters  # each one's place among the contrasts
+    pairs: Clusters  # the index of the comparison that was voted on
     signs: Floats  # 1 if the first side won, and otherwise -1
-    clusters: Clusters
+    clusters: Clusters  # votes with the same opening prompt share one
     annotators: list[str | None]
 
     @classmethod
     def of(cls, contrasts: Mapping[int, Contrast]) -> "Ballots":
-        cast = [(at, v) for at, own in contrasts.items() for v in own.votes if v.label != 0.5]
+        votes = [(i, v) for i, pair in contrasts.items() for v in pair.votes if v.label != 0.5]
         return cls(
-            np.array([at for at, _ in cast], np.int64),
-            np.array([1.0 if vote.label > 0.5 else -1.0 for _, vote in cast]),
-            np.unique([contrasts[at].opening for at, _ in cast], return_inverse=True)[1],
-            [vote.annotator for _, vote in cast],
+            np.array([index for index, _ in votes], np.int64),
+            np.array([1.0 if vote.label > 0.5 else -1.0 for _, vote in votes]),
+            np.unique([contrasts[index].opening for index, _ in votes], return_inverse=True)[1],
+            [vote.annotator for _, vote in votes],
         )
 
     def oriented(self, differences: Floats) -> Floats:
-        """[votes, columns], each the winner's value less the loser's."""
+        """Turn first minus second, [pairs, columns], into winner minus loser, [votes, columns]."""
         return differences[self.pairs] * self.signs[:, None]

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import stdtr
 
 from headwater.compute.protocols import LanguageModel, RefusedError
@@ -31,9 +32,9 @@ _STYLES: dict[str, Callable[[str], float]] = {
     "exclaims": lambda text: "!" in text,
     "has several paragraphs": lambda text: "\n\n" in text.strip(),
 }
-_MOST_PHRASES = 4
-_FEWEST_PROMPTS = 3  # whose replies a phrase must tell apart, so that no name quotes one person
-_LEAST_GAIN = 0.04  # in correlation, for a further phrase
+_MAX_PHRASES = 4
+_MIN_PROMPTS = 3  # whose replies a phrase must tell apart, so that no name quotes one person
+_MIN_GAIN = 0.04  # in correlation, for a further phrase
 _PROPOSALS, _EXAMPLES, _EXCERPT = 5, 10, 400
 _PROPOSE = """{examples}
 
@@ -60,163 +61,160 @@ class Name:
 
 
 def correlations(marks: Floats, codes: Floats) -> Floats:
-    """With each column. Every pair counts both ways round, which centres both on zero."""
+    """Correlate marks with each column of codes. Both have mean zero, as a pair has no order."""
     sizes = np.linalg.norm(marks) * np.linalg.norm(codes, axis=0)
     return np.asarray(marks @ codes / np.where(sizes > 0, sizes, 1))
 
 
 class Describer:
+    """Names features from the replies, and matches descriptions to features."""
+
     def __init__(
         self, contrasts: Sequence[Contrast], model: LanguageModel | None, checked_pairs: int
     ) -> None:
-        self._contrasts, self._model, self._most = contrasts, model, checked_pairs
-        halves = np.array([int(digest(own.opening), 16) % 2 for own in contrasts])
-        self._choosing, self._checking = np.flatnonzero(halves == 0), np.flatnonzero(halves == 1)
+        self._contrasts, self._model, self._checked_pairs = contrasts, model, checked_pairs
+        halves = np.array([int(digest(pair.opening), 16) % 2 for pair in contrasts])
+        self._naming_half = np.flatnonzero(halves == 0)
+        self._testing_half = np.flatnonzero(halves == 1)
 
     def name(self, codes: Floats) -> Name:
-        """Chosen on half of the prompts, and tested where the feature is active in the rest."""
-        proposed = self._ask(codes) if self._model else self._contrast(codes)
-        places = self._strongest(codes, self._checking, self._most)
-        if not proposed or len(places) < 3:
-            return Name(
-                proposed[0] if proposed else "has no name",
-                proposed[1] if proposed else 1,
-                0.0,
-                1.0,
-                0,
-            )
-        text, sign = proposed
-        r = float(np.clip(sign * correlations(self.marks(text, places), codes[places]), -1, 1))
-        t = r * np.sqrt((len(places) - 1) / max(1 - r * r, 1e-12))
-        return Name(text, sign, r, float(stdtr(len(places) - 1, -t)), len(places))
+        """Name a feature from half of the prompts, and test the name on the other half."""
+        proposed = self._propose_by_model(codes) if self._model else self._propose_by_rules(codes)
+        indices = self._strongest(codes, self._testing_half, self._checked_pairs)
+        text, sign = proposed or ("has no name", 1)
+        if not proposed or len(indices) < 3:
+            return Name(text, sign, 0.0, 1.0, 0)
+        r = float(np.clip(sign * correlations(self.marks(text, indices), codes[indices]), -1, 1))
+        t = r * np.sqrt((len(indices) - 1) / max(1 - r * r, 1e-12))
+        return Name(text, sign, r, float(stdtr(len(indices) - 1, -t)), len(indices))
 
     def match(self, description: str, codes: Floats) -> tuple[int, float]:
-        """The feature that a description fits best, and their correlation, which has a sign."""
-        places: Sequence[int] = range(len(codes))
-        if not is_mechanical(description):  # each mark costs a call
-            each = max(3, self._most // codes.shape[1])
-            everything = np.arange(len(codes))
-            places = sorted(
-                {at for own in codes.T for at in self._strongest(own, everything, each)}
-            )
-        found = correlations(self.marks(description, places), codes[places])
-        best = int(np.abs(found).argmax())
-        return best, float(found[best])
+        """Return the feature that a description fits best, and their signed correlation."""
+        indices: Sequence[int] = range(len(codes))
+        if not _is_rule_based(description):  # each mark costs a call
+            per_feature = max(3, self._checked_pairs // codes.shape[1])
+            all_pairs = np.arange(len(codes))
+            strongest = (self._strongest(column, all_pairs, per_feature) for column in codes.T)
+            indices = sorted(set().union(*strongest))
+        fits = correlations(self.marks(description, indices), codes[indices])
+        best = int(np.abs(fits).argmax())
+        return best, float(fits[best])
 
-    def marks(self, description: str, places: Sequence[int]) -> Floats:
-        pairs = [self._contrasts[at] for at in places]
-        if not is_mechanical(description):
-            return np.array([self._judged(description, pair) for pair in pairs], float)
-        fits = _STYLES.get(description) or _saying(re.findall(r'"([^"]+)"', description))
+    def marks(self, description: str, indices: Sequence[int]) -> Floats:
+        pairs = [self._contrasts[index] for index in indices]
+        if not _is_rule_based(description):
+            return np.array([self._mark_by_model(description, pair) for pair in pairs], float)
+        fits = _STYLES.get(description) or _phrase_test(re.findall(r'"([^"]+)"', description))
         gaps = np.array([float(fits(pair.first)) - float(fits(pair.second)) for pair in pairs])
         return np.asarray(np.sign(gaps) * (np.abs(gaps) > 0.2))
 
-    def _contrast(self, codes: Floats) -> tuple[str, int] | None:
-        """A style, or the few phrases whose presence best follows the feature."""
-        own, places = codes[self._choosing], self._choosing.tolist()
-        found = [
-            (sign * float(correlations(self.marks(style, places), own)), style, sign)
+    def _propose_by_rules(self, codes: Floats) -> tuple[str, int] | None:
+        """Return the style or the phrases that best track the feature, and their sign."""
+        half, indices = codes[self._naming_half], self._naming_half.tolist()
+        proposals = [
+            (sign * float(correlations(self.marks(style, indices), half)), style, sign)
             for style in _STYLES
             for sign in (1, -1)
         ]
         for sign in (1, -1):
-            fit, phrases = self._best_phrases(sign * own)
-            found.append((fit, "says " + " or ".join(f'"{phrase}"' for phrase in phrases), sign))
-        fit, text, sign = max(found)
+            fit, phrases = self._best_phrases(sign * half)
+            proposals.append(
+                (fit, "says " + " or ".join(f'"{phrase}"' for phrase in phrases), sign)
+            )
+        fit, text, sign = max(proposals)
         return (text, sign) if fit > 0 else None
 
     def _best_phrases(self, codes: Floats) -> tuple[float, list[str]]:
-        phrases, sides = self._phrases
+        """Greedily pick phrases whose presence tracks the codes. Return the correlation too."""
+        sides = self._phrases
         fit, chosen, covered = 0.0, list[str](), np.zeros((2, len(codes)), bool)
         scores = {
             p: (codes[a].sum() - codes[b].sum()) / np.sqrt(n) for p, (a, b, n) in sides.items()
         }
         # Of phrases that do equally well, the longest reads best.
-        leaders = sorted(phrases, key=lambda p: (-round(scores[p], 9), -len(p), p))[:100]
-        while leaders and len(chosen) < _MOST_PHRASES:
+        leaders = sorted(sides, key=lambda p: (-round(scores[p], 9), -len(p), p))[:100]
+        while leaders and len(chosen) < _MAX_PHRASES:
             trials = []
             for phrase in leaders:
                 trial = covered.copy()
                 trial[0, sides[phrase][0]] = trial[1, sides[phrase][1]] = True
                 trials.append(trial)
             fits = [float(correlations(trial[0] * 1.0 - trial[1], codes)) for trial in trials]
-            if (best := max(fits)) < fit + _LEAST_GAIN:
+            if (best := max(fits)) < fit + _MIN_GAIN:
                 break
             fit, covered = best, trials[fits.index(best)]
             chosen.append(leaders[fits.index(best)])
         return fit, chosen
 
     @cached_property
-    def _phrases(self) -> tuple[list[str], dict[str, tuple[list[int], list[int], int]]]:
-        """For each phrase, the choosing pairs whose first and whose second reply hold it."""
+    def _phrases(self) -> dict[str, tuple[list[int], list[int], int]]:
+        """Map each common phrase to the pairs whose first reply, and whose second, contains it.
+
+        The third value counts the pairs in which only one reply does.
+        """
         holders: dict[str, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
         prompts: dict[str, set[str]] = defaultdict(set)
-        telling: Counter[str] = Counter()
+        in_one_reply: Counter[str] = Counter()
         # Among thousands of rare phrases, some would fit any feature by chance.
-        fewest = min(max(_FEWEST_PROMPTS, len(self._choosing) // 80), 20)
-        for at, place in enumerate(self._choosing.tolist()):
-            pair = self._contrasts[place]
+        min_prompts = min(max(_MIN_PROMPTS, len(self._naming_half) // 80), 20)
+        for position, index in enumerate(self._naming_half.tolist()):
+            pair = self._contrasts[index]
             first, second = _phrases_in(pair.first), _phrases_in(pair.second)
-            for side, own in enumerate((first, second)):
-                for phrase in own:
-                    holders[phrase][side].append(at)
-            telling.update(first ^ second)
+            for side, phrases in enumerate((first, second)):
+                for phrase in phrases:
+                    holders[phrase][side].append(position)
+            in_one_reply.update(first ^ second)
             for phrase in first ^ second:
-                if len(prompts[phrase]) < fewest:
+                if len(prompts[phrase]) < min_prompts:
                     prompts[phrase].add(pair.opening)
-        common = [phrase for phrase, own in prompts.items() if len(own) >= fewest]
-        return common, {phrase: (*holders[phrase], telling[phrase]) for phrase in common}
+        common = [phrase for phrase, openings in prompts.items() if len(openings) >= min_prompts]
+        return {phrase: (*holders[phrase], in_one_reply[phrase]) for phrase in common}
 
-    def _ask(self, codes: Floats) -> tuple[str, int] | None:
-        """Several proposals from the strongest pairs, of which the next strongest pick one."""
+    def _propose_by_model(self, codes: Floats) -> tuple[str, int] | None:
+        """Sample names from the strongest pairs, and keep the best on the next strongest."""
         assert self._model
-        places = self._strongest(codes, self._choosing, _EXAMPLES + self._most // _PROPOSALS)
-        shown, trial = places[:_EXAMPLES], places[_EXAMPLES:] or places
-        found = []
+        indices = self._strongest(
+            codes, self._naming_half, _EXAMPLES + self._checked_pairs // _PROPOSALS
+        )
+        shown, trial = indices[:_EXAMPLES], indices[_EXAMPLES:] or indices
+        proposals = []
         for number in range(_PROPOSALS if shown else 0):
             sign, examples = (-1) ** number, []  # either end may be the easier to describe
-            for at in shown:
-                pair = self._contrasts[at]
-                a, b = (pair.first, pair.second)[:: 1 if sign * codes[at] > 0 else -1]
+            for index in shown:
+                pair = self._contrasts[index]
+                a, b = (pair.first, pair.second)[:: 1 if sign * codes[index] > 0 else -1]
                 examples.append(f"Reply A: {a[:_EXCERPT]}\nReply B: {b[:_EXCERPT]}")
-            asked = [Message(role="user", content=_PROPOSE.format(examples="\n\n".join(examples)))]
-            owners = [[row for at in shown for row in self._contrasts[at].ids]]
-            [said] = self._model.generate([asked], 32, 0.7, number, owners)
-            if (
-                text := re.sub(r"(?i)^reply a\b", "", said.strip())
-                .partition("\n")[0]
-                .strip(" .:\"'")
-            ):
-                found.append(
-                    (sign * float(correlations(self.marks(text, trial), codes[trial])), text, sign)
-                )
-        return max(found)[1:] if found else None
+            request = Message(role="user", content=_PROPOSE.format(examples="\n\n".join(examples)))
+            owners = [[row for index in shown for row in self._contrasts[index].ids]]
+            [reply] = self._model.generate([[request]], 32, 0.7, number, owners)
+            first_line = re.sub(r"(?i)^reply a\b", "", reply.strip()).partition("\n")[0]
+            if text := first_line.strip(" .:\"'"):
+                fit = sign * float(correlations(self.marks(text, trial), codes[trial]))
+                proposals.append((fit, text, sign))
+        return max(proposals)[1:] if proposals else None
 
-    def _judged(self, description: str, pair: Contrast) -> float:
+    def _mark_by_model(self, description: str, pair: Contrast) -> float:
         if self._model is None:
             raise InputError(
                 "A description in your own words needs a language model to read it. Set"
                 " preference_features.namer, or write it as a feature's name is written."
             )
-        question = _MARK.format(
-            pair.first[: 4 * _EXCERPT], pair.second[: 4 * _EXCERPT], description
-        )
+        first, second = pair.first[: 4 * _EXCERPT], pair.second[: 4 * _EXCERPT]
+        question = Message(role="user", content=_MARK.format(first, second, description))
         try:  # The description may stem from other rows, so the answer is cached under none.
-            choice = self._model.choose(
-                [Message(role="user", content=question)], ["Reply A", "Reply B", "Neither"]
-            )
+            choice = self._model.choose([question], ["Reply A", "Reply B", "Neither"])
         except RefusedError:
             return 0.0
         return {0: 1.0, 1: -1.0}.get(-1 if choice is None else choice, 0.0)
 
     @staticmethod
-    def _strongest(codes: Floats, among: "np.typing.NDArray[np.intp]", count: int) -> list[int]:
+    def _strongest(codes: Floats, among: NDArray[np.intp], count: int) -> list[int]:
         active = among[codes[among] != 0]
         return list(active[np.argsort(-np.abs(codes[active]), kind="stable")][:count].tolist())
 
 
-def is_mechanical(description: str) -> bool:
-    """Whether it can be tested without a language model."""
+def _is_rule_based(description: str) -> bool:
+    """Return whether a description can be tested without a language model."""
     return description in _STYLES or bool(_SAYS.fullmatch(description))
 
 
@@ -226,10 +224,10 @@ def _words(text: str) -> list[str]:
 
 def _phrases_in(text: str) -> set[str]:
     words = _words(text)
-    return {" ".join(words[at : at + n]) for n in (1, 2, 3) for at in range(len(words) - n + 1)}
+    return {" ".join(words[i : i + n]) for n in (1, 2, 3) for i in range(len(words) - n + 1)}
 
 
-def _saying(phrases: Sequence[str]) -> Callable[[str], bool]:
+def _phrase_test(phrases: Sequence[str]) -> Callable[[str], bool]:
     wanted = [f" {' '.join(_words(phrase))} " for phrase in phrases]
 
     def says(text: str) -> bool:

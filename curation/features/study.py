@@ -1,4 +1,4 @@
-"""From an autoencoder's directions to named features, with their effects and examples."""
+"""Turn an autoencoder's directions into named features, with their effects and examples."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,18 +17,18 @@ from headwater.stats.intervals import Floats, auc
 _FILE = "features.safetensors"
 _ANNOTATOR = "annotator."
 _EXAMPLES = 3
-_LEVEL = 0.05  # shared among the features
+_LEVEL = 0.05  # the significance level, divided among the features
 
 
 @dataclass(frozen=True)
 class Features:
-    """A feature's score is positive where the first reply is the one that its name describes."""
+    """The fitted features. A score is positive where the name describes the first reply."""
 
     directions: Floats  # [features, width]
     threshold: float
     scales: Floats  # of the scores on training pairs
     peaks: Floats  # a strong score: the 95th percentile of those that are active
-    annotators: dict[str, Floats]  # each one's own slopes, per scale
+    annotators: dict[str, Floats]  # each annotator's offsets from the pooled slopes, per scale
 
     def scores(self, differences: Floats) -> Floats:
         return np.einsum("pw,fw->pf", differences, self.directions)  # type: ignore[no-any-return]
@@ -41,21 +41,20 @@ class Features:
         save_file(self.tensors(), folder / _FILE)
 
     def tensors(self) -> dict[str, Floats]:
-        own = {name: np.atleast_1d(v) for name, v in vars(self).items() if name != "annotators"}
-        return own | {_ANNOTATOR + who: slopes for who, slopes in self.annotators.items()}
+        arrays = {name: np.atleast_1d(v) for name, v in vars(self).items() if name != "annotators"}
+        return arrays | {_ANNOTATOR + who: slopes for who, slopes in self.annotators.items()}
 
     @classmethod
     def load(cls, folder: Path) -> "Features":
-        found = load_file(folder / _FILE)
-        people = {
-            k.removeprefix(_ANNOTATOR): v for k, v in found.items() if k.startswith(_ANNOTATOR)
-        }
-        return cls(
-            found["directions"], found["threshold"].item(), found["scales"], found["peaks"], people
-        )
+        arrays = load_file(folder / _FILE)
+        keys = [key for key in arrays if key.startswith(_ANNOTATOR)]
+        annotators = {key.removeprefix(_ANNOTATOR): arrays[key] for key in keys}
+        threshold = arrays["threshold"].item()
+        return cls(arrays["directions"], threshold, arrays["scales"], arrays["peaks"], annotators)
 
 
 def word_differences(contrasts: Sequence[Contrast]) -> Floats:
+    """Return the first reply's log word count minus the second's, as [pairs, 1]."""
     counts = np.log1p([[len(pair.first.split()), len(pair.second.split())] for pair in contrasts])
     return np.asarray(counts[:, :1] - counts[:, 1:])
 
@@ -67,52 +66,49 @@ def study(
     threshold: float,
     describer: Describer,
 ) -> tuple[Features, list[dict[str, Any]]]:
-    """On training pairs. Names come first, without the labels, and then what the labels say."""
+    """Name the features without the labels, then estimate their effects, on training pairs."""
     unnamed = Features(directions, threshold, np.ones(0), np.ones(0), {}).codes(differences)
     names, progress = [], Progress("Naming features", len(directions))
-    for own in unnamed.T:
-        names.append(describer.name(own))
+    for column in unnamed.T:
+        names.append(describer.name(column))
         progress.advance()
     signs = np.array([name.sign for name in names])
     directions, codes = directions * signs[:, None], unnamed * signs
     scores = np.einsum("pw,fw->pf", differences, directions)
-    ballots, scales = Ballots.of(dict(enumerate(contrasts))), scale_of(scores)
-    lengths = ballots.oriented(word_differences(contrasts))
-    tastes = tastes_of(ballots.oriented(scores / scales), lengths, ballots.annotators)
+    votes, scales = Ballots.of(dict(enumerate(contrasts))), scale_of(scores)
+    lengths = votes.oriented(word_differences(contrasts))
+    slopes = tastes_of(votes.oriented(scores / scales), lengths, votes.annotators)
     level, described = _LEVEL / len(names), []
-    for at, (name, own, won) in enumerate(
-        zip(names, codes.T, ballots.oriented(codes).T, strict=True)
-    ):
-        effect = effect_of(won, lengths, ballots.clusters)
+    by_winner = votes.oriented(codes)
+    for index, (name, column) in enumerate(zip(names, codes.T, strict=True)):
+        effect = effect_of(by_winner[:, index], lengths, votes.clusters)
         side = "preferred" if effect.slope > 0 else "disliked"
         described.append(
             {
-                "feature": at + 1,
+                "feature": index + 1,
                 "name": name.text,
                 "fidelity": name.fidelity,
                 "checked_pairs": name.pairs,
                 "weak": name.p_value > level,
-                "prevalence": float((own != 0).mean()),
+                "prevalence": float((column != 0).mean()),
                 **effect.win_rate.named("win_rate"),
                 "verdict": side if effect.p_value <= level else "inconclusive",
-                "spread": tastes and float(tastes.spread[at]),
-                "subjective": tastes and bool(tastes.p_values[at] <= level),
-                "examples": _examples(contrasts, own),
+                "spread": slopes and float(slopes.spread[index]),
+                "subjective": slopes and bool(slopes.p_values[index] <= level),
+                "examples": _examples(contrasts, column),
             }
         )
-    peaks = [np.quantile(np.abs(own[own != 0]), 0.95) if own.any() else 1.0 for own in codes.T]
-    features = Features(
-        directions, threshold, scales, np.array(peaks), tastes.offsets if tastes else {}
-    )
-    return features, described
+    peaks = [np.quantile(np.abs(c[c != 0]), 0.95) if c.any() else 1.0 for c in codes.T]
+    offsets = slopes.offsets if slopes else {}
+    return Features(directions, threshold, scales, np.array(peaks), offsets), described
 
 
 def predictive_power(
     contrasts: Sequence[Contrast], differences: Floats, codes: Floats
 ) -> dict[str, float]:
-    """Held-out AUC from length alone, and with the sparse features or the whole embedding added."""
+    """Return held-out AUC from length alone, with the features, and with the whole embedding."""
     train, test = (
-        Ballots.of({at: pair for at, pair in enumerate(contrasts) if pair.split == split})
+        Ballots.of({index: pair for index, pair in enumerate(contrasts) if pair.split == split})
         for split in ("train", "test")
     )
     metrics = {"test_votes": float(len(test.pairs))}
@@ -126,20 +122,18 @@ def predictive_power(
 
 
 def _examples(contrasts: Sequence[Contrast], codes: Floats) -> list[dict[str, Any]]:
-    """The strongest pairs, each from another conversation."""
-    found: dict[str, dict[str, Any]] = {}
-    for at in np.argsort(-np.abs(codes), kind="stable"):
-        if len(found) == _EXAMPLES or not codes[at]:
+    """Return a feature's strongest pairs, each from a different conversation."""
+    examples: dict[str, dict[str, Any]] = {}
+    for index in np.argsort(-np.abs(codes), kind="stable"):
+        if len(examples) == _EXAMPLES or not codes[index]:
             break
-        pair, is_first = contrasts[at], bool(codes[at] > 0)
+        pair, is_first = contrasts[index], bool(codes[index] > 0)
         share = float(np.mean([vote.label for vote in pair.votes]))
-        found.setdefault(
-            pair.opening,
-            {
-                "prompt": pair.question,
-                "with": pair.first if is_first else pair.second,
-                "without": pair.second if is_first else pair.first,
-                "won": share if is_first else 1 - share,
-            },
-        )
-    return list(found.values())
+        example = {
+            "prompt": pair.question,
+            "with": pair.first if is_first else pair.second,
+            "without": pair.second if is_first else pair.first,
+            "won": share if is_first else 1 - share,
+        }
+        examples.setdefault(pair.opening, example)
+    return list(examples.values())

@@ -1,1 +1,1 @@
-"""The filters that compare rows with one another, and what the dbt rules are given."""
+"""The filters that compare rows with one another, and the texts that the dbt rules read."""

@@ -1,4 +1,4 @@
-"""Rows that contain a question from an evaluation file."""
+"""Find the rows that contain a question from an evaluation file."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,15 +20,13 @@ _USUAL_FIELDS = (*PROMPT, "problem", "turns", "text", *MESSAGES)
 
 
 def read_questions(path: Path, name: str, fields: Sequence[str]) -> list[str]:
-    """A `.txt` file holds one question per line."""
+    """Read an evaluation file's questions. A `.txt` file holds one per line."""
     if path.suffix == ".txt":
         questions = path.read_text("utf-8-sig", errors="replace").splitlines()
     else:
         questions = list(_questions(path, name, fields))
     if not any(questions):
-        raise InputError(
-            f"{name} has no questions. Name their field in filter.decontaminate_field."
-        )
+        raise InputError(f"{name} has no questions. Set filter.decontaminate_field to their field.")
     return [question.encode(errors="replace").decode() for question in questions]
 
 
@@ -39,9 +37,8 @@ def _questions(path: Path, name: str, fields: Sequence[str]) -> Iterator[str]:
             if isinstance(row, UnreadableError):
                 raise row
             for value in [look_up(row, field) for field in fields] or [first(row, *_USUAL_FIELDS)]:
-                if isinstance(value := decode(value), list) and all(
-                    isinstance(v, str) for v in value
-                ):
+                value = decode(value)
+                if isinstance(value, list) and all(isinstance(turn, str) for turn in value):
                     yield from value
                 elif value is not ABSENT and not is_blank(value):
                     yield from (m["content"] for m in parse_prompt(value) if m["role"] == "user")
@@ -50,29 +47,20 @@ def _questions(path: Path, name: str, fields: Sequence[str]) -> Iterator[str]:
 
 
 def find_contaminated(rows: pl.DataFrame, questions: Sequence[str]) -> pl.Series:
-    """The ids of rows with half of a question's phrases in one message.
+    """Return the ids of rows that have half of a question's phrases in one message.
 
-    A question too short to have phrases must be a whole message of the user's.
+    A question too short to have phrases must match a whole user message.
     """
-    messages = (
-        rows.select("id", message=pl.concat_list("prompt", "a", "b"))
-        .explode("message")
-        .unnest("message")
-        .filter(
-            (pl.col("role") == "user") | (pl.col("content").str.count_matches(r"\w+") >= _PHRASE)
-        )
-    )
+    is_long = pl.col("content").str.count_matches(r"\w+") >= _PHRASE
+    messages = rows.select("id", message=pl.concat_list("prompt", "a", "b")).explode("message")
+    messages = messages.unnest("message").filter((pl.col("role") == "user") | is_long)
     phrases = _phrases(pl.Series(questions, dtype=pl.String).unique(), "question").unique()
     rare = pl.len().over("phrase") <= _BOILERPLATE
-    phrases = phrases.filter(rare | ~rare.any().over("question")).with_columns(
-        of=pl.len().over("question")
-    )
+    phrases = phrases.filter(rare | ~rare.any().over("question"))
+    phrases = phrases.with_columns(of=pl.len().over("question"))
     hits = _phrases(messages["content"], "message").join(phrases, on="phrase").unique()
-    covered = (
-        hits.group_by("message", "question", "of")
-        .len()
-        .filter(pl.col("len") >= _COVERED * pl.col("of"))
-    )
+    counts = hits.group_by("message", "question", "of").len()
+    covered = counts.filter(pl.col("len") >= _COVERED * pl.col("of"))
     return messages["id"].gather(covered["message"]).unique()
 
 

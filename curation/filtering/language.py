@@ -1,4 +1,4 @@
-"""The language of a text, where it can be told."""
+"""Detect the language of each text, or give None where it is unclear."""
 
 from functools import cache
 from typing import Any
@@ -8,8 +8,8 @@ import polars as pl
 from headwater.errors import InputError
 from headwater.extras import require_extra
 
-_SURE = 0.95
-_SHORTEST = 30  # bytes; below this, any guess is a poor one
+_MIN_PROBABILITY = 0.95
+_MIN_BYTES = 30  # below this, any guess is a poor one
 _SAMPLE = 2000  # characters
 
 
@@ -31,6 +31,7 @@ def require_known(languages: list[str]) -> None:
 def detect_languages(texts: pl.Series) -> pl.Series:
     def detect(text: str) -> str | None:
         language, probability = _identifier().classify(text[:_SAMPLE])
-        return language if probability >= _SURE and len(text.encode()) >= _SHORTEST else None
+        is_clear = probability >= _MIN_PROBABILITY and len(text.encode()) >= _MIN_BYTES
+        return language if is_clear else None
 
     return pl.Series("language", map(detect, texts), pl.String)

@@ -1,4 +1,4 @@
-"""Near-copies by MinHash (Broder 1997), each verified against the row that would replace it.
+"""Find near-copies by MinHash (Broder 1997), and verify each against the row that would replace it.
 
 A row has several parts, such as a prompt and two replies. A band holds one minimum from each part
 and fills up with minima over the whole row, so rows that share only a long prompt are not even
@@ -22,7 +22,7 @@ _CHUNK_TEXTS = 1024
 
 
 def band_keys(parts: Sequence[Ragged], groups: Hashes) -> Hashes:
-    """[rows, BANDS]. Only rows of one group can share a key."""
+    """Hash each row into [rows, BANDS] keys. Only rows of one group can share a key."""
     keys = mix(np.add.outer(groups, np.arange(BANDS, dtype=np.uint64)))
     with ThreadPoolExecutor() as pool:
         slots = [
@@ -35,7 +35,7 @@ def band_keys(parts: Sequence[Ragged], groups: Hashes) -> Hashes:
 
 
 def _minima(shingles: Ragged, slot: int) -> NDArray[np.uint32]:
-    """[texts, BANDS]: the least value under each of BANDS permutations."""
+    """Return each text's minimum under each of BANDS permutations, as [texts, BANDS]."""
     seeds = np.arange(slot * BANDS, (slot + 1) * BANDS, dtype=np.uint64) + np.uint64(1)
     multipliers = mix(mix(seeds)).astype(np.uint32) | np.uint32(1)
     minima = np.empty((BANDS, len(shingles.offsets) - 1), np.uint32)
@@ -44,20 +44,19 @@ def _minima(shingles: Ragged, slot: int) -> NDArray[np.uint32]:
         values = mix(shingles.values[offsets[0] : offsets[-1]]).astype(np.uint32)
         starts = offsets[:-1] - offsets[0]
         for band, multiplier in enumerate(multipliers):
-            minima[band, start : start + len(starts)] = np.minimum.reduceat(
-                values * multiplier, starts
-            )
+            permuted = values * multiplier
+            minima[band, start : start + len(starts)] = np.minimum.reduceat(permuted, starts)
     return minima.T
 
 
 def candidates(bands: Iterable[Hashes]) -> NDArray[np.intp]:
-    """The rows that share a key with another. One band at a time need be in memory."""
-    found = list[NDArray[np.intp]]()
+    """Return the rows that share a key with another, holding one band in memory at a time."""
+    rows = np.empty(0, np.intp)
     for band in bands:
         order = np.argsort(band)
         equal = np.flatnonzero(band[order[1:]] == band[order[:-1]])
-        found = [np.unique(np.concatenate([*found, order[equal], order[equal + 1]]))]
-    return found[0]
+        rows = np.unique(np.concatenate([rows, order[equal], order[equal + 1]]))
+    return rows
 
 
 def copies(
@@ -66,20 +65,20 @@ def copies(
     is_copy: Callable[[int, int], bool],
     is_original: Callable[[int], bool] = lambda row: True,
 ) -> Iterator[tuple[int, int]]:
-    """(copy, original). Taking rows in order, each is compared with the originals before it.
+    """Yield (copy, original) pairs, comparing each row in `order` with the originals before it.
 
     So a copy is always close to its own survivor, and no chain of small edits joins distant rows.
     """
     buckets: dict[int, tuple[int, ...]] = {}
     for row in order:
-        own = keys[row].tolist()
-        earlier = dict.fromkeys(chain.from_iterable(filter(None, map(buckets.get, own))))
+        row_keys = keys[row].tolist()
+        earlier = dict.fromkeys(chain.from_iterable(filter(None, map(buckets.get, row_keys))))
         original = next((other for other in earlier if is_copy(row, other)), None)
         if original is not None:
             yield row, original
         elif is_original(row):
             alone = (row,)
-            for key in own:
+            for key in row_keys:
                 buckets[key] = buckets[key][-_PER_BUCKET:] + alone if key in buckets else alone
 
 

@@ -7,36 +7,32 @@ import polars as pl
 
 
 def lengths(texts: pl.DataFrame) -> list[pl.Series]:
-    return [
-        texts[name].str.len_chars().alias(f"{name}_chars")
-        for name in ("prompt", "chosen", "rejected")
-    ]
+    parts = ("prompt", "chosen", "rejected")
+    return [texts[part].str.len_chars().alias(f"{part}_chars") for part in parts]
 
 
 def profile(
     raw: pl.DataFrame, kept: pl.DataFrame, decisions: pl.DataFrame, side_by_side: Collection[str]
 ) -> dict[str, Any]:
-    """Of rows with their `lengths`. In `side_by_side` sources, either side may win."""
+    """Count drops, label biases and the mix of rows. The rows must have their `lengths`.
+
+    Position bias is counted only in `side_by_side` sources, where either side may win.
+    """
     lost = raw.join(decisions.filter(pl.col("reason") != "exact_duplicate"), on="id", how="semi")
     decided = kept.filter(pl.col("kind") == "pair", pl.col("label") != 0.5)
     lead = pl.col("chosen_chars").cast(pl.Int64) - pl.col("rejected_chars")
-    ordered, unequal = (
-        decided.filter(pl.col("source").is_in(list(side_by_side))),
-        decided.filter(lead != 0),
-    )
+    ordered = decided.filter(pl.col("source").is_in(list(side_by_side)))
+    unequal = decided.filter(lead != 0)
 
     def shares(part: pl.DataFrame, whole: pl.DataFrame) -> dict[str, list[int]]:
-        counts = _counts(part, pl.col("source"))
-        return {
-            source: [counts.get(source, 0), n]
-            for source, n in _counts(whole, pl.col("source")).items()
-        }
+        counts, totals = _counts(part, pl.col("source")), _counts(whole, pl.col("source"))
+        return {source: [counts.get(source, 0), total] for source, total in totals.items()}
 
     def magnitude(column: str) -> pl.Expr:  # in steps of a factor of four
         return (pl.col(f"{column}_chars") + 1).log(4).floor()
 
     return {
-        "dropped": shares(lost, pl.concat(own.select("source") for own in (lost, kept))),
+        "dropped": shares(lost, pl.concat(rows.select("source") for rows in (lost, kept))),
         "first_wins": shares(ordered.filter(pl.col("label") > 0.5), ordered),
         "longer_wins": shares(unequal.filter(lead > 0), unequal),
         "mix": {

@@ -1,4 +1,4 @@
-"""Hashed phrases of many texts at once, in numpy.
+"""Tokenize many texts at once and hash their phrases, in numpy.
 
 A token is a run of letters and digits, an operator, or one character of a script that is written
 without spaces. Case, spacing and punctuation do not count. Numbers do.
@@ -21,14 +21,9 @@ Offsets = NDArray[np.intp]
 _SPACE, _LETTER, _ALONE = 0, 1, 2
 # Thai, Lao, Myanmar, Khmer, kana, and the blocks of Han characters.
 _UNSPACED = [
-    (0xE00, 0xEFF),
-    (0x1000, 0x109F),
-    (0x1780, 0x17FF),
-    (0x3040, 0x30FF),
-    (0x3400, 0x9FFF),
-    (0xF900, 0xFAFF),
-    (0x20000, 0x323AF),
-]
+    (0xE00, 0xEFF), (0x1000, 0x109F), (0x1780, 0x17FF), (0x3040, 0x30FF), (0x3400, 0x9FFF),
+    (0xF900, 0xFAFF), (0x20000, 0x323AF),
+]  # fmt: skip
 _BASE = 0x9E3779B97F4A7C15  # odd, so it has an inverse modulo 2**64
 _CHUNK_CHARS = 2**18  # small enough to stay in the processor's cache
 _MARK = "\0"  # opens each text, so that even an empty one has a token
@@ -36,7 +31,7 @@ _MARK = "\0"  # opens each text, so that even an empty one has a token
 
 @dataclass(frozen=True)
 class Ragged:
-    """One run of hashes per text, end to end."""
+    """A sequence of hashes per text, stored end to end."""
 
     values: Hashes
     offsets: Offsets  # [texts + 1]
@@ -55,7 +50,7 @@ def mix(values: Hashes) -> Hashes:
 
 
 def tokenize(texts: pl.Series) -> tuple[Ragged, Hashes]:
-    """Each text's tokens after an opening mark, and one hash of all the numbers in it."""
+    """Return each text's token hashes, after an opening mark, and one hash of its numbers."""
     if texts.is_empty():
         return Ragged(np.empty(0, np.uint64), np.zeros(1, np.intp)), np.empty(0, np.uint64)
     with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
@@ -65,20 +60,20 @@ def tokenize(texts: pl.Series) -> tuple[Ragged, Hashes]:
 
 
 def bigrams(tokens: Ragged) -> Ragged:
-    """Each token with the next. The last one pairs with a mark, so no text is too short."""
+    """Hash each token with the next. The last one pairs with a mark, so no text is too short."""
     following = np.roll(tokens.values, -1)  # after a text's last token comes the next one's mark
     return Ragged(tokens.values * np.uint64(_BASE) + following, tokens.offsets)
 
 
 def ngrams(tokens: Ragged, n: int) -> tuple[Hashes, Offsets]:
-    """Every run of n tokens, and its text. A shorter text gives one hash of the whole."""
+    """Return each n-gram's hash and its text's index. A shorter text gives one hash in all."""
     owners, sizes = tokens.owners, np.diff(tokens.offsets) - 1
-    place = np.arange(len(owners)) - tokens.offsets[owners]
-    left = sizes[owners] - place + 1  # tokens from here to the end of the text
+    position = np.arange(len(owners)) - tokens.offsets[owners]
+    left = sizes[owners] - position + 1  # tokens from here to the end of the text
     hashes = np.zeros_like(tokens.values)
     for step in range(n):
         hashes = hashes * np.uint64(_BASE) + np.roll(tokens.values, -step) * (left > step)
-    keep = (place > 0) & ((left >= n) | (place == 1))
+    keep = (position > 0) & ((left >= n) | (position == 1))
     return hashes[keep], owners[keep]
 
 
@@ -108,9 +103,8 @@ def _tokenize(texts: pl.Series) -> tuple[Hashes, Offsets, Hashes]:
 
 @cache
 def _powers(bits: int) -> tuple[Hashes, Hashes]:
-    powers, inverses = (
-        np.cumprod(np.full(2**bits, b, np.uint64)) for b in (_BASE, pow(_BASE, -1, 2**64))
-    )
+    powers = np.cumprod(np.full(2**bits, _BASE, np.uint64))
+    inverses = np.cumprod(np.full(2**bits, pow(_BASE, -1, 2**64), np.uint64))
     return powers.view(np.uint64), inverses.view(np.uint64)
 
 
@@ -118,9 +112,8 @@ def _powers(bits: int) -> tuple[Hashes, Hashes]:
 def _kinds() -> NDArray[np.uint8]:
     by_category = {"L": _LETTER, "N": _LETTER, "M": _LETTER, "S": _ALONE}
     kinds = np.zeros(0x110000, np.uint8)
-    kinds[:0x20000] = [
-        by_category.get(unicodedata.category(chr(c))[0], _SPACE) for c in range(0x20000)
-    ]
+    categories = (unicodedata.category(chr(code))[0] for code in range(0x20000))
+    kinds[:0x20000] = [by_category.get(category, _SPACE) for category in categories]
     for first, last in _UNSPACED:
         kinds[first : last + 1] = _ALONE
     kinds[[ord(_MARK), *b"*/%"]] = _ALONE

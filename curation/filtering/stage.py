@@ -1,4 +1,4 @@
-"""The filters that look beyond one row. They hold each row's signature, and only suspects' text."""
+"""Run the filters that compare rows. They hold every row's signature, but only suspects' text."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
@@ -21,25 +21,23 @@ from headwater.records.schema import DECISIONS, conform, opening_prompt
 Band = Callable[[str], pl.Series]  # a column of `keys`, for every row
 Fetch = Callable[[pl.DataFrame], pl.DataFrame]  # the rows behind some of the outline
 
-_AT_ONCE = 100_000  # suspects, unless one group has more
+_BATCH_ROWS = 100_000  # suspects fetched at once, unless one group has more
 
 
 def describe(questions: Sequence[str], seed: int, rows: pl.DataFrame) -> dict[str, pl.DataFrame]:
-    """Each row's `outline` and `keys`. Neither depends on another row."""
+    """Compute each row's `outline` (its text-free facts) and MinHash `keys`, row by row."""
     texts, openings = plain_texts(rows), rows.select(opening_prompt()).to_series()
-    groups, keys = {}, dict[str, Hashes]()
-    for name, (_, groups[name], bands) in {
-        "row": row_keys(rows, texts),
-        "opening": opening_keys(openings),
-    }.items():
-        keys |= {f"{name}_{at}": band for at, band in enumerate(bands.T)}
-    hashes = [hashlib.sha256(f"{seed}:{own}".encode()).hexdigest()[:32] for own in openings]
-    quoting = (
-        find_contaminated(rows, questions) if questions and rows.height else rows["id"].clear()
-    )
+    signatures = {"row": row_keys(rows, texts), "opening": opening_keys(openings)}
+    keys: dict[str, Hashes] = {}
+    for name, (_, _, bands) in signatures.items():
+        keys |= {f"{name}_{number}": band for number, band in enumerate(bands.T)}
+    hashes = [hashlib.sha256(f"{seed}:{text}".encode()).hexdigest()[:32] for text in openings]
+    quoting = rows["id"].clear()
+    if questions and rows.height:
+        quoting = find_contaminated(rows, questions)
     outline = rows.select("id", "source", "kind", "label", "time", "copy_key").with_columns(
         *lengths(texts),
-        *(pl.Series(f"{name}_group", own) for name, own in groups.items()),
+        *(pl.Series(f"{name}_group", groups) for name, (_, groups, _) in signatures.items()),
         opening=pl.Series(hashes, dtype=pl.String),
         is_contaminated=pl.col("id").is_in(quoting.implode()),
     )
@@ -49,31 +47,31 @@ def describe(questions: Sequence[str], seed: int, rows: pl.DataFrame) -> dict[st
 def compare_rows(
     outline: pl.DataFrame, band: Band, fetch: Fetch, similarity: float
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """What remains of the outline, and the decisions. Each filter sees only what the last one kept.
+    """Drop contaminated, leaked and near-duplicate rows. Return the rest, and the decisions.
 
-    The outline has each row's `split`, and its `place` in a band.
+    Each filter sees only what the last one kept. The outline must have each row's `split`, and its
+    index into a band in the column `place`.
     """
     decisions = []
 
-    def remove(found: pl.DataFrame, action: str, reason: str) -> pl.DataFrame:
-        decisions.append(
-            conform(found.with_columns(action=pl.lit(action), reason=pl.lit(reason)), DECISIONS)
-        )
-        return outline.join(found.select("id"), on="id", how="anti")
+    def remove(removed: pl.DataFrame, action: str, reason: str) -> pl.DataFrame:
+        decided = removed.with_columns(action=pl.lit(action), reason=pl.lit(reason))
+        decisions.append(conform(decided, DECISIONS))
+        return outline.join(removed.select("id"), on="id", how="anti")
 
     def suspects(among: pl.DataFrame, name: str) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
-        bands = (band(f"{name}_{at}").gather(among["place"]).to_numpy() for at in range(BANDS))
-        found = among[candidates(bands)]
-        batch = pl.col(f"{name}_group") % (1 + found.height // _AT_ONCE)
-        for _, own in found.group_by(batch.alias("batch")):
-            yield own, fetch(own).drop("split").join(own.select("id", "split"), on="id")
+        bands = (band(f"{name}_{n}").gather(among["place"]).to_numpy() for n in range(BANDS))
+        colliding = among[candidates(bands)]
+        batch = pl.col(f"{name}_group") % (1 + colliding.height // _BATCH_ROWS)
+        for _, group in colliding.group_by(batch.alias("batch")):
+            yield group, fetch(group).drop("split").join(group.select("id", "split"), on="id")
 
     outline = remove(outline.filter("is_contaminated").select("id"), "dropped", "in_evaluation_set")
     # Before near-duplicates, so that a training row never gives way to a test row's copy of it.
-    for own, rows in suspects(outline.unique(["split", "opening"]), "opening"):
-        leaked = own.filter(pl.col("id").is_in(find_leaks(rows, similarity).implode()))
-        found = outline.join(leaked, on=["split", "opening"], how="semi")
-        outline = remove(found.select("id"), "dropped", "prompt_in_train")
+    for prompts, rows in suspects(outline.unique(["split", "opening"]), "opening"):
+        leaked = prompts.filter(pl.col("id").is_in(find_leaks(rows, similarity).implode()))
+        leaked_rows = outline.join(leaked, on=["split", "opening"], how="semi")
+        outline = remove(leaked_rows.select("id"), "dropped", "prompt_in_train")
     for _, rows in suspects(outline, "row"):
         outline = remove(find_near_duplicates(rows, similarity), "merged", "near_duplicate")
     return outline, pl.concat(decisions)

@@ -1,4 +1,4 @@
-"""Find personal data in records: rules, a tagger and the user's lists, settled record by record."""
+"""Find personal data in records, by combining the rules, a tagger and the user's lists."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -14,85 +14,87 @@ from headwater.curation.minimize.tagging import Entities
 from headwater.settings.minimize import DIRECT_TYPES, Minimize
 from headwater.storage.cache import Cache, Owners
 
-_NEVER_ECHOED = {"AGE", "DATE", "JOB_TITLE", "NATIONALITY", "URL", "RESERVED_IP"}
-_MAX_ECHO_CHARS = 200
+_NEVER_REPEATED = {"AGE", "DATE", "JOB_TITLE", "NATIONALITY", "URL", "RESERVED_IP"}
+_MAX_REPEAT_CHARS = 200
 
 
 class Detector:
+    """Finds the spans of personal data in each text of a record."""
+
     def __init__(self, settings: Minimize, tagger: Tagger | None, cache: Cache) -> None:
         self.actions = settings.actions
         self._precedence = list(self.actions)
         self._changed = {name for name, action in self.actions.items() if action != "retain"}
         # Direct identifiers say whether a name is a private one, so they are always sought.
-        self._finders = {
-            all_types: (
-                Scanner(types, settings),
-                tagger and Entities(tagger, settings, types, cache),
-            )
-            for all_types, types in [
-                (False, {*self._changed, *DIRECT_TYPES}),
-                (True, set(self.actions)),
-            ]
-        }
+        self._finders = {}
+        for all_types in (False, True):
+            types = set(self.actions) if all_types else {*self._changed, *DIRECT_TYPES}
+            entities = tagger and Entities(tagger, settings, types, cache)
+            self._finders[all_types] = Scanner(types, settings), entities
         self._allowed = Phrases(dict.fromkeys(settings.allow, "ALLOWED"))
 
     def __call__(
         self, records: Mapping[str, Sequence[str]], all_types: bool = False
     ) -> dict[str, Findings | None]:
-        """What the policy would change, or everything, by the record's id.
+        """Return each record's findings: those that the policy changes, or all of them.
 
-        The id is a row's, followed by `#` and anything else where a model wrote the record.
-        None says that the detector failed, and that the record is not safe.
+        A record's key is its row's id, followed by `#` and anything else if a model wrote the
+        record. None means that the detector failed, and that the record is not safe.
         """
         scan, entities = self._finders[all_types]
         reported = self.actions if all_types else self._changed
-        texts = list({text: None for own in records.values() for text in own})
-        found: dict[str, list[Span] | None] = {}  # only the texts that hold something, or failed
+        texts = list({text: None for record in records.values() for text in record})
+        by_text: dict[str, list[Span] | None] = {}  # only texts with a finding or a failure
         names: Iterable[Sequence[Span] | None]
         names = entities(texts, _owners(records)) if entities else repeat(())
         for text, tagged in zip(texts, names, strict=False):
             try:
                 if tagged is None:
-                    found[text] = None
+                    by_text[text] = None
                 elif spans := [*scan(text), *tagged]:
-                    found[text] = spans
+                    by_text[text] = spans
             except Exception:
-                found[text] = None
+                by_text[text] = None
 
-        def settle(own: Sequence[str]) -> Findings | None:
-            if found.keys().isdisjoint(own):
-                return [[] for _ in own]
-            spans = [found.get(text, []) for text in own]
-            return None if None in spans else self._settle(own, cast(Findings, spans), reported)
+        def resolve(record: Sequence[str]) -> Findings | None:
+            if by_text.keys().isdisjoint(record):
+                return [[] for _ in record]
+            spans = [by_text.get(text, []) for text in record]
+            if None in spans:
+                return None
+            return self._resolve(record, cast(Findings, spans), reported)
 
-        return {id_: settle(own) for id_, own in records.items()}
+        return {id_: resolve(record) for id_, record in records.items()}
 
-    def _settle(self, texts: Sequence[str], found: Findings, reported: Container[str]) -> Findings:
-        found = [self._clear(text, spans) for text, spans in zip(texts, found, strict=True)]
-        found = without_puzzles(texts, mark_public_figures(texts, found))
-        found = [[span for span in spans if span.type in reported] for spans in found]
-        # A value that context gave away in one place is the same value where it stands bare.
+    def _resolve(
+        self, texts: Sequence[str], findings: Findings, reported: Container[str]
+    ) -> Findings:
+        """Resolve one record's raw spans into sorted findings that do not overlap."""
+        findings = [
+            self._without_exempt(text, spans) for text, spans in zip(texts, findings, strict=True)
+        ]
+        findings = without_puzzles(texts, mark_public_figures(texts, findings))
+        findings = [[span for span in spans if span.type in reported] for spans in findings]
+        # A value that was recognized by its context is also replaced where it has none.
         values = {
             value: span.type
-            for text, spans in zip(texts, found, strict=True)
+            for text, spans in zip(texts, findings, strict=True)
             for span in spans
-            for value in _echoes(text[span.start : span.end], span.type)
+            for value in _repeatable_phrases(text[span.start : span.end], span.type)
         }
-        echoes = Phrases(dict(sorted(values.items(), key=lambda item: item[1] in self._changed)))
-        settled = []
-        for text, spans in zip(texts, found, strict=True):
-            again = (span for span in echoes.find(text) if _is_echo(text, span, values))
-            spans = [
-                *spans,
-                *outside(self._clear(text, list(again)), join(spans, self._precedence), text),
-            ]
+        phrases = Phrases(dict(sorted(values.items(), key=lambda item: item[1] in self._changed)))
+        resolved = []
+        for text, spans in zip(texts, findings, strict=True):
+            matches = (span for span in phrases.find(text) if _is_repeat(text, span, values))
+            repeats = self._without_exempt(text, list(matches))
+            spans = [*spans, *outside(repeats, join(spans, self._precedence), text)]
             changed = join((s for s in spans if s.type in self._changed), self._precedence)
             retained = join((s for s in spans if s.type not in self._changed), self._precedence)
-            settled.append(sorted([*changed, *outside(retained, changed, text)]))
-        return settled
+            resolved.append(sorted([*changed, *outside(retained, changed, text)]))
+        return resolved
 
-    def _clear(self, text: str, spans: list[Span]) -> list[Span]:
-        """Without placeholders, and without whatever lies within an allowed phrase."""
+    def _without_exempt(self, text: str, spans: list[Span]) -> list[Span]:
+        """Drop placeholders from the spans, and whatever lies within an allowed phrase."""
         if not spans:
             return spans
         allowed = list(self._allowed.find(text))
@@ -109,14 +111,15 @@ def _owners(records: Mapping[str, Sequence[str]]) -> Owners:
     return list(owners.values())
 
 
-def _echoes(value: str, type_: str) -> list[str]:
-    if type_ in _NEVER_ECHOED or not 3 <= len(value) <= _MAX_ECHO_CHARS:
+def _repeatable_phrases(value: str, type_: str) -> list[str]:
+    """Return the phrases to look for elsewhere in the record: a value, and a name's parts."""
+    if type_ in _NEVER_REPEATED or not 3 <= len(value) <= _MAX_REPEAT_CHARS:
         return []
     parts = [word for word in value.split() if len(word) > 2 and word[0].isupper()]
     return [value, *parts] if type_ == "PERSON" else [value]
 
 
-def _is_echo(text: str, span: Span, values: Mapping[str, str]) -> bool:
-    """One word of a name must keep its capital: Rose is not every rose."""
+def _is_repeat(text: str, span: Span, values: Mapping[str, str]) -> bool:
+    """Return whether a match is the value again. A name needs its capital: Rose is no rose."""
     value = text[span.start : span.end]
     return not (value.isalpha() and value.islower()) or value in values

@@ -1,9 +1,11 @@
-"""Which words can be names, going by a tagger's own vocabulary and by Faker's lists of names."""
+"""Decide which words can be names, from a tagger's vocabulary and Faker's lists of names."""
 
 import re
 from collections.abc import Set
 from functools import cache
 from importlib import import_module
+
+from faker.providers.person import en_US
 
 from headwater.curation.minimize.rules.descriptors import NATIONALITIES
 from headwater.curation.minimize.rules.rule import follows
@@ -18,7 +20,7 @@ _BEFORE_A_THING = re.compile(
 )
 _AFTER_A_SURNAME = re.compile(r" (?:family|household|residence|account|case|file|order|booking)\b")
 _BULLET = re.compile(r"(?m)^ *(?:[-*•]|\d+[.)]) *$")
-_SURE = 0.9  # the score that one unfamiliar word needs
+_MIN_SCORE = 0.9  # the score that one unfamiliar word needs
 _CAPITALIZED_ANYWAY = (
     "monday tuesday wednesday thursday friday saturday sunday january february march july september"
     " october november december christmas halloween thanksgiving easter ok oh hm hmm haha lol wow"
@@ -30,7 +32,7 @@ _LOCALES = "en_US en_GB en_IN es_ES fr_FR de_DE it_IT pt_BR nl_NL sv_SE pl_PL tr
 
 class Lexicon:
     def __init__(self, known: Set[str]) -> None:
-        """With no `known` words it can rule nothing out, and changes nothing."""
+        """Take the tagger's vocabulary. If that is empty, nothing is ruled out or recased."""
         self._known = known
 
     def may_hold_a_name(self, sentence: str, people_only: bool) -> bool:
@@ -45,7 +47,7 @@ class Lexicon:
         return bool(capitalized)
 
     def recase(self, sentence: str) -> str:
-        """Taggers lean on capitals, which people leave out or shout in. No offset moves."""
+        """Restore usual capitals, which taggers rely on, without moving any offset."""
         known, all_lower = self._known, sentence.islower()
         careless = sentence[1:].replace("I", "").islower()
 
@@ -69,7 +71,7 @@ class Lexicon:
         return _WORD.sub(recase, sentence) if known else sentence
 
     def is_person(self, text: str, span: Span, score: float) -> bool:
-        """A tagger takes a dish in a list for a person, and now and then a person for a firm."""
+        """Return whether a span names a person. Taggers confuse people with dishes and firms."""
         words = [word.lower() for word in _WORD.findall(text[span.start : span.end])]
         has_given_name = bool(words) and words[0] in _given_names()
         announced = follows(_ANNOUNCED, text, span.start)
@@ -82,22 +84,22 @@ class Lexicon:
         if follows(_BEFORE_A_THING, text, span.start) or not any(map(self._may_be_a_person, words)):
             return False
         if len(words) > 1 and text[span.start].isupper():
-            return score >= _SURE or all(self._may_be_a_person(w) for w in words if len(w) > 3)
-        return score >= _SURE and not follows(_BULLET, text, span.start, 8)
+            return score >= _MIN_SCORE or all(self._may_be_a_person(w) for w in words if len(w) > 3)
+        return score >= _MIN_SCORE and not follows(_BULLET, text, span.start, 8)
 
     def _may_be_a_person(self, word: str) -> bool:
         listed = word in _given_names() or word in _surnames()
         return word not in _NOBODY and (listed or not self._is_ordinary(word))
 
     def _is_ordinary(self, word: str) -> bool:
-        """The vocabulary has it, or its stem, in lower case."""
+        """Return whether the vocabulary has the word, or its stem, in lower case."""
         stem = _ENDING.sub("", word)
         stems = [stem, f"{stem}e", f"{stem}y"] if len(stem) > 3 else []
         return (len(word) == 1 and word.isascii()) or not self._known.isdisjoint([word, *stems])
 
 
 def _neighbours(text: str, start: int, end: int) -> list[str]:
-    """The words one space away on either side."""
+    """Return the words one space away on either side."""
     before = re.findall(r"([^\W\d_]+) (?:\w\.? )?$", text[max(0, start - 24) : start])
     return before + re.findall(r"^ (?:\w\.? )?([^\W\d_]+)", text[end : end + 24])
 
@@ -110,6 +112,4 @@ def _given_names() -> frozenset[str]:
 
 @cache
 def _surnames() -> frozenset[str]:
-    return frozenset(
-        map(str.lower, import_module("faker.providers.person.en_US").Provider.last_names)
-    )
+    return frozenset(map(str.lower, en_US.Provider.last_names))

@@ -61,21 +61,24 @@ _SENTENCE_BREAK = re.compile(r"[.!?] |\n")
 _REACH = 200  # characters on either side of a name
 
 
-def mark_public_figures(texts: Sequence[str], found: Findings) -> Findings:
-    """A name is public or private throughout a record, and a surname goes with its full name."""
+def mark_public_figures(texts: Sequence[str], findings: Findings) -> Findings:
+    """Retype public figures' names as PUBLIC_PERSON, and their birth dates as DATE.
+
+    A name is public or private throughout a record, and a surname goes with its full name.
+    """
     mentions = [
         (text, span, text[span.start : span.end])
-        for text, spans in zip(texts, found, strict=True)
+        for text, spans in zip(texts, findings, strict=True)
         for span in spans
         if span.type == "PERSON"
     ]
     if not mentions:
-        return found
+        return findings
     private = {name for text, span, name in mentions if _is_addressed(text, span)}
     public = {name for _, _, name in mentions if _is_famous(name)}
     identifying = {*DIRECT_TYPES} - {"PERSON", "BIRTH_DATE"}
     impersonal = not (
-        any(span.type in identifying for spans in found for span in spans)
+        any(span.type in identifying for spans in findings for span in spans)
         or any(map(_PRIVATE_LIFE.search, texts))
     )
     if impersonal:
@@ -94,11 +97,11 @@ def mark_public_figures(texts: Sequence[str], found: Findings) -> Findings:
             return span if _is_first_hand(text, span) else span._replace(type="DATE")
         return span
 
-    return [[marked(text, s) for s in spans] for text, spans in zip(texts, found, strict=True)]
+    return [[marked(text, s) for s in spans] for text, spans in zip(texts, findings, strict=True)]
 
 
 def _is_addressed(text: str, name: Span) -> bool:
-    """The text speaks to the person, or of them as an acquaintance. This outweighs fame."""
+    """Return whether the person is spoken to, or is an acquaintance. This outweighs fame."""
     return follows(_ADDRESSED, text, name.start) or bool(_INTRODUCED.match(text, name.end))
 
 
@@ -115,7 +118,7 @@ def _reads_as_public(text: str, name: Span, on_topic: bool) -> bool:
 
 
 def _is_first_hand(text: str, span: Span) -> bool:
-    """The writer is in the same sentence."""
+    """Return whether the writer refers to themselves in the same sentence."""
     before = _SENTENCE_BREAK.split(text[max(0, span.start - _REACH) : span.start])[-1]
     after = _SENTENCE_BREAK.split(text[span.end : span.end + _REACH])[0]
     return _FIRST_HAND.search(f"{before} {after}") is not None
@@ -129,9 +132,7 @@ def _plain_words(name: str) -> tuple[str, ...]:
 
 @cache
 def _famous() -> set[tuple[str, ...]]:
-    lines = (
-        files(__package__).joinpath("public_figures.txt").read_text(encoding="utf-8").splitlines()
-    )
+    lines = files(__package__).joinpath("public_figures.txt").read_text("utf-8").splitlines()
     names = [name for line in lines if not line.startswith("#") for name in line.split(",")]
     alone = re.findall(r"\*(\w+)", " ".join(names))
     whole = [words for words in map(_plain_words, names) if len(words) > 1]

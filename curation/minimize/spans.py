@@ -1,4 +1,4 @@
-"""Stretches of text: findings, joining them, and looking up known phrases."""
+"""Spans of text: merging them, subtracting them, and finding known phrases."""
 
 import re
 from bisect import bisect_right
@@ -22,7 +22,7 @@ Findings = list[list[Span]]  # for each text of a record
 
 
 def join(spans: Iterable[Span], precedence: Sequence[str]) -> list[Span]:
-    """In order, with overlapping ones joined so that no part of either is left."""
+    """Sort the spans and merge those that overlap. `precedence` decides the merged type."""
     joined: list[Span] = []
     for span in sorted(spans):
         if joined and span.start < joined[-1].end:
@@ -34,7 +34,7 @@ def join(spans: Iterable[Span], precedence: Sequence[str]) -> list[Span]:
 
 
 def outside(spans: Iterable[Span], holes: Sequence[Span], text: str) -> Iterator[Span]:
-    """What is left of spans around holes, which are in order and apart."""
+    """Yield the parts of spans that lie outside the holes, which are sorted and disjoint."""
     for span in spans:
         index = bisect_right(holes, span.start, key=lambda hole: hole.end)
         if index == len(holes) or holes[index].start >= span.end:
@@ -63,16 +63,16 @@ class Phrases:
             self._lengths[phrase[0]].add(len(phrase))
 
     def find(self, text: str) -> Iterator[Span]:
-        """In order and apart, taking the longest phrase at each place."""
+        """Yield disjoint matches in order, taking the longest phrase at each position."""
         if not self._types or self._lengths.keys().isdisjoint(_TOKEN.findall(text.casefold())):
             return
         matches = list(_TOKEN.finditer(text))
-        tokens, free = tuple(match[0].casefold() for match in matches), 0
-        for at, token in enumerate(tokens):
-            if at >= free and token in self._lengths:
+        tokens, end = tuple(match[0].casefold() for match in matches), 0
+        for index, token in enumerate(tokens):
+            if index >= end and token in self._lengths:
                 for length in sorted(self._lengths[token], reverse=True):
-                    phrase = tokens[at : at + length]
+                    phrase = tokens[index : index + length]
                     if name := self._types.get(phrase):
-                        free = at + len(phrase)
-                        yield Span(matches[at].start(), matches[free - 1].end(), name)
+                        end = index + len(phrase)
+                        yield Span(matches[index].start(), matches[end - 1].end(), name)
                         break

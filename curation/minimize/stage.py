@@ -11,25 +11,25 @@ from headwater.compute.protocols import RefusedError
 from headwater.curation.minimize.detector import Detector
 from headwater.curation.minimize.rewriting import Rewriter, Value, outline, unexplained, values_of
 from headwater.curation.minimize.spans import Findings
-from headwater.curation.minimize.texts import COLUMNS, places_of, texts_of, with_texts
+from headwater.curation.minimize.texts import COLUMNS, column_ranges, texts_of, with_texts
 from headwater.hashing import digest
 from headwater.progress import Progress
 from headwater.records.schema import DECISIONS, Row, conform, opening_prompt, to_frame
 from headwater.settings.minimize import Action
 from headwater.steps.contract import Rows
 
-# Given a record and all that is in it, what to do with single values in place of the policy.
+# Takes a record and all its findings, and returns actions that override the policy for some values.
 Choose = Callable[[Row, Findings], Mapping[Value, Action]]
 
-STAND_INS = pl.Schema({"id": pl.String(), "word": pl.String()})
-
+_STAND_INS = pl.Schema({"id": pl.String(), "word": pl.String()})
+_COUNTS = pl.Schema({"metric": pl.String(), "value": pl.Float64()})
 _ROUNDS = 6
 _CHUNK = 5000  # rows
 
 
 @dataclass
 class Draft:
-    """A record on its way through. It is withheld if `fault` is set."""
+    """A record that is being rewritten. It is withheld if `fault` gives a reason."""
 
     row: Row
     rewriter: Rewriter
@@ -41,34 +41,35 @@ class Draft:
 
 
 def minimize(rows: pl.DataFrame, detect: Detector, choose: Choose | None = None) -> Rows:
-    """Each row by itself. `leaks` then looks across them."""
+    """Rewrite each row on its own. `leaks` then compares the results across rows."""
     changed, decisions, stand_ins = [], [], []
-    found: Counter[str] = Counter()
+    counts: Counter[str] = Counter()
     for chunk in rows.select("id", "kind", "label", *COLUMNS).iter_slices(_CHUNK):
-        drafts = rewrite(chunk.to_dicts(), detect, choose)
-        for draft in drafts:
+        for draft in rewrite(chunk.to_dicts(), detect, choose):
             id_ = draft.row["id"]
-            found.update(value.type for value in draft.rewriter.replacements)
-            stand_ins += [(id_, _mark(id_, word)) for word in draft.rewriter.stand_ins]
+            counts.update(value.type for value in draft.rewriter.replacements)
+            stand_ins += [(id_, _hash_word(id_, word)) for word in draft.rewriter.stand_ins]
             if draft.fault:
                 decisions.append({"id": id_, "action": "dropped", "reason": draft.fault})
             elif draft.row != draft.original:
                 decisions.append({"id": id_, "action": "changed", "reason": "redacted"})
                 changed.append(draft.row)
     decided, texts = to_frame(decisions, DECISIONS), to_frame(changed).select("id", *COLUMNS)
-    kept = pl.concat(
-        [rows.join(decided, on="id", how="anti"), conform(rows.drop(COLUMNS).join(texts, on="id"))]
-    )
+    rewritten = conform(rows.drop(COLUMNS).join(texts, on="id"))
+    kept = pl.concat([rows.join(decided, on="id", how="anti"), rewritten])
     return Rows(
         rows.select("id").join(kept, on="id", maintain_order="left"),
         decided,
-        metrics={f"found.{name.lower()}": float(n) for name, n in sorted(found.items())},
-        tables={"stand_ins": pl.DataFrame(stand_ins, STAND_INS, orient="row")},
+        metrics={f"found.{name.lower()}": float(n) for name, n in sorted(counts.items())},
+        tables={"stand_ins": pl.DataFrame(stand_ins, _STAND_INS, orient="row")},
     )
 
 
 def rewrite(rows: Sequence[Row], detect: Detector, choose: Choose | None = None) -> list[Draft]:
-    """Replacing one value can expose its neighbour, or change what a tagger makes of a sentence."""
+    """Scan and rewrite the rows in rounds, until a scan finds nothing new.
+
+    Replacing one value can expose its neighbour, or change how a tagger reads the sentence.
+    """
     drafts = {row["id"]: Draft(row, Rewriter(detect.actions)) for row in rows}
     pending = drafts
     for round_ in range(_ROUNDS):
@@ -77,21 +78,21 @@ def rewrite(rows: Sequence[Row], detect: Detector, choose: Choose | None = None)
         scanned = detect(texts, all_types=searching is not None)
         progress = Progress("Searching", len(scanned))
         pending = {}
-        for id_, found in scanned.items():
+        for id_, findings in scanned.items():
             draft = drafts[id_]
-            if found is None:
+            is_stand_in = draft.rewriter.stand_ins.__contains__
+            if findings is None:
                 draft.fault = "detector_error"
-            elif any(
-                found := unexplained(texts[id_], found, draft.rewriter.stand_ins.__contains__)
-            ):
+            elif any(findings := unexplained(texts[id_], findings, is_stand_in)):
                 try:
                     if searching:
-                        draft.rewriter = Rewriter(detect.actions, searching(draft.row, found))
+                        draft.rewriter = Rewriter(detect.actions, searching(draft.row, findings))
                 except RefusedError:
                     draft.fault = "search_error"
                 else:
-                    _apply(draft, texts[id_], found, first=round_ == 0)
-                    pending |= {} if draft.fault else {id_: draft}
+                    _apply(draft, texts[id_], findings, first=round_ == 0)
+                    if not draft.fault:
+                        pending[id_] = draft
             if searching:
                 progress.advance()
     for draft in pending.values():
@@ -100,75 +101,74 @@ def rewrite(rows: Sequence[Row], detect: Detector, choose: Choose | None = None)
 
 
 def count_findings(rows: pl.DataFrame, stand_ins: pl.DataFrame, detect: Detector) -> pl.Series:
-    """Scan stored rows again. A row that cannot be scanned counts as a finding."""
-    marks, counts = set(stand_ins["word"]), []
+    """Count the findings in each stored row. A row that cannot be scanned counts as one."""
+    hashes, counts = set(stand_ins["word"]), []
 
     def is_stand_in(id_: str, word: str) -> bool:
-        return _mark(id_, word) in marks
+        return _hash_word(id_, word) in hashes
 
     for chunk in rows.select("id", *COLUMNS).iter_slices(_CHUNK):
         texts = {row["id"]: texts_of(row) for row in chunk.iter_rows(named=True)}
-        for id_, found in detect(texts).items():
-            left = found and unexplained(texts[id_], found, partial(is_stand_in, id_))
+        for id_, findings in detect(texts).items():
+            left = findings and unexplained(texts[id_], findings, partial(is_stand_in, id_))
             counts.append(1 if left is None else sum(map(len, left)))
     return pl.Series("findings", counts, pl.Int64)
 
 
-def _apply(draft: Draft, texts: list[str], found: Findings, first: bool) -> None:
-    places = places_of(draft.row)
+def _apply(draft: Draft, texts: list[str], findings: Findings, first: bool) -> None:
+    ranges = column_ranges(draft.row)
     # Sides are numbered in the order of their text. Otherwise the numbers would betray the label,
     # and a reversed vote would no longer be the same comparison.
-    sides = sorted("ab", key=lambda side: [texts[at] for at in places[side]])
-    order = [at for name in ("tools", "prompt", *sides, "segment") for at in places[name]]
-    draft.row = with_texts(draft.row, draft.rewriter(texts, found, order))
+    sides = sorted("ab", key=lambda side: [texts[i] for i in ranges[side]])
+    order = [i for name in ("tools", "prompt", *sides, "segment") for i in ranges[name]]
+    draft.row = with_texts(draft.row, draft.rewriter(texts, findings, order))
     if draft.row["kind"] == "pair" and (
-        draft.row["a"] == draft.row["b"] or (first and _differ_in_values_alone(draft, texts, found))
+        draft.row["a"] == draft.row["b"]
+        or (first and _differ_in_values_alone(draft, texts, findings))
     ):
         draft.fault = "identical_after_minimizing"
 
 
-def _differ_in_values_alone(draft: Draft, texts: list[str], found: Findings) -> bool:
-    """`[EMAIL_1]` against `[EMAIL_2]` teaches nothing, unless the prompt says which is which."""
-    places, values = places_of(draft.original), values_of(texts, found)
-    in_prompt = {value for at in places["prompt"] for value in values[at]}
+def _differ_in_values_alone(draft: Draft, texts: list[str], findings: Findings) -> bool:
+    """Return whether the two sides differ only in replaced values that are not in the prompt.
+
+    `[EMAIL_1]` against `[EMAIL_2]` teaches nothing, unless the prompt says which is which.
+    """
+    ranges, values = column_ranges(draft.original), values_of(texts, findings)
+    in_prompt = {value for i in ranges["prompt"] for value in values[i]}
 
     def label(value: Value) -> str:
         new = draft.rewriter.replacements.get(value)
         return value.type if new and value not in in_prompt else new or value.key
 
     a, b = (
-        [outline(texts[at], found[at], [*map(label, values[at])]) for at in places[side]]
+        [outline(texts[i], findings[i], [*map(label, values[i])]) for i in ranges[side]]
         for side in "ab"
     )
-    return a == b and any(
-        value in draft.rewriter.replacements for at in places["a"] for value in values[at]
-    )
+    in_a = (value for i in ranges["a"] for value in values[i])
+    return a == b and any(value in draft.rewriter.replacements for value in in_a)
 
 
 def minimize_piece(
     rows: pl.DataFrame, detect: Detector, choose: Choose | None
 ) -> dict[str, pl.DataFrame]:
-    """With what a second scan of the result finds, and a hash of each new opening prompt."""
+    """Minimize a chunk. The outline has each row's remaining findings and its prompt's hash."""
     output = minimize(rows, detect, choose)
     kept, openings = output.rows, output.rows.select(opening_prompt()).to_series()
     outline = kept.select("id", "split").with_columns(
         count_findings(kept, output.tables["stand_ins"], detect),
-        opening=pl.Series([digest(own)[:32] for own in openings], dtype=pl.String),
+        opening=pl.Series([digest(text)[:32] for text in openings], dtype=pl.String),
     )
-    found = pl.DataFrame(
-        list(output.metrics.items()), {"metric": pl.String, "value": pl.Float64}, orient="row"
-    )
-    return {"outline": outline, "decisions": output.decisions, "found": found} | (
-        {"rows": kept} if output.decisions.height else {}
-    )
+    counts = pl.DataFrame(list(output.metrics.items()), _COUNTS, orient="row")
+    tables = {"outline": outline, "decisions": output.decisions, "found": counts}
+    return tables | {"rows": kept} if output.decisions.height else tables
 
 
 def leaks(outline: pl.DataFrame) -> pl.DataFrame:
-    """Prompts that differed only in personal data are now one prompt, perhaps on both sides."""
-    return outline.filter(split="test").join(
-        outline.filter(split="train"), on="opening", how="semi"
-    )
+    """Return the test rows whose opening prompt, once minimized, equals a training row's."""
+    train = outline.filter(split="train")
+    return outline.filter(split="test").join(train, on="opening", how="semi")
 
 
-def _mark(id_: str, word: str) -> str:
+def _hash_word(id_: str, word: str) -> str:
     return digest([id_, word])[:16]

@@ -1,18 +1,16 @@
-"""Realistic stand-ins. Where a range is reserved for fiction, they come from it."""
+"""Make up realistic values, from ranges that are reserved for fiction where those exist."""
 
 import re
 from collections.abc import Callable
 from datetime import date
 from functools import cache
-from typing import TYPE_CHECKING
+
+from faker import Faker
 
 from headwater.curation.minimize.abstraction import years_in
 from headwater.curation.minimize.rules.descriptors import NATIONALITIES
 
-if TYPE_CHECKING:
-    from faker import Faker
-
-_MAKERS: dict[str, Callable[["Faker"], str]] = {
+_MAKERS: dict[str, Callable[[Faker], str]] = {
     "GIVEN_NAME": lambda fake: fake.first_name(),
     "SURNAME": lambda fake: fake.last_name(),
     "EMAIL": lambda fake: fake.safe_email(),
@@ -37,7 +35,7 @@ _MAKERS: dict[str, Callable[["Faker"], str]] = {
 
 
 def surrogate(value: str, type_: str, seed: str) -> str:
-    """The seed decides it. Of the value, only an age's decade or a code's shape shows."""
+    """Draw a made-up value from the seed. It keeps only an age's decade or a code's shape."""
     fake = _faker()
     fake.seed_instance(seed)
     if type_ == "AGE":
@@ -48,13 +46,11 @@ def surrogate(value: str, type_: str, seed: str) -> str:
     return re.sub(r"\w", lambda c: fake.bothify("#" if c[0].isdigit() else "?"), value[:64])
 
 
-def _day(fake: "Faker", first_year: int, last_year: int) -> str:
+def _day(fake: Faker, first_year: int, last_year: int) -> str:
     days = date(first_year, 1, 1).toordinal(), date(last_year, 12, 31).toordinal()
     return date.fromordinal(fake.random_int(*days)).isoformat()
 
 
 @cache
-def _faker() -> "Faker":
-    from faker import Faker
-
+def _faker() -> Faker:
     return Faker("en_US", use_weighting=False)

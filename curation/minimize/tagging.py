@@ -1,4 +1,4 @@
-"""Put to a tagger only the sentences that can hold a name, and translate its labels."""
+"""Run a tagger on the sentences that can hold a name, and map its labels to types."""
 
 import json
 import re
@@ -47,7 +47,7 @@ _REMEMBERED = 2**17  # sentences
 
 
 class Entities:
-    """A tagger's findings, cached by text. A text that makes it fail gives None."""
+    """Finds named entities with a tagger, cached by text. A text that makes it fail gives None."""
 
     def __init__(
         self, tagger: Tagger, settings: Minimize, wanted: Collection[str], cache: Cache
@@ -60,12 +60,12 @@ class Entities:
         sought = set(self._types.values()) & {*wanted, "PERSON"}
         # A model that also finds numbers and passwords must see sentences without capitals.
         self._names_only, self._people_only = sought <= _NAMED, sought == {"PERSON"}
-        self._recipe = digest([_CACHE_VERSION, tagger.identity, self._types, sorted(sought)])
+        self._cache_key = digest([_CACHE_VERSION, tagger.identity, self._types, sorted(sought)])
         self._seen: dict[str, list[Entity] | None] = {}
 
     def __call__(self, texts: Sequence[str], owners: Owners) -> list[list[Span] | None]:
         compute = partial(self._cache.spread, self._compute)
-        values = self._cache.fetch_some(self._recipe, texts, compute, owners)
+        values = self._cache.fetch_some(self._cache_key, texts, compute, owners)
         return [None if v is None else [Span(*span) for span in json.loads(v)] for v in values]
 
     def _compute(self, missing: list[str]) -> Iterator[tuple[str, bytes]]:
@@ -78,21 +78,22 @@ class Entities:
             progress.advance(len(chunk))
 
     def __getstate__(self) -> dict[str, object]:
-        """A worker needs nothing that was learned here."""
+        """Leave the lexicon and the remembered sentences out of what is sent to a worker."""
         return {k: v for k, v in vars(self).items() if k != "_lexicon"} | {"_seen": {}}
 
     def _find(self, texts: list[str]) -> Iterator[list[Span] | None]:
         if len(self._seen) > _REMEMBERED:
             self._seen.clear()
         sentences = [list(self._sentences(text)) for text in texts]
-        self._tag(list({s: None for own in sentences for _, s in own if s not in self._seen}))
-        for text, own in zip(texts, sentences, strict=True):
-            if any(self._seen[sentence] is None for _, sentence in own):
+        unseen = (s for in_text in sentences for _, s in in_text if s not in self._seen)
+        self._tag(list(dict.fromkeys(unseen)))
+        for text, in_text in zip(texts, sentences, strict=True):
+            if any(self._seen[sentence] is None for _, sentence in in_text):
                 yield None
                 continue
             scored = (
-                (Span(at + entity.start, at + entity.end, self._types[entity.label]), entity.score)
-                for at, sentence in own
+                (Span(i + entity.start, i + entity.end, self._types[entity.label]), entity.score)
+                for i, sentence in in_text
                 for entity in self._seen[sentence] or ()
             )
             yield list(self._credible(text, scored))
@@ -111,7 +112,7 @@ class Entities:
         return Lexicon(self._tagger.words)
 
     def _tag(self, sentences: list[str]) -> None:
-        """Halve a batch that fails, so that one bad text withholds no other."""
+        """Tag sentences. A batch that fails is halved, so that one bad text withholds no other."""
         try:
             if sentences:
                 self._seen.update(zip(sentences, self._tagger(sentences), strict=True))
@@ -125,12 +126,12 @@ class Entities:
                 self._tag(sentences[1::2])
 
     def _sentences(self, text: str) -> Iterator[tuple[int, str]]:
-        """Each one's offset and its text, cased as a tagger expects and as long as it was."""
+        """Yield each sentence's offset and its recased text, which keeps its length."""
         start = 0
         for end in [*(match.end() for match in _SENTENCE_END.finditer(text)), len(text)]:
             sentence = text[start:end].lstrip()
             offset, start, sentence = end - len(sentence), end, sentence.rstrip()
-            # A placeholder would draw the tagger's eye, and its neighbours with it.
+            # A placeholder would be tagged as a name, along with the words beside it.
             sentence = PLACEHOLDER.sub(lambda match: "it".ljust(len(match[0])), sentence)
             cased = self._lexicon.recase(sentence)
             wanted = not self._names_only or self._lexicon.may_hold_a_name(cased, self._people_only)
@@ -150,7 +151,7 @@ def _type_of(label: str, types: Sequence[str]) -> str:
 
 
 def _is_code(text: str, span: Span) -> bool:
-    """Part of an identifier, a call or an import, such as `Flask(` or `np.Tensor`."""
+    """Return whether a span is part of a call or an import, such as `Flask(` or `np.Tensor`."""
     before, after = text[max(0, span.start - 7) : span.start], text[span.end : span.end + 2]
     return " " not in text[span.start : span.end] and bool(
         re.search(r"(?:\b(?:import|class|def) |<)$", before) or re.match(r"\(|\.[a-z_]", after)

@@ -1,4 +1,4 @@
-"""Take the texts out of a record, and put others back in their places."""
+"""Extract the texts of a record as a list, and put rewritten ones back."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -24,8 +24,8 @@ def texts_of(row: Row, columns: Sequence[str] = COLUMNS) -> list[str]:
     return texts
 
 
-def places_of(row: Row) -> dict[str, range]:
-    """Where each column's texts stand in `texts_of(row)`."""
+def column_ranges(row: Row) -> dict[str, range]:
+    """Return the indices of each column's texts in `texts_of(row)`."""
     ends = accumulate((len(texts_of(row, [name])) for name in COLUMNS), initial=0)
     return dict(zip(COLUMNS, starmap(range, pairwise(ends)), strict=True))
 
@@ -48,9 +48,9 @@ def _rewrite_json(text: str, rewrite: Rewrite) -> str:
 
     def walk(value: Any, label: str = "") -> Any:
         if isinstance(value, dict):
-            return {rewrite(key): walk(item, _label(key)) for key, item in value.items()}
+            return {rewrite(key): walk(child, _label(key)) for key, child in value.items()}
         if isinstance(value, list):
-            return [walk(item, label) for item in value]
+            return [walk(child, label) for child in value]
         if isinstance(value, str) and _is_object(value):
             return _rewrite_json(value, rewrite)  # a call's arguments are JSON within JSON
         # The key goes along as context: it is what marks a password or a bare phone number.

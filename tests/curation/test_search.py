@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 from headwater.compute.protocols import RefusedError
 from headwater.curation.minimize.detector import Detector
 from headwater.curation.minimize.search.disclosure import Searcher
-from headwater.curation.minimize.search.queue import LADDER, privacy, search
+from headwater.curation.minimize.search.queue import ACTIONS, privacy, search
 from headwater.curation.minimize.search.utility import Prompt
 from headwater.curation.minimize.stage import minimize
 from headwater.settings.minimize import Minimize, Search
 from headwater.storage.cache import Cache
 from support import frame_of, row
 
-SHOWN = {action: level for level, action in enumerate(LADDER)}
+SHOWN = {action: level for level, action in enumerate(ACTIONS)}
 needs = st.integers(1, 4).flatmap(
     lambda n: st.lists(st.tuples(*[st.integers(0, 2)] * n), min_size=1, max_size=4)
 )
@@ -28,18 +28,18 @@ def test_it_equals_brute_force_wherever_disclosing_more_never_hurts(sufficient):
         )
 
     count = len(sufficient[0])
-    result = search([LADDER] * count, works, budget=100)
-    best = max(privacy(choice) for choice in product(LADDER, repeat=count) if works(choice))
+    result = search([ACTIONS] * count, works, budget=100)
+    best = max(privacy(choice) for choice in product(ACTIONS, repeat=count) if works(choice))
     assert (result.outcome, works(result.choice), privacy(result.choice)) == ("found", True, best)
 
 
 def test_where_anything_works_one_test_redacts_everything():
-    result = search([LADDER] * 5, lambda _: True, budget=100)
+    result = search([ACTIONS] * 5, lambda _: True, budget=100)
     assert (result.choice, result.tests) == (("redact",) * 5, 1)
 
 
 def test_where_either_of_two_suffices_exactly_one_is_relaxed():
-    result = search([LADDER] * 2, lambda choice: "retain" in choice, budget=100)
+    result = search([ACTIONS] * 2, lambda choice: "retain" in choice, budget=100)
     assert sorted(result.choice) == ["redact", "retain"]
 
 
@@ -50,7 +50,7 @@ def test_the_budget_holds_and_the_best_so_far_is_kept():
         calls.append(choice)
         return choice.count("retain") >= 3
 
-    result = search([LADDER] * 6, works, budget=4)
+    result = search([ACTIONS] * 6, works, budget=4)
     assert (result.outcome, result.tests, len(calls)) == ("exhausted", 4, 4)
     assert result.choice.count("redact") == 1
 

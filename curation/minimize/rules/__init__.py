@@ -1,1 +1,1 @@
-"""Personal data that has a shape: a pattern proposes, and a validator or the context decides."""
+"""Rules for personal data with a fixed form: a pattern, then a validator or a test of context."""

@@ -139,7 +139,7 @@ _MAX_PARTS = 7
 )
 def addresses(text: str) -> Iterator[Span]:
     for match in _CORE.finditer(text):
-        yield _grown(text, match)
+        yield _extend(text, match)
 
 
 @rule(
@@ -148,9 +148,10 @@ def addresses(text: str) -> Iterator[Span]:
     r"|\p{Nd}(?s:.*)[,\n][^,\n]*\p{Nd}{4}",
 )
 def unusual_addresses(text: str) -> Iterator[Span]:
+    """Find words beside a number, where a cue, a flat or a postcode marks them as an address."""
     for match in _LOOSE.finditer(text):
         if not _CALENDAR.search(match[0]):
-            span = _grown(text, match)
+            span = _extend(text, match)
             rest = text[match.end() : span.end]
             if (
                 follows(_ANNOUNCED, text, match.start(), 64)
@@ -165,7 +166,7 @@ def postcodes(text: str) -> Iterator[Span]:
     yield from (Span(*m.span(m.lastindex or 0), "POSTCODE") for m in _POSTCODE.finditer(text))
 
 
-def _grown(text: str, core: re.Match[str]) -> Span:
+def _extend(text: str, core: re.Match[str]) -> Span:
     start, end = core.span()
     if before := _BEFORE.search(text, max(0, start - 40), start):
         start = before.start()

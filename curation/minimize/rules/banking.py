@@ -33,10 +33,10 @@ _CARD_WORD = re.compile(
 
 @rule("CARD", trigger=r"(\p{Nd}[ \x{a0}-]?){12}")
 def cards(text: str) -> Iterator[Span]:
-    """Any run of digit groups may be one, since an expiry date or a code often follows."""
+    """Find card numbers within runs of digit groups, as an expiry date or a code often follows."""
     for run in _DIGIT_GROUPS.finditer(text):
-        groups = list(re.finditer(r"\d+", run[0]))
-        announced = follows(_CARD_WORD, text, run.start())
+        offset, groups = run.start(), list(re.finditer(r"\d+", run[0]))
+        announced = follows(_CARD_WORD, text, offset)
         for first, opening in enumerate(groups):
             for last in reversed(range(first, min(first + 5, len(groups)))):
                 parts = [group[0] for group in groups[first : last + 1]]
@@ -44,12 +44,9 @@ def cards(text: str) -> Iterator[Span]:
                 grouped = all(len(part) >= 4 for part in parts[:-1])
                 issued = _ISSUERS.fullmatch(digits) and luhn.is_valid(digits)
                 # Called a card, it is one even from an unknown issuer, or with a digit mistyped.
-                if grouped and (
-                    issued or (announced and _is_whole_card(digits, len(groups) - len(parts)))
-                ):
-                    yield Span(
-                        run.start() + opening.start(), run.start() + groups[last].end(), "CARD"
-                    )
+                called = announced and _is_whole_card(digits, len(groups) - len(parts))
+                if grouped and (issued or called):
+                    yield Span(offset + opening.start(), offset + groups[last].end(), "CARD")
                     break
 
 
@@ -65,6 +62,5 @@ def ibans(text: str) -> Iterator[Span]:
 
 
 def _is_whole_card(digits: str, other_groups: int) -> bool:
-    return 12 <= len(digits) <= 19 and (
-        luhn.is_valid(digits) or (len(digits) == 16 and not other_groups)
-    )
+    is_plausible = len(digits) == 16 and not other_groups
+    return 12 <= len(digits) <= 19 and (is_plausible or luhn.is_valid(digits))

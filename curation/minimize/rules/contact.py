@@ -55,9 +55,8 @@ def emails(text: str) -> Iterator[Span]:
 @rule("PHONE", trigger=r"(\p{Nd}[ \x{a0}.()-]{0,2}){7}")
 def phones(text: str) -> Iterator[Span]:
     for match in _PHONE.finditer(text):
-        announced = follows(_PHONE_WORD, text, match.start()) or bool(
-            _PHONE_LABEL.match(text, match.end())
-        )
+        is_labelled = bool(_PHONE_LABEL.match(text, match.end()))
+        announced = is_labelled or follows(_PHONE_WORD, text, match.start())
         # A bracket may belong to the sentence, and a figure after the number to the next phrase.
         start = match.start() + (match[0].count("(") > match[0].count(")") and match[0][0] == "(")
         ends = [m.start() for m in re.finditer(r" |$", text[start : match.end()])]
@@ -81,6 +80,5 @@ def _is_phone(candidate: str, announced: bool) -> bool:
         valid = phonenumbers.is_possible_number if written_as_one else phonenumbers.is_valid_number
         return valid(number) or announced
     national = _TRUNK_DIALLED.fullmatch(candidate) and 10 <= len(digits) <= 12
-    return bool(
-        _NORTH_AMERICAN.fullmatch(candidate) or national or (announced and len(digits) <= 12)
-    )
+    has_known_form = bool(national or _NORTH_AMERICAN.fullmatch(candidate))
+    return has_known_form or (announced and len(digits) <= 12)

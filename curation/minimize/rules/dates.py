@@ -70,7 +70,7 @@ _PUZZLE = re.compile(
     r"(?i)\b(?:(?:times|twice|half) (?:as old|\S+ age)|sum of their ages"
     r"|how old (?:is|are|was|will) (?!I\b|my\b|too\b))"
 )
-_OWN = re.compile(r"(?i)\b(?:I|my|our)\b[^.\n]*$")
+_FIRST_PERSON = re.compile(r"(?i)\b(?:I|my|our)\b[^.\n]*$")
 
 
 @rule("DATE", trigger=rf"(?i)\p{{Nd}}|{_WEEKDAY}")
@@ -81,9 +81,9 @@ def dates(text: str) -> Iterator[Span]:
 @rule("BIRTH_DATE", trigger=r"(?is)(born|birth|b-?day|d\.?o\.?b).*\p{Nd}")
 def birth_dates(text: str) -> Iterator[Span]:
     for match in _BIRTH_DATE.finditer(text):
-        own = follows(_SOMEONE_CLOSE, text, match.start()) or _LABEL.match(match[0])
+        is_personal = follows(_SOMEONE_CLOSE, text, match.start()) or _LABEL.match(match[0])
         # A year alone is history, unless it is that of somebody in the conversation.
-        if (len(match[1]) > 4 or own) and not _LONG_AGO.search(match[1]):
+        if (len(match[1]) > 4 or is_personal) and not _LONG_AGO.search(match[1]):
             yield Span(*match.span(1), "BIRTH_DATE")
 
 
@@ -102,13 +102,12 @@ def ages(text: str) -> Iterator[Span]:
             yield Span(*match.span(match.lastindex or 0), "AGE")
 
 
-def without_puzzles(texts: Sequence[str], found: Findings) -> Findings:
-    """The ages in a word problem are nobody's, and blurring them would make its answer wrong."""
-    if not any(s.type == "AGE" for spans in found for s in spans) or not any(
-        map(_PUZZLE.search, texts)
-    ):
-        return found
+def without_puzzles(texts: Sequence[str], findings: Findings) -> Findings:
+    """Drop the ages in a word problem. They are nobody's, and blurring them changes its answer."""
+    has_age = any(span.type == "AGE" for spans in findings for span in spans)
+    if not (has_age and any(map(_PUZZLE.search, texts))):
+        return findings
     return [
-        [span for span in spans if span.type != "AGE" or follows(_OWN, text, span.start)]
-        for text, spans in zip(texts, found, strict=True)
+        [span for span in spans if span.type != "AGE" or follows(_FIRST_PERSON, text, span.start)]
+        for text, spans in zip(texts, findings, strict=True)
     ]

@@ -1,4 +1,4 @@
-"""National ids, and names that announce themselves."""
+"""National ids, and names that follow words such as "my name is"."""
 
 import re
 from collections.abc import Iterator

@@ -41,7 +41,7 @@ _PROFILE = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-_OWN_SITE = re.compile(
+_PERSONAL_SITE = re.compile(
     r"\b(?:my|his|her)(?: \w+)? (?:web ?site|site|blog|portfolio|home ?page|page|profile|cv|resume)"
     r"\b[^.\n]{0,20}$",
     re.IGNORECASE,
@@ -88,7 +88,7 @@ def _is_routed(address: IPv4Address | IPv6Address) -> bool:
 def links(text: str) -> Iterator[Span]:
     for match in _URL.finditer(text):
         link = match[0].rstrip(".,;:!?*")
-        personal = _PROFILE.search(link) or follows(_OWN_SITE, text, match.start(), 60)
+        personal = _PROFILE.search(link) or follows(_PERSONAL_SITE, text, match.start(), 60)
         yield Span(match.start(), match.start() + len(link), "PERSONAL_URL" if personal else "URL")
 
 

@@ -1,4 +1,4 @@
-"""What a rule is.
+"""The `Rule` type, and helpers for writing patterns.
 
 Every pattern is bounded or can start only at the edge of a token, so scanning takes linear time.
 """
@@ -26,11 +26,11 @@ def rule(*types: str, trigger: str) -> Callable[[Finder], Rule]:
 
 
 def follows(cue: re.Pattern[str], text: str, position: int, reach: int = 48) -> bool:
-    """Whether a cue, which ends in `$`, stands just before a position."""
+    """Return whether a cue, whose pattern ends in `$`, stands just before a position."""
     return cue.search(text, max(0, position - reach), position) is not None
 
 
 def any_of(words: str) -> str:
-    """A group of alternatives, from words between spaces. `_` stands for a space inside one."""
+    """Build a pattern that matches any of these words. `_` stands for a space inside one."""
     longest_first = sorted(words.split(), key=len, reverse=True)
     return f"(?:{'|'.join(longest_first).replace('_', '[ ]')})"

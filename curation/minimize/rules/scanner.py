@@ -28,11 +28,10 @@ RULES = (
 
 class Scanner:
     def __init__(self, types: Collection[str], settings: Minimize) -> None:
-        rules = [*RULES, *starmap(_own_rule, settings.patterns.items())]
+        rules = [*RULES, *starmap(_user_rule, settings.patterns.items())]
         if settings.deny:
-            rules.append(
-                Rule(("DENIED",), "", Phrases(dict.fromkeys(settings.deny, "DENIED")).find)
-            )
+            denied = Phrases(dict.fromkeys(settings.deny, "DENIED"))
+            rules.append(Rule(("DENIED",), "", denied.find))
         self._rules = [rule for rule in rules if not set(rule.types).isdisjoint(types)]
         self._triggers = re2.Set.SearchSet(_options())
         for rule in self._rules:
@@ -40,14 +39,14 @@ class Scanner:
         self._triggers.Compile()
 
     def __call__(self, text: str) -> list[Span]:
-        """Findings in no order. They may overlap."""
+        """Return a text's findings, in no order. They may overlap."""
         if not (triggered := self._triggers.Match(text.encode(errors="replace"))):
             return []
         return [span for index in triggered for span in self._rules[index].find(text)]
 
 
-def _own_rule(name: str, pattern: str) -> Rule:
-    """RE2 never backtracks, so no pattern of the user's can stall a run."""
+def _user_rule(name: str, pattern: str) -> Rule:
+    """Make a rule from the user's pattern. RE2 never backtracks, so it cannot stall a run."""
     try:
         compiled = re2.compile(pattern, _options())
     except re2.error:

@@ -1,1 +1,1 @@
-"""The least disclosure that still works."""
+"""Search for the least that a prompt must disclose for a model to answer it."""

@@ -1,4 +1,4 @@
-"""Search each record's prompt, and keep count of what every model needed."""
+"""Search each record's prompt, and count what each model needed to be told."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 
 from headwater.compute.protocols import LanguageModel
 from headwater.curation.minimize.rewriting import Rewriter, Value, values_of
-from headwater.curation.minimize.search.queue import LADDER, Choice, Ladder, Result, search
+from headwater.curation.minimize.search.queue import ACTIONS, Choice, Options, Result, search
 from headwater.curation.minimize.search.utility import (
     Prompt,
     Responder,
@@ -17,52 +17,53 @@ from headwater.curation.minimize.search.utility import (
     satisfies_judge,
 )
 from headwater.curation.minimize.spans import Findings
-from headwater.curation.minimize.texts import places_of, texts_of, with_texts
+from headwater.curation.minimize.texts import column_ranges, texts_of, with_texts
 from headwater.records.schema import Message, Row
 from headwater.settings.minimize import INDIRECT_TYPES, Action, Search
 
-_ASKING = """\
+_NEED_QUESTION = """\
 You are about to answer this message:
 {message}
 
 How much do you need to know of "{value}" to answer it well: nothing, roughly, or exactly?"""
-_NEEDS = ("nothing", "roughly", "exactly")  # in the order of LADDER
+_NEEDS = ("nothing", "roughly", "exactly")  # in the order of ACTIONS
+_TOTALS = ("prompts", "calls", "found", "unmet", "exhausted")
 
 
 @dataclass(frozen=True)
 class Problem:
-    """One prompt, as the search sees it."""
+    """One prompt's values, the actions allowed for each, and how to render a choice of them."""
 
     types: Sequence[str]
     values: Sequence[str]
-    ladders: Sequence[Ladder]
+    options: Sequence[Options]
     render: Callable[[Choice], Prompt]
 
     @property
     def fullest(self) -> Prompt:
-        return self.render(tuple(ladder[-1] for ladder in self.ladders))
+        """The prompt that discloses all that is allowed."""
+        return self.render(tuple(actions[-1] for actions in self.ladders))
 
     def search(self, works: Utility, budget: int) -> Result:
         return search(self.ladders, lambda choice: works(self.render(choice)), budget)
 
     def ask(self, responder: Responder, works: Utility) -> Result:
-        """The baseline: the model says what it needs. Without an answer, it gets the value."""
+        """Ask the model what it needs, as a baseline. If it does not say, it gets all it may."""
         message, choice, calls = self.fullest.messages[-1]["content"], [], 1
-        for value, ladder in zip(self.values, self.ladders, strict=True):
+        for value, actions in zip(self.values, self.ladders, strict=True):
             need = None
-            if len(ladder) > 1:
-                question = _ASKING.format(message=message, value=value)
+            if len(actions) > 1:
+                question = _NEED_QUESTION.format(message=message, value=value)
                 need = responder.choose([Message(role="user", content=question)], _NEEDS)
                 calls += 1
-            choice.append(
-                LADDER[need] if need is not None and LADDER[need] in ladder else ladder[-1]
-            )
+            wanted = actions[-1] if need is None else ACTIONS[need]
+            choice.append(wanted if wanted in actions else actions[-1])
         worked = works(self.render(tuple(choice)))
         return Result(tuple(choice), calls, "found" if worked else "unmet")
 
 
 class Tally:
-    """Counts alone, by model and method."""
+    """Counts of outcomes and actions, by model and method. They hold no text."""
 
     def __init__(self) -> None:
         self._totals: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
@@ -78,36 +79,33 @@ class Tally:
             types: dict[str, dict[str, int]] = defaultdict(dict)
             for (type_, action), count in sorted(self._types[model, method].items()):
                 types[type_][action] = count
-            counts = {
-                name: totals[name] for name in ("prompts", "calls", "found", "unmet", "exhausted")
-            }
+            counts = {name: totals[name] for name in _TOTALS}
             entries.append({"model": model, "method": method, **counts, "types": dict(types)})
         return entries
 
     def metrics(self) -> dict[str, float]:
-        """The deciding model's. It is the first to be counted."""
+        """Return the counts of the deciding model, which is the first to be counted."""
         metrics: dict[str, float] = {}
         first = next(iter(self._totals), ("",))[0]
         for (model, method), totals in self._totals.items():
             counts = totals.copy()
             for (_, action), count in self._types[model, method].items():
                 counts[action] += count
-            metrics |= {
-                f"{method}.{name}": float(n) for name, n in counts.items() if model == first
-            }
+            if model == first:
+                metrics |= {f"{method}.{name}": float(count) for name, count in counts.items()}
         return metrics
 
 
-def ladder_for(type_: str, action: Action) -> Ladder:
-    """Never more than the policy discloses, and never a direct identifier."""
+def options_for(type_: str, action: Action) -> Options:
+    """List a value's actions, down to the policy's. A direct identifier is never retained."""
     if action == "surrogate":
         return (action,)
-    ladder = LADDER[: LADDER.index(action) + 1]
-    return ladder if type_ in INDIRECT_TYPES else ladder[:2]
+    actions = ACTIONS[: ACTIONS.index(action) + 1]
+    return actions if type_ in INDIRECT_TYPES else actions[:2]
 
 
 class Searcher:
-    """The first model decides. The others are only reported on."""
+    """Chooses each value's action in a row. The first model decides; the rest are reported on."""
 
     def __init__(
         self,
@@ -121,32 +119,32 @@ class Searcher:
         self._judge, self._choices = judge, choices
         self.tally = Tally()
 
-    def __call__(self, row: Row, found: Findings) -> dict[Value, Action]:
-        texts, places = texts_of(row), places_of(row)
-        by_text = values_of(texts, found)
-        said = {
-            value: texts[at][span.start : span.end]
-            for at in places["prompt"]
-            for span, value in zip(found[at], by_text[at], strict=True)
+    def __call__(self, row: Row, findings: Findings) -> dict[Value, Action]:
+        texts, ranges = texts_of(row), column_ranges(row)
+        by_text = values_of(texts, findings)
+        originals = {
+            value: texts[index][span.start : span.end]
+            for index in ranges["prompt"]
+            for span, value in zip(findings[index], by_text[index], strict=True)
         }
-        ladders = [ladder_for(value.type, self._policy[value.type]) for value in said]
+        options = [options_for(value.type, self._policy[value.type]) for value in originals]
 
         def rewritten(choice: Choice) -> tuple[Row, Rewriter]:
-            rewriter = Rewriter(self._policy, dict(zip(said, choice, strict=True)))
-            return with_texts(row, rewriter(texts, found)), rewriter
+            rewriter = Rewriter(self._policy, dict(zip(originals, choice, strict=True)))
+            return with_texts(row, rewriter(texts, findings)), rewriter
 
         def render(choice: Choice) -> Prompt:
             record, rewriter = rewritten(choice)
             return Prompt(record["prompt"], rewriter.originals)
 
-        floor = tuple(ladder[-1] for ladder in ladders)
-        chosen = floor
+        chosen = fallback = tuple(actions[-1] for actions in options)
         # Without a reply that someone preferred, there is nothing for a prompt to work towards.
-        if (side := _preferred(row)) and any(len(ladder) > 1 for ladder in ladders):
-            problem = Problem([value.type for value in said], [*said.values()], ladders, render)
-            gold, reply = row[side][0]["content"], rewritten(floor)[0][side][0]["content"]
-            chosen = [self._solve(m, problem, row["id"], gold, reply) for m in self._models][0]  # noqa: RUF015
-        return dict(zip(said, chosen, strict=True))
+        if (side := _preferred_side(row)) and any(len(actions) > 1 for actions in options):
+            types = [value.type for value in originals]
+            problem = Problem(types, list(originals.values()), options, render)
+            gold, reply = row[side][0]["content"], rewritten(fallback)[0][side][0]["content"]
+            chosen, *_ = [self._solve(m, problem, row["id"], gold, reply) for m in self._models]
+        return dict(zip(originals, chosen, strict=True))
 
     def _solve(
         self, model: LanguageModel, problem: Problem, row: str, gold: str, reply: str
@@ -167,7 +165,7 @@ class Searcher:
         return result.choice
 
 
-def _preferred(row: Row) -> str | None:
+def _preferred_side(row: Row) -> str | None:
     if row["kind"] == "pair" and row["label"] != 0.5:
         return "a" if row["label"] > 0.5 else "b"
     return "a" if row["kind"] == "rating" and row["label"] > 0.5 else None

@@ -1,7 +1,7 @@
 """Best-first search over what to do with each value in a prompt.
 
 It follows "Operationalizing Data Minimization for Privacy-Preserving LLM Prompting" (OpenReview
-rpcnvW33EG). docs/minimizing.md lists the departures.
+rpcnvW33EG). README.md, in this folder, lists the departures.
 """
 
 import heapq
@@ -12,9 +12,9 @@ from typing import Literal
 from headwater.settings.minimize import Action
 
 Choice = tuple[Action, ...]
-Ladder = Sequence[Action]  # what may be done with one value, the most private first
+Options = Sequence[Action]  # what may be done with one value, the most private first
 
-LADDER: Ladder = ("redact", "abstract", "retain")
+ACTIONS: Options = ("redact", "abstract", "retain")
 _PRIVACY = {"redact": 2, "surrogate": 2, "abstract": 1, "retain": 0}
 
 
@@ -31,12 +31,13 @@ class _OutOfBudgetError(Exception):
 
 
 def privacy(choice: Choice) -> int:
+    """Score a choice: 2 for each value that is hidden, and 1 for each that is abstracted."""
     return sum(_PRIVACY[action] for action in choice)
 
 
-def search(ladders: Sequence[Ladder], works: Callable[[Choice], bool], budget: int) -> Result:
-    """The most private choice that works. Failing that, the foot of every ladder."""
-    floor = tuple(ladder[-1] for ladder in ladders)
+def search(options: Sequence[Options], works: Callable[[Choice], bool], budget: int) -> Result:
+    """Find the most private choice that works, or else fall back to each value's last option."""
+    fallback = tuple(actions[-1] for actions in options)
     tried: dict[Choice, bool] = {}
 
     def test(choice: Choice) -> bool:
@@ -46,29 +47,29 @@ def search(ladders: Sequence[Ladder], works: Callable[[Choice], bool], budget: i
             tried[choice] = works(choice)
         return tried[choice]
 
-    def strongest_alone(at: int) -> Action:
-        stronger = ladders[at][:-1]
-        return next((a for a in stronger if test(_with(floor, at, a))), floor[at])
+    def strongest_alone(index: int) -> Action:
+        stronger = options[index][:-1]
+        return next((a for a in stronger if test(_with(fallback, index, a))), fallback[index])
 
     try:
-        if test(top := tuple(ladder[0] for ladder in ladders)):
-            return Result(top, len(tried), "found")
-        root = tuple(map(strongest_alone, range(len(ladders))))
+        if test(strongest := tuple(actions[0] for actions in options)):
+            return Result(strongest, len(tried), "found")
+        root = tuple(map(strongest_alone, range(len(options))))
         heap, queued = [(-privacy(root), root)], {root}
         while heap:
             _, choice = heapq.heappop(heap)
             if test(choice):
                 return Result(choice, len(tried), "found")
-            for at, ladder in enumerate(ladders):
-                for weaker in ladder[ladder.index(choice[at]) + 1 :][:1]:
-                    if (relaxed := _with(choice, at, weaker)) not in queued:
+            for index, actions in enumerate(options):
+                for weaker in actions[actions.index(choice[index]) + 1 :][:1]:
+                    if (relaxed := _with(choice, index, weaker)) not in queued:
                         queued.add(relaxed)
                         heapq.heappush(heap, (-privacy(relaxed), relaxed))
-        return Result(floor, len(tried), "unmet")
+        return Result(fallback, len(tried), "unmet")
     except _OutOfBudgetError:
-        best = max((choice for choice in tried if tried[choice]), key=privacy, default=floor)
+        best = max((choice for choice in tried if tried[choice]), key=privacy, default=fallback)
         return Result(best, len(tried), "exhausted")
 
 
-def _with(choice: Choice, at: int, action: Action) -> Choice:
-    return (*choice[:at], action, *choice[at + 1 :])
+def _with(choice: Choice, index: int, action: Action) -> Choice:
+    return (*choice[:index], action, *choice[index + 1 :])

@@ -28,7 +28,7 @@ class Prompt:
     originals: Mapping[str, str] = field(default_factory=dict)  # by what replaced them
 
     def restore(self, answer: str) -> str:
-        """The user gets their own values back in the answer, so it is judged with them."""
+        """Put the original values back into an answer, as the user would see it."""
         longest_first = sorted(self.originals, key=len, reverse=True)
         pattern = "|".join(map(re.escape, longest_first))
         return re.sub(pattern, lambda m: self.originals[m[0]], answer) if pattern else answer
@@ -39,7 +39,7 @@ Utility = Callable[[Prompt], bool]
 
 @dataclass(frozen=True)
 class Responder:
-    """A model, answering on behalf of some rows."""
+    """A model whose answers are cached under `rows`, so that erasing those deletes them."""
 
     model: LanguageModel
     max_tokens: int
@@ -54,14 +54,13 @@ class Responder:
 
 
 def gives_answer(responder: Responder, gold: str, choices: Sequence[str] = ()) -> Utility:
-    """The model picks the gold answer from the choices or, without any, its answer holds it."""
+    """Test that the model picks `gold` from the choices or, without any, says it in its answer."""
 
     def works(prompt: Prompt) -> bool:
         if choices:
             return responder.choose(prompt.messages, choices) == choices.index(gold)
-        return (
-            f" {' '.join(words_of(gold))} " in f" {' '.join(words_of(responder.answer(prompt)))} "
-        )
+        answer = responder.answer(prompt)
+        return f" {' '.join(words_of(gold))} " in f" {' '.join(words_of(answer))} "
 
     return works
 
@@ -69,7 +68,7 @@ def gives_answer(responder: Responder, gold: str, choices: Sequence[str] = ()) -
 def keeps_likelihood(
     responder: Responder, fullest: Prompt, reply: str, tolerance: float
 ) -> Utility:
-    """The reply loses no more than `tolerance` nats against the fullest prompt."""
+    """Test that the reply loses at most `tolerance` nats, compared with the fullest prompt."""
 
     def score(prompt: Prompt) -> float:
         return responder.model.score(prompt.messages, [reply], [responder.rows])[0]
@@ -78,13 +77,11 @@ def keeps_likelihood(
 
 
 def satisfies_judge(responder: Responder, fullest: Prompt, judge: Responder) -> Utility:
-    """A judge finds the answer as good as the answer to the fullest prompt."""
+    """Test that a judge finds the answer as good as the answer to the fullest prompt."""
 
     @cache
     def reference() -> str:
-        return responder.model.generate(
-            [fullest.messages], responder.max_tokens, owners=[responder.rows]
-        )[0]
+        return responder.answer(Prompt(fullest.messages))  # with no value restored
 
     def works(prompt: Prompt) -> bool:
         # Only what the fullest prompt discloses is restored, so the judge learns no more than that.
@@ -93,7 +90,7 @@ def satisfies_judge(responder: Responder, fullest: Prompt, judge: Responder) -> 
         question = _JUDGING.format(
             question=fullest.messages[-1]["content"], reference=reference(), answer=answer
         )
-        asked = [Message(role="user", content=question)]
-        return answer == reference() or judge.choose(asked, ["Yes", "No"]) == 0
+        messages = [Message(role="user", content=question)]
+        return answer == reference() or judge.choose(messages, ["Yes", "No"]) == 0
 
     return works
