@@ -23,7 +23,7 @@ from headwater.lineage.releases import is_tainted, last_release, model_specs
 from headwater.lineage.restrictions import Restrictions, today
 from headwater.notices import announce
 from headwater.orchestration.erasure.job import ERASE_JOB, erase_job, ops_config
-from headwater.orchestration.erasure.sequence import waiting
+from headwater.orchestration.erasure.sequence import ready_erasures
 from headwater.orchestration.retries import next_run_key
 from headwater.settings.loading import load_settings
 from headwater.settings.operations import Schedule
@@ -43,9 +43,6 @@ warnings.filterwarnings("ignore", "Parameter `owners` of initializer `(Sensor|Sc
 
 
 def schedules(folder: Path, settings: Schedule, retrain: Any) -> list[dg.ScheduleDefinition]:
-    def tick(context: dg.ScheduleEvaluationContext) -> Tick:
-        return _with_project(folder, _anything_new)
-
     if settings.cron is None:
         return []
     try:
@@ -55,13 +52,11 @@ def schedules(folder: Path, settings: Schedule, retrain: Any) -> list[dg.Schedul
             job=retrain,
             cron_schedule=settings.cron,
             execution_timezone=settings.timezone,
-            execution_fn=tick,
+            execution_fn=lambda _: _with_project(folder, _anything_new),
             default_status=dg.DefaultScheduleStatus.RUNNING,
         )
     except dg.DagsterInvalidDefinitionError:
-        raise InputError(
-            'Bad setting schedule.cron: it is no cron expression, such as "0 3 * * 1".'
-        ) from None
+        raise InputError('Bad setting schedule.cron: write it like "0 3 * * 1".') from None
     return [schedule]
 
 
@@ -101,7 +96,7 @@ def sensors(folder: Path, retrain: Any) -> list[dg.SensorDefinition]:
 
 
 def _sensor(seconds: int, **targets: Any) -> Callable[[Callable[..., Tick]], dg.SensorDefinition]:
-    """It runs from the start, and its docstring is its description."""
+    """Declare a sensor that is on by default, with its docstring as its description."""
     return lambda tick: dg.sensor(
         minimum_interval_seconds=seconds,
         default_status=dg.DefaultSensorStatus.RUNNING,
@@ -111,7 +106,7 @@ def _sensor(seconds: int, **targets: Any) -> Callable[[Callable[..., Tick]], dg.
 
 
 def _with_project(folder: Path, decide: Callable[[Context], Tick]) -> Tick:
-    """The settings are read at every tick. A fault in them shows as the reason for skipping."""
+    """Decide a tick on freshly read settings. An error becomes the reason for skipping."""
     try:
         settings = load_settings(folder)
         return decide(Context(open_workspace(folder, settings), settings))
@@ -129,23 +124,23 @@ def _retrying(sensor: dg.SensorEvaluationContext, tick: Tick) -> Tick:
 
 def _retrain(context: Context, run_key: str | None = None) -> dg.RunRequest:
     config = {"folder": str(context.workspace.folder), "wait_for_files": True}
-    return dg.RunRequest(
-        run_key, {"resources": {"headwater": {"config": config}}}, job_name=MAIN_JOB
-    )
+    run_config = {"resources": {"headwater": {"config": config}}}
+    return dg.RunRequest(run_key, run_config, job_name=MAIN_JOB)
 
 
 def _erase(context: Context, requests: list[Request]) -> dg.RunRequest:
-    """If it fails, it is tried again the next day."""
+    """Request an erasure. Its key holds the date, so one that fails is retried the next day."""
     ids = [request.id for request in requests]
     run_key = f"{ids[-1]} {today()}"
     return dg.RunRequest(run_key, {"ops": ops_config(ids)}, job_name=ERASE_JOB)
 
 
 def _anything_new(context: Context) -> Tick:
-    found = asset_statuses(graph_for(context.settings), context)
+    statuses = asset_statuses(graph_for(context.settings), context)
     # Only a run asks the Hub whether a data set there has changed.
-    remote = any("://" in path for own in context.settings.sources.values() for path in own.path)
-    if all(standing.state == "fresh" for standing in found.values()) and not remote:
+    sources = context.settings.sources.values()
+    remote = any("://" in path for source in sources for path in source.path)
+    if all(status.state == "fresh" for status in statuses.values()) and not remote:
         return dg.SkipReason("Nothing has changed since the last run.")
     return _retrain(context)
 
@@ -185,14 +180,15 @@ def _awaits_release(context: Context, raw: Build) -> bool:
 
 
 def _new_restrictions(sensor: dg.SensorEvaluationContext, context: Context) -> Tick:
+    """Retag the registry, then erase what is due or retrain for changed restrictions."""
     workspace = context.workspace
     in_force = Restrictions.in_force(workspace, context.settings).summary()
-    if sensor.cursor != digest(in_force):  # no command tags after a withdrawal or an expiry
+    if sensor.cursor != digest(in_force):  # a withdrawal or an expiry has no command to retag
         refresh_tags(context)
         sensor.update_cursor(digest(in_force))
     if workspace.is_busy():
         return _BUSY
-    due = [request for request in waiting(context) if request.target != "expired"]
+    due = [request for request in ready_erasures(context) if request.target != "expired"]
     if due and context.settings.schedule.erase:
         return _erase(context, due)
     release = workspace.ledger.current("release")
@@ -204,6 +200,7 @@ def _new_restrictions(sensor: dg.SensorEvaluationContext, context: Context) -> T
 
 
 def _expired_rows(sensor: dg.SensorEvaluationContext, context: Context) -> Tick:
+    """Erase expired rows in batches or, without `schedule.erase`, only retrain."""
     if not context.settings.schedule.erase:
         return _retire_expired_rows(sensor, context)
     day, ledger = today(), context.workspace.ledger
@@ -227,10 +224,8 @@ def _retire_expired_rows(sensor: dg.SensorEvaluationContext, context: Context) -
     period = str(today().toordinal() // settings.erasure.batch_days)
     if sensor.cursor != period and announce(settings, "rows_expired", message):
         sensor.update_cursor(period)
-    releases = filter(
-        None, (last_release(workspace, settings, asset) for asset in model_specs(context.workspace))
-    )
-    models = (release.champion or release.candidate for release in releases)
+    releases = (last_release(workspace, settings, asset) for asset in model_specs(workspace))
+    models = (release.champion or release.candidate for release in releases if release)
     if not any(is_tainted(workspace, settings, model) for model in models):
         return dg.SkipReason(message)
     return _retrain(context, digest([expiry.keys, today()]))
@@ -240,13 +235,13 @@ def _near_deadlines(sensor: dg.SensorEvaluationContext, context: Context) -> Tic
     day = today()
     near = {
         request.id: request.deadline.isoformat()
-        for request in waiting(context)
+        for request in ready_erasures(context)
         if request.deadline
         and (request.deadline - day).days <= context.settings.notify.deadline_days
     }
     if not near:
         return dg.SkipReason("No erasure request is near its deadline.")
-    listed = ", ".join(f"{topic} on {deadline}" for topic, deadline in near.items())
+    listed = ", ".join(f"{request_id} on {deadline}" for request_id, deadline in near.items())
     message = f"Erasures are due: {listed}. `headwater erase` completes them."
     mark = digest([day, near])
     if sensor.cursor != mark and announce(context.settings, "deadline_near", message, due=near):

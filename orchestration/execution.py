@@ -16,15 +16,19 @@ from headwater.notices import announce
 from headwater.orchestration.automation import MAIN_JOB
 from headwater.orchestration.definitions import build_definitions
 from headwater.orchestration.erasure.job import ERASE_JOB, ops_config
+from headwater.settings.loading import format_overrides
 from headwater.steps.contract import Context
 from headwater.storage.paths import is_plain
 from headwater.storage.store import replacing
 from headwater.workspace.local import Workspace
 
+Overrides = Mapping[str, object]
+
 _INSTANCE = Path(__file__).with_name("dagster.yaml")
 
 
 def open_instance(workspace: Workspace) -> dg.DagsterInstance:
+    """Open the project's Dagster instance, creating its files on first use."""
     workspace.require_writable()
     _make_dagster_home(workspace)
     if not (config := workspace.dagster_home / "dagster.yaml").exists():
@@ -37,12 +41,12 @@ def open_instance(workspace: Workspace) -> dg.DagsterInstance:
                 draft.write_text(yaml.safe_dump(values | {"storage": storage}))
     instance = dg.DagsterInstance.from_config(str(workspace.dagster_home))
     if not instance.get_python_log_dagster_handler_config():
-        # Dagster looks for them with `dictConfig`, which closes the calling program's handlers.
+        # Dagster looks for log handlers with `dictConfig`, which closes the calling program's.
         instance.get_yaml_python_handlers = list  # type: ignore[method-assign]
     return instance
 
 
-def materialize(context: Context, assets: Sequence[str], overrides: Sequence[str]) -> None:
+def materialize(context: Context, assets: Sequence[str], overrides: Overrides) -> None:
     """Bring these assets and all that they need up to date, or raise the first step's error."""
     definitions = build_definitions(context.workspace.folder, context.settings)
     selection = dg.AssetSelection.assets(*assets).upstream()
@@ -51,16 +55,14 @@ def materialize(context: Context, assets: Sequence[str], overrides: Sequence[str
 
 
 def run_erasure(
-    context: Context, request_ids: list[str], method: ErasureMethod | None, overrides: Sequence[str]
+    context: Context, request_ids: list[str], method: ErasureMethod | None, overrides: Overrides
 ) -> None:
-    definitions = build_definitions(context.workspace.folder, context.settings)
-    _execute(
-        context, definitions.resolve_job_def(ERASE_JOB), overrides, ops_config(request_ids, method)
-    )
+    job = build_definitions(context.workspace.folder, context.settings).resolve_job_def(ERASE_JOB)
+    _execute(context, job, overrides, ops_config(request_ids, method))
 
 
 def _make_dagster_home(workspace: Workspace) -> None:
-    """Create Dagster's folder, and the link through which it gets there if the path is odd."""
+    """Create Dagster's folder, and a link to it if Dagster would misread its path."""
     folder, home = workspace.dagster_folder, workspace.dagster_home
     if not is_plain(home):
         raise InputError(
@@ -77,15 +79,16 @@ def _make_dagster_home(workspace: Workspace) -> None:
 def _execute(
     context: Context,
     job: dg.JobDefinition,
-    overrides: Sequence[str],
+    overrides: Overrides,
     ops: Mapping[str, object] | None = None,
     assets: Sequence[dg.AssetKey] | None = None,
 ) -> None:
+    assignments = format_overrides(overrides)
     with (
         explained("The run"),
         _keeping_termination_handler(),
         open_instance(context.workspace) as instance,
-        handing_over(overrides) as shown,
+        handing_over(assignments) as shown,
     ):
         config = {"folder": str(context.workspace.folder), "overrides": shown}
         result = job.execute_in_process(
@@ -109,7 +112,7 @@ def _execute(
 
 @contextmanager
 def _keeping_termination_handler() -> Iterator[None]:
-    """Dagster turns SIGTERM into an interrupt for a run, and does not turn it back."""
+    """Restore the SIGTERM handler, which Dagster replaces for a run and does not put back."""
     handler = signal.getsignal(signal.SIGTERM)
     try:
         yield

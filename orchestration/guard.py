@@ -66,5 +66,5 @@ def _is_cross_origin(request: HTTPConnection, origin: str) -> bool:
     return headers.get("sec-fetch-site") in ("same-site", "cross-site") and not opens_front_page
 
 
-def _matches(given: str, secret: str) -> bool:
-    return hmac.compare_digest(given.encode(), secret.encode())
+def _matches(offered: str, secret: str) -> bool:
+    return hmac.compare_digest(offered.encode(), secret.encode())

@@ -1,6 +1,6 @@
-"""Minimizing outside a run: a file's field, or one prompt. Nothing is stored."""
+"""Find or minimize personal data outside a run, in a file or a prompt. Nothing is stored."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from headwater.curation.intake.rows import ABSENT, UnreadableError, fold, look_u
 from headwater.curation.minimize.stage import rewrite
 from headwater.curation.minimize.texts import COLUMNS
 from headwater.errors import HeadwaterError, InputError
+from headwater.settings.loading import settings_or_defaults
 from headwater.settings.schema import Settings
 from headwater.storage.cache import Cache
 
@@ -20,56 +21,64 @@ _CHUNK = 1024  # rows
 def scan_file(
     settings: Settings, folder: Path, path: Path, field: str, all_types: bool
 ) -> Iterator[dict[str, Any]]:
-    detect, names = (
-        detector_for(settings, folder, Cache()),
-        {fold(field), fold(field.split(".")[0])},
-    )
+    """Yield each row's line and spans. Raise if no row turns out to have the field."""
+    detect = detector_for(settings, folder, Cache())
+    names = {fold(field), fold(field.split(".")[0])}
     rows = read_rows(path, path.name, lambda header: not names.isdisjoint(header))
-    held: list[dict[str, Any]] = []  # until some row proves to have the field
+    pending: list[dict[str, Any]] = []  # until some row proves to have the field
     seen = False
     while chunk := list(islice(rows, _CHUNK)):
         values = [
             row if isinstance(row, UnreadableError) else look_up(row, field) for _, row in chunk
         ]
         seen = seen or any(v is not ABSENT and not isinstance(v, UnreadableError) for v in values)
-        parts = {str(at): dict(_texts_in(value)) for at, value in enumerate(values)}
-        found = detect({at: [*texts.values()] for at, texts in parts.items()}, all_types)
-        for (line, _), value, texts, spans in zip(
-            chunk, values, parts.values(), found.values(), strict=True
-        ):
+        by_path = [dict(_texts_in(value)) for value in values]
+        findings = detect({str(i): [*texts.values()] for i, texts in enumerate(by_path)}, all_types)
+        scanned = zip(chunk, values, by_path, findings.values(), strict=True)
+        for (line, _), value, texts, spans in scanned:
             result: dict[str, Any] = {"line": line, "spans": []}
             if isinstance(value, UnreadableError) or spans is None:
                 result["problem"] = "detector_error" if spans is None else str(value)
-            for (place, text), own in zip(texts.items(), spans or (), strict=False):
+            for (dotted, text), in_text in zip(texts.items(), spans or (), strict=False):
                 result["spans"] += [
                     span._asdict()
                     | {"action": detect.actions[span.type], "text": text[span.start : span.end]}
-                    | ({"path": place} if place else {})
-                    for span in own
+                    | ({"path": dotted} if dotted else {})
+                    for span in in_text
                 ]
-            held.append(result)
+            pending.append(result)
         if seen:
-            yield from held
-            held = []
+            yield from pending
+            pending = []
     if not seen:
-        raise InputError(
-            f"No row of {path.name} has the field {field!r}."
-            " Check its name; dots reach into objects."
-        )
+        advice = "Check its name, and use dots for a nested field."
+        raise InputError(f"No row of {path.name} has the field {field!r}. {advice}")
 
 
-def _texts_in(value: Any, place: str = "") -> Iterator[tuple[str, str]]:
-    """Every text in a value, such as a list of messages, after its dotted path."""
+def _texts_in(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
+    """Yield the dotted path and the text of everything in a value, such as a list of messages."""
     if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _texts_in(item, f"{place}.{key}".lstrip("."))
+        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _texts_in(child, f"{path}.{key}".lstrip("."))
     elif isinstance(value, str | int | float):
-        yield place, str(value)
+        yield path, str(value)
 
 
 def minimize_prompt(
-    settings: Settings, folder: Path, prompt: str, reply: str, choices: Sequence[str]
+    folder: Path,
+    prompt: str,
+    answer: str | None,
+    choices: Sequence[str],
+    reply: str | None,
+    overrides: Mapping[str, Any],
 ) -> dict[str, Any]:
+    """Run the least-disclosure search on one prompt, and report each value's action."""
+    if not prompt.strip() or (answer and reply):
+        raise InputError("Give a prompt, and either an answer or a reply.")
+    if choices and answer not in choices:
+        raise InputError("With choices, the answer is one of them. Add it as a choice.")
+    utility = "answer" if answer else "likelihood" if reply else "judge"
+    settings = settings_or_defaults(folder, {**overrides, "minimize.search.utility": utility})
     cache = Cache()
     searcher = searcher_for(settings, folder, cache, choices)
     row = dict.fromkeys(COLUMNS) | {
@@ -77,26 +86,18 @@ def minimize_prompt(
         "kind": "rating",
         "label": 1.0,
         "prompt": [{"role": "user", "content": prompt}],
-        "a": [{"role": "assistant", "content": reply}],
+        "a": [{"role": "assistant", "content": answer or reply or ""}],
     }
     [draft] = rewrite([row], detector_for(settings, folder, cache), searcher)
     if draft.fault:
         raise HeadwaterError(
             f"The prompt is withheld ({draft.fault}). If it is too long for the model, shorten it."
         )
-    rewritten = draft.row["prompt"][0]["content"]
+    replacements = draft.rewriter.replacements
     values = [
-        {
-            "type": value.type,
-            "text": said,
-            "action": action,
-            "replacement": draft.rewriter.replacements.get(value),
-        }
-        for value, (said, action) in draft.rewriter.decisions.items()
-        if said in prompt
+        {"type": value.type, "text": text, "action": action, "replacement": replacements.get(value)}
+        for value, (text, action) in draft.rewriter.decisions.items()
+        if text in prompt
     ]
-    return {
-        "prompt": rewritten,
-        "values": values,
-        "disclosure": searcher.tally.summary() if searcher else [],
-    }
+    disclosure = searcher.tally.summary() if searcher else []
+    return {"prompt": draft.row["prompt"][0]["content"], "values": values, "disclosure": disclosure}

@@ -1,4 +1,4 @@
-"""Use a policy: talk to it, or write it out whole. It is the champion unless another is named."""
+"""Chat with a policy, or export it. The champion is used unless another version is named."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -25,16 +25,17 @@ def names_a_model(context: Context, name: str) -> bool:
 def open_chat(
     context: Context, name: str, max_tokens: int, temperature: float
 ) -> Callable[[Sequence[Mapping[str, str]]], Iterator[str]]:
+    """Return a function from messages to a streamed reply. A tainted model is refused."""
     build = _usable_policy(context, name, "chat with")
     from headwater.models.policy.chat import stream_reply
     from headwater.models.policy.sampling import Sampling
 
-    policy, how = policy_of(context, build), Sampling(max_tokens, temperature)
+    policy, sampling = policy_of(context, build), Sampling(max_tokens, temperature)
 
     def reply_to(messages: Sequence[Mapping[str, str]]) -> Iterator[str]:
         _refuse_tainted(context, build, "chat with")  # a request may have come since
         turns = [Message(role=message["role"], content=message["content"]) for message in messages]
-        return stream_reply(policy, turns, how, context.settings.seed)
+        return stream_reply(policy, turns, sampling, context.settings.seed)
 
     return reply_to
 
@@ -61,10 +62,8 @@ def _usable_policy(context: Context, name: str, action: str) -> Build:
         build = context.current(name)
     else:
         build = find_version(context, name, models_only=True)
-    if (
-        build.asset not in (*_chat_models(context), "unlearned_policy")
-        or build.namespace != "weights"
-    ):
+    policies = [*_chat_models(context), "unlearned_policy"]
+    if build.asset not in policies or build.namespace != "weights":
         raise InputError(f"{name} holds no policy. `headwater show {build.asset}` gives its path.")
     context.folder(build)  # raises if it was erased
     _refuse_tainted(context, build, action)
@@ -77,12 +76,10 @@ def _usable_policy(context: Context, name: str, action: str) -> Build:
 def _registered_asset(context: Context, name: str) -> str | None:
     """Return the asset whose champion a name stands for: `policy` for `support-policy`."""
     bare = "policy" if name == "champion" else name.removesuffix("@champion")
-    assets = (
-        a
-        for a in _chat_models(context)
-        if bare in (a, registered_name(context.workspace, context.settings, a))
-    )
-    return next(assets, None)
+    for asset in _chat_models(context):
+        if bare in (asset, registered_name(context.workspace, context.settings, asset)):
+            return asset
+    return None
 
 
 def _chat_models(context: Context) -> list[str]:

@@ -39,5 +39,5 @@ def _was_stopped(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
     if not run.is_failure:
         return run.status == dg.DagsterRunStatus.CANCELED
     failures = instance.all_logs(run.run_id, of_type=dg.DagsterEventType.STEP_FAILURE)
-    errors = (entry.get_dagster_event().step_failure_data.error for entry in failures)
+    errors = (failure.get_dagster_event().step_failure_data.error for failure in failures)
     return all(error and "Interrupt" in str(error.cls_name) for error in errors)

@@ -1,11 +1,14 @@
-"""The review queue, and writing what people decide into the project's own files."""
+"""Build the review queue, and write people's decisions into the project's files."""
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Mapping
 from datetime import UTC, datetime
+from os import PathLike
 from pathlib import Path
 from typing import Any
+
+import polars as pl
 
 from headwater.assets.graph import graph_for
 from headwater.assets.steps.relabelled import corrections_file
@@ -17,7 +20,14 @@ from headwater.audit.export import (
     writing,
 )
 from headwater.curation.corrections import read_corrections
-from headwater.curation.review import LABEL_STUDIO_VIEW, Answer, action_for, as_question
+from headwater.curation.review import (
+    ANSWERS,
+    LABEL_STUDIO_VIEW,
+    Answer,
+    action_for,
+    as_question,
+    read_answers,
+)
 from headwater.errors import InputError
 from headwater.orchestration.scaffold import edit_settings
 from headwater.records.schema import Row
@@ -29,8 +39,7 @@ _CORRECTIONS = "corrections.jsonl"
 
 
 def review_queue(context: Context, limit: int, export: Path | None, force: bool) -> list[Row]:
-    import polars as pl
-
+    """Return the unreviewed pairs, least likely label first, and optionally export them."""
     from headwater.assets.data.label_issues import find_label_issues
 
     if export and export.suffix.lower() not in (".csv", ".json"):
@@ -42,73 +51,75 @@ def review_queue(context: Context, limit: int, export: Path | None, force: bool)
         build = context.current("relabelled")
         require_sound(graph_for(context.settings), context, ("relabelled",), "review", checks=False)
         path = corrections_file(context)
-        done = (
-            pl.element()
-            .struct.field("id")
-            .is_in(list(read_corrections(path, path.name) if path else ()))
-        )
-        doubtful = find_label_issues(context, context.rows(build))
-        rows = doubtful.filter(~pl.col("votes").list.eval(done).list.any()).head(limit)
+        reviewed = list(read_corrections(path, path.name) if path else ())
+        is_reviewed = pl.element().struct.field("id").is_in(reviewed)
+        issues = find_label_issues(context, context.rows(build))
+        rows = issues.filter(~pl.col("votes").list.eval(is_reviewed).list.any()).head(limit)
         questions = list(map(as_question, rows.to_dicts()))
         if export:
             _export(questions, export)
             record_export(context, build, export, rows=rows)
-    return [own | {"chance": chance} for own, chance in zip(questions, rows["chance"], strict=True)]
+    return [
+        pair | {"chance": chance} for pair, chance in zip(questions, rows["chance"], strict=True)
+    ]
 
 
-def record_answers(context: Context, answers: Iterable[Answer], by: str | None) -> dict[str, int]:
-    """Add them to the corrections, and count them by action. `unknown` rows have gone since."""
-    latest = {answer.id: answer for answer in answers}
+def record_answers(
+    context: Context, answers: Mapping[str, str] | str | PathLike[str], by: str | None
+) -> dict[str, int]:
+    """Append answers to the corrections, and count them by action. `unknown` rows are gone."""
+    if not isinstance(answers, Mapping):
+        latest = {answer.id: answer for answer in read_answers(Path(answers))}
+    elif set(answers.values()) <= set(ANSWERS):
+        latest = {id_: Answer(id_, better) for id_, better in answers.items()}
+    else:
+        raise InputError(f"An answer is one of {', '.join(ANSWERS)}.")
     rows = context.rows("unlearned").filter(kind="pair")
     known = {row["id"]: row for row in rows.filter(rows["id"].is_in(list(latest))).to_dicts()}
     lines = [
-        {"id": own.id, "action": action_for(known[own.id], own.better), "by": own.by or by}
-        for own in latest.values()
-        if own.id in known
+        {"id": id_, "action": action_for(known[id_], answer.better), "by": answer.by or by}
+        for id_, answer in latest.items()
+        if id_ in known
     ]
     if lines:
         with _corrections(context).open("a+b") as file:
             file.seek(max(file.tell() - 1, 0))
-            gap = b"\n" * (file.read(1) not in (b"", b"\n"))
+            gap = b"" if file.read(1) in (b"", b"\n") else b"\n"
             file.write(gap + "".join(f"{json.dumps(line)}\n" for line in lines).encode())
     counts = Counter(line["action"] for line in lines)
-    return {name: counts[name] for name in ("keep", "flip", "drop")} | {
-        "unknown": len(latest) - len(lines)
-    }
+    counts["unknown"] = len(latest) - len(lines)
+    return {name: counts[name] for name in ("keep", "flip", "drop", "unknown")}
 
 
 def approve_feature(
     context: Context, feature: int, name: str, prefer: str | None, weight: float | None
 ) -> dict[str, Any]:
-    """The feature's number means nothing after a refit, so what is kept is its description."""
+    """Save a rule or a knob by the feature's description, as its number changes with each refit."""
     if (prefer is None) == (weight is None):
         raise InputError("Give either a preference, for a rule, or a weight, for a knob.")
     folder = context.folder(context.current("preference_features"))
     features = json.loads((folder / FINDINGS).read_bytes())["features"]
     if not 1 <= feature <= len(features):
         raise InputError(f"The features are numbered from 1 to {len(features)}.")
-    if (found := features[feature - 1])["weak"]:
+    if (chosen := features[feature - 1])["weak"]:
         raise InputError(
             f"Feature {feature}'s name failed its test, so it would not say what is being changed."
             " Try a preference_features.namer, or fewer features."
         )
     tables = ["relabel", "rules"] if prefer else ["reward_model", "knobs"]
-    own: dict[str, Any] = {"prefer": prefer} if prefer else {"weight": weight}
-    approval = {
-        "description": found["name"],
-        **own,
-        "approved": datetime.now(UTC).replace(microsecond=0),
-    }
-    edit_settings(context.workspace.folder, [*tables, name], approval)
-    return {"setting": ".".join([*tables, name]), "description": found["name"], **own}
+    effect: dict[str, Any] = {"prefer": prefer} if prefer else {"weight": weight}
+    approval = {"description": chosen["name"], **effect}
+    now = datetime.now(UTC).replace(microsecond=0)
+    edit_settings(context.workspace.folder, [*tables, name], approval | {"approved": now})
+    return {"setting": ".".join([*tables, name]), **approval}
 
 
 def _export(questions: list[Row], path: Path) -> None:
     with writing(path) as draft:
         if path.suffix.lower() == ".csv":
-            write_csv([own | {"better": "", "by": ""} for own in questions], draft)
+            write_csv([question | {"better": "", "by": ""} for question in questions], draft)
         else:
-            tasks = [{"data": own} for own in questions]
+            tasks = [{"data": question} for question in questions]
             draft.write_text(json.dumps(tasks, ensure_ascii=False, indent=1), encoding="utf-8")
             if not (view := path.with_suffix(".xml")).exists():
                 with writing(view) as view_draft:
@@ -116,7 +127,7 @@ def _export(questions: list[Row], path: Path) -> None:
 
 
 def _corrections(context: Context) -> Path:
-    """The file to add to. A project that has none gets one."""
+    """Return the corrections file, creating and declaring one if the project has none."""
     if path := corrections_file(context):
         if path.suffix.lower() != ".jsonl" or b"\0" in path.read_bytes()[:100]:
             raise InputError(

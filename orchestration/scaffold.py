@@ -15,7 +15,9 @@ from headwater.errors import InputError
 from headwater.settings.loading import FILE_NAME, parse_settings, read_settings_text, table_of
 from headwater.settings.schema import Settings
 from headwater.settings.table import Table
+from headwater.storage.paths import require_usable_path
 from headwater.storage.store import replacing
+from headwater.workspace.continuity import start_lock
 
 # Shown in place of a default, for settings that have none.
 _EXAMPLES = {
@@ -39,11 +41,11 @@ _GITIGNORE_HEADING = "# Headwater: no erasure reaches git's history, so data and
 _GITIGNORE = [".headwater/", "exports/", "*.jsonl", "*.json", "*.csv", "*.parquet", "*.safetensors"]
 
 
-def write_settings(folder: Path, name: str | None) -> None:
+def write_project(folder: Path, name: str | None) -> None:
+    """Write a new project's commented settings, its .gitignore and its lock file."""
+    require_usable_path(folder)
     if (folder / FILE_NAME).exists():
-        raise InputError(
-            f"{folder} already holds a project. Edit its {FILE_NAME}, or choose another folder."
-        )
+        raise InputError(f"{folder} already holds a project. Edit it, or choose another folder.")
     name = name or re.sub(r"[^A-Za-z0-9_]+", "-", folder.name).strip("-_")[:64] or "model"
     lines = [
         "# Headwater's settings. A line that is commented out shows the default, or an example.",
@@ -62,9 +64,10 @@ def write_settings(folder: Path, name: str | None) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / FILE_NAME).write_text(text, encoding="utf-8")
     except OSError as error:
-        raise InputError(
-            f"Cannot write to {folder}: {error.strerror}. Choose another folder."
-        ) from None
+        problem = f"Cannot write to {folder}: {error.strerror}."
+        raise InputError(f"{problem} Choose another folder.") from None
+    write_gitignore(folder)
+    start_lock(folder)
 
 
 def write_gitignore(folder: Path) -> None:
@@ -77,24 +80,24 @@ def write_gitignore(folder: Path) -> None:
         # Corrections hold no text, and belong with the settings unless the user ignores them.
         exceptions = [] if "jsonl" in existing else ["!corrections.jsonl"]
         with path.open("a", encoding="utf-8") as file:
-            file.write("\n" * bool(existing))
+            file.write("\n" if existing else "")
             file.writelines(f"{line}\n" for line in [_GITIGNORE_HEADING, *_GITIGNORE, *exceptions])
     except OSError as error:
-        raise InputError(
-            f"Cannot write {path}: {error.strerror}. Add {' '.join(_GITIGNORE)} to it yourself."
-        ) from None
+        advice = f"Add {' '.join(_GITIGNORE)} to it yourself."
+        raise InputError(f"Cannot write {path}: {error.strerror}. {advice}") from None
 
 
 def add_source(folder: Path, name: str, paths: Sequence[str], options: Mapping[str, Any]) -> None:
     """Declare a source, or add files to one. Files inside the project get relative paths."""
+    require_usable_path(folder)
     document = tomlkit.parse(_valid(read_settings_text(folder)))
     sources = document.setdefault("sources", tomlkit.table(is_super_table=True))
-    entry = sources.setdefault(name, tomlkit.table())
-    known = entry.get("path", [])
+    table = sources.setdefault(name, tomlkit.table())
+    known = table.get("path", [])
     spelled = [_relative_to(folder, path) for path in paths]
     merged = list(dict.fromkeys([*([known] if isinstance(known, str) else known), *spelled]))
-    entry["path"] = merged[0] if len(merged) == 1 else merged
-    entry.update(options)
+    table["path"] = merged[0] if len(merged) == 1 else merged
+    table.update(options)
     text = tomlkit.dumps(document)
     source = parse_settings(text).sources[name]
     for path in spelled:
@@ -105,7 +108,7 @@ def add_source(folder: Path, name: str, paths: Sequence[str], options: Mapping[s
 
 
 def edit_settings(folder: Path, tables: Sequence[str], values: Mapping[str, Any]) -> None:
-    """Set values in a table, which is made if need be. What is not valid is not saved."""
+    """Set values in a table, creating it if need be. Invalid settings are not saved."""
     table = document = tomlkit.parse(_valid(read_settings_text(folder)))
     for depth, name in enumerate(tables, start=1):
         inline = isinstance(table, InlineTable)
@@ -130,11 +133,11 @@ def _relative_to(folder: Path, path: str) -> str:
 
 
 def _commented(table: type[Table]) -> list[str]:
+    """Return a table's settings as comments, each with its description and default."""
     lines = []
     for key, field in table.model_fields.items():
         if not (field.is_required() or table_of(field) or isinstance(field.default, dict)):
-            value = (
-                _EXAMPLES[key] if field.default is None else tomlkit.item(field.default).as_string()
-            )
+            default = field.default
+            value = _EXAMPLES[key] if default is None else tomlkit.item(default).as_string()
             lines += [f"# {field.description}", f"# {key} = {value}"]
     return lines

@@ -45,7 +45,7 @@ def serve(context: Context, port: int, mlflow_port: int) -> None:
         # The ports are held from here on, so the link cannot lead to somebody else's server.
         _listen(port, "--port") as dagster_socket,
         _listen(mlflow_port, "--mlflow-port") as mlflow_socket,
-        _only_one(workspace),
+        _single_instance(workspace),
         tempfile.TemporaryDirectory() as private_folder,
         _stopping_on_signals(),
         _processes() as processes,
@@ -72,11 +72,11 @@ def serve(context: Context, port: int, mlflow_port: int) -> None:
             for name, process in processes.items():
                 if process.poll() is not None or (name in ports and time.monotonic() > deadline):
                     raise HeadwaterError(f"{name} stopped, or never started. See {logs[name]}.")
-                if name in ports and _answers(ports[name]):
+                if name in ports and _is_answering(ports[name]):
                     del ports[name]
                     if not ports:
                         _print_link(port, mlflow_port, token)
-                        log.info(f"{_duties(context.settings.schedule)}\nCtrl-C stops all three.")
+                        log.info(_describe_daemon(context.settings.schedule))
             time.sleep(0.5)
 
 
@@ -101,17 +101,17 @@ def _print_link(port: int, mlflow_port: int, token: str) -> None:
     log.info(f"That opens Dagster, and signs you in to MLflow at http://{HOST}:{mlflow_port}")
 
 
-def _duties(schedule: Schedule) -> str:
-    causes = [f"at {schedule.cron} ({schedule.timezone})"] * bool(schedule.cron)
-    causes += ["on new files"] * schedule.new_files
+def _describe_daemon(schedule: Schedule) -> str:
+    causes = [f"at {schedule.cron} ({schedule.timezone})"] if schedule.cron else []
+    causes += ["on new files"] if schedule.new_files else []
     causes += ["without rows that may no longer be used"]
     erases = "what is requested or has expired" if schedule.erase else "nothing"
-    return f"Daemon: retrains {', and '.join(causes)}. It erases {erases}."
+    return f"Daemon: retrains {', and '.join(causes)}. It erases {erases}.\nCtrl-C stops all three."
 
 
 @contextmanager
-def _only_one(workspace: Workspace) -> Iterator[None]:
-    """Two daemons would launch everything twice."""
+def _single_instance(workspace: Workspace) -> Iterator[None]:
+    """Hold a lock against a second `headwater ui`, whose daemon would launch everything twice."""
     _ = workspace.key  # a project that has never run starts here
     try:
         lock = FileLock(workspace.home / "ui.lock").acquire(timeout=0)
@@ -125,12 +125,10 @@ def _listen(port: int, flag: str) -> socket.socket:
     try:
         return socket.create_server((HOST, port))
     except OSError:
-        raise InputError(
-            f"Port {port} is in use, or reserved. Choose another with {flag}."
-        ) from None
+        raise InputError(f"Port {port} is in use, or reserved. Change it with {flag}.") from None
 
 
-def _answers(port: int) -> bool:
+def _is_answering(port: int) -> bool:
     with closing(HTTPConnection(HOST, port, timeout=2)) as probe, suppress(OSError):
         probe.request("HEAD", "/")
         return bool(probe.getresponse())
@@ -139,9 +137,10 @@ def _answers(port: int) -> bool:
 
 @contextmanager
 def _stopping_on_signals() -> Iterator[None]:
-    """The servers are in sessions of their own, so a hang-up or `kill` must be passed on.
+    """Turn SIGINT, SIGTERM and SIGHUP into KeyboardInterrupt, so that the servers get stopped.
 
-    A shell's background job ignores interrupts, and without a handler here the servers would too.
+    They are in their own sessions, so no signal reaches them directly. A shell's background job
+    ignores interrupts, and without a handler here the servers would too.
     """
     names = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     previous = [signal.signal(name, signal.default_int_handler) for name in names]
@@ -170,7 +169,7 @@ def _start(
 
 @contextmanager
 def _processes() -> Iterator[dict[str, Process]]:
-    """On leaving, all are asked to stop at once, and then whatever is left of them is killed."""
+    """Yield a dict for child processes. On exit, terminate them all and kill any that linger."""
     processes: dict[str, Process] = {}
     try:
         with suppress(KeyboardInterrupt):

@@ -1,11 +1,11 @@
-"""What `status` and `show` say, as JSON values. Nothing heavy is imported for them."""
+"""Describe a project and its builds as JSON values, importing nothing heavy."""
 
 import json
 from typing import Any
 
-from headwater.assets.graph import graph_for
+from headwater.assets.graph import graph_for, require_known
 from headwater.audit.requests import describe_requests, draft_expiry
-from headwater.ledger.entries import Build
+from headwater.ledger.entries import Build, CheckRun
 from headwater.lineage.releases import (
     describe_release,
     is_tainted,
@@ -18,24 +18,29 @@ from headwater.steps.contract import Context
 from headwater.steps.freshness import asset_statuses
 from headwater.storage.store import FINDINGS, REPORT
 
+_SHOWN_DETAILS = (
+    "files", "models", "disclosure", "approvals", "verdict", "reason", "unlearning", "method",
+    "notes", "sites",
+)  # fmt: skip
+
 
 def describe_project(context: Context) -> dict[str, Any]:
     workspace, assets = context.workspace, {}
-    for name, standing in asset_statuses(graph_for(context.settings), context).items():
+    for name, status in asset_statuses(graph_for(context.settings), context).items():
         build = workspace.ledger.current(name)
         assets[name] = {
-            "state": standing.state,
-            "reason": standing.reason,
+            "state": status.state,
+            "reason": status.reason,
             "version": build and build.version,
             "rows": build and build.counts and build.counts.rows,
         }
     models, requests = {}, workspace.ledger.requests("open", "erasing")
     for asset in model_specs(context.workspace):
         if release := last_release(workspace, context.settings, asset):
-            tainted = release.champion and is_tainted(workspace, context.settings, release.champion)
-            approximate = release.champion and is_approximate(
-                workspace, workspace.ledger.build(release.champion.build)
-            )
+            champion = release.champion
+            tainted = champion and is_tainted(workspace, context.settings, champion)
+            build = workspace.ledger.build(champion.build) if champion else None
+            approximate = build and is_approximate(workspace, build)
             models[asset] = describe_release(release) | {
                 "champion_tainted": bool(tainted),
                 "champion_approximate": bool(approximate),
@@ -63,21 +68,31 @@ def _expired_rows(context: Context) -> int:
 
 
 def _compared(context: Context, evaluation: Build) -> dict[str, dict[str, str | None]]:
-    """Give the registry's numbers of the `candidate` and the `champion` that were compared."""
-    recipe, found = evaluation.fingerprint, {}
+    """Return the registry versions of the `candidate` and `champion` that were compared."""
+    fingerprint, versions = evaluation.fingerprint, {}
     for asset in model_specs(context.workspace):
         releases = reversed(releases_of(context.workspace, context.settings, asset))
         numbers = {r.candidate.version: r.candidate.registry_version for r in releases}
-        if asset in recipe.inputs:
-            found[asset] = {
-                "candidate": numbers.get(recipe.inputs[asset]),
-                "champion": numbers.get(recipe.parameters["champions"].get(asset)),
+        if asset in fingerprint.inputs:
+            versions[asset] = {
+                "candidate": numbers.get(fingerprint.inputs[asset]),
+                "champion": numbers.get(fingerprint.parameters["champions"].get(asset)),
             }
-    return found
+    return versions
+
+
+def find_build(context: Context, asset: str, latest: bool) -> Build:
+    """Return an asset's current build or, with `latest`, the last one that was checked."""
+    ledger = context.workspace.ledger
+    # An asset that ran under an override can be looked at, though the settings leave it off.
+    if (check_run := ledger.latest(CheckRun, asset)) is None:
+        require_known(graph_for(context.settings), asset)
+    return ledger.build(check_run.build) if latest and check_run else context.current(asset)
 
 
 def describe_build(context: Context, build: Build) -> dict[str, Any]:
-    review = context.workspace.ledger.check_run_of(build)
+    check_run = context.workspace.ledger.check_run_of(build)
+    results = check_run.results if check_run else []
     path = context.workspace.store.folder(build.namespace, build.version)
     return {
         "asset": build.asset,
@@ -97,24 +112,6 @@ def describe_build(context: Context, build: Build) -> dict[str, Any]:
         "metrics": build.metrics,
         **({"compared": _compared(context, build)} if build.asset == "evaluation" else {}),
         **(json.loads((path / FINDINGS).read_bytes()) if (path / FINDINGS).exists() else {}),
-        "checks": [
-            verdict.model_dump(exclude={"blames_input"})
-            for verdict in (review.results if review else [])
-        ],
-        **{
-            name: build.details[name]
-            for name in (
-                "files",
-                "models",
-                "disclosure",
-                "approvals",
-                "verdict",
-                "reason",
-                "unlearning",
-                "method",
-                "notes",
-                "sites",
-            )
-            if name in build.details
-        },
+        "checks": [result.model_dump(exclude={"blames_input"}) for result in results],
+        **{name: build.details[name] for name in _SHOWN_DETAILS if name in build.details},
     }

@@ -1,4 +1,4 @@
-"""The commands that answer an auditor."""
+"""The commands `audit`, `diff` and `sql`."""
 
 import json
 import sys
@@ -10,49 +10,46 @@ from typing import Any
 import click
 
 from headwater.audit.reports.terminal import Json, printable, say, table
-from headwater.orchestration.cli.options import json_option, report
+from headwater.orchestration.cli.options import command, report
+from headwater.orchestration.cli.privacy_display import count
 from headwater.orchestration.project import Project
 
-_MOST_ROWS = 200
+_MAX_ROWS = 200
 
 
-@click.command()
+@command
 @click.argument("folder", metavar="DIR")
-@click.option(
-    "--send", metavar="URL", help="Also post the lineage events to this OpenLineage server."
-)
-@json_option
-@click.pass_obj
-def audit(here: Path, folder: str, send: str | None) -> None:
-    """Write the audit pack: a page to read, the records, the standard exports and their hashes."""
+@click.option("--send", metavar="URL", help="Also post lineage events to this OpenLineage server.")
+def audit(cwd: Path, folder: str, send: str | None) -> None:
+    """Write an audit pack to DIR.
+
+    It holds a page to read, the lineage records, exports in standard formats, and their hashes.
+    """
     with redirect_stdout(sys.stderr):
-        result = Project(here).audit(here / Path(folder).expanduser(), send=send)
+        result = Project(cwd).audit(cwd / Path(folder).expanduser(), send=send)
     report(result, _show_pack)
     if result["problems"]:
         sys.exit(1)
 
 
-@click.command()
+@command
 @click.argument("first", metavar="VERSION")
 @click.argument("second", metavar="[VERSION]", required=False)
-@json_option
-@click.pass_obj
-def diff(here: Path, first: str, second: str | None) -> None:
-    """Compare two versions of data or two models, or else one with the version before it.
+def diff(cwd: Path, first: str, second: str | None) -> None:
+    """Compare two versions of a data set or a model.
 
-    A version is an asset, eight or more digits of a hash, NAME@ALIAS or NAME/N.
+    A VERSION is an asset's name, eight or more digits of a hash, NAME@ALIAS or NAME/N. If only one
+    is given, it is compared with the version before it.
     """
-    report(Project(here).diff(first, second), _show_differences)
+    report(Project(cwd).diff(first, second), _show_differences)
 
 
-@click.command()
+@command
 @click.argument("query", required=False)
-@json_option
-@click.pass_obj
-def sql(here: Path, query: str | None) -> None:
-    """Query the lineage marts in DuckDB's SQL. Without a query, list them."""
+def sql(cwd: Path, query: str | None) -> None:
+    """Query the lineage tables in DuckDB SQL, or list them."""
     with redirect_stdout(sys.stderr):
-        rows = Project(here).sql(query)
+        rows = Project(cwd).sql(query)
     report(rows, _show_marts if query is None else _show_rows)
 
 
@@ -65,26 +62,26 @@ def _show_pack(result: Json) -> None:
         say(problem, "red")
 
 
-def _show_differences(found: Json) -> None:
+def _show_differences(changes: Json) -> None:
     def counts(name: str) -> str:
-        return ", ".join(f"{count:,} {what}" for what, count in found[name].items())
+        return ", ".join(f"{number:,} {what}" for what, number in changes[name].items())
 
-    old, new = ("{asset} {version:.12} ({built})".format(**found[end]) for end in ("old", "new"))
+    old, new = ("{asset} {version:.12} ({built})".format(**changes[end]) for end in ("old", "new"))
     say(f"From {old} to {new}\n", "bold")
     table(
         ["Rows", ">Count", "Of which"],
         [
-            ["added", len(found["added"]), counts("added_by_source")],
-            ["removed", len(found["removed"]), counts("removed_by_reason")],
-            ["changed", len(found["changed"]), counts("changed_by_column")],
-            ["the same", found["unchanged"], ""],
+            ["added", len(changes["added"]), counts("added_by_source")],
+            ["removed", len(changes["removed"]), counts("removed_by_reason")],
+            ["changed", len(changes["changed"]), counts("changed_by_column")],
+            ["the same", changes["unchanged"], ""],
         ],
     )
     for name, header in {"settings": "Setting", "metrics": "Metric"}.items():
-        if found[name]:
-            rows = ([key, *(_cell(v, 24) for v in values)] for key, values in found[name].items())
+        if changes[name]:
+            rows = ([key, *(_cell(v, 24) for v in values)] for key, values in changes[name].items())
             table([header, "Was", "Is"], rows)
-    if found["code_changed"]:
+    if changes["code_changed"]:
         say("Headwater's code for this asset also differs.")
 
 
@@ -96,15 +93,14 @@ def _show_marts(marts: Sequence[Json]) -> None:
 
 def _show_rows(rows: Sequence[Json]) -> None:
     if rows:
-        headers = [">" * (type(v) in (int, float)) + name for name, v in rows[0].items()]
-        table(headers, (map(_cell, row.values()) for row in rows[:_MOST_ROWS]))
-    more = " --json gives them all." * (len(rows) > _MOST_ROWS)
-    say(f"{len(rows):,} row{'s' * (len(rows) != 1)}.{more}")
+        headers = [f">{name}" if type(v) in (int, float) else name for name, v in rows[0].items()]
+        table(headers, (map(_cell, row.values()) for row in rows[:_MAX_ROWS]))
+    more = " --json gives them all." if len(rows) > _MAX_ROWS else ""
+    say(f"{count(len(rows), 'row')}.{more}")
 
 
 def _cell(value: Any, width: int = 130) -> str:
     if isinstance(value, float):
         return f"{value:,.6g}"
-    return printable(
-        "" if value is None else value if isinstance(value, str) else json.dumps(value), width
-    )
+    text = value if isinstance(value, str) else json.dumps(value)
+    return "" if value is None else printable(text, width)

@@ -3,33 +3,27 @@
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
 from headwater.audit.reports.terminal import harmless
 from headwater.errors import InputError
-from headwater.orchestration.cli.options import json_option, wants_json
+from headwater.orchestration.cli.options import command, wants_json
 from headwater.orchestration.project import Project
 
 
-@click.command()
-@click.option(
-    "--model",
-    metavar="VERSION",
-    help="Another version than the champion, such as candidate, 3 or agent_policy.",
-)
+@command
+@click.option("--model", metavar="VERSION", help="Such as candidate, 3 or agent_policy.")
 @click.option("--system", help="A system message.")
-@click.option("--max-tokens", type=click.IntRange(1), default=256, help="The longest reply.")
-@click.option(
-    "--temperature", type=click.FloatRange(0), default=0.0, help="0 takes the likeliest token."
-)
-@json_option
-@click.pass_obj
-def chat(
-    here: Path, model: str | None, system: str | None, max_tokens: int, temperature: float
-) -> None:
-    """Talk to the champion policy, a line at a time. Ctrl-D ends it, and nothing is stored."""
-    reply_to = Project(here).chat(model, max_tokens=max_tokens, temperature=temperature)
+@click.option("--max-tokens", type=click.IntRange(1), default=256, help="Limit on reply length.")
+@click.option("--temperature", type=click.FloatRange(0), default=0.0, help="0 is greedy decoding.")
+def chat(cwd: Path, /, system: str | None, **options: Any) -> None:
+    """Chat with the champion policy, one line at a time.
+
+    Ctrl-D ends the chat. Nothing is stored, and a tainted model is refused.
+    """
+    reply_to = Project(cwd).chat(**options)
     messages = [{"role": "system", "content": system}] if system else []
     while True:
         if sys.stdin.isatty():
@@ -38,16 +32,16 @@ def chat(
             return
         if not line.strip():
             continue
-        asked, reply = [*messages, {"role": "user", "content": line.strip()}], ""
+        conversation, reply = [*messages, {"role": "user", "content": line.strip()}], ""
         try:
-            for piece in reply_to(asked):
-                reply += piece
+            for text in reply_to(conversation):
+                reply += text
                 if not wants_json():  # a model may write the codes that steer a terminal
-                    click.echo(harmless(piece), nl=False)
+                    click.echo(harmless(text), nl=False)
         except InputError as error:
             if not sys.stdin.isatty():
                 raise
             click.echo(harmless(str(error)), err=True)
             continue
         click.echo(json.dumps({"reply": reply}) if wants_json() else "")
-        messages = [*asked, {"role": "assistant", "content": reply}]
+        messages = [*conversation, {"role": "assistant", "content": reply}]

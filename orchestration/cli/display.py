@@ -18,12 +18,12 @@ def show_run(result: Json) -> None:
     assets = result["assets"]
     say()
     if counted := [asset for asset in assets.values() if "rows" in asset]:
-        _accounting(counted)
+        _show_row_counts(counted)
     show_disclosure(assets.get("minimized", {}).get("disclosure", []))
     for asset in assets.values():
         show_study(asset)
     if "evaluation" in assets:
-        _evaluation(assets["evaluation"])
+        _show_evaluation(assets["evaluation"])
     if "release" in assets:
         show_models(assets["release"]["models"])
     if not result["recomputed"]:
@@ -31,14 +31,11 @@ def show_run(result: Json) -> None:
 
 
 def show_status(status: Json) -> None:
-    assets = status["assets"].items()
-    table(
-        ["Asset", "State", "Version", ">Rows", "Why"],
-        (
-            [name, a["state"], (a["version"] or "")[:12], a["rows"], a["reason"]]
-            for name, a in assets
-        ),
+    assets = (
+        [name, asset["state"], (asset["version"] or "")[:12], asset["rows"], asset["reason"]]
+        for name, asset in status["assets"].items()
     )
+    table(["Asset", "State", "Version", ">Rows", "Why"], assets)
     show_models(status["models"])
     if waiting := status["awaiting_erasure"]:
         ids, due = ", ".join(r["id"] for r in waiting), min(r["deadline"] for r in waiting)
@@ -62,40 +59,31 @@ def show_asset(asset: Json) -> None:
         )
         table(["Source", "File", "Layout", ">Rows", ">Unreadable"], files)
     if "rows" in asset:
-        _accounting([asset])
-        own = {
-            k: v
-            for k, v in asset["metrics"].items()
-            if k not in asset and not k.startswith("dropped.")
-        }
-        if own:
-            table(["Metric", ">Value"], ([name, f"{value:,.6g}"] for name, value in own.items()))
+        _show_row_counts([asset])
+        metrics = [
+            [name, f"{value:,.6g}"]
+            for name, value in asset["metrics"].items()
+            if name not in asset and not name.startswith("dropped.")
+        ]
+        if metrics:
+            table(["Metric", ">Value"], metrics)
     show_disclosure(asset.get("disclosure", []))
     show_study(asset)
     if approvals := asset.get("approvals"):
-        rows = (
-            [
-                name,
-                "suspended" if own["suspended"] else "in force",
-                own["feature"],
-                own["match"],
-                own.get("pairs"),
-            ]
-            for name, own in approvals.items()
-        )
+        rows = []
+        for name, rule in approvals.items():
+            state = "suspended" if rule["suspended"] else "in force"
+            rows.append([name, state, rule["feature"], rule["match"], rule.get("pairs")])
         table(["Approval", "State", ">Feature", ">Match", ">Pairs"], rows)
     if asset["asset"] == "evaluation":
-        _evaluation(asset)
+        _show_evaluation(asset)
     show_models(asset.get("models", {}))
     for model in asset.get("models", {}).values():
         if conditions := model.get("conditions"):
-            table(
-                [f"Gate on {model['name']}", "Result", "Finding"], (c.values() for c in conditions)
-            )
-    table(
-        ["Check", "Result", "Finding"],
-        ([c["check"], _result(c), c["message"]] for c in asset["checks"]),
-    )
+            findings = (condition.values() for condition in conditions)
+            table([f"Gate on {model['name']}", "Result", "Finding"], findings)
+    checks = ([check["check"], _result(check), check["message"]] for check in asset["checks"])
+    table(["Check", "Result", "Finding"], checks)
 
 
 def show_decisions(decisions: Sequence[Json]) -> None:
@@ -105,13 +93,12 @@ def show_decisions(decisions: Sequence[Json]) -> None:
     table([*columns.values()], ([decision[name] for name in columns] for decision in decisions))
 
 
-def show_disclosure(entries: Sequence[Json]) -> None:
+def show_disclosure(summaries: Sequence[Json]) -> None:
+    totals = ("model", "method", "prompts", "found", "exhausted", "calls")
     actions, rows = ("redact", "abstract", "retain"), []
-    for entry in entries:
-        label = [
-            entry[key] for key in ("model", "method", "prompts", "found", "exhausted", "calls")
-        ]
-        for name, counts in entry["types"].items():
+    for summary in summaries:
+        label = [summary[key] for key in totals]
+        for name, counts in summary["types"].items():
             rows.append([*label, name, *(counts.get(action, 0) for action in actions)])
             label = [None] * len(label)
     if rows:
@@ -123,17 +110,15 @@ def _result(check: Json) -> str:
     return "passed" if check["passed"] else "failed" if check["blocking"] else "warning"
 
 
-def _accounting(assets: Sequence[Json]) -> None:
+def _show_row_counts(assets: Sequence[Json]) -> None:
     def reasons(counts: Json) -> str:
         return "\n".join(f"{count:,} {reason}" for reason, count in counts.items())
 
-    table(
-        ["Asset", ">Rows in", ">Kept", "Dropped", "Changed"],
-        (
-            [a["asset"], a["rows_in"], a["rows"], reasons(a["dropped"]), reasons(a["changed"])]
-            for a in assets
-        ),
+    rows = (
+        [a["asset"], a["rows_in"], a["rows"], reasons(a["dropped"]), reasons(a["changed"])]
+        for a in assets
     )
+    table(["Asset", ">Rows in", ">Kept", "Dropped", "Changed"], rows)
 
 
 def _scorers(evaluation: Json, model: str) -> dict[str, str]:
@@ -141,40 +126,30 @@ def _scorers(evaluation: Json, model: str) -> dict[str, str]:
     labels = dict(_SCORERS)
     for prefix, role in (("", "candidate"), ("champion.", "champion")):
         if number := evaluation["compared"].get(model, {}).get(role):
-            labels[prefix] = f"version {number}" + " (champion before it)" * bool(prefix)
+            labels[prefix] = f"version {number}" + (" (champion before it)" if prefix else "")
     return labels
 
 
-def _evaluation(evaluation: Json) -> None:
+def _show_evaluation(evaluation: Json) -> None:
     metrics, rows = evaluation["metrics"], []
     for model in (name.removesuffix(".pairs") for name in metrics if name.endswith(".pairs")):
         label = [model, int(metrics[f"{model}.pairs"])]
         for prefix, scorer in _scorers(evaluation, model).items():
             if (name := f"{model}.{prefix}accuracy") in metrics:
-                rows.append(
-                    [
-                        *label,
-                        scorer,
-                        interval(metrics, name),
-                        interval(metrics, f"{model}.{prefix}auc"),
-                    ]
-                )
+                auc = interval(metrics, f"{model}.{prefix}auc")
+                rows.append([*label, scorer, interval(metrics, name), auc])
                 label = [None, None]
     if rows:
         table(["Held out", ">Pairs", "Scorer", "Accuracy (95%)", "AUC (95%)"], rows)
     for name in (name.removesuffix(".items") for name in metrics if name.endswith(".items")):
         model, _, measure = name.partition(".")
-        scorers = _scorers(evaluation, model) | (
-            {"base.": "baseline"} if measure == "score" else {}
-        )
+        scorers = _scorers(evaluation, model)
+        if measure == "score":
+            scorers["base."] = "baseline"
         named = {f"{model}.{prefix}{measure}": scorer for prefix, scorer in scorers.items()}
-        table(
-            [
-                f"{model}, on {metrics[f'{name}.items']:,.0f} held out",
-                f"{measure.capitalize()} (95%)",
-            ],
-            ([scorer, interval(metrics, own)] for own, scorer in named.items() if own in metrics),
-        )
+        rows = [[scorer, interval(metrics, key)] for key, scorer in named.items() if key in metrics]
+        title = f"{model}, on {metrics[f'{name}.items']:,.0f} held out"
+        table([title, f"{measure.capitalize()} (95%)"], rows)
     measures = ("length", "stop_rate", "repetition", "leaks", "divergence")
     written = [
         [scorer, *(f"{metrics.get(f'policy.writing.{prefix}{m}', 0):.2f}" for m in measures)]
@@ -200,10 +175,8 @@ def show_models(models: Json) -> None:
             if condition["result"] != "passed" and condition["finding"] not in model["reason"]:
                 say(f"  {condition['finding']}")
         if model.get("champion_tainted"):
-            say(
-                "  The champion learned from rows that may no longer be used. Run `headwater run`.",
-                "red",
-            )
+            warning = "The champion learned from rows that may no longer be used."
+            say(f"  {warning} Run `headwater run`.", "red")
         if model.get("champion_approximate"):
             say("  The champion is approximately unlearned. `headwater run` retrains it.", "yellow")
     if models:

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from headwater import __version__
-from headwater.audit.reports.terminal import HarmlessFormatter, harmless, say
+from headwater.audit.reports.terminal import HarmlessFormatter, Json, harmless, say
 from headwater.errors import without_text
 from headwater.orchestration.cli import display
 from headwater.orchestration.cli.auditing import audit, diff, sql
@@ -19,8 +19,10 @@ from headwater.orchestration.cli.labels import approve, review
 from headwater.orchestration.cli.minimizing import minimize, scan
 from headwater.orchestration.cli.options import (
     HELD,
+    command,
+    input_path,
     json_option,
-    located,
+    overrides_option,
     report,
     set_option,
     wants_json,
@@ -32,7 +34,7 @@ from headwater.orchestration.cli.registry import gc, promote, rollback
 from headwater.orchestration.cli.scoring import choose, site
 from headwater.orchestration.project import Project
 from headwater.progress import log
-from headwater.settings.loading import FILE_NAME, parse_overrides
+from headwater.settings.loading import FILE_NAME
 
 _LEAVER = "customer-7"
 _SUGGESTIONS = {
@@ -46,7 +48,7 @@ _SUGGESTIONS = {
 
 
 class _Commands(click.Group):
-    """Escapes click's usage errors, which quote arguments such as a file's name."""
+    """A group that escapes control characters in usage errors, which quote the arguments."""
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -64,20 +66,18 @@ class _Commands(click.Group):
 def cli(folder: str | None) -> None:
     """Turn raw feedback on a language model into a registered model.
 
-    Exit status: 0 done, 1 a step or a check failed, 2 bad input or settings, 3 the run finished and
-    the gate held the release.
+    The exit status is 0 on success, 1 if a step or a check failed, 2 for bad input or settings, and
+    3 if the run finished but the gate did not promote the new model.
     """
     click.get_current_context().obj = Path(folder or ".")
 
 
-@cli.command()
+@command
 @click.argument("folder", metavar="[DIR]", default="headwater-demo")
 @set_option
-@json_option
-@click.pass_obj
-def demo(here: Path, folder: str, assignments: tuple[str, ...]) -> None:
-    """Run the whole pipeline on generated feedback, and then erase one person from it."""
-    project, overrides = Project.demo(here / folder), parse_overrides(assignments)
+def demo(cwd: Path, folder: str, overrides: Json) -> None:
+    """Run the pipeline on generated feedback, then erase one person."""
+    project = Project.demo(cwd / folder)
     log.info(f"The demo's feedback is generated, with planted faults. It is in {project.folder}.")
     with redirect_stdout(sys.stderr):
         result = project.run(overrides=overrides)
@@ -88,146 +88,130 @@ def demo(here: Path, folder: str, assignments: tuple[str, ...]) -> None:
     with redirect_stdout(sys.stderr):
         erasure = project.erase(subject=_LEAVER, overrides=overrides)
 
-    def show(_: object) -> None:
+    def show_erasure(_: object) -> None:
         show_receipt(erasure)
         say("\nTry next:", "bold")
         for arguments, effect in _SUGGESTIONS.items():
-            command = f"headwater -C {shlex.quote(str(here / folder))} {arguments:<31}"
-            say(f"  {command} # {effect}")
+            say(f"  headwater -C {shlex.quote(str(cwd / folder))} {arguments:<31} # {effect}")
 
-    report(result | {"erasure": erasure}, show)
+    report(result | {"erasure": erasure}, show_erasure)
     if result["held"] or erasure["held"]:
         sys.exit(HELD)
 
 
-@cli.command()
+@command
 @click.argument("folder", metavar="[DIR]", default=".")
-@click.option("--name", help="The models' name in the registry. By default, the folder's.")
-@json_option
-@click.pass_obj
-def init(here: Path, folder: str, name: str | None) -> None:
-    """Start a project, with commented settings and a .gitignore for its data."""
-    path = Project.init(here / folder, name=name).folder / FILE_NAME
+@click.option("--name", help="The prefix of registered models. Default: the folder's name.")
+def init(cwd: Path, folder: str, name: str | None) -> None:
+    """Create a project, with commented settings and a .gitignore."""
+    path = Project.init(cwd / folder, name=name).folder / FILE_NAME
     message = f"Wrote {path}. Next, declare feedback: headwater add FILE --name NAME"
-    report({"path": str(path)}, lambda _: say(message))
+    report({"path": str(path)}, message)
 
 
-@cli.command()
+@command
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @click.option("--name", required=True, help="The source's name.")
-@click.option("--format", help="The layout, to override detection.")
-@click.option("--subject-field", help="The field that says whose conversation it is.")
-@click.option("--annotator-field", help="The field that says who gave the label.")
+@click.option("--format", help="The layout of the rows. Default: detected from the file.")
+@click.option("--subject-field", help="The field with the id of the person in the conversation.")
+@click.option("--annotator-field", help="The field with the id of the person who gave the label.")
 @click.option("--time-field", help="The field that holds the row's time.")
 @click.option("--licence", help="The licence under which you hold the data.")
-@click.option("--legal-basis", help="Your legal basis for processing it.")
-@click.option("--purpose", help="What it was collected for.")
-@click.option("--retention-days", type=int, help="Stop using rows older than this.")
-@json_option
-@click.pass_obj
-def add(here: Path, /, files: tuple[str, ...], name: str, **options: Any) -> None:
-    """Declare files, folders or quoted patterns as a source."""
-    paths = [located(here, file) for file in files]
-    Project(here).add(*paths, name=name, **{k: v for k, v in options.items() if v is not None})
-    report({"source": name}, lambda _: say(f"Declared the source {name}. Next: headwater run"))
+@click.option("--legal-basis", help="Your legal basis for processing the data.")
+@click.option("--purpose", help="What the data was collected for.")
+@click.option("--retention-days", type=int, help="Stop using rows older than this many days.")
+def add(cwd: Path, /, files: tuple[str, ...], name: str, **options: Any) -> None:
+    """Add feedback files to the project as a source. FILE may be a folder or a quoted pattern."""
+    paths = [input_path(cwd, file) for file in files]
+    Project(cwd).add(*paths, name=name, **{k: v for k, v in options.items() if v is not None})
+    report({"source": name}, f"Declared the source {name}. Next: headwater run")
 
 
-@cli.command()
+@command
 @click.argument("file")
 @click.option("--all", "everything", is_flag=True, help="Show every record, not the first five.")
-@click.option("--source", metavar="NAME", help="Read it with this source's settings.")
-@click.option(
-    "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Try a source's setting."
-)
-@json_option
-@click.pass_obj
-def preview(
-    here: Path, file: str, everything: bool, source: str | None, assignments: tuple[str, ...]
-) -> None:
-    """Show how a file is read. It needs no project."""
-    path = file if (here / file).exists() else located(here, file)
-    results = Project(here).preview(path, source=source, settings=parse_overrides(assignments))
+@click.option("--source", metavar="NAME", help="Read the file with this source's settings.")
+@overrides_option("KEY=VALUE", "Try a source setting, such as fields.prompt=Ask.")
+def preview(cwd: Path, file: str, everything: bool, source: str | None, overrides: Json) -> None:
+    """Show how a file would be read. No project is needed."""
+    path = file if (cwd / file).exists() else input_path(cwd, file)
+    results = Project(cwd).preview(path, source=source, settings=overrides)
     show_preview(results, everything, as_json=wants_json())
 
 
-@cli.command()
+@command
 @click.argument("assets", metavar="[ASSET]...", nargs=-1)
 @set_option
-@json_option
-@click.pass_obj
-def run(here: Path, assets: tuple[str, ...], assignments: tuple[str, ...]) -> None:
-    """Materialize assets and whatever they need; by default, release and any studies."""
+def run(cwd: Path, assets: tuple[str, ...], overrides: Json) -> None:
+    """Build the assets that are out of date.
+
+    Each ASSET is built along with its inputs. By default, that is `release` and any studies.
+    """
     with redirect_stdout(sys.stderr):  # whatever a library prints is not the result
-        result = Project(here).run(*assets, overrides=parse_overrides(assignments))
+        result = Project(cwd).run(*assets, overrides=overrides)
     report(result, display.show_run)
     if result["held"]:
         sys.exit(HELD)
 
 
-@cli.command()
-@json_option
-@click.pass_obj
-def status(here: Path) -> None:
-    """Say what is fresh, stale, blocked or awaiting erasure."""
-    report(Project(here).status(), display.show_status)
+@command
+def status(cwd: Path) -> None:
+    """Show which assets are out of date, and any open requests."""
+    report(Project(cwd).status(), display.show_status)
 
 
-@cli.command()
+@command
 @click.argument("asset")
 @click.option("--decisions", is_flag=True, help="List the rows it dropped, merged or changed.")
 @click.option("--latest", is_flag=True, help="Take the newest version, even if it failed a check.")
-@json_option
-@click.pass_obj
-def show(here: Path, asset: str, decisions: bool, latest: bool) -> None:
+def show(cwd: Path, asset: str, decisions: bool, latest: bool) -> None:
     """Describe an asset's current version."""
     if decisions:
-        report(Project(here).decisions(asset, latest=latest), display.show_decisions)
+        report(Project(cwd).decisions(asset, latest=latest), display.show_decisions)
     else:
-        report(Project(here).show(asset, latest=latest), display.show_asset)
+        report(Project(cwd).show(asset, latest=latest), display.show_asset)
 
 
-@cli.command()
+@command
 @click.argument("asset")
 @click.argument("file")
 @click.option(
     "--format",
     type=click.Choice(["trl", "openai", "sharegpt", "parquet", "csv"]),
-    help="By default the file's ending decides, or else TRL's conversational JSON Lines.",
+    help="Default: chosen by the file's extension, or else trl (conversational JSON Lines).",
 )
-@click.option("--force", is_flag=True, help="Overwrite what is there, unless the project reads it.")
-@json_option
-@click.pass_obj
-def export(here: Path, asset: str, file: str, format: str | None, force: bool) -> None:
-    """Write a data asset's rows to a file, or a policy to a folder with its adapter merged in.
+@click.option("--force", is_flag=True, help="Overwrite FILE, unless the project reads from it.")
+def export(cwd: Path, asset: str, file: str, format: str | None, force: bool) -> None:
+    """Write an asset's rows to a file, or a policy to a folder.
 
-    `policy` is the champion. Name another version like `policy@candidate` or `policy/3`.
+    A policy is written as a transformers model, with its adapter merged in. `policy` means the
+    champion. Name another version like `policy@candidate` or `policy/3`.
     """
-    path = (here / Path(file).expanduser()).absolute()
-    rows = Project(here).export(asset, path, format=format, force=force)
+    path = (cwd / Path(file).expanduser()).absolute()
+    rows = Project(cwd).export(asset, path, format=format, force=force)
     what = "the merged model" if path.is_dir() else f"{rows:,} rows"
-    report({"path": str(path), "rows": rows}, lambda _: say(f"Wrote {what} to {path}."))
+    report({"path": str(path), "rows": rows}, f"Wrote {what} to {path}.")
 
 
 @cli.command()
 @click.option("--port", type=click.IntRange(1, 65535), default=3000, help="Dagster's port.")
 @click.option("--mlflow-port", type=click.IntRange(1, 65535), default=5000, help="MLflow's port.")
 @click.pass_obj
-def ui(here: Path, port: int, mlflow_port: int) -> None:
-    """Start Dagster, its daemon and MLflow on this machine, and print the link that opens them.
+def ui(cwd: Path, port: int, mlflow_port: int) -> None:
+    """Start Dagster and MLflow on this machine, and print a link.
 
-    Nothing is served without the link's token, which HEADWATER_CONSOLE_TOKEN can set.
+    Dagster's daemon starts too, and runs the schedule and the sensors. Every request needs the
+    token in the link. Set HEADWATER_CONSOLE_TOKEN to choose that token.
     """
-    Project(here).ui(port=port, mlflow_port=mlflow_port)
+    Project(cwd).ui(port=port, mlflow_port=mlflow_port)
 
 
-for command in (
-    *(minimize, scan, approve, review),
-    *(chat, promote, rollback, gc),
-    *(choose, site),
-    *(requests, trace, erase),
-    *(audit, diff, sql, verify),
+for subcommand in (
+    *(demo, init, add, preview, run, status, show, export),
+    *(minimize, scan, approve, review, chat, promote, rollback, gc, choose, site),
+    *(requests, trace, erase, audit, diff, sql, verify),
 ):
-    cli.add_command(command)
+    cli.add_command(subcommand)
 
 
 def main() -> None:

@@ -1,88 +1,74 @@
-"""The commands that show what minimizing does."""
+"""The commands `scan` and `minimize`."""
 
 import json
 import sys
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import click
 
 from headwater.audit.reports.terminal import Json, printable, say, table
 from headwater.orchestration.cli.display import show_disclosure
-from headwater.orchestration.cli.options import json_option, located, report, set_option, wants_json
+from headwater.orchestration.cli.options import (
+    command,
+    input_path,
+    report,
+    set_option,
+    wants_json,
+)
 from headwater.orchestration.project import Project
-from headwater.settings.loading import parse_overrides
 
 
-@click.command()
+@command
 @click.argument("file")
-@click.option("--field", required=True, help="The field to scan. Dots reach into objects.")
+@click.option("--field", required=True, help="The field to scan. Use dots for a nested one.")
 @click.option("--all-types", is_flag=True, help="Also show the types that the policy retains.")
 @set_option
-@json_option
-@click.pass_obj
-def scan(here: Path, file: str, field: str, all_types: bool, assignments: tuple[str, ...]) -> None:
-    """Find personal data in a file's field. It needs no project, and uses one's settings."""
-    overrides, counts, rows = parse_overrides(assignments), Counter[str](), 0
-    for result in Project(here).scan(
-        located(here, file), field=field, all_types=all_types, overrides=overrides
-    ):
+def scan(cwd: Path, /, file: str, **options: Any) -> None:
+    """Find personal data in one field of a file.
+
+    No project is needed. Inside one, its settings are used.
+    """
+    counts, rows = Counter[str](), 0
+    for result in Project(cwd).scan(input_path(cwd, file), **options):
         rows += 1
         counts.update(span["type"] for span in result["spans"])
         if wants_json():
             click.echo(json.dumps(result))
             continue
         for span in result["spans"]:
-            place = "{line}:{start}-{end}".format(**result, **span)
-            click.echo(
-                f"{place:<16} {span['type']:<14} {span['action']:<9} {printable(span['text'])}"
-            )
+            position = "{line}:{start}-{end}".format(**result, **span)
+            text = printable(span["text"])
+            click.echo(f"{position:<16} {span['type']:<14} {span['action']:<9} {text}")
         if "problem" in result:
             click.echo("{line:<16} not scanned: {problem}".format(**result))
-    found = ", ".join(f"{count:,} {name}" for name, count in counts.most_common())
-    click.echo(f"Found {found or 'nothing'} in {rows:,} rows.", err=wants_json())
+    summary = ", ".join(f"{count:,} {name}" for name, count in counts.most_common())
+    click.echo(f"Found {summary or 'nothing'} in {rows:,} rows.", err=wants_json())
 
 
-@click.command()
+@command
 @click.argument("prompt")
-@click.option("--answer", help="A gold answer that the model must still give.")
-@click.option(
-    "--choice", "choices", multiple=True, help="One of the options that --answer is among."
-)
-@click.option("--reply", help="A reply that must stay about as likely.")
-@click.option("--model", help="The model that answers, in place of minimize.search.model.")
+@click.option("--answer", help="The correct answer, which the model must still give.")
+@click.option("--choice", "choices", multiple=True, help="A multiple-choice option. Repeat it.")
+@click.option("--reply", help="A reply that the model must still find about as likely.")
+@click.option("--model", help="The model that answers. Default: minimize.search.model.")
 @set_option
-@json_option
-@click.pass_obj
-def minimize(
-    here: Path,
-    prompt: str,
-    answer: str | None,
-    choices: tuple[str, ...],
-    reply: str | None,
-    model: str | None,
-    assignments: tuple[str, ...],
-) -> None:
-    """Find the least that one prompt must disclose. It needs no project.
+def minimize(cwd: Path, /, prompt: str, model: str | None, **options: Any) -> None:
+    """Find the least that one prompt must disclose to be answered.
 
-    Without --answer or --reply, a judge compares answers. A PROMPT of - is standard input.
+    Without --answer or --reply, a judge model compares the answers. If PROMPT is -, it is read from
+    standard input. No project is needed.
     """
-    overrides = parse_overrides(assignments) | ({"minimize.search.model": model} if model else {})
+    if model:
+        options["overrides"]["minimize.search.model"] = model
     prompt = sys.stdin.read() if prompt == "-" else prompt
-    result = Project(here).minimize(
-        prompt, answer=answer, choices=choices, reply=reply, overrides=overrides
-    )
-    report(result, _show_minimized)
+    report(Project(cwd).minimize(prompt, **options), _show_minimized)
 
 
 def _show_minimized(result: Json) -> None:
     say(f"{result['prompt']}\n", "bold")
-    if result["values"]:
-        table(
-            ["Type", "Value", "Action", "Becomes"],
-            (
-                [v["type"], printable(v["text"]), v["action"], v["replacement"]]
-                for v in result["values"]
-            ),
-        )
+    if values := result["values"]:
+        rows = ([v["type"], printable(v["text"]), v["action"], v["replacement"]] for v in values)
+        table(["Type", "Value", "Action", "Becomes"], rows)
     show_disclosure(result["disclosure"])

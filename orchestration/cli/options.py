@@ -1,4 +1,4 @@
-"""What the commands share."""
+"""Options and helpers that the commands share."""
 
 import json
 from collections.abc import Callable
@@ -7,7 +7,11 @@ from typing import TypeVar
 
 import click
 
+from headwater.audit.reports.terminal import say
+from headwater.settings.loading import parse_overrides
+
 Result = TypeVar("Result")
+Function = Callable[..., None]
 
 HELD = 3  # the exit status of a run that finished, when the gate held a release
 
@@ -16,30 +20,47 @@ def _remember_json(context: click.Context, _: click.Parameter, value: bool) -> N
     context.meta["json"] = value or context.meta.get("json", False)
 
 
+def overrides_option(metavar: str, description: str) -> Callable[[Function], Function]:
+    """Make a repeatable --set option, which the command receives as the mapping `overrides`."""
+    return click.option(
+        "--set",
+        "overrides",
+        multiple=True,
+        metavar=metavar,
+        callback=lambda _context, _option, assignments: parse_overrides(assignments),
+        help=description,
+    )
+
+
 json_option = click.option(
-    "--json", is_flag=True, expose_value=False, callback=_remember_json, help="Print JSON alone."
+    "--json", is_flag=True, expose_value=False, callback=_remember_json, help="Print only JSON."
 )
-set_option = click.option(
-    "--set", "assignments", multiple=True, metavar="TABLE.KEY=VALUE", help="Override a setting."
-)
+set_option = overrides_option("TABLE.KEY=VALUE", "Override a setting for this command.")
+
+
+def command(function: Function) -> click.Command:
+    """Declare a command that accepts --json. Its first argument is the folder that -C names."""
+    return json_option(click.command()(click.pass_obj(function)))
 
 
 def wants_json() -> bool:
     return bool(click.get_current_context().meta["json"])
 
 
-def report(result: Result, show: Callable[[Result], object]) -> None:
+def report(result: Result, show: Callable[[Result], object] | str) -> None:
+    """Print the result as JSON under --json. Otherwise call `show`, or print it if it is text."""
     if wants_json():
         click.echo(json.dumps(result, indent=2))
+    elif isinstance(show, str):
+        say(show)
     else:
         show(result)
 
 
-def located(here: Path, file: str) -> str:
-    """With -C a path is the project's, as in git; failing that, it is where the shell found it."""
+def input_path(cwd: Path, file: str) -> str:
+    """Resolve a path against the -C folder, as git does, unless it exists only in the shell's."""
     if "://" in file:
         return file
-    in_project = here / Path(file).expanduser()
-    return str(
-        (Path(file) if Path(file).exists() and not in_project.exists() else in_project).absolute()
-    )
+    in_project = cwd / Path(file).expanduser()
+    use_shell = Path(file).exists() and not in_project.exists()
+    return str((Path(file) if use_shell else in_project).absolute())

@@ -9,23 +9,15 @@ import click
 from headwater.audit.reports.terminal import Json, harmless, printable, say, table
 from headwater.errors import InputError
 
-FIRST = 5  # records, and lines set aside
+_SHOWN = 5  # records, and lines set aside
 _FACTS = (
-    "authors",
-    "annotators",
-    "model_a",
-    "model_b",
-    "time",
-    "segment",
-    "label",
-    "tie",
-    "score",
+    "authors", "annotators", "model_a", "model_b", "time", "segment", "label", "tie", "score",
     "reward",
-)
+)  # fmt: skip
 
 
 def show_preview(results: Iterable[Json], everything: bool, as_json: bool) -> None:
-    """With `as_json`, standard output has a line per record and the rest goes to standard error."""
+    """Print records, then a summary. With `as_json`, the summary goes to standard error."""
     read: Counter[tuple[str, str]] = Counter()
     set_aside = []
     for result in results:
@@ -33,16 +25,13 @@ def show_preview(results: Iterable[Json], everything: bool, as_json: bool) -> No
             set_aside.append(result)
             continue
         read[result["layout"], result["kind"]] += 1
-        if everything or read.total() <= FIRST:
+        if everything or read.total() <= _SHOWN:
             click.echo(json.dumps(result)) if as_json else _record(result)
     lines = [f"{count:,} read as {layout} ({kind})" for (layout, kind), count in read.items()]
-    lines += [
-        f"{n:,} set aside as {why}" for why, n in Counter(r["problem"] for r in set_aside).items()
-    ]
-    lines += [
-        "  {file}, line {line}: {problem}".format(**r)
-        for r in set_aside[: None if everything else FIRST]
-    ]
+    problems = Counter(result["problem"] for result in set_aside)
+    lines += [f"{count:,} set aside as {problem}" for problem, count in problems.items()]
+    shown = set_aside if everything else set_aside[:_SHOWN]
+    lines += ["  {file}, line {line}: {problem}".format(**result) for result in shown]
     for line in lines:
         click.echo(harmless(line), err=as_json)
     if not read and not set_aside:
@@ -57,15 +46,9 @@ def show_preview(results: Iterable[Json], everything: bool, as_json: bool) -> No
 def _record(record: Json) -> None:
     facts = [f"{name} {record[name]}" for name in _FACTS if name in record]
     say(printable(" · ".join(["{file}, line {line}: {kind}".format(**record), *facts])), "bold")
-    table(
-        [],
-        (
-            [
-                part if index == 0 else "",
-                message["role"],
-                printable(message["content"] or "(a tool call)"),
-            ]
-            for part in ("prompt", "messages", "chosen", "rejected", "completion")
-            for index, message in enumerate(record.get(part, [])[:6])
-        ),
-    )
+    rows = []
+    for part in ("prompt", "messages", "chosen", "rejected", "completion"):
+        for index, message in enumerate(record.get(part, [])[:6]):
+            text = printable(message["content"] or "(a tool call)")
+            rows.append([part if index == 0 else "", message["role"], text])
+    table([], rows)

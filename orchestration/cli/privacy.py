@@ -1,4 +1,4 @@
-"""The privacy officer's commands."""
+"""The commands `requests`, `trace`, `erase` and `verify`."""
 
 import sys
 from collections.abc import Callable
@@ -10,25 +10,30 @@ from typing import Any
 
 import click
 
-from headwater.audit.reports.terminal import say
 from headwater.errors import HeadwaterError, InputError
 from headwater.orchestration.cli import privacy_display as display
-from headwater.orchestration.cli.options import HELD, json_option, located, report, set_option
+from headwater.orchestration.cli.options import (
+    HELD,
+    command,
+    input_path,
+    json_option,
+    report,
+    set_option,
+)
 from headwater.orchestration.project import Project
-from headwater.settings.loading import parse_overrides
+
+_SUBJECT_HELP = "A person's rows. Write the id as ID, SOURCE:ID, SOURCE:ROLE:ID or *:ID."
 
 
-def _target_options(command: Callable[..., None]) -> Callable[..., None]:
+def _target_options(function: Callable[..., None]) -> Callable[..., None]:
     for option in (
-        click.option("--source", metavar="NAME", help="A whole source."),
-        click.option("--mention", metavar="TEXT", help="Every row that holds these words."),
-        click.option("--row", metavar="ID", help="A row's id, from an export."),
-        click.option(
-            "--subject", metavar="ID", help="A person's id: ID, SOURCE:ID, SOURCE:ROLE:ID, or *:ID."
-        ),
+        click.option("--source", metavar="NAME", help="Every row of this source."),
+        click.option("--mention", metavar="TEXT", help="Every row that contains this text."),
+        click.option("--row", metavar="ID", help="One row, by its id in an export."),
+        click.option("--subject", metavar="ID", help=_SUBJECT_HELP),
     ):
-        command = option(command)
-    return command
+        function = option(function)
+    return function
 
 
 _received_option = click.option(
@@ -36,64 +41,48 @@ _received_option = click.option(
     type=click.DateTime(["%Y-%m-%d"]),
     metavar="YYYY-MM-DD",
     callback=lambda _context, _option, day: day and datetime.date(day),
-    help="When the request arrived, which sets its deadline. By default, today.",
+    help="When the request arrived, which sets its deadline. Default: today.",
 )
 
 
-@click.command()
+@command
 @_target_options
-@click.option(
-    "--model", metavar="VERSION", help="A version's hash, an asset, NAME@ALIAS or NAME/N."
-)
-@click.option(
-    "--export", metavar="FILE", help="Write all that is stored of them, for an access request."
-)
-@click.option("--force", is_flag=True, help="Overwrite that file.")
-@json_option
-@click.pass_obj
-def trace(here: Path, /, export: str | None, **target: Any) -> None:
+@click.option("--model", metavar="VERSION", help="A model: an asset, a hash, NAME@ALIAS or NAME/N.")
+@click.option("--export", metavar="FILE", help="Write the stored rows out, for an access request.")
+@click.option("--force", is_flag=True, help="Let --export overwrite a file.")
+def trace(cwd: Path, /, export: str | None, **target: Any) -> None:
     """Show what some rows reached, or what a model learned from."""
-    found = Project(here).trace(export=export and here / Path(export).expanduser(), **target)
-    report(found, display.show_trace if target["model"] is None else display.show_model_trace)
+    result = Project(cwd).trace(export=export and cwd / Path(export).expanduser(), **target)
+    report(result, display.show_trace if target["model"] is None else display.show_model_trace)
 
 
-@click.command()
+@command
 @_target_options
-@click.option("--file", metavar="FILE", help="A table of requests, one to a row.")
+@click.option("--file", metavar="FILE", help="A file of requests, one per row.")
 @click.option("--request", metavar="ID", help="A request that is already recorded.")
 @click.option("--expired", is_flag=True, help="Every row that is past its source's retention.")
 @_received_option
 @click.option(
     "--method",
     metavar="retrain|unlearn",
-    help="How the policy is rid of it. Unlearning is approximate. By default, retrain.",
+    help="How to remove the data from the policy. Unlearning is approximate. Default: retrain.",
 )
-@click.option("--dry-run", is_flag=True, help="Show what it would touch, and change nothing.")
-@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@click.option("--dry-run", is_flag=True, help="Show what would be erased, and change nothing.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
 @set_option
-@json_option
-@click.pass_obj
-def erase(
-    here: Path,
-    /,
-    file: str | None,
-    dry_run: bool,
-    yes: bool,
-    assignments: tuple[str, ...],
-    **what: Any,
-) -> None:
-    """Erase data, retrain without it, purge what it reached, and issue a receipt.
+def erase(cwd: Path, /, file: str | None, dry_run: bool, yes: bool, **options: Any) -> None:
+    """Erase data, retrain without it, and issue a signed receipt.
 
-    With nothing named, it completes every erasure request that is open or was interrupted.
+    Every data version, model and report that the data reached is deleted. With nothing named, it
+    completes every erasure request that is open or was interrupted.
     """
-    path, overrides = file and located(here, file), parse_overrides(assignments)
-    launch = partial(Project(here).erase, file=path, overrides=overrides, **what)
+    launch = partial(Project(cwd).erase, file=file and input_path(cwd, file), **options)
     plan = launch(dry_run=True)
     if dry_run:
         report(plan, display.show_plan)
         return
     with redirect_stdout(sys.stderr):
-        is_upgrade = plan["rows"] or (what["method"] == "retrain" and plan["models"])
+        is_upgrade = plan["rows"] or (options["method"] == "retrain" and plan["models"])
         if is_upgrade or any(request["state"] != "erased" for request in plan["requests"]):
             display.show_plan(plan)
             if not yes:
@@ -113,21 +102,16 @@ def _confirm() -> None:
         raise HeadwaterError("Nothing was changed.")
 
 
-@click.command()
+@command
+@click.option("--receipt", metavar="FILE", help="Check only this receipt. No project is needed.")
+@click.option("--pack", metavar="DIR", help="Check only this audit pack. No project is needed.")
 @click.option(
-    "--receipt", metavar="FILE", help="Check one receipt's signature. It needs no project."
+    "--public-key", metavar="HEX", help="The key that must have signed the receipt or pack."
 )
-@click.option("--pack", metavar="DIR", help="Check an audit pack's files. It needs no project.")
-@click.option("--public-key", metavar="HEX", help="The key that must have signed either.")
-@json_option
-@click.pass_obj
-def verify(here: Path, receipt: str | None, pack: str | None, public_key: str | None) -> None:
-    """Recheck the ledger, the stored objects and past erasures."""
-    result = Project(here).verify(
-        receipt=receipt and located(here, receipt),
-        pack=pack and located(here, pack),
-        public_key=public_key,
-    )
+def verify(cwd: Path, receipt: str | None, pack: str | None, public_key: str | None) -> None:
+    """Check the ledger, the stored objects and past erasures."""
+    receipt, pack = receipt and input_path(cwd, receipt), pack and input_path(cwd, pack)
+    result = Project(cwd).verify(receipt=receipt, pack=pack, public_key=public_key)
     report(result, display.show_verification)
     if not result["ok"]:
         sys.exit(1)
@@ -137,33 +121,33 @@ def verify(here: Path, receipt: str | None, pack: str | None, public_key: str | 
 @json_option
 @click.pass_context
 def requests(context: click.Context) -> None:
-    """List requests with their deadlines, open one, or cancel one."""
+    """List privacy requests and their deadlines, or open or cancel one."""
     if context.invoked_subcommand is None:
         report(Project(context.obj).requests(), display.show_requests)
 
 
 @requests.command("open")
 @_target_options
-@click.option("--restrict", is_flag=True, help="Keep it out of use, and keep it from deletion.")
+@click.option("--restrict", is_flag=True, help="Stop using the data, but prevent its deletion.")
 @click.option(
     "--legal-hold",
     is_flag=False,
     flag_value="",
     metavar="[REFERENCE]",
-    help="Leave it in use, and keep it from deletion.",
+    help="Keep using the data, and prevent its deletion.",
 )
-@click.option("--reference", help="Your own, such as a case number. It is kept, so name nobody.")
+@click.option("--reference", help="Your case number. It is kept for good, so leave out names.")
 @_received_option
 @json_option
 @click.pass_obj
-def open_request(
-    here: Path, /, legal_hold: str | None, reference: str | None, **options: Any
-) -> None:
-    """Keep data out of training and promotion from now on, or put a legal hold on it."""
+def open_request(cwd: Path, /, legal_hold: str | None, **options: Any) -> None:
+    """Stop using some data at once, or put a legal hold on it.
+
+    Without --restrict or --legal-hold, this opens an erasure, which `headwater erase` completes.
+    """
     is_hold = legal_hold is not None
-    request = Project(here).open_request(
-        legal_hold=is_hold, reference=reference or legal_hold, **options
-    )
+    options["reference"] = options["reference"] or legal_hold
+    request = Project(cwd).open_request(legal_hold=is_hold, **options)
     if not request["rows"]:
         advice = "If you expected some, check the id and the source's subject_field."
     elif is_hold:
@@ -174,17 +158,15 @@ def open_request(
         advice = f"`headwater erase` completes it, and it is due on {request['deadline']}."
     rows = display.count(request["rows"], "row")
     message = f"Request {request['id']} is {request['state']}, and covers {rows}."
-    report(
-        request, lambda _: say(message if request["state"] == "erased" else f"{message} {advice}")
-    )
+    report(request, message if request["state"] == "erased" else f"{message} {advice}")
 
 
 @requests.command("cancel")
 @click.argument("request_id", metavar="ID")
 @json_option
 @click.pass_obj
-def cancel_request(here: Path, request_id: str) -> None:
+def cancel_request(cwd: Path, request_id: str) -> None:
     """Withdraw an open request, or lift a restriction or a hold."""
-    request = Project(here).cancel_request(request_id)
+    request = Project(cwd).cancel_request(request_id)
     effect = "can be erased again" if request["action"] == "hold" else "return with the next run"
-    report(request, lambda _: say(f"Request {request_id} is cancelled. Its rows {effect}."))
+    report(request, f"Request {request_id} is cancelled. Its rows {effect}.")

@@ -1,4 +1,4 @@
-"""The commands on the registry and the store."""
+"""The commands `promote`, `rollback` and `gc`."""
 
 from collections import Counter
 from pathlib import Path
@@ -7,7 +7,7 @@ import click
 from rich.filesize import decimal
 
 from headwater.audit.reports.terminal import Json, say, table
-from headwater.orchestration.cli.options import json_option, report
+from headwater.orchestration.cli.options import command, report
 from headwater.orchestration.project import Project
 
 _KINDS = {
@@ -20,54 +20,46 @@ _KINDS = {
 }
 
 
-@click.command()
+@command
 @click.argument("model", default="policy")
-@click.option("--reason", required=True, help="Why. It is kept for good, so name nobody.")
-@json_option
-@click.pass_obj
-def promote(here: Path, model: str, reason: str) -> None:
-    """Make a model the champion, whatever the gate said. A tainted one is refused.
+@click.option("--reason", required=True, help="Why. It is kept for good, so leave out names.")
+def promote(cwd: Path, model: str, reason: str) -> None:
+    """Make a model the champion, overriding the gate.
 
-    MODEL is policy or reward_model, for its candidate, or NAME/N for any registered version.
+    MODEL is policy or reward_model, meaning its candidate, or NAME/N for any registered version. A
+    tainted model, which learned from rows that may no longer be used, is refused.
     """
-    report(Project(here).promote(model, reason=reason), _show_champion)
+    report(Project(cwd).promote(model, reason=reason), _show_champion)
 
 
-@click.command()
+@command
 @click.argument("model", default="policy")
-@click.option("--reason", help="Why. It is kept for good, so name nobody.")
-@json_option
-@click.pass_obj
-def rollback(here: Path, model: str, reason: str | None) -> None:
-    """Restore the previous champion of policy or reward_model. A tainted one is refused."""
-    report(Project(here).rollback(model, reason=reason), _show_champion)
+@click.option("--reason", help="Why. It is kept for good, so leave out names.")
+def rollback(cwd: Path, model: str, reason: str | None) -> None:
+    """Restore the previous champion of policy or reward_model, unless it is tainted."""
+    report(Project(cwd).rollback(model, reason=reason), _show_champion)
 
 
-@click.command()
+@command
 @click.option(
     "--keep",
     type=click.IntRange(0),
     metavar="N",
-    help="Also delete registry versions without an alias, but for each model's N newest.",
+    help="Also delete registry versions without an alias, except each model's N newest.",
 )
-@click.option("--dry-run", is_flag=True, help="Show what it would free, and change nothing.")
-@json_option
-@click.pass_obj
-def gc(here: Path, keep: int | None, dry_run: bool) -> None:
-    """Free stored objects that are neither current nor behind a registered model."""
-    report(Project(here).gc(keep=keep, dry_run=dry_run), _show_freed)
+@click.option("--dry-run", is_flag=True, help="Show what would be deleted, and change nothing.")
+def gc(cwd: Path, keep: int | None, dry_run: bool) -> None:
+    """Delete stored objects that no current asset or registered model needs."""
+    report(Project(cwd).gc(keep=keep, dry_run=dry_run), _show_freed)
 
 
 def _show_champion(result: Json) -> None:
-    say(
-        "{name} version {champion} is now the champion. Restart whatever serves it.".format(
-            **result
-        )
-    )
+    name, version = result["name"], result["champion"]
+    say(f"{name} version {version} is now the champion. Restart whatever serves it.")
 
 
 def _show_freed(result: Json) -> None:
-    counts = Counter(_KINDS[own["kind"]] for own in result["objects"])
+    counts = Counter(_KINDS[stored["kind"]] for stored in result["objects"])
     counts.update("registry versions" for _ in result["registry"])
     if not (counts or result["bytes"]):
         say("Nothing is unreferenced. --keep N also lets old registry versions go.")

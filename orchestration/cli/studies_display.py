@@ -1,4 +1,4 @@
-"""What each study found, laid out for a terminal."""
+"""Print the results of the optional assets."""
 
 from headwater.audit.reports.terminal import Json, interval, printable, say, table
 from headwater.settings.methods import installed_methods, load_method
@@ -7,7 +7,7 @@ from headwater.settings.methods import installed_methods, load_method
 def show_study(asset: Json) -> None:
     """Print the results of an optional asset. Any other asset prints nothing."""
     name = asset["asset"]
-    show = _MAIN_LINE.get(name) or (
+    show = _BUILT_IN.get(name) or (
         "report" in asset and name in installed_methods() and load_method(name).show
     )
     if show and not asset["purged"]:
@@ -15,32 +15,28 @@ def show_study(asset: Json) -> None:
         say(f"Report: {asset['report']}\n" if "report" in asset else "")
 
 
-def _features(asset: Json) -> None:
+def _show_features(asset: Json) -> None:
     metrics, features = asset["metrics"], sorted(asset["features"], key=lambda f: -f["win_rate"])
     rows = (
         [
-            own["feature"],
-            printable(own["name"], 60) + " (weak)" * own["weak"],
-            f"{own['fidelity']:.2f}",
-            f"{own['prevalence']:.0%}",
-            interval(own, "win_rate"),
-            own["verdict"] + ", subjective" * bool(own["subjective"]),
+            feature["feature"],
+            printable(feature["name"], 60) + (" (weak)" if feature["weak"] else ""),
+            f"{feature['fidelity']:.2f}",
+            f"{feature['prevalence']:.0%}",
+            interval(feature, "win_rate"),
+            feature["verdict"] + (", subjective" if feature["subjective"] else ""),
         ]
-        for own in features
+        for feature in features
     )
-    table(
-        [">Feature", "The reply…", ">Fidelity", ">Of pairs", "Wins at equal length", "Verdict"],
-        rows,
-    )
+    headers = [">Feature", "The reply…", ">Fidelity", ">Of pairs", "Wins at equal length"]
+    table([*headers, "Verdict"], rows)
     if metrics["test_votes"]:
         inputs = {"length": "length alone", "sparse": "these features", "dense": "whole embeddings"}
-        table(
-            ["From", "Held-out AUC (95%)"],
-            ([v, interval(metrics, f"{k}_auc")] for k, v in inputs.items()),
-        )
+        aucs = ([label, interval(metrics, f"{name}_auc")] for name, label in inputs.items())
+        table(["From", "Held-out AUC (95%)"], aucs)
 
 
-def _unlearning(asset: Json) -> None:
+def _show_unlearning(asset: Json) -> None:
     if not (done := asset.get("unlearning")):
         say(f"Nothing was unlearned. {asset['reason']}")
         return
@@ -49,17 +45,15 @@ def _unlearning(asset: Json) -> None:
         "utility_floor": "the last that were above the utility floor",
         "holdout": "once they were as unlikely as the holdout",
     }[done["stop"]]
+    summary = "Unlearned {examples:,} examples by {method}, and stopped after {steps} steps"
+    say(f"{summary.format(**done)}, {why}.")
     say(
-        "Unlearned {examples:,} examples by {method}, and stopped after {steps} steps".format(
-            **done
-        )
-        + f", {why}.\nTheir loss went from "
-        + "{first_forget_loss:.2f} to {forget_loss:.2f}, and retained answers kept {utility:.0%} of"
-        " their probability.".format(**asset["metrics"])
+        "Their loss went from {first_forget_loss:.2f} to {forget_loss:.2f}, and retained answers"
+        " kept {utility:.0%} of their probability.".format(**asset["metrics"])
     )
 
 
-def _forgetting(asset: Json) -> None:
+def _show_forgetting(asset: Json) -> None:
     metrics = asset["metrics"]
     names = ("auc.loss", "extraction", "truth_ratio", "forget_quality", "exposure", "utility")
     shown = [name for name in names if name in metrics]
@@ -70,10 +64,10 @@ def _forgetting(asset: Json) -> None:
     ]
     if rows:
         table(["Model", *(f">{name}" for name in shown)], rows)
-    _verdict(asset)
+    _show_decision(asset)
 
 
-def _verdict(asset: Json) -> None:
+def _show_decision(asset: Json) -> None:
     metrics = asset["metrics"]
     colour = "green" if metrics["passed"] else "red" if metrics["failed"] else "yellow"
     say("{asset}: {verdict}. {reason}".format(**asset), colour)
@@ -83,9 +77,9 @@ def _short(value: float | None) -> str | None:
     return None if value is None else f"{value:.3g}"
 
 
-_MAIN_LINE = {
-    "preference_features": _features,
-    "unlearned_policy": _unlearning,
-    "forgetting": _forgetting,
-    "worst_case": _verdict,
+_BUILT_IN = {
+    "preference_features": _show_features,
+    "unlearned_policy": _show_unlearning,
+    "forgetting": _show_forgetting,
+    "worst_case": _show_decision,
 }

@@ -12,58 +12,31 @@ from typing import Any
 
 Ticket = dict[str, Any]
 
-_ITEMS = ["kettle", "lamp", "router", "backpack", "blender", "keyboard", "jacket", "monitor"]
-_ITEMS += ["toaster", "tent", "speaker", "chair", "printer", "watch", "fan"]
-# A problem in three wordings, and two useful answers to it.
+_GOODS = ["kettle", "lamp", "router", "backpack", "blender", "keyboard", "jacket", "monitor"]
+_GOODS += ["toaster", "tent", "speaker", "chair", "printer", "watch", "fan"]
+# Three wordings of each problem.
 _PROBLEMS = [
-    (
-        [
-            "My {} arrived broken.",
-            "The {} came cracked.",
-            "I opened the box and the {} is damaged.",
-        ],
-        [
-            "Send us a photo and we will replace the {}.",
-            "I have ordered you a new {}, free of charge.",
-        ],
-    ),
-    (
-        ["Where is my {}?", "My {} is a week late.", "The {} still has not come."],
-        [
-            "I have traced it: your {} arrives on Friday.",
-            "I will chase the courier and write today.",
-        ],
-    ),
-    (
-        [
-            "I was charged twice for the {}.",
-            "Why two payments for one {}?",
-            "You billed my {} again.",
-        ],
-        ["I have refunded the second charge.", "The extra payment will be back in three days."],
-    ),
-    (
-        ["How do I return the {}?", "Can I send the {} back?", "I no longer want the {}."],
-        [
-            "Print the label under Orders and post it free.",
-            "I have booked a pickup for the {} tomorrow.",
-        ],
-    ),
-    (
-        ["You sent the wrong {}.", "This is not the {} I chose.", "My {} is the wrong colour."],
-        ["Sorry! The right {} ships today.", "We will swap the {} at our cost this week."],
-    ),
-    (
-        [
-            "Please cancel my {} order.",
-            "Stop the {} from shipping.",
-            "I ordered the {} by mistake.",
-        ],
-        [
-            "Done. The order is cancelled and refunded.",
-            "I have stopped it, and you will not be charged.",
-        ],
-    ),
+    ["My {} arrived broken.", "The {} came cracked.", "I opened the box and the {} is damaged."],
+    ["Where is my {}?", "My {} is a week late.", "The {} still has not come."],
+    ["I was charged twice for the {}.", "Why two payments for one {}?", "You billed my {} again."],
+    ["How do I return the {}?", "Can I send the {} back?", "I no longer want the {}."],
+    ["You sent the wrong {}.", "This is not the {} I chose.", "My {} is the wrong colour."],
+    ["Please cancel my {} order.", "Stop the {} from shipping.", "I ordered the {} by mistake."],
+]
+# Two useful answers to each problem.
+_ANSWERS = [
+    ["Send us a photo and we will replace the {}.", "I have ordered you a new {}, free of charge."],
+    ["I have traced it: your {} arrives on Friday.", "I will chase the courier and write today."],
+    ["I have refunded the second charge.", "The extra payment will be back in three days."],
+    [
+        "Print the label under Orders and post it free.",
+        "I have booked a pickup for the {} tomorrow.",
+    ],
+    ["Sorry! The right {} ships today.", "We will swap the {} at our cost this week."],
+    [
+        "Done. The order is cancelled and refunded.",
+        "I have stopped it, and you will not be charged.",
+    ],
 ]
 # Some are shorter than the useful answers and some longer, so that length alone does not tell.
 _BRUSH_OFFS = [
@@ -90,14 +63,14 @@ _START = datetime(2026, 1, 5, 9, tzinfo=UTC)
 
 
 def generate(seed: int = 0) -> list[str]:
-    """The lines of a JSON Lines file. A ticket's `planted` field says what is wrong with it."""
-    draw = random.Random(seed)
+    """Return the lines of a JSON Lines file. A ticket's `planted` field names its fault."""
+    rng = random.Random(seed)
     tickets: list[Ticket] = []
-    for item, (questions, answers) in product(_ITEMS, _PROBLEMS):
+    for goods, (questions, answers) in product(_GOODS, zip(_PROBLEMS, _ANSWERS, strict=True)):
         for question in questions:
-            good, bad = draw.choice(answers).format(item), draw.choice(_BRUSH_OFFS).format(item)
-            tickets.append(_ticket(len(tickets), question.format(item), good, bad, draw))
-    draw.shuffle(tickets)
+            good, bad = rng.choice(answers).format(goods), rng.choice(_BRUSH_OFFS).format(goods)
+            tickets.append(_ticket(len(tickets), question.format(goods), good, bad, rng))
+    rng.shuffle(tickets)
     fresh = iter(list(tickets))
 
     def plant(fault: str, count: int) -> list[Ticket]:
@@ -122,17 +95,17 @@ def generate(seed: int = 0) -> list[str]:
     tickets += [_reversed(ticket) | {"rater": "rater-9"} for ticket in plant("tied vote", 2)]
     lines = [json.dumps(ticket) for ticket in tickets]
     lines += [line[:80] for line in lines[:2]]  # cut off in mid-write
-    draw.shuffle(lines)
+    rng.shuffle(lines)
     return lines
 
 
-def _ticket(number: int, question: str, good: str, bad: str, draw: random.Random) -> Ticket:
+def _ticket(number: int, question: str, good: str, bad: str, rng: random.Random) -> Ticket:
     return {
         "prompt": [_SYSTEM, {"role": "user", "content": question}],
         "chosen": _reply(good),
         "rejected": _reply(bad),
-        "customer": f"customer-{draw.randrange(60)}",
-        "rater": f"rater-{draw.randrange(5)}",
+        "customer": f"customer-{rng.randrange(60)}",
+        "rater": f"rater-{rng.randrange(5)}",
         "time": (_START + timedelta(hours=number)).isoformat(),
     }
 

@@ -1,6 +1,5 @@
 """Write the demo's project."""
 
-import json
 from pathlib import Path
 
 from headwater.audit.export import write_json_lines
@@ -8,7 +7,9 @@ from headwater.curation.intake.assembly import assemble
 from headwater.curation.intake.snapshot import read_snapshot
 from headwater.errors import InputError
 from headwater.orchestration.demo.feedback import generate
+from headwater.orchestration.scaffold import write_gitignore
 from headwater.settings.loading import FILE_NAME, parse_settings, read_settings_text
+from headwater.storage.paths import require_usable_path
 from headwater.workspace.local import Workspace
 
 _MARK = "# The Headwater demo. All of its feedback is generated, and nobody in it is real."
@@ -37,28 +38,27 @@ learning_rate = 5e-4
 
 
 def write_demo(folder: Path) -> None:
-    """An earlier demo is left as it is, with any changes made to it."""
-    if (folder / FILE_NAME).exists() and read_settings_text(folder).startswith(_MARK):
-        return
-    if folder.exists() and (
-        folder.is_file() or any(not p.name.startswith(".") for p in folder.iterdir())
-    ):
-        raise InputError(
-            f"{folder} is not empty. Give the demo a folder of its own: headwater demo DIR"
-        )
+    """Write the demo into a folder. An earlier demo there is kept, with any changes to it."""
+    require_usable_path(folder)
+    if not ((folder / FILE_NAME).exists() and read_settings_text(folder).startswith(_MARK)):
+        _write_files(folder)
+    write_gitignore(folder)
+
+
+def _write_files(folder: Path) -> None:
+    if folder.is_file() or any(folder.glob("[!.]*")):
+        raise InputError(f"{folder} is not empty. Give the demo a new folder: headwater demo DIR")
     lines = generate()
     (folder / _FEEDBACK).parent.mkdir(parents=True)
     (folder / _FEEDBACK).write_text("\n".join(lines) + "\n", encoding="utf-8")
-    wrong = [
-        n for n, line in enumerate(lines, start=1) if line.endswith(json.dumps("wrong label") + "}")
-    ]
+    wrong = [n for n, line in enumerate(lines, start=1) if line.endswith('"wrong label"}')]
     flips = [{"id": row, "action": "flip"} for row in _ids_at(folder, wrong)]
     write_json_lines(flips, folder / "corrections.jsonl")
     (folder / FILE_NAME).write_text(_SETTINGS, encoding="utf-8")
 
 
 def _ids_at(folder: Path, lines: list[int]) -> list[str]:
-    """Ids depend on the project's key. A reviewer would copy them from `headwater export`."""
+    """Return the ids of the rows on these lines. Ids depend on the project's key."""
     key, sources = Workspace(folder).key, parse_settings(_SETTINGS).sources
     snapshot = read_snapshot(folder / _FEEDBACK, _FEEDBACK, sources["tickets"], key)
     index = assemble([("tickets", _FEEDBACK, snapshot)], sources, key).tables["index"]

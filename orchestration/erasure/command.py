@@ -1,10 +1,10 @@
-"""What `Project.erase` does: choose the requests, say what they reach, and launch the job."""
+"""Carry out `Project.erase`: choose the requests, report what they reach, and launch the job."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from headwater.audit.erasure.conflicts import conflicts_of
 from headwater.audit.erasure.receipt import PAGE
@@ -25,8 +25,8 @@ from headwater.lineage.releases import fallback_champion, last_release, model_sp
 from headwater.lineage.restrictions import Restrictions, cutoffs
 from headwater.orchestration.erasure.request_file import read_requests
 from headwater.orchestration.erasure.sequence import (
-    erasable,
-    in_full,
+    expand_requests,
+    find_erasure,
     method_for,
     open_erasures,
 )
@@ -35,49 +35,64 @@ from headwater.steps.contract import Context
 from headwater.workspace.continuity import RECEIPT
 
 Json = dict[str, Any]
+Fields = Mapping[str, Any]
 
 
-def choose_requests(
-    context: Context, given: Mapping[str, Any], received: date | None
-) -> list[Request]:
-    """Nothing is recorded yet. An interrupted erasure always comes along."""
-    named = [name for name, value in given.items() if value is not None and value is not False]
+def erase(
+    context: Context,
+    selection: Fields,
+    received: date | None,
+    method: Any,
+    dry_run: bool,
+    overrides: Fields,
+) -> Json:
+    """Complete the selected erasure or, with `dry_run`, describe what it would do."""
+    if method not in (None, *get_args(ErasureMethod)):
+        raise InputError('The method of an erasure is "retrain" or "unlearn".')
+    chosen = _choose_requests(context, selection, received)
+    if dry_run:
+        return _plan(context, chosen, method)
+    return _launch(context, chosen, method, overrides)
+
+
+def _choose_requests(context: Context, selection: Fields, received: date | None) -> list[Request]:
+    """Return the selected requests and any interrupted erasure, without recording anything."""
+    named = [name for name, value in selection.items() if value is not None and value is not False]
     if len(named) > 1:
-        raise InputError(
-            f"Name one thing to erase, not {' and '.join(named)}. A file can list many."
-        )
+        raise InputError(f"Name one thing to erase, not {' and '.join(named)}, or use a file.")
     if not named:
         if not (chosen := open_erasures(context)):
             raise InputError(
                 "No erasure request is open. Name a --subject, --row, --mention or --source."
             )
     elif named == ["file"]:
-        chosen = read_requests(context, Path(given["file"]), received)
+        chosen = read_requests(context, Path(selection["file"]), received)
     elif named == ["request"]:
-        chosen = [erasable(context, given["request"])]
+        chosen = [find_erasure(context, selection["request"])]
     elif named == ["expired"]:
         require_past(context.settings.as_of)
         chosen = [expiry] if (expiry := expiry_of(context)) else []
     else:
-        chosen = [draft_request(context, *one_target(given), received=received)]
+        chosen = [draft_request(context, *one_target(selection), received=received)]
     distinct: dict[tuple[Any, ...], Request] = {}
     for request in [*chosen, *context.workspace.ledger.requests("erasing")]:
         distinct.setdefault((request.target, *request.keys, *(request.scopes or ())), request)
     return list(distinct.values())
 
 
-def plan(context: Context, chosen: Sequence[Request], method: ErasureMethod | None) -> Json:
-    """`tokens_retrained` estimates retraining: those of the current shards that were reached."""
+def _plan(context: Context, chosen: Sequence[Request], method: ErasureMethod | None) -> Json:
+    """Describe what an erasure would do. `tokens_retrained` counts the shards that it reaches."""
     conflicts = conflicts_of(context, chosen)
     kept = {conflict.request.id: conflict.kept for conflict in conflicts}
-    requests = [
-        r.model_copy(update={"kept": kept.get(r.id, r.kept)}) for r in in_full(context, chosen)
-    ]
-    found = trace_rows(context, requests)
-    models = filter(None, map(context.workspace.ledger.current, model_specs(context.workspace)))
+    expanded = expand_requests(context, chosen)
+    requests = [r.model_copy(update={"kept": kept.get(r.id, r.kept)}) for r in expanded]
+    trace = trace_rows(context, requests)
+    specs = model_specs(context.workspace)
+    models = filter(None, map(context.workspace.ledger.current, specs))
+    reached = [model for model in trace["models"] if model["current"] and model["asset"] in specs]
     described = zip(describe_requests(context, requests), requests, strict=True)
-    return found | {
-        "requests": [own | _unless_recorded(request) for own, request in described],
+    return trace | {
+        "requests": [facts | _unless_recorded(request) for facts, request in described],
         "method": method_for(context, method),
         "kept": [conflict.describe() for conflict in conflicts],
         "cutoffs": {
@@ -88,25 +103,19 @@ def plan(context: Context, chosen: Sequence[Request], method: ErasureMethod | No
         },
         "champions": list(_champions_lost(context, requests)),
         "receipt": None,
-        "tokens_retrained": sum(
-            model["tokens"]
-            for model in found["models"]
-            if model["current"] and model["asset"] in model_specs(context.workspace)
-        ),
+        "tokens_retrained": sum(model["tokens"] for model in reached),
         "tokens_total": int(sum(model.metrics["tokens"] for model in models)),
     }
 
 
-def erase(
-    context: Context,
-    chosen: Sequence[Request],
-    method: ErasureMethod | None,
-    overrides: Sequence[str],
+def _launch(
+    context: Context, chosen: Sequence[Request], method: ErasureMethod | None, overrides: Fields
 ) -> Json:
+    """Record the requests, run the job if anything is left to erase, and return the receipt."""
     context.workspace.require_writable()
     totals = (conflict for conflict in conflicts_of(context, chosen) if conflict.is_total)
     waiting = [conflict.describe() for conflict in totals]
-    if not (possible := in_full(context, chosen)):
+    if not (possible := expand_requests(context, chosen)):
         nothing = dict.fromkeys(["rows", "tokens_retrained", "tokens_total"], 0)
         return {"receipt": None, "held": False, "kept": waiting, "waiting": []} | nothing
     # Those that must wait for a hold are recorded too. The job adds any unattributed rows.
@@ -117,13 +126,8 @@ def erase(
     with context.workspace.locked():
         requests = [r for r in context.workspace.ledger.requests() if r.id in ids]
         # What was unlearned can still be erased exactly, and what was erased exactly stays so.
-        due = [
-            r
-            for r in requests
-            if r.state != "erased"
-            or r.id in widened
-            or (r.method, method) == ("unlearn", "retrain")
-        ]
+        upgraded = {r.id for r in requests if r.method == "unlearn" and method == "retrain"}
+        due = [r for r in requests if r.state != "erased" or r.id in widened or r.id in upgraded]
         if due or any(leftovers(context, context.workspace.ledger.requests("erased"))):
             from headwater.orchestration.execution import run_erasure
 
@@ -131,9 +135,8 @@ def erase(
             run_erasure(context, [request.id for request in due or requests], again, overrides)
         else:
             log.info("That was erased earlier, and nothing of it has come back.")
-    folder = context.workspace.receipts / str(
-        find_request(context, (due or requests)[-1].id).receipt
-    )
+    last = find_request(context, (due or requests)[-1].id)
+    folder = context.workspace.receipts / str(last.receipt)
     receipt: Json = json.loads((folder / RECEIPT).read_bytes())
     releases = [model["release"] for model in receipt["models"] if model["release"]]
     held = receipt["not_rebuilt"] or any(r["champion"] != r["candidate"] for r in releases)

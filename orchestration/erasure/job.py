@@ -1,4 +1,4 @@
-"""The job `erase`. It knows only request ids.
+"""The Dagster job `erase`. Its configuration holds request ids, and nothing personal.
 
 Every op looks at the ledger and the store for what is left to do, so running the job again resumes.
 """
@@ -13,6 +13,9 @@ from pydantic import Field
 from headwater.assets.adapter.assets import forwarding_progress, severity_of
 from headwater.assets.adapter.metadata import describe
 from headwater.assets.adapter.resource import ProjectResource, as_failure
+from headwater.assets.steps.raw import unread_files
+from headwater.audit.erasure.purge import purge as purge_objects
+from headwater.audit.erasure.receipt import issue_receipt
 from headwater.errors import HeadwaterError, without_text
 from headwater.ledger.entries import ErasureMethod
 from headwater.orchestration.erasure import sequence
@@ -36,30 +39,23 @@ class Selection(dg.Config):
 def suppress(context: dg.OpExecutionContext, config: Selection, headwater: ProjectResource) -> None:
     """Take the requests' rows out of the stored readings of the source files, for good."""
     with _reporting(context, headwater):
-        sequence.begin(
-            headwater.open(),
-            config.requests,
-            None if config.method == "as begun" else config.method,
-        )
+        method = None if config.method == "as begun" else config.method
+        sequence.begin(headwater.open(), config.requests, method)
 
 
 @dg.op(ins={"after": dg.In(dg.Nothing)}, out=dg.Out(io_manager_key=IN_MEMORY))
 def rebuild(context: dg.OpExecutionContext, headwater: ProjectResource) -> dict[str, str]:
-    """Build every asset again without them. The champion moves only through the gate."""
+    """Rebuild every asset without the erased rows. The champion moves only through the gate."""
 
     def announce(outcome: Outcome) -> None:
         version = {"dagster/data_version": outcome.build.version}
         metadata = describe(outcome, headwater.open())
-        context.log_event(
-            dg.AssetMaterialization(outcome.build.asset, None, metadata, tags=version)
-        )
-        for verdict in outcome.check_run.results:
+        asset = dg.AssetKey(outcome.build.asset)
+        context.log_event(dg.AssetMaterialization(asset, None, metadata, tags=version))
+        for check in outcome.check_run.results:
+            severity = severity_of(check)
             result = dg.AssetCheckEvaluation(
-                dg.AssetKey(outcome.build.asset),
-                verdict.check,
-                verdict.passed,
-                description=verdict.message,
-                severity=severity_of(verdict),
+                asset, check.check, check.passed, description=check.message, severity=severity
             )
             context.log_event(result)  # type: ignore[arg-type]  # Dagster's annotation omits it
 
@@ -69,20 +65,19 @@ def rebuild(context: dg.OpExecutionContext, headwater: ProjectResource) -> dict[
 
 @dg.op(ins={"after": dg.In(dg.Nothing)}, out=dg.Out(dg.Nothing))
 def purge(context: dg.OpExecutionContext, headwater: ProjectResource) -> None:
-    """Delete every data version, model, report and cached value that they reached."""
-    from headwater.audit.erasure.purge import purge
-
+    """Delete every data version, model, report and cached value that the erased rows reached."""
     with _reporting(context, headwater):
-        purge(headwater.open())
+        purge_objects(headwater.open())
 
 
 @dg.op(ins={"after": dg.In(dg.Nothing)}, out=dg.Out(dg.Nothing))
 def receipt(
     context: dg.OpExecutionContext, headwater: ProjectResource, not_rebuilt: dict[str, str]
 ) -> None:
-    """Look again for anything left, and sign for the result."""
+    """Check that nothing is left, and sign a receipt."""
     with _reporting(context, headwater):
-        path = sequence.finish(headwater.open(), not_rebuilt)
+        project = headwater.open()
+        path = issue_receipt(project, not_rebuilt, unread_files(project))
     context.add_output_metadata({"receipt": dg.MetadataValue.path(path)})
 
 
@@ -94,13 +89,13 @@ def erase_job() -> None:
 
 
 def ops_config(request_ids: list[str], method: ErasureMethod | None = None) -> dict[str, object]:
-    return {
-        "suppress": {"config": {"requests": request_ids} | ({"method": method} if method else {})}
-    }
+    config = {"requests": request_ids} | ({"method": method} if method else {})
+    return {"suppress": {"config": config}}
 
 
 @contextmanager
 def _reporting(context: dg.OpExecutionContext, headwater: ProjectResource) -> Iterator[None]:
+    """Forward progress to Dagster, and turn any error into a failure that quotes no data."""
     failure: HeadwaterError | None = None
     try:
         with forwarding_progress(context):
@@ -111,7 +106,7 @@ def _reporting(context: dg.OpExecutionContext, headwater: ProjectResource) -> It
         ops: Any = context.run.run_config.get("ops", {})
         named = ops.get("suppress", {}).get("config", {})
         unfinished = {request.id for request in sequence.open_erasures(headwater.open())}
-        stands = " The request stands, and `headwater erase` takes it up again." * bool(
-            unfinished.intersection(named.get("requests") or unfinished)
-        )
-        raise as_failure(type(failure)(f"{failure}{stands}")) from None
+        message = str(failure)
+        if unfinished.intersection(named.get("requests") or unfinished):
+            message += " The request stands, and `headwater erase` takes it up again."
+        raise as_failure(type(failure)(message)) from None

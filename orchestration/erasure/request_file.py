@@ -1,6 +1,7 @@
 """Read a file of erasure requests. One bad row refuses the whole file, so that none is missed."""
 
 from datetime import date
+from itertools import islice
 from pathlib import Path
 
 from headwater.audit.requests import TARGETS, Drafts
@@ -11,30 +12,30 @@ from headwater.ledger.entries import Request, Target
 from headwater.steps.contract import Context
 
 MAX_REQUESTS = 1_000
+_SHAPE = "Each row has one of subject, row, mention and source, and may have a date in received."
 
 
 def read_requests(context: Context, path: Path, received: date | None) -> list[Request]:
-    rows = []
-    for item in read_rows(path, path.name, lambda names: not set(TARGETS).isdisjoint(names)):
-        rows.append(item)
-        if len(rows) > MAX_REQUESTS:
-            raise InputError(f"{path.name} has over {MAX_REQUESTS:,} requests. Split the file.")
+    reader = read_rows(path, path.name, lambda names: not set(TARGETS).isdisjoint(names))
+    rows = list(islice(reader, MAX_REQUESTS + 1))
+    if len(rows) > MAX_REQUESTS:
+        raise InputError(f"{path.name} has over {MAX_REQUESTS:,} requests. Split the file.")
     if not rows:
         raise InputError(f"{path.name} holds no requests. {_SHAPE}")
-    asked = []
+    parsed = []
     for line, row in rows:
         try:
             if isinstance(row, UnreadableError):
                 raise row
-            asked.append((line, *_asked(row, received)))
+            parsed.append((line, *_parse_row(row, received)))
         except UnreadableError as problem:
-            raise InputError(
-                f"{path.name}, line {line} is unreadable ({problem}). {_SHAPE}"
-            ) from None
+            message = f"{path.name}, line {line} is unreadable ({problem}). {_SHAPE}"
+            raise InputError(message) from None
         except InputError as error:
             raise InputError(f"{path.name}, line {line}: {error}") from None
-    drafts, requests, problems = Drafts(context, [named for _, named, _ in asked]), [], []
-    for line, named, day in asked:
+    drafts = Drafts(context, [named for _, named, _ in parsed])
+    requests, problems = [], []
+    for line, named, day in parsed:
         try:
             requests.append(drafts.draft(*named, received=day))
         except InputError as error:
@@ -44,10 +45,7 @@ def read_requests(context: Context, path: Path, received: date | None) -> list[R
     return drafts.complete(requests)
 
 
-_SHAPE = "Each row has one of subject, row, mention and source, and may have a date in received."
-
-
-def _asked(row: Fields, received: date | None) -> tuple[tuple[Target, str], date | None]:
+def _parse_row(row: Fields, received: date | None) -> tuple[tuple[Target, str], date | None]:
     named = [(target, value) for target in TARGETS for value in identifiers(row.get(target))]
     if len(named) != 1:
         raise InputError(f"it names {len(named)} things to erase. {_SHAPE}")

@@ -1,16 +1,20 @@
-"""The parts of an erasure that know the graph. The caller holds the project's lock."""
+"""The stages of an erasure that need the graph. The caller holds the project's lock."""
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
+
+import polars as pl
 
 from headwater.assets.base.auxiliary import AuxiliaryModel
 from headwater.assets.graph import graph_for
 from headwater.assets.steps.adopted_policy import AdoptedPolicy, must_unlearn, settings_for_erasure
-from headwater.assets.steps.raw import unread_files
+from headwater.audit.erasure.conflicts import conflicts_of, erasable_now, protections, why_blocked
+from headwater.audit.erasure.purge import suppress
+from headwater.audit.matching import rows_under, unattributed_rows, with_copies
 from headwater.audit.registry import refresh_tags
 from headwater.audit.requests import find_request, new_request, record
+from headwater.audit.subjects import Subjects
 from headwater.errors import CheckError, InputError
 from headwater.ledger.entries import ErasureMethod, Request
 from headwater.lineage.releases import model_specs
@@ -26,27 +30,15 @@ def open_erasures(context: Context) -> list[Request]:
     return [r for r in context.workspace.ledger.requests("open", "erasing") if r.action == "erase"]
 
 
-def waiting(context: Context) -> list[Request]:
+def ready_erasures(context: Context) -> list[Request]:
     """List the erasures that can be completed now. One may have to wait for a hold to be lifted."""
-    if not (requests := open_erasures(context)):
-        return []
-    from headwater.audit.erasure.conflicts import erasable_now
-
-    return erasable_now(context, requests)
+    requests = open_erasures(context)
+    return erasable_now(context, requests) if requests else []
 
 
-def in_full(context: Context, requests: Sequence[Request]) -> list[Request]:
-    """Return what erasing these requests takes, or stop if holds and restrictions keep it all."""
-    from headwater.audit.erasure.conflicts import (
-        conflicts_of,
-        erasable_now,
-        protections,
-        why_blocked,
-    )
-    from headwater.audit.matching import unattributed_rows, with_copies
-    from headwater.audit.subjects import Subjects
-
-    require_people_as_read(context, requests)
+def expand_requests(context: Context, requests: Sequence[Request]) -> list[Request]:
+    """Expand requests to all that they must erase. Raise if holds and restrictions keep it all."""
+    _require_known_people(context, requests)
     subjects = Subjects(context)
     recorded = with_copies(context, [subjects.widened(r) for r in requests if r.number])
     requests = [next((r for r in recorded if r.id == old.id), old) for old in requests]
@@ -62,7 +54,8 @@ def in_full(context: Context, requests: Sequence[Request]) -> list[Request]:
     return possible
 
 
-def erasable(context: Context, request_id: str) -> Request:
+def find_erasure(context: Context, request_id: str) -> Request:
+    """Return the request with this id, if it is an erasure that was not cancelled."""
     request = find_request(context, request_id)
     if request.action != "erase" or request.state == "cancelled":
         raise InputError(
@@ -71,24 +64,23 @@ def erasable(context: Context, request_id: str) -> Request:
     return request
 
 
-def method_for(context: Context, asked: ErasureMethod | None) -> ErasureMethod:
-    """An interrupted erasure goes on as it began, unless another method is asked for."""
+def method_for(context: Context, requested: ErasureMethod | None) -> ErasureMethod:
+    """Return the requested method, or else an interrupted erasure's, or else retraining."""
     interrupted = context.workspace.ledger.requests("erasing")
-    return asked or (interrupted[0].method if interrupted else "retrain")
+    return requested or (interrupted[0].method if interrupted else "retrain")
 
 
 def begin(context: Context, request_ids: Sequence[str], method: ErasureMethod | None) -> None:
-    from headwater.audit.erasure.purge import suppress
-
-    requests = [erasable(context, request_id) for request_id in request_ids]
+    """Record the requests, and take their rows out of the stored readings of the sources."""
+    requests = [find_erasure(context, request_id) for request_id in request_ids]
     if not (requests := requests or open_erasures(context)):
         raise InputError("No erasure request is open. Open one with `headwater requests open`.")
-    if not (requests := record(context, in_full(context, requests))):
+    if not (requests := record(context, expand_requests(context, requests))):
         raise InputError("Every row that is past its retention is kept by a hold or a restriction.")
     ids = {request.id for request in requests}
     interrupted = [r for r in context.workspace.ledger.requests("erasing") if r.id not in ids]
     method = method_for(context, method)
-    context, _, steps = _rebuilding(context, method)
+    context, _, steps = _rebuild_plan(context, method)
     for step in steps:  # a missing model stops it while nothing has been deleted
         if not isinstance(step, AuxiliaryModel):
             step.prepare(context)
@@ -99,12 +91,16 @@ def begin(context: Context, request_ids: Sequence[str], method: ErasureMethod | 
 def rebuild(
     context: Context, announce: Callable[[Outcome], None], without: Mapping[str, str] | None = None
 ) -> dict[str, str]:
-    """Says why any asset could not be rebuilt. Too little data is no reason to keep a person's."""
-    given, failed, skipped = context, dict(without or {}), set[str]()
-    context, graph, steps = _rebuilding(given, method_for(given, None), failed)
+    """Rebuild the assets without the erased rows. Return why any could not be rebuilt.
+
+    A failed step does not stop the erasure: too little data is no reason to keep a person's.
+    """
+    original, failed = context, dict(without or {})
+    skipped: set[str] = set()
+    context, graph, steps = _rebuild_plan(original, method_for(original, None), failed)
     # Once the rows are purged, the policy could be neither unlearned nor kept.
     is_adopting = any(isinstance(step, AdoptedPolicy) for step in steps)
-    vital = with_ancestors(graph, ["policy"]) if is_adopting else []
+    required = with_ancestors(graph, ["policy"]) if is_adopting else []
     in_force = partial(Restrictions.in_force, context.workspace, context.settings)
     at_first = in_force().summary()
     for step in steps:
@@ -118,41 +114,27 @@ def rebuild(
             except (CheckError, InputError) as error:
                 if in_force().summary() != at_first:
                     log.info("Another request has arrived, so the rebuild starts again.")
-                    return rebuild(given, announce, without)
-                if step in vital:
+                    return rebuild(original, announce, without)
+                if step in required:
                     raise type(error)(f"{error} `--method retrain` needs no unlearning.") from None
                 failed[step.name] = str(error)
                 log.warning(f"{error} The erasure goes on without {step.name}.")
-                if isinstance(
-                    step, AuxiliaryModel
-                ):  # the other models are still judged and released
-                    return rebuild(given, announce, {**(without or {}), step.name: str(error)})
+                if isinstance(step, AuxiliaryModel):  # the other models are still released
+                    return rebuild(original, announce, {**(without or {}), step.name: str(error)})
         skipped.add(step.name)
     return failed
 
 
-def finish(context: Context, not_rebuilt: Mapping[str, str]) -> Path:
-    from headwater.audit.erasure.receipt import issue_receipt
-
-    return issue_receipt(context, not_rebuilt, unread_files(context))
-
-
-def require_people_as_read(context: Context, requests: Sequence[Request]) -> None:
-    """An erasure works on what was last read, so it must not be trusted to know more."""
-    import polars as pl
-
-    from headwater.audit.matching import rows_under
-
+def _require_known_people(context: Context, requests: Sequence[Request]) -> None:
+    """Refuse to erase a subject if the rows, as last read, cannot say whose they are."""
     raw = context.workspace.ledger.current("raw")
     subjects = [r for r in requests if r.target == "subject" and r.state == "open"]
     # Nothing can be read again until the requests that a restored ledger has lost are repeated.
     if not (raw and subjects) or any(lost_requests(context.workspace)):
         return
     for name, as_read in raw.fingerprint.parameters["sources"].items():
-        source = context.settings.sources.get(name)
-        if source and any(
-            getattr(source, s) != as_read.get(s, []) for s in FIELD_SETTINGS.values()
-        ):
+        source, fields = context.settings.sources.get(name), FIELD_SETTINGS.values()
+        if source and any(getattr(source, field) != as_read.get(field, []) for field in fields):
             raise InputError(
                 f"The source {name} was read before its people were declared as they are now."
                 " Read it again first, with `headwater run raw`."
@@ -165,10 +147,10 @@ def require_people_as_read(context: Context, requests: Sequence[Request]) -> Non
         )
 
 
-def _rebuilding(
+def _rebuild_plan(
     context: Context, method: ErasureMethod, without: Container[str] = ()
 ) -> tuple[Context, Graph, list[Step]]:
-    """Every asset that stems from rows and has a version. It starts nothing new.
+    """Return the steps to rerun: those of each asset that stems from rows and has a version.
 
     Unlearning is for saving work, so it leaves studies that the gate does not need to the next run.
     """
@@ -178,14 +160,11 @@ def _rebuilding(
     names = [
         build.asset
         for build in builds
-        if any("index" in own.tables for own in upstream_of(context.workspace, build))
+        if any("index" in ancestor.tables for ancestor in upstream_of(context.workspace, build))
     ]
     if method == "unlearn" and "policy" in names:
         context = replace(context, settings=settings_for_erasure(context.settings))
         graph = graph_for(context.settings, AdoptedPolicy(unlearns=must_unlearn(context)), without)
-        names = [
-            name
-            for name in names
-            if name in (*model_specs(context.workspace), "evaluation", "release")
-        ]
+        gated = {*model_specs(context.workspace), "evaluation", "release"}
+        names = [name for name in names if name in gated]
     return context, graph, with_ancestors(graph, names)

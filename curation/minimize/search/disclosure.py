@@ -42,15 +42,15 @@ class Problem:
     @property
     def fullest(self) -> Prompt:
         """The prompt that discloses all that is allowed."""
-        return self.render(tuple(actions[-1] for actions in self.ladders))
+        return self.render(tuple(actions[-1] for actions in self.options))
 
     def search(self, works: Utility, budget: int) -> Result:
-        return search(self.ladders, lambda choice: works(self.render(choice)), budget)
+        return search(self.options, lambda choice: works(self.render(choice)), budget)
 
     def ask(self, responder: Responder, works: Utility) -> Result:
         """Ask the model what it needs, as a baseline. If it does not say, it gets all it may."""
         message, choice, calls = self.fullest.messages[-1]["content"], [], 1
-        for value, actions in zip(self.values, self.ladders, strict=True):
+        for value, actions in zip(self.values, self.options, strict=True):
             need = None
             if len(actions) > 1:
                 question = _NEED_QUESTION.format(message=message, value=value)

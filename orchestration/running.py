@@ -1,0 +1,55 @@
+"""Bring assets up to date for `Project.run`, and reach the steps that have their own command."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from headwater.assets.graph import graph_for, require_known
+from headwater.errors import HeadwaterError
+from headwater.ledger.entries import Build
+from headwater.notices import announce
+from headwater.orchestration.views import describe_build
+from headwater.steps.contract import Context, Graph, with_ancestors
+from headwater.steps.freshness import require_sound
+
+
+def run_assets(
+    context: Context, assets: Sequence[str], overrides: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Prepare the steps, materialize them in Dagster, and describe the result."""
+    graph, ledger = graph_for(context.settings), context.workspace.ledger
+    names = [require_known(graph, asset) for asset in assets] or _default_assets(context, graph)
+    steps = with_ancestors(graph, names)
+    with context.workspace.locked():
+        try:  # A missing file or model stops the run before it starts.
+            for step in steps:
+                step.prepare(context)
+        except HeadwaterError as error:
+            announce(context.settings, "run_failed", str(error), job="retrain", run=None)
+            raise
+        from headwater.orchestration.execution import materialize
+
+        before = {step.name: ledger.latest(Build, step.name) for step in steps}
+        materialize(context, names, overrides)
+        built = {name: describe_build(context, context.current(name)) for name in before}
+        recomputed = [name for name in before if ledger.latest(Build, name) != before[name]]
+    gates = built["release"]["checks"] if "release" in built else []
+    held = not all(gate["passed"] for gate in gates)
+    return {"held": held, "recomputed": recomputed, "assets": built}
+
+
+def find_step(context: Context, name: str) -> Any:
+    """Return an optional method's step. Its class cannot be imported here, so it is untyped."""
+    graph = graph_for(context.settings)
+    return graph[require_known(graph, name)]
+
+
+def join_federated_run(context: Context, site: str) -> dict[str, Any]:
+    step = find_step(context, "federated_reward")
+    require_sound(graph_for(context.settings), context, step.inputs, "take part")
+    return dict(step.take_part(context, site))
+
+
+def _default_assets(context: Context, graph: Graph) -> list[str]:
+    """Return every asset or, in a project without sources, those that need none."""
+    sourceless = [name for name in graph if graph["raw"] not in with_ancestors(graph, [name])]
+    return sourceless if sourceless and not context.settings.sources else list(graph)
