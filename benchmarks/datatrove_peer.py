@@ -1,4 +1,4 @@
-"""datatrove's four MinHash stages on two workers. `near_duplicates.py` runs this.
+"""Time datatrove's four MinHash stages on two workers. `near_duplicates.py` runs this.
 
 `whitespace` replaces its word tokenizer with `str.split`, which is the fastest that it can be.
 """

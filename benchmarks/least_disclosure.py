@@ -65,20 +65,25 @@ def study(name: str) -> None:
                 }.items():
                     results[method].append((problem, result, works(problem.render(result.choice))))
     print(f"{name}: right on {len(results['search'])} of {tried} prompts unmasked")
-    for method, own in results.items():
-        actions = Counter(action for _, result, _ in own for action in result.choice)
-        shown = Counter(
-            t for p, r, _ in own for t, a in zip(p.types, r.choice, strict=True) if a == "retain"
+    for method, outcomes in results.items():
+        actions = Counter(action for _, result, _ in outcomes for action in result.choice)
+        retained = Counter(
+            t
+            for p, r, _ in outcomes
+            for t, a in zip(p.types, r.choice, strict=True)
+            if a == "retain"
         )
-        right = accuracy(np.array([1.0 if ok else -1.0 for *_, ok in own]), np.arange(len(own)))
+        right = accuracy(
+            np.array([1.0 if ok else -1.0 for *_, ok in outcomes]), np.arange(len(outcomes))
+        )
         print(
             f"  {method:<17}",
             *(f"{action} {actions[action] / actions.total():4.0%}" for action in ACTIONS),
             f"of {actions.total()} values",
             f" accuracy {right.value:.2f} ({right.low:.2f} to {right.high:.2f})",
-            f" calls {np.mean([result.tests for _, result, _ in own]):.1f}",
-            f" over budget {sum(result.outcome == 'exhausted' for _, result, _ in own)}",
-            f" retained {dict(shown)}",
+            f" calls {np.mean([result.tests for _, result, _ in outcomes]):.1f}",
+            f" over budget {sum(result.outcome == 'exhausted' for _, result, _ in outcomes)}",
+            f" retained {dict(retained)}",
         )
 
 

@@ -31,36 +31,38 @@ Texts = tuple[str, str, str]
 
 
 def generate(count: int, seed: int) -> tuple[list[Texts], list[int]]:
-    """Rows, and each one's family: a copy is in its original's."""
-    draw = random.Random(seed)
+    """Return rows, and a family number for each. A copy shares its original's."""
+    rng = random.Random(seed)
     words = [
-        "".join(draw.choices(string.ascii_lowercase, k=2 + min(n // 20, draw.randrange(8))))
+        "".join(rng.choices(string.ascii_lowercase, k=2 + min(n // 20, rng.randrange(8))))
         for n in range(20_000)
     ]
     zipf = list(accumulate(1 / rank for rank in range(1, len(words) + 1)))
 
     def text(low: int, high: int) -> str:
-        return " ".join(draw.choices(words, cum_weights=zipf, k=draw.randint(low, high))) + "."
+        return " ".join(rng.choices(words, cum_weights=zipf, k=rng.randint(low, high))) + "."
 
     def edited(original: str) -> str:
         tokens = original.split()
-        at, word = draw.randrange(len(tokens)), draw.choice(words)
-        tokens[at : at + draw.randint(0, 1)] = [word] * draw.randint(0, 1)  # add, drop or swap
-        return draw.choice([str, str.upper, lambda t: t.replace(" ", "  ")])(" ".join(tokens))
+        position, word = rng.randrange(len(tokens)), rng.choice(words)
+        tokens[position : position + rng.randint(0, 1)] = [word] * rng.randint(
+            0, 1
+        )  # add, drop or swap
+        return rng.choice([str, str.upper, lambda t: t.replace(" ", "  ")])(" ".join(tokens))
 
     rows = [(text(20, 60), text(30, 110), text(30, 110)) for _ in range(count * 8 // 10)]
     families = list(range(len(rows)))
-    for family in draw.choices(families, k=count // 10):
+    for family in rng.choices(families, k=count // 10):
         rows.append(tuple(map(edited, rows[family])))
         families.append(family)
-    for prompt, chosen, _ in draw.sample(rows, count - len(rows)):
+    for prompt, chosen, _ in rng.sample(rows, count - len(rows)):
         families.append(len(rows))
-        rows.append((prompt, draw.choice([chosen, text(30, 110)]), text(30, 110)))
+        rows.append((prompt, rng.choice([chosen, text(30, 110)]), text(30, 110)))
     return rows, families
 
 
 def score(removed: set[int], families: list[int]) -> str:
-    """Removing a row is right as long as one of its family stays."""
+    """Format precision and recall. A removal is right as long as one row of its family stays."""
     sizes, gone = Counter(families), Counter(families[row] for row in removed)
     right = sum(min(count, sizes[family] - 1) for family, count in gone.items())
     return (
@@ -69,7 +71,7 @@ def score(removed: set[int], families: list[int]) -> str:
 
 
 def headwater(rows: list[Texts], folder: Path) -> tuple[float, set[int]]:
-    """From a Parquet file to a Parquet file, as datatrove also reads and writes its rows."""
+    """Time the removal from Parquet to Parquet, as datatrove also reads and writes its rows."""
     to_frame(
         {"id": str(n), "source": "s", "kind": "pair", "label": 1.0, "people": []}
         | {

@@ -30,7 +30,7 @@ Spans = list[list[tuple[int, int, str]]]
 
 
 def detector(kind: str = "full") -> Detector:
-    """With a cold cache, and a warm model."""
+    """Return a detector with a cold cache and a warm model."""
     settings = Settings(name="bench", minimize=Minimize(detector=kind, tagger=arguments.tagger))
     detect = detector_for(settings, Path.cwd(), Cache())
     detect({"warm-up": ["Ask Dana about it."]})
@@ -40,8 +40,8 @@ def detector(kind: str = "full") -> Detector:
 def headwater(texts: list[str], all_types: bool = True) -> tuple[Spans, float]:
     detect = detector()
     started = time.perf_counter()
-    found = detect({str(n): [text] for n, text in enumerate(texts)}, all_types)
-    return [spans for [spans] in found.values()], time.perf_counter() - started
+    findings = detect({str(n): [text] for n, text in enumerate(texts)}, all_types)
+    return [spans for [spans] in findings.values()], time.perf_counter() - started
 
 
 def presidio(texts: list[str]) -> tuple[Spans, float]:
@@ -52,22 +52,23 @@ def presidio(texts: list[str]) -> tuple[Spans, float]:
     return json.loads(done.stdout)
 
 
-def contenders():
+def detectors():
     return {"Headwater": headwater} | ({"Presidio": presidio} if arguments.presidio_python else {})
 
 
 def covered(text: str, spans) -> set[int]:
-    """The letters and digits inside spans, whatever their types."""
-    return {at for start, end, _ in spans for at in range(start, end) if text[at].isalnum()}
+    """Return the positions of the letters and digits inside spans, whatever their types."""
+    return {i for start, end, _ in spans for i in range(start, end) if text[i].isalnum()}
 
 
 def synthetic() -> None:
+    """Print recall and precision by character, on presidio-synth."""
     rows = json.loads((arguments.data / "presidio-synth/synth_dataset_v2.json").read_bytes())
-    for name, detect in contenders().items():
-        found, _ = detect([row["full_text"] for row in rows])
+    for name, detect in detectors().items():
+        findings, _ = detect([row["full_text"] for row in rows])
         for half, parity in {"development": 0, "held out": 1}.items():
             counts, by_type = Counter(), Counter()
-            for row, spans in zip(rows, found, strict=True):
+            for row, spans in zip(rows, findings, strict=True):
                 if row["template_id"] % 2 == parity:
                     text, ours = row["full_text"], covered(row["full_text"], spans)
                     gold = [
@@ -106,12 +107,13 @@ def read_conll(path: Path) -> tuple[list[str], Spans]:
 
 
 def names() -> None:
+    """Print the share of names that are covered whole, on wikigold and WNUT-17."""
     for file in ("wikigold/wikigold.conll.txt", "wnut17/emerging.dev.conll"):
         texts, gold = zip(
             *((t, s) for t, s in zip(*read_conll(arguments.data / file), strict=True) if s),
             strict=True,
         )
-        for name, detect in contenders().items():
+        for name, detect in detectors().items():
             hits = Counter()
             for text, truth, spans in zip(texts, gold, detect(list(texts))[0], strict=True):
                 people = covered(
@@ -129,6 +131,7 @@ def names() -> None:
 
 
 def changes() -> None:
+    """Print how much of two real data sets the default policy changes."""
     for name in ("hh-helpful-base", "qa-feedback"):
         drafts = rewrite(read_rows(arguments.data / name).to_dicts(), detector())
         changed = [draft for draft in drafts if draft.row != draft.original]

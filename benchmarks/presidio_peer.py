@@ -1,4 +1,4 @@
-"""Presidio with en_core_web_lg, batched, at the better of one and two processes."""
+"""Run Presidio with en_core_web_lg, batched, and report the faster of one and two processes."""
 
 import json
 import sys
@@ -14,6 +14,5 @@ if __name__ == "__main__":
         started = time.perf_counter()
         results = list(engine.analyze_iterator(texts, "en", batch_size=64, n_process=processes))
         seconds = min(seconds, time.perf_counter() - started)
-    json.dump(
-        [[[(r.start, r.end, r.entity_type) for r in own] for own in results], seconds], sys.stdout
-    )
+    spans = [[(r.start, r.end, r.entity_type) for r in in_text] for in_text in results]
+    json.dump([spans, seconds], sys.stdout)

@@ -11,7 +11,7 @@ from headwater.stats.intervals import mean
 
 
 def grid(trial, arms, seeds):
-    """By arm, the list of `trial(arm, seed)`. Each has one thread."""
+    """Run `trial(arm, seed)` for every arm and seed, on one thread each. Return lists by arm."""
     os.environ["OMP_NUM_THREADS"] = "1"
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
         jobs = {key: pool.submit(trial, *key) for key in product(arms, seeds)}
@@ -19,13 +19,13 @@ def grid(trial, arms, seeds):
 
 
 def interval(values, digits=3):
-    found = mean(np.array(list(values), float))
-    return f"{found.value:.{digits}f} ({found.low:.{digits}f} to {found.high:.{digits}f})"
+    estimate = mean(np.array(list(values), float))
+    return f"{estimate.value:.{digits}f} ({estimate.low:.{digits}f} to {estimate.high:.{digits}f})"
 
 
 def show(results, names, digits=3):
-    """A Markdown table of what `grid` gave, where each trial is a dictionary."""
+    """Print a Markdown table of the results of `grid`, in which each trial is a dictionary."""
     print("| |", " | ".join(names), "|")
     for arm, trials in results.items():
-        cells = (interval((own[name] for own in trials), digits) for name in names)
+        cells = (interval((trial[name] for trial in trials), digits) for name in names)
         print("|", arm, "|", " | ".join(cells), "|", flush=True)

@@ -94,7 +94,7 @@ SCANNER = Scanner(Minimize().actions, Minimize())
 RULES_ALONE = Detector(Minimize(detector="rules"), None, Cache())
 
 
-def found(text, detect=RULES_ALONE, all_types=False):
+def detected(text, detect=RULES_ALONE, all_types=False):
     [spans] = detect({"row": [text]}, all_types)["row"]
     return [(span.type, text[span.start : span.end]) for span in spans]
 
@@ -106,7 +106,7 @@ def with_names(*names, **settings):
 @pytest.mark.parametrize(("kind", "value"), [(k, v) for k, vs in PERSONAL.items() for v in vs])
 @pytest.mark.parametrize("sentence", ["{}", "🙂 Use {}.", "It is ({}), then", "Try {} and 12 more"])
 def test_a_value_is_found_whole(kind, value, sentence):
-    assert found(sentence.format(value)) == [(kind, value)]
+    assert detected(sentence.format(value)) == [(kind, value)]
 
 
 @pytest.mark.parametrize(
@@ -129,25 +129,25 @@ def test_a_value_is_found_whole(kind, value, sentence):
     ],
 )
 def test_context_is_used_and_left_alone(text, expected):
-    assert found(text) == expected
+    assert detected(text) == expected
 
 
 @pytest.mark.parametrize("text", HARMLESS)
 def test_look_alikes_are_left(text):
-    assert found(text) == []
+    assert detected(text) == []
 
 
-def test_fault_15_16_and_17():
+def test_fault_15_16_and_17_timestamps_rare_cards_and_reserved_addresses():
     text = "At 1748503543012, 2221000000000009 and 6205500000000000004 came from 127.0.0.1, 8.8.8.8"
-    assert found(text) == [("CARD", "2221000000000009"), ("CARD", "6205500000000000004")]
+    assert detected(text) == [("CARD", "2221000000000009"), ("CARD", "6205500000000000004")]
     strict = with_names(policy={"reserved_ip": "redact"})
-    assert found(text, strict)[2:] == [("RESERVED_IP", "127.0.0.1"), ("RESERVED_IP", "8.8.8.8")]
+    assert detected(text, strict)[2:] == [("RESERVED_IP", "127.0.0.1"), ("RESERVED_IP", "8.8.8.8")]
 
 
 def test_what_the_default_retains_is_still_detected():
     text = "A senior nurse, Irish, since Monday 4 May 2020: https://example.com/a"
-    assert found(text) == []
-    assert [name for name, _ in found(text, all_types=True)] == [
+    assert detected(text) == []
+    assert [name for name, _ in detected(text, all_types=True)] == [
         "JOB_TITLE", "NATIONALITY", "DATE", "DATE", "URL",
     ]  # fmt: skip
 
@@ -167,7 +167,7 @@ def test_what_the_default_retains_is_still_detected():
 )
 def test_a_name_is_private_unless_it_reads_as_public(text, private):
     detect = with_names("Abraham Lincoln", "Einstein", "Dana Whitfield")
-    types = {name for name, _ in found(text, detect, all_types=True)}
+    types = {name for name, _ in detected(text, detect, all_types=True)}
     assert ("PERSON" in types, "PUBLIC_PERSON" in types) == (private, not private)
 
 
@@ -186,7 +186,7 @@ def test_the_user_s_patterns_and_lists():
     )
     text = "🙂 badge E-1234: Dana Whitfield, HELP@example.com, x@example.com,"
     text += " Project  Kestrel 给王伟看"
-    assert found(text, detect) == [
+    assert detected(text, detect) == [
         ("EMPLOYEE_ID", "E-1234"),
         ("EMAIL", "x@example.com"),
         ("DENIED", "Project  Kestrel"),
@@ -202,7 +202,7 @@ def test_each_distinct_text_is_tagged_once_and_only_where_it_may_hold_a_name():
     for _ in range(2):
         spans = Detector(Minimize(), tagger, cache)(records)
     assert tagger.seen == ["Ask Dana.", "ask Dana"]
-    assert [[span[:2] for span in own] for own in spans["2"]] == [[(4, 8)], [(4, 8)]]
+    assert [[span[:2] for span in in_text] for in_text in spans["2"]] == [[(4, 8)], [(4, 8)]]
 
 
 @pytest.mark.parametrize(("tagged", "start"), [("Ask Dana Solheim", 4), ("Ask Solheim", 0)])
@@ -222,8 +222,8 @@ def test_an_unknown_label_is_never_ignored_in_silence():
     )
 
 
-PIECES = [value for values in PERSONAL.values() for value in values] + HARMLESS
-PIECES += [
+FRAGMENTS = [value for values in PERSONAL.values() for value in values] + HARMLESS
+FRAGMENTS += [
     "password:",
     "call",
     "1",
@@ -244,21 +244,33 @@ PIECES += [
     "Rua",
     "Elm",
 ]
-PIECES += ["live at", "Road", "May 5", "aged", "y/o", "corner of", "and", "Apt. 4", "de", "12345"]
+FRAGMENTS += [
+    "live at",
+    "Road",
+    "May 5",
+    "aged",
+    "y/o",
+    "corner of",
+    "and",
+    "Apt. 4",
+    "de",
+    "12345",
+]
 
 
 @given(
     st.lists(
-        st.tuples(st.sampled_from(PIECES), st.sampled_from([" ", " ", ", ", "\n", ""])), max_size=7
+        st.tuples(st.sampled_from(FRAGMENTS), st.sampled_from([" ", " ", ", ", "\n", ""])),
+        max_size=7,
     )
 )
 @settings(max_examples=1500)
-def test_a_trigger_never_hides_a_finding(pieces):
-    text = "".join(piece + glue for piece, glue in pieces)
+def test_a_trigger_never_hides_a_finding(fragments):
+    text = "".join(fragment + glue for fragment, glue in fragments)
     assert sorted(SCANNER(text)) == sorted(span for rule in RULES for span in rule.find(text))
 
 
-HOSTILE = [
+REPEATED_UNITS = [
     "1",
     "1 ",
     "1.",
@@ -274,7 +286,7 @@ HOSTILE = [
     "`",
     "born ",
 ]
-HOSTILE += [
+REPEATED_UNITS += [
     "sk-",
     "eyJ",
     "GB82 ",
@@ -287,7 +299,7 @@ HOSTILE += [
     "é",
     " ",
 ]
-HOSTILE += [
+REPEATED_UNITS += [
     "-----BEGIN PRIVATE KEY-----",
     "a@b.co ",
     "my name is Ab ",
@@ -297,7 +309,7 @@ HOSTILE += [
 ]
 
 
-@pytest.mark.parametrize("unit", HOSTILE)
+@pytest.mark.parametrize("unit", REPEATED_UNITS)
 def test_scanning_takes_linear_time(unit):
     """Sixteen times the text would take 256 times as long in quadratic time."""
 
@@ -305,7 +317,7 @@ def test_scanning_takes_linear_time(unit):
         text, started = unit * (size // len(unit)), time.process_time()
         for rule in RULES:
             list(rule.find(text))
-        found(text, all_types=True)
+        detected(text, all_types=True)
         return time.process_time() - started
 
     assert seconds(16_000) < 80 * max(seconds(1_000), 0.002)

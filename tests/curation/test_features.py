@@ -44,7 +44,7 @@ def test_planted_directions_are_recovered_and_swapping_sides_negates_the_codes()
 
 
 def votes_on(draw, slopes, columns):
-    """Each row becomes the winner's values less the loser's."""
+    """Draw winners, and return them with each row as the winner's values minus the loser's."""
     first_wins = draw.random(len(columns)) < expit((columns * slopes).sum(1))
     return first_wins, columns * np.where(first_wins, 1, -1)[:, None]
 
@@ -73,18 +73,18 @@ def test_a_feature_that_always_wins_has_a_finite_interval():
 
 def test_only_the_feature_that_annotators_differ_on_is_subjective():
     draw, who = np.random.default_rng(0), np.arange(4000) % 40
-    own = draw.normal(0, 0.6, 40)
-    slopes = np.column_stack([own[who], np.full(4000, 0.5), np.zeros(4000)])
+    planted = draw.normal(0, 0.6, 40)
+    slopes = np.column_stack([planted[who], np.full(4000, 0.5), np.zeros(4000)])
     _, won = votes_on(draw, slopes, draw.normal(size=(4000, 3)))
-    tastes = tastes_of(won[:, :2], won[:, 2:], [f"p{n}" for n in who])
-    assert tastes.p_values[0] < 1e-6 < 0.01 < tastes.p_values[1]
-    assert tastes.spread == pytest.approx([own.std(), 0], abs=0.15)
-    assert np.corrcoef([tastes.offsets[f"p{n}"][0] for n in range(40)], own)[0, 1] > 0.85
+    fitted = tastes_of(won[:, :2], won[:, 2:], [f"p{n}" for n in who])
+    assert fitted.p_values[0] < 1e-6 < 0.01 < fitted.p_values[1]
+    assert fitted.spread == pytest.approx([planted.std(), 0], abs=0.15)
+    assert np.corrcoef([fitted.offsets[f"p{n}"][0] for n in range(40)], planted)[0, 1] > 0.85
     assert tastes_of(won[:, :2], won[:, 2:], [None] * 4000) is None
 
 
 def pairs_and_codes():
-    """The first feature is an apology, and the second is noise."""
+    """Make pairs and their codes: the first feature is an apology, and the second is noise."""
     draw, pairs, codes = np.random.default_rng(0), [], []
     for n in range(300):
         sign = draw.choice([-1, 0, 1])
@@ -109,7 +109,7 @@ def test_a_name_is_tested_on_other_rows_and_matched_again():
 
 
 class Reader:
-    """It proposes one good name among poor ones, and can read only that."""
+    """A fake model that proposes one good name among poor ones, and can judge only that."""
 
     def generate(self, conversations, max_tokens, temperature, seed, owners):
         return ["Reply A apologizes.\nAnd so on" if seed == 3 else "is nice"]

@@ -21,9 +21,9 @@ def prose(seed, words=60):
     return " ".join(random.Random(seed).choices(VOCABULARY, k=words))
 
 
-def edited(text, at=5):
+def edited(text, position=5):
     words = text.split()
-    return " ".join([*words[:at], "changed", *words[at + 1 :]])
+    return " ".join([*words[:position], "changed", *words[position + 1 :]])
 
 
 def under(system, prompt):
@@ -84,13 +84,15 @@ def test_tokens_are_equal_exactly_when_their_words_are(texts):
     assert len(pairs) == len(dict(pairs)) == len({hashed for _, hashed in pairs})
 
 
-def test_survivors_depend_on_neither_order_nor_key_and_every_copy_is_close_to_its_own(tmp_path):
+def test_survivors_depend_on_neither_order_nor_key_and_every_copy_is_close_to_its_survivor(
+    tmp_path,
+):
     def phrases(text):
         return set(pairwise(["^", *text.split(), "^"]))
 
     chain = [P]
-    for at in range(0, 60, 3):  # each is close to the last, and the ends are far apart
-        chain.append(edited(chain[-1], at))
+    for position in range(0, 60, 3):  # each is close to the last, and the ends are far apart
+        chain.append(edited(chain[-1], position))
 
     def merges(texts, key):
         rows = frame_of(tmp_path, [row(text) for text in texts], key=Key(key))
@@ -99,11 +101,11 @@ def test_survivors_depend_on_neither_order_nor_key_and_every_copy_is_close_to_it
             (text_of[copy], text_of[into]) for copy, into in find_near_duplicates(rows, 0.75).rows()
         }
 
-    found = merges(chain, b"one")
-    assert found == merges(chain[::-1], b"other")
-    assert len(found) > 8
-    assert not {copy for copy, _ in found} & {into for _, into in found}
-    for one, other in ((phrases(copy), phrases(into)) for copy, into in found):
+    merged = merges(chain, b"one")
+    assert merged == merges(chain[::-1], b"other")
+    assert len(merged) > 8
+    assert not {copy for copy, _ in merged} & {into for _, into in merged}
+    for one, other in ((phrases(copy), phrases(into)) for copy, into in merged):
         assert len(one & other) / len(one | other) >= 0.7
 
 
@@ -128,10 +130,10 @@ def test_evaluation_questions_are_found_inside_rows(tmp_path):
         False: [row(A), row("What is 7+9?"), row("Who asked what is 2+3?"), row(f"{template} {B}")],
     }
     rows = frame_of(tmp_path, lines[True] + lines[False])
-    found = find_contaminated(
+    contaminated = find_contaminated(
         rows, read_questions(write_lines(tmp_path / "e.jsonl", questions), "e", [])
     )
-    assert set(found) == set(rows["id"][:3])
+    assert set(contaminated) == set(rows["id"][:3])
 
 
 def test_a_language_is_named_only_when_it_is_clear():

@@ -162,6 +162,6 @@ DETECTORS = [
     st.sampled_from(["; ", ". ", " and ", "\n\n"]),
     st.sampled_from(DETECTORS),
 )
-def test_no_value_survives_any_policy(pieces, glue, detect):
-    after, *_ = rewritten(glue.join(pieces), detect=detect)
+def test_no_value_survives_any_policy(fragments, glue, detect):
+    after, *_ = rewritten(glue.join(fragments), detect=detect)
     assert [value for value in VALUES if value in after] == []

@@ -24,7 +24,7 @@ needs = st.integers(1, 4).flatmap(
 def test_it_equals_brute_force_wherever_disclosing_more_never_hurts(sufficient):
     def works(choice):
         return any(
-            all(SHOWN[a] >= n for a, n in zip(choice, own, strict=True)) for own in sufficient
+            all(SHOWN[a] >= n for a, n in zip(choice, levels, strict=True)) for levels in sufficient
         )
 
     count = len(sufficient[0])

@@ -25,8 +25,8 @@ def tick(project, sensor, cursor=None):
 
 
 def launches(project, sensor):
-    found, _ = tick(project, sensor)
-    return found.job_name if isinstance(found, dg.RunRequest) else None
+    outcome, _ = tick(project, sensor)
+    return outcome.job_name if isinstance(outcome, dg.RunRequest) else None
 
 
 def test_a_scheduled_tick_works_only_if_something_changed(project):
@@ -82,9 +82,9 @@ def test_a_request_retrains_and_is_erased_only_when_asked(project):
     assert launches(project, "requests") is None
     request = project.open_request(subject="person-3")
     assert launches(project, "requests") == "retrain"
-    found, _ = tick(configure(project, {"schedule.erase": True}), "requests")
-    assert found.job_name == "erase"
-    assert found.run_config == {"ops": {"suppress": {"config": {"requests": [request["id"]]}}}}
+    outcome, _ = tick(configure(project, {"schedule.erase": True}), "requests")
+    assert outcome.job_name == "erase"
+    assert outcome.run_config == {"ops": {"suppress": {"config": {"requests": [request["id"]]}}}}
     project.cancel_request(request["id"])
     assert launches(project, "requests") is None
 
@@ -95,18 +95,16 @@ def test_a_withdrawn_source_is_tagged_and_retrained(project):
             client(project).get_model_version("tiny-policy", "1").tags["headwater.erasure_status"]
         )
 
-    found, cursor = tick(configure(project, {"sources.desk.withdrawn": True}), "requests")
-    assert (found.job_name, status()) == ("retrain", "tainted")
-    found, _ = tick(configure(project, {"sources.desk.withdrawn": False}), "requests", cursor)
-    assert (type(found), status()) == (dg.SkipReason, "clean")
+    outcome, cursor = tick(configure(project, {"sources.desk.withdrawn": True}), "requests")
+    assert (outcome.job_name, status()) == ("retrain", "tainted")
+    outcome, _ = tick(configure(project, {"sources.desk.withdrawn": False}), "requests", cursor)
+    assert (type(outcome), status()) == (dg.SkipReason, "clean")
 
 
 def test_a_stopped_run_is_launched_again(project):
     project.open_request(subject="person-3")
-    sensor, instance = (
-        project.definitions().resolve_sensor_def("requests"),
-        dg.DagsterInstance.ephemeral(),
-    )
+    sensor = project.definitions().resolve_sensor_def("requests")
+    instance = dg.DagsterInstance.ephemeral()
 
     def run_key():
         return sensor(dg.build_sensor_context(instance=instance)).run_key
@@ -155,11 +153,11 @@ def test_expired_rows_are_erased_only_when_asked(project):
     write_lines(project.folder / "data" / "week1.jsonl", [row(who="ann", time="2020-01-01")])
     configure(project, retention).run("raw")
     configure(project, {"as_of": today() + timedelta(31)})  # the champion's rows have no time
-    with listening() as (url, heard):
-        found, cursor = tick(configure(project, {"notify.webhook": url}), "retention")
+    with listening() as (url, received):
+        outcome, cursor = tick(configure(project, {"notify.webhook": url}), "retention")
         tick(project, "retention", cursor)
-    assert (found.job_name, project.requests()) == ("retrain", [])
-    assert [notice["event"] for _, notice in heard] == ["rows_expired"]
+    assert (outcome.job_name, project.requests()) == ("retrain", [])
+    assert [notice["event"] for _, notice in received] == ["rows_expired"]
     configure(project, {"schedule.erase": True, "as_of": today()})
     assert launches(project, "retention") == "erase"
 
@@ -194,9 +192,9 @@ def test_a_deadline_is_announced_once_a_day_until_it_is_heard(project, monkeypat
 
     def announced(day, cursor=None, status=200):
         monkeypatch.setattr(automation, "today", lambda: date.fromisoformat(day))
-        with listening(status) as (url, heard):
+        with listening(status) as (url, received):
             configure(project, {"notify.webhook": url})
-            return tick(project, "deadlines", cursor)[1], heard
+            return tick(project, "deadlines", cursor)[1], received
 
     assert announced("2026-03-23")[1] == []
     cursor, [(_, notice)] = announced("2026-03-24")
@@ -207,9 +205,9 @@ def test_a_deadline_is_announced_once_a_day_until_it_is_heard(project, monkeypat
 
 def test_a_failure_reaches_the_webhook_without_text(project):
     write_lines(project.folder / "data" / "bad.jsonl", ['{"prompt": "zqxsecret'] * 50)
-    with listening() as (url, heard), pytest.raises(InputError) as failure:
+    with listening() as (url, received), pytest.raises(InputError) as failure:
         project.run("raw", overrides={"notify.webhook": f"{url}/zqxtoken"})
-    [(_, notice)] = heard
+    [(_, notice)] = received
     assert (notice["event"], notice["text"]) == ("run_failed", f"tiny: {failure.value}")
     assert "zqx" not in str(notice)
     assert files_holding(project.folder / ".headwater", "zqxtoken") == []

@@ -42,7 +42,7 @@ def test_a_first_session(tmp_path):
         (["run"], "headwater add"),
         (["run", "polcy"], "Did you mean policy?"),
         (["run", "--set", "policy.epoch=2"], "policy.epochs"),
-        (["run", "recipe_comparison"], "Add the table [recipe_comparison]"),
+        (["run", "preference_features"], "Add the table [preference_features]"),
         (["run", "--set", "minimize.policy.emial=retain"], "The nearest is EMAIL"),
         (["chat"], "not registered yet"),
         (["scan", "absent.csv", "--field", "x", "--set", "minimize.detector=rules"], "absent.csv"),

@@ -42,9 +42,8 @@ def finished_run(page, dagster, count):
     """Open the newest run once it is the `count`th and has ended, and return its status."""
     query = {"query": "{ runsOrError { ... on Runs { results { id status } } } }"}
     for _ in range(300):
-        runs = page.request.post(f"{dagster}/graphql", data=query).json()["data"]["runsOrError"][
-            "results"
-        ]
+        response = page.request.post(f"{dagster}/graphql", data=query).json()
+        runs = response["data"]["runsOrError"]["results"]
         if len(runs) == count and runs[0]["status"] in ("SUCCESS", "FAILURE"):
             page.goto(f"{dagster}/runs/{runs[0]['id']}")
             return runs[0]["status"]

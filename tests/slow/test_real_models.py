@@ -52,11 +52,11 @@ def url():
 def test_a_real_server_answers_as_the_local_model_does(url, tmp_path):
     served = {"served": {"model": SMALL_CHAT_MODEL, "url": url}}
     access = LanguageModels(Settings(name="x", language_models=served), tmp_path, Cache())
-    asked = [[user("What is the capital of France?")], [user("Count to five.")]]
+    conversations = [[user("What is the capital of France?")], [user("Count to five.")]]
     remote, local = (
         access.open(name, "", minimized=False) for name in ("served", SMALL_CHAT_MODEL)
     )
-    assert remote.generate(asked, 12) == local.generate(asked, 12)
+    assert remote.generate(conversations, 12) == local.generate(conversations, 12)
 
     overrides = {
         "language_models": served,

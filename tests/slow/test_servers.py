@@ -33,9 +33,11 @@ pytestmark = pytest.mark.slow
 
 
 def ticks(instance, name):
-    states = (own for own in instance.all_instigator_state() if own.instigator_name == name)
+    states = (state for state in instance.all_instigator_state() if state.instigator_name == name)
     return [
-        t for own in states for t in instance.get_ticks(own.instigator_origin_id, own.selector_id)
+        t
+        for state in states
+        for t in instance.get_ticks(state.instigator_origin_id, state.selector_id)
     ]
 
 
@@ -60,7 +62,9 @@ def test_the_daemon_does_the_week_s_work_by_itself(project):
         eventually(lambda: project.requests()[0]["state"] == "erased")
 
         write_lines(project.folder / "data" / "week3.jsonl", ["{broken"] * 100)
-        [notice, *_] = eventually(lambda: [own for _, own in heard if own["event"] == "run_failed"])
+        [notice, *_] = eventually(
+            lambda: [body for _, body in heard if body["event"] == "run_failed"]
+        )
         assert "week3.jsonl, line 1" in notice["text"]
 
 
@@ -152,6 +156,6 @@ def test_dagster_dev_loads_the_workspace_file(project):
     environment = {"HEADWATER_PROJECT": str(project.folder)}
     query = {"query": "{ assetNodes { assetKey { path } } instance { info } }"}
     with started("dagster", "dev", ready="/server_info", env=environment, cwd=ROOT) as url:
-        found = requests.post(f"{url}/graphql", json=query, timeout=120).json()["data"]
-    assert {node["assetKey"]["path"][0] for node in found["assetNodes"]} >= {"raw", "release"}
-    assert "telemetry:\n  enabled: false" in found["instance"]["info"]
+        answer = requests.post(f"{url}/graphql", json=query, timeout=120).json()["data"]
+    assert {node["assetKey"]["path"][0] for node in answer["assetNodes"]} >= {"raw", "release"}
+    assert "telemetry:\n  enabled: false" in answer["instance"]["info"]
