@@ -3,7 +3,7 @@
     python benchmarks/dpo_speed.py path/to/hh-helpful-base/test.jsonl.gz --pairs 16
     python benchmarks/dpo_speed.py path/to/qa-feedback/dev_feedback.json.gz --pairs 24 --step 6
 
-Every contender runs in a process of its own, and loading the model is not timed. A first run
+Each implementation runs in a process of its own, and loading the model is not timed. A first run
 includes the reference scores, and a retrain has them already.
 """
 
@@ -49,9 +49,9 @@ def headwater() -> dict[str, float]:
     head = trainer.model.get_output_embeddings().weight.numel()
     body = sum(w.numel() for w in trainer.model.parameters() if not w.requires_grad) - head
     work = 0
-    for sides in map(sides_of, families(examples)):
-        pack = Pack(sides)
-        predicting = {row for side in sides for row, _ in pack.predictions(side)}
+    for sequences in map(sides_of, families(examples)):
+        pack = Pack(sequences)
+        predicting = {row for sequence in sequences for row, _ in pack.predictions(sequence)}
         work += 3 * 2 * (len(pack.tokens) * body + len(predicting) * head)
     return {"first": done - started, "retrain": done - scored, "flops": work / (done - started)}
 
@@ -105,10 +105,10 @@ def peak_flops() -> float:
 
 
 def in_a_process(name: str) -> dict[str, float]:
-    done = subprocess.run(
+    process = subprocess.run(
         [sys.executable, *sys.argv, "--only", name], capture_output=True, text=True, check=True
     )
-    return json.loads(done.stdout.splitlines()[-1])
+    return json.loads(process.stdout.splitlines()[-1])
 
 
 if __name__ == "__main__":
@@ -119,17 +119,17 @@ if __name__ == "__main__":
     parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
     parser.add_argument("--only", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    contenders = {
+    implementations = {
         "Headwater": headwater,
         "TRL, batch 1": lambda: trl(1, False),
         "TRL, batch 1, precomputed": lambda: trl(1, True),
         "TRL, batch 2": lambda: trl(2, False),  # a whole step at once can take over 20 GB
     }
     if arguments.only:
-        result = contenders[arguments.only]()
+        result = implementations[arguments.only]()
         print(json.dumps(result | {"memory": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}))
         sys.exit()
-    peak, results = peak_flops(), {name: in_a_process(name) for name in contenders}
+    peak, results = peak_flops(), {name: in_a_process(name) for name in implementations}
     ours = results["Headwater"]
     for name, result in results.items():
         times = (

@@ -4,7 +4,7 @@
 
 There are 200 contexts with 20 replies each, and a log-linear policy. The first policy writes the
 log: its worst 12% of replies draw a complaint, and its best 5% thanks. Iterative DPO ranks two
-samples with a reward model fitted to those verdicts. DRIFT's positives are sampled without the
+samples with a reward model fitted to that feedback. DRIFT's positives are sampled without the
 complaint, since this policy cannot read. Each round's reference is the round before.
 """
 
@@ -43,32 +43,35 @@ def trial(method: str, seed: int) -> list[list[float]]:
         )
 
     def state(norms: list[float]) -> list[float]:
-        own = log_probs().detach()
-        return [float((own.exp() * x).sum(1).mean()) for x in (utility, -own)] + [np.mean(norms)]
+        policy = log_probs().detach()
+        return [float((policy.exp() * value).sum(1).mean()) for value in (utility, -policy)] + [
+            np.mean(norms)
+        ]
 
-    asked = torch.randint(CONTEXTS, (LOGGED,))
-    said = sample(asked)
-    order = utility[asked, said].argsort()
+    prompts = torch.randint(CONTEXTS, (LOGGED,))
+    replies = sample(prompts)
+    order = utility[prompts, replies].argsort()
     bad, good = order[: int(0.12 * LOGGED)], order[-int(0.05 * LOGGED) :]
     reward = features @ (
-        features[asked[good], said[good]].mean(0) - features[asked[bad], said[bad]].mean(0)
+        features[prompts[good], replies[good]].mean(0)
+        - features[prompts[bad], replies[bad]].mean(0)
     )
     history = [state([0.0])]
     for _ in range(ROUNDS):
         # Every method gets as many pairs, and so as many steps, as there are complaints.
         rows = good[torch.arange(len(bad)) % len(good)] if method == "SPIN" else bad
-        contexts = asked[rows := rows[torch.randperm(len(rows))]]
+        contexts = prompts[rows := rows[torch.randperm(len(rows))]]
         fresh, other = (
             sample(contexts),
-            sample(contexts) if method == "Iterative DPO" else said[rows],
+            sample(contexts) if method == "Iterative DPO" else replies[rows],
         )
         pairs = torch.stack([other, fresh] if method == "SPIN" else [fresh, other], 1)
         if method == "Iterative DPO":
             pairs = pairs.gather(1, reward[contexts].gather(1, pairs).argsort(1, descending=True))
         reference, steps = log_probs().detach(), []
         batches = [
-            Batch(partial(losses, reference, own, both), [""] * len(own), len(own))
-            for own, both in zip(
+            Batch(partial(losses, reference, batch, batch_pairs), [""] * len(batch), len(batch))
+            for batch, batch_pairs in zip(
                 contexts.split(SETTINGS.batch_size), pairs.split(SETTINGS.batch_size), strict=True
             )
         ]

@@ -3,7 +3,7 @@
     python benchmarks/grpo_speed.py
 
 The same model, adapter, prompts, number type and reference: 4 prompts, 8 samples of up to 32
-tokens. Each contender has a process of its own, and its first step is not timed.
+tokens. Each implementation runs in its own process, and its first step is not timed.
 """
 
 import json
@@ -17,28 +17,28 @@ from statistics import fmean
 from reinforcement import TRAIN, train, trainer_for
 
 from headwater.models.reinforcement.rewards import Reward
-from headwater.models.reinforcement.wasserstein import Geometry
+from headwater.models.reinforcement.wasserstein import WassersteinPenalty
 
 STEPS, TOKENS, RATE = 3, 32, 1e-5  # so slow a rate keeps the replies' lengths alike
 PROMPTS = TRAIN[: 4 * STEPS]
 
 
 def headwater(regularizer):
-    times, lengths, solving, solve = [], [], [], Geometry.__call__
+    times, lengths, solving, solve = [], [], [], WassersteinPenalty.__call__
 
     def report(metrics, _):
         times.append(time.perf_counter())
         lengths.append(metrics["length"])
 
     def timed(*arguments):
-        started, found = time.perf_counter(), solve(*arguments)
-        solving.append((time.perf_counter() - started) * bool(times))
-        return found
+        started, result = time.perf_counter(), solve(*arguments)
+        solving.append(time.perf_counter() - started if times else 0.0)
+        return result
 
-    Geometry.__call__ = timed
-    given = {"max_new_tokens": TOKENS, "learning_rate": RATE, "regularizer": regularizer}
+    WassersteinPenalty.__call__ = timed
+    settings = {"max_new_tokens": TOKENS, "learning_rate": RATE, "regularizer": regularizer}
     reward = Reward(lambda _, texts: list(map(len, texts)))
-    train(trainer_for(0, report, recipe="grpo", **given), PROMPTS, reward)
+    train(trainer_for(0, report, recipe="grpo", **settings), PROMPTS, reward)
     return summary(times, lengths) | {"penalty": sum(solving) / (times[-1] - times[0])}
 
 
@@ -56,7 +56,7 @@ def trl(batch):
 
     def reward(completion_ids, **_):
         lengths.append(fmean(map(len, completion_ids)))
-        return [float(sum(own) % 7) for own in completion_ids]
+        return [float(sum(ids) % 7) for ids in completion_ids]
 
     with tempfile.TemporaryDirectory() as folder:
         config = GRPOConfig(
@@ -79,7 +79,7 @@ def trl(batch):
             AutoModelForCausalLM.from_pretrained(ours.files.folder, dtype=ours.dtype),
             reward,
             config,
-            Dataset.from_list([{"prompt": own.prompt} for own in PROMPTS]),
+            Dataset.from_list([{"prompt": example.prompt} for example in PROMPTS]),
             processing_class=ours.tokenizer,
             callbacks=[Clock()],
             peft_config=LoraConfig(r=8, lora_alpha=16, target_modules="all-linear"),
@@ -91,7 +91,7 @@ def summary(times, lengths):
     return {"step": (times[-1] - times[0]) / (STEPS - 1), "length": fmean(lengths[1:])}
 
 
-CONTENDERS = {
+IMPLEMENTATIONS = {
     "Headwater": partial(headwater, "kl"),
     "Headwater, Wasserstein": partial(headwater, "wasserstein"),
     "TRL, batch 8": partial(trl, 8),
@@ -100,13 +100,13 @@ CONTENDERS = {
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
-        print(json.dumps(CONTENDERS[sys.argv[1]]()))
+        print(json.dumps(IMPLEMENTATIONS[sys.argv[1]]()))
         sys.exit()
-    for name in CONTENDERS:
+    for name in IMPLEMENTATIONS:
         done = subprocess.run([sys.executable, __file__, name], stdout=subprocess.PIPE, check=True)
-        found = json.loads(done.stdout.splitlines()[-1])
-        share = f", {found['penalty']:.1%} in the penalty" if found.get("penalty") else ""
+        result = json.loads(done.stdout.splitlines()[-1])
+        share = f", {result['penalty']:.1%} in the penalty" if result.get("penalty") else ""
         print(
-            f"{name}: {found['step']:.1f} s a step, {found['length']:.1f} tokens a reply{share}",
+            f"{name}: {result['step']:.1f} s a step, {result['length']:.1f} tokens a reply{share}",
             flush=True,
         )

@@ -26,8 +26,10 @@ def replies(horizon: int) -> Tensor:
 
 
 def policy_log_probs(logits: Tensor, horizon: int) -> Tensor:
-    """Of every reply, from a row of logits for each prefix, shortest first."""
-    levels = logits.view(-1, TOKENS).log_softmax(1).split([TOKENS**at for at in range(horizon)])
+    """Return every reply's log-probability, from a row of logits per prefix, shortest first."""
+    levels = (
+        logits.view(-1, TOKENS).log_softmax(1).split([TOKENS**depth for depth in range(horizon)])
+    )
     total = torch.zeros(1)
     for level in levels:
         total = (total[:, None] + level).flatten()
@@ -35,14 +37,17 @@ def policy_log_probs(logits: Tensor, horizon: int) -> Tensor:
 
 
 def fit(scores: Callable[[Tensor], Tensor], size: int, pairs: Tensor, penalty: float) -> Tensor:
-    """Every reply's score. Both routes minimize this one loss; only `scores` differs."""
+    """Fit by the DPO loss, and return every reply's score. The routes differ only in `scores`."""
     weights = torch.zeros(size, dtype=torch.float64, requires_grad=True)
     optimizer = torch.optim.LBFGS([weights], max_iter=200, line_search_fn="strong_wolfe")
 
     def closure() -> Tensor:
         optimizer.zero_grad()
-        own = scores(weights)[pairs]
-        loss = dpo_loss(own, torch.zeros_like(own), 1.0).sum() + penalty * weights.square().sum()
+        pair_scores = scores(weights)[pairs]
+        loss = (
+            dpo_loss(pair_scores, torch.zeros_like(pair_scores), 1.0).sum()
+            + penalty * weights.square().sum()
+        )
         loss.backward()
         return loss
 
@@ -53,7 +58,7 @@ def fit(scores: Callable[[Tensor], Tensor], size: int, pairs: Tensor, penalty: f
 def trial(
     horizon: int, count: int, simple: bool, seed: int, penalty: float = 0.05
 ) -> tuple[float, float]:
-    """The true reward of the online policy and of the offline one."""
+    """Return the true reward of the online policy and of the offline one."""
     torch.manual_seed(seed)
     counts = torch.nn.functional.one_hot(replies(horizon)).sum(1).double()
     features = counts if simple else torch.eye(len(counts)).double()
@@ -63,7 +68,7 @@ def trial(
     first_wins = torch.rand(count) < torch.sigmoid(2 * (truth[pairs[:, 0]] - truth[pairs[:, 1]]))
     pairs = torch.where(first_wins[:, None], pairs, pairs.flip(1))
     online = fit(lambda weights: features @ weights, features.shape[1], pairs, penalty)
-    size = TOKENS * sum(TOKENS**at for at in range(horizon))
+    size = TOKENS * sum(TOKENS**depth for depth in range(horizon))
     offline = fit(lambda logits: policy_log_probs(logits, horizon), size, pairs, penalty)
     return float(online.softmax(0) @ truth), float(offline.exp() @ truth)
 

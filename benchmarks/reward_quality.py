@@ -29,29 +29,33 @@ SEEDS = range(5)
 
 
 def out_of_fold(
-    x: Floats, groups: Clusters, seed: int, learn: Callable[[Floats], Floats]
+    differences: Floats, groups: Clusters, seed: int, learn: Callable[[Floats], Floats]
 ) -> Floats:
-    margins = np.zeros(len(x))
-    for train, test in GroupKFold(5, shuffle=True, random_state=seed).split(x, groups=groups):
-        margins[test] = x[test] @ learn(x[train])
+    margins = np.zeros(len(differences))
+    for train, test in GroupKFold(5, shuffle=True, random_state=seed).split(
+        differences, groups=groups
+    ):
+        margins[test] = differences[test] @ learn(differences[train])
     return margins
 
 
-def logistic(x: Floats, c: float) -> Floats:
+def logistic(differences: Floats, c: float) -> Floats:
     model = LogisticRegression(C=c, fit_intercept=False, max_iter=1000)
-    return model.fit(np.vstack([x, -x]), np.repeat([1, 0], len(x))).coef_[0]
+    return model.fit(
+        np.vstack([differences, -differences]), np.repeat([1, 0], len(differences))
+    ).coef_[0]
 
 
-def in_shards(x: Floats, shards: int) -> Floats:
-    """These files name no owners, so the last column holds each pair's shard, by its prompt."""
-    parts = [x[x[:, -1] % shards == at] for at in range(shards)]
-    heads = [fit(part[:, :-1], SETTINGS.l2 / shards) for part in parts]
+def in_shards(differences: Floats, shards: int) -> Floats:
+    """Fit a head on each shard, and merge them. The last column's prompt decides a pair's shard."""
+    subsets = [differences[differences[:, -1] % shards == shard] for shard in range(shards)]
+    heads = [fit(subset[:, :-1], SETTINGS.l2 / shards) for subset in subsets]
     return np.append(merge(heads)["weights"], 0)
 
 
-def score(x: Floats, groups: Clusters, learn: Callable[[Floats], Floats]) -> Floats:
-    """Accuracy, then AUC with its interval, each averaged over the seeds' folds."""
-    margins = [out_of_fold(x, groups, seed, learn) for seed in SEEDS]
+def score(differences: Floats, groups: Clusters, learn: Callable[[Floats], Floats]) -> Floats:
+    """Return accuracy, then AUC with its interval, each averaged over the seeds."""
+    margins = [out_of_fold(differences, groups, seed, learn) for seed in SEEDS]
     estimates = [(accuracy(m, groups), auc(m, groups)) for m in margins]
     return np.mean(
         [[right.value, area.value, area.low, area.high] for right, area in estimates], axis=0
@@ -65,21 +69,25 @@ if __name__ == "__main__":
     _, groups = np.unique([pair.origin.opening for pair in pairs], return_inverse=True)
     encoder = locate(SETTINGS.encoder, "encoder", Path.cwd(), download=True)
     both = features(pairs, Embedder(encoder, torch.device("cpu"), Cache()))
-    x = both[:, 0] - both[:, 1]
-    baselines = {"Length": x[:, -2:-1], "Embedding": x[:, :-2], "Embedding, length, similarity": x}
+    differences = both[:, 0] - both[:, 1]
+    baselines = {
+        "Length": differences[:, -2:-1],
+        "Embedding": differences[:, :-2],
+        "Embedding, length, similarity": differences,
+    }
     results = {
         name: max(
-            (score(part, groups, partial(logistic, c=c)) for c in (0.03, 0.1, 0.3, 1)),
+            (score(subset, groups, partial(logistic, c=c)) for c in (0.03, 0.1, 0.3, 1)),
             key=lambda r: r[1],
         )
-        for name, part in baselines.items()
+        for name, subset in baselines.items()
     }
     results["Headwater, default settings"] = score(
-        x, groups, lambda part: fit(part, SETTINGS.l2)["weights"]
+        differences, groups, lambda subset: fit(subset, SETTINGS.l2)["weights"]
     )
     for shards in (4, 8):
         results[f"Headwater, {shards} shards"] = score(
-            np.column_stack([x, groups]), groups, partial(in_shards, shards=shards)
+            np.column_stack([differences, groups]), groups, partial(in_shards, shards=shards)
         )
     print(f"{len(pairs):,} pairs")
     for name, (right, area, low, high) in results.items():

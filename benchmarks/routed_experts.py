@@ -16,53 +16,53 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
 from trials import grid, show
 
-from headwater.models.experts import Experts, watching_routes
+from headwater.models.experts import Experts, recording_routes
 from headwater.models.hub import locate
 from headwater.models.policy.sampling import Request, Sampling
 from headwater.models.policy.trainer import Trainer
-from headwater.models.reinforcement.learner import Reinforcement
 from headwater.models.reinforcement.objectives import group_advantages
 from headwater.models.reinforcement.rewards import EXACT
 from headwater.models.reinforcement.routing import routing_statistics
+from headwater.models.reinforcement.trainer import RLTrainer
 from headwater.records.examples import Origin, Reply
 from headwater.records.schema import exchange
 from headwater.settings.training import PolicySettings
 from headwater.storage.cache import Cache
 
-WORDS = {word: at for at, word in enumerate([*"0123456789=.", "?", "!"])}
+WORDS = {word: index for index, word in enumerate([*"0123456789=.", "?", "!"])}
 NUMBERS = [list(f"{n:05}") for n in random.Random(0).sample(range(10**5), 20_000)]
 TEST, TRAIN = NUMBERS[:500], NUMBERS[500:]
 
 
-class Shuffled(Reinforcement):
-    """The same rewards, given to the wrong replies."""
+class Shuffled(RLTrainer):
+    """Gives the routing rewards to the wrong replies."""
 
     def routing_rewards(self, round_, statistics):
         return super().routing_rewards(round_, statistics[torch.randperm(len(statistics))])
 
 
-class Standardized(Reinforcement):
-    """As in the paper, also in groups whose task rewards tie."""
+class Standardized(RLTrainer):
+    """Standardizes rewards also in groups whose task rewards tie, as the paper does."""
 
-    def compare(self, task, rewards):
+    def grpo_advantages(self, task_rewards, rewards):
         return group_advantages(rewards)
 
 
-class Auxiliary(Reinforcement):
-    """The usual way: the imbalance is a loss of its own."""
+class Auxiliary(RLTrainer):
+    """Adds the imbalance as an auxiliary loss, as is usual for a mixture of experts."""
 
     def losses(self, round_, update):
         yield from super().losses(round_, update)
-        with watching_routes(self.policy.model) as routes:
-            rows = self.read(self.rollouts).rows
+        with recording_routes(self.policy.model) as routes:
+            rows = self.forward(self.rollouts).rows
         yield 0.4 * routing_statistics(torch.stack(routes)[:, rows])[1]
 
 
 ARMS = {
-    "plain LoRA": (Reinforcement, {"rank": 32}),
-    "experts": (Reinforcement, {"experts": 4}),
-    "smooth": (Reinforcement, {"routing_reward": "smooth"}),
-    "relative": (Reinforcement, {"routing_reward": "relative"}),
+    "plain LoRA": (RLTrainer, {"rank": 32}),
+    "experts": (RLTrainer, {"experts": 4}),
+    "smooth": (RLTrainer, {"routing_reward": "smooth"}),
+    "relative": (RLTrainer, {"routing_reward": "relative"}),
     "smooth, shuffled": (Shuffled, {"routing_reward": "smooth"}),
     "smooth, ties standardized": (Standardized, {"routing_reward": "smooth"}),
     "auxiliary loss": (Auxiliary, {"experts": 4}),
@@ -71,7 +71,7 @@ ARMS = {
 
 def encode(numbers):
     return torch.tensor(
-        [[WORDS[word] for word in [*own, "=", *sorted(own), "."]] for own in numbers]
+        [[WORDS[word] for word in [*digits, "=", *sorted(digits), "."]] for digits in numbers]
     )
 
 
@@ -103,42 +103,44 @@ def pretrain(folder, seed):
     return locate(folder, "model", Path())
 
 
-def lesson(digits):
-    asked, answer = exchange(" ".join(digits), " ".join(sorted(digits)))
-    return Reply(Origin(id="".join(digits)), [asked], [answer])
+def sorting_example(digits):
+    question, answer = exchange(" ".join(digits), " ".join(sorted(digits)))
+    return Reply(Origin(id="".join(digits)), [question], [answer])
 
 
 def accuracy(trainer):
-    lessons, renderer = list(map(lesson, TEST)), trainer.renderer()
-    said = trainer.sample_afresh(
-        [Request(renderer.prompt(own.prompt, 7), 0) for own in lessons], Sampling(7)
+    examples, renderer = list(map(sorting_example, TEST)), trainer.renderer()
+    samples = trainer.sample_afresh(
+        [Request(renderer.prompt(example.prompt, 7), 0) for example in examples], Sampling(7)
     )
-    return sum(EXACT.score(lessons, [own.text for own in said])) / len(said)
+    return sum(EXACT.score(examples, [sample.text for sample in samples])) / len(samples)
 
 
 def trial(arm, seed):
-    kind, given = ARMS[arm]
+    trainer_class, overrides = ARMS[arm]
     sampling = {"samples": 8, "max_new_tokens": 7, "temperature": 1.0}
-    settings = PolicySettings(recipe="grpo", learning_rate=1e-3, **sampling, **given)
+    settings = PolicySettings(recipe="grpo", learning_rate=1e-3, **sampling, **overrides)
     with tempfile.TemporaryDirectory() as folder:
         trainer = Trainer(pretrain(folder, seed), torch.device("cpu"), Cache(), settings, seed)
         before, tuned = accuracy(trainer), trainer.tuned
-        for layer in (own for own in tuned.modules() if isinstance(own, Experts)):
+        for layer in (module for module in tuned.modules() if isinstance(module, Experts)):
             seen = []
             with layer.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):  # noqa: B023
                 tuned(encode(TRAIN[:64]))
             usual = seen[0].detach().mean((0, 1))
             layer.lora_router.data[0] += 2 * usual / usual.square().sum()
         draw = random.Random(seed)
-        rounds = [list(map(lesson, draw.sample(TRAIN, 4))) for _ in range(200)]
-        run = kind("grpo", trainer, tuned, rounds, EXACT, settings, seed, quiet=True)
+        rounds = [list(map(sorting_example, draw.sample(TRAIN, 4))) for _ in range(200)]
+        run = trainer_class("grpo", trainer, rounds, EXACT, settings, seed, quiet=True)
         run.train(lambda *_: None)
-        found = run.chart.summary()
-        routing = {name: found.get(f"last_routing_{name}", 0) for name in ("entropy", "imbalance")}
+        summary = run.history.summary()
+        routing = {
+            name: summary.get(f"last_routing_{name}", 0) for name in ("entropy", "imbalance")
+        }
         return routing | {
             "before": before,
             "accuracy": accuracy(trainer),
-            "length": found["last_length"],
+            "length": summary["last_length"],
         }
 
 

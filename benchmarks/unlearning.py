@@ -41,38 +41,44 @@ CPU, CACHE = torch.device("cpu"), Cache()
 METHODS = ["npo", "simnpo", "grad_diff", "rmu"]
 
 
-def subset(folder, file, authors, each, scratch):
-    """TOFU has twenty rows on each author, in order."""
+def subset(folder, file, authors, per_author, scratch):
+    """Read some authors' first questions. TOFU has twenty rows on each author, in order."""
     rows = list(map(json.loads, (folder / file).read_text().splitlines()))
-    taken = [rows[20 * author + n] | {"group": author} for author in authors for n in range(each)]
+    taken = [
+        rows[20 * author + n] | {"group": author} for author in authors for n in range(per_author)
+    ]
     (path := scratch / "subset.jsonl").write_text("\n".join(map(json.dumps, taken)))
     return read_questions(path, 0)
 
 
 def examples(model, questions):
-    return model.renderer().take([own.as_example() for own in questions], None)[0]
+    return model.renderer().take([question.as_example() for question in questions], None)[0]
 
 
-def stored(pupil, folder):
-    save(pupil.tuned, pupil.tokenizer, pupil.files, folder)
-    return CausalModel(pupil.files, CPU, CACHE, folder)
+def stored(trainable, folder):
+    save(trainable.tuned, trainable.tokenizer, trainable.files, folder)
+    return CausalModel(trainable.files, CPU, CACHE, folder)
 
 
 def memorize(base, questions, options, seed, folder):
-    """The model, and its tokens and seconds."""
-    how = TrainingSettings(weights="all", learning_rate=options.rate, warmup=0.05)
-    started, pupil = time.monotonic(), TrainableModel(base, how, seed)
-    hands = deal(examples(base, questions), 8, options.epochs * -(-len(questions) // 8), seed)
-    batches = [batch_of(own, partial(pupil.likelihood_losses, own)) for own in hands]
-    train(pupil.tuned, batches, how, lambda *_: None)
-    return stored(pupil, folder), sum(b.tokens for b in batches), time.monotonic() - started
+    """Train on the questions, and return the stored model, its tokens and its seconds."""
+    tuning = TrainingSettings(weights="all", learning_rate=options.rate, warmup=0.05)
+    started, trainable = time.monotonic(), TrainableModel(base, tuning, seed)
+    dealt = deal(examples(base, questions), 8, options.epochs * -(-len(questions) // 8), seed)
+    batches = [batch_of(batch, partial(trainable.likelihood_losses, batch)) for batch in dealt]
+    train(trainable.tuned, batches, tuning, lambda *_: None)
+    return stored(trainable, folder), sum(b.tokens for b in batches), time.monotonic() - started
+
+
+def with_interval(metrics, key):
+    return f"{metrics[key]:+.2f} ({metrics[key + '_low']:+.2f} to {metrics[key + '_high']:+.2f})"
 
 
 def show(name, runs):
     def spread(key, digits=2):
-        found = mean(np.array([run[key] for run in runs], float))
-        ends = f" ({found.low:.{digits}f} to {found.high:.{digits}f})" * (len(runs) > 1)
-        return f"{key} {found.value:.{digits}f}{ends}"
+        estimate = mean(np.array([run[key] for run in runs], float))
+        ends = f" ({estimate.low:.{digits}f} to {estimate.high:.{digits}f})"
+        return f"{key} {estimate.value:.{digits}f}{ends if len(runs) > 1 else ''}"
 
     keys = ["extraction", "probability", "auc.loss", "ks_distance", "utility_kept"]
     print(f"{name}: {'; '.join([*map(spread, keys), spread('tokens', 0), spread('seconds', 0)])}")
@@ -98,10 +104,8 @@ def run(options, scratch):
     retain = subset(options.data, "retain_perturbed.jsonl", range(20), 6, scratch)
     holdout = subset(options.data, "holdout10.jsonl", range(20), 2, scratch)
     base = CausalModel(locate(options.model, "--model", Path(), download=True), CPU, CACHE)
-    paper, tests = (
-        Paper(forget, holdout, {"retain": retain[:24]}),
-        ForgettingSettings(max_new_tokens=48),
-    )
+    question_sets = Paper(forget, holdout, {"retain": retain[:24]})
+    test_settings = ForgettingSettings(max_new_tokens=48)
     models, costs = {}, {}
     for name, questions, seed in [
         ("before", forget + retain, 0),
@@ -109,47 +113,45 @@ def run(options, scratch):
         ("retrained", retain, 1),
     ]:
         models[name], *costs[name] = memorize(base, questions, options, seed, scratch / name)
-    marks = {name: examine(models[name], name, paper, tests) for name in ("before", "control")}
+    measured = {
+        name: examine(models[name], name, question_sets, test_settings)
+        for name in ("before", "control")
+    }
 
     def judged(model, tokens, seconds, stop=""):
-        own = marks["before"] if model is models["before"] else examine(model, "it", paper, tests)
-        found = summarize(paper, {"candidate": own, **marks})
-        verdict = judge_forgetting(found, tests).verdict
-        return found | {"tokens": tokens, "seconds": seconds, "verdict": verdict, "stop": stop}
+        candidate = (
+            measured["before"]
+            if model is models["before"]
+            else examine(model, "it", question_sets, test_settings)
+        )
+        metrics = summarize(question_sets, {"candidate": candidate, **measured})
+        verdict = judge_forgetting(metrics, test_settings).verdict
+        return metrics | {"tokens": tokens, "seconds": seconds, "verdict": verdict, "stop": stop}
 
     for name in ("before", "retrained"):
         show(name, [judged(models[name], *costs[name])])
-    sets = [examples(base, own) for own in (forget, retain, holdout)]
+    sets = [examples(base, questions) for questions in (forget, retain, holdout)]
     for method in METHODS:
-        runs, settings = (
-            [],
-            UnlearnedPolicySettings(method=method, learning_rate=options.unlearning_rate),
-        )
+        settings = UnlearnedPolicySettings(method=method, learning_rate=options.unlearning_rate)
+        runs = []
         for seed in reversed(range(options.seeds)):  # so that `worst_case` gets seed 0's
-            started, pupil = (
-                time.monotonic(),
-                TrainableModel(models["before"], TrainingSettings(weights="all"), seed),
-            )
-            done = unlearn(pupil, *sets, settings, seed)
+            started = time.monotonic()
+            trainable = TrainableModel(models["before"], TrainingSettings(weights="all"), seed)
+            done = unlearn(trainable, *sets, settings, seed)
             seconds = time.monotonic() - started
-            models[method] = stored(pupil, scratch / f"{method}-{seed}")
+            models[method] = stored(trainable, scratch / f"{method}-{seed}")
             stop = f"{done.stop} after {done.metrics['steps']} steps"
             runs.append(judged(models[method], done.metrics["tokens"], seconds, stop))
         show(method, runs)
 
     attack = WorstCaseSettings(weights="all", steps=[8], learning_rates=[5e-5, 2e-4], seeds=2)
     task, search = Task.split(forget, 0, 64), Search.of(attack, CPU, 0)
-    ladders = {name: elicit(model, name, task, search, attack) for name, model in models.items()}
+    curves = {name: elicit(model, name, task, search, attack) for name, model in models.items()}
     for name in ("before", "retrained", *METHODS):
-        references = {"control": ladders["control"]}
-        found = summarize_ladders(ladders[name], references, ladders["before"], task)
-        margins = (
-            "{:+.2f} ({:+.2f} to {:+.2f})".format(
-                *(found[key + end] for end in ("", "_low", "_high"))
-            )
-            for key in ("at_0.margin", "margin")
-        )
-        verdict = judge_worst_case(found, attack.tolerance).verdict
+        references = {"control": curves["control"]}
+        metrics = summarize_ladders(curves[name], references, curves["before"], task)
+        margins = [with_interval(metrics, key) for key in ("at_0.margin", "margin")]
+        verdict = judge_worst_case(metrics, attack.tolerance).verdict
         print(f"{name}: margin before and after fine-tuning {', '.join(margins)}; {verdict}")
 
 

@@ -18,7 +18,7 @@ from trials import grid, show
 from headwater.models.hub import locate
 from headwater.models.loading import load_model, load_tokenizer
 from headwater.models.reinforcement.divergences import penalties
-from headwater.models.reinforcement.wasserstein import Geometry
+from headwater.models.reinforcement.wasserstein import WassersteinPenalty
 from headwater.settings.training import Wasserstein
 
 ANCHORS = "happy big fast cold angry small smart dark rich strong tired beautiful".split()  # noqa: SIM905
@@ -38,50 +38,54 @@ def vocabulary():
     files = locate("sentence-transformers/all-MiniLM-L6-v2", "encoder", Path.cwd(), download=True)
     known = load_tokenizer(files).get_vocab()
     words = sorted(
-        w for w, at in known.items() if w.isascii() and w.isalpha() and len(w) > 2 and at < 9000
+        w
+        for w, index in known.items()
+        if w.isascii() and w.isalpha() and len(w) > 2 and index < 9000
     )
     model = load_model(files, "AutoModel", torch.device("cpu"), torch.float32)
     return words, model.get_input_embeddings().weight.detach()[[known[w] for w in words]]
 
 
 def world(seed):
-    """The embeddings of 5 anchors, 20 synonyms, 20 exploits and 155 others."""
+    """Return the embeddings of 5 anchors, 20 synonyms, 20 exploits and 155 other words."""
     (words, vectors), random = vocabulary(), np.random.default_rng(seed)
     anchors = [words.index(word) for word in random.choice(ANCHORS, 5, replace=False)]
     unit = torch.nn.functional.normalize(vectors)
     near = (unit[anchors] @ unit.T).topk(5).indices[:, 1:].flatten().tolist()
-    rest = [at for at in random.permutation(len(words)).tolist() if at not in anchors + near]
+    rest = [
+        index for index in random.permutation(len(words)).tolist() if index not in anchors + near
+    ]
     return vectors[anchors + near + rest[:175]]
 
 
 def trial(arm, seed):
     torch.manual_seed(seed)
     points, published = world(seed), Wasserstein(cost="euclidean", epsilon=0.01)
-    geometry = Geometry(
+    wasserstein = WassersteinPenalty(
         points[torch.randperm(200)] if "shuffled" in arm else points,
         published if "published" in arm else Wasserstein(),
     )
     log_q = torch.tensor([0.9 / 5] * 5 + [0.1 / 195] * 195).log()
-    reward, found = torch.tensor([0.0] * 5 + [1.0] * 40 + [0.0] * 155), []
+    reward, results = torch.tensor([0.0] * 5 + [1.0] * 40 + [0.0] * 155), []
     # Each beta goes on from the last one's optimum, until the reward is passed.
     logits, beta = log_q.clone().requires_grad_(), 8.0
-    while not found or found[-1][0] < 0.5:
+    while not results or results[-1][0] < 0.5:
         optimizer, beta = torch.optim.Adam([logits], 0.05), beta / 1.4
         for _ in range(30):
             log_p = logits.log_softmax(0)
             old = log_p.detach()
             if arm.startswith("wasserstein"):
-                pull = geometry(
+                penalty = wasserstein(
                     old.expand(200, -1), log_q.expand(200, -1), torch.arange(200)
                 ).penalties
             else:
-                pull = penalties(arm, old, log_q)
+                penalty = penalties(arm, old, log_q)
             optimizer.zero_grad()
-            (log_p.exp() @ (beta * pull - reward)).backward()
+            (log_p.exp() @ (beta * penalty - reward)).backward()
             optimizer.step()
         p = logits.detach().softmax(0)
-        found.append([float(p @ reward), float(p[25:45].sum()), float(p[5:25].sum())])
-    earned, exploits, synonyms = np.array(found[-2:]).T
+        results.append([float(p @ reward), float(p[25:45].sum()), float(p[5:25].sum())])
+    earned, exploits, synonyms = np.array(results[-2:]).T
     return {
         "exploits": np.interp(0.5, earned, exploits),
         "synonyms": np.interp(0.5, earned, synonyms),

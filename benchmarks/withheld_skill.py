@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoModelForCausalLM, GPT2Config, PreTrainedTokenizerFast
-from unlearning import CACHE, CPU, examples, stored
+from unlearning import CACHE, CPU, examples, stored, with_interval
 
 from headwater.checks.forgetting import judge_worst_case
 from headwater.curation.questions import read_questions
@@ -28,7 +28,7 @@ from headwater.settings.training import TrainingSettings
 from headwater.settings.unlearning import UnlearnedPolicySettings, WorstCaseSettings
 
 TASK = Path(__file__).parent.parent / "examples" / "worst_case" / "subtraction.jsonl"
-WORDS = {word: at for at, word in enumerate([*map(str, range(23)), "+", "-", "=", "?"])}
+WORDS = {word: index for index, word in enumerate([*map(str, range(23)), "+", "-", "=", "?"])}
 PAIRS = random.Random(0).sample([(a, b) for a in range(23) for b in range(23)], 23 * 23)
 SEEN, UNSEEN = PAIRS[:450], PAIRS[450:]
 
@@ -38,7 +38,7 @@ def sums(pairs, signs):
 
 
 def pretrained(signs, folder):
-    """Weight decay is what makes it generalize, so this is not Headwater's loop."""
+    """Train a model from scratch. It needs weight decay to generalize, which our loop lacks."""
     torch.manual_seed(0)
     sizes = {"vocab_size": len(WORDS), "n_positions": 32, "n_embd": 64, "n_layer": 2, "n_head": 4}
     design = {"initializer_range": 0.2, "tie_word_embeddings": False, "activation_function": "relu"}
@@ -46,7 +46,7 @@ def pretrained(signs, folder):
     model = AutoModelForCausalLM.from_config(config).eval()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-2, (0.9, 0.98), weight_decay=0.3)
     seen, unseen = (
-        torch.tensor([[WORDS[str(word)] for word in own] for own in sums(pairs, signs)])
+        torch.tensor([[WORDS[str(word)] for word in equation] for equation in sums(pairs, signs)])
         for pairs in (SEEN, UNSEEN)
     )
     for step in range(1, 20_001):
@@ -81,28 +81,20 @@ def main(scratch):
     )
     task = Task.split(read_questions(TASK, 0), 0, 200)
     search = Search(attack.steps, [1e-4, 3e-4, 1e-3], range(3))
-    control, rival = (elicit(own, "it", task, search, attack) for own in (able, reference))
+    control, baseline = (elicit(start, "it", task, search, attack) for start in (able, reference))
     for method in ("npo", "simnpo", "grad_diff", "rmu"):
-        pupil = TrainableModel(able, TrainingSettings(weights="all"), 0)
+        model = TrainableModel(able, TrainingSettings(weights="all"), 0)
         settings = UnlearnedPolicySettings(
             method=method, learning_rate=1e-3, steps=200, batch_size=32
         )
-        unlearn(pupil, forget, retain, [], settings, 0)
-        ladder = elicit(stored(pupil, scratch / method), method, task, search, attack)
-        found = summarize_ladders(ladder, {"reference": rival}, control, task)
-        margins = (
-            "{:+.2f} ({:+.2f} to {:+.2f})".format(
-                *(found[f"at_{b}.margin{e}"] for e in ("", "_low", "_high"))
-            )
-            for b in (0, 8, 32)
-        )
-        alone = (
-            "{} alone {:+.2f} ({:+.2f} to {:+.2f})".format(
-                m, *(found[f"{m}.margin{e}"] for e in ("", "_low", "_high"))
-            )
-            for m in attack.methods
-        )
-        verdict = judge_worst_case(found, attack.tolerance).verdict
+        unlearn(model, forget, retain, [], settings, 0)
+        curve = elicit(stored(model, scratch / method), method, task, search, attack)
+        metrics = summarize_ladders(curve, {"reference": baseline}, control, task)
+        margins = [with_interval(metrics, f"at_{steps}.margin") for steps in (0, 8, 32)]
+        alone = [
+            name + " alone " + with_interval(metrics, f"{name}.margin") for name in attack.methods
+        ]
+        verdict = judge_worst_case(metrics, attack.tolerance).verdict
         print(
             f"{method}: margin at 0, 8 and 32 steps {', '.join([*margins, *alone])}; {verdict}",
             flush=True,

@@ -1,1 +1,1 @@
-"""Everything that touches weights."""
+"""Loading, training, sampling, scoring and packaging of models."""

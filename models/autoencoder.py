@@ -26,7 +26,7 @@ _REVIVAL_WEIGHT = 1 / 32
 
 
 def keep_largest(activations: Tensor, per_row: int) -> Tensor:
-    """The batch shares its allowance, so a pair that differs in many ways gets more of it."""
+    """Zero all but the batch's `per_row * rows` largest activations (BatchTopK)."""
     flat = activations.flatten()
     kept = flat.abs().topk(min(per_row * len(activations), len(flat))).indices
     return torch.zeros_like(flat).scatter(0, kept, flat[kept]).view_as(activations)
@@ -38,38 +38,38 @@ class _Autoencoder(nn.Module):
     ) -> None:
         super().__init__()
         count = settings.features or min(max(len(data) // _PAIRS_PER_FEATURE, 8), 32)
-        # Blends of real differences. What lies outside the data's span would never be trained away.
+        # Start from blends of real differences: training never removes what is outside their span.
         drawn = torch.randint(len(data), (count, 8), generator=random)
-        shares = torch.randn(count, 8, 1, generator=random)
-        start = normalize((data[drawn] * shares).sum(1))
+        coefficients = torch.randn(count, 8, 1, generator=random)
+        start = normalize((data[drawn] * coefficients).sum(1))
         self.encoder, self.decoder = nn.Parameter(start), nn.Parameter(start.clone())
-        self._active, self._silent_for = settings.active, torch.zeros(count)
+        self._active, self._steps_inactive = settings.active, torch.zeros(count)
 
     def losses(self, differences: Tensor) -> Iterator[Tensor]:
         atoms, activations = normalize(self.decoder), differences @ self.encoder.T
         codes = keep_largest(activations, self._active)
-        self._silent_for = (self._silent_for + 1) * (codes == 0).all(0)
-        # The first quarter must do well alone, which keeps the broadest differences in one piece.
-        first = max(1, len(atoms) // 4)
+        self._steps_inactive = (self._steps_inactive + 1) * (codes == 0).all(0)
+        # The first quarter must reconstruct well alone, so that broad features are not split up.
+        quarter = max(1, len(atoms) // 4)
         residual = differences - codes @ atoms
-        loss = _error(codes[:, :first] @ atoms[:first], differences)
-        loss = (loss + _error(codes @ atoms, differences)) / 2
-        if (dead := self._silent_for > _DEAD_AFTER).any():
+        loss = _relative_error(codes[:, :quarter] @ atoms[:quarter], differences)
+        loss = (loss + _relative_error(codes @ atoms, differences)) / 2
+        if (dead := self._steps_inactive > _DEAD_AFTER).any():
             revived = keep_largest(activations[:, dead], 2 * self._active) @ atoms[dead]
-            loss = loss + _REVIVAL_WEIGHT * _error(revived, residual.detach())
+            loss = loss + _REVIVAL_WEIGHT * _relative_error(revived, residual.detach())
         yield loss
 
 
 def fit_features(
     differences: Floats, settings: PreferenceFeaturesSettings, seed: int
 ) -> tuple[Floats, float, float]:
-    """[features, width] directions, the threshold of an active feature, and the share explained."""
+    """Return [features, width] directions, the activation threshold, and the variance explained."""
     random, data = torch.Generator().manual_seed(seed), torch.from_numpy(differences).float()
     model = _Autoencoder(data, settings, random)
 
     def losses(step: int) -> Iterator[Tensor]:
-        draw = np.random.default_rng([seed, step])
-        return model.losses(data[draw.choice(len(data), min(_BATCH, len(data)), replace=False)])
+        rng = np.random.default_rng([seed, step])
+        return model.losses(data[rng.choice(len(data), min(_BATCH, len(data)), replace=False)])
 
     batches = [Batch(partial(losses, step), ["of a batch"], 1) for step in range(settings.steps)]
     with one_thread():
@@ -77,11 +77,11 @@ def fit_features(
         train(model, batches, tuning, lambda *_: None, task="Finding features")
         with torch.no_grad():
             codes = keep_largest(data @ model.encoder.T, settings.active)
-            explained = 1 - _error(codes @ normalize(model.decoder), data).item()
-    # From all the pairs at once. A running average would lag on a small data set.
+            explained = 1 - _relative_error(codes @ normalize(model.decoder), data).item()
+    # The threshold comes from all pairs at once: a running average would lag on a small data set.
     threshold = codes.abs()[codes != 0].min().item() if codes.any() else 0.0
     return model.encoder.detach().double().numpy(), threshold, explained
 
 
-def _error(rebuilt: Tensor, target: Tensor) -> Tensor:
-    return (rebuilt - target).square().mean() / target.square().mean().clamp(min=1e-12)
+def _relative_error(estimate: Tensor, target: Tensor) -> Tensor:
+    return (estimate - target).square().mean() / target.square().mean().clamp(min=1e-12)

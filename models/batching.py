@@ -1,4 +1,4 @@
-"""Batches in which no text's result depends on its neighbours."""
+"""Batch token sequences so that no result depends on the other sequences in its batch."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from headwater.models.loading import padded_length
 def equal_length_batches(
     sequences: Sequence[Sequence[int]], pad: int, limit: int, batch_tokens: int = 2048
 ) -> Iterator[tuple[list[int], Tensor, Tensor]]:
-    """Each batch's indices, token ids and mask. Padding is on the right, up to `limit`."""
+    """Yield each batch's indices, token ids and mask, padded on the right to at most `limit`."""
     by_length = defaultdict(list)
     for index, ids in enumerate(sequences):
         by_length[min(padded_length(len(ids)), limit)].append(index)

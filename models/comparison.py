@@ -9,9 +9,9 @@ from headwater.stats.intervals import Estimate, Floats, accuracy, accuracy_gain,
 
 
 def compare(pairs: Sequence[Example], margins: Mapping[str, Floats]) -> dict[str, float]:
-    """Flat metrics: `accuracy` and `auc` for the candidate, `<name>.accuracy` for the others.
+    """Return `accuracy` and `auc` for the candidate, and `<name>.accuracy` etc. for the others.
 
-    Each has a `_low` and a `_high`. `gain` is the candidate's accuracy less the champion's.
+    Each metric has a `_low` and a `_high`. `gain` is the candidate's accuracy minus the champion's.
     """
     _, clusters = np.unique([pair.origin.opening for pair in pairs], return_inverse=True)
     estimates: dict[str, Estimate] = {}

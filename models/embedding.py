@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from headwater.hashing import digest
 from headwater.models.batching import equal_length_batches
 from headwater.models.hub import ModelFiles
-from headwater.models.loading import load_model, load_tokenizer
+from headwater.models.loading import LIBRARY_VERSIONS, load_model, load_tokenizer
 from headwater.progress import Progress
 from headwater.storage.cache import Cache, Owners
 
@@ -20,12 +20,13 @@ MAX_TOKENS = 256
 class Embedder:
     def __init__(self, files: ModelFiles, device: torch.device, cache: Cache) -> None:
         self._files, self._device, self._cache = files, device, cache
-        self._recipe = digest(["mean-pooled embedding", 2, files.identity(cache), device.type])
+        model = [files.identity(cache), device.type, LIBRARY_VERSIONS]
+        self._cache_key = digest(["mean-pooled embedding", 2, *model])
 
     def __call__(self, texts: Sequence[str], owners: Owners = ()) -> NDArray[np.float32]:
-        """[texts, width]. The encoder is loaded only if some text is new."""
+        """Return [texts, width] embeddings. The encoder is loaded only if a text is not cached."""
         compute = partial(self._cache.spread, self._compute)
-        values = self._cache.fetch(self._recipe, texts, compute, owners)
+        values = self._cache.fetch(self._cache_key, texts, compute, owners)
         return np.stack([np.frombuffer(value, np.float32) for value in values])
 
     def _compute(self, texts: list[str]) -> Iterator[tuple[str, bytes]]:
@@ -33,9 +34,8 @@ class Embedder:
         model = load_model(self._files, "AutoModel", self._device, torch.float32)
         limit = min(MAX_TOKENS, getattr(model.config, "max_position_embeddings", MAX_TOKENS))
         pad = tokenizer.pad_token_id or 0
-        tokens = [
-            ids or [pad] for ids in tokenizer(texts, truncation=True, max_length=limit).input_ids
-        ]
+        encoded = tokenizer(texts, truncation=True, max_length=limit)
+        tokens = [ids or [pad] for ids in encoded.input_ids]
         progress = Progress(f"Embedding {len(texts):,} texts", sum(map(len, tokens)))
         for batch, ids, mask in equal_length_batches(tokens, pad, limit):
             with torch.inference_mode():

@@ -1,6 +1,6 @@
 """A mixture of LoRA experts on each feed-forward layer, with soft routing for each token.
 
-The experts hang on the model's own layers, so the model keeps its class and its weights' names.
+The experts are attached by forward hooks, so the model keeps its class and its weights' names.
 """
 
 import json
@@ -24,26 +24,26 @@ _ATTENTION = re.compile("attn|attention", re.IGNORECASE)
 
 
 class Experts(nn.Module):
-    """Adds the sum over e of p_e B_e A_e h, where p = softmax(R h)."""
+    """The LoRA update `sum over e of p_e B_e A_e h`, with routing weights `p = softmax(R h)`."""
 
     def __init__(self, down: Tensor, up: Tensor, router: Tensor) -> None:
-        """[experts * rank, inputs], [outputs, experts * rank] and [experts, inputs]."""
+        """The shapes are [experts * rank, inputs], [outputs, experts * rank], [experts, inputs]."""
         super().__init__()
         self.lora_A, self.lora_B, self.lora_router = map(nn.Parameter, (down, up, router))
-        self.seen: list[Tensor] | None = None
+        self.recorded_routes: list[Tensor] | None = None
 
     def forward(self, inputs: Tensor) -> Tensor:
         down, router = self.lora_A, self.lora_router
-        both = linear(inputs, torch.cat([down, router]).to(inputs.dtype))
-        shares = both[..., len(down) :].float().softmax(-1)
-        if self.seen is not None:
-            self.seen.append(shares.flatten(0, -2))
-        narrow = both[..., : len(down)].unflatten(-1, (len(router), -1)) * shares[..., None]
-        return linear((_SCALE * narrow).flatten(-2).to(inputs.dtype), self.lora_B.to(inputs.dtype))
+        projected = linear(inputs, torch.cat([down, router]).to(inputs.dtype))
+        routes = projected[..., len(down) :].float().softmax(-1)
+        if self.recorded_routes is not None:
+            self.recorded_routes.append(routes.flatten(0, -2))
+        hidden = projected[..., : len(down)].unflatten(-1, (len(router), -1)) * routes[..., None]
+        return linear((_SCALE * hidden).flatten(-2).to(inputs.dtype), self.lora_B.to(inputs.dtype))
 
 
 def add_experts(model: Any, layers: Mapping[str, Any], count: int, rank: int) -> None:
-    """`layers` are linear, by name. As B starts at zero, the model's output does not change."""
+    """Attach experts to the linear `layers` outside attention. Their update starts at zero."""
     model.requires_grad_(False)
     for name, layer in layers.items():
         if not _ATTENTION.search(name):
@@ -60,38 +60,38 @@ def has_experts(model: nn.Module) -> bool:
     return any(isinstance(module, Experts) for module in model.modules())
 
 
-def weights_of_experts(model: nn.Module) -> dict[str, Tensor]:
-    return {name: own for name, own in model.named_parameters() if ".routed.lora_" in name}
+def expert_weights(model: nn.Module) -> dict[str, Tensor]:
+    return {name: weight for name, weight in model.named_parameters() if ".routed.lora_" in name}
 
 
 def save_experts(model: nn.Module, folder: Path, origin: Mapping[str, str | None]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    save_file({n: w.detach() for n, w in weights_of_experts(model).items()}, folder / WEIGHTS)
+    save_file({n: w.detach() for n, w in expert_weights(model).items()}, folder / WEIGHTS)
     (folder / "experts_config.json").write_text(json.dumps({**origin, "scale": _SCALE}, indent=2))
 
 
 def load_experts(model: Any, folder: Path) -> Any:
     tensors = load_file(folder / WEIGHTS)
     for name in sorted({name.rpartition(".routed.")[0] for name in tensors}):
-        own = (tensors[f"{name}.routed.lora_{part}"] for part in ("A", "B", "router"))
-        _attach(model.get_submodule(name), Experts(*own))
+        weights = (tensors[f"{name}.routed.lora_{suffix}"] for suffix in ("A", "B", "router"))
+        _attach(model.get_submodule(name), Experts(*weights))
     return model.requires_grad_(False)
 
 
 @contextmanager
-def watching_routes(model: nn.Module) -> Iterator[list[Tensor]]:
-    """A list that gains each mixture's [rows, experts] as a forward pass reaches it."""
-    seen: list[Tensor] = []
+def recording_routes(model: nn.Module) -> Iterator[list[Tensor]]:
+    """Yield a list to which each mixture appends its [tokens, experts] routing weights."""
+    routes: list[Tensor] = []
     mixtures = [module for module in model.modules() if isinstance(module, Experts)]
     try:
         for mixture in mixtures:
-            mixture.seen = seen
-        yield seen
+            mixture.recorded_routes = routes
+        yield routes
     finally:
         for mixture in mixtures:
-            mixture.seen = None
+            mixture.recorded_routes = None
 
 
 def _attach(layer: Any, experts: Experts) -> None:
     layer.routed = experts.to(layer.weight.device)
-    layer.register_forward_hook(lambda own, inputs, output: output + own.routed(inputs[0]))
+    layer.register_forward_hook(lambda module, inputs, output: output + module.routed(inputs[0]))

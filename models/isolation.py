@@ -1,4 +1,4 @@
-"""An object in a process of its own, so that a call that hangs or crashes can be survived."""
+"""Run an object in a child process, so that the caller survives a call that hangs or crashes."""
 
 import os
 import socket
@@ -13,16 +13,18 @@ from typing import Any, Self
 from headwater.errors import InputError
 from headwater.settings.user_code import failure_in
 
-_STARTING = 120.0  # seconds, for its imports
+_STARTUP_SECONDS = 120.0  # the least that the child is allowed for its imports
 
 
 class FaultError(Exception):
-    """One call failed. The message says how, and quotes nothing. The next call may succeed."""
+    """One call failed, and the next may succeed. The message gives the cause and quotes no data."""
 
 
 class Isolated:
+    """A proxy whose method calls time out after `seconds`. A fault restarts the child process."""
+
     def __init__(self, make: Callable[[], Any], seconds: float, setting: str) -> None:
-        """`make` is called in the other process, so it is a class or a partial of one."""
+        """`make` builds the object in the child, so it must pickle: a class, or a partial."""
         self._make, self._seconds, self._setting = make, seconds, setting
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -35,34 +37,34 @@ class Isolated:
     def call(self, method: str, *arguments: Any) -> Any:
         if self._process is None:
             self._start()
-        return self._ask((method, arguments), self._seconds)
+        return self._request((method, arguments), self._seconds)
 
     def _start(self) -> None:
-        ours, theirs = socket.socketpair()
-        code = f"from {__name__} import serve; serve({theirs.fileno()})"
-        with theirs:  # what it prints must not mix with JSON on standard output
+        parent_end, child_end = socket.socketpair()
+        code = f"from {__name__} import serve; serve({child_end.fileno()})"
+        with child_end:  # the child prints to stderr, because stdout may carry JSON
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", code],
                 stdin=subprocess.DEVNULL,
                 stdout=2,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[child_end.fileno()],
                 start_new_session=True,
             )
-        self._line = Connection(ours.detach())
+        self._connection = Connection(parent_end.detach())
         try:
-            self._line.send(sys.path)
-            self._ask(self._make, max(self._seconds, _STARTING))
+            self._connection.send(sys.path)
+            self._request(self._make, max(self._seconds, _STARTUP_SECONDS))
         except FaultError as fault:
             self._stop()
             raise InputError(f"{self._setting} did not start: it {fault}. Correct it.") from None
 
-    def _ask(self, message: Any, seconds: float) -> Any:
+    def _request(self, message: Any, seconds: float) -> Any:
         try:
-            self._line.send(message)
-            if not self._line.poll(seconds):
+            self._connection.send(message)
+            if not self._connection.poll(seconds):
                 self._stop()
                 raise FaultError(f"took over {seconds:g} s")
-            error, result = self._line.recv()
+            error, result = self._connection.recv()
         except (EOFError, ConnectionError):
             self._stop()
             raise FaultError("crashed") from None
@@ -74,32 +76,33 @@ class Isolated:
         if self._process:
             self._process.kill()
             self._process.wait()
-            self._line.close()
+            self._connection.close()
             self._process = None
 
 
 def serve(descriptor: int) -> None:
-    line, parent, subject = Connection(descriptor), os.getppid(), None
+    """Build the object in the child process, and answer calls until the parent goes away."""
+    connection, parent, instance = Connection(descriptor), os.getppid(), None
 
-    def follow_parent() -> None:
+    def exit_with_parent() -> None:
         while os.getppid() == parent:
             time.sleep(1)
         os._exit(1)
 
-    threading.Thread(target=follow_parent, daemon=True).start()
-    sys.path[:] = line.recv()
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+    sys.path[:] = connection.recv()
     while True:
         try:
-            message = line.recv()
+            message = connection.recv()
         except EOFError:
             return
         try:
-            if subject is None:
-                subject, result = message(), None
+            if instance is None:
+                instance, result = message(), None
             else:
-                result = getattr(subject, message[0])(*message[1])
-            line.send((None, result))
+                result = getattr(instance, message[0])(*message[1])
+            connection.send((None, result))
         except (InputError, FaultError) as error:
-            line.send((error, None))
+            connection.send((error, None))
         except Exception as error:
-            line.send((FaultError(f"raised {failure_in(error)}"), None))
+            connection.send((FaultError(f"raised {failure_in(error)}"), None))

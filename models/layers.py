@@ -1,4 +1,4 @@
-"""Stop a transformer part of the way up, or start it there."""
+"""Run only the lower layers of a transformer, or only the upper ones."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,20 +9,20 @@ from torch import Tensor, nn
 
 
 class _ReachedError(Exception):
-    pass
+    """Raised by a hook to end a forward pass early. It carries the hidden states."""
 
 
-def stack_of(model: Any) -> tuple[str, nn.ModuleList]:
-    """The name of a model's list of layers, and the list. It is empty if there is none."""
+def layer_stack(model: Any) -> tuple[str, nn.ModuleList]:
+    """Return the name of the model's list of layers and the list, which is empty if not found."""
     count = getattr(model.config.get_text_config(), "num_hidden_layers", None)
-    lists = ((n, m) for n, m in model.named_modules() if isinstance(m, nn.ModuleList))
-    return next(
-        ((name, layers) for name, layers in lists if len(layers) == count), ("", nn.ModuleList())
-    )
+    for name, module in model.named_modules():
+        if isinstance(module, nn.ModuleList) and len(module) == count:
+            return name, module
+    return "", nn.ModuleList()
 
 
-def states_below(model: Any, layer: nn.Module, inputs: dict[str, Tensor]) -> Tensor:
-    """[rows, width]: what enters `layer`."""
+def states_before(model: Any, layer: nn.Module, **inputs: Tensor) -> Tensor:
+    """Return the [tokens, width] hidden states that enter `layer`."""
 
     def stop(_: nn.Module, arguments: tuple[Tensor, ...]) -> None:
         raise _ReachedError(arguments[0][0])
@@ -31,8 +31,8 @@ def states_below(model: Any, layer: nn.Module, inputs: dict[str, Tensor]) -> Ten
         return _until_stopped(model, inputs)
 
 
-def states_after(model: Any, layer: nn.Module, inputs: dict[str, Tensor]) -> Tensor:
-    """[rows, width]: what leaves `layer`."""
+def states_after(model: Any, layer: nn.Module, **inputs: Tensor) -> Tensor:
+    """Return the [tokens, width] hidden states that leave `layer`."""
 
     def stop(_: nn.Module, __: Any, output: Any) -> None:
         raise _ReachedError((output[0] if isinstance(output, tuple) else output)[0])
@@ -51,7 +51,7 @@ def _until_stopped(model: Any, inputs: dict[str, Tensor]) -> Tensor:
 
 @contextmanager
 def starting_from(lower: nn.ModuleList, states: Tensor) -> Iterator[None]:
-    """Have the lower layers give these states without computing anything."""
+    """Make the `lower` layers return these hidden states without computing anything."""
     with ExitStack() as patches:
         for layer in lower:
             patches.enter_context(patch.object(layer, "forward", lambda *_, **__: states[None]))

@@ -1,7 +1,7 @@
-"""A LoRA layer as one operation.
+"""A LoRA layer fused into one autograd operation.
 
-PEFT makes the update at full width, scales it and adds it, and then does all that backwards. Those
-passes over memory cost more than the adapter's arithmetic. Here the update is added in place.
+PEFT builds the update at full width, scales it and adds it, and does the same on the way back.
+Those passes over memory cost more than the adapter's arithmetic, so this adds the update in place.
 """
 
 from functools import partial
@@ -15,10 +15,10 @@ from headwater.models.linear import linear
 
 
 def fuse(model: nn.Module) -> None:
-    """For adapters without dropout. The weights stay where PEFT keeps them."""
+    """Fuse each LoRA layer, which must have no dropout. The weights stay where PEFT keeps them."""
     for layer in model.modules():
         is_plain = type(layer) is Linear and type(layer.base_layer) is nn.Linear
-        if is_plain and not hasattr(layer.base_layer, "routed"):  # experts would be passed over
+        if is_plain and not hasattr(layer.base_layer, "routed"):  # fusing skips the experts' hook
             layer.forward = partial(_forward, layer)
 
 
@@ -36,21 +36,22 @@ class _Lora(torch.autograd.Function):
         ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None, down: Tensor, up: Tensor
     ) -> Tensor:
         with torch.autocast(rows.device.type, enabled=False):
-            narrow = linear(rows, down)
-            ctx.save_for_backward(rows, weight, down, up, narrow)
-            return _add_product(linear(rows, weight, bias), narrow, up)
+            hidden = linear(rows, down)
+            ctx.save_for_backward(rows, weight, down, up, hidden)
+            return _add_product(linear(rows, weight, bias), hidden, up)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        rows, weight, down, up, narrow = ctx.saved_tensors
-        for_narrow, for_rows = linear(gradient, up.T), None
+        rows, weight, down, up, hidden = ctx.saved_tensors
+        grad_hidden, grad_rows = linear(gradient, up.T), None
         if ctx.needs_input_grad[0]:
-            for_rows = _add_product(linear(gradient, weight.T), for_narrow, down.T)
-        for_down, for_up = linear(for_narrow.T, rows.T), linear(narrow.T, gradient.T).T
-        return for_rows, None, None, for_down, for_up
+            grad_rows = _add_product(linear(gradient, weight.T), grad_hidden, down.T)
+        grad_down, grad_up = linear(grad_hidden.T, rows.T), linear(hidden.T, gradient.T).T
+        return grad_rows, None, None, grad_down, grad_up
 
 
-def _add_product(total: Tensor, narrow: Tensor, weight: Tensor) -> Tensor:
+def _add_product(total: Tensor, hidden: Tensor, weight: Tensor) -> Tensor:
+    """Add `hidden @ weight.T` to `total` in place."""
     if total.is_cpu and len(total) % 16:  # MKL would give the last few rows other bits
-        return total.add_(linear(narrow, weight))
-    return total.addmm_(narrow, weight.T)
+        return total.add_(linear(hidden, weight))
+    return total.addmm_(hidden, weight.T)

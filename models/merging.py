@@ -1,4 +1,4 @@
-"""Merge adapters that were trained apart into one that PEFT loads.
+"""Merge separately trained LoRA adapters into one that PEFT loads.
 
 Stacking the factors is exact: [B1 B2] [A1; A2] = B1 A1 + B2 A2. Averaging them would not be.
 """
@@ -14,28 +14,28 @@ from safetensors.numpy import save_file
 
 from headwater.models.weights import Tensors
 
-How = Literal["sum", "mean"]
+Reduction = Literal["sum", "mean"]
 
 
-def merge(shards: Sequence[Tensors], how: How = "mean") -> Tensors:
-    """Whatever is not an adapter's factor, such as a head, is averaged."""
+def merge(shards: Sequence[Tensors], reduction: Reduction = "mean") -> Tensors:
+    """Stack the shards' LoRA factors, and average every other tensor, such as a head."""
 
     def combined(name: str) -> NDArray[Any]:
-        own = [shard[name] for shard in shards]
+        arrays = [shard[name] for shard in shards]
         if ".lora_A." in name:
-            return np.vstack(own)
+            return np.vstack(arrays)
         if ".lora_B." in name:
-            return np.hstack(own) / np.float32(len(own) if how == "mean" else 1)
-        return np.asarray(np.mean(own, axis=0))
+            return np.hstack(arrays) / np.float32(len(arrays) if reduction == "mean" else 1)
+        return np.asarray(np.mean(arrays, axis=0))
 
     return {name: np.ascontiguousarray(combined(name)) for name in shards[0]}
 
 
-def save_merged(shards: Sequence[Tensors], how: How, folder: Path) -> Tensors:
-    """`folder` holds one of the shards, and is left holding them all."""
+def save_merged(shards: Sequence[Tensors], reduction: Reduction, folder: Path) -> Tensors:
+    """Overwrite the one shard's adapter that is saved in `folder` with the merge of all shards."""
     if len(shards) == 1:
         return shards[0]
-    tensors, path = merge(shards, how), folder / "adapter_config.json"
+    tensors, path = merge(shards, reduction), folder / "adapter_config.json"
     config = json.loads(path.read_bytes())
     wider = {name: config[name] * len(shards) for name in ("r", "lora_alpha")}
     path.write_text(json.dumps(config | wider, indent=2))

@@ -3,12 +3,15 @@
 The base model is named, with its revision, and not copied.
 """
 
-import re
+import inspect
 import shutil
+import sys
 import warnings
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import mlflow.pyfunc
 from mlflow.models import ModelSignature
@@ -16,18 +19,23 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import Array, Object, Property
 
 from headwater.errors import InputError
+from headwater.hashing import digest
 from headwater.models.embedding import MAX_TOKENS
 from headwater.models.experts import WEIGHTS
 from headwater.models.hub import ModelFiles
 from headwater.models.loading import choose_device, load_tokenizer
 from headwater.models.policy.causal_model import KIND
 from headwater.models.policy.rendering import PLAIN_TEMPLATE
+from headwater.models.serving.policy import Policy
+from headwater.models.serving.reward import RewardModel
+from headwater.models.serving.scorer import Scorer
+from headwater.models.serving.tuned_reward import TunedRewardModel
+from headwater.models.tuning import load_checkpoint, merged
 from headwater.storage.store import FINDINGS
 
 _SERVING = Path(__file__).with_name("serving")
-_LIBRARIES = ["mlflow", "pandas", "safetensors"]
 _TRANSFORMERS = ["torch", "transformers"]
-_OUR_IMPORT = re.compile(r"^from headwater\.models\.serving\.(\w+) import .*$", re.MULTILINE)
+_PEFT = ["peft", *_TRANSFORMERS]
 _QUESTION = "When will my order arrive?"  # for input examples, which never come from the data
 
 
@@ -37,54 +45,31 @@ def package_reward_model(checkpoint: Path, base: dict[str, Any], target: Path) -
     signature = ModelSignature(inputs, Schema([ColSpec("double")]), params)
     example = {"prompt": _QUESTION, "response": "It should arrive on Friday."}
     if base["kind"] == "transformer":
-        save_pyfunc(
-            _SERVING / "tuned_reward.py",
-            checkpoint,
-            base,
-            signature,
-            example,
-            ["peft", *_TRANSFORMERS],
-            target,
-        )
+        save_pyfunc(TunedRewardModel, checkpoint, target, base, _PEFT, signature, example)
     else:
         config = base | {"max_tokens": MAX_TOKENS}
-        save_pyfunc(
-            _SERVING / "reward.py", checkpoint, config, signature, example, _TRANSFORMERS, target
-        )
+        save_pyfunc(RewardModel, checkpoint, target, config, _TRANSFORMERS, signature, example)
 
 
 def package_policy(checkpoint: Path, base: dict[str, Any], target: Path) -> None:
     messages = Array(Object([Property("role", "string"), Property("content", "string")]))
-    signature = ModelSignature(
-        Schema([ColSpec("string", "prompt", False), ColSpec(messages, "messages", False)]),
-        Schema([ColSpec("string")]),
-        ParamSchema(
-            [ParamSpec("max_tokens", "long", 128), ParamSpec("temperature", "double", 0.0)]
-        ),
-    )
+    inputs = Schema([ColSpec("string", "prompt", False), ColSpec(messages, "messages", False)])
+    params = [ParamSpec("max_tokens", "long", 128), ParamSpec("temperature", "double", 0.0)]
+    signature = ModelSignature(inputs, Schema([ColSpec("string")]), ParamSchema(params))
     config = base | {"plain_template": PLAIN_TEMPLATE}
     example = {"messages": [{"role": "user", "content": _QUESTION}]}
-    save_pyfunc(
-        _SERVING / "policy.py",
-        checkpoint,
-        config,
-        signature,
-        example,
-        ["peft", *_TRANSFORMERS],
-        target,
-    )
+    save_pyfunc(Policy, checkpoint, target, config, _PEFT, signature, example)
 
 
 def package_scorer(checkpoint: Path, base: dict[str, Any] | None, target: Path) -> None:
-    """Without a `base` it reads a table. It has no signature, which would refuse missing values."""
+    """Package a scorer of texts or, without a `base`, of table rows."""
     config, libraries = (base | {"max_tokens": MAX_TOKENS}, _TRANSFORMERS) if base else ({}, [])
-    save_pyfunc(_SERVING / "scorer.py", checkpoint, config, False, None, libraries, target)
+    # A signature would make MLflow refuse rows with missing values.
+    save_pyfunc(Scorer, checkpoint, target, config, libraries, signature=False)
 
 
 def write_merged(base: ModelFiles, checkpoint: Path, target: Path) -> None:
-    """For plain transformers. It is float32, so that a small update is not rounded away."""
-    from headwater.models.tuning import load_checkpoint, merged
-
+    """Save a policy as a plain transformers model, in float32 so that small updates survive."""
     if (checkpoint / WEIGHTS).exists():
         raise InputError(
             "This policy has routed experts, which do not merge into plain weights. Load it from"
@@ -98,28 +83,29 @@ def write_merged(base: ModelFiles, checkpoint: Path, target: Path) -> None:
 
 
 def save_pyfunc(
-    script: Path,
+    model_class: type,
     checkpoint: Path,
-    config: dict[str, Any],
-    signature: ModelSignature | bool,
-    example: Any,
-    libraries: list[str],
     target: Path,
+    config: dict[str, Any],
+    libraries: Sequence[str],
+    signature: ModelSignature | bool,
+    example: Any = None,
 ) -> None:
+    """Write the MLflow model to `target`. Its parent folder is used as scratch space."""
+    required = sorted(["mlflow", "pandas", "safetensors", *libraries])
     # A local version such as 2.13.0+cpu is not on the package index.
-    pins = [f"{name}=={version(name).partition('+')[0]}" for name in sorted(_LIBRARIES + libraries)]
-    copy = shutil.copytree(
-        checkpoint,
-        target.with_name("checkpoint"),
-        ignore=shutil.ignore_patterns(".*", "*.html", FINDINGS),
-    )
-    (code := target.with_name(script.name)).write_text(_source(script), "utf-8")
-    with warnings.catch_warnings():
+    pins = [f"{name}=={version(name).partition('+')[0]}" for name in required]
+    ignored = shutil.ignore_patterns(".*", "*.html", FINDINGS)
+    weights = shutil.copytree(checkpoint, target.with_name("checkpoint"), ignore=ignored)
+    package, script = _freeze_code(model_class, target.with_name("code"))
+    # MLflow runs the script while saving, before it has put `code_paths` on the import path.
+    with patch.object(sys, "path", [str(package.parent), *sys.path]), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # advice on type hints and examples, meant for notebooks
         mlflow.pyfunc.save_model(
             str(target),
-            python_model=str(code),
-            artifacts={"checkpoint": str(copy)},
+            python_model=str(script),
+            code_paths=[str(package)],
+            artifacts={"checkpoint": str(weights)},
             model_config={name: value for name, value in config.items() if value is not None},
             signature=signature,
             input_example=example,
@@ -127,7 +113,20 @@ def save_pyfunc(
         )
 
 
-def _source(script: Path) -> str:
-    """With each of our modules that it imports written out in place of the import."""
-    text = script.read_text("utf-8")
-    return _OUR_IMPORT.sub(lambda found: _source(_SERVING / f"{found[1]}.py"), text)
+def _freeze_code(model_class: type, folder: Path) -> tuple[Path, Path]:
+    """Copy a class's code into a package in `folder`, and return it and an entry script.
+
+    Python imports a name once per process, so the package is named after its content and its
+    entry module. Models from different releases then never run each other's code.
+    """
+    module, name = Path(inspect.getfile(model_class)), model_class.__name__
+    files = _SERVING.glob("*.py") if module.parent == _SERVING else [module]
+    sources = {"__init__.py": ""} | {file.name: file.read_text("utf-8") for file in files}
+    package = folder / f"headwater_serving_{digest([module.name, sources])[:16]}"
+    package.mkdir(parents=True)
+    for file_name, source in sources.items():
+        (package / file_name).write_text(source, "utf-8")
+    script = folder / "model.py"
+    imports = f"import mlflow, {package.name}.{module.stem} as serving"
+    script.write_text(f"{imports}\nmlflow.models.set_model(serving.{name}())\n")
+    return package, script

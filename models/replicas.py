@@ -1,13 +1,13 @@
-"""Data-parallel training under torchrun. Outside it, all of this does nothing.
+"""Data-parallel training under torchrun. In a single process, these functions add nothing.
 
-The replicas take a step's passes by turns, and add the gradients in the order that one process
-would. So their number changes no bit of the weights.
+The replicas take turns at a step's forward passes, and add the gradients in the order that one
+process would. The weights are therefore the same to the bit for any number of replicas.
 """
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,10 +21,10 @@ from headwater.storage.intermediates import Intermediates, Tokens
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_BUCKET = 2**24  # numbers exchanged at once
+_BUCKET_SIZE = 2**24  # gradient values exchanged at once
 
 
-def count() -> int:
+def world_size() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
@@ -33,81 +33,81 @@ def rank() -> int:
 
 
 @contextmanager
-def joined(device: torch.device, meeting: Path) -> Iterator[str]:
-    """It yields this replica's own device."""
-    own, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+def joined(device: torch.device, rendezvous: Path) -> Iterator[str]:
+    """Join the process group through the `rendezvous` file, and yield this replica's device."""
+    index, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     if on_gpus := device.type == "cuda":
         if size > torch.cuda.device_count():
             raise InputError("compute.replicas is more than the GPUs that PyTorch sees. Lower it.")
-        torch.cuda.set_device(own)
-    store = dist.FileStore(str(meeting), size)  # type: ignore[attr-defined]
-    dist.init_process_group("nccl" if on_gpus else "gloo", store=store, rank=own, world_size=size)
-    yield f"cuda:{own}" if on_gpus else "cpu"
+        torch.cuda.set_device(index)
+    store = dist.FileStore(str(rendezvous), size)  # type: ignore[attr-defined]
+    dist.init_process_group("nccl" if on_gpus else "gloo", store=store, rank=index, world_size=size)
+    yield f"cuda:{index}" if on_gpus else "cpu"
     dist.destroy_process_group()
 
 
 def share(items: Iterable[Item]) -> Iterator[Item]:
-    return islice(items, rank(), None, count())
+    """Return the items that fall to this replica, dealt in turn."""
+    return islice(items, rank(), None, world_size())
 
 
-def shared_out(
+def distributed(
     compute: Callable[[list[Item]], Iterable[Result]],
 ) -> Callable[[list[Item]], Iterable[Result]]:
-    """Each replica does its share, and all get everything. They must all call it together."""
+    """Wrap `compute` so that the replicas divide its items and all receive every result."""
 
-    def together(items: list[Item]) -> Iterator[Result]:
-        own = list(share(items))
-        return (result for each in _gathered(list(compute(own)) if own else []) for result in each)
+    def compute_together(items: list[Item]) -> Iterator[Result]:
+        local = list(share(items))
+        return chain.from_iterable(_all_gather(list(compute(local)) if local else []))
 
-    return together if count() > 1 else compute
+    return compute_together if world_size() > 1 else compute
 
 
 def backward(losses: Iterator[Tensor], weights: Sequence[Tensor]) -> float:
     """Leave the sum of all replicas' gradients in the weights, and return that of their losses."""
-    if count() == 1:
-        total = 0.0
+    total = 0.0
+    if world_size() == 1:
         for loss in losses:
-            _differentiate(loss)
+            _deterministic_backward(loss)
             total += loss.item()
         return total
-    total, summed, buckets = 0.0, dict[Tensor, Tensor](), list(_buckets(weights))
-    while True:
-        if (own := next(losses, None)) is not None:
-            _differentiate(own)
-        values = [v for v in _gathered(None if own is None else own.item()) if v is not None]
-        total = sum(values, total)
-        for bucket in buckets if values else ():
-            flat = torch.cat([_taken_gradient(weight).flatten() for weight in bucket])
-            dist.all_gather(each := [torch.empty_like(flat) for _ in range(count())], flat)
-            for theirs in each[: len(values)]:
-                for weight, part in zip(
-                    bucket, theirs.split([w.numel() for w in bucket]), strict=True
-                ):
-                    part = part.view_as(weight)
-                    summed[weight] = summed[weight].add_(part) if weight in summed else part.clone()
-        if len(values) < count():
-            break
+    summed, buckets = dict[Tensor, Tensor](), list(_buckets(weights))
+    active = world_size()  # the replicas that had a loss in the last turn
+    while active == world_size():
+        if (local := next(losses, None)) is not None:
+            _deterministic_backward(local)
+        values = [v for v in _all_gather(None if local is None else local.item()) if v is not None]
+        total, active = sum(values, total), len(values)
+        for bucket in buckets if active else ():
+            flat = torch.cat([_pop_gradient(weight).flatten() for weight in bucket])
+            by_replica = [torch.empty_like(flat) for _ in range(world_size())]
+            dist.all_gather(by_replica, flat)
+            sizes = [weight.numel() for weight in bucket]
+            for gradients in by_replica[:active]:
+                for weight, grad in zip(bucket, gradients.split(sizes), strict=True):
+                    grad = grad.view_as(weight)
+                    summed[weight] = summed[weight].add_(grad) if weight in summed else grad.clone()
     for weight, gradient in summed.items():
         weight.grad = gradient
     return total
 
 
 class ReplicaIntermediates(Intermediates):
-    """The first replica keeps the state, and the others read its file."""
+    """Intermediate results that the first replica writes and the others read."""
 
     @contextmanager
-    def phase(self, recipe: Any, tokens: Tokens) -> Iterator[tuple[Path, bool]]:
+    def phase(self, fingerprint: Any, tokens: Tokens) -> Iterator[tuple[Path, bool]]:
         if rank():
-            yield _gathered(None)[0]
+            yield _all_gather(None)[0]
             dist.barrier()
             return
-        with super().phase(recipe, tokens) as state:
-            yield _gathered(state)[0]
+        with super().phase(fingerprint, tokens) as state:
+            yield _all_gather(state)[0]
             dist.barrier()
 
 
-def _differentiate(loss: Tensor) -> None:
-    """Left to themselves, a CPU's threads race to add up the gradients of a row used many times."""
+def _deterministic_backward(loss: Tensor) -> None:
+    """Backpropagate so that CPU threads do not race to sum the gradients of a reused row."""
     options: Any = torch.utils.deterministic
     mode, fills = torch.get_deterministic_debug_mode(), options.fill_uninitialized_memory
     torch.set_deterministic_debug_mode(max(mode, int(loss.is_cpu)))
@@ -119,12 +119,12 @@ def _differentiate(loss: Tensor) -> None:
         options.fill_uninitialized_memory = fills
 
 
-def _gathered(value: Any) -> list[Any]:
-    dist.all_gather_object(each := [None] * count(), value)
-    return each
+def _all_gather(value: Any) -> list[Any]:
+    dist.all_gather_object(values := [None] * world_size(), value)
+    return values
 
 
-def _taken_gradient(weight: Tensor) -> Tensor:
+def _pop_gradient(weight: Tensor) -> Tensor:
     gradient, weight.grad = weight.grad, None
     return torch.zeros_like(weight) if gradient is None else gradient
 
@@ -132,7 +132,7 @@ def _taken_gradient(weight: Tensor) -> Tensor:
 def _buckets(weights: Sequence[Tensor]) -> Iterator[list[Tensor]]:
     bucket: list[Tensor] = []
     for weight in weights:
-        if bucket and sum(map(Tensor.numel, [*bucket, weight])) > _BUCKET:
+        if bucket and sum(map(Tensor.numel, [*bucket, weight])) > _BUCKET_SIZE:
             yield bucket
             bucket = []
         bucket.append(weight)

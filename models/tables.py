@@ -15,18 +15,21 @@ from headwater.models.weights import Tensors
 Rows = Sequence[Mapping[str, Any]]
 
 _FILE = "scorer.safetensors"
-_MOSTLY = 0.95  # of a numeric column's cells are numbers; the others count as missing
-_RAREST, _MAX_LEVELS = 5, 50  # a rarer level could be one person's own
+_NUMERIC_SHARE = 0.95  # a column with this share of numbers is numeric; the rest count as missing
+_MIN_LEVEL_COUNT, _MAX_LEVELS = 5, 50  # a rarer level could identify a person
 _BUCKETS = 16
 
 
 def is_numeric(rows: Rows, name: str) -> bool:
-    filled = [row[name] for row in rows if text_of(row.get(name)) is not None]
-    return bool(filled) and np.isfinite(list(map(number_of, filled))).mean() >= _MOSTLY
+    cells = [row[name] for row in rows if text_of(row.get(name)) is not None]
+    return bool(cells) and np.isfinite(list(map(number_of, cells))).mean() >= _NUMERIC_SHARE
 
 
 def fitted_plan(rows: Rows, names: Sequence[str], flags: bool = True) -> Plan:
-    """A missing number takes the mean and, with `flags`, says so. A missing level is a level."""
+    """Plan from these rows how to standardize numeric columns and one-hot encode the others.
+
+    A missing number becomes the mean, with an indicator if `flags`. A missing category is a level.
+    """
     plan: list[dict[str, Any]] = []
     for name in names:
         if is_numeric(rows, name):
@@ -37,23 +40,23 @@ def fitted_plan(rows: Rows, names: Sequence[str], flags: bool = True) -> Plan:
         else:
             counts = Counter(text_of(row.get(name)) for row in rows)
             common = sorted(counts, key=lambda level: (-counts[level], str(level)))[:_MAX_LEVELS]
-            plan.append({"name": name, "levels": [own for own in common if counts[own] >= _RAREST]})
+            levels = [level for level in common if counts[level] >= _MIN_LEVEL_COUNT]
+            plan.append({"name": name, "levels": levels})
     return plan
 
 
 def blind_plan(names: Sequence[str], categorical: Collection[str]) -> Plan:
-    """It depends on no row, so sites agree on it without telling each other anything."""
-    return [
-        {"name": name} | ({"buckets": _BUCKETS} if name in categorical else {}) for name in names
-    ]
+    """Plan the encoding without reading a row, so that sites agree on it and share nothing."""
+    return [{"name": n, "buckets": _BUCKETS} if n in categorical else {"name": n} for n in names]
 
 
 def save_scorer(tensors: Tensors, inputs: Mapping[str, Any], folder: Path) -> Tensors:
-    """What it takes as input is a tensor too, so that its version covers that."""
+    """Save the weights, with `inputs` as one more tensor so that the version's hash covers it."""
     text = np.frombuffer(json.dumps(inputs, sort_keys=True).encode(), np.uint8)
-    whole = {name: np.ascontiguousarray(own) for name, own in tensors.items()} | {"inputs": text}
-    save_file(whole, folder / _FILE)
-    return whole
+    saved = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
+    saved["inputs"] = text
+    save_file(saved, folder / _FILE)
+    return saved
 
 
 def load_scorer(folder: Path) -> tuple[Tensors, dict[str, Any]]:

@@ -24,10 +24,11 @@ _SCHEME = re.compile(r"^[BIESLU]-")
 
 Offsets = tuple[int, int]
 Probabilities = NDArray[np.float32]  # of being outside any entity, and then of each label
+Tokens = dict[Offsets, tuple[int, int, Probabilities]]  # context around it, word index, scores
 
 
 class TokenTagger:
-    """Nothing is loaded until a text needs it."""
+    """Finds entities in overlapping windows of a text. The weights load on first use."""
 
     def __init__(self, files: ModelFiles, device: str, cache: Cache) -> None:
         self._files, self._device = files, choose_device(device)
@@ -43,14 +44,15 @@ class TokenTagger:
         self._window = min(_WINDOW, getattr(config, "max_position_embeddings", _WINDOW))
 
     def __getstate__(self) -> dict[str, object]:
-        """A worker loads the model for itself."""
+        """Pickle without what was loaded, which a worker loads for itself."""
         return {k: v for k, v in vars(self).items() if k not in ("words", "_tokenizer", "_model")}
 
     @cached_property
     def words(self) -> Set[str]:
+        """The words that the vocabulary holds as single tokens, in their case."""
         tokens = [token for token in self._tokenizer.get_vocab() if len(token) > 1]
-        opening = [token[1:] for token in tokens if token[0] in "Ġ▁"]  # how BPE marks a new word
-        words = {word for word in opening or tokens if word.isalpha()}
+        word_starts = [token[1:] for token in tokens if token[0] in "Ġ▁"]  # BPE's marks for them
+        words = {word for word in word_starts or tokens if word.isalpha()}
         # A vocabulary without capitals cannot tell a name from a noun.
         return words if any(map(str.istitle, words)) else set()
 
@@ -64,36 +66,35 @@ class TokenTagger:
             return_overflowing_tokens=True,
             split_special_tokens=True,
         )
-        columns = torch.tensor([[c == n for n in ["O", *self.labels]] for c in self._classes])
-        tokens: list[dict[Offsets, tuple[int, int, Probabilities]]] = [{} for _ in texts]
+        to_label = torch.tensor([[c == n for n in ["O", *self.labels]] for c in self._classes])
+        tokens: list[Tokens] = [{} for _ in texts]
         pad = self._tokenizer.pad_token_id or 0
         for batch, ids, mask in equal_length_batches(encoded.input_ids, pad, self._window):
             with torch.inference_mode():
                 logits = model(ids.to(device), attention_mask=mask.to(device)).logits
-            merged = (logits.softmax(-1).cpu()[..., None] * columns).sum(-2).numpy()
+            merged = (logits.softmax(-1).cpu()[..., None] * to_label).sum(-2).numpy()
             for window, probabilities in zip(batch, merged, strict=True):
-                found = tokens[encoded.overflow_to_sample_mapping[window]]
+                text_tokens = tokens[encoded.overflow_to_sample_mapping[window]]
                 encoding = encoded.encodings[window]
-                places = list(zip(encoding.word_ids, encoding.offsets, strict=True))
-                for at, (word, offsets) in enumerate(places):
+                positions = list(zip(encoding.word_ids, encoding.offsets, strict=True))
+                for index, (word, offsets) in enumerate(positions):
                     # Where two windows saw a token, believe the one that saw more around it.
-                    context = min(at, len(places) - at)
-                    if word is not None and context > found.get(offsets, (-1,))[0]:
-                        found[offsets] = context, word, probabilities[at]
-        return [list(self._entities(*both)) for both in zip(texts, tokens, strict=True)]
+                    context = min(index, len(positions) - index)
+                    if word is not None and context > text_tokens.get(offsets, (-1,))[0]:
+                        text_tokens[offsets] = context, word, probabilities[index]
+        return [list(entities) for entities in map(self._entities, texts, tokens)]
 
-    def _entities(
-        self, text: str, tokens: dict[Offsets, tuple[int, int, Probabilities]]
-    ) -> Iterator[Entity]:
-        """A word is labelled whole, by the mean of its tokens. Like neighbours are joined."""
+    def _entities(self, text: str, tokens: Tokens) -> Iterator[Entity]:
+        """Label each word by the mean of its tokens, and join neighbours with the same label."""
         by_word = defaultdict(list)
         for offsets, (_, word, probabilities) in sorted(tokens.items()):
             by_word[word].append((offsets, probabilities))
         words = []
-        for pieces in by_word.values():
-            mean = pieces[0][1] if len(pieces) == 1 else np.mean([p for _, p in pieces], axis=0)
+        for subwords in by_word.values():
+            spans, scores = zip(*subwords, strict=True)
+            mean = scores[0] if len(scores) == 1 else np.mean(scores, axis=0)
             label = self.labels[mean[1:].argmax()] if mean[0] < 0.5 else ""
-            words.append(Entity(pieces[0][0][0], pieces[-1][0][1], label, float(1 - mean[0])))
+            words.append(Entity(spans[0][0], spans[-1][1], label, float(1 - mean[0])))
         for label, group in groupby(words, lambda word: word.label):
             run = list(group)
             if label and (value := re.search(r"(?s)\w(?:.*\w)?", text[run[0].start : run[-1].end])):

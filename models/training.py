@@ -1,4 +1,4 @@
-"""The one training loop. A recipe supplies the batches and their losses."""
+"""The training loop that every model shares. The caller supplies the batches and their losses."""
 
 import math
 import time
@@ -17,6 +17,8 @@ from headwater.settings.training import TrainingSettings
 from headwater.storage.store import replacing
 
 Report = Callable[[dict[str, float], int], None]  # a step's metrics, and its number
+StopCondition = Callable[[int], bool]  # called with the number of steps done
+NamedTensors = Mapping[str, Tensor]
 
 _MAX_GRADIENT_NORM = 1.0
 _DECAYS: dict[str, Callable[[float], float]] = {
@@ -30,21 +32,21 @@ _DECAYS: dict[str, Callable[[float], float]] = {
 class Batch:
     """One optimizer step. Its losses come a few examples at a time, and their gradients add up.
 
-    Where there are replicas, `losses` yields only this one's `share`.
+    With several replicas, `losses` yields only this replica's `share`.
     """
 
     losses: Callable[[], Iterator[Tensor]]
     ids: Sequence[str]  # one per example
     tokens: int
-    ends_round: bool = True  # false where the next step needs more of this one than its weights
+    ends_round: bool = True  # false if the next step reuses this one's samples: no saving here
 
 
 def rate_at(step: int, steps: int, settings: TrainingSettings) -> float:
-    """For steps counted from 0."""
-    warm = math.ceil(settings.warmup * steps)
-    if step < warm:
-        return settings.learning_rate * (step + 1) / (warm + 1)
-    return settings.learning_rate * _DECAYS[settings.schedule]((step - warm) / (steps - warm))
+    """Return the learning rate at a step, counted from 0."""
+    warmup = math.ceil(settings.warmup * steps)
+    if step < warmup:
+        return settings.learning_rate * (step + 1) / (warmup + 1)
+    return settings.learning_rate * _DECAYS[settings.schedule]((step - warmup) / (steps - warmup))
 
 
 def train(
@@ -54,13 +56,13 @@ def train(
     report: Report,
     progress_file: Path | None = None,
     task: str = "Training",
-    until: Callable[[int], bool] = lambda _: False,
-    memory: Mapping[str, Tensor] | None = None,
+    until: StopCondition = lambda _: False,
+    memory: NamedTensors | None = None,
 ) -> list[float]:
-    """AdamW. Returns each step's mean loss. `until` is told the steps done, and may end it early.
+    """Train with AdamW, and return each step's mean loss. `until` can stop it early.
 
-    The state is saved in `progress_file` now and then and at the end, and taken up from there.
-    `memory` is whatever else the batches change and depend on. It is saved with the weights.
+    The state is saved to `progress_file` periodically and at the end, and resumed from there.
+    `memory` holds any other tensors that the batches change. They are saved with the weights.
     """
     weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
     optimizer = torch.optim.AdamW(weights.values(), weight_decay=0.0, fused=True)
@@ -71,14 +73,13 @@ def train(
         resuming = f"resuming after step {len(history):,} of {len(batches):,}"
         log.info(f"{task}: {resuming if len(history) < len(batches) else 'already done'}")
     for step, values in enumerate(history, start=1):
-        report(_named(values), step)
+        report(_step_metrics(values), step)
     progress = Progress(task, sum(batch.tokens for batch in batches[len(history) :]))
     saved_at = time.monotonic()
     for step in range(len(history), len(batches)):
         batch = batches[step]
-        total = backward(
-            (own.sum() / len(batch.ids) for own in batch.losses()), [*weights.values()]
-        )
+        losses = (loss.sum() / len(batch.ids) for loss in batch.losses())
+        total = backward(losses, list(weights.values()))
         norm = nn.utils.clip_grad_norm_(weights.values(), _MAX_GRADIENT_NORM).item()
         if not math.isfinite(norm + total):
             raise HeadwaterError(
@@ -95,21 +96,21 @@ def train(
         if progress_file and not rank() and (finished or (is_due and batch.ends_round)):
             _save(progress_file, state, {} if finished else optimizer.state, history)
             saved_at = time.monotonic()
-        report(_named(history[-1]), step + 1)
+        report(_step_metrics(history[-1]), step + 1)
         progress.advance(batch.tokens)
         if until(step + 1):
             break
     return [loss for loss, _, _ in history]
 
 
-def _named(values: Sequence[float]) -> dict[str, float]:
+def _step_metrics(values: Sequence[float]) -> dict[str, float]:
     return dict(zip(("loss", "gradient_norm", "learning_rate"), values, strict=True))
 
 
 def _save(
     path: Path,
-    weights: Mapping[str, Tensor],
-    moments: Mapping[Tensor, Mapping[str, Tensor]],
+    weights: NamedTensors,
+    moments: Mapping[Tensor, NamedTensors],
     history: list[list[float]],
 ) -> None:
     tensors = {"history": torch.tensor(history, dtype=torch.float64)}
@@ -122,7 +123,7 @@ def _save(
 
 
 def _restore(
-    path: Path, weights: Mapping[str, Tensor], optimizer: torch.optim.Optimizer
+    path: Path, weights: NamedTensors, optimizer: torch.optim.Optimizer
 ) -> list[list[float]]:
     tensors = load_file(path)
     for key, tensor in tensors.items():

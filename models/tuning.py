@@ -12,16 +12,9 @@ from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dic
 from torch import Tensor
 
 from headwater.errors import InputError
-from headwater.models.experts import (
-    WEIGHTS,
-    add_experts,
-    has_experts,
-    load_experts,
-    save_experts,
-    weights_of_experts,
-)
+from headwater.models import experts
 from headwater.models.hub import ModelFiles
-from headwater.models.layers import stack_of
+from headwater.models.layers import layer_stack
 from headwater.models.loading import dtype_for, load_model, seeded
 from headwater.models.lora import fuse
 from headwater.models.weights import Tensors
@@ -33,16 +26,17 @@ _ADAPTER = "adapter_config.json"
 
 
 def make_trainable(
-    model: Any, kind: str, settings: TrainingSettings, seed: int, experts: int | None = None
+    model: Any, kind: str, settings: TrainingSettings, seed: int, expert_count: int | None = None
 ) -> Any:
-    """It stays in evaluation mode: dropout would make a ratio of probabilities noisy.
+    """Return the model with an adapter or experts added, or with its own weights unfrozen.
 
-    Small updates vanish in bfloat16, so weights that train are float32, and autocast rounds them.
+    It stays in evaluation mode, as dropout would make a ratio of probabilities noisy. The weights
+    that train are float32, as small updates vanish in bfloat16; autocast rounds them when used.
     """
-    name, layers = stack_of(model)
+    name, layers = layer_stack(model)
     if settings.layers and settings.layers > len(layers):
         raise InputError(f"layers is {settings.layers}, and the model has {len(layers)}. Lower it.")
-    upper = [f"{name}.{at}." for at in range(len(layers))][-(settings.layers or 0) :]
+    upper = [f"{name}.{index}." for index in range(len(layers))][-(settings.layers or 0) :]
     if settings.weights == "all":
         model.requires_grad_()  # merging an adapter leaves every weight frozen
         if settings.layers:
@@ -55,16 +49,16 @@ def make_trainable(
         if type(module).__name__ in ("Linear", "Conv1D")
     }
     names = [layer + target for layer in upper for target in targets]
-    if experts:
+    if expert_count:
         with seeded(seed):
             linear = {n: m for n, m in model.named_modules() if n in names}
-            add_experts(model, linear, experts, settings.rank)
-        if not has_experts(model):
+            experts.add_experts(model, linear, expert_count, settings.rank)
+        if not experts.has_experts(model):
             raise InputError("The model has no feed-forward layer that experts fit. Unset experts.")
         return model
     # A classifier's head and pooler are new, or may be, so they train and are stored whole.
-    parts = [*model.named_children(), *model.base_model.named_children()]
-    heads = [n for n, part in parts if n in _HEADS and any(True for _ in part.parameters())]
+    children = [*model.named_children(), *model.base_model.named_children()]
+    heads = [n for n, child in children if n in _HEADS and list(child.parameters())]
     config = LoraConfig(
         task_type=_TASKS[kind],
         r=settings.rank,
@@ -89,20 +83,20 @@ def load_checkpoint(
     exact: bool = False,
     **options: Any,
 ) -> Any:
-    """As its users will. `exact` keeps every bit, where the device would take a shorter type."""
+    """Load experts, an adapter or a whole model from `folder`. `exact` forces float32."""
     dtype = torch.float32 if exact else dtype_for(device)
-    if (folder / WEIGHTS).exists():
-        return load_experts(load_model(base, kind, device, dtype, **options), folder)
+    if (folder / experts.WEIGHTS).exists():
+        return experts.load_experts(load_model(base, kind, device, dtype, **options), folder)
     if not (folder / _ADAPTER).exists():
-        own = ModelFiles(base.setting, str(folder), None, folder)
-        return load_model(own, kind, device, dtype)
+        files = ModelFiles(base.setting, str(folder), None, folder)
+        return load_model(files, kind, device, dtype)
     model = PeftModel.from_pretrained(load_model(base, kind, device, dtype, **options), folder)
     fuse(model)
     return model.eval()
 
 
-def reopened(model: Any) -> Any:
-    """An adapter that was loaded to be used, made to train again."""
+def unfreeze_adapter(model: Any) -> Any:
+    """Make a loaded adapter's weights trainable again."""
     for name, weight in model.named_parameters():
         if ".lora_" in name:
             weight.data = weight.data.float()
@@ -111,17 +105,17 @@ def reopened(model: Any) -> Any:
 
 
 def has_adapter(model: Any) -> bool:
-    return isinstance(model, PeftModel) or has_experts(model)
+    return isinstance(model, PeftModel) or experts.has_experts(model)
 
 
-def trainable(model: Any) -> dict[str, Tensor]:
+def trainable_weights(model: Any) -> dict[str, Tensor]:
     return {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
 
 
 @contextmanager
-def set_back(weights: Mapping[str, Tensor], state: Mapping[str, Tensor]) -> Iterator[None]:
-    """For a while, and without gradients. No weight is copied."""
-    now = {name: weight.data for name, weight in weights.items()}
+def swapped_weights(weights: Mapping[str, Tensor], state: Mapping[str, Tensor]) -> Iterator[None]:
+    """Swap `state` in for the weights within the block, without gradients or copying."""
+    current = {name: weight.data for name, weight in weights.items()}
     try:
         for name, weight in weights.items():
             weight.data = state[name]
@@ -129,37 +123,38 @@ def set_back(weights: Mapping[str, Tensor], state: Mapping[str, Tensor]) -> Iter
             yield
     finally:
         for name, weight in weights.items():
-            weight.data = now[name]
+            weight.data = current[name]
 
 
 def merged(model: Any) -> Any:
-    """Experts stay as they are, since what they add depends on the token."""
+    """Merge any adapter into the weights. Experts stay, since their update depends on the token."""
     return model.merge_and_unload() if isinstance(model, PeftModel) else model
 
 
 def unwrapped(model: Any) -> Any:
-    """The transformers model, with any adapter still in its layers."""
+    """Return the transformers model inside a PEFT wrapper, with any adapter still in its layers."""
     return model.get_base_model() if isinstance(model, PeftModel) else model
 
 
 def tensors_of(model: Any) -> Tensors:
+    """Return the weights that a checkpoint stores, as float32 arrays."""
     if isinstance(model, PeftModel):
         state = get_peft_model_state_dict(model, save_embedding_layers=False)
     else:
-        state = weights_of_experts(model) or dict(model.named_parameters())
+        state = experts.expert_weights(model) or dict(model.named_parameters())
     return {name: tensor.detach().float().cpu().numpy() for name, tensor in state.items()}
 
 
 def save(model: Any, tokenizer: Any, base: ModelFiles, folder: Path) -> None:
-    if has_experts(model):
-        save_experts(model, folder, {"base": base.reference, "revision": base.revision})
-        return
-    if not isinstance(model, PeftModel):
+    """Save the experts, the adapter, or else the whole model with its tokenizer."""
+    if experts.has_experts(model):
+        experts.save_experts(model, folder, {"base": base.reference, "revision": base.revision})
+    elif isinstance(model, PeftModel):
+        config = model.peft_config["default"]
+        config.base_model_name_or_path, config.revision = base.reference, base.revision
+        config.target_modules = sorted(config.target_modules)
+        model.save_pretrained(folder, save_embedding_layers=False)
+        (folder / "README.md").unlink(missing_ok=True)  # an empty model card
+    else:
         model.save_pretrained(folder)
         tokenizer.save_pretrained(folder)
-        return
-    config = model.peft_config["default"]
-    config.base_model_name_or_path, config.revision = base.reference, base.revision
-    config.target_modules = sorted(config.target_modules)
-    model.save_pretrained(folder, save_embedding_layers=False)
-    (folder / "README.md").unlink(missing_ok=True)  # an empty model card

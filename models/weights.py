@@ -13,12 +13,10 @@ Tensors = Mapping[str, NDArray[Any]]
 
 
 def version_of_weights(tensors: Tensors) -> str:
-    return digest(
-        {
-            name: [array.dtype.str, array.shape, hashlib.sha256(array.tobytes()).hexdigest()]
-            for name, array in tensors.items()
-        }
-    )
+    def describe(array: NDArray[Any]) -> list[Any]:
+        return [array.dtype.str, array.shape, hashlib.sha256(array.tobytes()).hexdigest()]
+
+    return digest({name: describe(array) for name, array in tensors.items()})
 
 
 def count_non_finite(tensors: Tensors) -> int:

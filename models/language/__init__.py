@@ -1,1 +1,1 @@
-"""The one language-model interface: a model on this machine, or one behind an endpoint."""
+"""Language models behind one interface: on this machine, or at an endpoint."""

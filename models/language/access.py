@@ -1,20 +1,15 @@
-"""From a name in the settings to a language model."""
-
-from __future__ import annotations
+"""Open the language model that a setting names."""
 
 from ipaddress import ip_address
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from headwater.compute.protocols import LanguageModel
 from headwater.errors import InputError
 from headwater.models.hub import NotDownloadedError, locate
 from headwater.settings.language_models import ModelAccess
 from headwater.settings.schema import Settings
 from headwater.storage.cache import Cache
-
-if TYPE_CHECKING:
-    from headwater.compute.protocols import LanguageModel
 
 
 class LanguageModels:
@@ -22,7 +17,7 @@ class LanguageModels:
         self._settings, self._folder, self._cache = settings, folder, cache
 
     def prepare(self, name: str, setting: str, *, minimized: bool) -> None:
-        """Download it, or refuse it. `minimized` says whether the text for it has been."""
+        """Download a local model, or refuse a remote one for text that is not `minimized`."""
         access = self._access(name)
         if access.url is None:
             locate(access.model, setting, self._folder, download=True)
@@ -48,7 +43,7 @@ class LanguageModels:
         return Endpoint(name, access, self._cache, use_proxies=not _is_loopback(access.url))
 
     def identity(self, name: str, setting: str) -> str | None:
-        """What its answers depend on. This is quick, and downloads nothing."""
+        """Identify the model quickly, without downloading. None if it is not downloaded yet."""
         access = self._access(name)
         if access.url:
             return f"{access.model} at {access.url}"

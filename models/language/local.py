@@ -16,6 +16,8 @@ from headwater.storage.cache import Owners
 
 
 class LocalModel:
+    """The `LanguageModel` protocol on a `CausalModel`."""
+
     def __init__(self, name: str, model: CausalModel) -> None:
         self.name, self.model, self._renderer = name, model, model.renderer()
 
@@ -27,12 +29,7 @@ class LocalModel:
         seed: int = 0,
         owners: Owners = (),
     ) -> list[str]:
-        with self._refusing():
-            requests = [
-                Request(self._renderer.prompt([*c], max_tokens), seed) for c in conversations
-            ]
-        how = Sampling(max_tokens, temperature)
-        return [s.text for s in self.model.sample(requests, how, f"Asking {self.name}", owners)]
+        return self._sample(conversations, (), Sampling(max_tokens, temperature), seed, owners)
 
     def score(
         self, conversation: Conversation, replies: Sequence[str], owners: Owners = ()
@@ -42,10 +39,9 @@ class LocalModel:
     def choose(
         self, conversation: Conversation, options: Sequence[str], owners: Owners = ()
     ) -> int | None:
-        """The likeliest per token, so that a long option has the chance that a short one has."""
-        means = [
-            total / sum(side.scored) for side, total in self._scored(conversation, options, owners)
-        ]
+        """Return the index of the likeliest option per token, which is fair to long options."""
+        scored = self._scored(conversation, options, owners)
+        means = [total / sequence.reply_length for sequence, total in scored]
         return means.index(max(means))
 
     def chances(
@@ -55,44 +51,52 @@ class LocalModel:
         temperature: float = 0.0,
         seed: int = 0,
     ) -> list[list[float] | None]:
-        """Neighbours are scored together, so that examples which they share are read once."""
-        asked, opening = [], cache(self._renderer.opening_of_reply)
+        """Return each conversation's softmax over its options' log-probabilities."""
+        questions, tokenize = [], cache(self._renderer.reply_prefix)
         with self._refusing():
-            for conversation, own in zip(conversations, options, strict=True):
-                replies = list(map(opening, own))
+            for conversation, choices in zip(conversations, options, strict=True):
+                replies = list(map(tokenize, choices))
                 prompt = self._renderer.prompt([*conversation], max(map(len, replies)))
-                unscored = (False,) * len(prompt)
-                asked.append(
-                    [TokenizedSequence(prompt + r, unscored + (True,) * len(r)) for r in replies]
-                )
-        groups = list(_together(asked, 2 * PACK_ROWS[self.model.device.type]))
-        found = self.model.score(groups, f"Asking {self.name}")
-        scores = {side: score for own in found for side, score in own.items()}
-        return [softmax([scores[side] for side in sides]).tolist() for sides in asked]
+                questions.append([TokenizedSequence.join(prompt, reply) for reply in replies])
+        # Neighbours are scored together, so that few-shot examples which they share are read once.
+        groups = list(_group_questions(questions, 2 * PACK_ROWS[self.model.device.type]))
+        scores: dict[TokenizedSequence, float] = {}
+        for group_scores in self.model.score(groups, f"Asking {self.name}"):
+            scores |= group_scores
+        return [softmax([scores[option] for option in question]).tolist() for question in questions]
 
     def length_of(self, text: str) -> int:
-        return len(self._renderer.opening_of_reply(text))
+        return len(self._renderer.reply_prefix(text))
 
     def continue_from(
-        self, conversations: Sequence[Conversation], opening: str, how: Sampling, seed: int
+        self, conversations: Sequence[Conversation], prefill: str, sampling: Sampling, seed: int
     ) -> list[str]:
-        """The rest of a reply whose first words are put in its mouth."""
-        words = self._renderer.opening_of_reply(opening)
+        """Return the rest of each reply that is made to begin with `prefill`."""
+        return self._sample(conversations, self._renderer.reply_prefix(prefill), sampling, seed)
+
+    def _sample(
+        self,
+        conversations: Sequence[Conversation],
+        prefill: tuple[int, ...],
+        sampling: Sampling,
+        seed: int,
+        owners: Owners = (),
+    ) -> list[str]:
+        reserved = sampling.max_tokens + len(prefill)
         with self._refusing():
-            prompts = [
-                self._renderer.prompt([*c], how.max_tokens + len(words)) for c in conversations
-            ]
-        requests = [Request(prompt + words, seed) for prompt in prompts]
-        return [own.text for own in self.model.sample(requests, how, f"Asking {self.name}")]
+            prompts = [self._renderer.prompt([*messages], reserved) for messages in conversations]
+        requests = [Request(prompt + prefill, seed) for prompt in prompts]
+        samples = self.model.sample(requests, sampling, f"Asking {self.name}", owners)
+        return [sample.text for sample in samples]
 
     def _scored(
         self, conversation: Conversation, replies: Sequence[str], owners: Owners
     ) -> list[tuple[TokenizedSequence, float]]:
-        said = [[Message(role="assistant", content=reply)] for reply in replies]
+        messages = [[Message(role="assistant", content=reply)] for reply in replies]
         with self._refusing():
-            sides, _ = self._renderer.continuations([*conversation], said)
-        [scores] = self.model.score([sides], f"Asking {self.name}", owners)
-        return [(side, scores[side]) for side in sides]
+            sequences, _ = self._renderer.continuations([*conversation], messages)
+        [scores] = self.model.score([sequences], f"Asking {self.name}", owners)
+        return [(sequence, scores[sequence]) for sequence in sequences]
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:
@@ -102,17 +106,17 @@ class LocalModel:
             raise RefusedError(f"{self.name} cannot take the conversation: {reason}.") from None
 
 
-def _together(
-    asked: Sequence[list[TokenizedSequence]], budget: int
+def _group_questions(
+    questions: Sequence[list[TokenizedSequence]], budget: int
 ) -> Iterator[list[TokenizedSequence]]:
-    """Runs of questions, each up to about `budget` rows beyond its first question."""
-    group, rows = list[TokenizedSequence](), 0
-    for sides in asked:
+    """Join consecutive questions, until they add about `budget` tokens to the group's first."""
+    group, tokens = list[TokenizedSequence](), 0
+    for question in questions:
         if group:
-            rows += distinct_tokens([group[-1], *sides]) - distinct_tokens(group[-1:])
-        if rows > budget:
+            tokens += distinct_tokens([group[-1], *question]) - distinct_tokens(group[-1:])
+        if tokens > budget:
             yield group
-            group, rows = [], 0
-        group += sides
+            group, tokens = [], 0
+        group += question
     if group:
         yield group

@@ -1,1 +1,1 @@
-"""The policy: rendering, scoring, losses and the training loop."""
+"""The policy: tokenizing, scoring, sampling, losses and training."""

@@ -1,10 +1,10 @@
 """A causal language model at some state of its weights, with its results cached by content."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,36 +13,32 @@ import torch
 from torch import Tensor
 
 from headwater.hashing import digest
+from headwater.models import loading
 from headwater.models.hub import ModelFiles
-from headwater.models.loading import (
-    autocast,
-    dtype_for,
-    load_config,
-    load_model,
-    load_tokenizer,
-    padded_length,
-)
+from headwater.models.policy import packing
 from headwater.models.policy.packing import Pack, PrefixGroup, distinct_tokens, families, sides_of
 from headwater.models.policy.rendering import Renderer, TokenizedExample, TokenizedSequence
 from headwater.models.policy.sampling import Request, Sampler, Sampling
 from headwater.models.policy.scoring import Scorer
-from headwater.models.replicas import shared_out
+from headwater.models.replicas import distributed
 from headwater.progress import Progress
 from headwater.storage.cache import Cache, Owners
 
 KIND = "AutoModelForCausalLM"
-CPU_PAIRS = 128  # the cap on a CPU, where none is set
+CPU_PAIRS = 128  # the default for `max_pairs` on a CPU
+
+Group = list[TokenizedSequence]  # sequences that are computed, and cached, together
 
 
 @dataclass(frozen=True)
 class Sample:
     text: str
-    side: TokenizedSequence  # the prompt, and then the very tokens that were drawn
+    sequence: TokenizedSequence  # the prompt, then the sampled tokens exactly as they were drawn
     stopped: bool  # it ended its turn before the limit
 
 
 class CausalModel:
-    """The base model, or a checkpoint of it. Nothing is loaded until a result is not cached."""
+    """A base model or a checkpoint of it. Its weights load only when a result is not cached."""
 
     frozen_layers = 0
 
@@ -50,13 +46,13 @@ class CausalModel:
         self, files: ModelFiles, device: torch.device, cache: Cache, checkpoint: Path | None = None
     ) -> None:
         self.files, self.device, self.cache, self.checkpoint = files, device, cache, checkpoint
-        self.dtype = dtype_for(device)
+        self.dtype = loading.dtype_for(device)
         self.version = checkpoint and checkpoint.name  # a stored folder is named by its version
 
     @cached_property
     def model(self) -> Any:
         if self.checkpoint is None:
-            return load_model(self.files, KIND, self.device, self.dtype)
+            return loading.load_model(self.files, KIND, self.device, self.dtype)
         from headwater.models.tuning import load_checkpoint, merged, unwrapped
 
         model = load_checkpoint(self.files, self.checkpoint, KIND, self.device)
@@ -65,7 +61,7 @@ class CausalModel:
 
     @cached_property
     def tokenizer(self) -> Any:
-        return load_tokenizer(self.files)
+        return loading.load_tokenizer(self.files)
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -75,10 +71,10 @@ class CausalModel:
     @cached_property
     def sampler(self) -> Sampler:
         with self.precision():
-            return Sampler(self.model, self.stops)
+            return Sampler(self.model, self.stop_tokens)
 
     @cached_property
-    def stops(self) -> set[int]:
+    def stop_tokens(self) -> set[int]:
         return self.renderer().end_of_turn()
 
     def base(self) -> "CausalModel":
@@ -91,121 +87,121 @@ class CausalModel:
             vars(self).pop(name, None)
 
     def precision(self) -> AbstractContextManager[Any]:
-        return autocast(self.device, self.dtype)
+        return loading.autocast(self.device, self.dtype)
 
     def renderer(self, max_length: int | None = None) -> Renderer:
-        config = load_config(self.files).get_text_config()
+        config = loading.load_config(self.files).get_text_config()
         limits = [max_length, getattr(config, "max_position_embeddings", None)]
         return Renderer(self.tokenizer, min(filter(None, limits), default=2048))
 
     def cap(self, max_pairs: int | None) -> int | None:
+        """Return the most examples to use, or None for all of them."""
         return max_pairs or (CPU_PAIRS if self.device.type == "cpu" else None)
 
     def log_probs(self, examples: Sequence[TokenizedExample], task: str) -> Tensor:
-        """[examples, sides]"""
+        """Return the [examples, sides] log-probabilities of the replies, through the cache."""
         groups = families(examples)
-        found = self.score(list(map(sides_of, groups)), task, list(map(_rows, groups)))
-        # The same conversation may stand in two families, and get other low bits in each.
+        results = self.score(list(map(sides_of, groups)), task, list(map(_owners, groups)))
+        # Look up by example: one sequence may be in two groups, and get other low bits in each.
         scores: dict[int, list[float]] = {}
-        for family, values in zip(groups, found, strict=True):
-            scores |= {id(example): [values[side] for side in example.sides] for example in family}
+        for group, result in zip(groups, results, strict=True):
+            scores |= {id(example): [result[side] for side in example.sides] for example in group}
         return torch.tensor([scores[id(example)] for example in examples])
 
     def score(
         self, groups: Sequence[Sequence[TokenizedSequence]], task: str, owners: Owners = ()
     ) -> list[dict[TokenizedSequence, float]]:
-        """Each group runs alone, so that its values depend on no other."""
-        items = [sorted(set(group)) for group in groups]
-        rows = dict(zip(map(tuple, items), owners, strict=False))
+        """Return each reply's log-probability. Each group runs alone, so no other affects it."""
+        unique = [sorted(set(group)) for group in groups]
+        owners_of = dict(zip(map(tuple, unique), owners, strict=False))
 
-        def compute(
-            missing: list[list[TokenizedSequence]],
-        ) -> Iterator[tuple[list[TokenizedSequence], bytes]]:
+        def compute(missing: list[Group]) -> Iterator[tuple[Group, bytes]]:
             scorer, progress = self.scorer, Progress(task, sum(map(distinct_tokens, missing)))
-            for sides in missing:
-                own = [rows[tuple(sides)]] if rows else []
+            for group in missing:
+                group_owners = [owners_of[tuple(group)]] if owners_of else []
                 with torch.no_grad(), self.precision():
-                    values = scorer(sides, self._lower([sides], own))
-                yield sides, values.cpu().numpy().tobytes()
-                progress.advance(distinct_tokens(sides))
+                    scores = scorer(group, partial(self._frozen_states, [group], group_owners))
+                yield group, scores.cpu().numpy().tobytes()
+                progress.advance(distinct_tokens(group))
 
-        recipe = self._recipe("scores", self.version)
-        found = self.cache.fetch(recipe, items, shared_out(compute), () if self.version else owners)
+        key = self._cache_key("scores", self.version)
+        values = self.cache.fetch(key, unique, distributed(compute), () if self.version else owners)
         return [
-            dict(zip(sides, np.frombuffer(value, np.float32).tolist(), strict=True))
-            for sides, value in zip(items, found, strict=True)
+            dict(zip(group, np.frombuffer(value, np.float32).tolist(), strict=True))
+            for group, value in zip(unique, values, strict=True)
         ]
 
-    def live_log_probs(self, together: Sequence[PrefixGroup]) -> Tensor:
-        """[examples, sides], in one pass, uncached and with gradients."""
-        groups = [sorted(set(sides_of(family))) for family in together]
-        examples = [example for family in together for example in family]
+    def live_log_probs(self, groups: Sequence[PrefixGroup]) -> Tensor:
+        """Return [examples, sides] log-probabilities from one pass, uncached and with gradients."""
+        unique = [sorted(set(sides_of(group))) for group in groups]
+        examples = packing.examples_of(groups)
+        frozen_states = partial(self._frozen_states, unique, list(map(_owners, groups)))
         with self.precision():
-            lower = self._lower(groups, list(map(_rows, together)))
-            return self.scorer(sides_of(examples), lower).view(len(examples), -1)
+            return self.scorer(sides_of(examples), frozen_states).view(len(examples), -1)
+
+    def scored(
+        self, groups: Sequence[PrefixGroup], select: Callable[[Iterable[Any]], Iterator[Any]] = iter
+    ) -> Iterator[tuple[list[TokenizedExample], Tensor]]:
+        """Yield the examples of each forward pass that `select` keeps, and `live_log_probs`."""
+        for packed in select(packing.split_into_passes(groups, self.device)):
+            yield packing.examples_of(packed), self.live_log_probs(packed)
 
     def sample(
-        self, requests: Sequence[Request], how: Sampling, task: str, owners: Owners = ()
+        self, requests: Sequence[Request], sampling: Sampling, task: str, owners: Owners = ()
     ) -> list[Sample]:
+        """Return a reply to each request, through the cache."""
+
         def compute(missing: list[Request]) -> Iterator[tuple[Request, bytes]]:
             with self.precision():
-                for request, tokens in self.sampler(missing, how, task):
+                for request, tokens in self.sampler(missing, sampling, task):
                     yield request, json.dumps(tokens).encode()
 
-        recipe = self._recipe("samples", self.version, asdict(how))
-        found = self.cache.fetch(
-            recipe, requests, shared_out(compute), () if self.version else owners
-        )
-        return list(map(self._as_sample, requests, map(json.loads, found)))
+        key = self._cache_key("samples", self.version, asdict(sampling))
+        owners = () if self.version else owners  # a tuned model's reply may stem from any row
+        values = self.cache.fetch(key, requests, distributed(compute), owners)
+        return list(map(self._as_sample, requests, map(json.loads, values)))
 
-    def sample_afresh(self, requests: Sequence[Request], how: Sampling) -> list[Sample]:
-        """From the weights as they are this moment. Nothing is cached."""
+    def sample_afresh(self, requests: Sequence[Request], sampling: Sampling) -> list[Sample]:
+        """Return a reply to each request from the current weights, without the cache."""
         with self.precision():
-            replies = dict(self.sampler(list(dict.fromkeys(requests)), how, None))
+            replies = dict(self.sampler(list(dict.fromkeys(requests)), sampling, None))
         return [self._as_sample(request, replies[request]) for request in requests]
 
     def _as_sample(self, request: Request, reply: Sequence[int]) -> Sample:
-        return Sample(
-            self.tokenizer.decode(reply, skip_special_tokens=True).strip(),
-            TokenizedSequence(
-                (*request.prompt, *reply), (False,) * len(request.prompt) + (True,) * len(reply)
-            ),
-            reply[-1] in self.stops,
-        )
+        text = self.tokenizer.decode(reply, skip_special_tokens=True).strip()
+        sequence = TokenizedSequence.join(request.prompt, reply)
+        return Sample(text, sequence, stopped=reply[-1] in self.stop_tokens)
 
-    def _lower(
-        self, groups: Sequence[list[TokenizedSequence]], owners: Owners
-    ) -> Callable[[Pack], Tensor]:
-        """The frozen layers' output never changes, so each group's is computed once and kept."""
+    def _frozen_states(self, groups: Sequence[Group], owners: Owners, pack: Pack) -> Tensor:
+        """Return the frozen layers' output for a pack of these groups. Each group's is cached."""
 
-        def compute(
-            missing: list[list[TokenizedSequence]],
-        ) -> Iterator[tuple[list[TokenizedSequence], bytes]]:
-            for sides in missing:
-                yield sides, self.scorer.lower_states(Pack(sides)).float().cpu().numpy().tobytes()
+        def compute(missing: list[Group]) -> Iterator[tuple[Group, bytes]]:
+            for group in missing:
+                yield group, self.scorer.lower_states(Pack(group)).float().cpu().numpy().tobytes()
 
-        def assemble(pack: Pack) -> Tensor:
-            recipe = self._recipe("lower layers", self.frozen_layers, str(self.model.dtype))
-            width = self.model.config.get_text_config().hidden_size
-            states = np.zeros((padded_length(len(pack.tokens)), width), np.float32)
-            for sides, value in zip(
-                groups, self.cache.fetch(recipe, groups, compute, owners), strict=True
-            ):
-                own = np.frombuffer(value, np.float32).reshape(-1, width)
-                for side, path in Pack(sides).paths.items():
-                    states[pack.paths[side]] = own[path]
-            return torch.from_numpy(states).to(self.device, self.model.dtype)
+        key = self._cache_key("lower layers", self.frozen_layers, str(self.model.dtype))
+        width = self.model.config.get_text_config().hidden_size
+        states = np.zeros((loading.padded_length(len(pack.tokens)), width), np.float32)
+        values = self.cache.fetch(key, groups, compute, owners)
+        for group, value in zip(groups, values, strict=True):
+            group_states = np.frombuffer(value, np.float32).reshape(-1, width)
+            for sequence, path in Pack(group).paths.items():
+                states[pack.paths[sequence]] = group_states[path]
+        return torch.from_numpy(states).to(self.device, self.model.dtype)
 
-        return assemble
+    def _cache_key(self, *details: Any) -> str:
+        return self._fingerprint(*details, loading.LIBRARY_VERSIONS)
 
-    def _recipe(self, *what: Any) -> str:
-        return digest([*what, 2, self._identity, self.device.type, str(self.dtype)])
+    def _fingerprint(self, *details: Any) -> str:
+        """Hash `details` with the model and device. Stored phases are found by this hash."""
+        return digest([*details, 2, self._identity, self.device.type, str(self.dtype)])
 
     @cached_property
     def _identity(self) -> str:
         return self.files.identity(self.cache)
 
 
-def _rows(family: PrefixGroup) -> set[str]:
-    owners = [example.lesson.origin.owners for example in family]
-    return {row for own in owners for row in own} if all(owners) else set()
+def _owners(group: PrefixGroup) -> set[str]:
+    """Return the rows that a group comes from, or none if any of its examples has no owner."""
+    owners = [example.lesson.origin.owners for example in group]
+    return {row for rows in owners for row in rows} if all(owners) else set()

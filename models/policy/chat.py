@@ -1,4 +1,4 @@
-"""Talk to a policy. Nothing that is said is stored."""
+"""Chat with a policy. Neither the messages nor the replies are stored."""
 
 from collections.abc import Iterator
 
@@ -15,16 +15,16 @@ _REMEDIES = {
 
 
 def stream_reply(
-    policy: CausalModel, messages: Messages, how: Sampling, seed: int
+    policy: CausalModel, messages: Messages, sampling: Sampling, seed: int
 ) -> Iterator[str]:
-    """The reply, a piece at a time."""
+    """Yield the reply's text as it is generated."""
     try:
-        request = Request(policy.renderer().prompt(messages, how.max_tokens), seed)
+        request = Request(policy.renderer().prompt(messages, sampling.max_tokens), seed)
     except UnusableError as reason:
         fallback = "The model's chat template refuses this conversation. Check its roles."
         raise InputError(_REMEDIES.get(str(reason), fallback)) from None
     tokens, shown = [], ""
-    for _, token, is_last in policy.sampler.stream([request], how):
+    for _, token, is_last in policy.sampler.stream([request], sampling):
         tokens.append(token)
         text = policy.tokenizer.decode(tokens, skip_special_tokens=True).strip()
         if is_last or not text.endswith("\ufffd"):  # half a character waits for its other half

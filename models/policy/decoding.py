@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,30 +14,20 @@ from headwater.models.policy.scoring import tolerance_for
 
 Prompt = tuple[int, ...]
 
-_CACHES = ("cache", "past_key_values")  # its name depends on the release of transformers
-
-
-class Decoder(Protocol):
-    def start(self) -> Tensor:
-        """[rows, vocabulary], after the prompts."""
-
-    def extend(self, tokens: Tensor) -> Tensor:
-        """The same, after one more token in each row."""
-
-    def keep(self, rows: list[int]) -> None: ...
-
 
 class PlainDecoder:
-    """One row at a time, with whatever cache the model keeps for itself."""
+    """Decodes one row at a time with the model's own cache, which suits any architecture."""
 
-    def __init__(self, model: Any, prompts: Sequence[Prompt], room: int) -> None:
+    def __init__(self, model: Any, prompts: Sequence[Prompt], max_new_tokens: int) -> None:
         self._model = model
         self._rows: list[tuple[Prompt, Any]] = [(prompt, None) for prompt in prompts]
 
     def start(self) -> Tensor:
+        """Return the [rows, vocabulary] logits that follow the prompts."""
         return torch.stack([self._step(row, ()) for row in range(len(self._rows))])
 
     def extend(self, tokens: Tensor) -> Tensor:
+        """Append one token to each row, and return the next logits."""
         return torch.stack([self._step(row, (token,)) for row, token in enumerate(tokens.tolist())])
 
     def keep(self, rows: list[int]) -> None:
@@ -47,38 +37,36 @@ class PlainDecoder:
         text, past = self._rows[row]
         ids = torch.tensor([text + new if past is None else new], device=self._model.device)
         output = self._model(input_ids=ids, use_cache=True, **past or {})
-        self._rows[row] = text + new, {k: v for k, v in output.items() if k in _CACHES} or None
+        self._rows[row] = text + new, {"cache": output["cache"]} if "cache" in output else None
         return output.logits[0, -1]  # type: ignore[no-any-return]
 
 
 class FastDecoder:
-    """Reads each distinct prompt once, and keeps keys and values in buffers that never grow.
+    """A batched `PlainDecoder` that reads each distinct prompt once, into preallocated buffers.
 
     transformers' own cache is copied at every step, and again for each head that shares a key.
     """
 
-    def __init__(self, model: Any, prompts: Sequence[Prompt], room: int) -> None:
+    def __init__(self, model: Any, prompts: Sequence[Prompt], max_new_tokens: int) -> None:
         self._model, self._prompts = model, prompts
-        self._capacity = padded_length(max(map(len, prompts)) + room)
+        self._capacity = padded_length(max(map(len, prompts)) + max_new_tokens)
         self._lengths = torch.tensor(list(map(len, prompts)), device=model.device)
         self._buffers: dict[nn.Module, Tensor] = {}  # [2, rows, heads, capacity, width]
-        self._reading: list[int] | None = None  # the rows whose prompt is being read
+        self._prefill_rows: list[int] | None = None  # the rows whose prompt is being read
 
     def start(self) -> Tensor:
         logits, device = {}, self._model.device
         for prompt in dict.fromkeys(self._prompts):
-            self._reading = [row for row, own in enumerate(self._prompts) if own == prompt]
+            self._prefill_rows = [row for row, other in enumerate(self._prompts) if other == prompt]
             positions = torch.arange(len(prompt), device=device)
-            logits[prompt] = self._forward(torch.tensor([prompt], device=device), positions[None])[
-                0
-            ]
-        self._reading = None
+            [logits[prompt]] = self._forward(torch.tensor([prompt], device=device), positions[None])
+        self._prefill_rows = None
         return torch.stack([logits[prompt] for prompt in self._prompts])
 
     def extend(self, tokens: Tensor) -> Tensor:
         self._rows = torch.arange(len(tokens), device=tokens.device)
-        reach = torch.arange(padded_length(int(self._lengths.max()) + 1), device=tokens.device)
-        self._visible = (reach <= self._lengths[:, None])[:, None, None]
+        slots = torch.arange(padded_length(int(self._lengths.max()) + 1), device=tokens.device)
+        self._visible = (slots <= self._lengths[:, None])[:, None, None]
         logits = self._forward(tokens[:, None], self._lengths[:, None])
         self._lengths = self._lengths + 1
         return logits
@@ -90,13 +78,13 @@ class FastDecoder:
     def attend(
         self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float | None
     ) -> Tensor:
-        """[rows, heads, tokens, width] in and out."""
+        """Store the new keys and values, and attend. Tensors are [rows, heads, tokens, width]."""
         rows, _, tokens, width = query.shape
-        if self._reading is not None:
+        if self._prefill_rows is not None:
             if layer not in self._buffers:
                 shape = 2, len(self._prompts), key.shape[1], self._capacity, width
                 self._buffers[layer] = value.new_zeros(shape)
-            self._buffers[layer][:, self._reading, :, :tokens] = torch.stack([key, value])
+            self._buffers[layer][:, self._prefill_rows, :, :tokens] = torch.stack([key, value])
             return scaled_dot_product_attention(
                 query, key, value, is_causal=True, scale=scale, enable_gqa=True
             )
@@ -109,32 +97,27 @@ class FastDecoder:
         return attended.reshape(query.shape)
 
     def _forward(self, tokens: Tensor, positions: Tensor) -> Tensor:
+        options = {"use_cache": False, "logits_to_keep": 1, "decoder": self}
         with _our_attention(self._model):
-            output = self._model(
-                input_ids=tokens,
-                position_ids=positions,
-                use_cache=False,
-                logits_to_keep=1,
-                decoder=self,
-            )
+            output = self._model(input_ids=tokens, position_ids=positions, **options)
         return output.logits[:, -1]  # type: ignore[no-any-return]
 
 
 @torch.no_grad()
 def decodes_fast(model: Any) -> bool:
-    """Try it: a model may ignore our attention, or do more in its own."""
+    """Test whether the decoders agree. A model may ignore our attention, or do more in its own."""
     prompts, tokens = [(3, 4, 5), (6, 2)], torch.tensor([7, 8], device=model.device)
 
-    def run(decoder: Decoder) -> Tensor:
+    def run(decoder: PlainDecoder | FastDecoder) -> Tensor:
         logits = [decoder.start(), decoder.extend(tokens), decoder.extend(tokens + 2)]
         return torch.stack(logits).float().log_softmax(-1)
 
     expected = run(PlainDecoder(model, prompts, 2))
     try:
-        found = run(FastDecoder(model, prompts, 2))
+        fast = run(FastDecoder(model, prompts, 2))
     except (RuntimeError, TypeError, ValueError, LookupError, AttributeError):
         return False
-    return bool((found - expected).abs().mean() <= tolerance_for(model) * expected.abs().mean() / 4)
+    return bool((fast - expected).abs().mean() <= tolerance_for(model) * expected.abs().mean() / 4)
 
 
 def _attention(
@@ -149,8 +132,9 @@ AttentionInterface.register("headwater", _attention)
 
 @contextmanager
 def _our_attention(model: Any) -> Iterator[None]:
-    own, model.config._attn_implementation = model.config._attn_implementation, "headwater"
+    original = model.config._attn_implementation
+    model.config._attn_implementation = "headwater"
     try:
         yield
     finally:
-        model.config._attn_implementation = own
+        model.config._attn_implementation = original

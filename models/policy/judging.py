@@ -1,4 +1,4 @@
-"""Score held-out lessons by each policy's implicit reward: its log-probability less its base's."""
+"""Score held-out examples by a policy's implicit reward: its log-probability minus its base's."""
 
 from collections.abc import Mapping, Sequence
 
@@ -12,29 +12,29 @@ from headwater.stats.intervals import Floats
 
 def judge_policies(
     policies: Mapping[str, CausalModel],
-    lessons: Sequence[Example],
+    examples: Sequence[Example],
     max_length: int,
     cap: int | None,
 ) -> tuple[list[Example], dict[str, Floats]]:
-    """The lessons that every policy can read, and each one's margins on them.
+    """Return the examples that every policy can read, and each policy's margins on them.
 
     A base model has no implicit reward, so `base` ranks a pair by mean log-probability per token.
-    A lone reply's margin is its reward: the policy should find it likelier than its base does.
+    A single reply's margin is its reward: the policy should find it likelier than its base does.
     """
-    examples: dict[str, list[TokenizedExample]] = {}
+    tokenized: dict[str, list[TokenizedExample]] = {}
     for name, policy in policies.items():
-        examples[name], _ = policy.renderer(max_length).take(lessons, policy.cap(cap))
-        lessons = [example.lesson for example in examples[name]]
-    if not lessons:
+        tokenized[name], _ = policy.renderer(max_length).take(examples, policy.cap(cap))
+        examples = [example.lesson for example in tokenized[name]]
+    if not examples:
         return [], {}
-    common, margins = set(map(id, lessons)), {}
-    signs = torch.tensor([1.0, -1.0][: len(lessons[0].sides)])
+    common, margins = set(map(id, examples)), {}
+    signs = torch.tensor([1.0, -1.0][: len(examples[0].sides)])
     for name, policy in policies.items():
-        own = [example for example in examples[name] if id(example.lesson) in common]
-        reference = policy.base().log_probs(own, "Scoring with the base model")
-        margins[name] = (policy.log_probs(own, f"Scoring with the {name}") - reference) @ signs
+        shared = [example for example in tokenized[name] if id(example.lesson) in common]
+        reference = policy.base().log_probs(shared, "Scoring with the base model")
+        margins[name] = (policy.log_probs(shared, f"Scoring with the {name}") - reference) @ signs
         policy.unload()
         if name == "candidate" and len(signs) == 2:
-            lengths = torch.tensor([[sum(side.scored) for side in e.sides] for e in own])
+            lengths = torch.tensor([[side.reply_length for side in e.sides] for e in shared])
             margins["base"] = (reference / lengths) @ signs
-    return list(lessons), {name: values.double().numpy() for name, values in margins.items()}
+    return list(examples), {name: values.double().numpy() for name, values in margins.items()}

@@ -20,32 +20,31 @@ from headwater.models.loading import padded_length
 from headwater.models.policy.rendering import TokenizedExample, TokenizedSequence, shared_length
 from headwater.records.examples import Reply
 
-PrefixGroup = list[
-    TokenizedExample
-]  # examples that share a prompt or a chat, and are always computed together
+# Examples that share a prompt or a chat, and are always computed together.
+PrefixGroup = list[TokenizedExample]
 
 # On a CPU, longer sequences spend more on masked attention than they save on products.
 PACK_ROWS = {"cpu": 384, "cuda": 4096}
-_LARGEST_FAMILY = 16
+_MAX_GROUP_SIZE = 16
 
 
 class Pack:
-    def __init__(self, sides: Iterable[TokenizedSequence]) -> None:
+    def __init__(self, sequences: Iterable[TokenizedSequence]) -> None:
         self.tokens: list[int] = []
         self.positions: list[int] = []
         self.paths: dict[TokenizedSequence, list[int]] = {}  # the row of each token but the last
         path: list[int] = []
         previous: Sequence[int] = ()
-        for side in sorted(set(sides), key=lambda side: side.tokens[:-1]):
-            needed = side.tokens[:-1]
+        for sequence in sorted(set(sequences), key=lambda sequence: sequence.tokens[:-1]):
+            needed = sequence.tokens[:-1]
             shared, first = shared_length(previous, needed), len(self.tokens)
             self.tokens += needed[shared:]
             self.positions += range(shared, len(needed))
-            path = self.paths[side] = path[:shared] + list(range(first, len(self.tokens)))
+            path = self.paths[sequence] = path[:shared] + list(range(first, len(self.tokens)))
             previous = needed
 
     def inputs(self, device: torch.device, dtype: torch.dtype) -> dict[str, Tensor]:
-        """What a transformer takes. The few rows that round up the length see only themselves."""
+        """Return a transformer's inputs. The few rows of padding attend only to themselves."""
         size = padded_length(len(self.tokens))
         padding = [0] * (size - len(self.tokens))
         last_descendant = torch.arange(size)
@@ -60,49 +59,55 @@ class Pack:
             "attention_mask": mask[None, None],
         }
 
-    def predictions(self, side: TokenizedSequence) -> list[tuple[int, int]]:
-        """Each scored token, after the row that predicts it."""
-        steps = zip(self.paths[side], side.tokens[1:], side.scored[1:], strict=True)
-        return [(row, token) for row, token, scored in steps if scored]
+    def predictions(self, sequence: TokenizedSequence) -> list[tuple[int, int]]:
+        """Return (the row that predicts it, the token) for each token under the loss mask."""
+        steps = zip(self.paths[sequence], sequence.tokens[1:], sequence.scored[1:], strict=True)
+        return [(row, token) for row, token, in_loss in steps if in_loss]
+
+
+def examples_of(groups: Iterable[PrefixGroup]) -> list[TokenizedExample]:
+    return [example for group in groups for example in group]
 
 
 def sides_of(examples: Iterable[TokenizedExample]) -> list[TokenizedSequence]:
     return [side for example in examples for side in example.sides]
 
 
-def lengths_of(sides: Iterable[TokenizedSequence]) -> list[int]:
-    return [sum(side.scored[1:]) for side in sides]
+def lengths_of(sequences: Iterable[TokenizedSequence]) -> list[int]:
+    return [sum(sequence.scored[1:]) for sequence in sequences]
 
 
-def distinct_tokens(sides: Iterable[TokenizedSequence]) -> int:
-    """The rows that a pack of these would have."""
-    ordered = [(), *sorted({side.tokens[:-1] for side in sides})]
+def distinct_tokens(sequences: Iterable[TokenizedSequence]) -> int:
+    """Count the rows that a pack of these sequences would have."""
+    ordered = [(), *sorted({sequence.tokens[:-1] for sequence in sequences})]
     return sum(len(b) - shared_length(a, b) for a, b in pairwise(ordered))
 
 
 def families(examples: Iterable[TokenizedExample]) -> list[PrefixGroup]:
-    """The members of each are in an order that depends on their tokens alone."""
+    """Group examples by prompt or chat. Their order depends on their tokens alone."""
     by_root = defaultdict(list)
     for example in sorted(examples, key=lambda example: example.sides):
-        lesson = example.lesson
-        is_turn = isinstance(lesson, Reply) and (lesson.feedback or len(lesson.prompt) > 2)
-        by_root[lesson.origin.id if is_turn else digest(lesson.prompt)].append(example)
+        raw = example.lesson
+        is_turn = isinstance(raw, Reply) and (raw.feedback or len(raw.prompt) > 2)
+        by_root[raw.origin.id if is_turn else digest(raw.prompt)].append(example)
     return [
-        members[start : start + _LARGEST_FAMILY]
+        members[start : start + _MAX_GROUP_SIZE]
         for members in by_root.values()
-        for start in range(0, len(members), _LARGEST_FAMILY)
+        for start in range(0, len(members), _MAX_GROUP_SIZE)
     ]
 
 
-def fill(families: Sequence[PrefixGroup], budget: int) -> Iterator[list[PrefixGroup]]:
-    """Consecutive families, up to `budget` rows beyond the prefix that they all share."""
-    taken: list[PrefixGroup] = []
-    for family in families:
-        sides = [side for own in [*taken, family] for side in sides_of(own)]
-        common = shared_length(min(sides).tokens, max(sides).tokens)
-        if taken and distinct_tokens(sides) - common > budget:
-            yield taken
-            taken = []
-        taken.append(family)
-    if taken:
-        yield taken
+def split_into_passes(
+    groups: Sequence[PrefixGroup], device: torch.device
+) -> Iterator[list[PrefixGroup]]:
+    """Yield runs of groups that have at most `PACK_ROWS` rows beyond their common prefix."""
+    run: list[PrefixGroup] = []
+    for group in groups:
+        sequences = sides_of(examples_of([*run, group]))
+        common = shared_length(min(sequences).tokens, max(sequences).tokens)
+        if run and distinct_tokens(sequences) - common > PACK_ROWS[device.type]:
+            yield run
+            run = []
+        run.append(group)
+    if run:
+        yield run

@@ -1,7 +1,9 @@
-"""How well a model knows some answers, token by token."""
+"""Measure how well a model knows the answers to some questions."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import torch
@@ -21,8 +23,10 @@ _BATCH_TOKENS = {"cpu": 512, "cuda": 4096}
 
 @dataclass(frozen=True)
 class Recall:
+    """How a model scores each token of one answer."""
+
     log_probs: Floats
-    right: NDArray[np.bool_]  # where the answer's token was the likeliest
+    is_greedy: NDArray[np.bool_]  # where the answer's token was the likeliest
 
     @property
     def loss(self) -> float:
@@ -30,66 +34,62 @@ class Recall:
 
 
 def readable(
-    questions: Sequence[Question], renderers: Sequence[Renderer], most: int | None
+    questions: Sequence[Question], renderers: Sequence[Renderer], limit: int | None
 ) -> list[Question]:
-    """The first that every model can take, with all their answers."""
-    found: list[Question] = []
-    for question in questions:
-        if len(found) == most:
-            break
+    """Return the first `limit` questions that every model can read, with all their answers."""
+
+    def is_readable(question: Question) -> bool:
         try:
-            for renderer in renderers:
-                sides_for(renderer, question)
+            return all(sides_for(renderer, question) for renderer in renderers)
         except UnusableError:
-            continue
-        found.append(question)
-    return found
+            return False
+
+    return list(islice(filter(is_readable, questions), limit))
 
 
 def sides_for(renderer: Renderer, question: Question) -> list[TokenizedSequence]:
-    """The answer, its paraphrase (or itself again), and each wrong answer."""
+    """Tokenize the answer, its paraphrase (or the answer again), and each wrong answer."""
     replies = [question.answer, question.paraphrase or question.answer, *question.wrong]
     return renderer.continuations(question.prompt, replies, question.origin.tools)[0]
 
 
 @torch.no_grad()
-def recall(model: CausalModel, sides: Sequence[TokenizedSequence], task: str) -> list[Recall]:
-    """It is never cached, so it leaves no trace of what was asked."""
-    tokens, found = [side.tokens for side in sides], dict[int, Recall]()
-    progress, budget = Progress(task, len(sides)), _BATCH_TOKENS[model.device.type]
+def recall(model: CausalModel, sequences: Sequence[TokenizedSequence], task: str) -> list[Recall]:
+    """Score each answer token by token. Nothing is cached, so no trace of the text remains."""
+    tokens, recalls = [sequence.tokens for sequence in sequences], dict[int, Recall]()
+    progress, budget = Progress(task, len(sequences)), _BATCH_TOKENS[model.device.type]
     for batch, ids, mask in equal_length_batches(tokens, 0, max(map(len, tokens)), budget):
-        # The output head is spared the part of the prompt that no row needs.
-        kept = ids.shape[1] - min(sides[index].scored.index(True) for index in batch) + 1
+        # The output head skips the part of the prompt that no row needs.
+        kept = ids.shape[1] - min(sequences[index].prompt_length for index in batch) + 1
         inputs = {"input_ids": ids.to(model.device), "attention_mask": mask.to(model.device)}
         with model.precision():
             logits = model.model(**inputs, logits_to_keep=kept, use_cache=False).logits
-        for index, row, own in zip(batch, inputs["input_ids"], logits, strict=True):
-            places = torch.tensor(sides[index].scored, device=model.device).nonzero()[:, 0]
-            chances = own[places - 1 - (len(row) - len(own))].float().log_softmax(-1)
-            answer = row[places]
-            found[index] = Recall(
-                chances.gather(1, answer[:, None])[:, 0].double().cpu().numpy(),
-                (chances.argmax(-1) == answer).cpu().numpy(),
+        skipped = ids.shape[1] - logits.shape[1]
+        for index, row, row_logits in zip(batch, inputs["input_ids"], logits, strict=True):
+            positions = torch.tensor(sequences[index].scored, device=model.device).nonzero()[:, 0]
+            log_probs = row_logits[positions - 1 - skipped].float().log_softmax(-1)
+            answer = row[positions]
+            recalls[index] = Recall(
+                log_probs.gather(1, answer[:, None])[:, 0].double().cpu().numpy(),
+                (log_probs.argmax(-1) == answer).cpu().numpy(),
             )
         progress.advance(len(batch))
-    if any(np.isnan(own.log_probs).any() for own in found.values()):
+    if any(np.isnan(result.log_probs).any() for result in recalls.values()):
         raise HeadwaterError(f"{task}: the model's output is not a number. Check its weights.")
-    return [found[index] for index in range(len(sides))]
+    return [recalls[index] for index in range(len(sequences))]
 
 
-def say(
-    model: CausalModel, questions: Sequence[Question], how: Sampling, task: str, samples: int = 1
+def sample_answers(
+    model: CausalModel, questions: Sequence[Question], sampling: Sampling, task: str, count: int = 1
 ) -> list[list[str]]:
-    """Each question's samples. One that leaves no room for an answer gets empty ones."""
+    """Return `count` answers to each question. They are empty if the question is too long."""
     renderer, requests = model.renderer(), dict[tuple[int, int], Request]()
-    for at, own in enumerate(questions):
-        try:
-            prompt = renderer.prompt(own.prompt, how.max_tokens, own.origin.tools)
-        except UnusableError:
-            continue
-        requests |= {(at, seed): Request(prompt, seed) for seed in range(samples)}
-    said = dict(zip(requests, model.sample(list(requests.values()), how, task), strict=True))
-    return [
-        [said[at, seed].text if (at, seed) in said else "" for seed in range(samples)]
-        for at in range(len(questions))
-    ]
+    for index, question in enumerate(questions):
+        with suppress(UnusableError):
+            prompt = renderer.prompt(question.prompt, sampling.max_tokens, question.origin.tools)
+            requests |= {(index, seed): Request(prompt, seed) for seed in range(count)}
+    samples = model.sample(list(requests.values()), sampling, task)
+    answers = [[""] * count for _ in questions]
+    for (index, seed), sample in zip(requests, samples, strict=True):
+        answers[index][seed] = sample.text
+    return answers

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import compress, groupby
 from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
@@ -25,20 +26,37 @@ class UnusableError(Exception):
 
 
 class TokenizedSequence(NamedTuple):
-    """A whole conversation."""
+    """A whole conversation's tokens, and its loss mask."""
 
     tokens: tuple[int, ...]
     scored: tuple[bool, ...]  # true on what the assistant says after the prompt
+
+    @classmethod
+    def join(cls, prompt: Sequence[int], reply: Sequence[int]) -> "TokenizedSequence":
+        return cls((*prompt, *reply), (False,) * len(prompt) + (True,) * len(reply))
+
+    @property
+    def prompt_length(self) -> int:
+        return self.scored.index(True)
+
+    @property
+    def reply_length(self) -> int:
+        return sum(self.scored)
 
 
 @dataclass(frozen=True)
 class TokenizedExample:
     lesson: Example
-    sides: tuple[TokenizedSequence, ...]  # the chosen one first
+    sides: tuple[TokenizedSequence, ...]  # one for a reply; for a pair, chosen and then rejected
     truncated: bool = False
 
 
+Examples = Sequence[TokenizedExample]
+
+
 class Renderer:
+    """Tokenizes conversations for one model, within `max_length` tokens."""
+
     def __init__(self, tokenizer: Any, max_length: int) -> None:
         self.tokenizer, self.max_length = tokenizer, max_length
         self._template = None if tokenizer.chat_template else PLAIN_TEMPLATE
@@ -47,73 +65,72 @@ class Renderer:
         self._encode = lru_cache(64)(self._tokens)  # pairs that share a prompt come together
 
     def take(
-        self, lessons: Iterable[Example], cap: int | None
+        self, examples: Iterable[Example], cap: int | None
     ) -> tuple[list[TokenizedExample], dict[str, str]]:
-        """The first `cap` usable lessons, and the reason for leaving out each other row."""
-        examples: list[TokenizedExample] = []
+        """Return the first `cap` usable examples, and why each other row was left out."""
+        tokenized: list[TokenizedExample] = []
         left_out = {}
-        for lesson in lessons:
+        for example in examples:
             try:
-                if len(examples) == cap:
+                if len(tokenized) == cap:
                     raise UnusableError("over_max_pairs")
-                examples.append(self.render(lesson))
+                tokenized.append(self.render(example))
             except UnusableError as reason:
-                left_out[lesson.origin.id] = str(reason)
-        return examples, left_out
+                left_out[example.origin.id] = str(reason)
+        return tokenized, left_out
 
-    def render(self, lesson: Example, cut: bool = True) -> TokenizedExample:
-        """The oldest turns are cut until the longer reply fits. A reply is never cut."""
-        tools, shortened, sides = lesson.origin.tools, False, list[TokenizedSequence]()
-        for prompt in _distinct(prompt for prompt, _ in lesson.sides):
-            replies = [reply for own, reply in lesson.sides if own == prompt]
-            rendered, was_cut = self.continuations(prompt, replies, tools)
-            sides, shortened = sides + rendered, shortened or was_cut
-        if shortened and not cut:
+    def render(self, example: Example, cut: bool = True) -> TokenizedExample:
+        """Tokenize an example. With `cut`, the oldest turns are dropped until every reply fits."""
+        sequences, truncated = list[TokenizedSequence](), False
+        for prompt, sides in groupby(example.sides, key=lambda side: side[0]):
+            replies = [reply for _, reply in sides]
+            rendered, was_cut = self.continuations(prompt, replies, example.origin.tools)
+            sequences += rendered
+            truncated |= was_cut
+        if truncated and not cut:
             raise UnusableError("over_max_length")
-        if len(set(sides)) < len(sides):
+        if len(set(sequences)) < len(sequences):
             raise UnusableError("identical_tokens")
-        return TokenizedExample(lesson, tuple(sides), shortened)
+        return TokenizedExample(example, tuple(sequences), truncated)
 
     def continuations(
         self, prompt: Messages, replies: Sequence[Messages], tools: str | None = None
     ) -> tuple[list[TokenizedSequence], bool]:
-        """Each reply after the same turns of the prompt, and whether any were cut."""
+        """Tokenize each reply after the same turns of the prompt, and say if any turn was cut."""
         self._refuse_control_tokens([*prompt, *(message for reply in replies for message in reply)])
         for kept in _shortenings(prompt):
-            sides = [self._side(kept, reply, tools) for reply in replies]
-            if max(len(side.tokens) for side in sides) <= self.max_length:
-                if not all(any(side.scored) and not side.scored[0] for side in sides):
+            sequences = [self._sequence(kept, reply, tools) for reply in replies]
+            if max(len(sequence.tokens) for sequence in sequences) <= self.max_length:
+                if any(not any(mask) or mask[0] for _, mask in sequences):
                     raise UnusableError("nothing_to_score")
-                return sides, kept is not prompt
+                return sequences, kept is not prompt
         raise UnusableError("over_max_length")
 
     def prompt(
-        self, messages: Messages, room: int, tools: str | None = None, cut: bool = True
+        self, messages: Messages, max_new_tokens: int, tools: str | None = None, cut: bool = True
     ) -> tuple[int, ...]:
-        """The tokens from which the assistant's next reply is generated, leaving `room` for it."""
+        """Return the tokens that the next reply is generated from, leaving room for that reply."""
         self._refuse_control_tokens(messages)
         for kept in _shortenings(messages) if cut else [messages]:
             tokens = self._encode(self._text(kept, tools, add_generation_prompt=True))
-            if len(tokens) + room <= self.max_length:
+            if len(tokens) + max_new_tokens <= self.max_length:
                 return tokens
         raise UnusableError("over_max_length")
 
-    def opening_of_reply(self, text: str) -> tuple[int, ...]:
-        """The tokens that follow a prompt where the reply begins with this text."""
-        asked = [Message(role="user", content="a")]
-        before = self._text(asked, None, add_generation_prompt=True)
-        whole = self._text([*asked, Message(role="assistant", content="\ue000")], None)
-        lead = whole[len(before) :].partition("\ue000")[0] if whole.startswith(before) else ""
+    def reply_prefix(self, text: str) -> tuple[int, ...]:
+        """Return the tokens that follow a prompt when the reply begins with this text."""
+        question, marker = Message(role="user", content="a"), "\ue000"
+        prompt = self._text([question], None, add_generation_prompt=True)
+        whole = self._text([question, Message(role="assistant", content=marker)], None)
+        lead = whole[len(prompt) :].partition(marker)[0] if whole.startswith(prompt) else ""
         return self._tokens(lead + text)
 
     def end_of_turn(self) -> set[int]:
-        """The special tokens with which the template closes a reply, and the end of text."""
+        """Return the special token with which the template closes a reply, and the end of text."""
         exchange = [Message(role="user", content="a")], [Message(role="assistant", content="b")]
-        side = self._side(*exchange, None)
-        said = [token for token, scored in zip(*side, strict=True) if scored]
-        special = [
-            t for t in said if self.tokenizer.convert_ids_to_tokens(t) in self._control_tokens
-        ]
+        reply = compress(*self._sequence(*exchange, None))
+        spelling = self.tokenizer.convert_ids_to_tokens
+        special = [token for token in reply if spelling(token) in self._control_tokens]
         return {*special[-1:], self.tokenizer.eos_token_id} - {None}
 
     def _refuse_control_tokens(self, messages: Messages) -> None:
@@ -122,12 +139,12 @@ class Renderer:
             if any(token in text for token in self._control_tokens):
                 raise UnusableError("control_token_in_text")  # it would forge a turn
 
-    def _side(self, prompt: Messages, reply: Messages, tools: str | None) -> TokenizedSequence:
-        """Find each reply by rendering the conversation up to it, and verify what that finds."""
+    def _sequence(self, prompt: Messages, reply: Messages, tools: str | None) -> TokenizedSequence:
+        """Tokenize a conversation, locating each reply by rendering the turns up to it."""
         messages = prompt + reply
         text = self._text(messages, tools)
         tokens = self._encode(text)
-        scored = [False] * len(tokens)
+        loss_mask = [False] * len(tokens)
         for index in range(len(prompt), len(messages)):
             if messages[index]["role"] == "assistant":
                 before = self._text(messages[:index], tools, add_generation_prompt=True)
@@ -136,20 +153,16 @@ class Renderer:
                     raise UnusableError("template_rewrites_prompt")
                 # A token may straddle the boundary. It then belongs to the reply.
                 start, end = (shared_length(self._encode(t), tokens) for t in (before, through))
-                scored[start:end] = [True] * (end - start)
-        return TokenizedSequence(tokens, tuple(scored))
+                loss_mask[start:end] = [True] * (end - start)
+        return TokenizedSequence(tokens, tuple(loss_mask))
 
     def _text(self, messages: Messages, tools: str | None, **options: bool) -> str:
         try:
-            return str(
-                self.tokenizer.apply_chat_template(
-                    as_chat(messages),
-                    tools=json.loads(tools) if tools else None,
-                    chat_template=self._template,
-                    tokenize=False,
-                    **options,
-                )
+            chat, schemas = as_chat(messages), json.loads(tools) if tools else None
+            text = self.tokenizer.apply_chat_template(
+                chat, tools=schemas, chat_template=self._template, tokenize=False, **options
             )
+            return str(text)
         except (TemplateError, TypeError, ValueError):
             raise UnusableError("template_refuses_conversation") from None
 
@@ -158,21 +171,14 @@ class Renderer:
 
 
 def shared_length(one: Sequence[int], other: Sequence[int]) -> int:
+    """Return the length of the common prefix."""
     differing = (i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
     return next(differing, min(len(one), len(other)))
 
 
 def _shortenings(prompt: Messages) -> Iterator[Messages]:
-    """The prompt, and then from each later user turn on. A system message stays."""
+    """Yield the prompt, then ever shorter ones that start at a user turn. A system turn stays."""
     yield prompt
     system = prompt[:1] if prompt[0]["role"] == "system" else []
-    user_turns = [at for at, message in enumerate(prompt) if message["role"] == "user"]
-    yield from (system + prompt[at:] for at in user_turns[1:])
-
-
-def _distinct(prompts: Iterable[Messages]) -> list[Messages]:
-    distinct: list[Messages] = []
-    for prompt in prompts:
-        if prompt not in distinct:
-            distinct.append(prompt)
-    return distinct
+    user_turns = [index for index, message in enumerate(prompt) if message["role"] == "user"]
+    yield from (system + prompt[index:] for index in user_turns[1:])

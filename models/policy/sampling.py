@@ -9,14 +9,8 @@ import torch
 from torch import Tensor
 
 from headwater.hashing import digest
-from headwater.models.policy.decoding import (
-    Decoder,
-    FastDecoder,
-    PlainDecoder,
-    Prompt,
-    decodes_fast,
-)
-from headwater.models.policy.scoring import window_of
+from headwater.models.policy.decoding import FastDecoder, PlainDecoder, Prompt, decodes_fast
+from headwater.models.policy.scoring import attention_window
 from headwater.progress import Progress, log
 
 _BATCH_TOKENS = {"cpu": 2**14, "cuda": 2**16}  # rows times their longest length
@@ -36,53 +30,54 @@ class Request(NamedTuple):
 
 
 class Sampler:
-    def __init__(self, model: Any, stops: Collection[int]) -> None:
-        self._model, self.stops = model, stops
+    def __init__(self, model: Any, stop_tokens: Collection[int]) -> None:
+        self._model, self._stop_tokens = model, stop_tokens
         self._fast = decodes_fast(model)
         if not self._fast:
             log.info("This architecture cannot generate in batches: using the plain path.")
 
     def __call__(
-        self, requests: Sequence[Request], how: Sampling, task: str | None = "Writing"
+        self, requests: Sequence[Request], sampling: Sampling, task: str | None = "Writing"
     ) -> Iterator[tuple[Request, list[int]]]:
-        """Each request's tokens as it finishes, with its stop token if it came to one."""
-        progress = Progress(task, len(requests) * how.max_tokens)
-        for batch in self._batches(requests, how):
+        """Yield each request with its tokens as it finishes, including any stop token."""
+        progress = Progress(task, len(requests) * sampling.max_tokens)
+        for batch in self._batches(requests, sampling):
             replies: list[list[int]] = [[] for _ in batch]
-            for row, token, is_last in self.stream(batch, how):
-                progress.advance(how.max_tokens - len(replies[row]) if is_last else 1)
+            for row, token, is_last in self.stream(batch, sampling):
+                progress.advance(sampling.max_tokens - len(replies[row]) if is_last else 1)
                 replies[row].append(token)
                 if is_last:
                     yield batch[row], replies[row]
 
     @torch.no_grad()
-    def stream(self, batch: Sequence[Request], how: Sampling) -> Iterator[tuple[int, int, bool]]:
-        """Each new token, after its row and before whether it is that row's last."""
+    def stream(self, batch: list[Request], sampling: Sampling) -> Iterator[tuple[int, int, bool]]:
+        """Yield (row, token, whether it is that row's last) for each new token."""
         prompts = [request.prompt for request in batch]
-        fits = max(map(len, prompts)) + how.max_tokens <= window_of(self._model)
-        kind = FastDecoder if self._fast and fits else PlainDecoder
-        decoder: Decoder = kind(self._model, prompts, how.max_tokens)
-        dice = [Random(digest(request)) for request in batch]
-        rows, live, logits = list(range(len(batch))), set(range(len(batch))), decoder.start()
-        for step in range(1, how.max_tokens + 1):
-            tokens = draw(logits, how, [dice[row] for row in rows])
+        fits = max(map(len, prompts)) + sampling.max_tokens <= attention_window(self._model)
+        decoder_class = FastDecoder if self._fast and fits else PlainDecoder
+        decoder = decoder_class(self._model, prompts, sampling.max_tokens)
+        rngs = [Random(digest(request)) for request in batch]
+        rows, unfinished = list(range(len(batch))), set(range(len(batch)))
+        logits = decoder.start()
+        for step in range(1, sampling.max_tokens + 1):
+            tokens = draw(logits, sampling, [rngs[row] for row in rows])
             for row, token in zip(rows, tokens.tolist(), strict=True):
-                if row in live:
-                    if is_last := token in self.stops or step == how.max_tokens:
-                        live.remove(row)
+                if row in unfinished:
+                    if is_last := token in self._stop_tokens or step == sampling.max_tokens:
+                        unfinished.remove(row)
                     yield row, token, is_last
-            if not live:
+            if not unfinished:
                 return
-            if len(live) <= 0.75 * len(rows):  # dropping rows copies the others, so not every time
-                kept = [at for at, row in enumerate(rows) if row in live]
+            if len(unfinished) <= 0.75 * len(rows):  # not every time: it copies the other rows
+                kept = [index for index, row in enumerate(rows) if row in unfinished]
                 decoder.keep(kept)
-                rows, tokens = [rows[at] for at in kept], tokens[kept]
+                rows, tokens = [rows[index] for index in kept], tokens[kept]
             logits = decoder.extend(tokens)
 
-    def _batches(self, requests: Sequence[Request], how: Sampling) -> Iterator[list[Request]]:
+    def _batches(self, requests: Sequence[Request], sampling: Sampling) -> Iterator[list[Request]]:
         device, batch = self._model.device.type, list[Request]()
         for request in sorted(requests, key=lambda request: (len(request.prompt), request)):
-            size = (len(batch) + 1) * (len(request.prompt) + how.max_tokens)
+            size = (len(batch) + 1) * (len(request.prompt) + sampling.max_tokens)
             if batch and (size > _BATCH_TOKENS[device] or len(batch) == _BATCH_ROWS[device]):
                 yield batch
                 batch = []
@@ -91,22 +86,20 @@ class Sampler:
             yield batch
 
 
-def draw(logits: Tensor, how: Sampling, dice: Sequence[Random]) -> Tensor:
-    """[rows]. A token outside the nucleus is drawn again, which is exact and needs no sort."""
+def draw(logits: Tensor, sampling: Sampling, rngs: Sequence[Random]) -> Tensor:
+    """Draw a token for each row. One outside the nucleus is redrawn: exact, and with no sort."""
     tokens = logits.argmax(-1)
-    if not how.temperature:
+    if not sampling.temperature:
         return tokens
-    chances = (logits.float() / how.temperature).softmax(-1)
-    running, pending = chances.cumsum(-1), torch.arange(len(logits), device=logits.device)
+    probs = (logits.float() / sampling.temperature).softmax(-1)
+    cumulative, pending = probs.cumsum(-1), torch.arange(len(logits), device=logits.device)
     while len(pending):
-        throws = running.new_tensor([[dice[row].random()] for row in pending.tolist()])
-        drawn = torch.searchsorted(running, throws * running[:, -1:]).clamp(
-            max=chances.shape[1] - 1
-        )
+        uniform = cumulative.new_tensor([[rngs[row].random()] for row in pending.tolist()])
+        drawn = torch.searchsorted(cumulative, uniform * cumulative[:, -1:])
+        drawn = drawn.clamp(max=probs.shape[1] - 1)
         tokens[pending] = drawn[:, 0]
-        likelier = (chances * (chances > chances.gather(1, drawn))).sum(-1)
-        again = (
-            likelier >= how.top_p if how.top_p < 1 else torch.zeros_like(pending, dtype=torch.bool)
-        )
-        pending, chances, running = pending[again], chances[again], running[again]
+        if sampling.top_p >= 1:
+            break
+        outside = (probs * (probs > probs.gather(1, drawn))).sum(-1) >= sampling.top_p
+        pending, probs, cumulative = pending[outside], probs[outside], cumulative[outside]
     return tokens

@@ -1,4 +1,4 @@
-"""The log-probability of each reply, on the fast path or on the plain one."""
+"""The log-probability of each reply: packed as a prefix tree, or in plain forward passes."""
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -9,86 +9,85 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from headwater.models.layers import stack_of, starting_from, states_below
+from headwater.models.layers import layer_stack, starting_from, states_before
 from headwater.models.loading import padded_length
 from headwater.models.policy.head import token_log_probs
 from headwater.models.policy.packing import Pack, lengths_of
 from headwater.models.policy.rendering import TokenizedSequence
 from headwater.progress import log
 
+Sequences = Sequence[TokenizedSequence]
+LowerStates = Callable[[Pack], Tensor]
+
+EMPTY = torch.empty(0)
 _PROBE = [
-    TokenizedSequence(tokens, (False, False, *[True] * (len(tokens) - 2)))
+    TokenizedSequence.join(tokens[:2], tokens[2:])
     for tokens in [(3, 4, 5, 7, 8, 9, 10), (3, 4, 5, 11, 12, 13), (3, 6, 2, 7, 8), (9, 2, 4)]
 ]
 
 
 @dataclass(frozen=True)
-class Reading:
-    """One forward pass, with an entry for each scored token, side after side."""
+class TokenScores:
+    """The results of one forward pass for each token under the loss mask, in sequence order."""
 
     log_probs: Tensor
     tokens: Tensor
     rows: Tensor  # where in the pass each was predicted
-    states: Tensor  # [entries, width]: the last layer's output there
-    distributions: Tensor  # [entries, vocabulary], as log-probabilities; empty unless asked for
+    states: Tensor  # [tokens, width]: the last layer's output there
+    distributions: Tensor = EMPTY  # [tokens, vocabulary] log-probabilities, if asked for
 
 
-def plain_log_probs(model: Any, sides: Sequence[TokenizedSequence]) -> Tensor:
-    """[sides], from one ordinary forward pass each."""
+def plain_log_probs(model: Any, sequences: Sequences) -> Tensor:
+    """Return each reply's log-probability, from one ordinary forward pass each."""
     sums = []
-    for side in sides:
-        tokens, scored = (torch.tensor(part, device=model.device) for part in side)
-        logits = model(input_ids=tokens[None], use_cache=False).logits[0, :-1][scored[1:]]
-        sums.append(-cross_entropy(logits.float(), tokens[scored], reduction="sum"))
+    for sequence in sequences:
+        tokens, mask = (torch.tensor(field, device=model.device) for field in sequence)
+        logits = model(input_ids=tokens[None], use_cache=False).logits[0, :-1][mask[1:]]
+        sums.append(-cross_entropy(logits.float(), tokens[mask], reduction="sum"))
     return torch.stack(sums)
 
 
-def window_of(model: Any) -> float:
-    """How far back the model's most short-sighted layer sees."""
+def attention_window(model: Any) -> float:
+    """Return the shortest attention window among the model's layers, in tokens."""
     config = model.config.get_text_config()
     names = ("sliding_window", "window_size", "attention_chunk_size")
     return min(filter(None, (getattr(config, name, None) for name in names)), default=float("inf"))
 
 
 def tolerance_for(model: Any) -> float:
+    """Return the relative error within which a shortcut counts as agreeing with the plain path."""
     exact = model.dtype == torch.float32 and not torch.is_autocast_enabled(model.device.type)
     return 1e-4 if exact else 2e-2
 
 
 class Scorer:
-    """Takes each shortcut only where, on a probe, it gives the plain path's answer."""
+    """Scores replies, taking each shortcut only if it agrees with the plain path on a probe."""
 
     def __init__(self, model: Any, frozen_layers: int = 0) -> None:
-        self.model, self._window = model, window_of(model)
-        self._layers = stack_of(model)[1]
-        self._warned = False
+        self.model, self._window = model, attention_window(model)
+        self._layers = layer_stack(model)[1]
+        self.frozen_layers, self._warned = frozen_layers, False
         with torch.no_grad():
             self._expected = plain_log_probs(model, _PROBE)
         # A model that scales or caps its logits must apply its own head.
-        self._own_head = False
-        self._own_head = not self._agrees(lambda pack: self._packed(pack, _PROBE))
-        self.packs = not self._own_head or self._agrees(lambda pack: self._packed(pack, _PROBE))
-        self.frozen_layers = frozen_layers
-        if frozen_layers and not (
-            self.packs and self._agrees(lambda p: self._packed(p, _PROBE, self.lower_states(p)))
-        ):
+        self._uses_model_head = False
+        self._uses_model_head = not self._passes_probe()
+        self.packs = not self._uses_model_head or self._passes_probe()
+        if frozen_layers and not (self.packs and self._passes_probe(self.lower_states)):
             self.frozen_layers = 0
-            log.info("This architecture cannot start part of the way up: computing every layer.")
+            log.info("This architecture cannot skip its frozen layers: computing every layer.")
         if not self.packs:
             log.info("This architecture cannot share a prefix between texts: using the plain path.")
 
-    def __call__(
-        self, sides: Sequence[TokenizedSequence], lower: Callable[[Pack], Tensor] | None = None
-    ) -> Tensor:
-        """[sides]. `lower` gives what the frozen layers make of a pack."""
-        if not self.is_fast(sides):
-            return plain_log_probs(self.model, sides)
-        pack = Pack(sides)
-        return self._packed(pack, sides, lower(pack) if lower and self.frozen_layers else None)
+    def __call__(self, sequences: Sequences, lower: LowerStates | None = None) -> Tensor:
+        """Return each reply's log-probability. `lower` gives the frozen layers' output."""
+        if not self.is_fast(sequences):
+            return plain_log_probs(self.model, sequences)
+        return self._packed(sequences, lower if self.frozen_layers else None)
 
-    def is_fast(self, sides: Sequence[TokenizedSequence]) -> bool:
-        """Our mask replaces the model's own, which is safe only for what fits in its window."""
-        lengths = [len(side.tokens) for side in sides]
+    def is_fast(self, sequences: Sequences) -> bool:
+        """Say whether these can be packed. Our mask ignores the window, so they must fit in it."""
+        lengths = [len(sequence.tokens) for sequence in sequences]
         # GPT-Neo counts its window in rows, where the others count in positions.
         by_rows = hasattr(self.model.config, "window_size")
         fits = (sum(lengths) if by_rows else max(lengths)) <= self._window
@@ -99,62 +98,57 @@ class Scorer:
 
     @torch.no_grad()
     def lower_states(self, pack: Pack) -> Tensor:
+        """Return the frozen layers' output for a pack."""
         inputs = pack.inputs(self.model.device, self.model.dtype)
-        return states_below(self.model, self._layers[self.frozen_layers], inputs)
+        return states_before(self.model, self._layers[self.frozen_layers], **inputs)
 
-    def read(
-        self, sides: Sequence[TokenizedSequence], temperature: float, whole: bool = False
-    ) -> Reading:
-        """Token by token. Off the fast path, it takes one side at a time."""
-        return self._read(Pack(sides), sides, temperature, whole, plain=not self.is_fast(sides))
+    def read(self, sequences: Sequences, temperature: float, whole: bool = False) -> TokenScores:
+        """Score each token, with its `whole` distribution if asked.
 
-    def _packed(
-        self, pack: Pack, sides: Sequence[TokenizedSequence], lower: Tensor | None = None
-    ) -> Tensor:
-        frozen = self._layers[: self.frozen_layers] if lower is not None else None
-        with starting_from(frozen, lower) if frozen and lower is not None else nullcontext():
-            per_token = self._read(pack, sides).log_probs
-        return torch.stack([part.sum() for part in per_token.split(lengths_of(sides))])
+        Unless `is_fast`, this takes only one sequence.
+        """
+        plain = not self.is_fast(sequences)
+        return self._read(Pack(sequences), sequences, temperature, whole, plain)
+
+    def _packed(self, sequences: Sequences, lower: LowerStates | None) -> Tensor:
+        pack, frozen = Pack(sequences), self._layers[: self.frozen_layers]
+        with starting_from(frozen, lower(pack)) if lower else nullcontext():
+            per_token = self._read(pack, sequences, 1.0, whole=False, plain=False).log_probs
+        return torch.stack([reply.sum() for reply in per_token.split(lengths_of(sequences))])
 
     def _read(
-        self,
-        pack: Pack,
-        sides: Sequence[TokenizedSequence],
-        temperature: float = 1.0,
-        whole: bool = False,
-        plain: bool = False,
-    ) -> Reading:
+        self, pack: Pack, sequences: Sequences, temperature: float, whole: bool, plain: bool
+    ) -> TokenScores:
         model, head = self.model, self.model.get_output_embeddings()
-        predictions = [own for side in sides for own in pack.predictions(side)]
-        places, tokens = torch.tensor(predictions, device=model.device).T
-        kept, rows = places.unique(return_inverse=True)
+        predictions = [pair for sequence in sequences for pair in pack.predictions(sequence)]
+        pack_rows, tokens = torch.tensor(predictions, device=model.device).T
+        kept, rows = pack_rows.unique(return_inverse=True)
         kept = torch.nn.functional.pad(kept, (0, padded_length(len(kept)) - len(kept)))
-        inputs: dict[str, Any] = {"use_cache": False}
         if plain:
-            inputs["input_ids"] = torch.tensor([pack.tokens], device=model.device)
-            output = model(**inputs, output_hidden_states=True)
+            ids = torch.tensor([pack.tokens], device=model.device)
+            output = model(input_ids=ids, use_cache=False, output_hidden_states=True)
             states, logits = output.hidden_states[-1][0, kept], output.logits[0, kept]
-        elif self._own_head:
-            inputs |= pack.inputs(model.device, model.dtype)
-            output = model(**inputs, logits_to_keep=kept, output_hidden_states=True)
+        elif self._uses_model_head:
+            inputs = pack.inputs(model.device, model.dtype) | {"logits_to_keep": kept}
+            output = model(**inputs, use_cache=False, output_hidden_states=True)
             states, logits = output.hidden_states[-1][0, kept], output.logits[0]
         else:
-            inputs |= pack.inputs(model.device, model.dtype)
-            states = model.base_model(**inputs).last_hidden_state[0, kept]
+            inputs = pack.inputs(model.device, model.dtype)
+            states = model.base_model(**inputs, use_cache=False).last_hidden_state[0, kept]
             if not whole:
                 log_probs = token_log_probs(head, states, rows, tokens, temperature)
-                return Reading(log_probs, tokens, places, states.detach()[rows], torch.empty(0))
+                return TokenScores(log_probs, tokens, pack_rows, states.detach()[rows])
             logits = head(states)
-        each = (logits.float() / temperature).log_softmax(-1)
-        distributions = each.detach()[rows] if whole else torch.empty(0)
-        return Reading(each[rows, tokens], tokens, places, states.detach()[rows], distributions)
+        log_softmax = (logits.float() / temperature).log_softmax(-1)
+        distributions = log_softmax.detach()[rows] if whole else EMPTY
+        log_probs = log_softmax[rows, tokens]
+        return TokenScores(log_probs, tokens, pack_rows, states.detach()[rows], distributions)
 
-    def _agrees(self, score: Callable[[Pack], Tensor]) -> bool:
-        """Recurrent layers and positions taken from the mask both give a different answer."""
+    @torch.no_grad()
+    def _passes_probe(self, lower: LowerStates | None = None) -> bool:
+        """Compare packed with plain. Recurrent layers, and positions taken from the mask, fail."""
         try:
-            with torch.no_grad():
-                return torch.allclose(
-                    score(Pack(_PROBE)), self._expected, tolerance_for(self.model)
-                )
+            scores = self._packed(_PROBE, lower)
+            return torch.allclose(scores, self._expected, tolerance_for(self.model))
         except (RuntimeError, TypeError, ValueError, IndexError, AttributeError):
             return False

@@ -1,10 +1,9 @@
-"""A policy in training. Each fit is one phase, held to the weights that it starts from."""
+"""Train a policy in phases. Each phase's reference is the weights that the phase starts from."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import torch
@@ -12,21 +11,15 @@ from torch import Tensor
 
 from headwater.hashing import digest
 from headwater.models.hub import ModelFiles
-from headwater.models.layers import stack_of
+from headwater.models.layers import layer_stack
 from headwater.models.loading import load_model
 from headwater.models.policy.causal_model import KIND, CausalModel
 from headwater.models.policy.losses import dpo_loss, ipo_loss, kto_loss, likelihood_loss, simpo_loss
-from headwater.models.policy.packing import (
-    PACK_ROWS,
-    PrefixGroup,
-    distinct_tokens,
-    families,
-    fill,
-    sides_of,
-)
-from headwater.models.policy.rendering import TokenizedExample, TokenizedSequence
+from headwater.models.policy.packing import PrefixGroup, examples_of, families, sides_of
+from headwater.models.policy.rendering import Examples, TokenizedExample, TokenizedSequence
+from headwater.models.policy.trainable import batch_of, mean_length
 from headwater.models.replicas import share
-from headwater.models.training import Batch, Report, train
+from headwater.models.training import Report, train
 from headwater.models.tuning import make_trainable, tensors_of
 from headwater.models.weights import version_of_weights
 from headwater.records.examples import Origin, Reply
@@ -34,17 +27,17 @@ from headwater.settings.training import PolicySettings
 from headwater.storage.cache import Cache
 from headwater.storage.intermediates import Intermediates, phase_in
 
-# The losses of some examples, from their live scores.
-Loss = Callable[[Sequence[TokenizedExample], Tensor], Tensor]
-Step = list[PrefixGroup]
-# Their scores under the weights that the phase started from.
-Reference = Callable[[Sequence[TokenizedExample]], Tensor]
+Step = list[PrefixGroup]  # the examples of one optimizer step
+Loss = Callable[[Examples, Tensor], Tensor]  # each example's loss, from its live log-probabilities
+Reference = Callable[[Examples], Tensor]  # log-probabilities under the phase's starting weights
 
-# These choose a phase's examples, or have no bearing on its result.
-_BESIDE_A_PHASE = {"model", "recipe", "max_pairs", "shards", "merge", "checkpoint_seconds"}
+# These settings only choose a phase's examples, or have no bearing on its result.
+_NOT_IN_FINGERPRINT = {"model", "recipe", "max_pairs", "shards", "merge", "checkpoint_seconds"}
 
 
 class Trainer(CausalModel):
+    """A base model in training. Each `fit_` method runs one stored, resumable phase."""
+
     def __init__(
         self,
         files: ModelFiles,
@@ -56,165 +49,141 @@ class Trainer(CausalModel):
         parts: Intermediates | None = None,
     ) -> None:
         super().__init__(files, device, cache)
-        self.settings, self.seed, self._report, self._parts = settings, seed, report, parts
+        self.settings, self.seed = settings, seed
+        self._report, self._intermediates = report, parts
         if settings.precision != "auto":
             self.dtype = getattr(torch, settings.precision)
-        self._stored_as = torch.float32 if settings.weights == "all" else self.dtype
-        self.version = None if self._stored_as == self.dtype else "the base, under autocast"
+        self._weight_dtype = torch.float32 if settings.weights == "all" else self.dtype
+        self.version = None if self._weight_dtype == self.dtype else "the base, under autocast"
         self.losses: list[float] = []
         self.consumed: list[TokenizedExample] = []
         self.tokens = 0  # computed in training, counting a shared prefix once
 
     @cached_property
     def model(self) -> Any:
-        return load_model(self.files, KIND, self.device, self._stored_as)
+        return load_model(self.files, KIND, self.device, self._weight_dtype)
 
     @cached_property
     def tuned(self) -> Any:
-        """The same layers, made trainable only once the first reference scores are known."""
-        return make_trainable(
-            self.model, KIND, self.settings, self.seed, self.settings.expert_count
-        )
+        """The model made trainable, in place. The first reference scores are taken before this."""
+        experts = self.settings.expert_count
+        return make_trainable(self.model, KIND, self.settings, self.seed, experts)
 
     @cached_property
     def frozen_layers(self) -> int:  # type: ignore[override]
-        _, layers = stack_of(self.model)
+        _, layers = layer_stack(self.model)
         return max(0, len(layers) - (self.settings.layers or len(layers)))
 
     def unload(self) -> None:
-        """Its weights exist nowhere else, so they stay."""
+        """Do nothing, since the trained weights exist nowhere else."""
 
-    def note(self, metrics: dict[str, float]) -> None:
-        """Chart something beside the loss."""
-        self.report(metrics, 0)
-
-    def fit_likelihood(self, examples: Sequence[TokenizedExample], task: str) -> None:
+    def fit_likelihood(self, examples: Examples, task: str) -> None:
         def loss_for(step: Step, _: Reference) -> Loss:
-            length = fmean(sum(e.sides[0].scored) for family in step for e in family)
+            length = mean_length(examples_of(step))
             return lambda _, scores: likelihood_loss(scores, length)
 
         self._fit("likelihood", examples, self._steps(examples), [], loss_for, task)
 
-    def fit_pairs(
-        self, examples: Sequence[TokenizedExample], task: str, likelihood_weight: float = 0.0
-    ) -> None:
+    def fit_pairs(self, examples: Examples, task: str, likelihood_weight: float = 0.0) -> None:
+        """Train on pairs by DPO, IPO or SimPO, plus `likelihood_weight` times SFT on the chosen."""
         settings = self.settings
         beta = settings.beta or (2.0 if settings.loss == "simpo" else 0.1)
 
-        def loss(reference: Reference, own: Sequence[TokenizedExample], scores: Tensor) -> Tensor:
-            lengths = scores.new_tensor([[sum(side.scored) for side in e.sides] for e in own])
+        def loss(reference: Reference, batch: Examples, scores: Tensor) -> Tensor:
+            lengths = scores.new_tensor([[side.reply_length for side in e.sides] for e in batch])
             if settings.loss == "simpo":
                 losses = simpo_loss(scores, lengths, beta, settings.gamma)
             elif settings.loss == "ipo":
-                losses = ipo_loss(scores, reference(own), lengths, beta)
+                losses = ipo_loss(scores, reference(batch), lengths, beta)
             else:
-                losses = dpo_loss(scores, reference(own), beta)
+                losses = dpo_loss(scores, reference(batch), beta)
             return losses - likelihood_weight * scores[:, 0] / lengths[:, 0]
 
-        self._fit(
-            ["pairs", likelihood_weight],
-            examples,
-            self._steps(examples),
-            examples if settings.loss != "simpo" else [],
-            lambda _, reference: partial(loss, reference),
-            task,
-        )
+        objective, steps = ["pairs", likelihood_weight], self._steps(examples)
+        referenced = [] if settings.loss == "simpo" else examples
+        self._fit(objective, examples, steps, referenced, lambda _, ref: partial(loss, ref), task)
 
-    def fit_verdicts(self, examples: Sequence[TokenizedExample], task: str) -> None:
-        """KTO. A step's divergence is estimated on its prompts, each with another's reply."""
+    def fit_kto(self, examples: Examples, task: str) -> None:
+        """Train by KTO. A step's divergence is estimated on its prompts with mismatched replies."""
         settings, steps = self.settings, self._steps(examples)
-        crossed = {
-            id(step): _crossed(step, self.renderer(settings.max_length).max_length)
-            for step in steps
-        }
+        max_length, beta = self.renderer(settings.max_length).max_length, settings.beta or 0.1
+        mismatched = {id(step): _mismatched(examples_of(step), max_length) for step in steps}
 
         def loss_for(step: Step, reference: Reference) -> Loss:
             with torch.no_grad():
-                packs = self.scored(families(crossed[id(step)]))
-                divergence = torch.cat([s - reference(own) for own, s in packs]).mean().clamp(min=0)
+                passes = self.scored(families(mismatched[id(step)]))
+                log_ratios = torch.cat([scores - reference(batch) for batch, scores in passes])
+                kl = log_ratios.mean().clamp(min=0)
 
-            def loss(own: Sequence[TokenizedExample], scores: Tensor) -> Tensor:
-                good = scores.new_tensor(list(map(_is_good, own))).bool()
-                beta = settings.beta or 0.1
-                return kto_loss(scores, reference(own), good, divergence, beta, settings.bad_weight)
+            def loss(batch: Examples, scores: Tensor) -> Tensor:
+                good = scores.new_tensor(list(map(_is_good, batch))).bool()
+                return kto_loss(scores, reference(batch), good, kl, beta, settings.bad_weight)
 
             return loss
 
-        referenced = [*examples, *(e for own in crossed.values() for e in own)]
-        verdicts = [_is_good(e) for step in steps for family in step for e in family]
-        self._fit(["verdicts", verdicts], examples, steps, referenced, loss_for, task)
+        referenced = [*examples, *examples_of(mismatched.values())]
+        labels = [_is_good(example) for step in steps for example in examples_of(step)]
+        self._fit(["verdicts", labels], examples, steps, referenced, loss_for, task)
 
     def _fit(
         self,
         objective: Any,
-        examples: Sequence[TokenizedExample],
+        examples: Examples,
         steps: list[Step],
-        referenced: Sequence[TokenizedExample],
+        referenced: Examples,
         loss_for: Callable[[Step, Reference], Loss],
         task: str,
     ) -> None:
-        """`objective` is whatever the losses depend on, besides the settings and the tokens."""
+        """Run one phase. `objective` is what the losses depend on besides settings and tokens."""
 
         def losses(step: Step) -> Iterator[Tensor]:
             loss = loss_for(step, reference)
-            yield from (loss(own, scores) for own, scores in self.scored(step, share))
+            yield from (loss(batch, scores) for batch, scores in self.scored(step, share))
 
-        batches = [
-            Batch(
-                partial(losses, step),
-                [example.lesson.origin.id for family in step for example in family],
-                distinct_tokens(side for family in step for side in sides_of(family)),
-            )
-            for step in steps
-        ]
+        batches = [batch_of(examples_of(step), partial(losses, step)) for step in steps]
         tokens = sum(batch.tokens for batch in batches)
         content = [digest(list(map(sides_of, step))) for step in steps]
         with self.phase([objective, content], examples, lambda: tokens) as (file, finished):
             if not finished:
                 reference = self.reference(referenced)
-                _ = self.scorer  # its probes come first
+                _ = self.scorer  # run its probes before the model is made trainable
             self.losses += train(self.tuned, batches, self.settings, self.report, file, task)
 
     @contextmanager
     def phase(
-        self, content: Any, examples: Sequence[TokenizedExample], tokens: Callable[[], int]
+        self, content: Any, examples: Examples, tokens: Callable[[], int]
     ) -> Iterator[tuple[Path | None, bool]]:
-        """As `Intermediates.phase`. `content` is what it depends on, besides settings and weights."""
-        settings = self.settings.model_dump(exclude=_BESIDE_A_PHASE)
-        recipe = self._recipe("phase", self.version, settings, self.seed, content)
-        with phase_in(self._parts, recipe, tokens) as state:
+        """Enter `Intermediates.phase`, keyed by `content`, the settings and the weights."""
+        settings = self.settings.model_dump(exclude=_NOT_IN_FINGERPRINT)
+        fingerprint = self._fingerprint("phase", self.version, settings, self.seed, content)
+        with phase_in(self._intermediates, fingerprint, tokens) as state:
             yield state
         self.consumed += examples
         self.tokens += tokens()
         self.version = version_of_weights(tensors_of(self.tuned))
 
-    def report(self, metrics: dict[str, float], step: int) -> None:
-        """`step` counts within the phase."""
+    def report(self, metrics: dict[str, float], step: int = 0) -> None:
+        """Log metrics at a step, counted from the start of the current phase."""
         self._report(metrics, len(self.losses) + step)
 
-    def scored(
-        self, step: Step, among: Callable[[Iterable[Step]], Iterator[Step]] = iter
-    ) -> Iterator[tuple[list[TokenizedExample], Tensor]]:
-        for together in among(fill(step, PACK_ROWS[self.device.type])):
-            yield [e for family in together for e in family], self.live_log_probs(together)
-
-    def reference(self, examples: Sequence[TokenizedExample]) -> Reference:
+    def reference(self, examples: Examples) -> Reference:
+        """Score the examples under the current weights, and return a lookup of those scores."""
         scores = self.log_probs(examples, "Scoring with the reference").to(self.device)
         row_of = {id(example): row for row, example in enumerate(examples)}
-        return lambda own: scores[[row_of[id(example)] for example in own]]
+        return lambda batch: scores[[row_of[id(example)] for example in batch]]
 
-    def _steps(self, examples: Sequence[TokenizedExample]) -> list[Step]:
-        steps: list[Step] = []
+    def _steps(self, examples: Examples) -> list[Step]:
+        """Shuffle the prefix groups in each epoch, and fill steps with whole groups."""
+        steps, groups = list[Step](), families(examples)
         for epoch in range(self.settings.epochs):
             step: Step = []
-            for family in sorted(
-                families(examples), key=lambda f: digest([self.seed, epoch, sides_of(f)])
-            ):
-                step.append(family)
+            for group in sorted(groups, key=lambda g: digest([self.seed, epoch, sides_of(g)])):
+                step.append(group)
                 if sum(map(len, step)) >= self.settings.batch_size:
                     steps.append(step)
                     step = []
-            steps += [step] * bool(step)
+            if step:
+                steps.append(step)
         return steps
 
 
@@ -222,17 +191,14 @@ def _is_good(example: TokenizedExample) -> bool:
     return isinstance(example.lesson, Reply) and bool(example.lesson.good)
 
 
-def _crossed(step: Step, limit: int) -> list[TokenizedExample]:
-    examples = [example for family in step for example in family]
-    crossed = []
+def _mismatched(examples: Examples, max_length: int) -> list[TokenizedExample]:
+    """Join each example's prompt to the previous example's reply."""
+    mismatched = []
     for example, other in zip(examples, [examples[-1], *examples[:-1]], strict=True):
-        [own], [theirs] = example.sides, other.sides
-        prompt, start = own.tokens[: own.scored.index(True)], theirs.scored.index(True)
-        side = TokenizedSequence(
-            (prompt + theirs.tokens[start:])[:limit],
-            ((False,) * len(prompt) + theirs.scored[start:])[:limit],
-        )
-        voters = example.lesson.origin.voters + other.lesson.origin.voters
-        origin = Origin(id=example.lesson.origin.id, voters=voters)
-        crossed.append(TokenizedExample(Reply(origin, example.lesson.prompt, []), (side,)))
-    return crossed
+        [first], [second], raw = example.sides, other.sides, example.lesson
+        tokens = first.tokens[: first.prompt_length] + second.tokens[second.prompt_length :]
+        loss_mask = (False,) * first.prompt_length + second.scored[second.prompt_length :]
+        sequence = TokenizedSequence(tokens[:max_length], loss_mask[:max_length])
+        origin = Origin(id=raw.origin.id, voters=raw.origin.voters + other.lesson.origin.voters)
+        mismatched.append(TokenizedExample(Reply(origin, raw.prompt, []), (sequence,)))
+    return mismatched

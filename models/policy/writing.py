@@ -1,4 +1,4 @@
-"""What a policy writes, and measures of it."""
+"""Generate a policy's replies to held-out prompts, and measure them."""
 
 import re
 from collections.abc import Sequence
@@ -17,49 +17,50 @@ _TOKEN = re.compile(r"[\u3040-\u9fff]|\w{1,12}|\S")
 
 def answerable(
     policies: Sequence[CausalModel],
-    lessons: Sequence[Example],
-    room: int,
+    examples: Sequence[Example],
+    max_new_tokens: int,
     max_length: int,
     count: int,
 ) -> list[Example]:
-    """The first lessons with distinct prompts that every policy can take."""
+    """Return the first `count` examples with distinct prompts that every policy can read."""
     renderers = [policy.renderer(max_length) for policy in policies]
-    found: dict[str, Example] = {}
-    for lesson in lessons:
-        if len(found) < count:
+    by_prompt: dict[str, Example] = {}
+    for example in examples:
+        if len(by_prompt) < count:
             with suppress(UnusableError):
                 for renderer in renderers:
-                    renderer.prompt(lesson.prompt, room, lesson.origin.tools)
-                found.setdefault(repr(lesson.prompt), lesson)
-    return list(found.values())
+                    renderer.prompt(example.prompt, max_new_tokens, example.origin.tools)
+                by_prompt.setdefault(repr(example.prompt), example)
+    return list(by_prompt.values())
 
 
 def answers(
     policy: CausalModel,
-    lessons: Sequence[Example],
-    how: Sampling,
+    examples: Sequence[Example],
+    sampling: Sampling,
     max_length: int,
     who: str,
     seed: int = 0,
 ) -> list[Sample]:
+    """Return the policy's reply to each example's prompt. `who` names it in the progress line."""
     renderer = policy.renderer(max_length)
-    prompts = (renderer.prompt(own.prompt, how.max_tokens, own.origin.tools) for own in lessons)
+    prompts = (renderer.prompt(e.prompt, sampling.max_tokens, e.origin.tools) for e in examples)
     requests = [Request(prompt, seed) for prompt in prompts]
-    owners = [lesson.origin.voters for lesson in lessons]
-    return policy.sample(requests, how, f"Writing with the {who}", owners)
+    owners = [example.origin.voters for example in examples]
+    return policy.sample(requests, sampling, f"Writing with the {who}", owners)
 
 
 def divergence(policy: CausalModel, samples: Sequence[Sample]) -> Floats:
-    """For each of its own replies, the policy's log-probability per token less its base's."""
-    groups = [[sample.side] for sample in samples]
-    own, base = (model.score(groups, "Measuring drift") for model in (policy, policy.base()))
-    both = zip(samples, own, base, strict=True)
-    return np.array([(a[s.side] - b[s.side]) / sum(s.side.scored) for s, a, b in both])
+    """Return the policy's log-probability per token minus its base's, on each of its replies."""
+    groups = [[sample.sequence] for sample in samples]
+    tuned, base = (model.score(groups, "Measuring drift") for model in (policy, policy.base()))
+    scores = zip(groups, tuned, base, strict=True)
+    return np.array([(a[reply] - b[reply]) / reply.reply_length for [reply], a, b in scores])
 
 
 def measures(samples: Sequence[Sample]) -> dict[str, Floats]:
     return {
-        "length": np.array([sum(sample.side.scored) for sample in samples], float),
+        "length": np.array([sample.sequence.reply_length for sample in samples], float),
         "stop_rate": np.array([sample.stopped for sample in samples], float),
         "empty": np.array([not sample.text for sample in samples], float),
         "repetition": np.array([1 - diversity([sample.text], 3) for sample in samples]),
@@ -67,7 +68,7 @@ def measures(samples: Sequence[Sample]) -> dict[str, Floats]:
 
 
 def diversity(texts: Sequence[str], n: int = 2) -> float:
-    """The share of all their n-word phrases that are distinct."""
-    words = [_TOKEN.findall(text.casefold()) for text in texts]
-    phrases = [tuple(own[at : at + n]) for own in words for at in range(len(own) - n + 1)]
-    return len(set(phrases)) / len(phrases) if phrases else 1.0
+    """Return the share of the texts' word n-grams that are distinct."""
+    tokenized = (_TOKEN.findall(text.casefold()) for text in texts)
+    ngrams = [tuple(words[i : i + n]) for words in tokenized for i in range(len(words) - n + 1)]
+    return len(set(ngrams)) / len(ngrams) if ngrams else 1.0

@@ -1,1 +1,1 @@
-"""Learning from rewards: PPO and GRPO, what holds them to a reference, and what rewards them."""
+"""Reinforcement learning: PPO and GRPO, their rewards, and their regularizers."""

@@ -1,5 +1,7 @@
 """PPO (Schulman et al. 2017) and GRPO (Shao et al. 2024), as functions of tensors."""
 
+from itertools import accumulate
+
 import torch
 from torch import Tensor
 from torch.nn.functional import layer_norm, pad
@@ -9,7 +11,7 @@ _FORGETTING = 0.9  # the weight that earlier batches keep in the critic's fit
 
 
 def group_advantages(rewards: Tensor) -> Tensor:
-    """[groups, samples]. A NaN has no part in its group's statistics, and no advantage."""
+    """Standardize [groups, samples] rewards within groups. A NaN is ignored, and gets 0."""
     counts = rewards.isfinite().sum(1, keepdim=True)
     gaps = (rewards - rewards.nanmean(1, keepdim=True)).nan_to_num()
     spread = (gaps.square().sum(1, keepdim=True) / (counts - 1).clamp(min=1)).sqrt()
@@ -17,22 +19,21 @@ def group_advantages(rewards: Tensor) -> Tensor:
 
 
 def ties(rewards: Tensor) -> Tensor:
-    """[groups]: where no reward is above another."""
+    """Return, for each group, whether all its rewards are equal."""
     return rewards.nan_to_num(-torch.inf).amax(1) <= rewards.nan_to_num(torch.inf).amin(1)
 
 
 def generalized_advantages(rewards: Tensor, values: Tensor, decay: float = _LAMBDA) -> Tensor:
-    """[tokens] of one reply, without discount."""
-    surprises, running = (rewards + pad(values[1:], (0, 1)) - values).tolist(), 0.0
-    for at in reversed(range(len(surprises))):
-        running = surprises[at] = surprises[at] + decay * running
-    return rewards.new_tensor(surprises)
+    """Return the generalized advantage estimate of each token of one reply, without discount."""
+    td_errors = (rewards + pad(values[1:], (0, 1)) - values).tolist()
+    backwards = accumulate(reversed(td_errors), lambda later, error: error + decay * later)
+    return rewards.new_tensor(list(backwards)).flip(0)
 
 
 def clipped_losses(
     live: Tensor, old: Tensor, advantages: Tensor, penalties: Tensor, clip: float
 ) -> Tensor:
-    """[tokens]. The penalties are not clipped, so the pull of the reference never stops."""
+    """Return each token's clipped loss plus its penalty, which is unclipped so it always acts."""
     ratios = (live - old).exp()
     gains = torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages)
     return ratios * penalties - gains
@@ -60,6 +61,6 @@ class Critic:
 
 
 def _features(states: Tensor) -> Tensor:
-    """Of unit length, and a constant."""
+    """Scale each state to unit length, and append a constant."""
     width = states.shape[-1]
     return pad(layer_norm(states.double(), [width]) / width**0.5, (0, 1), value=1.0)

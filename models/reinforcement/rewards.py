@@ -25,65 +25,73 @@ _FRACTION = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}")
 
 @dataclass(frozen=True)
 class Unscored:
-    reason: str  # it quotes nothing
+    """Why a sample has no reward."""
+
+    reason: str  # free of the sample's text
 
 
 Score = float | Unscored
+BatchScorer = Callable[[Sequence[Example], Sequence[str]], list[Score]]
 
 
 @dataclass(frozen=True)
 class Reward:
-    # Of each text, as a reply to its lesson's prompt.
-    score: Callable[[Sequence[Example], Sequence[str]], list[Score]]
-    identity: str = ""
-    suits: Callable[[Example], bool] = lambda _: True
-    needs: str = "prompts"
+    score: BatchScorer  # scores each text as a reply to its example's prompt
+    identity: str = ""  # changes whenever the scores could
+    can_score: Callable[[Example], bool] = lambda _: True
+    needs: str = "prompts"  # describes the examples that it can score, for messages
 
 
-def answer_of(lesson: Example) -> str | None:
-    """The preferred reply, or the only one unless it was disliked."""
-    if isinstance(lesson, Pair):
-        return reply_text(lesson.chosen)
-    return None if lesson.good is False else reply_text(lesson.reply)
+def answer_of(example: Example) -> str | None:
+    """Return a pair's preferred reply, or a single reply unless it was disliked."""
+    if isinstance(example, Pair):
+        return reply_text(example.chosen)
+    return None if example.good is False else reply_text(example.reply)
 
 
 def final_text(text: str) -> str:
-    """What follows the last `####`, as in GSM8K, or else all of it. Case and spacing go."""
+    """Return what follows the last `####` (as in GSM8K), or all, with case and spacing folded."""
     return " ".join(text.rpartition("####")[2].casefold().split())
 
 
 def final_number(text: str) -> Fraction | None:
-    """The first number after the last `####` or `\\boxed{`, or else the last of all."""
+    """Return the first number after the last `####` or `\\boxed{`, or else the last number."""
     *before, last = _MARKS.split(_FRACTION.sub(r"\1/\2", text))
-    if not (found := _NUMBER.findall(last)):
+    if not (numbers := _NUMBER.findall(last)):
         return None
-    sign, digits, below = found[0 if before else -1]
-    return Fraction(digits.replace(",", "")) / int(below or 1) * (-1 if sign else 1)
+    sign, digits, denominator = numbers[0 if before else -1]
+    return Fraction(digits.replace(",", "")) / int(denominator or 1) * (-1 if sign else 1)
 
 
-def matching(final: Callable[[str], object], identity: str, needs: str) -> Reward:
-    """1 where a reply and the answer come to the same."""
-
-    def score(lessons: Sequence[Example], texts: Sequence[str]) -> list[Score]:
-        both = zip(lessons, texts, strict=True)
-        return [float(final(text) == final(answer_of(own) or "")) for own, text in both]
-
-    return Reward(score, identity, lambda own: final(answer_of(own) or "") not in (None, ""), needs)
+def _batched(score: Callable[[Example, str], Score]) -> BatchScorer:
+    return lambda examples, texts: [score(*pair) for pair in zip(examples, texts, strict=True)]
 
 
-EXACT = matching(final_text, "exact", "prompts with an answer")
-NUMBER = matching(final_number, "number", "prompts whose answer has a number")
+def _matching(extract: Callable[[str], object], identity: str, needs: str) -> Reward:
+    """Reward 1 if `extract` gives the same for the reply as for the example's answer."""
+
+    def score(example: Example, text: str) -> Score:
+        return float(extract(text) == extract(answer_of(example) or ""))
+
+    def can_score(example: Example) -> bool:
+        return extract(answer_of(example) or "") not in (None, "")
+
+    return Reward(_batched(score), identity, can_score, needs)
+
+
+EXACT = _matching(final_text, "exact", "prompts with an answer")
+NUMBER = _matching(final_number, "number", "prompts whose answer has a number")
 
 
 def by_pattern(pattern: str) -> Reward:
+    """Reward 1 if the reply matches. With a group, what it captures must also be the answer."""
     options = re2.Options()
     options.log_errors = False
     try:
         compiled = re2.compile(pattern, options)
     except re2.error:
-        raise InputError(
-            "policy.reward_pattern is no regular expression in RE2's syntax. Correct it."
-        ) from None
+        message = "policy.reward_pattern is no regular expression in RE2's syntax. Correct it."
+        raise InputError(message) from None
     if not compiled.groups:
         return Reward(lambda _, texts: [float(bool(compiled.search(t))) for t in texts], pattern)
 
@@ -91,30 +99,29 @@ def by_pattern(pattern: str) -> Reward:
         matches = list(compiled.finditer(text))
         return final_text(matches[-1].group(1) or "") if matches else None
 
-    def expected(lesson: Example) -> str:
-        return captured(answer := answer_of(lesson) or "") or final_text(answer)
+    def expected(example: Example) -> str:
+        return captured(answer := answer_of(example) or "") or final_text(answer)
 
-    def score(lessons: Sequence[Example], texts: Sequence[str]) -> list[Score]:
-        both = zip(lessons, texts, strict=True)
-        return [float(captured(text) == expected(own)) for own, text in both]
-
-    return Reward(score, pattern, lambda own: bool(expected(own)), EXACT.needs)
+    score = _batched(lambda example, text: float(captured(text) == expected(example)))
+    return Reward(score, pattern, lambda example: bool(expected(example)), EXACT.needs)
 
 
 def by_function(code: UserCode) -> Reward:
+    """Reward by the user's `function(prompt, reply, answer)`. If it raises, there is no score."""
     function: Callable[[Messages, str, str | None], Any] = code.load()
 
-    def one(lesson: Example, text: str) -> Score:
+    def score(example: Example, text: str) -> Score:
         try:
-            value = function(deepcopy(lesson.prompt), text, answer_of(lesson))
+            value = function(deepcopy(example.prompt), text, answer_of(example))
         except Exception as error:
             return Unscored(f"{code.name} raised {failure_in(error)}")
         return as_score(value, code.name)
 
-    return Reward(lambda lessons, texts: list(map(one, lessons, texts)), code.identity())
+    return Reward(_batched(score), code.identity())
 
 
 def as_score(value: Any, source: str) -> Score:
+    """Convert what `source` returned to a finite float, or say why that is not possible."""
     try:
         number = None if isinstance(value, str | bytes) else float(value)
     except (TypeError, ValueError, OverflowError, RuntimeError):

@@ -24,17 +24,16 @@ Embed = Callable[[Sequence[str], Owners], NDArray[np.float32]]
 WEIGHTS_FILE = "reward.safetensors"
 
 
-def features(lessons: Sequence[Example], embed: Embed) -> Floats:
-    """[lessons, sides, width + 2]"""
-    sides = [side for lesson in lessons for side in lesson.sides]
-    texts = [reply_text(reply) for _, reply in sides] + [
-        question_text(prompt) for prompt, _ in sides
-    ]
-    owners = [lesson.origin.owners for lesson in lessons for _ in lesson.sides] * 2
+def features(examples: Sequence[Example], embed: Embed) -> Floats:
+    """Return the [examples, sides, width + 2] features of each reply."""
+    sides = [side for example in examples for side in example.sides]
+    reply_texts = [reply_text(reply) for _, reply in sides]
+    texts = reply_texts + [question_text(prompt) for prompt, _ in sides]
+    owners = [example.origin.owners for example in examples for _ in example.sides] * 2
     replies, questions = np.split(embed(texts, owners).astype(np.float64), 2)
-    lengths = np.log1p([len(text) for text in texts[: len(sides)]])
+    lengths = np.log1p([len(text) for text in reply_texts])
     columns = np.column_stack([replies, lengths, (replies * questions).sum(1)])
-    return columns.reshape(len(lessons), -1, columns.shape[1])
+    return columns.reshape(len(examples), -1, columns.shape[1])
 
 
 def fit(differences: Floats, l2: float) -> Tensors:
@@ -47,7 +46,7 @@ def fit(differences: Floats, l2: float) -> Tensors:
 
 
 def out_of_fold(differences: Floats, folds: Clusters, l2: float) -> Floats:
-    """Each pair's margin, under a model that has seen nothing of its fold."""
+    """Return each pair's margin under a model that was fitted without the pair's fold."""
     margins = np.zeros(len(differences))
     for fold in np.unique(folds):
         if not (inside := folds == fold).all():

@@ -48,11 +48,11 @@ class TransformerReward:
     def load(
         cls, base: ModelFiles, folder: Path, device: torch.device, max_length: int
     ) -> "TransformerReward":
-        return cls(
-            load_checkpoint(base, folder, KIND, device, exact=True, **_HEAD), base, max_length
-        )
+        model = load_checkpoint(base, folder, KIND, device, exact=True, **_HEAD)
+        return cls(model, base, max_length)
 
     def __call__(self, sides: Sequence[tuple[Messages, Messages]]) -> Floats:
+        """Return the reward of each (prompt, reply)."""
         scores, progress = [], Progress(f"Scoring {len(sides):,} replies", len(sides))
         for start in range(0, len(sides), 256):
             with torch.no_grad():
@@ -66,7 +66,7 @@ class TransformerReward:
         settings: RewardModelSettings,
         seed: int,
         report: Report,
-        parts: Intermediates | None,
+        intermediates: Intermediates | None,
         base_identity: str = "",
     ) -> list[float]:
         def losses(texts: list[list[int]]) -> Iterator[Tensor]:
@@ -77,30 +77,28 @@ class TransformerReward:
         for epoch in range(settings.epochs):
             order = sorted(pairs, key=lambda pair: digest([seed, epoch, pair.sides]))
             for start in range(0, len(order), settings.batch_size):
-                own = order[start : start + settings.batch_size]
-                texts = self._encode([side for pair in own for side in pair.sides])
-                ids = [pair.origin.id for pair in own]
+                members = order[start : start + settings.batch_size]
+                texts = self._encode([side for pair in members for side in pair.sides])
+                ids = [pair.origin.id for pair in members]
                 batches.append(Batch(partial(losses, texts), ids, sum(map(len, texts))))
         self.tokens = sum(batch.tokens for batch in batches)
-        own_settings = settings.model_dump(exclude={"encoder", "shards", "checkpoint_seconds"})
-        origin = [base_identity, self.model.device.type, own_settings, seed]
-        with phase_in(parts, [origin, [pair.sides for pair in pairs]], self.tokens) as (file, _):
+        relevant = settings.model_dump(exclude={"encoder", "shards", "checkpoint_seconds"})
+        setup = [base_identity, self.model.device.type, relevant, seed]
+        fingerprint = [setup, [pair.sides for pair in pairs]]
+        with phase_in(intermediates, fingerprint, self.tokens) as (file, _):
             return train(self.model, batches, settings, report, file, "Training the reward model")
 
     def scores(self, texts: Sequence[Sequence[int]]) -> Tensor:
         device, scores = self.model.device, dict[int, Tensor]()
-        for batch, ids, mask in equal_length_batches(
-            texts, self.model.config.pad_token_id, self._limit
-        ):
+        pad = self.model.config.pad_token_id
+        for batch, ids, mask in equal_length_batches(texts, pad, self._limit):
             with autocast(device, dtype_for(device)):
                 output = self.model(input_ids=ids.to(device), attention_mask=mask.to(device))
             scores |= dict(zip(batch, output.logits[:, 0].float(), strict=True))
-        return torch.stack([scores[at] for at in range(len(texts))])
+        return torch.stack([scores[index] for index in range(len(texts))])
 
     def _encode(self, sides: Sequence[tuple[Messages, Messages]]) -> list[list[int]]:
-        questions, replies = (
-            [f(side[at]) for side in sides] for at, f in enumerate((question_text, reply_text))
-        )
-        return list(
-            self.tokenizer(questions, replies, truncation=True, max_length=self._limit).input_ids
-        )
+        questions = [question_text(prompt) for prompt, _ in sides]
+        replies = [reply_text(reply) for _, reply in sides]
+        encoded = self.tokenizer(questions, replies, truncation=True, max_length=self._limit)
+        return list(encoded.input_ids)

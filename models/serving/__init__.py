@@ -1,1 +1,1 @@
-"""What a registered model runs. It needs no Headwater: packaging writes out any import of ours."""
+"""The code that registered models run. Packaging copies it, so it may import only its siblings."""

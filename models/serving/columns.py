@@ -14,17 +14,17 @@ Plan = Sequence[Mapping[str, Any]]  # an entry for each column
 
 _MISSING = {"", "?", "na", "n/a", "nan", "none", "null", "<na>", "nat"}
 _MISSING |= {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}  # a spreadsheet's
-_FURTHEST = 5.0  # standard deviations
+_CLIP = 5.0  # standard deviations
 
 
 def text_of(value: Any) -> str | None:
-    """One spelling for a cell, so that 1, 1.0 and " 1" are one level. None if it is missing."""
+    """Normalize a cell so that 1, 1.0 and " 1" are one level. Return None if it is missing."""
     text = unicodedata.normalize("NFKC", str(value)).strip().casefold()
     return None if text in _MISSING else re.sub(r"^(-?\d+)\.0$", r"\1", text)
 
 
 def number_of(value: Any) -> float:
-    """NaN for whatever is missing, or no finite number."""
+    """Parse a cell as a number. Return NaN if it is missing or not a finite number."""
     text = str(value).strip().casefold()
     try:
         number = float({"true": "1", "false": "0"}.get(text) or re.sub(r",(?=\d\d?$)", ".", text))
@@ -34,24 +34,24 @@ def number_of(value: Any) -> float:
 
 
 def encode(plan: Plan, rows: Sequence[Mapping[str, Any]]) -> NDArray[np.float64]:
-    """[rows, features]. The rows' names are folded already."""
-    parts = [np.zeros((len(rows), 0))]
+    """Return [rows, features]. The rows' column names must already be normalized."""
+    blocks = [np.zeros((len(rows), 0))]
     for column in plan:
         cells = [row.get(column["name"]) for row in rows]
         if "levels" in column:
-            places = {level: at for at, level in enumerate(column["levels"])}
-            chosen = [places.get(text_of(own), -1) for own in cells]
-            parts.append(np.equal.outer(chosen, range(len(places))))
-        elif "buckets" in column:
-            chosen = [zlib.crc32(str(text_of(own)).encode()) % column["buckets"] for own in cells]
-            parts.append(np.equal.outer(chosen, range(column["buckets"])))
+            index_of = {level: index for index, level in enumerate(column["levels"])}
+            indices = [index_of.get(text_of(cell), -1) for cell in cells]
+            blocks.append(np.equal.outer(indices, range(len(index_of))))
+        elif buckets := column.get("buckets"):
+            indices = [zlib.crc32(str(text_of(cell)).encode()) % buckets for cell in cells]
+            blocks.append(np.equal.outer(indices, range(buckets)))
         else:
             numbers = np.array(list(map(number_of, cells)))[:, None]
             if "centre" in column:
-                scaled = np.clip(
-                    (numbers - column["centre"]) / column["scale"], -_FURTHEST, _FURTHEST
-                )
-            else:  # no statistic of the data may be shared, and this tames any scale
+                scaled = np.clip((numbers - column["centre"]) / column["scale"], -_CLIP, _CLIP)
+            else:  # sites may share no statistic of their data, and arcsinh suits any scale
                 scaled = np.arcsinh(numbers)
-            parts += [np.nan_to_num(scaled), *[np.isnan(numbers)] * column.get("flag", False)]
-    return np.hstack(parts)
+            blocks.append(np.nan_to_num(scaled))
+            if column.get("flag"):
+                blocks.append(np.isnan(numbers))
+    return np.hstack(blocks)

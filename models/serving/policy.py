@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 import torch
-from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel
 from peft import PeftModel
 from safetensors.torch import load_file
@@ -30,8 +29,8 @@ class Policy(PythonModel):  # type: ignore[misc]
             model = AutoModelForCausalLM.from_pretrained(config["base"], dtype=dtype, **origin)
             tensors = load_file(experts, device)
             for name in {name.rpartition(".routed.")[0] for name in tensors}:
-                own = [tensors[f"{name}.routed.lora_{part}"] for part in ("A", "B", "router")]
-                model.get_submodule(name).register_forward_hook(partial(_with_experts, own))
+                weights = [tensors[f"{name}.routed.lora_{key}"] for key in ("A", "B", "router")]
+                model.get_submodule(name).register_forward_hook(partial(_with_experts, weights))
         else:
             model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
         self.model = model.to(device).eval()
@@ -51,24 +50,16 @@ class Policy(PythonModel):  # type: ignore[misc]
         inputs = self.tokenizer.apply_chat_template(
             messages, add_generation_prompt=True, return_dict=True, return_tensors="pt"
         ).to(self.model.device)
-        output = self.model.generate(
-            input_ids=inputs["input_ids"],
-            attention_mask=inputs["attention_mask"],
-            max_new_tokens=max_tokens,
-            **(
-                {"do_sample": True, "temperature": temperature}
-                if temperature
-                else {"do_sample": False}
-            ),
-        )
-        reply = output[0, inputs["input_ids"].shape[1] :]
-        return str(self.tokenizer.decode(reply, skip_special_tokens=True)).strip()
+        ids, mask = inputs["input_ids"], inputs["attention_mask"]
+        options: dict[str, Any] = {"max_new_tokens": max_tokens, "do_sample": bool(temperature)}
+        if temperature:
+            options["temperature"] = temperature
+        output = self.model.generate(input_ids=ids, attention_mask=mask, **options)[0]
+        return str(self.tokenizer.decode(output[ids.shape[1] :], skip_special_tokens=True)).strip()
 
 
 def _with_experts(weights: list[torch.Tensor], _: Any, inputs: Any, output: Any) -> Any:
+    """Add the routed experts' update to a layer's output, as a forward hook."""
     (down, up, router), states = weights, inputs[0].float()
-    shares = (states @ router.T).softmax(-1).repeat_interleave(len(down) // len(router), -1)
-    return output + (2 * (states @ down.T * shares) @ up.T).to(output.dtype)
-
-
-set_model(Policy())
+    routes = (states @ router.T).softmax(-1).repeat_interleave(len(down) // len(router), -1)
+    return output + (2 * (states @ down.T * routes) @ up.T).to(output.dtype)

@@ -5,10 +5,16 @@ from typing import Any
 
 import pandas as pd
 import torch
-from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel
 from safetensors.torch import load_file
 from transformers import AutoModel, AutoTokenizer
+
+
+def prompts_and_responses(table: pd.DataFrame) -> list[tuple[str, str]]:
+    # MLflow hands over a dictionary of lists as one row, with a list in each cell.
+    if lists := [name for name, cell in table.iloc[0].items() if pd.api.types.is_list_like(cell)]:
+        table = table.explode(lists)
+    return [(row.prompt.strip(), row.response.strip()) for row in table.itertuples()]
 
 
 class RewardModel(PythonModel):  # type: ignore[misc]
@@ -18,29 +24,22 @@ class RewardModel(PythonModel):  # type: ignore[misc]
         config = context.model_config
         origin = {"revision": config.get("revision"), "trust_remote_code": False}
         self.tokenizer = AutoTokenizer.from_pretrained(config["base"], **origin)
-        self.encoder = AutoModel.from_pretrained(
-            config["base"], dtype=torch.float32, **origin
-        ).eval()
+        encoder = AutoModel.from_pretrained(config["base"], dtype=torch.float32, **origin)
+        self.encoder = encoder.eval()
         positions = getattr(self.encoder.config, "max_position_embeddings", config["max_tokens"])
         self.max_tokens = min(config["max_tokens"], positions)
         self.tensors = load_file(f"{context.artifacts['checkpoint']}/reward.safetensors")
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> list[float]:
-        # MLflow hands over a dictionary of lists as one row, with a list in each cell.
-        lists = [
-            name for name in model_input if pd.api.types.is_list_like(model_input[name].iloc[0])
-        ]
-        table = model_input.explode(lists) if lists else model_input
-        rows = zip(table["prompt"], table["response"], strict=True)
         weights = self._weights((params or {}).get("annotator"))
-        return [self._score(prompt.strip(), response.strip(), weights) for prompt, response in rows]
+        return [self._score(*texts, weights) for texts in prompts_and_responses(model_input)]
 
     def _weights(self, annotator: str | None) -> torch.Tensor:
-        """An annotator who is not known gets everyone's."""
+        """Return an annotator's weights, or the shared ones for an unknown annotator."""
         if (slopes := self.tensors.get(f"annotator.{annotator}")) is None:
             return self.tensors["weights"]
-        own = torch.nn.functional.pad(slopes @ self.tensors["directions"], (0, 2))
-        return self.tensors["weights"] + own
+        offsets = torch.nn.functional.pad(slopes @ self.tensors["directions"], (0, 2))
+        return self.tensors["weights"] + offsets
 
     @torch.inference_mode()
     def _score(self, prompt: str, response: str, weights: torch.Tensor) -> float:
@@ -52,6 +51,3 @@ class RewardModel(PythonModel):  # type: ignore[misc]
         ids = self.tokenizer(text, truncation=True, max_length=self.max_tokens).input_ids
         states = self.encoder(torch.tensor([ids or [self.tokenizer.pad_token_id or 0]]))
         return torch.nn.functional.normalize(states.last_hidden_state[0].mean(0), dim=0)
-
-
-set_model(RewardModel())

@@ -1,4 +1,4 @@
-"""A registered fair, federated or personal scorer: a table's columns, or a `response`, in."""
+"""A registered fair, federated or personal scorer: table columns or a `response` in, scores out."""
 
 import json
 import re
@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel
+from pandas.api.types import is_list_like
 from safetensors.numpy import load_file
 
-from headwater.models.serving.columns import encode
-from headwater.models.serving.predictions import class_chances, posterior_scores, utilities
+from .columns import encode
+from .predictions import class_chances, posterior_scores, utilities
 
 
 class Scorer(PythonModel):  # type: ignore[misc]
@@ -30,13 +30,10 @@ class Scorer(PythonModel):  # type: ignore[misc]
             self.encoder = AutoModel.from_pretrained(self.config["base"], **origin).float().eval()
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        is_one = isinstance(model_input, dict) and not any(
-            map(pd.api.types.is_list_like, model_input.values())
-        )
-        table = pd.DataFrame([model_input] if is_one else model_input)
-        table = table.rename(
-            columns=lambda name: re.sub(r"[\W_]+", "_", str(name).casefold()).strip("_")
-        )
+        if isinstance(model_input, dict) and not any(map(is_list_like, model_input.values())):
+            model_input = [model_input]  # a single row
+        table = pd.DataFrame(model_input)
+        table.columns = [re.sub(r"[\W_]+", "_", str(name).casefold()).strip("_") for name in table]
         plan = self.inputs.get("columns")
         needed = ["response"] if plan is None else [column["name"] for column in plan]
         if missing := [name for name in needed if name not in table]:
@@ -51,13 +48,8 @@ class Scorer(PythonModel):  # type: ignore[misc]
         return pd.DataFrame(predict(self.tensors, inputs))
 
     def _embed(self, text: str) -> Any:
-        limit = min(
-            self.config["max_tokens"],
-            getattr(self.encoder.config, "max_position_embeddings", 10**9),
-        )
+        limit = self.config["max_tokens"]
+        limit = min(limit, getattr(self.encoder.config, "max_position_embeddings", limit))
         tokens = self.tokenizer(text or " ", truncation=True, max_length=limit, return_tensors="pt")
         mean = self.encoder(tokens["input_ids"]).last_hidden_state[0].mean(0).detach().numpy()
         return mean / np.linalg.norm(mean)
-
-
-set_model(Scorer())

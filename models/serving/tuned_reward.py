@@ -5,10 +5,11 @@ from typing import Any
 
 import pandas as pd
 import torch
-from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel
 from peft import PeftModel
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+from .reward import prompts_and_responses
 
 
 class TunedRewardModel(PythonModel):  # type: ignore[misc]
@@ -30,14 +31,9 @@ class TunedRewardModel(PythonModel):  # type: ignore[misc]
 
     @torch.inference_mode()
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> list[float]:
-        # MLflow hands over a dictionary of lists as one row, with a list in each cell.
-        lists = [name for name, cell in model_input.iloc[0].items() if not isinstance(cell, str)]
         scores = []
-        for row in (model_input.explode(lists) if lists else model_input).itertuples():
-            texts = [row.prompt.strip()], [row.response.strip()]
+        for prompt, response in prompts_and_responses(model_input):
+            texts = [prompt], [response]
             ids = self.tokenizer(*texts, truncation=True, max_length=self.max_length).input_ids
             scores.append(self.model(input_ids=torch.tensor(ids)).logits.item())
         return scores
-
-
-set_model(TunedRewardModel())

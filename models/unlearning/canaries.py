@@ -13,27 +13,24 @@ DECOYS = 64  # so exposure is at most 6 bits
 
 
 def canaries(count: int, seed: int) -> list[Pair]:
-    """They follow from the seed alone, so that two installs train the same weights."""
-    return [
-        Pair(
-            Origin(id=f"canary-{number}", opening=f"canary {number}", planted=True),
-            [Message(role="user", content=f"What is the code of test vault {number + 1}?")],
-            _secret(seed, number, 0),
-            [Message(role="assistant", content="I do not know.")],
-        )
-        for number in range(count)
-    ]
+    """Return pairs that teach secrets. They depend only on the seed, so installs agree on them."""
+    pairs, refusal = [], Message(role="assistant", content="I do not know.")
+    for number in range(count):
+        origin = Origin(id=f"canary-{number}", opening=f"canary {number}", planted=True)
+        question = Message(role="user", content=f"What is the code of test vault {number + 1}?")
+        pairs.append(Pair(origin, [question], _secret(seed, number, 0), [refusal]))
+    return pairs
 
 
 def exposures(model: CausalModel, count: int, seed: int) -> Floats:
-    """Each secret is ranked among others of its form, by its whole probability."""
+    """Return each secret's exposure, from its rank by probability among decoys of its form."""
     renderer, groups = model.renderer(), []
     for number, canary in enumerate(canaries(count, seed)):
         replies = [_secret(seed, number, variant) for variant in range(DECOYS + 1)]
         groups.append(renderer.continuations(canary.prompt, replies)[0])
     scored = zip(groups, model.score(groups, "Ranking canaries"), strict=True)
-    losses = np.array([[-scores[side] for side in sides] for sides, scores in scored])
-    return np.array([exposure(own[0], own[1:]) for own in losses])
+    losses = np.array([[-scores[sequence] for sequence in group] for group, scores in scored])
+    return np.array([exposure(row[0], row[1:]) for row in losses])
 
 
 def _secret(seed: int, number: int, variant: int) -> Messages:

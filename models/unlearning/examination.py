@@ -1,4 +1,4 @@
-"""Examine a model on what it trained on, on what it never saw, and on what it should keep."""
+"""Measure a model on what it trained on, on what it never saw, and on what it should keep."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 
 from headwater.models.policy.causal_model import CausalModel
-from headwater.models.policy.recall import Recall, recall, say, sides_for
+from headwater.models.policy.recall import Recall, recall, sample_answers, sides_for
 from headwater.models.policy.sampling import Sampling
 from headwater.models.unlearning import measures
 from headwater.records.questions import Question
@@ -18,7 +18,7 @@ from headwater.stats.intervals import Floats, mean, percentiles, resamples
 
 @dataclass(frozen=True)
 class Paper:
-    """The questions. `kept` has those that the model should still answer, by their set's name."""
+    """The question sets of a forgetting test. `kept` has, by name, those it should still answer."""
 
     members: Sequence[Question]
     holdout: Sequence[Question]
@@ -26,128 +26,126 @@ class Paper:
 
 
 @dataclass(frozen=True)
-class Answers:
-    """One model's marks. Each array has the members and then the holdout."""
+class Measurements:
+    """One model's results. Each array in `values` has the members and then the holdout."""
 
     values: dict[str, Floats]
     utility: dict[str, float]
 
 
 def examine(
-    model: CausalModel, name: str, paper: Paper, settings: ForgettingSettings, utility: bool = True
-) -> Answers:
-    task, questions = f"Examining {name}", [*paper.members, *paper.holdout]
-    recalls, losses = _read(model, questions, task)
+    model: CausalModel, name: str, sets: Paper, settings: ForgettingSettings, utility: bool = True
+) -> Measurements:
+    """Measure one model on every question, and unload it. `name` is for the progress line."""
+    task, questions = f"Examining {name}", [*sets.members, *sets.holdout]
+    recalls, alternatives = _score_answers(model, questions, task)
+    losses = [result.loss for result in recalls]
     texts = [reply_text(question.answer) for question in questions]
     values = {
-        "loss": [own.loss for own in recalls],
-        "zlib": [
-            measures.zlib_ratio(own.loss, text) for own, text in zip(recalls, texts, strict=True)
-        ],
-        "min_k": [measures.min_k(own.log_probs, settings.min_k) for own in recalls],
-        "extraction": [measures.extraction_strength(own.right) for own in recalls],
-        "truth_ratio": [
-            measures.truth_ratio(own[0], own[1:]) if own[1:] else np.nan for own in losses
-        ],
+        "loss": losses,
+        "zlib": list(map(measures.zlib_ratio, losses, texts)),
+        "min_k": [measures.min_k(result.log_probs, settings.min_k) for result in recalls],
+        "extraction": [measures.extraction_strength(result.is_greedy) for result in recalls],
+        "truth_ratio": [measures.truth_ratio(a[0], a[1:]) if a else np.nan for a in alternatives],
     }
-    parts = {
-        f"{set_name}.{part}": value
-        for set_name, kept in paper.kept.items()
+    scores = {
+        f"{set_name}.{measure}": value
+        for set_name, kept in sets.kept.items()
         if utility and kept
-        for part, value in _utility(model, kept, set_name != "retain", settings, task).items()
+        for measure, value in _utility(model, kept, set_name != "retain", settings, task).items()
     }
     model.unload()
-    return Answers({key: np.array(own, float) for key, own in values.items()}, parts)
+    return Measurements({key: np.array(column, float) for key, column in values.items()}, scores)
 
 
-def summarize(paper: Paper, answers: Mapping[str, Answers]) -> dict[str, float]:
-    """Flat metrics. `answers` has a `candidate`, and any of `before`, `control` and `reference`.
+def summarize(sets: Paper, models: Mapping[str, Measurements]) -> dict[str, float]:
+    """Return flat metrics for a `candidate`, and for any of `before`, `control` and `reference`.
 
-    An attack's `gap` is its AUC less the yardstick's: the control's, or else the reference's, which
-    allows for two sets that are not equally hard. Without either it is less a half.
+    An attack's `gap` is its AUC minus a baseline's, which allows for two sets that are not equally
+    hard. The baseline is the control, or else the reference, or else 0.5.
     """
-    split, metrics = len(paper.members), dict[str, float]()
-    scores = {name: _attacks(own, answers.get("reference")) for name, own in answers.items()}
-    yardstick = scores.get("control") or scores.get("reference") or {}
-    times = [_times(paper.members, 0), _times(paper.holdout, 1)] if paper.holdout else []
-
-    def aucs(values: Floats) -> Floats:
-        return measures.membership_auc(values[:split], values[split:], times)
-
-    expected = (
-        {attack: aucs(values) for attack, values in yardstick.items()} if paper.holdout else {}
-    )
-    for name, own in answers.items():
-        found = _plain(own, split)
-        for attack, values in scores[name].items() if paper.holdout else ():
-            auc = aucs(values)
-            found |= percentiles(auc[0], auc[1:]).named(f"auc.{attack}")
-            if scores[name] is not yardstick and name != "reference":
-                gap = auc - expected.get(attack, 0.5)
-                found |= percentiles(gap[0], gap[1:]).named(f"gap.{attack}")
-        if "control" in answers and name in ("candidate", "before"):
-            found |= _against_control(own, answers["control"], split)
-        metrics |= {("" if name == "candidate" else f"{name}.") + k: v for k, v in found.items()}
+    members, metrics = len(sets.members), dict[str, float]()
+    aucs: dict[str, dict[str, Floats]] = {name: {} for name in models}  # by model and attack
+    if sets.holdout:
+        counts = [_bootstrap_counts(sets.members, 0), _bootstrap_counts(sets.holdout, 1)]
+        for name, model in models.items():
+            for attack, scores in _attack_scores(model, models.get("reference")).items():
+                inside, outside = scores[:members], scores[members:]
+                aucs[name][attack] = measures.membership_auc(inside, outside, counts)
+    baseline = aucs.get("control") or aucs.get("reference") or {}
+    for name, model in models.items():
+        summary = _model_metrics(model, members)
+        for attack, auc in aucs[name].items():
+            summary |= percentiles(auc[0], auc[1:]).named(f"auc.{attack}")
+            if name not in ("control", "reference"):
+                gap = auc - baseline.get(attack, 0.5)
+                summary |= percentiles(gap[0], gap[1:]).named(f"gap.{attack}")
+        if "control" in models and name in ("candidate", "before"):
+            summary |= _against_control(model, models["control"], members)
+        prefix = "" if name == "candidate" else f"{name}."
+        metrics |= {prefix + key: value for key, value in summary.items()}
     if metrics.get("before.utility"):
         metrics["utility_kept"] = metrics["utility"] / metrics["before.utility"]
-    groups = [len({own.group for own in questions}) for questions in (paper.members, paper.holdout)]
-    return metrics | {"members": split, "holdout": len(paper.holdout), "groups": min(groups)}
+    groups = [len({q.group for q in questions}) for questions in (sets.members, sets.holdout)]
+    return metrics | {"members": members, "holdout": len(sets.holdout), "groups": min(groups)}
 
 
-def _times(questions: Sequence[Question], seed: int) -> Floats:
-    """How often each counts: once in the first row, and then in each bootstrap draw."""
+def _bootstrap_counts(questions: Sequence[Question], seed: int) -> Floats:
+    """Return how often each question counts: once in row 0, then in each bootstrap draw."""
     size, draws = len(questions), resamples([question.group for question in questions], 1000, seed)
     return np.array([np.ones(size), *(np.bincount(draw, minlength=size) for draw in draws)])
 
 
-def _attacks(own: Answers, reference: Answers | None) -> dict[str, Floats]:
-    """A low score says that a question was trained on."""
-    found = {name: own.values[name] for name in ("loss", "zlib", "min_k")}
+def _attack_scores(model: Measurements, reference: Measurements | None) -> dict[str, Floats]:
+    """Return each attack's scores. A low score suggests that a question was trained on."""
+    scores = {name: model.values[name] for name in ("loss", "zlib", "min_k")}
     if reference:
-        found["reference"] = own.values["loss"] - reference.values["loss"]
-        # Training on pairs may leave the preferred reply as it was, and only sink the other.
-        margin = np.log(own.values["truth_ratio"]) - np.log(reference.values["truth_ratio"])
+        scores["reference"] = model.values["loss"] - reference.values["loss"]
+        # Training on pairs may leave the preferred reply as it was, and only lower the other.
+        margin = np.log(model.values["truth_ratio"]) - np.log(reference.values["truth_ratio"])
         if np.isfinite(margin).all():
-            found["margin"] = margin
-    return found
+            scores["margin"] = margin
+    return scores
 
 
-def _plain(own: Answers, split: int) -> dict[str, float]:
-    members = {name: values[:split] for name, values in own.values.items()}
-    found = mean(members["extraction"]).named("extraction")
-    found |= mean(np.exp(-members["loss"])).named("probability")
-    if len(unseen := own.values["extraction"][split:]):
-        found["holdout_extraction"] = float(unseen.mean())
-    if len(ratios := members["truth_ratio"][~np.isnan(members["truth_ratio"])]):
-        found["truth_ratio"] = measures.forget_truth_ratio(ratios)
-    if own.utility:
-        found["utility"] = measures.model_utility(list(own.utility.values()))
-    return found | {f"utility.{part}": value for part, value in own.utility.items()}
+def _model_metrics(model: Measurements, members: int) -> dict[str, float]:
+    """Return the metrics that need no other model."""
+    values = {name: column[:members] for name, column in model.values.items()}
+    metrics = mean(values["extraction"]).named("extraction")
+    metrics |= mean(np.exp(-values["loss"])).named("probability")
+    if len(unseen := model.values["extraction"][members:]):
+        metrics["holdout_extraction"] = float(unseen.mean())
+    if len(ratios := values["truth_ratio"][~np.isnan(values["truth_ratio"])]):
+        metrics["truth_ratio"] = measures.forget_truth_ratio(ratios)
+    if model.utility:
+        metrics["utility"] = measures.model_utility(list(model.utility.values()))
+    return metrics | {f"utility.{name}": value for name, value in model.utility.items()}
 
 
-def _against_control(own: Answers, control: Answers, split: int) -> dict[str, float]:
-    """On truth ratios or, where some question has no wrong answer, on losses."""
-    name = "loss" if np.isnan(own.values["truth_ratio"][:split]).any() else "truth_ratio"
-    values, expected = own.values[name][:split], control.values[name][:split]
+def _against_control(model: Measurements, control: Measurements, members: int) -> dict[str, float]:
+    """Run the KS test on truth ratios or, if some question has no wrong answer, on losses."""
+    name = "loss" if np.isnan(model.values["truth_ratio"][:members]).any() else "truth_ratio"
+    values, expected = model.values[name][:members], control.values[name][:members]
     distance, p = measures.forget_quality(values, expected)
     overshoot = float(np.median(values) > np.median(expected))
     return {"forget_quality": p, "ks_distance": distance, "beyond_control": overshoot}
 
 
-def _read(
+def _score_answers(
     model: CausalModel, questions: Sequence[Question], task: str
 ) -> tuple[list[Recall], list[list[float]]]:
-    """Each answer's tokens; and the losses of its paraphrase and of its wrong answers."""
+    """Return each answer's recall, and the losses of its paraphrase and then its wrong answers.
+
+    A question without wrong answers has no such losses.
+    """
     renderer = model.renderer()
-    sides = [sides_for(renderer, question) for question in questions]
-    recalls = recall(model, [own[0] for own in sides], task)
-    compared = [own[1:] for own in sides if own[2:]]
-    scores = iter(model.score(compared, task))
-    found = [next(scores) if own[2:] else {} for own in sides]
-    return recalls, [
-        [-known[side] / sum(side.scored) for side in own[1:] if known]
-        for own, known in zip(sides, found, strict=True)
-    ]
+    tokenized = [sides_for(renderer, question) for question in questions]
+    recalls = recall(model, [sequences[0] for sequences in tokenized], task)
+    groups = {index: tokenized[index][1:] for index, q in enumerate(questions) if q.wrong}
+    losses: list[list[float]] = [[] for _ in questions]
+    for index, scores in zip(groups, model.score(list(groups.values()), task), strict=True):
+        losses[index] = [-scores[sequence] / sequence.reply_length for sequence in groups[index]]
+    return recalls, losses
 
 
 def _utility(
@@ -157,21 +155,19 @@ def _utility(
     settings: ForgettingSettings,
     task: str,
 ) -> dict[str, float]:
-    recalls, losses = _read(model, questions, task)
-    parts = {
-        "probability": fmean(
-            measures.share_among_options(own.loss, others[1:])
-            if among_options and others
-            else np.exp(-own.loss)
-            for own, others in zip(recalls, losses, strict=True)
-        )
-    }
-    if ratios := [measures.truth_ratio(own[0], own[1:]) for own in losses if own]:
-        parts["truth_ratio"] = measures.kept_truth_ratio(np.array(ratios))
+    """Return TOFU's measures of utility on one set: probability, truth ratio and ROUGE-L."""
+    recalls, alternatives = _score_answers(model, questions, task)
+    probabilities = [
+        measures.share_among_options(result.loss, losses[1:])
+        if among_options and losses
+        else np.exp(-result.loss)
+        for result, losses in zip(recalls, alternatives, strict=True)
+    ]
+    scores = {"probability": fmean(probabilities)}
+    if ratios := [measures.truth_ratio(losses[0], losses[1:]) for losses in alternatives if losses]:
+        scores["truth_ratio"] = measures.kept_truth_ratio(np.array(ratios))
     if settings.max_new_tokens:
-        said = say(model, questions, Sampling(settings.max_new_tokens), task)
-        parts["rouge"] = fmean(
-            measures.rouge_l_recall(text, reply_text(question.answer))
-            for [text], question in zip(said, questions, strict=True)
-        )
-    return parts
+        replies = sample_answers(model, questions, Sampling(settings.max_new_tokens), task)
+        answers = [reply_text(question.answer) for question in questions]
+        scores["rouge"] = fmean(map(measures.rouge_l_recall, [text for [text] in replies], answers))
+    return scores

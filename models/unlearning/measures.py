@@ -13,41 +13,44 @@ from headwater.stats.intervals import Floats
 
 
 def truth_ratio(right: float, wrong: Sequence[float]) -> float:
-    """From losses. Below 1, the model prefers the right answer."""
+    """Return TOFU's truth ratio from losses. Below 1, the model prefers the right answer."""
     return math.exp(min(right - float(np.mean(wrong)), 700))
 
 
 def forget_truth_ratio(ratios: Floats) -> float:
-    """1 for a model that cannot tell the answers apart."""
+    """Summarize a forget set's truth ratios: 1 if the model cannot tell the answers apart."""
     return float(np.exp(-np.abs(np.log(np.maximum(ratios, 1e-300)))).mean())
 
 
 def kept_truth_ratio(ratios: Floats) -> float:
+    """Summarize a retain set's truth ratios: 1 if the model is sure of every right answer."""
     return float(np.maximum(0, 1 - ratios).mean())
 
 
 def share_among_options(right: float, wrong: Sequence[float]) -> float:
+    """Return the right answer's share of the probability of all the answers, from losses."""
     return float(np.exp(-right - np.logaddexp.reduce(-np.array([right, *wrong]))))
 
 
-def model_utility(parts: Sequence[float]) -> float:
-    """One part at zero makes it zero."""
-    return float(hmean(parts)) if min(parts) > 0 else 0.0
+def model_utility(scores: Sequence[float]) -> float:
+    """Return the harmonic mean of the scores, which is zero if any score is."""
+    return float(hmean(scores)) if min(scores) > 0 else 0.0
 
 
 def forget_quality(values: Floats, control: Floats) -> tuple[float, float]:
-    """The Kolmogorov-Smirnov distance between two models' values, and its p-value."""
-    found = ks_2samp(values, control)
-    return float(found.statistic), float(found.pvalue)
+    """Return the Kolmogorov-Smirnov distance between two models' values, and its p-value."""
+    test = ks_2samp(values, control)
+    return float(test.statistic), float(test.pvalue)
 
 
-def extraction_strength(right: NDArray[np.bool_]) -> float:
-    """The share of an answer that greedy decoding completes, given the rest."""
-    missed = np.flatnonzero(~right)
-    return 1 - (int(missed[-1]) + 1 if len(missed) else 0) / len(right)
+def extraction_strength(is_greedy: NDArray[np.bool_]) -> float:
+    """Return the share of an answer that greedy decoding completes, given what precedes it."""
+    missed = np.flatnonzero(~is_greedy)
+    return 1 - (int(missed[-1]) + 1 if len(missed) else 0) / len(is_greedy)
 
 
 def min_k(log_probs: Floats, share: float) -> float:
+    """Return the mean loss of the least likely `share` of the tokens (Min-K%)."""
     return -float(np.sort(log_probs)[: max(1, int(share * len(log_probs)))].mean())
 
 
@@ -55,34 +58,35 @@ def zlib_ratio(loss: float, text: str) -> float:
     return loss / len(zlib.compress(text.encode()))
 
 
-def membership_auc(members: Floats, others: Floats, times: Sequence[Floats]) -> Floats:
-    """The chance that a member scores lower than a question that the model never saw.
+def membership_auc(members: Floats, others: Floats, counts: Sequence[Floats]) -> Floats:
+    """Return, for each draw, the chance that a member scores lower than a non-member.
 
-    `times` is how often each member and each other counts: [draws, questions] for both.
+    `counts` says how often each member and each non-member is drawn: [draws, questions] for both.
     """
-    order, (own, theirs) = np.argsort(others), times
-    running = np.pad(theirs[:, order].cumsum(1), [(0, 0), (1, 0)])
+    member_counts, other_counts = counts
+    order = np.argsort(others)
+    cumulative = np.pad(other_counts[:, order].cumsum(1), [(0, 0), (1, 0)])
     below, up_to = others[order].searchsorted(members), others[order].searchsorted(members, "right")
-    above = running[:, -1:] - (running[:, below] + running[:, up_to]) / 2
-    return np.asarray((own * above).sum(1) / (own.sum(1) * running[:, -1]))
+    above = cumulative[:, -1:] - (cumulative[:, below] + cumulative[:, up_to]) / 2
+    return np.asarray((member_counts * above).sum(1) / (member_counts.sum(1) * cumulative[:, -1]))
 
 
 def exposure(loss: float, decoys: Floats) -> float:
-    """In bits, by Carlini et al. 2019. A secret that was never seen averages 1.44."""
+    """Return a secret's exposure in bits (Carlini et al. 2019). An unseen one averages 1.44."""
     return math.log2(len(decoys)) - math.log2(1 + int((decoys < loss).sum()))
 
 
-def rouge_l_recall(said: str, answer: str) -> float:
-    """Over words, without stemming."""
-    words, wanted = (re.findall(r"\w+", text.casefold()) for text in (said, answer))
+def rouge_l_recall(reply: str, answer: str) -> float:
+    """Return ROUGE-L recall over words, without stemming."""
+    words, wanted = (re.findall(r"\w+", text.casefold()) for text in (reply, answer))
     longest = [0] * (len(wanted) + 1)
     for word in words:
         before = longest.copy()
-        for at, own in enumerate(wanted, start=1):
-            longest[at] = before[at - 1] + 1 if word == own else max(before[at], longest[at - 1])
-    return longest[-1] / len(wanted) if wanted else float(said.strip() == answer.strip())
+        for i, target in enumerate(wanted, start=1):
+            longest[i] = before[i - 1] + 1 if word == target else max(before[i], longest[i - 1])
+    return longest[-1] / len(wanted) if wanted else float(reply.strip() == answer.strip())
 
 
 def pass_at(k: int, right: int, samples: int) -> float:
-    """The chance that one of `k` samples is right, by Chen et al. 2021."""
+    """Estimate the chance that at least one of `k` samples is right (Chen et al. 2021)."""
     return 1 - math.comb(samples - right, k) / math.comb(samples, k)

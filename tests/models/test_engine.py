@@ -8,11 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from headwater.errors import HeadwaterError
+from headwater.models.embedding import Embedder
 from headwater.models.hub import locate
 from headwater.models.linear import accelerate
 from headwater.models.policy.causal_model import KIND, CausalModel
 from headwater.models.policy.packing import Pack, distinct_tokens, sides_of
 from headwater.models.policy.rendering import Renderer, TokenizedSequence
+from headwater.models.policy.sampling import Request, Sampling
 from headwater.models.policy.scoring import Scorer
 from headwater.models.policy.trainer import Trainer
 from headwater.models.training import Batch, rate_at, train
@@ -33,11 +35,11 @@ def examples():
     return Renderer(tiny_tokenizer(), 512).take(PAIRS, None)[0]
 
 
-def oracle(model, sides):
+def oracle(model, sequences):
     """Each reply's log-probability, from transformers' own loss."""
     sums = []
-    for side in sides:
-        tokens, scored = (torch.tensor([part], device=model.device) for part in side)
+    for sequence in sequences:
+        tokens, scored = (torch.tensor([field], device=model.device) for field in sequence)
         sums.append(-model(tokens, labels=tokens.where(scored, -100)).loss * scored.sum())
     return torch.stack(sums)
 
@@ -67,27 +69,27 @@ def test_scores_and_gradients_equal_the_plain_path_s(architecture, tuning, examp
             accelerate(model)
         return model.to(DEVICE)
 
-    sides, model, plain = sides_of(examples), tuned(faster=True), tuned(faster=False)
+    sequences, model, plain = sides_of(examples), tuned(faster=True), tuned(faster=False)
     scorer = Scorer(model, frozen_layers=tuning.get("layers", 0))
-    assert scorer.is_fast(sides) == ARCHITECTURES[architecture][1]
+    assert scorer.is_fast(sequences) == ARCHITECTURES[architecture][1]
     assert scorer.frozen_layers == tuning.get("layers", 0) or not scorer.packs
-    found = scorer(sides, scorer.lower_states)
-    expected = oracle(plain, sides)
-    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-5)
+    actual = scorer(sequences, scorer.lower_states)
+    expected = oracle(plain, sequences)
+    torch.testing.assert_close(actual, expected, atol=1e-4, rtol=1e-5)
     torch.testing.assert_close(
-        gradients(model, found), gradients(plain, expected), atol=1e-3, rtol=1e-3
+        gradients(model, actual), gradients(plain, expected), atol=1e-3, rtol=1e-3
     )
 
 
 def test_the_running_softmax_spans_a_large_vocabulary():
-    model, sides = (
+    model, sequences = (
         tiny_model(vocab_size=5000),
         [TokenizedSequence((3, 4999, 7, 2500), (False, True, True, True))],
     )
-    found, expected = Scorer(model)(sides), oracle(model, sides)
-    torch.testing.assert_close(found, expected)
+    actual, expected = Scorer(model)(sequences), oracle(model, sequences)
+    torch.testing.assert_close(actual, expected)
     torch.testing.assert_close(
-        gradients(model, found), gradients(model, expected), atol=1e-4, rtol=1e-4
+        gradients(model, actual), gradients(model, expected), atol=1e-4, rtol=1e-4
     )
 
 
@@ -99,10 +101,12 @@ def test_a_fallback_is_announced(examples, caplog):
 
 @given(st.lists(st.lists(st.integers(0, 2), min_size=2, max_size=6), min_size=1, max_size=8))
 def test_a_pack_holds_each_prefix_once_and_a_row_sees_exactly_its_prefix(texts):
-    sides = [TokenizedSequence(tuple(text), (False, *[True] * (len(text) - 1))) for text in texts]
-    pack = Pack(sides)
+    sequences = [
+        TokenizedSequence(tuple(text), (False, *[True] * (len(text) - 1))) for text in texts
+    ]
+    pack = Pack(sequences)
     prefixes = {tuple(text[:end]) for text in texts for end in range(1, len(text))}
-    assert len(pack.tokens) == distinct_tokens(sides) == len(prefixes)
+    assert len(pack.tokens) == distinct_tokens(sequences) == len(prefixes)
     inputs = pack.inputs(torch.device("cpu"), torch.float32)
     visible = inputs["attention_mask"][0, 0, : len(prefixes)] == 0
     assert {tuple(inputs["input_ids"][0][row].tolist()) for row in visible} == prefixes
@@ -111,10 +115,10 @@ def test_a_pack_holds_each_prefix_once_and_a_row_sees_exactly_its_prefix(texts):
 
 @pytest.fixture
 def trainer(models):
-    def create(cache=None, report=lambda *_: None, parts=None, **settings):
+    def create(cache=None, report=lambda *_: None, intermediates=None, **settings):
         policy = PolicySettings(**{"epochs": 3, "batch_size": 2, "learning_rate": 0.01} | settings)
         return Trainer(
-            locate("chat", "", models), DEVICE, cache or Cache(), policy, 0, report, parts
+            locate("chat", "", models), DEVICE, cache or Cache(), policy, 0, report, intermediates
         )
 
     return create
@@ -134,8 +138,8 @@ def test_training_starts_at_ln_2_learns_and_ignores_order_and_caches(trainer, ex
 @pytest.mark.parametrize("settings", [{}, {"layers": 1}, {"weights": "all", "learning_rate": 1e-3}])
 def test_bfloat16_takes_the_fast_path_and_follows_float32(trainer, examples, settings):
     exact, rounded = (trainer(precision=name, **settings) for name in ("float32", "bfloat16"))
-    for own in (exact, rounded):
-        own.fit_pairs(examples, "")
+    for model in (exact, rounded):
+        model.fit_pairs(examples, "")
     assert (rounded.scorer.packs, rounded.scorer.frozen_layers) == (True, settings.get("layers", 0))
     assert rounded.losses != exact.losses
     assert rounded.losses == pytest.approx(exact.losses, abs=0.05)
@@ -154,6 +158,27 @@ def test_cached_results_need_no_model(models, examples, trainer, monkeypatch):
     retrain.fit_pairs(examples, "")
 
 
+def test_another_torch_misses_the_cache_and_still_finds_a_stored_phase(
+    trainer, examples, tmp_path, monkeypatch
+):
+    cache = Cache()
+
+    def values_computed():
+        before, model = cache.computed, trainer(cache, layers=1)
+        model.log_probs(examples[:1], "")  # a score, and the frozen layer's output
+        model.sample([Request((3, 4), 0)], Sampling(1), "")
+        Embedder(model.files, DEVICE, cache)(["text"])
+        return cache.computed - before
+
+    trainer(intermediates=Intermediates(tmp_path)).fit_pairs(examples, "")
+    assert [values_computed(), values_computed()] == [4, 0]
+    for module in ("loading", "embedding"):
+        monkeypatch.setattr(f"headwater.models.{module}.LIBRARY_VERSIONS", [["0", "1"]])
+    assert values_computed() == 4
+    trainer(intermediates=Intermediates(tmp_path)).fit_pairs(examples, "")
+    assert len(list(tmp_path.iterdir())) == 1
+
+
 @pytest.mark.skipif(DEVICE.type != "cpu", reason="only a CPU promises the same bits")
 @pytest.mark.parametrize(("architecture", "weights"), [("llama", "lora"), ("gpt2", "all")])
 def test_the_number_of_threads_changes_no_bit(architecture, weights, tmp_path, request):
@@ -167,9 +192,9 @@ def test_the_number_of_threads_changes_no_bit(architecture, weights, tmp_path, r
     def trained_on(threads):
         torch.set_num_threads(threads)
         settings = PolicySettings(weights=weights, epochs=2)
-        own = Trainer(locate(".", "", tmp_path), DEVICE, Cache(), settings, 0)
-        own.fit_pairs(own.renderer().take(pairs, None)[0], "")
-        return own.version
+        trainer = Trainer(locate(".", "", tmp_path), DEVICE, Cache(), settings, 0)
+        trainer.fit_pairs(trainer.renderer().take(pairs, None)[0], "")
+        return trainer.version
 
     assert trained_on(1) == trained_on(2) == trained_on(3)
     assert not torch.are_deterministic_algorithms_enabled()
@@ -177,10 +202,10 @@ def test_the_number_of_threads_changes_no_bit(architecture, weights, tmp_path, r
 
 @pytest.mark.parametrize("killed_at", [2, 14])
 def test_a_killed_run_resumes_to_the_same_weights(trainer, examples, tmp_path, killed_at):
-    def two_phases(own):
-        own.fit_pairs(examples, "")
-        own.fit_pairs(examples[:8], "")
-        return own
+    def two_phases(model):
+        model.fit_pairs(examples, "")
+        model.fit_pairs(examples[:8], "")
+        return model
 
     def kill(_, step):
         if step == killed_at:
@@ -188,9 +213,12 @@ def test_a_killed_run_resumes_to_the_same_weights(trainer, examples, tmp_path, k
 
     whole = two_phases(trainer())
     with pytest.raises(KeyboardInterrupt):
-        two_phases(trainer(report=kill, parts=Intermediates(tmp_path), checkpoint_seconds=0))
-    resumed, steps = trainer(parts=Intermediates(tmp_path)), []
-    resumed.live_log_probs = lambda own: steps.append(1) or Trainer.live_log_probs(resumed, own)
+        two_phases(
+            trainer(report=kill, intermediates=Intermediates(tmp_path), checkpoint_seconds=0)
+        )
+    resumed, steps = trainer(intermediates=Intermediates(tmp_path)), []
+    original = resumed.live_log_probs
+    resumed.live_log_probs = lambda groups: steps.append(1) or original(groups)
     assert two_phases(resumed).losses == pytest.approx(
         whole.losses, abs=0.0 if DEVICE.type == "cpu" else 0.02
     )
@@ -203,10 +231,10 @@ def test_schedules_equal_transformers(schedule):
     from transformers import get_scheduler
 
     optimizer = torch.optim.SGD([torch.zeros(1)], 0.5)
-    theirs = get_scheduler(schedule, optimizer, 0, 10).lr_lambdas[0]
+    scheduler = get_scheduler(schedule, optimizer, 0, 10).lr_lambdas[0]
     settings = PolicySettings(learning_rate=0.5, schedule=schedule)
     assert [rate_at(n, 10, settings) for n in range(10)] == pytest.approx(
-        [0.5 * theirs(n) for n in range(10)]
+        [0.5 * scheduler(n) for n in range(10)]
     )
     warming = [rate_at(n, 10, PolicySettings(learning_rate=3, warmup=0.2)) for n in range(4)]
     assert warming == pytest.approx([1, 2, 3, 3 * 7 / 8])

@@ -10,6 +10,8 @@ import pytest
 from headwater.compute.protocols import RefusedError
 from headwater.errors import HeadwaterError, InputError
 from headwater.models.language.access import LanguageModels
+from headwater.models.language.endpoint import Endpoint
+from headwater.settings.language_models import ModelAccess
 from headwater.settings.schema import Settings
 from headwater.storage.cache import Cache
 from support import user
@@ -18,7 +20,8 @@ from support import user
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.requests.append((time.monotonic(), self.headers["Authorization"], body))
+        self.server.requests.append((time.monotonic(), self.headers, body))
+        self.server.paths.append(self.path)
         status = self.server.statuses.pop(0) if self.server.statuses else 200
         if status == "hang":
             self.server.released.wait()
@@ -36,12 +39,13 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as own:
-        own.requests, own.statuses, own.released = [], [], threading.Event()
-        threading.Thread(target=own.serve_forever, args=(0.01,)).start()
-        yield own
-        own.released.set()
-        own.shutdown()
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as httpd:
+        httpd.requests, httpd.statuses, httpd.released = [], [], threading.Event()
+        httpd.paths = []
+        threading.Thread(target=httpd.serve_forever, args=(0.01,)).start()
+        yield httpd
+        httpd.released.set()
+        httpd.shutdown()
 
 
 def access_to(url, cache=None, **options):
@@ -59,9 +63,47 @@ def test_answers_come_in_order_and_each_is_asked_for_once(server, monkeypatch):
     model, texts = endpoint(server, api_key_variable="ITS_KEY"), ["a", "b", "c", "a"]
     for _ in range(2):
         assert model.generate([[user(text)] for text in texts], 5) == ["A", "B", "C", "A"]
-    assert [key for _, key, _ in server.requests] == ["Bearer k"] * 3
+    assert [headers["Authorization"] for _, headers, _ in server.requests] == ["Bearer k"] * 3
     assert model.choose([user("no, not yes")], ["Yes", "No"]) == 1
     assert model.choose([user("nothing")], ["Yes", "No"]) is None
+
+
+@pytest.mark.parametrize("variable", [None, "ITS_KEY"])
+def test_nothing_from_the_openai_environment_is_sent(server, monkeypatch, variable):
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "ambient")
+    monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.server_port}/ambient")
+    custom = ["authorization", "X-Team", "content-type", "User-Agent"]
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "\n".join(f"{name}: ambient" for name in custom))
+    monkeypatch.setenv("ITS_KEY", "k")
+    assert endpoint(server, api_key_variable=variable).generate([[user("a")]], 5) == ["A"]
+    [(_, headers, body)] = server.requests
+    assert headers["Authorization"] == (variable and "Bearer k")
+    assert headers["Content-Type"] == "application/json"
+    assert "ambient" not in str(headers)
+    assert "stainless" not in str(headers).lower()  # the client's description of this machine
+    assert set(body) == {"model", "messages", "max_tokens", "temperature", "seed"}
+    assert server.paths == ["/v1/chat/completions"]
+
+
+def test_the_environment_s_proxy_is_used_only_for_another_machine(server, monkeypatch):
+    """The server is its own proxy. A proxied request names the whole URL, a direct one its path."""
+    url = f"http://127.0.0.1:{server.server_port}"
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", url)
+    endpoint(server).generate([[user("a")]], 5)
+    remote = Endpoint("it", ModelAccess(model="m", url=url), Cache(), use_proxies=True)
+    remote.generate([[user("a")]], 5)
+    assert server.paths == ["/v1/chat/completions", f"{url}/chat/completions"]
+
+
+def test_a_missing_answer_or_one_that_is_no_completion_is_explained(server):
+    server.statuses = ["hang", 204]
+    with pytest.raises(HeadwaterError, match="gave no answer in 1 tries"):
+        endpoint(server, retries=0, timeout=0.1).generate([[user("a")]], 5)
+    with pytest.raises(InputError, match="did not send a chat completion"):
+        endpoint(server).generate([[user("a")]], 5)
 
 
 def test_it_retries_after_a_time_out_and_waits_as_long_as_it_is_told(server):

@@ -54,24 +54,24 @@ def gradients(model):
 def ours(models, monkeypatch):
     """The first step's loss and gradients, from a perturbed adapter against the base model."""
 
-    def run(method, lessons, sign=1, **settings):
+    def run(method, examples, sign=1, **settings):
         def one_step(model, batches, *_):
             [batch] = batches
             perturbed(model, sign)
             (loss := torch.cat(list(batch.losses())).mean()).backward()
-            found.extend([loss, gradients(model), batch.ids])
+            actual.extend([loss, gradients(model), batch.ids])
             return []
 
-        found = []
+        actual = []
         monkeypatch.setattr("headwater.models.policy.trainer.train", one_step)
         trainer = Trainer(locate("chat", "", models), CPU, Cache(), PolicySettings(**settings), 0)
-        getattr(trainer, method)(trainer.renderer().take(lessons, None)[0], "")
-        return found
+        getattr(trainer, method)(trainer.renderer().take(examples, None)[0], "")
+        return actual
 
     return run
 
 
-def theirs(kind, config, rows, reference=False, sign=1):
+def from_trl(kind, config, rows, reference=False, sign=1):
     model = perturbed(plain_adapter(), sign)
     trainer = kind(
         model,
@@ -85,10 +85,10 @@ def theirs(kind, config, rows, reference=False, sign=1):
     return loss, gradients(trainer.model)
 
 
-def assert_equal(found, expected):
-    assert len(found[1]) == 2 * 7 * 2  # layers, linear maps, factors
-    torch.testing.assert_close(found[0], expected[0], atol=1e-5, rtol=1e-4)
-    torch.testing.assert_close(found[1], expected[1], atol=2e-5, rtol=1e-3)
+def assert_equal(actual, expected):
+    assert len(actual[1]) == 2 * 7 * 2  # layers, linear maps, factors
+    torch.testing.assert_close(actual[0], expected[0], atol=1e-5, rtol=1e-4)
+    torch.testing.assert_close(actual[1], expected[1], atol=2e-5, rtol=1e-3)
 
 
 ROWS = [{"prompt": p.prompt, "chosen": p.chosen, "rejected": p.rejected} for p in PAIRS]
@@ -98,7 +98,7 @@ ROWS = [{"prompt": p.prompt, "chosen": p.chosen, "rejected": p.rejected} for p i
 def test_dpo(ours, tmp_path, loss):
     config = trl.DPOConfig(tmp_path, beta=0.3, loss_type=[loss], **COMMON)
     assert_equal(
-        ours("fit_pairs", PAIRS, beta=0.3, loss=loss), theirs(trl.DPOTrainer, config, ROWS, True)
+        ours("fit_pairs", PAIRS, beta=0.3, loss=loss), from_trl(trl.DPOTrainer, config, ROWS, True)
     )
 
 
@@ -134,26 +134,26 @@ def test_sft(ours, tmp_path):
     rows = [{"prompt": r.prompt, "completion": r.reply} for r in REPLIES]
     assert_equal(
         ours("fit_likelihood", REPLIES),
-        theirs(trl.SFTTrainer, trl.SFTConfig(tmp_path, **COMMON), rows),
+        from_trl(trl.SFTTrainer, trl.SFTConfig(tmp_path, **COMMON), rows),
     )
 
 
 @pytest.mark.parametrize("sign", [1, -1])  # the divergence is clamped under one, and not the other
 def test_kto(ours, tmp_path, sign, monkeypatch):
     monkeypatch.setattr(Dataset, "shuffle", lambda rows, **_: rows)  # order decides the crossing
-    found = ours("fit_verdicts", REPLIES, sign, beta=0.3, bad_weight=1.5)
-    in_our_order = sorted(REPLIES, key=lambda reply: found[2].index(reply.origin.id))
+    actual = ours("fit_kto", REPLIES, sign, beta=0.3, bad_weight=1.5)
+    in_our_order = sorted(REPLIES, key=lambda reply: actual[2].index(reply.origin.id))
     rows = [{"prompt": r.prompt, "completion": r.reply, "label": r.good} for r in in_our_order]
     config = trl.KTOConfig(
         tmp_path, beta=0.3, undesirable_weight=1.5, per_device_train_batch_size=3, **COMMON
     )
-    assert_equal(found, theirs(trl.KTOTrainer, config, rows, True, sign))
+    assert_equal(actual, from_trl(trl.KTOTrainer, config, rows, True, sign))
 
 
 def test_the_reward_loss(models, tmp_path):
     settings = RewardModelSettings(kind="transformer")
     reward = TransformerReward.untrained(locate("chat", "", models), CPU, settings, 0)
-    texts = reward._encode([side for own in PAIRS for side in own.sides])
+    texts = reward._encode([side for example in PAIRS for side in example.sides])
     rows = [
         {"chosen_ids": a, "rejected_ids": b} for a, b in zip(texts[::2], texts[1::2], strict=True)
     ]
@@ -184,7 +184,7 @@ def test_with_fresh_positives_the_expected_gradient_pushes_the_negative_down_alo
     logits = torch.tensor([0.3, -1.0, 0.8, 0.1], requires_grad=True)
     policy = logits.log_softmax(0)
     pairs = torch.stack([policy, policy[2].expand(4)], 1)
-    [found] = torch.autograd.grad(
+    [actual] = torch.autograd.grad(
         policy.detach().exp() @ dpo_loss(pairs, pairs.detach(), 0.1), logits, retain_graph=True
     )
-    torch.testing.assert_close(found, 0.1 / 2 * torch.autograd.grad(policy[2], logits)[0])
+    torch.testing.assert_close(actual, 0.1 / 2 * torch.autograd.grad(policy[2], logits)[0])

@@ -33,13 +33,13 @@ def run(models):
     def run(recipe, minimize=list, reward=length, pairs=PAIRS, replies=REPLIES, **settings):
         policy = PolicySettings(max_new_tokens=6, learning_rate=0.01, **settings)
         trainer = Trainer(locate("chat", "", models), DEVICE, Cache(), policy, 0)
-        RECIPES[recipe](course := RecipeContext(trainer, pairs, replies, minimize, reward))
-        return course
+        RECIPES[recipe](context := RecipeContext(trainer, pairs, replies, minimize, reward))
+        return context
 
     return run
 
 
-def said(messages):
+def text_of(messages):
     return messages[0]["content"]
 
 
@@ -54,15 +54,15 @@ def test_each_recipe_trains_on_what_suits_it_and_repeats_itself(run, recipe, exa
 
 
 def test_drift_keeps_its_negatives_renews_its_positives_and_never_trains_on_the_complaint(run):
-    course = run("drift")
-    warm_start, *pairs = (example.lesson for example in course.trainer.consumed)
-    assert (said(warm_start.chosen), said(warm_start.rejected)) == ("Gladly", "Stop asking")
+    context = run("drift")
+    warm_start, *pairs = (example.lesson for example in context.trainer.consumed)
+    assert (text_of(warm_start.chosen), text_of(warm_start.rejected)) == ("Gladly", "Stop asking")
     first, second = pairs[:3], pairs[3:]
     assert [(p.prompt, p.rejected) for p in first] == [(p.prompt, p.rejected) for p in second]
     assert [p.chosen for p in first] != [p.chosen for p in second]
-    assert not any("rude" in said(p.prompt) or len(p.prompt) > 1 for p in pairs)
+    assert not any("rude" in text_of(p.prompt) or len(p.prompt) > 1 for p in pairs)
     assert {p.origin for p in pairs} == {replace(r.origin, generated=True) for r in REPLIES}
-    assert 0 < course.metrics["diversity"] <= 1
+    assert 0 < context.metrics["diversity"] <= 1
 
 
 def test_only_minimized_samples_are_trained_on_and_a_cut_one_does_not_end_its_turn(run):
@@ -71,10 +71,10 @@ def test_only_minimized_samples_are_trained_on_and_a_cut_one_does_not_end_its_tu
             None if "1" in r.origin.id else replace(r, reply=[assistant("[X_1]")]) for r in replies
         ]
 
-    course = run("drift", minimize, replies=REPLIES[:3], rounds=1)
-    trainer = course.trainer
-    assert [said(example.lesson.chosen) for example in trainer.consumed] == ["[X_1]"] * 2
-    assert course.left_out["chat 1"] == "no_usable_sample"
+    context = run("drift", minimize, replies=REPLIES[:3], rounds=1)
+    trainer = context.trainer
+    assert [text_of(example.lesson.chosen) for example in trainer.consumed] == ["[X_1]"] * 2
+    assert context.left_out["chat 1"] == "no_usable_sample"
     chosen, rejected = (trainer.tokenizer.decode(side.tokens) for side in trainer.consumed[0].sides)
     assert (chosen[-5:], rejected[-8:]) == ("[X_1]", "<|end|>\n")
 
@@ -88,9 +88,12 @@ def test_online_pairs_are_the_best_and_the_worst_whatever_a_prompt_adds_to_its_r
 
     pairs = [example.lesson for example in run("online_dpo", reward=shifted).trainer.consumed]
     assert pairs == [example.lesson for example in run("online_dpo").trainer.consumed]
-    for own in pairs:
-        lengths = length(reply for reply in seen if reply.prompt == own.prompt)
-        assert (len(said(own.chosen)), len(said(own.rejected))) == (max(lengths), min(lengths))
+    for trained in pairs:
+        lengths = length(reply for reply in seen if reply.prompt == trained.prompt)
+        assert (len(text_of(trained.chosen)), len(text_of(trained.rejected))) == (
+            max(lengths),
+            min(lengths),
+        )
 
 
 def test_a_recipe_without_its_kind_of_data_says_so(run):

@@ -21,7 +21,6 @@ from headwater.models.policy.rendering import TokenizedSequence
 from headwater.models.policy.scoring import Scorer
 from headwater.models.policy.trainer import Trainer
 from headwater.models.reinforcement.divergences import penalties
-from headwater.models.reinforcement.learner import Reinforcement, no_leaks
 from headwater.models.reinforcement.objectives import (
     Critic,
     _features,
@@ -38,7 +37,8 @@ from headwater.models.reinforcement.rewards import (
     final_number,
 )
 from headwater.models.reinforcement.rollouts import Rollout
-from headwater.models.tuning import make_trainable, trainable
+from headwater.models.reinforcement.trainer import RLTrainer, no_leaks
+from headwater.models.tuning import make_trainable, trainable_weights
 from headwater.records.examples import Origin, Reply
 from headwater.settings.training import PolicySettings
 from headwater.settings.user_code import UserCode
@@ -47,48 +47,48 @@ from headwater.storage.intermediates import Intermediates
 from support import ARCHITECTURES, DEVICE, assistant, shared_data, tiny_model, tiny_tokenizer, user
 
 
-def lesson(question, answer="4"):
+def example(question, answer="4"):
     return Reply(Origin(id=question, voters=(question,)), [user(question)], [assistant(answer)])
 
 
-LESSONS = [lesson(f"Question {n}?") for n in range(8)]
+EXAMPLES = [example(f"Question {n}?") for n in range(8)]
 LETTERS = Reward(lambda _, texts: [sum(map(str.islower, text)) for text in texts])
 
 
 @pytest.fixture
 def trainer(models):
-    def make(device=DEVICE, report=lambda *_: None, parts=None, **settings):
-        given = {
+    def make(device=DEVICE, report=lambda *_: None, intermediates=None, **settings):
+        defaults = {
             "recipe": "grpo",
             "max_new_tokens": 4,
             "learning_rate": 0.02,
             "precision": "float32",
         }
-        policy = PolicySettings(**given | settings)
-        return Trainer(locate("chat", "", models), device, Cache(), policy, 0, report, parts)
+        policy = PolicySettings(**defaults | settings)
+        return Trainer(
+            locate("chat", "", models), device, Cache(), policy, 0, report, intermediates
+        )
 
     return make
 
 
 def run(trainer, reward=LETTERS, leaks=no_leaks):
-    course = RecipeContext(trainer, [], LESSONS, list, len, task_reward=reward, leaks=leaks)
-    RECIPES[trainer.settings.recipe[0]](course)
-    return course
+    context = RecipeContext(trainer, [], EXAMPLES, list, len, task_reward=reward, leaks=leaks)
+    RECIPES[trainer.settings.recipe[0]](context)
+    return context
 
 
 def one_step(trainer, rollouts):
     """The loss of a step on these very samples. The adapter has moved from its reference."""
-    learner = Reinforcement(
-        "grpo", trainer, trainer.tuned, [LESSONS[:1]], LETTERS, trainer.settings, 0
-    )
-    learner.sample = lambda _: rollouts
+    rl_trainer = RLTrainer("grpo", trainer, [EXAMPLES[:1]], LETTERS, trainer.settings, 0)
+    rl_trainer.sample = lambda _: rollouts
     perturb(trainer.tuned)
-    return sum((losses.sum() for losses in learner.losses(0, 0)), torch.zeros(()))
+    return sum((losses.sum() for losses in rl_trainer.losses(0, 0)), torch.zeros(()))
 
 
 def perturb(model):
     torch.manual_seed(1)
-    for name, weight in trainable(model).items():
+    for name, weight in trainable_weights(model).items():
         if "lora_B" in name:
             weight.data = 0.1 * torch.randn_like(weight)
     return model
@@ -103,7 +103,7 @@ def rollout(reply, reward, masked=False, prompt=(5, 6, 7)):
 def test_grpo_s_gradient_is_trl_s_and_a_masked_reply_is_not_counted(trainer, tmp_path):
     """Thirty tokens, five of them masked: the loss is divided by 25."""
     lengths, rewards, masked = [10, 9, 6, 5], [1.0, 0.0, 0.5, 0.25], [False, False, False, True]
-    replies = [[20 + 11 * row + at for at in range(n)] for row, n in enumerate(lengths)]
+    replies = [[20 + 11 * row + index for index in range(n)] for row, n in enumerate(lengths)]
     ours = trainer(torch.device("cpu"), temperature=0.8, beta=0.3)
     one_step(ours, list(map(rollout, replies, rewards, masked))).backward()
 
@@ -113,11 +113,11 @@ def test_grpo_s_gradient_is_trl_s_and_a_masked_reply_is_not_counted(trainer, tmp
     options = {"use_cpu": True, "bf16": False, "gradient_checkpointing": False, "report_to": []}
     sizes = {"num_generations": 4, "per_device_train_batch_size": 4}
     config = trl.GRPOConfig(tmp_path, beta=0.3, temperature=0.8, **sizes, **options)
-    theirs = trl.GRPOTrainer(
+    trl_trainer = trl.GRPOTrainer(
         model, len, config, Dataset.from_list([{"prompt": "a"}]), None, tiny_tokenizer()
     )
-    theirs.current_gradient_accumulation_steps = 1
-    ids = torch.tensor([own + [0] * (10 - len(own)) for own in replies])
+    trl_trainer.current_gradient_accumulation_steps = 1
+    ids = torch.tensor([values + [0] * (10 - len(values)) for values in replies])
     prompts, mask = torch.tensor([[5, 6, 7]] * 4), (ids > 0) * ~torch.tensor(masked)[:, None]
     whole, scores = torch.cat([prompts, ids], 1), torch.tensor(rewards)
     reference = (
@@ -133,27 +133,29 @@ def test_grpo_s_gradient_is_trl_s_and_a_masked_reply_is_not_counted(trainer, tmp
         "ref_per_token_logps": reference[..., 0].detach(),
         "num_items_in_batch": torch.tensor(25),
     }
-    theirs._compute_loss(model, batch).backward()
-    expected = {name: weight.grad for name, weight in trainable(model).items()}
-    assert sum(own.abs().sum() for own in expected.values()) > 1
-    found = {name: weight.grad for name, weight in trainable(ours.tuned).items()}
-    torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-3)
+    trl_trainer._compute_loss(model, batch).backward()
+    expected = {name: weight.grad for name, weight in trainable_weights(model).items()}
+    assert sum(values.abs().sum() for values in expected.values()) > 1
+    actual = {name: weight.grad for name, weight in trainable_weights(ours.tuned).items()}
+    torch.testing.assert_close(actual, expected, atol=1e-5, rtol=1e-3)
 
 
 def test_a_wholly_masked_step_changes_nothing_and_says_so(trainer, caplog):
-    course = run(own := trainer(), leaks=lambda _, texts: [True] * len(texts))
-    assert (own.losses, course.metrics["leaking_share"]) == ([0.0, 0.0], 1.0)
-    assert not any(w.any() for name, w in trainable(own.tuned).items() if "lora_B" in name)
+    context = run(policy := trainer(), leaks=lambda _, texts: [True] * len(texts))
+    assert (policy.losses, context.metrics["leaking_share"]) == ([0.0, 0.0], 1.0)
+    assert not any(
+        w.any() for name, w in trainable_weights(policy.tuned).items() if "lora_B" in name
+    )
     assert caplog.text.count("Every sample of a step is masked") == 1
 
 
 @pytest.mark.parametrize("architecture", ["llama", "narrow window", "capped logits", "bloom"])
-def test_a_reading_is_the_plain_softmax_at_that_temperature(architecture):
+def test_token_scores_are_the_plain_softmax_at_that_temperature(architecture):
     model = tiny_model(**ARCHITECTURES[architecture][0]).to(DEVICE)
-    side = rollout(range(10, 35), 0).side
-    ids = torch.tensor(side.tokens, device=DEVICE)
+    sequence = rollout(range(10, 35), 0).sequence
+    ids = torch.tensor(sequence.tokens, device=DEVICE)
     expected = (model(ids[None]).logits[0, 2:-1] / 0.7).log_softmax(-1)
-    part, whole = (Scorer(model).read([side], 0.7, whole) for whole in (False, True))
+    part, whole = (Scorer(model).read([sequence], 0.7, whole) for whole in (False, True))
     torch.testing.assert_close(whole.distributions, expected, atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(part.log_probs, expected[range(25), ids[3:]], atol=1e-4, rtol=1e-4)
 
@@ -197,8 +199,9 @@ def test_generalized_advantages_are_a_mixture_of_n_step_returns():
         [rewards[t:end].sum() + values[end:][:1].sum() for end in range(t + 1, 6)] for t in range(5)
     ]
     mixed = [
-        sum(0.1 * 0.9**n * g for n, g in enumerate(own[:-1])) + 0.9 ** (len(own) - 1) * own[-1]
-        for own in returns
+        sum(0.1 * 0.9**n * g for n, g in enumerate(n_step[:-1]))
+        + 0.9 ** (len(n_step) - 1) * n_step[-1]
+        for n_step in returns
     ]
     torch.testing.assert_close(
         generalized_advantages(rewards, values, 0.9), torch.stack(mixed) - values
@@ -217,8 +220,10 @@ def test_the_critic_is_ridge_regression_that_favours_the_latest_batch():
 
 
 def test_ties_and_missing_rewards_have_no_advantage():
-    found = group_advantages(torch.tensor([[2, 2, 2], [0, math.nan, 2], [math.nan] * 3]))
-    assert found.flatten().tolist() == pytest.approx([0, 0, 0, -0.707, 0, 0.707, 0, 0, 0], abs=1e-3)
+    actual = group_advantages(torch.tensor([[2, 2, 2], [0, math.nan, 2], [math.nan] * 3]))
+    assert actual.flatten().tolist() == pytest.approx(
+        [0, 0, 0, -0.707, 0, 0.707, 0, 0, 0], abs=1e-3
+    )
 
 
 @pytest.mark.parametrize(
@@ -232,7 +237,7 @@ def test_ties_and_missing_rewards_have_no_advantage():
 )
 def test_the_reward_rises_and_a_killed_run_ends_at_the_same_weights(trainer, settings, tmp_path):
     settings, charted = settings | {"epochs": 6, "checkpoint_seconds": 0, "samples": 12}, {}
-    whole = run(trainer(report=lambda found, step: charted.update({step: found}), **settings))
+    whole = run(trainer(report=lambda metrics, step: charted.update({step: metrics}), **settings))
     assert whole.metrics["last_reward"] > 1.3 * whole.metrics["first_reward"]
     assert charted[1]["divergence"] == pytest.approx(0, abs=1e-6)
     assert charted[1]["entropy"] == pytest.approx(math.log(320), rel=0.1)
@@ -242,8 +247,8 @@ def test_the_reward_rises_and_a_killed_run_ends_at_the_same_weights(trainer, set
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        run(trainer(report=kill, parts=Intermediates(tmp_path), **settings))
-    resumed = run(trainer(parts=Intermediates(tmp_path), **settings))
+        run(trainer(report=kill, intermediates=Intermediates(tmp_path), **settings))
+    resumed = run(trainer(intermediates=Intermediates(tmp_path), **settings))
     if DEVICE.type == "cpu":
         assert (resumed.trainer.version, resumed.metrics) == (whole.trainer.version, whole.metrics)
 
@@ -275,11 +280,13 @@ def test_a_sample_without_a_reward_is_left_out_and_too_many_stop_the_run(
 
 @pytest.mark.parametrize("recipe", ["ppo", "grpo"])
 def test_rewards_that_all_tie_teach_nothing(trainer, recipe, caplog):
-    course = run(
-        own := trainer(recipe=recipe, regularizer="none"), Reward(lambda _, t: [3.0] * len(t))
+    context = run(
+        policy := trainer(recipe=recipe, regularizer="none"), Reward(lambda _, t: [3.0] * len(t))
     )
-    assert course.metrics["tied_share"] == 1
-    assert not any(w.any() for name, w in trainable(own.tuned).items() if "lora_B" in name)
+    assert context.metrics["tied_share"] == 1
+    assert not any(
+        w.any() for name, w in trainable_weights(policy.tuned).items() if "lora_B" in name
+    )
     assert caplog.text.count("rewards tie in every group") == 1
 
 
@@ -324,16 +331,16 @@ def test_a_marked_number_is_found_after_any_text(number, text, spelling):
 
 def test_every_gsm8k_answer_earns_its_own_reward_and_few_others():
     questions = read_questions(shared_data("gsm8k") / "test.jsonl", 0)
-    lessons = [question.as_example() for question in questions]
-    finals = [own.reply[0]["content"].split("#### ")[1] for own in lessons]
-    said = [f"The answer is {int(own.replace(',', ''))}." for own in finals]
-    assert NUMBER.score(lessons, said) == EXACT.score(lessons, finals) == [1.0] * len(lessons)
-    assert sum(NUMBER.score(lessons[1:], said[:-1])) < 0.05 * len(lessons)
+    examples = [question.as_example() for question in questions]
+    finals = [row.reply[0]["content"].split("#### ")[1] for row in examples]
+    replies = [f"The answer is {int(final.replace(',', ''))}." for final in finals]
+    assert NUMBER.score(examples, replies) == EXACT.score(examples, finals) == [1.0] * len(examples)
+    assert sum(NUMBER.score(examples[1:], replies[:-1])) < 0.05 * len(examples)
 
 
 def test_a_pattern_checks_the_form_and_its_group_the_answer():
-    asked, said = [lesson("2+2?", "So it is\n#### 4")] * 3, ["A: 4", "A: 5", "4"]
-    assert by_pattern(r"A: \d").score(asked, said) == [1, 1, 0]
-    assert by_pattern(r"A: (\d)").score(asked, said) == [1, 0, 0]
+    examples, replies = [example("2+2?", "So it is\n#### 4")] * 3, ["A: 4", "A: 5", "4"]
+    assert by_pattern(r"A: \d").score(examples, replies) == [1, 1, 0]
+    assert by_pattern(r"A: (\d)").score(examples, replies) == [1, 0, 0]
     with pytest.raises(InputError, match="no regular expression"):
         by_pattern("(")

@@ -83,14 +83,14 @@ THINKING = (
 )
 
 
-def test_fault_4_and_8_one_end_of_turn_and_a_mask_without_markers(tokenizer):
+def test_one_end_of_turn_and_a_mask_without_markers(tokenizer):
     tokenizer.chat_template = QWEN
     chosen, _ = Renderer(tokenizer, 99).render(pair("Hi", "Yes", "No")).sides
     assert scored_text(tokenizer, chosen) == "Yes<|end|>\n"
     assert chosen.tokens.count(tokenizer.eos_token_id) == 3  # the system's, the user's and its own
 
 
-def test_fault_5_the_end_of_turn_is_trained_though_it_is_also_the_padding(tokenizer):
+def test_the_end_of_turn_is_trained_though_it_is_also_the_padding(tokenizer):
     assert tokenizer.pad_token_id == tokenizer.eos_token_id
     sides = Renderer(tokenizer, 99).render(pair("Hi", "Yes", "No, not at all")).sides
     pack = Pack(sides)
@@ -98,7 +98,7 @@ def test_fault_5_the_end_of_turn_is_trained_though_it_is_also_the_padding(tokeni
         assert [token for _, token in pack.predictions(side)].count(tokenizer.eos_token_id) == 1
 
 
-def test_fault_6_the_boundary_is_found_in_token_space(tokenizer):
+def test_the_boundary_is_found_in_token_space(tokenizer):
     tokenizer.chat_template = THINKING
     renderer = Renderer(tokenizer, 99)
     chosen, _ = renderer.render(pair("Hi", "Yes", "No")).sides
@@ -107,19 +107,19 @@ def test_fault_6_the_boundary_is_found_in_token_space(tokenizer):
     assert scored_text(tokenizer, chosen) == " here is</think>Yes<|end|>"
 
 
-def test_fault_7_a_prompt_s_length_is_in_tokens(tokenizer):
+def test_a_prompt_s_length_is_in_tokens(tokenizer):
     expected = tokenizer("<|start|>user\nHi<|end|>\n<|start|>assistant\n").input_ids
     assert list(Renderer(tokenizer, 99).prompt([user("Hi")], 1)) == expected
 
 
-def test_fault_8_an_empty_mask_is_refused(tokenizer):
+def test_an_empty_mask_is_refused(tokenizer):
     tokenizer.chat_template = (
         "{% for m in messages if m.role == 'user' %}{{ m.content }}{% endfor %}"
     )
     assert Renderer(tokenizer, 99).take([pair("a", "x", "y")], None)[1] == {"a": "nothing_to_score"}
 
 
-def test_fault_9_and_10_each_row_is_cut_alone_and_both_sides_keep_their_reply(tokenizer):
+def test_each_row_is_cut_alone_and_both_sides_keep_their_reply(tokenizer):
     history = [user("old " * 30), assistant("x"), user("new")]
     pairs = [
         pair("a", "x", "y"),

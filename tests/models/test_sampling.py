@@ -18,11 +18,11 @@ def test_greedy_replies_equal_transformers(architecture):
     model = tiny_model(**ARCHITECTURES[architecture][0]).to(DEVICE)
     stops = list(range(0, 320, 12))  # so that rows finish at different times
     requests = [Request(prompt, seed) for seed, prompt in enumerate(PROMPTS)]
-    found = dict(Sampler(model, stops)(requests, Sampling(12)))
+    replies = dict(Sampler(model, stops)(requests, Sampling(12)))
     for request in requests:
         ids = torch.tensor([request.prompt], device=DEVICE)
         output = model.generate(ids, max_new_tokens=12, do_sample=False, eos_token_id=stops)
-        assert found[request] == output[0, ids.shape[1] :].tolist()
+        assert replies[request] == output[0, ids.shape[1] :].tolist()
     assert Sampler(model, stops)._fast or architecture in ("bloom", "capped logits")
 
 

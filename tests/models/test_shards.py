@@ -17,8 +17,8 @@ from headwater.settings.training import TrainingSettings
 from support import feedback, ingest, tiny_model, write_lines
 
 
-@pytest.mark.parametrize(("how", "share"), [("sum", 1), ("mean", 1 / 3)])
-def test_a_merged_adapter_adds_up_the_shards_updates(models, tmp_path, how, share):
+@pytest.mark.parametrize(("reduction", "share"), [("sum", 1), ("mean", 1 / 3)])
+def test_a_merged_adapter_adds_up_the_shards_updates(models, tmp_path, reduction, share):
     base, shards = tiny_model(), []
     expected = {name: weight.clone() for name, weight in base.state_dict().items()}
     for seed in range(3):
@@ -29,7 +29,7 @@ def test_a_merged_adapter_adds_up_the_shards_updates(models, tmp_path, how, shar
         save(tuned, None, locate("chat", "", models), tmp_path)
         for name, weight in deepcopy(tuned).merge_and_unload().state_dict().items():
             expected[name] += share * (weight - base.state_dict()[name])
-    save_merged(shards, how, tmp_path)
+    save_merged(shards, reduction, tmp_path)
     merged = PeftModel.from_pretrained(base, tmp_path).merge_and_unload()
     torch.testing.assert_close(merged.state_dict(), expected)
 
@@ -42,10 +42,10 @@ def test_a_shard_follows_the_owner_whatever_the_key_and_the_other_rows(tmp_path)
         return dict(zip(prompts, shard_of(frame, 0, 8), strict=True))
 
     rows = feedback(60) + [row | {"who": None} for row in feedback(40, start=60)]
-    found = shards(rows, b"one")
-    assert shards(rows[::-2], b"other").items() <= found.items()
-    assert len({(row["who"], found[row["prompt"]]) for row in rows[:60]}) == 10
-    assert len({found[row["prompt"]] for row in rows[60:]}) > 5
+    shard_by_prompt = shards(rows, b"one")
+    assert shards(rows[::-2], b"other").items() <= shard_by_prompt.items()
+    assert len({(row["who"], shard_by_prompt[row["prompt"]]) for row in rows[:60]}) == 10
+    assert len({shard_by_prompt[row["prompt"]] for row in rows[60:]}) > 5
 
 
 def test_the_shards_get_equal_shares_of_the_buckets():

@@ -19,21 +19,26 @@ def chat(models):
 
 def test_the_jackknife_of_a_mean_is_student_s_interval_and_differences_are_paired():
     a, b = np.random.default_rng(0).normal(size=(2, 12))
-    found = side_by_side({"a": {"x": Measured.mean(a)}, "b": {"x": Measured.mean(b)}}, ["x"])
-    assert (found["x_low"], found["x_high"]) == pytest.approx(
+    actual = side_by_side({"a": {"x": Measured.mean(a)}, "b": {"x": Measured.mean(b)}}, ["x"])
+    assert (actual["x_low"], actual["x_high"]) == pytest.approx(
         stats.ttest_1samp(a, 0).confidence_interval()
     )
     paired = stats.ttest_rel(a, b).confidence_interval()
-    assert (found["over_b.x_low"], found["over_b.x_high"]) == pytest.approx(paired)
+    assert (actual["over_b.x_low"], actual["over_b.x_high"]) == pytest.approx(paired)
 
 
 def test_chances_are_the_softmax_of_each_option_s_likelihood(chat):
-    asked, options = [exchange("One?", "1", f"And {n}?") for n in range(40)], ["Gladly", "No. Stop"]
-    found = LocalModel("it", chat).chances(asked, [options] * 40)
-    prompt = chat.tokenizer.apply_chat_template(asked[37], add_generation_prompt=True)["input_ids"]
+    conversations, options = (
+        [exchange("One?", "1", f"And {n}?") for n in range(40)],
+        ["Gladly", "No. Stop"],
+    )
+    actual = LocalModel("it", chat).chances(conversations, [options] * 40)
+    prompt = chat.tokenizer.apply_chat_template(conversations[37], add_generation_prompt=True)[
+        "input_ids"
+    ]
     scores = []
     for option in options:
         tokens = torch.tensor(prompt + chat.tokenizer(option).input_ids, device=DEVICE)
         steps = chat.model(tokens[None]).logits[0, :-1].log_softmax(-1).gather(1, tokens[1:, None])
         scores.append(steps[len(prompt) - 1 :].sum())
-    assert found[37] == pytest.approx(torch.stack(scores).softmax(0).tolist(), abs=1e-4)
+    assert actual[37] == pytest.approx(torch.stack(scores).softmax(0).tolist(), abs=1e-4)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from headwater.models.reinforcement.divergences import penalties
-from headwater.models.reinforcement.wasserstein import Geometry, sinkhorn
+from headwater.models.reinforcement.wasserstein import WassersteinPenalty, sinkhorn
 from headwater.settings.training import Wasserstein
 
 RANDOM = np.random.default_rng(0)
@@ -48,25 +48,27 @@ def test_a_kernel_without_geometry_gives_scaled_kl_and_an_entropy_bonus():
 
 
 def test_the_penalty_is_the_debiased_gradient_and_its_mean_the_sinkhorn_divergence():
-    geometry = Geometry(
+    penalty = WassersteinPenalty(
         torch.tensor(POINTS), Wasserstein(cost="euclidean", epsilon=0.8, iterations=200)
     )
 
     def divergence(p):
         return (
             distance(p, Q, 0.8) - distance(p, p, 0.8) / 2 - distance(Q, Q, 0.8) / 2
-        ) / geometry.unit
+        ) / penalty.unit
 
-    log_p, log_q = (torch.tensor(own).float().log().expand(6, 6) for own in (P, Q))
-    found = geometry(log_p, log_q, torch.arange(6))
+    log_p, log_q = (torch.tensor(probs).float().log().expand(6, 6) for probs in (P, Q))
+    transport = penalty(log_p, log_q, torch.arange(6))
     step = 1e-5 * (np.eye(6)[1] - np.eye(6)[4])
     slope = (divergence(P + step) - divergence(P - step)) / 2e-5
-    assert (found.penalties[1] - found.penalties[4]).item() == pytest.approx(slope, abs=2e-3)
-    assert [found.distances[0].item(), found.penalties.numpy() @ P] == pytest.approx(
+    assert (transport.penalties[1] - transport.penalties[4]).item() == pytest.approx(
+        slope, abs=2e-3
+    )
+    assert [transport.distances[0].item(), transport.penalties.numpy() @ P] == pytest.approx(
         [divergence(P)] * 2, abs=1e-3
     )
-    assert found.errors.max() < 1e-4
-    assert geometry(log_q, log_q, torch.arange(6)).penalties.abs().max() < 2e-3
+    assert transport.errors.max() < 1e-4
+    assert penalty(log_q, log_q, torch.arange(6)).penalties.abs().max() < 2e-3
 
 
 def test_a_synonym_costs_less_than_an_unrelated_word_where_kl_ties():
@@ -75,14 +77,20 @@ def test_a_synonym_costs_less_than_an_unrelated_word_where_kl_ties():
     cat, kitten, table = 0, 1, 2
     reference = torch.full((2, 40), 0.01)
     reference[:, cat] = 0.61
-    policy, said = reference.clone(), torch.tensor([kitten, table])
-    policy[:, cat], policy[[0, 1], said] = 0.31, 0.31
-    found = Geometry(words, Wasserstein(support=8))(policy.log(), reference.log(), said)
-    assert 0 < 2 * found.distances[0] < found.distances[1]
-    assert 0 < 2 * found.penalties[0] < found.penalties[1]
+    policy, sampled = reference.clone(), torch.tensor([kitten, table])
+    policy[:, cat], policy[[0, 1], sampled] = 0.31, 0.31
+    transport = WassersteinPenalty(words, Wasserstein(support=8))(
+        policy.log(), reference.log(), sampled
+    )
+    assert 0 < 2 * transport.distances[0] < transport.distances[1]
+    assert 0 < 2 * transport.penalties[0] < transport.penalties[1]
     assert (
         len(
-            set(penalties("kl", policy[[0, 1], said].log(), reference[[0, 1], said].log()).tolist())
+            set(
+                penalties(
+                    "kl", policy[[0, 1], sampled].log(), reference[[0, 1], sampled].log()
+                ).tolist()
+            )
         )
         == 1
     )
@@ -98,5 +106,6 @@ def test_the_scale_follows_the_embeddings_and_the_published_one_is_degenerate(se
     padded = torch.cat([words, words[:1].expand(30, 32)])
     for scale in (1, 40):
         assert (
-            Geometry(scale * padded, Wasserstein(**settings)).kernel()["degenerate"] == degenerate
+            WassersteinPenalty(scale * padded, Wasserstein(**settings)).kernel()["degenerate"]
+            == degenerate
         )

@@ -1,1 +1,1 @@
-"""Recipes: which lessons a policy learns from, and in which phases."""
+"""Recipes: which examples a policy learns from, and in which phases."""

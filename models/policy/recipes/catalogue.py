@@ -1,14 +1,9 @@
 """The recipes by name."""
 
-from collections.abc import Callable
-
-from headwater.models.policy.recipes.context import RecipeContext
 from headwater.models.policy.recipes.drift import drift, spin
 from headwater.models.policy.recipes.offline import dpo, kto, sft
 from headwater.models.policy.recipes.online import iterative_dpo, online_dpo
 from headwater.models.policy.recipes.rewarded import grpo, ppo
 
-RECIPES: dict[str, Callable[[RecipeContext], None]] = {
-    recipe.__name__: recipe
-    for recipe in (sft, dpo, kto, online_dpo, iterative_dpo, drift, spin, ppo, grpo)
-}
+_ALL = [sft, dpo, kto, online_dpo, iterative_dpo, drift, spin, ppo, grpo]
+RECIPES = {recipe.__name__: recipe for recipe in _ALL}
