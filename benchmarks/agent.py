@@ -17,17 +17,18 @@ import sys
 import tempfile
 import tomllib
 from dataclasses import replace
-from itertools import product
+from itertools import pairwise, product
 from pathlib import Path
 from statistics import fmean
+from typing import get_args
 
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
 from trials import grid, interval, show
 
-from headwater.methods.agent_policy.rollouts import Explorer, Run
-from headwater.methods.agent_policy.settings import LEVELS, AgentPolicySettings
+from headwater.methods.agent_policy.rollouts import Explorer, Rollout
+from headwater.methods.agent_policy.settings import AgentPolicySettings, Level
 from headwater.methods.agent_policy.sql_environment import SqlEnvironment
 from headwater.methods.agent_policy.trainer import AgentTrainer, trainer_settings
 from headwater.models.hub import locate
@@ -57,6 +58,7 @@ WORDS = [
     ".",
     "?",
 ]
+LEVELS = get_args(Level)
 ARMS = {
     "cloning": ((), False),
     **{level: ((level,), False) for level in LEVELS},
@@ -66,36 +68,40 @@ ARMS = {
 
 
 def walk(task, actions):
+    """The room as an environment: return the observation, the reward and whether it is done."""
     x, y, *key = (int(word[1]) for word in task.split()[:4])
     goals = [tuple(key), DOOR, GOAL]
     for action in actions:
         dx, dy = MOVES.get(action, (0, 0))
         x, y = min(3, max(0, x + dx)), min(3, max(0, y + dy))
         goals = goals[1:] if goals and (x, y) == goals[0] else goals
-    seen = f"x{x} y{y} {['goal', 'goal', 'door', 'key'][len(goals)]}"
-    return seen, float(not goals), not goals or len(actions) == 12
+    observation = f"x{x} y{y} {['goal', 'goal', 'door', 'key'][len(goals)]}"
+    return observation, float(not goals), not goals or len(actions) == 12
 
 
 def expert(start, key):
-    task, actions, at = "x{} y{} a{} b{} key".format(*start, *key), [], start
+    task, actions, cell = "x{} y{} a{} b{} key".format(*start, *key), [], start
     for goal in (key, DOOR, GOAL):
-        dx, dy = goal[0] - at[0], goal[1] - at[1]
-        actions, at = [*actions, *"EW"[dx < 0] * abs(dx), *"SN"[dy < 0] * abs(dy)], goal
-    turns = tuple(Turn(own, walk(task, actions[: n + 1])[0]) for n, own in enumerate(actions))
+        dx, dy = goal[0] - cell[0], goal[1] - cell[1]
+        actions, cell = [*actions, *"EW"[dx < 0] * abs(dx), *"SN"[dy < 0] * abs(dy)], goal
+    turns = tuple(Turn(action, walk(task, actions[: n + 1])[0]) for n, action in enumerate(actions))
     return Episode(Origin(id=task), exchange(task), turns, 1.0)
 
 
-class Walker(AgentTrainer):
+class SubgoalTrainer(AgentTrainer):
+    """Cuts each demonstration into groups at its sub-goals."""
+
     def _groups(self, cloned):
-        found = []
+        groups = []
         for episode, _ in cloned:
             stages = ["key", *(turn.observation.split()[-1] for turn in episode.turns)]
             cuts = [0, stages.index("door"), stages.index("goal"), len(episode.turns)]
-            found += [(episode, *span) for span in zip(cuts, cuts[1:], strict=False)]  # noqa: RUF007
-        return found
+            groups += [(episode, *span) for span in pairwise(cuts)]
+        return groups
 
 
-def untrained(folder, seed):
+def save_random_model(folder, seed):
+    """Save a tiny random Llama with a word-level tokenizer, and return its files."""
     torch.manual_seed(seed)
     sizes = {
         "hidden_size": 32,
@@ -106,7 +112,7 @@ def untrained(folder, seed):
     AutoModelForCausalLM.from_config(LlamaConfig(vocab_size=len(WORDS), **sizes)).save_pretrained(
         folder
     )
-    words = Tokenizer(models.WordLevel({word: at for at, word in enumerate(WORDS)}, unk_token="?"))
+    words = Tokenizer(models.WordLevel({word: n for n, word in enumerate(WORDS)}, unk_token="?"))
     words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     template = "{% for m in messages %}{{ m.content }} {{ '>.'[m.role != 'user'] }} {% endfor %}"
     PreTrainedTokenizerFast(
@@ -115,72 +121,71 @@ def untrained(folder, seed):
     return locate(folder, "model", Path())
 
 
-def success(own, episodes, temperature):
-    runs = [Run(episode, ()) for episode in episodes]
-    Explorer(own.trainer, own.act, own.settings, 0).play(runs, temperature, "Testing")
-    return fmean(run.reward or 0 for run in runs)
+def success_rate(agent, episodes, temperature):
+    rollouts = [Rollout(episode, ()) for episode in episodes]
+    explorer = Explorer(agent.trainer, agent.env_step, agent.settings, 0)
+    explorer.play(rollouts, temperature, "Testing")
+    return fmean(rollout.reward or 0 for rollout in rollouts)
 
 
-def in_the_room(_, seed):
-    everywhere = [own for own in (expert(*task) for task in TASKS) if len(own.turns) <= 12]
-    experts, sizes = (
-        random.Random(seed).sample(everywhere, 30),
-        {"max_steps": 12, "max_new_tokens": 2, "explored": 30},
-    )
+def grid_trial(_, seed):
+    all_tasks = [e for e in (expert(*task) for task in TASKS) if len(e.turns) <= 12]
+    experts = random.Random(seed).sample(all_tasks, 30)
+    sizes = {"max_steps": 12, "max_new_tokens": 2, "explored": 30}
     settings = AgentPolicySettings(
         weights="all", epochs=18, batch_size=8, learning_rate=5e-3, steps=60, **sizes
     )
     with tempfile.TemporaryDirectory() as folder:
-        trainer = Trainer(
-            untrained(folder, seed), torch.device("cpu"), Cache(), trainer_settings(settings), seed
-        )
-        (own := Walker(trainer, settings, walk)).clone(experts)
-        pairs, found = own.explore(experts), {"the clone": success(own, everywhere * 4, 1.0)}
-        clone, version = (
-            {k: v.clone() for k, v in trainer.tuned.state_dict().items()},
-            trainer.version,
-        )
+        files = save_random_model(folder, seed)
+        trainer = Trainer(files, torch.device("cpu"), Cache(), trainer_settings(settings), seed)
+        agent = SubgoalTrainer(trainer, settings, walk)
+        agent.clone(experts)
+        pairs = agent.collect_pairs(experts)
+        scores = {"the clone": success_rate(agent, all_tasks * 4, 1.0)}
+        clone = {k: v.clone() for k, v in trainer.tuned.state_dict().items()}
+        version = trainer.version
         for arm, (levels, curriculum) in ARMS.items():
             trainer.tuned.load_state_dict(clone)
             trainer.version = version
-            own = replace(own, settings=settings.model_copy(update={"curriculum": curriculum}))
-            own.prefer({level: pairs[level] for level in levels if level in pairs})
-            found[arm] = success(own, everywhere * 4, 1.0)
-    return found
+            agent = replace(agent, settings=settings.model_copy(update={"curriculum": curriculum}))
+            agent.fit_preferences({level: pairs[level] for level in levels if level in pairs})
+            scores[arm] = success_rate(agent, all_tasks * 4, 1.0)
+    return scores
 
 
-def in_the_database(model, seed):
-    world, given = SqlEnvironment(), tomllib.loads(EXAMPLE.read_text())["agent_policy"]
+def sql_trial(model, seed):
+    world, table = SqlEnvironment(), tomllib.loads(EXAMPLE.read_text())["agent_policy"]
     episodes = [
         Episode(
-            Origin(id=own["task"]),
-            exchange(own["task"]),
-            tuple(Turn(**step) for step in own["steps"]),
+            Origin(id=row["task"]),
+            exchange(row["task"]),
+            tuple(Turn(**step) for step in row["steps"]),
             1.0,
         )
-        for own in random.Random(0).sample(list(world.demonstrations()), 228)
+        for row in random.Random(0).sample(list(world.demonstrations()), 228)
     ]
-    settings, test = AgentPolicySettings(**given), episodes[128:]
+    settings, test = AgentPolicySettings(**table), episodes[128:]
     files = locate(model or settings.model, "model", Path.cwd(), download=True)
     trainer = Trainer(files, choose_device("auto"), Cache(), trainer_settings(settings), seed)
-    found = {"pretrained": success(own := AgentTrainer(trainer, settings, world.step), test, 0)}
-    own.clone(episodes[:128])
-    found["cloned"] = success(own, test, 0)
-    own.prefer(own.explore(episodes[:128]))
-    return found | {
-        "preferences": (after := success(own, test, 0)),
-        "gain": after - found["cloned"],
+    agent = AgentTrainer(trainer, settings, world.step)
+    scores = {"pretrained": success_rate(agent, test, 0)}
+    agent.clone(episodes[:128])
+    scores["cloned"] = success_rate(agent, test, 0)
+    agent.fit_preferences(agent.collect_pairs(episodes[:128]))
+    return scores | {
+        "preferences": (after := success_rate(agent, test, 0)),
+        "gain": after - scores["cloned"],
     }
 
 
 if __name__ == "__main__":
     if sys.argv[1] == "sql":
         show(
-            grid(in_the_database, sys.argv[2:] or [None], range(3)),
+            grid(sql_trial, sys.argv[2:] or [None], range(3)),
             ["pretrained", "cloned", "preferences", "gain"],
         )
     else:
-        trials = grid(in_the_room, [None], range(10))[None]
+        trials = grid(grid_trial, [None], range(10))[None]
         for arm in trials[0]:
-            lead = interval(own[arm] - own["cloning"] for own in trials)
-            print(f"| {arm} | {interval(own[arm] for own in trials)} | {lead} |")
+            lead = interval(trial[arm] - trial["cloning"] for trial in trials)
+            print(f"| {arm} | {interval(trial[arm] for trial in trials)} | {lead} |")

@@ -14,10 +14,10 @@ import gymnasium
 import torch
 from trials import grid, show
 
-from headwater.methods.control_policy.learner import SoftActorCritic, acting
-from headwater.methods.control_policy.playing import at_random, returns_of
+from headwater.methods.control_policy.environment import GymAdapter
+from headwater.methods.control_policy.rollouts import actor_policy, evaluate, random_policy
 from headwater.methods.control_policy.settings import ControlPolicySettings
-from headwater.methods.control_policy.simulator import Simulator
+from headwater.methods.control_policy.tsac import SoftActorCritic
 from headwater.settings.user_code import UserCode
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "control_policy"
@@ -32,32 +32,33 @@ ARMS = {
 }
 
 
-class Here(Simulator):
+class InProcess(GymAdapter):
+    """The adapter, called without a process of its own."""
+
     def call(self, method, *arguments):
         return getattr(self, method)(*arguments)
 
 
-def peer(source, seed):
+def train_sb3(source, seed):
     from stable_baselines3 import SAC
 
     env = gymnasium.make(source) if isinstance(source, str) else source.load()()
     model = SAC("MlpPolicy", env, 1e-3, seed=seed, device="cpu").learn(STEPS)
-    return lambda seen: model.policy.scale_action(model.predict(seen, deterministic=True)[0])
+    return lambda state: model.policy.scale_action(model.predict(state, deterministic=True)[0])
 
 
 def trial(arm, seed):
     (task, name), started = arm, time.process_time()
-    simulation, act = Here(TASKS[task], 1000), at_random(1, seed)
+    env, policy = InProcess(TASKS[task], 1000), random_policy(1, seed)
     if name == "Stable-Baselines3":
-        act = peer(TASKS[task], seed)
+        policy = train_sb3(TASKS[task], seed)
     elif name != "random":
         settings = ControlPolicySettings(environment="", steps=STEPS, **ARMS[name])
-        (learner := SoftActorCritic(simulation, settings, seed, torch.device("cpu"))).learn(
-            lambda *_: None
-        )
-        act = acting(learner.actor)
+        agent = SoftActorCritic(env, settings, seed, torch.device("cpu"))
+        agent.learn(lambda *_: None)
+        policy = actor_policy(agent.actor)
     seconds = time.process_time() - started
-    return {"return": returns_of(simulation, act, 30, 0, name).mean(), "seconds": seconds}
+    return {"return": evaluate(env, policy, 30, 0, name).mean(), "seconds": seconds}
 
 
 if __name__ == "__main__":

@@ -21,9 +21,9 @@ from scipy.stats import rankdata
 from sklearn.linear_model import LogisticRegression
 from trials import grid, interval
 
-from headwater.methods.elicitation.prior import Prior, ask_for_a_prior
-from headwater.methods.elicitation.space import fit_space
-from headwater.methods.elicitation.utility import Utility, imagined
+from headwater.methods.elicitation.latent_space import fit_space
+from headwater.methods.elicitation.prior import PRIOR_PAIRS, Prior, prior_from_model
+from headwater.methods.elicitation.utility import Utility
 from headwater.models.serving.columns import encode
 from headwater.models.tables import fitted_plan
 
@@ -41,10 +41,8 @@ FEATURES = {  # the column, a name for it, and the paper's static weight
     "DISTANCE_TO_BLASCO": ("distance to the main avenue", -0.03),
     "CADASTRALQUALITYID": ("shabbiness", 0),
 }
-NAMES, STATIC = (
-    [name for name, _ in FEATURES.values()],
-    np.array([own for _, own in FEATURES.values()]),
-)
+NAMES = [name for name, _ in FEATURES.values()]
+STATIC = np.array([weight for _, weight in FEATURES.values()])
 PRIORS, USERS = ("no prior", "static", "SmolLM2's ranks", "true ranks"), range(20)
 ARMS = [(space, prior, "EUBO") for space in ("raw", "pca", "autoencoder") for prior in PRIORS]
 ARMS += [(space, "no prior", "random") for space in ("raw", "autoencoder", "Bradley-Terry")]
@@ -74,12 +72,12 @@ def space_of(kind):
 
 
 def user(seed):
-    """Their weights, and their words. Nine times in ten a feature has its usual direction."""
+    """Return a user's weights and description. Nine in ten features point the usual way."""
     random = np.random.default_rng(seed)
     sizes, main = random.uniform(0, 0.25, 12), random.choice(12, 3, replace=False)
     sizes[main] = [1, 0.8, 0.6]
     weights = sizes * np.where(STATIC > 0, 1, -1) * np.where(random.random(12) < 0.9, 1, -1)
-    wishes = [f"a {'high' if weights[at] > 0 else 'low'} {NAMES[at]}" for at in main]
+    wishes = [f"a {'high' if weights[i] > 0 else 'low'} {NAMES[i]}" for i in main]
     return weights, "Above all I want a flat with {}. I would also like {} and {}.".format(*wishes)
 
 
@@ -96,71 +94,52 @@ def models_priors():
 
         files = locate(SMALL_CHAT_MODEL, "model", Path.cwd(), download=True)
         model = LocalModel("it", CausalModel(files, torch.device("cpu"), Cache()))
-        priors = [ask_for_a_prior(model, user(seed)[1], NAMES) for seed in USERS]
-        path.write_text(json.dumps([[own.ranks.tolist(), own.upward.tolist()] for own in priors]))
-    return [Prior(*map(np.array, own)) for own in json.loads(path.read_text())]
+        priors = [prior_from_model(model, user(seed)[1], NAMES) for seed in USERS]
+        path.write_text(
+            json.dumps([[prior.ranks.tolist(), prior.upward.tolist()] for prior in priors])
+        )
+    return [Prior(*map(np.array, prior)) for prior in json.loads(path.read_text())]
 
 
 def trial(arm, seed):
-    (space, prior, questions), (items, test) = arm, listings()
-    weights, random, known, slowest = (
-        user(seed)[0],
-        np.random.default_rng([1, seed]),
-        np.zeros((0, 2, 12)),
-        0,
-    )
-    if prior != "no prior":
-        told = STATIC if prior == "static" else weights
-        own = (
-            models_priors()[seed]
-            if "Smol" in prior
-            else Prior(rankdata(-abs(told)), (np.sign(told) + 1) / 2)
-        )
-        known = imagined(own, items, 5, np.random.default_rng(seed))
+    """Return one user's pairwise accuracy and NDCG, and the seconds of the slowest question."""
+    (space, prior_name, questions), (items, test) = arm, listings()
+    weights, rng = user(seed)[0], np.random.default_rng([1, seed])
+    comparisons, slowest = np.zeros((0, 2, 12)), 0
+    if prior_name != "no prior":
+        assumed = STATIC if prior_name == "static" else weights
+        prior = Prior(rankdata(-abs(assumed)), (np.sign(assumed) + 1) / 2)
+        if "Smol" in prior_name:
+            prior = models_priors()[seed]
+        comparisons = prior.comparisons(items, PRIOR_PAIRS, np.random.default_rng(seed))
     for _ in range(25):
-        asked, started = random.choice(len(items), 2, replace=False), time.process_time()
+        indices, started = rng.choice(len(items), 2, replace=False), time.process_time()
         if questions == "EUBO":
-            asked = Utility(space_of(space), known).ask(items, known, random)
-        slowest, pair = (
-            max(slowest, time.process_time() - started) * bool(len(known) > 6),
-            items[list(asked)],
-        )
-        known = np.vstack(
-            [
-                known,
-                [
-                    pair
-                    if random.random() < expit(3 * (pair[0] - pair[1]) @ weights)
-                    else pair[::-1]
-                ],
-            ]
-        )
+            indices = Utility(space_of(space), comparisons).next_pair(items, comparisons, rng)
+        if len(comparisons) > 6:  # the first fits include one-off costs
+            slowest = max(slowest, time.process_time() - started)
+        pair = items[list(indices)]
+        prefers_first = rng.random() < expit(3 * (pair[0] - pair[1]) @ weights)
+        comparisons = np.vstack([comparisons, [pair if prefers_first else pair[::-1]]])
     if space == "Bradley-Terry":
-        gaps = known[:, 0] - known[:, 1]
-        guess = (
-            test
-            @ LogisticRegression(fit_intercept=False)
-            .fit([*gaps, *-gaps], [1] * 25 + [0] * 25)
-            .coef_[0]
-        )
+        gaps = comparisons[:, 0] - comparisons[:, 1]
+        model = LogisticRegression(fit_intercept=False).fit([*gaps, *-gaps], [1] * 25 + [0] * 25)
+        guess = test @ model.coef_[0]
     else:
-        guess = Utility(space_of(space), known).of(test)["utility"]
+        guess = Utility(space_of(space), comparisons).predict(test)["utility"]
     return pairwise_accuracy(test @ weights, guess), ndcg(test @ weights, guess), slowest
 
 
 if __name__ == "__main__":
-    pairs = [(user(seed)[0], own) for seed, own in enumerate(models_priors())]
-    print(
-        "Rank of the three main features:",
-        interval(own.ranks[np.argsort(-abs(w))[:3]].mean() for w, own in pairs),
-    )
-    print(
-        "Their direction is right:",
-        interval(
-            ((own.upward > 0.5) == (w > 0))[np.argsort(-abs(w))[:3]].mean() for w, own in pairs
-        ),
-    )
-    results = {arm: np.array(own).T for arm, own in grid(trial, ARMS, USERS).items()}
+    ranks, directions = [], []
+    for seed, prior in enumerate(models_priors()):
+        weights = user(seed)[0]
+        main = np.argsort(-abs(weights))[:3]
+        ranks.append(prior.ranks[main].mean())
+        directions.append(((prior.upward > 0.5) == (weights > 0))[main].mean())
+    print("Rank of the three main features:", interval(ranks))
+    print("Their direction is right:", interval(directions))
+    results = {arm: np.array(trials).T for arm, trials in grid(trial, ARMS, USERS).items()}
     for arm, (accuracy, gain, slowest) in results.items():
         lead = interval(accuracy - results["raw", "no prior", "random"][0])
         cells = [", ".join(arm), interval(accuracy), lead, interval(gain), f"{slowest.max():.2f} s"]

@@ -13,7 +13,7 @@ import numpy as np
 from sklearn.datasets import load_digits
 from trials import grid, interval
 
-from headwater.methods.federated_reward.geometry import cluster
+from headwater.methods.federated_reward.calibration import SITE_PATCHES, cluster
 from headwater.methods.federated_reward.server import Server, in_process
 from headwater.methods.federated_reward.settings import FederatedRewardSettings
 from headwater.methods.federated_reward.site import Site
@@ -21,53 +21,55 @@ from headwater.models.serving.predictions import class_chances
 
 
 def pooled_covariance(parts):
-    """From each site's count, mean and covariance alone, as in GGEUR (CVPR 2025)."""
-    sizes, means = np.array(list(map(len, parts))), np.array([own.mean(0) for own in parts])
+    """Pool a covariance from each site's count, mean and covariance, as in GGEUR (CVPR 2025)."""
+    sizes, means = np.array(list(map(len, parts))), np.array([part.mean(0) for part in parts])
     offsets = means - sizes @ means / sizes.sum()
-    each = [
-        np.cov(own.T, bias=True) + np.outer(by, by) for own, by in zip(parts, offsets, strict=True)
+    moments = [
+        np.cov(part.T, bias=True) + np.outer(offset, offset)
+        for part, offset in zip(parts, offsets, strict=True)
     ]
-    return np.average(each, 0, sizes)
+    return np.average(moments, 0, sizes)
 
 
 class Copies(Site):
-    def vary(self, seeds, given):
-        return self.points[seeds]
+    def augment(self, rows, message):
+        return self.points[rows]
 
 
 class Isotropic(Site):
-    def vary(self, seeds, given):
+    def augment(self, rows, message):
         spread = 0.5 * np.sqrt(self.points.var(0).mean())
-        return self.points[seeds] + spread * self.random.normal(size=self.points[seeds].shape)
+        return self.points[rows] + spread * self.rng.normal(size=self.points[rows].shape)
 
 
 class GlobalLinear(Site):
-    def vary(self, seeds, given):
-        new = self.points[seeds]
-        for label in np.unique(own := self.labels[seeds]):
-            parts = [points[labels == label] for points, labels in self.everyone if label in labels]
-            zero, count = np.zeros(new.shape[1]), (own == label).sum()
-            new[own == label] += self.random.multivariate_normal(
+    def augment(self, rows, message):
+        new = self.points[rows]
+        for label in np.unique(new_labels := self.labels[rows]):
+            parts = [
+                points[labels == label] for points, labels in self.all_parts if label in labels
+            ]
+            zero, count = np.zeros(new.shape[1]), (new_labels == label).sum()
+            new[new_labels == label] += self.rng.multivariate_normal(
                 zero, pooled_covariance(parts), count
             )
         return new
 
 
 class LocalPca(Site):
-    def vary(self, seeds, given):
-        new = self.points[seeds]
-        found = cluster(
-            self.points, min(self.settings.clusters, len(self.points) // self.settings.min_cluster)
-        )
-        for at in np.unique(found[seeds]):
-            own, inside = self.points[found == at], found[seeds] == at
-            _, sizes, axes = np.linalg.svd(own - own.mean(0), full_matrices=False)
-            steps = (sizes[:, None] * axes)[: self.settings.components] / np.sqrt(len(own))
-            new[inside] += self.random.normal(size=(inside.sum(), len(steps))) @ steps
+    def augment(self, rows, message):
+        new = self.points[rows]
+        count = min(SITE_PATCHES, len(self.points) // self.settings.min_cluster)
+        clusters = cluster(self.points, count)
+        for label in np.unique(clusters[rows]):
+            members, inside = self.points[clusters == label], clusters[rows] == label
+            _, sizes, axes = np.linalg.svd(members - members.mean(0), full_matrices=False)
+            steps = (sizes[:, None] * axes)[: self.settings.components] / np.sqrt(len(members))
+            new[inside] += self.rng.normal(size=(inside.sum(), len(steps))) @ steps
         return new
 
 
-WAYS = {
+METHODS = {
     "none": Site,
     "copies": Copies,
     "isotropic": Isotropic,
@@ -77,50 +79,50 @@ WAYS = {
 }
 
 
-def federate(way, parts, classes, **given):
-    calibration = "none" if way == "none" else "manifold"
+def federate(method, parts, classes, **overrides):
+    calibration = "none" if method == "none" else "manifold"
     settings = FederatedRewardSettings(
-        sites={"a": {"source": "s"}}, calibration=calibration, **given
+        sites={"a": {"source": "s"}}, calibration=calibration, **overrides
     )
-    inputs = {"classes": list(range(classes)), "width": parts[0][0].shape[1]}
-    sites = {str(at): WAYS[way](own, own, inputs, settings) for at, own in enumerate(parts)}
+    schema = {"classes": list(range(classes)), "width": parts[0][0].shape[1]}
+    sites = {str(n): METHODS[method](part, part, schema, settings) for n, part in enumerate(parts)}
     for site in sites.values():
-        site.everyone = parts
+        site.all_parts = parts
     return Server(in_process(sites), settings, list(sites)).run()[0], sites
 
 
-def on_digits(arm, seed):
-    (size, way), random = arm, np.random.default_rng(seed)
+def digits_trial(arm, seed):
+    (size, method), rng = arm, np.random.default_rng(seed)
     points, labels = (
-        own[np.random.default_rng(seed).permutation(1797)] for own in load_digits(return_X_y=True)
+        array[np.random.default_rng(seed).permutation(1797)]
+        for array in load_digits(return_X_y=True)
     )
-    shares = random.dirichlet([0.1] * 5, 10)
-    site_of = np.array([random.choice(5, p=shares[own]) for own in labels[:size]])
-    parts = [(points[:size][site_of == at], labels[:size][site_of == at]) for at in range(5)]
-    said = class_chances({"weights": federate(way, parts, 10)[0]}, points[-500:]).argmax(1)
-    return np.mean(said == labels[-500:])
+    shares = rng.dirichlet([0.1] * 5, 10)
+    site_of = np.array([rng.choice(5, p=shares[label]) for label in labels[:size]])
+    parts = [(points[:size][site_of == site], labels[:size][site_of == site]) for site in range(5)]
+    predicted = class_chances({"weights": federate(method, parts, 10)[0]}, points[-500:]).argmax(1)
+    return np.mean(predicted == labels[-500:])
 
 
-def on_the_arc(way, seed):
-    random = np.random.default_rng(seed)
-    angles = random.uniform(0, np.pi, (3, 200))
+def arc_trial(method, seed):
+    rng = np.random.default_rng(seed)
+    angles = rng.uniform(0, np.pi, (3, 200))
     parts = [
-        (np.c_[np.cos(own), np.sin(own)] + random.normal(0, 0.02, (200, 2)), np.zeros(200, int))
-        for own in angles
+        (np.c_[np.cos(arc), np.sin(arc)] + rng.normal(0, 0.02, (200, 2)), np.zeros(200, int))
+        for arc in angles
     ]
-    sites = federate(way, parts, 2, rounds=1, components=1)[1]
-    return np.mean([abs(np.linalg.norm(own.points[-200:], axis=1) - 1) for own in sites.values()])
+    sites = federate(method, parts, 2, rounds=1, components=1)[1]
+    return np.mean([abs(np.linalg.norm(site.points[-200:], axis=1) - 1) for site in sites.values()])
 
 
 if __name__ == "__main__":
     sizes = (1297, 250)
-    digits, arc = (
-        grid(on_digits, [(n, way) for n in sizes for way in WAYS], range(10)),
-        grid(on_the_arc, WAYS, range(10)),
-    )
-    for way in WAYS:
-        gains = (interval(np.subtract(digits[n, way], digits[n, "none"])) for n in sizes)
+    digits = grid(digits_trial, [(n, method) for n in sizes for method in METHODS], range(10))
+    arc = grid(arc_trial, METHODS, range(10))
+    for method in METHODS:
+        gains = (interval(np.subtract(digits[n, method], digits[n, "none"])) for n in sizes)
         cells = (
-            f"{np.mean(digits[n, way]):.3f} | {gain}" for n, gain in zip(sizes, gains, strict=True)
+            f"{np.mean(digits[n, method]):.3f} | {gain}"
+            for n, gain in zip(sizes, gains, strict=True)
         )
-        print("|", way, "|", " | ".join(cells), "|", interval(arc[way]), "|")
+        print("|", method, "|", " | ".join(cells), "|", interval(arc[method]), "|")

@@ -1,87 +1,82 @@
-"""The three sets of pairs: of whole episodes, of what follows a step, and of groups of steps."""
+"""Collect preference pairs of whole episodes, of what follows a step, and of groups of steps."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from statistics import fmean
 
-from headwater.methods.agent_policy.rollouts import Explorer, Run
+from headwater.methods.agent_policy.rollouts import Explorer, Rollout
 from headwater.methods.agent_policy.settings import AgentPolicySettings
 from headwater.records.episodes import Episode, Turn
+
+Group = tuple[Episode, int, int]  # a demonstration, and the start and end of some of its steps
 
 
 @dataclass(frozen=True)
 class Preference:
-    """The expert's steps from `start` up to `end`, over a rival's from the same point."""
+    """The expert's steps from `start` up to `end`, preferred to `rejected` from the same point."""
 
     expert: Episode
     start: int
     end: int
-    rival: tuple[Turn, ...]
+    rejected: Sequence[Turn]
     gap: float  # in reward
-    logged: Episode | None = None  # the rival's row, unless the policy played it
+    logged: Episode | None = None  # where `rejected` came from, unless the policy played it
 
 
-def from_rollouts(
-    explorer: Explorer, experts: Sequence[Episode], whole: bool, settings: AgentPolicySettings
-) -> list[Preference]:
-    """Against a worse rollout from the start or, without `whole`, from each later step."""
-    runs = [
-        Run(expert, expert.turns[:at])
+def from_rollouts(explorer: Explorer, experts: Sequence[Episode], whole: bool) -> list[Preference]:
+    """Pair demonstrations with worse rollouts from the start (`whole`) or from each later step."""
+    rollouts = [
+        Rollout(expert, expert.turns[:start])
         for expert in experts
-        for at in ([0] if whole else range(1, len(expert.turns)))
+        for start in ([0] if whole else range(1, len(expert.turns)))
     ]
-    explorer.play(runs, settings.temperature, f"Exploring {'episodes' if whole else 'steps'}")
+    settings = explorer.settings
+    explorer.play(rollouts, settings.temperature, f"Exploring {'episodes' if whole else 'steps'}")
     return [
-        Preference(run.episode, len(run.prefix), len(run.episode.turns), tuple(run.turns), gap)
-        for run in runs
-        if run.reward is not None and (gap := _earned(run.episode, settings) - run.reward) > 0
+        Preference(r.episode, len(r.prefix), len(r.episode.turns), r.turns, gap)
+        for r in rollouts
+        if r.reward is not None and (gap := _reward(r.episode, settings) - r.reward) > 0
     ]
 
 
-def from_groups(
-    explorer: Explorer, groups: Sequence[tuple[Episode, int, int]], settings: AgentPolicySettings
-) -> list[Preference]:
-    """Against a rival group of as many steps, after which the policy does worse."""
-    rivals = [Run(expert, expert.turns[:start], end - start) for expert, start, end in groups]
-    explorer.play(rivals, settings.temperature, "Exploring groups")
-    contests = [
-        (rival, Run(expert, expert.turns[:start], None, list(expert.turns[start:end])))
-        for rival, (expert, start, end) in zip(rivals, groups, strict=True)
-        if [t.action for t in rival.turns] != [t.action for t in expert.turns[start:end]]
-    ]
-    for _, own in contests:
-        if len(own.prefix) + len(own.turns) == len(own.episode.turns):
-            own.done, own.reward = True, _earned(own.episode, settings)
-    worths = estimate(explorer, [run for both in contests for run in both], settings)
+def from_groups(explorer: Explorer, groups: Sequence[Group]) -> list[Preference]:
+    """Pair each group with as many of the policy's own steps, if it then goes on to earn less."""
+    sampled = [Rollout(expert, expert.turns[:start], end - start) for expert, start, end in groups]
+    explorer.play(sampled, explorer.settings.temperature, "Exploring groups")
+    candidates, rollouts = [], []
+    for (expert, start, end), rejected in zip(groups, sampled, strict=True):
+        chosen = Rollout(expert, expert.turns[:start], turns=list(expert.turns[start:end]))
+        if end == len(expert.turns):
+            chosen.done, chosen.reward = True, _reward(expert, explorer.settings)
+        if [turn.action for turn in rejected.turns] != [turn.action for turn in chosen.turns]:
+            candidates.append((expert, start, end, rejected.turns))
+            rollouts += [rejected, chosen]
+    values = estimate_values(explorer, rollouts)
     return [
-        Preference(
-            own.episode, (at := len(own.prefix)), at + len(own.turns), tuple(rival.turns), gap
-        )
-        for (rival, own), low, high in zip(contests, worths[::2], worths[1::2], strict=True)
+        Preference(*candidate, gap)
+        for candidate, low, high in zip(candidates, values[::2], values[1::2], strict=True)
         if low is not None and high is not None and (gap := high - low) > 1e-9
     ]
 
 
-def estimate(
-    explorer: Explorer, runs: Sequence[Run], settings: AgentPolicySettings
-) -> list[float | None]:
-    """The mean final reward of rollouts from where each run stands."""
-    further = [
-        [run]
-        if run.done
-        else [Run(run.episode, (*run.prefix, *run.turns)) for _ in range(settings.rollouts)]
-        for run in runs
+def estimate_values(explorer: Explorer, starts: Sequence[Rollout]) -> list[float | None]:
+    """Return the mean final reward of continuing each rollout, or None if every try failed."""
+    tries = range(explorer.settings.rollouts)
+    continuations = [
+        [start] if start.done else [Rollout(start.episode, start.history) for _ in tries]
+        for start in starts
     ]
-    explorer.play([run for own in further for run in own], settings.temperature, "Valuing groups")
-    rewards = [[run.reward for run in own if run.reward is not None] for own in further]
-    return [fmean(own) if own else None for own in rewards]
+    explorer.play(list(chain(*continuations)), explorer.settings.temperature, "Valuing groups")
+    rewards = ([r.reward for r in rollouts if r.reward is not None] for rollouts in continuations)
+    return [fmean(finals) if finals else None for finals in rewards]
 
 
 def from_logs(
     experts: Sequence[Episode], episodes: Sequence[Episode], settings: AgentPolicySettings
 ) -> list[Preference]:
-    """Each demonstration against a worse logged episode on its task, taking those in turn."""
+    """Pair each demonstration with a worse logged episode on its task, taking those in turn."""
 
     def task(episode: Episode) -> str | None:
         return episode.segment if settings.same_task == "segment" else repr(episode.prompt)
@@ -91,16 +86,16 @@ def from_logs(
         if not is_expert(episode, settings) and task(episode) is not None:
             failures[task(episode)].append(episode)
     for expert in experts:
-        if worse := failures.get(task(expert)):
-            worse.append(rival := worse.pop(0))
-            gap = _earned(expert, settings) - _earned(rival, settings)
-            pairs.append(Preference(expert, 0, len(expert.turns), rival.turns, gap, rival))
+        if queue := failures.get(task(expert)):
+            queue.append(failure := queue.pop(0))
+            gap = _reward(expert, settings) - _reward(failure, settings)
+            pairs.append(Preference(expert, 0, len(expert.turns), failure.turns, gap, failure))
     return pairs
 
 
 def is_expert(episode: Episode, settings: AgentPolicySettings) -> bool:
-    return _earned(episode, settings) >= settings.expert_reward
+    return _reward(episode, settings) >= settings.expert_reward
 
 
-def _earned(episode: Episode, settings: AgentPolicySettings) -> float:
+def _reward(episode: Episode, settings: AgentPolicySettings) -> float:
     return settings.expert_reward if episode.reward is None else episode.reward

@@ -1,6 +1,7 @@
-"""Cut demonstrations into groups of steps. Each function gives the steps at which groups begin."""
+"""Cut demonstrations into groups of steps. Each strategy returns the steps that begin a group."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import pairwise
 
 import numpy as np
@@ -13,8 +14,8 @@ from headwater.records.episodes import Episode
 from headwater.records.schema import exchange
 from headwater.stats.intervals import Floats
 
-_UNUSUAL = 80  # the percentile of entropy above which a step begins a group
-_SHOWN = 300  # characters of a task or an action
+_ENTROPY_PERCENTILE = 80  # a step above it begins a group
+_MAX_CHARS = 300  # of a task or an action in the question
 _QUESTION = """\
 An agent was given this task: {task}
 
@@ -28,8 +29,8 @@ Does that action begin a new sub-task? Answer Yes or No."""
 
 
 def spans(starts: Sequence[int], length: int) -> list[tuple[int, int]]:
-    """They partition the steps, whatever the starts."""
-    return list(pairwise(sorted({0, length, *(at for at in starts if 0 < at < length)})))
+    """Partition an episode's steps into (start, end) spans, ignoring starts outside it."""
+    return list(pairwise(sorted({0, length, *(start for start in starts if 0 < start < length)})))
 
 
 def evenly(length: int, groups: int, steps: int | None) -> list[int]:
@@ -37,30 +38,27 @@ def evenly(length: int, groups: int, steps: int | None) -> list[int]:
 
 
 def by_entropy(entropies: Sequence[Floats]) -> list[list[int]]:
-    threshold = np.percentile(np.concatenate(entropies), _UNUSUAL)
-    return [np.flatnonzero(own > threshold).tolist() for own in entropies]
+    threshold = np.percentile(np.concatenate(entropies), _ENTROPY_PERCENTILE)
+    return [np.flatnonzero(episode > threshold).tolist() for episode in entropies]
 
 
 @torch.no_grad()
-def action_entropies(policy: CausalModel, side: TokenizedSequence) -> Floats:
-    """For each action, the mean over its tokens."""
+def action_entropies(policy: CausalModel, sequence: TokenizedSequence) -> Floats:
+    """Return the policy's mean entropy over the tokens of each action."""
     with policy.precision():
-        log_probs = policy.scorer.read([side], 1.0, whole=True).distributions
+        log_probs = policy.scorer.read([sequence], 1.0, whole=True).distributions
     per_token = torch.special.entr(log_probs.exp()).sum(1).double().cpu().numpy()
-    gaps = np.flatnonzero(np.diff(np.flatnonzero(side.scored)) > 1) + 1
-    return np.array([own.mean() for own in np.split(per_token, gaps)])
+    boundaries = np.flatnonzero(np.diff(np.flatnonzero(sequence.scored)) > 1) + 1
+    return np.array([action.mean() for action in np.split(per_token, boundaries)])
 
 
 def by_model(model: LanguageModel, episode: Episode) -> list[int]:
-    """One question for each step, which a small model can answer and no parsing can fail on."""
-    actions, starts = [turn.action[:_SHOWN] for turn in episode.turns], []
-    for at in range(1, len(actions)):
-        earlier = "\n".join(actions[max(0, at - 3) : at])
-        asked = _QUESTION.format(task=episode.task[-_SHOWN:], earlier=earlier, action=actions[at])
-        try:
-            starts += [at] * (
-                model.choose(exchange(asked), ["Yes", "No"], [episode.origin.voters]) == 0
-            )
-        except RefusedError:
-            continue
+    """Ask a yes-or-no question about each step, which suits a small model and needs no parsing."""
+    actions, starts = [turn.action[:_MAX_CHARS] for turn in episode.turns], []
+    for step, action in enumerate(actions[1:], 1):
+        earlier = "\n".join(actions[max(0, step - 3) : step])
+        question = _QUESTION.format(task=episode.task[-_MAX_CHARS:], earlier=earlier, action=action)
+        with suppress(RefusedError):
+            if model.choose(exchange(question), ["Yes", "No"], [episode.origin.voters]) == 0:
+                starts.append(step)
     return starts

@@ -1,31 +1,23 @@
-"""Clone the demonstrations, explore once, and then train on every level of preference together."""
+"""Hierarchical Preference Learning (arXiv 2510.03253). README.md lists the departures.
+
+Clone the demonstrations, explore once, and then train on every level of preference together.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from math import ceil
 
 from torch import Tensor
 
 from headwater.compute.protocols import LanguageModel
 from headwater.errors import InputError
 from headwater.hashing import digest
-from headwater.methods.agent_policy.curriculum import buckets, phases
-from headwater.methods.agent_policy.preferences import (
-    Preference,
-    from_groups,
-    from_logs,
-    from_rollouts,
-    is_expert,
-)
-from headwater.methods.agent_policy.rollouts import Act, Explorer
-from headwater.methods.agent_policy.segmentation import (
-    action_entropies,
-    by_entropy,
-    by_model,
-    evenly,
-    spans,
-)
+from headwater.methods.agent_policy import curriculum, preferences, segmentation
+from headwater.methods.agent_policy.preferences import Group, Preference
+from headwater.methods.agent_policy.rollouts import EnvStep, Explorer
 from headwater.methods.agent_policy.settings import AgentPolicySettings
 from headwater.models.policy.losses import dpo_loss, likelihood_loss
 from headwater.models.policy.packing import distinct_tokens, families, sides_of
@@ -35,49 +27,50 @@ from headwater.models.policy.trainer import Reference, Trainer
 from headwater.models.training import Batch, train
 from headwater.progress import log
 from headwater.records.episodes import Episode, Turn, as_messages
-from headwater.records.examples import Example, Pair, Reply
+from headwater.records.examples import Pair, Reply
 from headwater.settings.training import PolicySettings, TrainingSettings
 
-Minimizer = Callable[[Sequence[str]], Sequence[str | None]]
-Hands = Mapping[str, Sequence[TokenizedExample]]  # a step's examples, by level
+Demonstration = tuple[Episode, TokenizedExample]
+TokenizedPairs = list[tuple[Preference, TokenizedExample]]
+Schedule = list[list[TokenizedExample]]  # a batch for each optimizer step
 
-_CPU_EXPLORED = 8
+_EXPLORED_ON_CPU = 8
 
 
 def trainer_settings(settings: AgentPolicySettings) -> PolicySettings:
-    return PolicySettings(
-        **settings.model_dump(include={*TrainingSettings.model_fields, "model", "max_length"})
-    )
+    shared = {*TrainingSettings.model_fields, "model", "max_length"}
+    return PolicySettings(**settings.model_dump(include=shared))
 
 
-def demonstration(renderer: Renderer, episode: Episode) -> tuple[Episode, TokenizedExample]:
-    """With as many of its first steps as fit. Only the actions' tokens are scored."""
-    found, low, high = None, 1, len(episode.turns)
-    while low <= high:
-        count = high if found is None and high == len(episode.turns) else (low + high) // 2
-        lesson = Reply(episode.origin, episode.prompt, as_messages(episode.turns[:count])[:-1])
+def tokenize_episode(renderer: Renderer, episode: Episode) -> Demonstration:
+    """Tokenize as many of an episode's first steps as fit, with the loss on the actions alone."""
+    longest, low, high = None, 1, len(episode.turns)
+    while low <= high:  # try the whole episode, then bisect
+        count = high if high == len(episode.turns) else (low + high) // 2
+        kept = replace(episode, turns=episode.turns[:count])
+        reply = Reply(episode.origin, episode.prompt, as_messages(kept.turns)[:-1])
         try:
-            example = replace(
-                renderer.render(lesson, cut=False), truncated=count < len(episode.turns)
-            )
-            found, low = (replace(episode, turns=episode.turns[:count]), example), count + 1
+            example, is_cut = renderer.render(reply, cut=False), count < len(episode.turns)
+            longest, low = (kept, replace(example, truncated=is_cut)), count + 1
         except UnusableError as reason:
             if str(reason) != "over_max_length":
                 raise
             high = count - 1
-    if found is None:
+    if longest is None:
         raise UnusableError("over_max_length")
-    return found
+    return longest
 
 
 @dataclass
 class AgentTrainer:
+    """Trains a policy on episodes, and records what it used and what it left out."""
+
     trainer: Trainer
     settings: AgentPolicySettings
-    act: Act | None = None
-    minimize: Minimizer = list
+    env_step: EnvStep | None = None
+    minimize: Callable[[Sequence[str]], Sequence[str | None]] = list  # removes personal data
     segmenter: LanguageModel | None = None
-    cloned: list[tuple[Episode, TokenizedExample]] = field(default_factory=list)
+    cloned: list[Demonstration] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)  # a reason, by row
     metrics: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # on whatever could not be trained
@@ -85,171 +78,153 @@ class AgentTrainer:
     def __post_init__(self) -> None:
         self._renderer = self.trainer.renderer(self.settings.max_length)
 
+    def fit(self, episodes: Sequence[Episode]) -> list[str]:
+        """Run all three stages, and return the levels of preference that had pairs."""
+        self.clone(episodes)
+        if pairs := self.collect_pairs(episodes):
+            self.fit_preferences(pairs)
+        stages = ", ".join(["cloning", *pairs])
+        log.info(" ".join([f"agent_policy: trained by {stages}.", *self.notes]))
+        return list(pairs)
+
     def clone(self, episodes: Sequence[Episode]) -> None:
-        settings, cap = self.settings, self.trainer.cap(self.settings.max_episodes)
+        """Fine-tune on the demonstrations among the episodes (behaviour cloning)."""
         for episode in episodes:
             try:
-                if not is_expert(episode, settings):
+                if not preferences.is_expert(episode, self.settings):
                     raise UnusableError("below_expert_reward")
-                if len(self.cloned) == cap:
+                if len(self.cloned) == self.trainer.cap(self.settings.max_episodes):
                     raise UnusableError("over_max_episodes")
-                self.cloned.append(demonstration(self._renderer, episode))
+                self.cloned.append(tokenize_episode(self._renderer, episode))
             except UnusableError as reason:
                 self.left_out[episode.origin.id] = str(reason)
         if not self.cloned:
-            reasons = ", ".join(
-                f"{n:,} {why}" for why, n in Counter(self.left_out.values()).items()
-            )
+            counts = ", ".join(f"{n:,} {why}" for why, n in Counter(self.left_out.values()).items())
             raise InputError(
-                f"agent_policy has no demonstration to clone ({reasons or 'no episodes'})."
+                f"agent_policy has no demonstration to clone ({counts or 'no episodes'})."
                 " Check its sources, expert_reward and max_length."
             )
         self.trainer.fit_likelihood([example for _, example in self.cloned], "Training (cloning)")
         self.metrics["pairs.cloning"] = len(self.cloned)
 
-    def explore(
-        self, episodes: Sequence[Episode]
-    ) -> dict[str, list[tuple[Preference, TokenizedExample]]]:
-        settings, experts = self.settings, [episode for episode, _ in self.cloned]
-        found = {"trajectory": from_logs(experts, episodes, settings), "step": [], "group": []}
-        if self.act:
-            most = settings.explored or (
-                _CPU_EXPLORED if self.trainer.device.type == "cpu" else None
-            )
-            whole = [own for own in self.cloned if not own[1].truncated][:most]
-            experts = [episode for episode, _ in whole]
-            explorer = Explorer(self.trainer, self.act, settings, self.trainer.seed)
+    def collect_pairs(self, episodes: Sequence[Episode]) -> dict[str, TokenizedPairs]:
+        """Return the pairs of each level that has any, from the logs and the clone's rollouts."""
+        settings = self.settings
+        logged = preferences.from_logs([expert for expert, _ in self.cloned], episodes, settings)
+        by_level = {"trajectory": logged, "step": [], "group": []}
+        if self.env_step:
+            limit = _EXPLORED_ON_CPU if self.trainer.device.type == "cpu" else None
+            uncut = [d for d in self.cloned if not d[1].truncated][: settings.explored or limit]
+            experts = [expert for expert, _ in uncut]
+            explorer = Explorer(self.trainer, self.env_step, settings, self.trainer.seed)
             for level in dict.fromkeys(settings.levels):
-                found[level] += (
-                    from_groups(explorer, self._groups(whole), settings)
-                    if level == "group"
-                    else from_rollouts(explorer, experts, level == "trajectory", settings)
-                )
-            self.metrics |= {
-                "environment_steps": explorer.calls,
-                "environment_faults": explorer.faults,
-            }
-        rendered = {level: list(self._rendered(found[level])) for level in settings.levels}
-        for level, pairs in rendered.items():
+                if level == "group":
+                    by_level[level] += preferences.from_groups(explorer, self._groups(uncut))
+                else:
+                    by_level[level] += preferences.from_rollouts(explorer, experts, level != "step")
+            self.metrics["environment_steps"] = explorer.calls
+            self.metrics["environment_faults"] = explorer.faults
+        tokenized = {level: self._tokenize_pairs(by_level[level]) for level in settings.levels}
+        for level, pairs in tokenized.items():
             self.metrics[f"pairs.{level}"] = len(pairs)
             if not pairs:
-                self.notes.append(f"No {level} pairs: {self._why_none(level)}.")
-        return {level: pairs for level, pairs in rendered.items() if pairs}
+                self.notes.append(f"No {level} pairs: {self._why_no_pairs(level)}.")
+        return {level: pairs for level, pairs in tokenized.items() if pairs}
 
-    def prefer(self, pairs: Mapping[str, Sequence[tuple[Preference, TokenizedExample]]]) -> None:
+    def fit_preferences(self, pairs: Mapping[str, TokenizedPairs]) -> None:
+        """Train with a cloning batch and a batch of each level's pairs in every optimizer step."""
         settings, trainer, size = self.settings, self.trainer, self.settings.batch_size
-        sets = {level: [example for _, example in own] for level, own in pairs.items()}
-        steps = settings.steps or max(3, *(-(-len(own) // size) for own in sets.values()))
-        cloning = [example for _, example in self.cloned]
-        hands = {
-            n: deal(own, size, steps, trainer.seed)
-            for n, own in {"cloning": cloning, **sets}.items()
-        }
+        count = settings.steps or max(3, *(ceil(len(pool) / size) for pool in pairs.values()))
+        pools = {"cloning": [example for _, example in self.cloned]}
+        pools |= {level: [example for _, example in pairs[level]] for level in pairs}
+        schedule = {level: deal(pool, size, count, trainer.seed) for level, pool in pools.items()}
         if settings.curriculum and "group" in pairs:
-            hands["group"] = self._in_phases(pairs["group"], steps)
-        each = [dict(zip(hands, step, strict=True)) for step in zip(*hands.values(), strict=True)]
-        used = {id(e): e for step in each for level in sets for e in step[level]}.values()
-        tokens = [sum(distinct_tokens(sides_of(own)) for own in step.values()) for step in each]
-        how = trainer.settings.model_copy(
-            update={"learning_rate": settings.preference_rate or settings.learning_rate / 5}
-        )
-        content = [digest([sides_of(own) for own in step.values()]) for step in each]
-        recipe = ["levels", settings.beta, how.learning_rate, content]
-        with trainer.phase(recipe, list(used), lambda: sum(tokens)) as (file, finished):
-            reference = trainer.reference([] if finished else list(used))
-            batches = [
-                Batch(
-                    partial(self.losses, step, reference),
-                    [step["cloning"][0].lesson.origin.id],
-                    count,
-                )
-                for step, count in zip(each, tokens, strict=True)
-            ]
-            task = "Training (preferences)"
-            trainer.losses += train(trainer.tuned, batches, how, trainer.report, file, task)
+            schedule["group"] = self._curriculum_batches(pairs["group"], count)
+        steps = [{level: schedule[level][i] for level in schedule} for i in range(count)]
+        used = list({id(e): e for step in steps for level in pairs for e in step[level]}.values())
+        sequences = [[sides_of(examples) for examples in step.values()] for step in steps]
+        tokens = [sum(map(distinct_tokens, step)) for step in sequences]
+        rate = settings.preference_rate or settings.learning_rate / 5
+        training = trainer.settings.model_copy(update={"learning_rate": rate})
+        cache_key = ["levels", settings.beta, rate, list(map(digest, sequences))]
+        with trainer.phase(cache_key, used, lambda: sum(tokens)) as (file, finished):
+            reference = trainer.reference([] if finished else used)
+            batches = []
+            for step, step_tokens in zip(steps, tokens, strict=True):
+                ids = [step["cloning"][0].lesson.origin.id]
+                batches.append(Batch(partial(self.losses, reference, step), ids, step_tokens))
+            label = "Training (preferences)"
+            trainer.losses += train(trainer.tuned, batches, training, trainer.report, file, label)
 
-    def losses(self, step: Hands, reference: Reference) -> Iterator[Tensor]:
-        """They add up to the sum of each level's mean."""
-        for level, hand in step.items():
-            for own, scores in self.trainer.scored(families(hand)):
+    def losses(
+        self, reference: Reference, step: Mapping[str, Sequence[TokenizedExample]]
+    ) -> Iterator[Tensor]:
+        """Yield one optimizer step's losses, scaled to add up to the sum of each level's mean."""
+        for level, batch in step.items():
+            for examples, log_probs in self.trainer.scored(families(batch)):
                 if level == "cloning":
-                    yield likelihood_loss(scores, mean_length(hand)) / len(hand)
+                    yield likelihood_loss(log_probs, mean_length(batch)) / len(batch)
                 else:
-                    yield dpo_loss(scores, reference(own), self.settings.beta) / len(hand)
+                    yield dpo_loss(log_probs, reference(examples), self.settings.beta) / len(batch)
 
-    def _groups(
-        self, cloned: Sequence[tuple[Episode, TokenizedExample]]
-    ) -> list[tuple[Episode, int, int]]:
-        settings, experts = self.settings, [episode for episode, _ in cloned]
-        if settings.segmentation == "entropy" and cloned:
-            starts = by_entropy([action_entropies(self.trainer, e.sides[0]) for _, e in cloned])
+    def _groups(self, demonstrations: Sequence[Demonstration]) -> list[Group]:
+        settings, experts = self.settings, [expert for expert, _ in demonstrations]
+        if settings.segmentation == "entropy" and demonstrations:
+            sequences = [example.sides[0] for _, example in demonstrations]
+            entropies = [segmentation.action_entropies(self.trainer, s) for s in sequences]
+            cuts = segmentation.by_entropy(entropies)
         elif self.segmenter:
-            starts = [by_model(self.segmenter, expert) for expert in experts]
+            cuts = [segmentation.by_model(self.segmenter, expert) for expert in experts]
         else:
-            starts = [evenly(len(e.turns), settings.groups, settings.group_steps) for e in experts]
-        both = zip(experts, starts, strict=True)
-        return [(expert, *span) for expert, own in both for span in spans(own, len(expert.turns))]
-
-    def _in_phases(
-        self, pairs: Sequence[tuple[Preference, TokenizedExample]], steps: int
-    ) -> list[list[TokenizedExample]]:
-        placed = buckets([own.end - own.start for own, _ in pairs], [own.gap for own, _ in pairs])
-        self.metrics |= {
-            f"bucket.{a + 1}_{b + 1}": n for (a, b), n in sorted(Counter(placed).items())
-        }
-        pools, empty = phases(placed)
-        for phase in empty:
-            self.notes.append(
-                f"The curriculum's phase {phase} has no pairs, and takes the next one's."
-            )
-        counts = Counter(3 * step // steps for step in range(steps))
+            lengths = [len(expert.turns) for expert in experts]
+            cuts = [segmentation.evenly(n, settings.groups, settings.group_steps) for n in lengths]
         return [
-            hand
-            for at, pool in enumerate(pools)
-            for hand in deal(
-                [pairs[n][1] for n in pool],
-                self.settings.batch_size,
-                counts[at],
-                self.trainer.seed + at,
-            )
+            (expert, start, end)
+            for expert, starts in zip(experts, cuts, strict=True)
+            for start, end in segmentation.spans(starts, len(expert.turns))
         ]
 
-    def _rendered(
-        self, preferences: Sequence[Preference]
-    ) -> Iterator[tuple[Preference, TokenizedExample]]:
-        for own in preferences:
-            try:
-                yield own, self._renderer.render(self._as_pair(own), cut=False)
-            except UnusableError:
-                continue
+    def _curriculum_batches(self, pairs: TokenizedPairs, steps: int) -> Schedule:
+        """Return a batch of group pairs for each step, in three equally long phases."""
+        lengths = [preference.end - preference.start for preference, _ in pairs]
+        buckets = curriculum.assign_buckets(lengths, [preference.gap for preference, _ in pairs])
+        for (length, difficulty), count in sorted(Counter(buckets).items()):
+            self.metrics[f"bucket.{length + 1}_{difficulty + 1}"] = count
+        pools, empty = curriculum.phases(buckets)
+        for n in empty:
+            self.notes.append(f"The curriculum's phase {n} has no pairs, and takes the next one's.")
+        counts, batches = Counter(3 * step // steps for step in range(steps)), []
+        for phase, pool in enumerate(pools):
+            examples, seed = [pairs[index][1] for index in pool], self.trainer.seed + phase
+            batches += deal(examples, self.settings.batch_size, counts[phase], seed)
+        return batches
 
-    def _as_pair(self, own: Preference) -> Example:
-        expert, chosen = own.expert, as_messages(own.expert.turns[own.start : own.end])[:-1]
-        if own.logged:
-            origin = replace(expert.origin, voters=expert.origin.voters + own.logged.origin.voters)
-            rejected = as_messages(demonstration(self._renderer, own.logged)[0].turns)[:-1]
-            return Pair(origin, expert.prompt, chosen, rejected, own.logged.prompt)
-        # What the environment said has been through no data stage.
-        texts = self.minimize([text for turn in own.rival for text in turn[:2]])
+    def _tokenize_pairs(self, candidates: Sequence[Preference]) -> TokenizedPairs:
+        pairs = []
+        for preference in candidates:
+            with suppress(UnusableError):
+                example = self._renderer.render(self._as_pair(preference), cut=False)
+                pairs.append((preference, example))
+        return pairs
+
+    def _as_pair(self, preference: Preference) -> Pair:
+        expert, logged = preference.expert, preference.logged
+        chosen = as_messages(expert.turns[preference.start : preference.end])[:-1]
+        if logged:
+            origin = replace(expert.origin, voters=expert.origin.voters + logged.origin.voters)
+            rejected = as_messages(tokenize_episode(self._renderer, logged)[0].turns)[:-1]
+            return Pair(origin, expert.prompt, chosen, rejected, logged.prompt)
+        # A rollout's actions and observations have been through no data stage.
+        texts = self.minimize([text for turn in preference.rejected for text in turn[:2]])
         if not texts or None in texts:
             raise UnusableError("no_usable_sample")
         turns = [Turn(str(a), str(b)) for a, b in zip(texts[::2], texts[1::2], strict=True)]
-        prompt = expert.prompt + as_messages(expert.turns[: own.start])
+        prompt = expert.prompt + as_messages(expert.turns[: preference.start])
         return Pair(replace(expert.origin, generated=True), prompt, chosen, as_messages(turns)[:-1])
 
-    def _why_none(self, level: str) -> str:
-        if self.act:
+    def _why_no_pairs(self, level: str) -> str:
+        if self.env_step:
             return "no rollout that fits max_length did worse than its demonstration"
         if level == "trajectory":
             return f"no demonstration shares its {self.settings.same_task} with a worse episode"
         return "they take rollouts, and there is no environment"
-
-
-def learn(apprenticeship: AgentTrainer, episodes: Sequence[Episode]) -> list[str]:
-    """Returns the levels that were trained."""
-    apprenticeship.clone(episodes)
-    if pairs := apprenticeship.explore(episodes):
-        apprenticeship.prefer(pairs)
-    levels = ["cloning", *pairs]
-    log.info(" ".join([f"agent_policy: trained by {', '.join(levels)}.", *apprenticeship.notes]))
-    return levels

@@ -8,42 +8,42 @@ from headwater.settings.methods import MethodSettings
 from headwater.settings.schema import Settings
 from headwater.settings.table import Count, OneOrMore, Positive
 
+ROUND_STEPS = 20  # a round takes this many steps in the environment, and as many critic updates
+
 
 class ControlPolicySettings(MethodSettings):
-    """With this table, SAC with a transformer critic learns a continuous Gymnasium environment."""
+    """Train a policy for a continuous Gymnasium environment, by SAC with a transformer critic."""
+
+    retired = {"polyak": 0.02, "round_steps": 20}
 
     environment: str
     """A Gymnasium id such as `Pendulum-v1`, or `file.py:Class`. Needs the extra `control`."""
     sources: OneOrMore = []
-    """Those whose logged episodes fill the replay before it begins."""
+    """The sources whose logged episodes fill the replay buffer before training begins."""
     steps: Count = 10_000
-    """In the environment, with the warm-up."""
+    """Steps to take in the environment, including the warm-up."""
     warm_up: Annotated[int, Field(ge=16)] = 500
-    """Steps at random before any update. They also set the scale of observations and rewards."""
+    """Random steps before any update. They also set the scale of observations and rewards."""
     window: Annotated[int, Field(ge=1, le=64)] = 8
     """The most actions that the critic reads at once."""
     target: Literal["hard", "polyak"] = "hard"
-    """Copy the critic after each round, or follow it slowly."""
-    polyak: Annotated[float, Field(gt=0, le=1)] = 0.02
-    """For `polyak`: the share of the way that the target moves with each update."""
-    round_steps: Count = 20
-    """Steps in the environment in a round, and as many updates of the critic."""
+    """How the target follows the critic: `hard` copies it each round, `polyak` averages."""
     actor_updates: Count = 8
-    """In a round."""
+    """Updates of the actor in each round of 20 steps."""
     discount: Annotated[float, Field(gt=0, lt=1)] = 0.98
-    """For each step."""
+    """The factor by which a reward is discounted for each step."""
     batch_size: Count = 64
-    """Windows in an update."""
+    """Windows in an update of the critic."""
     learning_rate: Positive = 2e-3
     """AdamW's step size."""
     width: Annotated[int, Field(ge=8, le=4096, multiple_of=4)] = 32
-    """Of the critic, which has four heads. The actor is twice as wide."""
+    """The hidden size of the critic, which has four heads. The actor is twice as wide."""
     layers: Annotated[int, Field(ge=1, le=32)] = 2
-    """Of the critic."""
+    """Transformer layers in the critic."""
     max_episode_steps: Count = 1000
-    """Where the environment sets no limit of its own."""
+    """The time limit of an episode, if the environment sets none."""
     test_episodes: Count = 30
-    """That each policy plays for the gate."""
+    """Episodes that each policy plays for the gate."""
     step_seconds: Positive = 30.0
     """How long the environment may take over a step."""
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 60.0
@@ -51,8 +51,8 @@ class ControlPolicySettings(MethodSettings):
 
     @model_validator(mode="after")
     def _has_steps_to_learn_in(self) -> Self:
-        if self.steps < self.warm_up + self.round_steps:
-            raise ValueError("steps must exceed warm_up by round_steps or more")
+        if self.steps < self.warm_up + ROUND_STEPS:
+            raise ValueError(f"steps must exceed warm_up by {ROUND_STEPS} or more")
         return self
 
     def validate_in(self, project: Settings) -> None:

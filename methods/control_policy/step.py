@@ -1,9 +1,12 @@
+"""The asset `control_policy`: train a continuous policy, score it for the gate, and package it."""
+
 from __future__ import annotations
 
 import re
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from headwater.assets.base.auxiliary import AuxiliaryModel, HeldOutScores, TrainingResult
@@ -14,15 +17,16 @@ from headwater.errors import InputError
 from headwater.extras import require_extra
 from headwater.ledger.entries import Build, CheckResult, ModelSpec
 from headwater.methods.control_policy.settings import ControlPolicySettings
+from headwater.models.isolation import Isolated
 from headwater.settings.user_code import NAME_OF_CODE, UserCode
 from headwater.steps.contract import Attempt, Context
 from headwater.steps.influence import influence_of
 
 if TYPE_CHECKING:
-    from headwater.models.isolation import Isolated
     from headwater.models.weights import Tensors
 
 _SETTING = "control_policy.environment"
+_MEANING = "An episode's return from a new start, without noise. The baseline acts at random."
 
 
 class ControlPolicy(AuxiliaryModel[ControlPolicySettings]):
@@ -41,30 +45,26 @@ class ControlPolicy(AuxiliaryModel[ControlPolicySettings]):
     checks = (*AuxiliaryModel.checks, SOUND)
     headline = ("episodes", "logged_steps", "first_return", "last_return")
 
-    def __init__(self, table: ControlPolicySettings) -> None:
-        super().__init__(table, reads_rows=bool(table.sources))
+    def __init__(self, settings: ControlPolicySettings) -> None:
+        super().__init__(settings, reads_rows=bool(settings.sources))
 
     def prepare(self, context: Context) -> None:
         require_extra("control", self.name, "gymnasium")
         self.parameters(context)
 
     def parameters(self, context: Context) -> dict[str, Any]:
-        source = self._source(context)
-        identity = source.identity() if isinstance(source, UserCode) else None
-        return super().parameters(context) | {"environment_sha256": identity}
+        code = self._environment_code(context)
+        return super().parameters(context) | {"environment_sha256": code and code.identity()}
 
     def learn(self, context: Context, attempt: Attempt) -> TrainingResult:
-        from statistics import fmean
-
-        from headwater.methods.control_policy.learner import SoftActorCritic, save_actor
-        from headwater.methods.control_policy.logs import steps_of
+        from headwater.methods.control_policy import logged_episodes, networks, rollouts, tsac
         from headwater.models.loading import choose_device
 
-        table, settings = self.settings, context.settings
-        episodes = episodes_of(context, table.sources, "train") if table.sources else []
-        with self._simulation(context) as simulation:
-            spaces = simulation.call("spaces")
-            logs = [(own.origin, steps_of(own, spaces)) for own in episodes]
+        settings, device = self.settings, choose_device(context.settings.device)
+        episodes = episodes_of(context, settings.sources, "train") if settings.sources else []
+        with self._environment(context) as env:
+            spaces = env.call("spaces")
+            logs = [(e.origin, logged_episodes.transitions_of(e, spaces)) for e in episodes]
             logged = [step for _, steps in logs for step in steps or ()]
             if episodes and not logged:
                 raise InputError(
@@ -73,77 +73,57 @@ class ControlPolicy(AuxiliaryModel[ControlPolicySettings]):
                     f" an action of {len(spaces.low)} numbers, an observation of"
                     f" {spaces.observations} and a reward."
                 )
-            learner = SoftActorCritic(
-                simulation, table, settings.seed, choose_device(settings.device), logged
-            )
-            with attempt.intermediates.unstored().phase(self.name, 0) as (file, _):
-                learner.learn(curves(context, attempt, []), file)
-        save_actor(learner.actor, attempt.folder)
-        curve, left_out = (
-            learner.curve(),
-            {own.id: "does_not_fit_environment" for own, steps in logs if not steps},
-        )
+            agent = tsac.SoftActorCritic(env, settings, context.settings.seed, device, logged)
+            with attempt.intermediates.unstored().phase(self.name, 0) as (checkpoint, _):
+                agent.learn(curves(context, attempt, []), checkpoint)
+        networks.save_actor(agent.actor, attempt.folder)
+        tensors, curve = _load_tensors(attempt.folder), agent.learning_curve()
         metrics = {
             "episodes": float(len(curve)),
             "logged_steps": len(logged),
-            "environment_steps": table.steps,
+            "environment_steps": settings.steps,
+            "environment_faults": int(agent.player.counts[rollouts.FAULTS]),
         }
-        metrics["environment_faults"] = int(learner.player.counts[1])
-        for end, own in {"first": curve[:5], "last": curve[-5:]}.items() if curve else ():
-            metrics[f"{end}_return"] = fmean(earned for _, earned in own)
-        rows = ((row, own.opening) for own, steps in logs if steps for row in own.voters)
-        tensors = _tensors(attempt.folder)
-        shard = TrainedShard(
-            tensors,
-            influence_of(context, rows, "trained"),
-            int(learner.replay.size),
-            metrics=metrics,
-            left_out=left_out,
-        )
-        notes = [f"{len(left_out):,} logged episodes do not fit the environment."] * bool(left_out)
+        if returns := [total for _, total in curve]:
+            metrics |= {"first_return": fmean(returns[:5]), "last_return": fmean(returns[-5:])}
+        unfit = {origin.id: "does_not_fit_environment" for origin, steps in logs if not steps}
+        notes = [f"{len(unfit):,} logged episodes do not fit the environment."] if unfit else []
+        rows = ((row, origin.opening) for origin, steps in logs if steps for row in origin.voters)
+        consumed, examples = influence_of(context, rows, "trained"), int(agent.replay.size)
+        shard = TrainedShard(tensors, consumed, examples, metrics=metrics, left_out=unfit)
         page = {"curve": curve[:: 1 + len(curve) // 400]}
-        return TrainingResult(tensors, f"T-SAC on {table.environment}", shard, notes, page=page)
+        return TrainingResult(tensors, f"T-SAC on {settings.environment}", shard, notes, page=page)
 
     def check(self, context: Context, build: Build) -> list[CheckResult]:
         faults = build.metrics["environment_faults"]
-        found = f"{faults:,.0f} episodes were cut short by a fault of the environment."
-        return [*super().check(context, build), SOUND.result(not faults, found)]
+        message = f"{faults:,.0f} episodes were cut short by a fault of the environment."
+        return [*super().check(context, build), SOUND.result(not faults, message)]
 
-    def held_out(self, context: Context, contenders: Mapping[str, Build]) -> HeldOutScores | None:
+    def held_out(self, context: Context, builds: Mapping[str, Build]) -> HeldOutScores | None:
         import numpy as np
 
-        from headwater.methods.control_policy.learner import acting, load_actor
-        from headwater.methods.control_policy.playing import at_random, returns_of
+        from headwater.methods.control_policy.networks import load_actor
+        from headwater.methods.control_policy.rollouts import actor_policy, evaluate, random_policy
 
-        table, seed = self.settings, context.settings.seed
-        actors = {name: load_actor(context.folder(build)) for name, build in contenders.items()}
-        with self._simulation(context) as simulation:
-            spaces = simulation.call("spaces")
-            acts = {
-                name: acting(actor)
+        episodes, seed = self.settings.test_episodes, context.settings.seed
+        actors = {name: load_actor(context.folder(build)) for name, build in builds.items()}
+        with self._environment(context) as env:
+            spaces = env.call("spaces")
+            policies = {
+                name: actor_policy(actor)
                 for name, actor in actors.items()
-                if contenders[name].fingerprint.parameters["environment"] == table.environment
+                if builds[name].fingerprint.parameters["environment"] == self.settings.environment
                 and (len(actor.centre), len(actor.low)) == (spaces.observations, len(spaces.low))
-            } | {"base": at_random(len(spaces.low), seed)}
-            found = np.stack(
-                [
-                    returns_of(simulation, act, table.test_episodes, seed, f"the {name}")
-                    for name, act in acts.items()
-                ]
-            )
-        if "candidate" not in acts or np.isnan(found).all():
+            } | {"base": random_policy(len(spaces.low), seed)}
+            returns = [evaluate(env, act, episodes, seed, name) for name, act in policies.items()]
+        if "candidate" not in policies or np.isnan(returns).all():
             return None
-        scores = dict(zip(acts, np.nan_to_num(found, nan=np.nanmin(found)), strict=True))
-        meaning = (
-            "An episode's return from a new start, without noise. The baseline acts at random."
-        )
-        lead = abs(
-            float(scores.get("champion", scores["candidate"]).mean() - scores["base"].mean())
-        )
-        return HeldOutScores(scores, meaning, unit=lead)
+        scores = dict(zip(policies, np.nan_to_num(returns, nan=np.nanmin(returns)), strict=True))
+        lead = scores.get("champion", scores["candidate"]).mean() - scores["base"].mean()
+        return HeldOutScores(scores, _MEANING, unit=abs(float(lead)))
 
     def reload(self, context: Context, build: Build) -> Tensors:
-        return _tensors(context.folder(build))
+        return _load_tensors(context.folder(build))
 
     def package(self, context: Context, build: Build, target: Path) -> None:
         from headwater.methods.control_policy.packaging import package_actor
@@ -151,21 +131,20 @@ class ControlPolicy(AuxiliaryModel[ControlPolicySettings]):
         tensors = self.reload(context, build)
         package_actor(context.folder(build), len(tensors["centre"]), len(tensors["low"]), target)
 
-    def _simulation(self, context: Context) -> Isolated:
-        from headwater.methods.control_policy.simulator import Simulator
-        from headwater.models.isolation import Isolated
+    def _environment(self, context: Context) -> Isolated:
+        from headwater.methods.control_policy.environment import GymAdapter
 
-        make = partial(Simulator, self._source(context), self.settings.max_episode_steps)
+        source = self._environment_code(context) or self.settings.environment
+        make = partial(GymAdapter, source, self.settings.max_episode_steps)
         return Isolated(make, self.settings.step_seconds, _SETTING)
 
-    def _source(self, context: Context) -> str | UserCode:
-        """Gymnasium's own ids may also have a colon, as in `package:Task-v0`."""
-        name = self.settings.environment
-        is_code = re.match(NAME_OF_CODE, name)
-        return UserCode(name, _SETTING, context.workspace.folder) if is_code else name
+    def _environment_code(self, context: Context) -> UserCode | None:
+        """Return the user's class, or None for a Gymnasium id, even one like `package:Task-v0`."""
+        name, folder = self.settings.environment, context.workspace.folder
+        return UserCode(name, _SETTING, folder) if re.match(NAME_OF_CODE, name) else None
 
 
-def _tensors(folder: Path) -> Tensors:
-    from headwater.methods.control_policy.learner import load_actor
+def _load_tensors(folder: Path) -> Tensors:
+    from headwater.methods.control_policy.networks import load_actor
 
-    return {name: own.numpy() for name, own in load_actor(folder).state_dict().items()}
+    return {name: tensor.numpy() for name, tensor in load_actor(folder).state_dict().items()}

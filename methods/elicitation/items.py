@@ -1,4 +1,4 @@
-"""The items to choose among: a table's rows, or a model's versions in the registry."""
+"""Load the items to choose among: a table's rows, or a model's versions in the registry."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -17,91 +17,65 @@ from headwater.settings.gate import SIGNS
 from headwater.stats.intervals import Floats
 from headwater.steps.contract import Context
 
-_USUAL_METRICS = (
-    "accuracy",
-    "auc",
-    "reward",
-    "score",
-    "writing_length",
-    "writing_repetition",
-    "writing_divergence",
-)
+_WRITING_METRICS = ("writing_length", "writing_repetition", "writing_divergence")
+_VERSION_FEATURES = ("accuracy", "auc", "reward", "score", *_WRITING_METRICS)  # by default
 
 
 @dataclass(frozen=True)
 class Items:
+    """The distinct items that meet the limits, as encoded `inputs` and as `rows`."""
+
     plan: Plan
-    everything: Floats  # every distinct item, for the space
-    inputs: Floats  # those within the limits
-    rows: list[Fields]  # of the same
-    others: list[str]  # the columns that are shown beside the features
+    all_inputs: Floats  # every distinct item whatever the limits, to fit the latent space on
+    inputs: Floats
+    rows: list[Fields]
+    extra_columns: list[str]  # shown beside the features
     notes: list[str]
 
     @property
     def features(self) -> list[str]:
         return [column["name"] for column in self.plan]
 
-    def shown(self, at: int) -> dict[str, Any]:
-        row, names = self.rows[at], dict.fromkeys([*self.others, *self.features])
+    def display(self, index: int) -> dict[str, Any]:
+        """Return what a person is shown of an item."""
+        row, names = self.rows[index], [*self.extra_columns, *self.features]
         return {name: None if row.get(name) is None else str(row[name]) for name in names}
 
 
-def items_of(context: Context, settings: ElicitationSettings) -> Items:
-    """An item with a gap takes the mean there, but meets no limit on that column."""
-    limits = [(fold(column), SIGNS[sign], bar) for column, sign, bar in settings.bounds]
-    named = {
-        "features": settings.features,
-        "title": [settings.title] if settings.title else [],
-        "limits": [own[0] for own in limits],
-    }
+def load_items(context: Context, settings: ElicitationSettings) -> Items:
+    """Read and encode the items. A missing value is encoded as the mean, and meets no limit."""
+    limits = [(fold(column), SIGNS[sign], bound) for column, sign, bound in settings.bounds]
+    limited = [column for column, _, _ in limits]
     if asset := settings.registry:
-        rows, notes, title = (
-            [folded(own) for own in registered_versions(context, asset)],
-            [],
-            ["version"],
-        )
-        usual = [name for name in _USUAL_METRICS if any(name in row for row in rows)]
+        rows = list(map(folded, registered_versions(context, asset)))
+        title, notes = ["version"], []
+        defaults = [name for name in _VERSION_FEATURES if any(name in row for row in rows)]
     else:
-        path, title = (
-            file_named(context, settings.items, "elicitation.items"),
-            list(map(fold, named["title"])),
-        )
-        sheet = read_table(
-            path,
-            {f"elicitation.{k}": own for k, own in named.items()},
-            context.settings.checks.max_unreadable_share,
-        )
-        rows, notes = list(sheet.rows.values()), sheet.notes
-        usual = [name for name in sheet.columns if name not in title and is_numeric(rows, name)]
-        if not (settings.features or usual):
-            raise InputError(
-                f"{settings.items} has no numeric column to learn a preference on. Check it."
-            )
-    features = list(dict.fromkeys(map(fold, settings.features))) or usual
-    for name in [*features, *named["limits"]] if rows else ():
-        if not is_numeric(rows, name):
+        title = [settings.title] if settings.title else []
+        needed = {"features": settings.features, "title": title, "limits": limited}
+        needed = {f"elicitation.{setting}": columns for setting, columns in needed.items()}
+        path = file_named(context, settings.items, "elicitation.items")
+        sheet = read_table(path, needed, context.settings.checks.max_unreadable_share)
+        rows, title, notes = list(sheet.rows.values()), list(map(fold, title)), sheet.notes
+        defaults = [name for name in sheet.columns if name not in title and is_numeric(rows, name)]
+        if not (settings.features or defaults):
+            raise InputError(f"{settings.items} has no numeric column to learn from. Add one.")
+    features = list(dict.fromkeys(map(fold, settings.features))) or defaults
+    for name in [*features, *limited]:
+        if rows and not is_numeric(rows, name):
             raise InputError(
                 f"The items have no numbers in {name}. Check elicitation.features and limits."
             )
+
+    def meets_limits(row: Fields) -> bool:
+        return all(compare(number_of(row.get(name)), bound) for name, compare, bound in limits)
+
     rows.sort(key=lambda row: repr([row.get(name) for name in [*features, *title]]))
     plan = fitted_plan(rows, features if rows else [], flags=False)
     inputs = encode(plan, rows)
-    within = [
-        at
-        for at, row in enumerate(rows)
-        if all(test(number_of(row.get(n)), bar) for n, test, bar in limits)
-    ]
-    distinct = (
-        [within[at] for at in np.unique(inputs[within], axis=0, return_index=True)[1]]
-        if plan
-        else []
-    )
-    everything = np.unique(inputs, axis=0) if plan else inputs
-    return Items(
-        plan,
-        everything,
-        inputs[distinct],
-        [rows[at] for at in distinct],
-        title + list(named["limits"]),
-        notes,
-    )
+    if not plan:
+        return Items(plan, inputs, inputs[:0], [], title + limited, notes)
+    eligible = np.flatnonzero(list(map(meets_limits, rows)))
+    kept = eligible[np.unique(inputs[eligible], axis=0, return_index=True)[1]]
+    shown = [rows[index] for index in kept]
+    return Items(plan, np.unique(inputs, axis=0), inputs[kept], shown, title + limited, notes)

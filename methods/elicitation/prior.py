@@ -1,6 +1,6 @@
 """A prior over linear utilities, from how a language model ranks the features for a person.
 
-The paper's has no direction, so it is right half the time. This one also asks which way is better.
+The paper's prior has no direction, so it is right half the time. This one asks which way is better.
 """
 
 from collections.abc import Sequence
@@ -14,42 +14,43 @@ from headwater.compute.protocols import LanguageModel
 from headwater.records.schema import exchange
 from headwater.stats.intervals import Floats
 
+PRIOR_PAIRS = 5  # comparisons that the prior answers before the person does
+
 _QUESTIONS = {
     "Does {} matter to them? Answer Yes or No.": ("Yes", "No"),
     "Do they want {} to be higher or lower? Answer Higher or Lower.": ("Higher", "Lower"),
 }
-_NOTHING = "I have no particular wishes."
+_NEUTRAL = "I have no particular wishes."
 
 
 @dataclass(frozen=True)
 class Prior:
     ranks: Floats  # 1 for the feature that matters most
-    upward: Floats  # the chance that more of it is better
+    upward: Floats  # the probability that more of a feature is better
 
-    def draw(self, count: int, random: np.random.Generator) -> Floats:
-        """[count, features], on standardized features."""
-        sizes = np.abs(random.normal(size=(count, len(self.ranks)))) / np.sqrt(self.ranks)
-        signs = np.where(random.random(sizes.shape) < self.upward, 1, -1)
-        return np.asarray(signs * sizes / sizes.sum(1, keepdims=True))
+    def comparisons(self, items: Floats, count: int, rng: np.random.Generator) -> Floats:
+        """Return random pairs, the better item first, each judged by a fresh draw of weights."""
+        pairs = items[rng.integers(len(items), size=(count, 2))]
+        sizes = np.abs(rng.normal(size=(count, len(self.ranks)))) / np.sqrt(self.ranks)
+        signs = np.where(rng.random(sizes.shape) < self.upward, 1, -1)
+        weights = signs * sizes / sizes.sum(1, keepdims=True)
+        margins = ((pairs[:, 0] - pairs[:, 1]) * weights).sum(1)
+        return np.where(margins[:, None, None] >= 0, pairs, pairs[:, ::-1])
 
 
-def ask_for_a_prior(model: LanguageModel, description: str, features: Sequence[str]) -> Prior:
-    """A small model leans to one answer whatever is said, so its answer to nothing is taken off."""
-    leanings = []
+def prior_from_model(model: LanguageModel, description: str, features: Sequence[str]) -> Prior:
+    """Ask a language model whether each feature matters to the person, and in which direction."""
+    log_odds, names = [], [feature.replace("_", " ") for feature in features]
     for question, options in _QUESTIONS.items():
-        asked = [
-            exchange(
-                f'Someone who is choosing says: "{said}"\n'
-                + question.format(name.replace("_", " "))
-            )
-            for said in (description, _NOTHING)
-            for name in features
+        prompts = [
+            exchange(f'Someone who is choosing says: "{wishes}"\n{question.format(name)}')
+            for wishes in (description, _NEUTRAL)
+            for name in names
         ]
-        chances = [
-            own[0] / (sum(own) or 1) if own else 0.5
-            for own in model.chances(asked, [options] * len(asked))
-        ]
-        told, untold = logit(np.clip(chances, 0.02, 0.98)).reshape(2, -1)
-        is_graded = not set(chances) <= {0, 0.5, 1}  # an endpoint gives only its answer
-        leanings.append(told - untold * is_graded)
-    return Prior(rankdata(-leanings[0]), expit(leanings[1]))
+        answers = model.chances(prompts, [options] * len(prompts))
+        probabilities = [answer[0] / (sum(answer) or 1) if answer else 0.5 for answer in answers]
+        informed, neutral = logit(np.clip(probabilities, 0.02, 0.98)).reshape(2, -1)
+        # A small model leans to one answer whatever it is told, so that bias is subtracted.
+        is_graded = not set(probabilities) <= {0, 0.5, 1}  # an endpoint gives only its answer
+        log_odds.append(informed - neutral if is_graded else informed)
+    return Prior(rankdata(-log_odds[0]), expit(log_odds[1]))

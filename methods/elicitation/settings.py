@@ -1,63 +1,58 @@
 """The table `[elicitation]` of headwater.toml."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
-from headwater.settings.gate import NUMBER, SIGNS
+from headwater.settings.gate import NUMBER
 from headwater.settings.methods import MethodSettings, OwnSource
 from headwater.settings.table import SMALL_CHAT_MODEL, Count, OneOrMore, Private, Value
-
-REGISTRY = "registry"
-
 
 _LIMIT = re.compile(rf"\s*(.+?)\s*([<>]=?)\s*({NUMBER})\s*")
 
 
 class ElicitationSettings(MethodSettings):
-    """With this table, `headwater choose` learns what one person prefers among some items."""
+    """Learn what one person prefers among some items, from their answers to `headwater choose`."""
 
-    items: str = REGISTRY
-    """A table of items; or `registry` for the policy's versions, or `registry:ASSET`."""
+    retired = {"prior_pairs": 5}
+
+    items: str = "registry"
+    """A file of items; or `registry` for the policy's versions, or `registry:ASSET`."""
     features: OneOrMore = []
-    """The numeric columns that the choice is about. Unset: all of them."""
+    """The numeric columns that the choice is about. Unset: all of a file's, or the main metrics."""
     title: str | None = None
     """The column that names an item."""
     limits: Private[OneOrMore] = []
-    """What every item that is shown must meet, such as `price <= 250000`."""
+    """Conditions that every item shown must meet, such as `price <= 250000`."""
     description: Private[str] = ""
     """What the person wants, in their words. A language model turns it into a prior."""
     model: str = SMALL_CHAT_MODEL
-    """That language model."""
-    prior_pairs: Annotated[int, Field(ge=0, le=100)] = 5
-    """Comparisons that the prior answers before the person does."""
+    """The language model that reads `description`."""
     person: Private[Value | None] = None
     """Who chooses, so that `trace` and `erase` reach their answers."""
     answers: str = "choices.jsonl"
-    """The file that keeps them."""
+    """The file that the answers are appended to."""
     space: Literal["autoencoder", "pca", "raw"] = "autoencoder"
-    """Where the utility is learned. Few items or features are always taken raw."""
+    """Where the utility is learned: `autoencoder`, `pca` or `raw`. Small tables are always raw."""
     dimensions: Count = 6
-    """Of that space."""
+    """The dimensions of the `autoencoder` or `pca` space."""
 
     @property
     def registry(self) -> str | None:
-        """The asset whose versions are the items, unless they are a table's."""
+        """The asset whose versions are the items, or None if the items are in a file."""
         kind, _, asset = self.items.partition(":")
-        return (asset or "policy") if kind == REGISTRY else None
+        return (asset or "policy") if kind == "registry" else None
 
     @property
     def bounds(self) -> list[tuple[str, str, float]]:
         """Each limit's column, sign and number."""
-        matches = [_LIMIT.fullmatch(text) for text in self.limits]
-        if not all(own and own[2] in SIGNS for own in matches):
-            raise ValueError('a limit is a column, a sign and a number, such as "price <= 250000"')
-        return [(own[1], own[2], float(own[3])) for own in matches if own]
+        return [(m[1], m[2], float(m[3])) for m in map(_LIMIT.fullmatch, self.limits) if m]
 
     @model_validator(mode="after")
-    def _has_bounds(self) -> Self:
-        _ = self.bounds
+    def _has_readable_limits(self) -> Self:
+        if not all(map(_LIMIT.fullmatch, self.limits)):
+            raise ValueError('a limit is a column, a sign and a number, such as "price <= 250000"')
         return self
 
     @property

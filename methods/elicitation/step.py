@@ -1,3 +1,5 @@
+"""The asset `elicitation`: ask a person to compare items, and register their utility."""
+
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -34,8 +36,8 @@ class Elicitation(ScorerModel[ElicitationSettings]):
     headline = ("answers", "items", "agreement")
     is_gated = False
 
-    def __init__(self, table: ElicitationSettings) -> None:
-        super().__init__(table, reads_rows=False, embeds=False)
+    def __init__(self, settings: ElicitationSettings) -> None:
+        super().__init__(settings, reads_rows=False, embeds=False)
 
     def prepare(self, context: Context) -> None:
         require_extra("elicitation", self.name, "botorch")
@@ -44,67 +46,60 @@ class Elicitation(ScorerModel[ElicitationSettings]):
         self.parameters(context)
 
     def parameters(self, context: Context) -> dict[str, Any]:
-        table = self.settings
-        has_answers = (context.workspace.folder / table.answers).exists()
-        return super().parameters(context) | {
-            "items_sha256": digest(registered_versions(context, table.registry))
-            if table.registry
-            else content_of(context, table.items, "elicitation.items"),
-            "answers_sha256": content_of(context, table.answers, "elicitation.answers")
-            if has_answers
-            else None,
-            "model_identity": language_models(context).identity(table.model, _MODEL)
-            if table.description
-            else None,
-        }
+        settings, answers, model = self.settings, None, None
+        if settings.registry:
+            items: str | None = digest(registered_versions(context, settings.registry))
+        else:
+            items = content_of(context, settings.items, "elicitation.items")
+        if (context.workspace.folder / settings.answers).exists():
+            answers = content_of(context, settings.answers, "elicitation.answers")
+        if settings.description:
+            model = language_models(context).identity(settings.model, _MODEL)
+        hashes = {"items_sha256": items, "answers_sha256": answers, "model_identity": model}
+        return super().parameters(context) | hashes
 
     def learn(self, context: Context, attempt: Attempt) -> TrainingResult:
         from headwater.methods.elicitation.session import Session
         from headwater.models.tables import save_scorer
 
         session = Session(context, self.settings)
-        tensors = save_scorer(
-            session.utility.tensors, {"columns": session.items.plan}, attempt.folder
-        )
-        metrics = {"answers": float(session.answered), "items": len(session.items.rows)}
+        items, notes = session.items, list(session.items.notes)
+        tensors = save_scorer(session.utility.tensors, {"columns": items.plan}, attempt.folder)
+        metrics = {"answers": float(session.answered), "items": len(items.rows)}
         if session.answered:
             metrics["agreement"] = session.agreement()
+        else:
+            notes.append("There are no answers yet. `headwater choose` asks for some.")
+        method = f"a Gaussian process in the {session.space_kind} space"
+        if session.prior:
+            method += ", with a prior"
         consumed = influence_of(context, ((row, "") for row in session.ids), "trained")
-        notes = ["There are no answers yet. `headwater choose` asks for some."] * (
-            not session.answered
-        )
-        return TrainingResult(
-            tensors,
-            f"a Gaussian process in the {session.kind} space"
-            + ", with a prior" * bool(session.prior),
-            TrainedShard(tensors, consumed, session.answered, metrics=metrics),
-            session.notes + notes,
-            page={"quoted": {"best": session.best(10), "leanings": list(session.leanings())}},
-            index=session.index,
-        )
+        shard = TrainedShard(tensors, consumed, session.answered, metrics=metrics)
+        page = {"quoted": {"best": session.best_items(10), "leanings": session.feature_slopes()}}
+        return TrainingResult(tensors, method, shard, notes, page=page, index=session.index)
 
-    def held_out(self, context: Context, contenders: Mapping[str, Build]) -> HeldOutScores | None:
-        """Only the person could say which of two utilities is more theirs."""
+    def held_out(self, context: Context, builds: Mapping[str, Build]) -> HeldOutScores | None:
+        """Return no scores, since only the person could say which of two utilities is better."""
         return None
 
     def choose(
         self, context: Context, ask: Callable[[Json, Json], str], questions: int, top: int
     ) -> dict[str, Any]:
-        """Ask the person up to so many questions, for `Project.choose`."""
+        """Collect up to `questions` answers and return the `top` items, for `Project.choose`."""
         self.prepare(context)
         from headwater.methods.elicitation.session import Session
 
         session = Session(context, self.settings)
         goal = session.answered + questions
-        while session.answered < goal and (pair := session.question()):
-            if (answer := ask(*map(session.items.shown, pair))) == "quit":
+        while session.answered < goal and (pair := session.next_question()):
+            answer = ask(*map(session.items.display, pair))
+            if answer == "quit":
                 break
-            if answer not in ("a", "b", "skip"):
-                raise InputError("An answer is one of a, b, skip and quit.")
-            first, second = pair if answer == "a" else pair[::-1]
-            (session.skip if answer == "skip" else session.answer)(first, second)
-        return {
-            "answers": session.answered,
-            "best": session.best(top),
-            "leanings": dict(session.leanings()),
-        }
+            if answer == "skip":
+                session.skip(*pair)
+            elif answer in ("a", "b"):
+                session.answer(*(pair if answer == "a" else pair[::-1]))
+            else:
+                raise InputError("An answer must be a, b, skip or quit.")
+        best, slopes = session.best_items(top), dict(session.feature_slopes())
+        return {"answers": session.answered, "best": best, "leanings": slopes}

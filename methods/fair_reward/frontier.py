@@ -1,4 +1,4 @@
-"""Fit both posteriors at every penalty, and take the best that is fair enough."""
+"""Fit both posteriors at every penalty, and choose the best one that is fair enough."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,80 +6,78 @@ from dataclasses import dataclass, replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from headwater.methods.fair_reward.matched import Problem, first_matching, sample
-from headwater.methods.fair_reward.measures import measures, r_hat
+from headwater.methods.fair_reward.matched_gibbs import Problem, initial_matching, sample_chain
+from headwater.methods.fair_reward.metrics import measure, r_hat
 from headwater.methods.fair_reward.settings import FairRewardSettings
 from headwater.methods.fair_reward.variational import fit_variational
 from headwater.models.serving.predictions import posterior_scores
 from headwater.progress import Progress
 from headwater.stats.intervals import Floats
 
-_MAX_PAIRS, _DRAWS = 2000, 200
+_MAX_PAIRS = 2000  # in a matching
+_CHAINS = 2  # for each penalty
+_DRAWS = 200  # that a posterior is thinned to, roughly
 
 
 @dataclass(frozen=True)
-class Cases:
-    inputs: Floats
+class Dataset:
+    inputs: Floats  # [rows, features]
     labels: Floats
-    groups: Floats  # 0, 1, or NaN
+    groups: Floats  # 0, 1, or NaN where it is unknown
 
 
 @dataclass(frozen=True)
 class Posterior:
     method: str
     penalty: float
-    draws: Floats
+    draws: Floats  # [draws, features + 1]
     diagnostics: dict[str, float]
 
-    def scores(self, cases: Cases) -> Floats:
-        return posterior_scores({"draws": self.draws}, cases.inputs)["score"]
+    def scores(self, data: Dataset) -> Floats:
+        return posterior_scores({"draws": self.draws}, data.inputs)["score"]
 
-    def on(self, cases: Cases) -> dict[str, float]:
-        return measures(self.scores(cases), cases.labels, cases.groups)
-
-
-def problem_of(cases: Cases) -> Problem:
-    """A matching needs groups of one size, so it has the first so many rows of each."""
-    first, second = (np.flatnonzero(cases.groups == own) for own in (0, 1))
-    pairs, inputs = (
-        min(len(first), len(second), _MAX_PAIRS),
-        np.pad(cases.inputs, ((0, 0), (0, 1)), constant_values=1),
-    )
-    return Problem(inputs, cases.labels, first[:pairs], second[:pairs], 0.0)
+    def evaluate(self, data: Dataset) -> dict[str, float]:
+        return measure(self.scores(data), data.labels, data.groups)
 
 
-def fit_frontier(cases: Cases, settings: FairRewardSettings, seed: int) -> list[Posterior]:
-    penalties, found = sorted(set(settings.penalties)), []
+def problem_of(data: Dataset) -> Problem:
+    """Set up the posterior with no penalty, matching equally many first rows of each group."""
+    first, second = (np.flatnonzero(data.groups == group) for group in (0, 1))
+    pairs = min(len(first), len(second), _MAX_PAIRS)
+    inputs = np.pad(data.inputs, ((0, 0), (0, 1)), constant_values=1)
+    return Problem(inputs, data.labels, first[:pairs], second[:pairs], 0.0)
+
+
+def fit_frontier(data: Dataset, settings: FairRewardSettings, seed: int) -> list[Posterior]:
+    """Return the matched and then the variational posterior for each penalty, lowest first."""
+    penalties, posteriors = sorted(set(settings.penalties)), []
     progress = Progress("Sampling the posteriors", len(penalties))
     with threadpool_limits(1):  # so that the bits do not depend on the number of cores
-        partners, distances = first_matching(unweighted := problem_of(cases))
+        partners, distances = initial_matching(unpenalized := problem_of(data))
         costs = distances / settings.matching_temperature
         for penalty in penalties:
-            problem = replace(unweighted, penalty=penalty)
-            dice = (np.random.default_rng([seed, chain]) for chain in range(settings.chains))
-            chains = [sample(problem, partners, costs, settings.sweeps, own) for own in dice]
-            draws = np.stack([chain.draws for chain in chains])
+            problem = replace(unpenalized, penalty=penalty)
+            rngs = (np.random.default_rng([seed, chain]) for chain in range(_CHAINS))
+            chains = [sample_chain(problem, partners, costs, settings.sweeps, rng) for rng in rngs]
             diagnostics = {
-                "r_hat": r_hat(draws),
-                "acceptance": float(np.mean([chain.accepted for chain in chains])),
-                "matching_acceptance": float(np.mean([chain.swapped for chain in chains])),
+                "r_hat": r_hat(np.stack([chain.draws for chain in chains])),
+                "acceptance": float(np.mean([chain.acceptance for chain in chains])),
+                "matching_acceptance": float(np.mean([chain.swap_rate for chain in chains])),
             }
-            pooled = np.concatenate(list(draws))
-            found.append(
-                Posterior("matched", penalty, pooled[:: max(1, len(pooled) // _DRAWS)], diagnostics)
-            )
-            found.append(
-                Posterior("variational", penalty, fit_variational(problem, _DRAWS, seed), {})
-            )
+            pooled = np.concatenate([chain.draws for chain in chains])
+            thinned = pooled[:: max(1, len(pooled) // _DRAWS)]
+            posteriors.append(Posterior("matched", penalty, thinned, diagnostics))
+            draws = fit_variational(problem, _DRAWS, seed)
+            posteriors.append(Posterior("variational", penalty, draws, {}))
             progress.advance()
-    return found
+    return posteriors
 
 
-def choose(posteriors: Sequence[Posterior], validation: Cases, tolerance: float) -> Posterior:
-    """If none is within the tolerance, the one that comes nearest."""
+def choose(posteriors: Sequence[Posterior], validation: Dataset, tolerance: float) -> Posterior:
+    """Return the posterior with the best log loss within the tolerance, or else the nearest."""
 
     def rank(posterior: Posterior) -> tuple[float, float]:
-        found = posterior.on(validation)
-        return max(found["parity_gap"], tolerance), found["log_loss"]
+        metrics = posterior.evaluate(validation)
+        return max(metrics["parity_gap"], tolerance), metrics["log_loss"]
 
     return min(posteriors, key=rank)

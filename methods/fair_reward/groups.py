@@ -1,6 +1,6 @@
-"""Which of two groups each case is in. It is looked up where it lies, and stored nowhere."""
+"""Look up each case's group in the user's files. It is stored nowhere, and never quoted."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,12 +17,12 @@ from headwater.steps.contract import Context
 
 
 def groups_of(context: Context, cases: Sequence[Case], settings: FairRewardSettings) -> Floats:
-    """0, 1, or NaN where it is missing. No message names a group."""
+    """Return each case's group as 0 or 1, or NaN where it is missing."""
     if settings.table:
         values = [text_of(case.fields.get(fold(settings.sensitive))) for case in cases]
     else:
-        found = _in_the_sources(context, settings.sensitive)
-        values = [text_of(found.get(case.origin.id)) for case in cases]
+        by_row = dict(_read_from_sources(context, settings.sensitive))
+        values = [text_of(by_row.get(case.origin.id)) for case in cases]
     known = sorted(set(values) - {None}, key=str)
     first = text_of(settings.protected) if settings.protected else next(iter(known), None)
     if len(known) < 2 or first not in known:
@@ -35,10 +35,11 @@ def groups_of(context: Context, cases: Sequence[Case], settings: FairRewardSetti
             f"{settings.sensitive} has {len(known):,} values. Name one in fair_reward.protected, to"
             " be set against all the others."
         )
-    return np.array([np.nan if own is None else float(own != first) for own in values])
+    return np.array([np.nan if value is None else float(value != first) for value in values])
 
 
-def require_kept_apart(context: Context, sensitive: str) -> None:
+def refuse_stored_group(context: Context, sensitive: str) -> None:
+    """Raise InputError if a source would copy the sensitive field into its rows."""
     for name, source in context.settings.sources.items():
         if fold(sensitive) in map(fold, [source.segment_field or "", *source.fields.values()]):
             raise InputError(
@@ -47,24 +48,21 @@ def require_kept_apart(context: Context, sensitive: str) -> None:
             )
 
 
-def _in_the_sources(context: Context, field: str) -> dict[str, Any]:
-    """By row. A file that is gone, or has changed since `raw` read it, says nothing."""
-    raw, found = context.current("raw"), dict[str, Any]()
-    index, names = context.table(raw, "index"), {fold(field), fold(field.split(".")[0])}
-    read = {(own["source"], own["path"]): own["sha256"] for own in raw.details["files"]}
+def _read_from_sources(context: Context, field: str) -> Iterator[tuple[str, Any]]:
+    """Yield each row's id and `field`, skipping files that have gone or changed since `raw`."""
+    raw, names = context.current("raw"), {fold(field), fold(field.split(".")[0])}
+    index = context.table(raw, "index")
+    hashes = {(file["source"], file["path"]): file["sha256"] for file in raw.details["files"]}
+
+    def has_field(columns: Any) -> bool:
+        return not names.isdisjoint(columns)
+
     for name, source in context.settings.sources.items():
         for file, path in find_files(context.workspace.folder, source).items():
-            if read.get((name, file)) == context.workspace.cache.digest_file(path):
-                rows = read_rows(
-                    path, file, lambda own: not names.isdisjoint(own), source.encoding, source.sheet
-                )
-                values = {
-                    n: look_up(own, field)
-                    for n, own in rows
-                    if not isinstance(own, UnreadableError)
-                }
-                places = index.filter(source=name, file=file).select("id", "line").iter_rows()
-                found |= {
-                    row: values[n] for row, n in places if values.get(n, ABSENT) is not ABSENT
-                }
-    return found
+            if hashes.get((name, file)) != context.workspace.cache.digest_file(path):
+                continue
+            rows = read_rows(path, file, has_field, source.encoding, source.sheet)
+            values = {n: look_up(r, field) for n, r in rows if not isinstance(r, UnreadableError)}
+            for row, line in index.filter(source=name, file=file).select("id", "line").iter_rows():
+                if values.get(line, ABSENT) is not ABSENT:
+                    yield row, values[line]

@@ -1,4 +1,4 @@
-"""Sites in processes of their own, on Flower's server and client. A message is safetensors."""
+"""Carry messages between the server and sites in other processes, as safetensors over Flower."""
 
 import hmac
 import ipaddress
@@ -23,18 +23,19 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from headwater.errors import HeadwaterError, InputError
-from headwater.methods.federated_reward.server import Ask
+from headwater.methods.federated_reward.server import Transport
 from headwater.methods.federated_reward.site import Message, Site
 from headwater.progress import log
 
-TOKEN = "HEADWATER_FEDERATION_TOKEN"
+TOKEN_VARIABLE = "HEADWATER_FEDERATION_TOKEN"
 
 _OK = Status(Code.OK, "")
 
 logging.getLogger("flwr").setLevel(logging.CRITICAL)
 
 
-def with_a_port(address: str) -> str:
+def resolve_port(address: str) -> str:
+    """Return the address, with a free port in place of port 0."""
     host, _, port = address.rpartition(":")
     if int(port):
         return address
@@ -42,71 +43,65 @@ def with_a_port(address: str) -> str:
         return f"{host}:{probe.getsockname()[1]}"
 
 
-def require_safe(address: str, certificates: Path | None) -> None:
+def require_secure(address: str, certificates: Path | None) -> None:
+    """Raise InputError if an address beyond loopback would lack TLS or a token."""
     host = address.rpartition(":")[0].strip("[]")
     try:
         is_local = ipaddress.ip_address(host).is_loopback
     except ValueError:
         is_local = host == "localhost"
-    if not is_local and not (certificates and os.environ.get(TOKEN)):
+    if not is_local and not (certificates and os.environ.get(TOKEN_VARIABLE)):
         raise InputError(
-            f"{address} is beyond this machine, which takes federated_reward.certificates for TLS,"
-            f" and the same {TOKEN} at the server and every site."
+            f"{address} is beyond this machine. Set federated_reward.certificates for TLS, and the"
+            f" same {TOKEN_VARIABLE} at the server and every site."
         )
 
 
 @contextmanager
-def serving(
-    address: str, certificates: Path | None, token: str, seconds: float, gone: Callable[[str], bool]
-) -> Iterator[Ask]:
-    """`gone` says of a site that it is no use waiting for it."""
-    clients, known = SimpleClientManager(), dict[str, Any]()
-    files = certificates and tuple(
-        _read(certificates, name) for name in ("ca.crt", "server.pem", "server.key")
-    )
+def serve(
+    address: str, tls: Path | None, token: str, seconds: float, has_exited: Callable[[str], bool]
+) -> Iterator[Transport]:
+    """Listen for sites. The first question waits `seconds` for each to join, unless it exits."""
+    clients, joined = SimpleClientManager(), dict[str, Any]()
+    files = tls and tuple(_read(tls, name) for name in ("ca.crt", "server.pem", "server.key"))
     try:
         server = start_grpc_server(clients, address, certificates=files)  # type: ignore[arg-type]
     except (SystemExit, RuntimeError, OSError):
-        raise InputError(
-            f"Cannot listen on {address}. Choose another federated_reward.address."
-        ) from None
+        problem = f"Cannot listen on {address}. Choose another federated_reward.address."
+        raise InputError(problem) from None
 
-    def admit(names: Collection[str]) -> None:
+    def authenticate(client: Any, names: Collection[str]) -> None:
+        reply = _try_call(client.get_properties, GetPropertiesIns({}), min(seconds, 10))
+        name, offered = (str(reply and reply.properties.get(key)) for key in ("name", "token"))
+        if name in names and hmac.compare_digest(offered.encode(), token.encode()):
+            joined.setdefault(name, client)
+        else:
+            log.warning("A caller gave no site's name, or the wrong token. It is ignored.")
+
+    def wait_for(names: Collection[str]) -> None:
         deadline, seen = time.monotonic() + seconds, set()
-        while (
-            any(name not in known and not gone(name) for name in names)
-            and time.monotonic() < deadline
-        ):
-            for key, proxy in clients.all().copy().items():
+        while time.monotonic() < deadline and not all(n in joined or has_exited(n) for n in names):
+            for key, client in clients.all().copy().items():
                 if key not in seen:
                     seen.add(key)
-                    said = _attempt(proxy.get_properties, GetPropertiesIns({}), min(seconds, 10))
-                    name, given = (
-                        str(said and said.properties.get(own)) for own in ("name", "token")
-                    )
-                    if name in names and hmac.compare_digest(given.encode(), token.encode()):
-                        known.setdefault(name, proxy)
-                    else:
-                        log.warning(
-                            "A caller gave no site's name, or the wrong token. It is ignored."
-                        )
+                    authenticate(client, names)
             time.sleep(0.05)
 
-    def ask(question: str, given: Message, names: Collection[str]) -> dict[str, Message]:
-        if not known:
-            admit(names)
-        order = FitIns(_packed(given), {"question": question})
+    def ask(question: str, message: Message, names: Collection[str]) -> dict[str, Message]:
+        if not joined:
+            wait_for(names)
+        request = FitIns(_pack(message), {"question": question})
 
-        def one(name: str) -> Message | None:
-            said = _attempt(known[name].fit, order, seconds) if name in known else None
+        def ask_site(name: str) -> Message | None:
+            reply = _try_call(joined[name].fit, request, seconds) if name in joined else None
             try:
-                return load(said.parameters.tensors[0]) if said else None
+                return load(reply.parameters.tensors[0]) if reply else None
             except (LookupError, SafetensorError):
                 return None
 
         with ThreadPoolExecutor(len(names) or 1) as pool:
-            answers = dict(zip(names, pool.map(one, names), strict=True))
-        return {name: own for name, own in answers.items() if own is not None}
+            answers = dict(zip(names, pool.map(ask_site, names), strict=True))
+        return {name: answer for name, answer in answers.items() if answer is not None}
 
     try:
         yield ask
@@ -115,59 +110,52 @@ def serving(
         server.stop(grace=1).wait()
 
 
-def join(
-    site: Site, name: str, address: str, certificates: Path | None, seconds: float
-) -> list[str]:
-    """Answer the server until it is done, and say what was asked."""
-    asked: list[str] = []
+def join(site: Site, name: str, address: str, tls: Path | None, seconds: float) -> list[str]:
+    """Answer the server until it is done, and return the questions that it asked."""
+    questions: list[str] = []
 
     class Member(Client):
         def get_properties(self, ins: GetPropertiesIns) -> GetPropertiesRes:
-            return GetPropertiesRes(_OK, {"name": name, "token": os.environ.get(TOKEN, "")})
+            token = os.environ.get(TOKEN_VARIABLE, "")
+            return GetPropertiesRes(_OK, {"name": name, "token": token})
 
         def fit(self, ins: FitIns) -> FitRes:
-            asked.append(question := str(ins.config["question"]))
-            return FitRes(
-                _OK, _packed(site.answer(question, load(ins.parameters.tensors[0]))), 0, {}
-            )
+            questions.append(str(ins.config["question"]))
+            answer = site.answer(questions[-1], load(ins.parameters.tensors[0]))
+            return FitRes(_OK, _pack(answer), 0, {})
 
-    authority = _read(certificates, "ca.crt") if certificates else None
+    authority = _read(tls, "ca.crt") if tls else None
+    security: dict[str, Any] = {"root_certificates": authority, "insecure": not authority}
     deadline = time.monotonic() + seconds
     while True:
         try:
-            start_client(
-                server_address=address,
-                client=Member(),
-                root_certificates=authority,
-                insecure=not authority,
-            )
-            return asked
+            start_client(server_address=address, client=Member(), **security)
+            return questions
         except grpc.RpcError:
-            if asked or time.monotonic() > deadline:
-                what = "was lost" if asked else "did not answer, or its certificate is not trusted"
+            if questions or time.monotonic() > deadline:
+                cause = "did not answer, or its certificate is not trusted"
                 raise HeadwaterError(
-                    f"The server at {address} {what}. Check it, and join again."
+                    f"The server at {address} {'was lost' if questions else cause}."
+                    " Check it, and join again."
                 ) from None
             time.sleep(0.5)
 
 
-def _attempt(call: Callable[..., Any], order: Any, seconds: float) -> Any:
+def _try_call(call: Callable[..., Any], request: Any, seconds: float) -> Any:
     try:
-        return call(order, seconds, None)
+        return call(request, seconds, None)
     except Exception:  # whatever became of a site, the others go on
         return None
 
 
-def _packed(message: Message) -> Parameters:
-    return Parameters(
-        [save({n: np.ascontiguousarray(own) for n, own in message.items()})], "safetensors"
-    )
+def _pack(message: Message) -> Parameters:
+    arrays = {name: np.ascontiguousarray(array) for name, array in message.items()}
+    return Parameters([save(arrays)], "safetensors")
 
 
 def _read(folder: Path, name: str) -> bytes:
     try:
         return (folder / name).read_bytes()
     except OSError:
-        raise InputError(
-            f"federated_reward.certificates has no {name}. Put it in {folder}."
-        ) from None
+        problem = f"federated_reward.certificates has no {name}. Put it in {folder}."
+        raise InputError(problem) from None

@@ -1,4 +1,4 @@
-"""A federated site's own rows, and the processes in which sites run."""
+"""Load the data of the sites that this project holds, and run them here or in child processes."""
 
 import os
 import pickle
@@ -7,9 +7,8 @@ import subprocess
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,9 +26,9 @@ from headwater.assets.training.cases import (
 from headwater.curation.intake.rows import fold
 from headwater.errors import HeadwaterError, InputError, without_text
 from headwater.extras import require_extra
-from headwater.methods.federated_reward.server import Ask, in_process
+from headwater.methods.federated_reward.server import Transport, in_process
 from headwater.methods.federated_reward.settings import FederatedRewardSettings, site_source
-from headwater.methods.federated_reward.site import Labelled, Site
+from headwater.methods.federated_reward.site import Site
 from headwater.models.serving.columns import text_of
 from headwater.models.tables import blind_plan, is_numeric
 from headwater.progress import log
@@ -37,32 +36,29 @@ from headwater.steps.contract import Context
 from headwater.workspace.opening import workspace_for
 
 
-@dataclass(frozen=True)
-class Holdings:
+class SiteData(NamedTuple):
     cases: list[Case]
-    inputs: dict[str, Any]
+    schema: dict[str, Any]  # the classes, and the columns or the encoder
     table: IndexedTable | None
 
 
-def holdings_of(context: Context, settings: FederatedRewardSettings, name: str) -> Holdings:
-    site, inputs = settings.sites[name], dict[str, Any](classes=settings.classes or ["bad", "good"])
+def read_site(context: Context, settings: FederatedRewardSettings, name: str) -> SiteData:
+    """Read a site's cases, from its table or from its source's feedback."""
+    site, schema = settings.sites[name], dict[str, Any](classes=settings.classes or ["bad", "good"])
     if not (site.table and settings.label):
         encoder = encoder_files(context, "federated_reward", download=True)
-        inputs["encoder"] = encoder.identity(context.workspace.cache)
-        return Holdings(from_feedback(context, site.source), inputs, None)
-    needed = needs_of(settings, "federated_reward") | {
-        "federated_reward.categorical": settings.categorical
-    }
-    setting = f"federated_reward.sites.{name}.table"
-    table = open_table(
-        context, site.table, setting, site_source(name), needed, settings.subject_field
-    )
+        schema["encoder"] = encoder.identity(context.workspace.cache)
+        return SiteData(from_feedback(context, site.source), schema, None)
+    needed = needs_of(settings, "federated_reward")
+    needed["federated_reward.categorical"] = settings.categorical
+    setting, source = f"federated_reward.sites.{name}.table", site_source(name)
+    table = open_table(context, site.table, setting, source, needed, settings.subject_field)
     features, categorical = features_in(table, settings), set(map(fold, settings.categorical))
     rows = list(table.rows.values())
     for column in sorted(set(features) - categorical):
         if any(text_of(row.get(column)) for row in rows) and not is_numeric(rows, column):
             raise InputError(
-                f"In {site.table}, {column} is not numbers. Name it in"
+                f"The column {column} of {site.table} is not numeric. Name it in"
                 " federated_reward.categorical, or in federated_reward.ignore."
             )
     cases = from_table(context, table, features, settings.label, settings.classes)
@@ -70,89 +66,81 @@ def holdings_of(context: Context, settings: FederatedRewardSettings, name: str) 
         raise InputError(
             f"No row of {site.table} has a usable {settings.label}. Set federated_reward.classes."
         )
-    return Holdings(cases, inputs | {"columns": blind_plan(features, categorical)}, table)
+    return SiteData(cases, schema | {"columns": blind_plan(features, categorical)}, table)
 
 
-def site_of(context: Context, settings: FederatedRewardSettings, held: Holdings) -> Site:
-    def labelled(held_out: bool) -> Labelled:
-        own = [at for at, case in enumerate(held.cases) if case.held_out == held_out]
-        return points[own], np.array([held.cases[at].label for at in own], int)
+def make_site(context: Context, settings: FederatedRewardSettings, data: SiteData) -> Site:
+    encoder = None if data.table else encoder_files(context, "federated_reward")
+    points = inputs_of(context, data.cases, data.schema, encoder)
+    labels = np.array([case.label for case in data.cases], int)
+    held_out = np.array([case.held_out for case in data.cases], bool)
+    train, test = ((points[mask], labels[mask]) for mask in (~held_out, held_out))
+    return Site(train, test, data.schema | {"width": points.shape[1]}, settings)
 
-    encoder = None if held.table else encoder_files(context, "federated_reward")
-    points = inputs_of(context, held.cases, held.inputs, encoder)
-    return Site(labelled(False), labelled(True), held.inputs | {"width": points.shape[1]}, settings)
 
-
-def take_part(context: Context, name: str, address: str | None = None) -> dict[str, Any]:
-    """Serve as one site until the server is done."""
-    settings = context.settings.methods.get("federated_reward")
-    if not (
-        isinstance(settings, FederatedRewardSettings)
-        and name in settings.sites
-        and settings.sites[name].is_local
-    ):
-        raise InputError(
-            f"These settings give no table or source in [federated_reward.sites.{name}]. Add one."
-        )
+def run_site(context: Context, name: str, address: str | None = None) -> dict[str, Any]:
+    """Serve as one site until the server is done, and return a summary."""
+    settings = context.settings.methods["federated_reward"]
+    assert isinstance(settings, FederatedRewardSettings)
+    if name not in settings.sites or not settings.sites[name].is_local:
+        raise InputError(f"[federated_reward.sites.{name}] has no table or source. Add one.")
     if settings.sites[name].withdrawn:
         raise InputError(f"The site {name} is marked as withdrawn, so it sends nothing.")
     require_extra("federated", "A site", "flwr")
-    from headwater.methods.federated_reward.flower import join, require_safe
+    from headwater.methods.federated_reward.flower import join, require_secure
 
-    require_safe(
-        address := address or settings.address, certificates := _certificates(context, settings)
-    )
-    site = site_of(context, settings, held := holdings_of(context, settings, name))
-    log.info(f"The site {name} has {len(held.cases):,} cases, and is calling {address}.")
-    asked = join(site, name, address, certificates, settings.wait_seconds)
-    if not asked:
+    address, tls = address or settings.address, _certificates(context, settings)
+    require_secure(address, tls)
+    data = read_site(context, settings, name)
+    site = make_site(context, settings, data)
+    log.info(f"The site {name} has {len(data.cases):,} cases, and is calling {address}.")
+    questions = join(site, name, address, tls, settings.wait_seconds)
+    if not questions:
         raise HeadwaterError("The server asked nothing of this site. Check its name and the token.")
-    return {"site": name, "cases": len(held.cases), "rounds": asked.count("train")}
+    return {"site": name, "cases": len(data.cases), "rounds": questions.count("train")}
 
 
 @contextmanager
-def federation(
-    context: Context, settings: FederatedRewardSettings, local: dict[str, Holdings]
-) -> Iterator[Ask]:
+def connect_sites(
+    context: Context, settings: FederatedRewardSettings, local: dict[str, SiteData]
+) -> Iterator[Transport]:
+    """Start the local sites, and yield a transport that reaches them and any remote ones."""
     if not settings.processes:
-        yield in_process({name: site_of(context, settings, held) for name, held in local.items()})
+        yield in_process({name: make_site(context, settings, data) for name, data in local.items()})
         return
-    from headwater.methods.federated_reward.flower import TOKEN, require_safe, serving, with_a_port
+    from headwater.methods.federated_reward import flower
 
-    require_safe(settings.address, certificates := _certificates(context, settings))
-    address, is_closed = (
-        with_a_port(settings.address),
-        all(s.is_local or s.withdrawn for s in settings.sites.values()),
-    )
-    token = os.environ.get(TOKEN) or secrets.token_hex() * is_closed
+    flower.require_secure(settings.address, tls := _certificates(context, settings))
+    address = flower.resolve_port(settings.address)
+    token = os.environ.get(flower.TOKEN_VARIABLE, "")
+    if not token and not settings.has_remote_sites:
+        token = secrets.token_hex()
+    command = [sys.executable, "-P", "-c", f"from {__name__} import main; main()"]
+    env = os.environ | {flower.TOKEN_VARIABLE: token}
     children: dict[str, subprocess.Popen[bytes]] = {}
 
-    def gone(name: str) -> bool:
+    def has_exited(name: str) -> bool:
         return name in children and children[name].poll() is not None
 
     with ExitStack() as stack:
-        stack.callback(_stop, children.values())
-        ask = stack.enter_context(
-            serving(address, certificates, token, settings.wait_seconds, gone)
-        )
+        stack.callback(_kill, children.values())
+        server = flower.serve(address, tls, token, settings.wait_seconds, has_exited)
+        transport = stack.enter_context(server)
         log.info(f"federated_reward: waiting for the sites at {address}")
         for name in local:
-            command = [sys.executable, "-P", "-c", f"from {__name__} import main; main()"]
-            children[name] = child = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=2, env=os.environ | {TOKEN: token}
-            )
+            child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=2, env=env)
+            children[name], job = child, (context.workspace.folder, context.settings, name, address)
             assert child.stdin is not None
             with child.stdin:
-                child.stdin.write(
-                    pickle.dumps((context.workspace.folder, context.settings, name, address))
-                )
-        yield ask
+                pickle.dump(job, child.stdin)
+        yield transport
 
 
 def main() -> None:
-    folder, settings, name, address = pickle.load(sys.stdin.buffer)  # from `federation` alone
+    """Run a site in a child process. Its input comes from `connect_sites` alone."""
+    folder, settings, name, address = pickle.load(sys.stdin.buffer)
     try:
-        take_part(Context(workspace_for(folder, settings), settings), name, address)
+        run_site(Context(workspace_for(folder, settings), settings), name, address)
     except Exception as error:
         sys.exit(str(without_text(error, f"The site {name}")))
 
@@ -161,7 +149,7 @@ def _certificates(context: Context, settings: FederatedRewardSettings) -> Path |
     return context.workspace.folder / settings.certificates if settings.certificates else None
 
 
-def _stop(children: Iterable[subprocess.Popen[bytes]]) -> None:
+def _kill(children: Iterable[subprocess.Popen[bytes]]) -> None:
     for child in children:
         child.kill()
         child.wait()

@@ -14,11 +14,11 @@ class SiteSettings(Table):
     """One site. With neither a table nor a source, it joins from elsewhere by `headwater site`."""
 
     table: str | None = None
-    """A file of its rows."""
+    """A file with the site's rows."""
     source: str | None = None
-    """Or one of the project's sources, whose good and bad replies are embedded."""
+    """One of the project's sources, in place of a table. Its good and bad replies are embedded."""
     withdrawn: bool = False
-    """Leave it out for good, and treat models that it contributed to as tainted."""
+    """Leave the site out for good, and treat models that it contributed to as tainted."""
 
     @property
     def is_local(self) -> bool:
@@ -26,9 +26,12 @@ class SiteSettings(Table):
 
 
 class FederatedRewardSettings(ScorerSettings):
-    """With this table, sites train one scorer without sharing their rows."""
+    """Train one scorer at several sites, which do not share their rows."""
+
+    retired = {"extra": 1.0, "clusters": 5, "basis": 32}
 
     sites: Annotated[dict[Name, SiteSettings], Field(min_length=1)]
+    """The sites, by name."""
     classes: Annotated[list[Value], Field(min_length=2)] | None = None
     """For a table: the label's values. Unset: bad and good, as 0 and 1 or the like."""
     categorical: OneOrMore = []
@@ -42,42 +45,37 @@ class FederatedRewardSettings(ScorerSettings):
     wait_seconds: Positive = 300.0
     """How long a site may take to join, or to answer, before it is left out."""
     min_sites: Count = 2
-    """With fewer, the run stops."""
+    """The run stops if fewer sites than this remain."""
     calibration: Literal["manifold", "none"] = "manifold"
-    """Whether sites add points along the shared geometry before they train."""
-    extra: Positive = 1.0
-    """Points added for each real one, mostly to a site's rarer classes."""
-    clusters: Count = 5
-    """Patches of geometry that a site describes."""
+    """Whether sites add points along a shared geometry before training: `manifold` or `none`."""
     components: Count = 3
-    """Kernel principal components of a patch."""
-    basis: Count = 32
-    """Shared points in whose terms the components are given."""
+    """Kernel principal components that describe each of a site's clusters."""
     min_cluster: Annotated[int, Field(ge=3)] = 10
-    """A site describes no cluster of fewer distinct rows."""
+    """A site describes no cluster of fewer distinct rows than this."""
     noise: Positive = 0.1
-    """On the centres that it sends, as a share of its rows' spread. It is no privacy guarantee."""
+    """Noise on the centres that a site sends, as a share of its spread. No privacy guarantee."""
     rounds: Count = 30
-    """Of training at the sites and averaging."""
+    """Rounds of training at the sites and averaging at the server."""
     epochs: Count = 2
-    """Passes at a site in a round."""
+    """Passes over a site's rows in each round."""
     learning_rate: Positive = 0.5
-    """Of stochastic gradient descent at a site."""
+    """The step size of stochastic gradient descent at a site."""
     proximal: Annotated[float, Field(ge=0)] = 0.0
-    """FedProx's pull to the shared model. With 0 it is FedAvg."""
+    """The strength of FedProx's pull towards the shared model. With 0 it is FedAvg."""
+
+    @property
+    def has_remote_sites(self) -> bool:
+        return not all(site.is_local or site.withdrawn for site in self.sites.values())
 
     @model_validator(mode="after")
     def _has_sites_of_one_kind(self) -> Self:
-        sites = self.sites.values()
-        if any(own.table for own in sites) and (not self.label or any(own.source for own in sites)):
+        has_sources = any(site.source for site in self.sites.values())
+        if any(site.table for site in self.sites.values()) and (has_sources or not self.label):
             raise ValueError("sites with tables need label, and do not mix with sites with sources")
-        if self.label and any(own.source for own in sites):
+        if self.label and has_sources:
             raise ValueError("label is for tables, and these sites have sources")
-        is_open = not all(own.is_local or own.withdrawn for own in sites)
-        if is_open and (not self.processes or self.address.endswith(":0")):
-            raise ValueError(
-                "a site that joins from elsewhere needs processes = true, and a port in address"
-            )
+        if self.has_remote_sites and (not self.processes or self.address.endswith(":0")):
+            raise ValueError("a remote site needs processes = true, and a port in address")
         return self
 
     @property
