@@ -9,12 +9,13 @@ score. The budget is three groups in ten.
 
 import argparse
 from collections import Counter
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
-from headwater.methods.allocation.choice import choose
 from headwater.methods.allocation.effects import Segment, estimate, read_units
+from headwater.methods.allocation.selection import rank
 from headwater.methods.allocation.settings import AllocationSettings
 from headwater.stats.intervals import mean
 
@@ -33,56 +34,45 @@ REPEATS = 2000
 
 
 def simulate(segments: list[Segment], budget: int) -> None:
-    effects, draw = np.array([own.effect for own in segments]), np.random.default_rng(0)
+    """Print the value lost, and the estimates' error, with n coin flips for each group."""
+    effects, rng = np.array([segment.effect for segment in segments]), np.random.default_rng(0)
     truth = (effects - effects.min()) / np.ptp(effects)
     best, rows = np.sort(truth)[-budget:].sum(), []
     for n in SAMPLES:
-        estimates = draw.binomial(n, truth, (REPEATS, len(truth))) / n
-        losses = mean(
-            np.array(
-                [
-                    1 - np.sort(truth[choose(own, seed)[:budget]]).sum() / best
-                    for seed, own in enumerate(estimates)
-                ]
-            )
-        )
-        rows.append([losses.value, np.abs(estimates - truth).mean()])
+        estimates = rng.binomial(n, truth, (REPEATS, len(truth))) / n
+        choices = (rank(repeat, seed)[:budget] for seed, repeat in enumerate(estimates))
+        loss = mean(np.array([1 - np.sort(truth[chosen]).sum() / best for chosen in choices]))
+        rows.append([loss.value, np.abs(estimates - truth).mean()])
         print(
-            f"  n = {n:<5} loss {losses.value:.5f} ({losses.low:.5f} to {losses.high:.5f})"
+            f"  n = {n:<5} loss {loss.value:.5f} ({loss.low:.5f} to {loss.high:.5f})"
             f"  error {rows[-1][1]:.4f}"
         )
     # With few groups the errors soon become smaller than the gap at the cut, and nothing is lost.
-    some = np.array(rows)[:, 0] > 0
-    slopes = np.polyfit(np.log(SAMPLES)[some], np.log(np.array(rows)[some]), 1)[0]
+    has_loss = np.array(rows)[:, 0] > 0
+    slopes = np.polyfit(np.log(SAMPLES)[has_loss], np.log(np.array(rows)[has_loss]), 1)[0]
     print(f"  Slopes against n, on log axes: loss {slopes[0]:.2f}, error {slopes[1]:.2f}")
     unscaled = 1 - effects.mean() * budget / np.sort(effects)[-budget:].sum()
     print(f"  Loss at random: {1 - truth.mean() * budget / best:.2f}, or {unscaled:.2f} unscaled")
 
 
 def split_in_half(units: list) -> None:
-    values = []
+    """Choose groups on a random half of the people, and print their effect on the other half."""
+
+    def effects_among(mask: np.ndarray) -> dict[str, float]:
+        segments, _ = estimate(compress(units, mask), paired=False, min_rows=2)
+        return {segment.name: segment.effect for segment in segments}
+
+    chosen, everyone = [], []
     for seed in range(200):
-        sides = np.random.default_rng(seed).integers(2, size=len(units))
-        first, second = (
-            {
-                own.name: own.effect
-                for own in estimate(
-                    [u for u, s in zip(units, sides, strict=True) if s == half], False, 2
-                )[0]
-            }
-            for half in (0, 1)
-        )
-        guessed, scored = np.array(
-            [[first[name], second[name]] for name in first if name in second]
-        ).T
-        values.append(
-            [scored[choose(guessed, seed)[: round(0.3 * len(scored))]].mean(), scored.mean()]
-        )
-    for name, own in zip(
-        ("Chosen on the other half", "At random"), np.array(values).T, strict=True
-    ):
-        low, high = np.quantile(own, [0.025, 0.975])
-        print(f"  {name}: mean effect {own.mean():,.1f} ({low:,.1f} to {high:,.1f} over splits)")
+        halves = np.random.default_rng(seed).integers(2, size=len(units))
+        first, second = effects_among(halves == 0), effects_among(halves == 1)
+        train, test = np.array([[first[name], second[name]] for name in first if name in second]).T
+        chosen.append(test[rank(train, seed)[: round(0.3 * len(test))]].mean())
+        everyone.append(test.mean())
+    for name, means in {"Chosen on the other half": chosen, "At random": everyone}.items():
+        low, high = np.quantile(means, [0.025, 0.975])
+        effect = np.mean(means)
+        print(f"  {name}: mean effect {effect:,.1f} ({low:,.1f} to {high:,.1f} over splits)")
 
 
 if __name__ == "__main__":

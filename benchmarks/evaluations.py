@@ -25,13 +25,13 @@ SHOWN = re.compile(
 
 def studies(data):
     arc = {"questions": f"{data}/mcq/arc_easy_test.jsonl", "models": SMALL}
-    asked = arc | {"examples": f"{data}/mcq/arc_easy_train.jsonl", "answer_by": "text"}
+    few_shot = arc | {"examples": f"{data}/mcq/arc_easy_train.jsonl", "answer_by": "text"}
     return {
         "recorded": ("incoherence", {"samples": f"{data}/mcq/mmlu_with_samples.jsonl"}),
-        "arc": ("incoherence", asked | {"models": [SMALL, "EleutherAI/pythia-14m"]}),
+        "arc": ("incoherence", few_shot | {"models": [SMALL, "EleutherAI/pythia-14m"]}),
         "reasoning": (
             "incoherence",
-            asked | {"max_questions": 20, "runs": 4, "shots": 1, "reasoning_tokens": [0, 32]},
+            few_shot | {"max_questions": 20, "runs": 4, "shots": 1, "reasoning_tokens": [0, 32]},
         ),
         "leaderboard": (
             "leaderboard",
@@ -66,9 +66,9 @@ def main():
             }
         (folder := options.folder / name).mkdir(parents=True, exist_ok=True)
         (folder / "headwater.toml").write_text(tomlkit.dumps(settings))
-        found = Project(folder).run(asset)["assets"][asset]
-        print(f"{name}: {found['report']}")
-        for key, value in (metrics := found["metrics"]).items():
+        result = Project(folder).run(asset)["assets"][asset]
+        print(f"{name}: {result['report']}")
+        for key, value in (metrics := result["metrics"]).items():
             if SHOWN.search(key):
                 ends = [metrics[key + end] for end in ("_low", "_high") if key + end in metrics]
                 print(f"  {key} {value:.3f}", "({:.3f} to {:.3f})".format(*ends) if ends else "")

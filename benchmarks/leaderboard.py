@@ -17,7 +17,7 @@ import numpy as np
 import polars as pl
 
 from headwater.methods.leaderboard.judges import recorded_entrant, recorded_judge
-from headwater.methods.leaderboard.placement import instances, place
+from headwater.methods.leaderboard.placement import draw_comparisons, place_model
 from headwater.methods.leaderboard.ratings import rate
 from headwater.methods.leaderboard.settings import LeaderboardSettings
 from headwater.methods.leaderboard.votes import read_scores
@@ -35,23 +35,20 @@ def llmfao(folder):
     def shares(name, column):
         votes = pl.read_csv(folder / name)
         won = pl.col("winner").replace_strict({"left": 1.0, "right": 0.0, "tie": 0.5})
-        sides = [
-            votes.select("prompt", system=s, share=w)
-            for s, w in [("left", won), ("right", 1 - won)]
-        ]
-        return (
-            pl.concat(sides).group_by("prompt", "system").agg(pl.col("share").mean().alias(column))
-        )
+        left = votes.select("prompt", system="left", share=won)
+        right = votes.select("prompt", system="right", share=1 - won)
+        by_output = pl.concat([left, right]).group_by("prompt", "system")
+        return by_output.agg(pl.col("share").mean().alias(column))
 
     people = shares("llmfao_crowd_comparisons.csv", "human")
     return people.join(shares("llmfao_gpt4_crowd_comparisons.csv", "judge"), ["prompt", "system"])
 
 
 def simulated():
-    random, strengths = np.random.default_rng(0), np.linspace(15, 35, 30)
+    rng, strengths = np.random.default_rng(0), np.linspace(15, 35, 30)
     rows = [
-        (p, f"s{n}", random.normal(mu, 25 / 6))
-        for p in range(100)
+        (prompt, f"s{n}", rng.normal(mu, 25 / 6))
+        for prompt in range(100)
         for n, mu in enumerate(strengths)
     ]
     return pl.DataFrame(rows, ["prompt", "system", "human"], orient="row").with_columns(
@@ -63,31 +60,33 @@ def study(table, noise, seeds):
     with tempfile.TemporaryDirectory() as folder:
         table.write_parquet(path := Path(folder, "scores.parquet"))
         votes = read_scores(path, "judge", 0)
-    truth, random = list(rate(votes.wins)), np.random.default_rng(0)
+    truth, rng = list(rate(votes.wins)), np.random.default_rng(0)
 
     def judge(outputs):
-        return random.random(len(outputs)) if random.random() < noise else recorded_judge(outputs)
+        return rng.random(len(outputs)) if rng.random() < noise else recorded_judge(outputs)
 
-    found = {name: np.zeros((len(truth), 3)) for name in VARIANTS}
+    # For each system: its error in rank, the calls, and the judge's agreement with people.
+    results = {name: np.zeros((len(truth), 3)) for name in VARIANTS}
     for (rank, system), seed in product(enumerate(truth, start=1), range(seeds)):
-        board = rate(own for own in votes.wins if system not in own)
-        pool = instances(votes.outputs, board, LeaderboardSettings(), seed)
-        entrant = recorded_entrant([own for own in votes.outputs if own.system == system])
+        board = rate(win for win in votes.wins if system not in win)
+        pool = draw_comparisons(votes.outputs, board, LeaderboardSettings(), seed)
+        entrant = recorded_entrant([output for output in votes.outputs if output.system == system])
         for name, options in VARIANTS.items():
-            own = place(entrant, judge, pool, board, LeaderboardSettings(**options), seed).results(
-                board, 0.75
-            )
-            facts = [abs(own["rank"] - rank), own["calls"], own["agreement"]]
-            found[name][rank - 1] += np.array(facts) / seeds
-    errors = {name: Measured.mean(own[:, 0]) for name, own in found.items()}
-    for name, own in found.items():
-        error, more = (
+            settings = LeaderboardSettings(**options)
+            placement = place_model(entrant, judge, pool, board, settings, seed)
+            metrics = placement.metrics(board, settings.sure_at)
+            row = [abs(metrics["rank"] - rank), metrics["calls"], metrics["agreement"]]
+            results[name][rank - 1] += np.array(row) / seeds
+    errors = {name: Measured.mean(rows[:, 0]) for name, rows in results.items()}
+    for name, rows in results.items():
+        _, calls, agreement = rows.T
+        error, excess = (
             "{x:.2f} ({x_low:.2f} to {x_high:.2f})".format(**measured.named("x"))
             for measured in (errors[name], errors[name] - errors["both"])
         )
         print(
-            f"  {name}: rank error {error}, beyond both {more}; calls {np.median(own[:, 1]):.0f},"
-            f" under 90 for {np.mean(own[:, 1] < 90):.0%}; agreement {own[:, 2].mean():.2f}",
+            f"  {name}: rank error {error}, beyond both {excess}; calls {np.median(calls):.0f},"
+            f" under 90 for {np.mean(calls < 90):.0%}; agreement {agreement.mean():.2f}",
             flush=True,
         )
 

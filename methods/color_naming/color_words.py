@@ -1,4 +1,7 @@
-"""Ask a model for colour words: in English, and down a chain of in-context learners."""
+"""Ask a model for colour words: in English, and along a chain of in-context learners.
+
+The chains follow the iterated learning of arXiv 2509.08093, with different prompts and terms.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -12,11 +15,11 @@ from headwater.compute.protocols import LanguageModel
 from headwater.records.schema import exchange
 from headwater.stats.intervals import Floats
 
-Words = NDArray[Any]  # each chip's word, by its number
-# From the chips that are shown and their words, to every chip's word.
+Words = NDArray[Any]  # [chips]: the index of each chip's word
+# Given the indices of some chips and their words, a learner names every chip.
 Learner = Callable[[Words, Words], Words]
 
-ENGLISH = [
+ENGLISH_TERMS = [
     "black", "white", "grey", "red", "orange", "yellow", "green",
     "blue", "purple", "pink", "brown", "turquoise", "lavender", "maroon",
 ]  # fmt: skip
@@ -31,35 +34,35 @@ _PSEUDO_WORDS = [first + rest for rest in ("ep", "ov", "uk", "af") for first in 
 
 
 def as_naming(words: Words) -> Floats:
+    """Return the one-hot [chips, words] array."""
     return np.asarray(words[:, None] == np.unique(words), float)
 
 
 def name_in_english(model: LanguageModel, srgb: Floats, wording: str) -> Words:
-    """An answer that is none of the terms counts as one more word."""
-    asked = [exchange(wording.format(*map(int, chip))) for chip in srgb]
-    options = [term.capitalize() for term in ENGLISH]
-    return _likeliest(model.chances(asked, [options] * len(asked)))
+    """Ask for each chip's English term. Answers that are none of them count as one more word."""
+    prompts = [wording.format(*map(int, chip)) for chip in srgb]
+    return _likeliest(model, prompts, [term.capitalize() for term in ENGLISH_TERMS])
 
 
 def in_context_learner(model: LanguageModel, srgb: Floats, size: int) -> Learner:
-    """It is told only of features. Words are equally long to it, so that none has a head start."""
+    """Return a learner that prompts the model with labelled examples, never mentioning colour.
+
+    Its `size` pseudo-words have equally many tokens where possible, so that none has a head start.
+    """
     lengths = {word: model.length_of(word) for word in _PSEUDO_WORDS}
-    usual = Counter(lengths.values()).most_common(1)[0][0]
-    vocabulary = sorted(lengths, key=lambda word: lengths[word] != usual)[:size]
+    usual_length = Counter(lengths.values()).most_common(1)[0][0]
+    vocabulary = sorted(lengths, key=lambda word: lengths[word] != usual_length)[:size]
     features = [" ".join(str(int(value)) for value in chip) for chip in srgb]
 
     def learn(shown: Words, words: Words) -> Words:
-        alive = np.unique(words)
-        lines = [
-            f"{features[chip]}: {vocabulary[word]}" for chip, word in zip(shown, words, strict=True)
-        ]
-        lesson = "\n".join(["Each line has an item's three features and its label.", *lines])
-        asked = [exchange(f"{lesson}\nGive only the label for {own}") for own in features]
-        chosen = _likeliest(
-            model.chances(asked, [[vocabulary[word] for word in alive]] * len(asked))
-        )
-        # What it could not be understood on keeps the commonest word.
-        return np.where(chosen < 0, np.bincount(words).argmax(), alive[chosen])
+        examples = "Each line has an item's three features and its label."
+        for chip, word in zip(shown, words, strict=True):
+            examples += f"\n{features[chip]}: {vocabulary[word]}"
+        prompts = [f"{examples}\nGive only the label for {chip}" for chip in features]
+        in_use = np.unique(words)
+        chosen = _likeliest(model, prompts, [vocabulary[word] for word in in_use])
+        # A chip whose answer could not be parsed gets the commonest word.
+        return np.where(chosen < 0, np.bincount(words).argmax(), in_use[chosen])
 
     return learn
 
@@ -68,36 +71,32 @@ def nearest_neighbour(lab: Floats) -> Learner:
     return lambda shown, words: words[cdist(lab, lab[shown]).argmin(1)]
 
 
-def chain(
+def run_chain(
     learner: Learner, chips: int, size: int, generations: int, seed: Sequence[int]
 ) -> list[Words]:
-    """A random system, and then each learner's from a sample of the one before."""
-    random = np.random.default_rng(seed)
-    systems = [random.permutation(chips) % size]
+    """Return random words, then what each generation learns from a sample of the one before."""
+    rng = np.random.default_rng(seed)
+    chain = [rng.permutation(chips) % size]
     for _ in range(generations):
-        alive = len(np.unique(last := systems[-1]))
-        shown = random.permutation(chips)[: _SHOWN_PER_WORD * alive]
-        systems.append(
-            learner(shown, last[shown])
-            if len(set(last[shown])) > 1
-            else np.full(chips, last[shown[0]])
-        )
-    return systems
+        shown = rng.permutation(chips)[: _SHOWN_PER_WORD * len(np.unique(chain[-1]))]
+        words = chain[-1][shown]
+        chain.append(learner(shown, words) if len(set(words)) > 1 else np.full(chips, words[0]))
+    return chain
 
 
-def rotations(words: Words, places: Sequence[tuple[str, int]]) -> list[Words]:
-    """The same system turned round the hue circle. Column 0 holds the greys, which stay."""
-    hues, chip_at = max(column for _, column in places), {own: at for at, own in enumerate(places)}
-    return [
-        words[
-            [
-                chip_at.get((row, (col + turn - 1) % hues + 1), at) if col else at
-                for at, (row, col) in enumerate(places)
-            ]
-        ]
-        for turn in range(1, hues)
-    ]
+def rotations(words: Words, cells: Sequence[tuple[str, int]]) -> list[Words]:
+    """Return the words at every turn round the hue circle. The greys, in column 0, do not move."""
+    hues = max(column for _, column in cells)
+    chip_in = {cell: chip for chip, cell in enumerate(cells)}
+    rotated = []
+    for turn in range(1, hues):
+        moved = [(row, (col + turn - 1) % hues + 1 if col else 0) for row, col in cells]
+        sources = [chip_in.get(cell, chip) if cell[1] else chip for chip, cell in enumerate(moved)]
+        rotated.append(words[sources])
+    return rotated
 
 
-def _likeliest(chances: Sequence[Sequence[float] | None]) -> Words:
-    return np.array([int(np.argmax(own)) if own else -1 for own in chances])
+def _likeliest(model: LanguageModel, prompts: Sequence[str], options: Sequence[str]) -> Words:
+    """Return the index of each prompt's likeliest option, or -1 if the answer was none of them."""
+    answers = model.chances([exchange(prompt) for prompt in prompts], [options] * len(prompts))
+    return np.array([int(np.argmax(answer)) if answer else -1 for answer in answers])

@@ -9,15 +9,15 @@ from headwater.settings.table import Count
 
 
 class ColorNamingSettings(ComparisonSettings):
-    """With this table, a model's colour words are set beside the world's languages."""
+    """With this table, a model's colour words are compared with the world's languages."""
 
     data: str
-    """A folder with `chips.csv` and the World Color Survey's counts. It is not shipped."""
+    """A folder with `chips.csv` and any naming counts. The published data is not shipped."""
     wordings: Annotated[int, Field(ge=1, le=3)] = 3
-    """Ways of asking for a colour's English name."""
+    """How many different prompts ask for each colour's English name."""
     words: list[Annotated[int, Field(ge=2, le=14)]] = [4]
-    """The sizes of vocabulary that chains of learning start from."""
+    """The vocabulary sizes that the chains of iterated learning start from."""
     chains: Count = 2
-    """Chains for each size."""
+    """Chains to run for each vocabulary size."""
     generations: Count = 4
-    """Learners in a chain."""
+    """Generations of learners in each chain."""

@@ -1,4 +1,4 @@
-from __future__ import annotations
+"""The step that builds `color_naming`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,14 +16,12 @@ class ColorNaming(ModelComparison[ColorNamingSettings]):
     version = 1
     libraries = ("peft", "torch", "transformers")
     settings_class = ColorNamingSettings
-    checks = (
-        Check("no_collapse", "It uses several words. One alone would look efficient.", False),
-    )
+    checks = (Check("no_collapse", "The model uses at least two colour words.", blocking=False),)
     headline = ("english.complexity", "english.loss", "chains.complexity", "chains.loss")
     sends_own_text = False
 
-    def __init__(self, table: ColorNamingSettings) -> None:
-        super().__init__(table, {})
+    def __init__(self, settings: ColorNamingSettings) -> None:
+        super().__init__(settings, {})
 
     def prepare(self, context: Context) -> None:
         require_reference_data(self._folder(context) / "chips.csv", "color_naming.data")
@@ -38,20 +36,18 @@ class ColorNaming(ModelComparison[ColorNamingSettings]):
         from headwater.methods.color_naming.study import ColorStudy
 
         study = ColorStudy(self._folder(context), self.settings, context.settings.seed)
-        results = {
-            name: study.examine(name, self.open(context, name)) for name in self.roster(context)
-        }
-        overall = study.baselines()
-        return self.conclude(context, attempt, results, overall, **study.page())
+        names = self.roster(context)
+        results = {name: study.measure_model(name, self.open(context, name)) for name in names}
+        baselines = study.measure_baselines()
+        return self.conclude(context, attempt, results, baselines, **study.plots())
 
     def result(self, metrics: Mapping[str, float]) -> tuple[bool, str]:
-        words = {
-            "in English": metrics["english.words"],
-            "at a chain's end": metrics.get("chains.words"),
-        }
-        counted = {where: count for where, count in words.items() if count is not None}
-        told = " and ".join(f"{count:.1f} {where}" for where, count in counted.items())
-        return min(counted.values()) >= 2, f"On average its number of words is {told}."
+        """Fail a collapse to one word, which would otherwise look perfectly efficient."""
+        counts = {"in English": metrics["english.words"]}
+        if "chains.words" in metrics:
+            counts["at a chain's end"] = metrics["chains.words"]
+        summary = " and ".join(f"{count:.1f} {where}" for where, count in counts.items())
+        return min(counts.values()) >= 2, f"The model's mean number of words is {summary}."
 
     def _folder(self, context: Context) -> Path:
         return context.workspace.folder / Path(self.settings.data).expanduser()

@@ -1,6 +1,8 @@
+"""The step that builds `concept_structure`."""
+
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,11 +13,8 @@ from headwater.methods.concept_structure.settings import ConceptStructureSetting
 from headwater.steps.contract import Attempt, Check, Context, Files
 
 if TYPE_CHECKING:
-    from headwater.methods.concept_structure.norms import Norm
+    from headwater.methods.concept_structure.norms import Studies
     from headwater.models.policy.trainer import Trainer
-    from headwater.stats.jackknife import Measured
-
-    Studies = Mapping[str, Sequence[Norm]]
 
 
 class ConceptStructure(ModelComparison[ConceptStructureSettings]):
@@ -25,110 +24,79 @@ class ConceptStructure(ModelComparison[ConceptStructureSettings]):
     version = 1
     libraries = ("scikit-learn", "torch", "transformers")
     settings_class = ConceptStructureSettings
-    checks = (Check("finds_categories", "Its clusters agree with people's beyond chance.", False),)
+    checks = (Check("finds_categories", "Clusters match people's categories above chance.", False),)
     headline = ("ami", "static_ami", "typicality")
 
-    def __init__(self, table: ConceptStructureSettings) -> None:
-        super().__init__(table, {"norms": table.norms})
-        if table.every_steps:
+    def __init__(self, settings: ConceptStructureSettings) -> None:
+        super().__init__(settings, {"norms": settings.norms})
+        if settings.every_steps:
             self.inputs = ("policy", "relabelled")
 
     def prepare(self, context: Context) -> None:
-        require_reference_data(self._path(context), "concept_structure.norms")
+        require_reference_data(self._norms_path(context), "concept_structure.norms")
         access = context.settings.language_models
         if any(name in access and access[name].url for name in self.models):
             raise InputError("concept_structure reads a model's layers, so it needs a local one.")
         super().prepare(context)
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
+        from headwater.methods.concept_structure.clustering import Results, measure_studies
         from headwater.methods.concept_structure.norms import read_norms
 
-        read = read_norms(self._path(context), self.settings.low_is_typical)
-        labels = labels_for(list(read))
-        studies = {labels[name]: norms for name, norms in read.items()}
-        results = {
-            name: self._measure(context, *self._load(context, name), studies)
-            for name in self.roster(context)
-        }
-        # A policy that an erasure took over was not trained on the rows as they now are.
-        can_replay = self.settings.every_steps and not context.current("policy").details.get(
-            "adopted"
-        )
-        course = self._course(context, attempt, studies) if can_replay else {}
-        overall = {
-            f"step_{step}.{key}": value
-            for step, own in course.items()
-            for key, value in own.items()
-        }
-        return self.conclude(context, attempt, results, overall, studies=labels, course=course)
+        norms = read_norms(self._norms_path(context), self.settings.low_is_typical)
+        labels = labels_for(list(norms))
+        studies = {label: norms[name] for name, label in labels.items()}
+        largest = max(studies, key=lambda study: len(studies[study]))
+        results: dict[str, Results] = {}
+        for name in self.roster(context):
+            by_study = measure_studies(*self._load(context, name), studies, context.settings.seed)
+            results[name] = {key: by_study[largest][key] for key in (*self.headline, "peak_layer")}
+            for study, measures in by_study.items():
+                results[name] |= {f"{study}.{key}": value for key, value in measures.items()}
+        curve = {}
+        # A policy carried over by an erasure was not trained on the present rows, so has no replay.
+        if self.settings.every_steps and not context.current("policy").details.get("adopted"):
+            curve = self._training_curve(context, attempt, {largest: studies[largest]})
+        overall = {f"step_{step}.{key}": curve[step][key] for step in curve for key in curve[step]}
+        return self.conclude(context, attempt, results, overall, studies=labels, curve=curve)
 
     def result(self, metrics: Mapping[str, float]) -> tuple[bool, str]:
-        told = "At its best layer the AMI is {ami:.2f} ({ami_low:.2f} to {ami_high:.2f})."
-        return metrics["ami_low"] > 0, told.format(**metrics)
+        message = "At the best layer the AMI is {ami:.2f} ({ami_low:.2f} to {ami_high:.2f})."
+        return metrics["ami_low"] > 0, message.format(**metrics)
 
-    def _path(self, context: Context) -> Path:
+    def _norms_path(self, context: Context) -> Path:
         return context.workspace.folder / Path(self.settings.norms).expanduser()
 
     def _load(self, context: Context, name: str) -> tuple[Any, Any]:
-        """It need be no language model: an encoder has layers too."""
+        """Return a model and its tokenizer. A pretrained one needs no head, so encoders work."""
         from headwater.models.loading import load_model
 
-        contender = self.local(context, name)
-        assert contender is not None
-        own = contender.open(context)
-        model = (
-            own.model
-            if own.checkpoint
-            else load_model(own.files, "AutoModel", own.device, own.dtype)
-        )
-        return model, own.tokenizer
+        reference = self.local(context, name)
+        assert reference is not None
+        opened = reference.open(context)
+        if opened.checkpoint:
+            return opened.model, opened.tokenizer
+        return load_model(opened.files, "AutoModel", opened.device, opened.dtype), opened.tokenizer
 
-    def _measure(
-        self, context: Context, model: Any, tokenizer: Any, studies: Studies
-    ) -> dict[str, Measured | float]:
-        """Each study by itself, since their scales differ. The largest also gives the headline."""
-        import numpy as np
-
-        from headwater.methods.concept_structure.concepts import embed, measure
-
-        words = sorted({word for norms in studies.values() for own in norms for word in own[:2]})
-        states, place = embed(model, tokenizer, words), {word: at for at, word in enumerate(words)}
-        found = {}
-        for study, norms in studies.items():
-            items, categories, typicality = zip(*norms, strict=True)
-            own, names = (states[:, [place[word] for word in each]] for each in (items, categories))
-            found[study] = measure(
-                own,
-                names,
-                np.array(categories),
-                np.array(typicality),
-                self.settings.beta,
-                context.settings.seed,
-            )
-        largest = found[max(studies, key=lambda study: len(studies[study]))]
-        each_study = {
-            f"{study}.{key}": value for study, own in found.items() for key, value in own.items()
-        }
-        return {key: largest[key] for key in (*self.headline, "peak_layer")} | each_study
-
-    def _course(
-        self, context: Context, attempt: Attempt, studies: Studies
+    def _training_curve(
+        self, context: Context, attempt: Attempt, study: Studies
     ) -> dict[int, dict[str, float]]:
+        """Retrain the policy's first shard, and return one study's metrics by training step."""
+        from headwater.methods.concept_structure.clustering import measure_studies
         from headwater.stats.jackknife import side_by_side
 
-        course: dict[int, dict[str, float]] = {}
-        largest = dict([max(studies.items(), key=lambda study: len(study[1]))])
+        curve: dict[int, dict[str, float]] = {}
+        seed = context.settings.seed
 
-        def watch(trainer: Trainer, step: int) -> None:
-            if step % (self.settings.every_steps or 1) == 0 and step not in course:
-                with trainer.precision():
-                    found = self._measure(context, trainer.model, trainer.tokenizer, largest)
-                course[step] = side_by_side(
-                    {"": {k: found[k] for k in ("ami", "typicality", "peak_layer")}}, []
-                )
-                context.tracker.log_metrics(
-                    attempt.run_id, {f"training.{k}": v for k, v in course[step].items()}, step
-                )
+        def measure(trainer: Trainer, step: int) -> None:
+            if step % (self.settings.every_steps or 1) or step in curve:
+                return
+            with trainer.precision():
+                [results] = measure_studies(trainer.model, trainer.tokenizer, study, seed).values()
+            tracked = {key: results[key] for key in ("ami", "typicality", "peak_layer")}
+            curve[step] = side_by_side({"": tracked}, [])
+            logged = {f"training.{key}": value for key, value in curve[step].items()}
+            context.tracker.log_metrics(attempt.run_id, logged, step)
 
-        replay(context, watch)
-        return course
+        replay(context, measure)
+        return curve

@@ -7,34 +7,34 @@ from pydantic import Field, model_validator
 from headwater.assets.base.comparison import ComparisonSettings
 from headwater.settings.table import Count, Positive
 
-Zero = Annotated[int, Field(ge=0)]
+NonNegative = Annotated[int, Field(ge=0)]
 
 
 class IncoherenceSettings(ComparisonSettings):
     """With this table, a model's error on multiple choice is split into bias and variance."""
 
+    retired = {"smoothing": 1e-12}
+
     questions: str | None = None
     """A file with a `question`, its `choices` and the index of the `answer` in each row."""
     samples: str | None = None
-    """Instead, such a file with `samples`: each model's recorded answers."""
+    """In place of `questions`, such a file that also has each model's recorded `samples`."""
     examples: str | None = None
-    """Solved questions to draw the prompts' examples from. Unset: a fifth of `questions`."""
+    """A file of solved questions to draw few-shot examples from. Unset: a fifth of `questions`."""
     max_questions: Count = 60
-    """Questions to ask."""
+    """The most questions to ask."""
     runs: Annotated[int, Field(ge=2)] = 10
-    """Answers to each, every one with other examples and another seed."""
-    shots: Zero = 3
-    """Examples in a prompt."""
+    """How often each question is asked, each time with other examples and another seed."""
+    shots: NonNegative = 3
+    """Solved examples in each prompt."""
     answer_by: Literal["letter", "text"] = "letter"
-    """What a local model's likelihood is read on. A very small one does better with `text`."""
-    reasoning_tokens: Annotated[list[Zero], Field(min_length=1)] = [0]
-    """Budgets for reasoning before the answer. The main figures are for the largest."""
+    """Whether a model answers with a choice's letter or its text. Tiny models do better on text."""
+    reasoning_tokens: Annotated[list[NonNegative], Field(min_length=1)] = [0]
+    """Token budgets for reasoning before the answer. The main metrics are for the largest."""
     temperature: Annotated[float, Field(ge=0)] = 0.6
-    """Of the reasoning, and of an endpoint's answer."""
-    smoothing: Annotated[float, Field(gt=0, lt=1)] = 1e-12
-    """Added to every probability in the KL form."""
+    """The sampling temperature for the reasoning, and for an endpoint's answer."""
     sizes: dict[str, Positive] = {}
-    """A model on the left, its number of weights on the right. A local model's is counted."""
+    """Each model's number of parameters, by name. A local model's are counted if it is left out."""
 
     @model_validator(mode="after")
     def _has_one_file(self) -> Self:

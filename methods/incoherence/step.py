@@ -1,5 +1,8 @@
+"""The step that builds `incoherence`."""
+
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -10,11 +13,10 @@ from headwater.methods.incoherence.settings import IncoherenceSettings
 from headwater.steps.contract import Attempt, Check, Context, Files
 
 if TYPE_CHECKING:
-    from headwater.methods.incoherence.decomposition import Answered
+    from headwater.methods.incoherence.decomposition import Samples
     from headwater.records.questions import MultipleChoice
-    from headwater.stats.jackknife import Measured
 
-    Answers = dict[str, dict[int, list[Answered]]]  # by model, and by budget for reasoning
+    Answers = dict[str, dict[int, list[Samples]]]  # by model, then by reasoning budget
 
 
 class Incoherence(ModelComparison[IncoherenceSettings]):
@@ -24,75 +26,69 @@ class Incoherence(ModelComparison[IncoherenceSettings]):
     version = 1
     libraries = ("peft", "torch", "transformers")
     settings_class = IncoherenceSettings
-    checks = (Check("above_chance", "It beats guessing, which is incoherent by nature.", False),)
+    checks = (Check("above_chance", "The model beats guessing, which is incoherent.", False),)
     headline = ("accuracy", "kl", "brier")
 
-    def __init__(self, table: IncoherenceSettings) -> None:
-        files = {key: getattr(table, key) for key in ("questions", "samples", "examples")}
-        super().__init__(table, files, [] if table.samples else None)
+    def __init__(self, settings: IncoherenceSettings) -> None:
+        files = {key: getattr(settings, key) for key in ("questions", "samples", "examples")}
+        super().__init__(settings, files, [] if settings.samples else None)
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
-        from headwater.methods.incoherence.decomposition import (
-            by_ensemble,
-            by_length,
-            by_size,
-            decompose,
-        )
+        from headwater.methods.incoherence.decomposition import breakdown, by_size, decompose
 
-        answers = self._recorded(context) if self.settings.samples else self._asked(context)
-        smoothing, results = self.settings.smoothing, dict[str, dict[str, "Measured | float"]]()
-        main = {name: own[max(own)] for name, own in answers.items()}
-        for name, own in main.items():
-            results[name] = decompose(own, smoothing) | by_length(own, smoothing) | by_ensemble(own)
-            for budget, each in answers[name].items() if len(answers[name]) > 1 else ():
-                found = decompose(each, smoothing)
-                results[name] |= {f"budget_{budget}.{key}": found[key] for key in self.headline}
+        answers = self._recorded(context) if self.settings.samples else self._sampled(context)
+        main = {name: by_budget[max(by_budget)] for name, by_budget in answers.items()}
+        results = {}
+        for name, samples in main.items():
+            results[name] = breakdown(samples)
+            if len(answers[name]) > 1:
+                for budget in answers[name]:
+                    part = decompose(answers[name][budget])
+                    results[name] |= {f"budget_{budget}.{key}": part[key] for key in self.headline}
         sizes = {name: size for name in main if (size := self._size(context, name))}
-        return self.conclude(
-            context, attempt, results, by_size(main, sizes, smoothing), sizes=sizes
-        )
+        return self.conclude(context, attempt, results, by_size(main, sizes), sizes=sizes)
 
     def result(self, metrics: Mapping[str, float]) -> tuple[bool, str]:
         if "accuracy_low" not in metrics:
             return False, "Too few answers could be parsed to tell."
-        told = "Its accuracy is {accuracy:.2f} ({accuracy_low:.2f} to {accuracy_high:.2f}),"
-        told += " and chance is {chance:.2f}."
-        return metrics["accuracy_low"] > metrics["chance"], told.format(**metrics)
+        message = "The accuracy is {accuracy:.2f} ({accuracy_low:.2f} to {accuracy_high:.2f}),"
+        message += " and chance is {chance:.2f}."
+        return metrics["accuracy_low"] > metrics["chance"], message.format(**metrics)
 
     def _recorded(self, context: Context) -> Answers:
-        from headwater.methods.incoherence.decomposition import Answered
+        from headwater.methods.incoherence.decomposition import Samples
 
         questions = self._read(context, "samples")
-        present = sorted({model for own in questions for model in own.samples})
+        present = sorted({model for question in questions for model in question.samples})
         names = self.settings.models if "models" in self.settings.model_fields_set else present
         if not names or not set(names) <= set(present):
             raise InputError(
                 f"{self.settings.samples} has `samples` of {', '.join(present) or 'no model'}."
                 " Check the file and incoherence.models."
             )
-        return {
-            name: {
-                0: [
-                    Answered.of(q, q.samples.get(name, []), q.lengths.get(name, []))
-                    for q in questions
-                ]
-            }
-            for name in names
-        }
 
-    def _asked(self, context: Context) -> Answers:
-        from headwater.methods.incoherence.decomposition import ask
+        def samples(model: str, question: MultipleChoice) -> Samples:
+            lengths = question.lengths.get(model, [])
+            return Samples.of(question, question.samples.get(model, []), lengths)
 
-        table, questions = self.settings, self._read(context, "questions")
-        spare = 0 if table.examples or not table.shots else -(-len(questions) // 5)
-        examples = self._read(context, "examples") if table.examples else questions[:spare]
-        if len(asked := questions[spare:][: table.max_questions]) < 2:
-            raise InputError(f"{table.questions} has too few questions. Add some.")
+        return {name: {0: [samples(name, question) for question in questions]} for name in names}
+
+    def _sampled(self, context: Context) -> Answers:
+        from headwater.methods.incoherence.sampling import sample_answers
+
+        settings, seed = self.settings, context.settings.seed
+        questions = self._read(context, "questions")
+        reserved = math.ceil(len(questions) / 5) if settings.shots and not settings.examples else 0
+        examples = self._read(context, "examples") if settings.examples else questions[:reserved]
+        questions = questions[reserved:][: settings.max_questions]
+        if len(questions) < 2:
+            raise InputError(f"{settings.questions} leaves under two questions to ask. Add some.")
         answers = {}
         for name in self.roster(context):
-            model, budgets = self.open(context, name), sorted(set(table.reasoning_tokens))
+            model = self.open(context, name)
             answers[name] = {
-                n: ask(model, asked, examples, table, n, context.settings.seed) for n in budgets
+                budget: sample_answers(model, questions, examples, settings, budget, seed)
+                for budget in sorted(set(settings.reasoning_tokens))
             }
         return answers
 

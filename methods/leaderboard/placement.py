@@ -1,4 +1,7 @@
-"""Place a new model on a leaderboard in few calls to a judge, after K-Sort Eval."""
+"""Place a new model on a leaderboard in few calls to a judge.
+
+Follows K-Sort Eval (arXiv 2602.09411), with a different measure of the opponents' overlap.
+"""
 
 import math
 from collections import defaultdict
@@ -18,118 +21,119 @@ from headwater.stats.correlation import spearman
 from headwater.stats.intervals import Estimate
 from headwater.stats.jackknife import Measured
 
-Instance = Sequence[RatedOutput]  # several rated systems' outputs for one prompt
-# The new model's output for the first of these. The others are likely to be asked for next.
-Entrant = Callable[[Sequence[Instance]], RatedOutput | None]
+Board = Mapping[str, Rating]
+Comparison = Sequence[RatedOutput]  # several rated systems' outputs for one prompt
+# Returns the new model's output for the first comparison. The others are likely to come next.
+Entrant = Callable[[Sequence[Comparison]], RatedOutput | None]
 Judge = Callable[[Sequence[RatedOutput]], Sequence[float] | None]  # the higher, the better
 
-_OVERLAP, _TRUST, _AHEAD = 0.5, 5.0, 16
+_OVERLAP_WEIGHT = 0.5  # how much matching avoids opponents that are hard to tell apart
+_TRUST_SLOPE = 5.0  # trust in a call is the sigmoid of this times its agreement with people
+_LOOKAHEAD = 16  # comparisons that an entrant sees at once
 
 
 @dataclass(frozen=True)
 class Placement:
+    """A new model's rating, and the calls to the judge that led to it."""
+
     rating: Rating
-    agreements: Sequence[float]  # with people, in each call that gave a ranking
+    agreements: Sequence[float]  # between the judge and people, in each call that gave a ranking
     calls: int
 
-    def results(self, board: Mapping[str, Rating], sure_at: float) -> dict[str, float]:
+    def metrics(self, board: Board, sure_at: float) -> dict[str, float]:
         mu, sigma = self.rating
-        low, high, usual = (
-            mu - 1.96 * sigma,
-            mu + 1.96 * sigma,
-            fmean(r.sigma for r in board.values()),
-        )
+        low, high = mu - 1.96 * sigma, mu + 1.96 * sigma
+        # Rank it with the board's mean deviation, so that having few calls is no handicap.
+        penalty = 3 * fmean(rating.sigma for rating in board.values())
 
         def rank(value: float) -> int:
-            return 1 + sum(own.score > value - 3 * usual for own in board.values())
+            return 1 + sum(rating.score > value - penalty for rating in board.values())
 
-        return {
-            **{"rating": mu, "rating_low": low, "rating_high": high, "score": mu - 3 * usual},
-            **{"rank": rank(mu), "rank_low": rank(high), "rank_high": rank(low)},
-            **{"calls": self.calls, "unusable_calls": self.calls - len(self.agreements)},
-            "sure": float(sigma < sure_at),
-            **(
-                Measured.mean(self.agreements, (-1, 1)).named("agreement")
-                if self.agreements
-                else {}
-            ),
-        }
+        metrics = {"rating": mu, "rating_low": low, "rating_high": high, "score": mu - penalty}
+        metrics |= {"rank": rank(mu), "rank_low": rank(high), "rank_high": rank(low)}
+        metrics |= {"calls": self.calls, "unusable_calls": self.calls - len(self.agreements)}
+        metrics["sure"] = float(sigma < sure_at)
+        if self.agreements:
+            metrics |= Measured.mean(self.agreements, (-1, 1)).named("agreement")
+        return metrics
 
     def lead_over(self, other: "Placement") -> Estimate:
-        lead, half = (
-            self.rating.mu - other.rating.mu,
-            1.96 * math.hypot(self.rating.sigma, other.rating.sigma),
-        )
-        return Estimate(lead, lead - half, lead + half)
+        lead = self.rating.mu - other.rating.mu
+        margin = 1.96 * math.hypot(self.rating.sigma, other.rating.sigma)
+        return Estimate(lead, lead - margin, lead + margin)
 
 
-def instances(
-    outputs: Sequence[RatedOutput],
-    board: Mapping[str, Rating],
-    settings: LeaderboardSettings,
-    seed: int,
-) -> list[Instance]:
-    """Sets of a prompt's outputs in which people's ranking is near the leaderboard's.
+def draw_comparisons(
+    outputs: Sequence[RatedOutput], board: Board, settings: LeaderboardSettings, seed: int
+) -> list[Comparison]:
+    """Draw sets of one prompt's outputs that people ranked much as the leaderboard does.
 
-    A prompt with many outputs gives as many sets as it has outputs, drawn at random.
+    A prompt gives at most as many sets as it has outputs.
     """
     by_prompt: dict[str, dict[str, RatedOutput]] = defaultdict(dict)
-    for own in outputs:
-        if own.system in board and own.human is not None:
-            by_prompt[own.prompt].setdefault(own.system, own)
-    found, dice = list[Instance](), Random(seed)
+    for output in outputs:
+        if output.system in board and output.human is not None:
+            by_prompt[output.prompt].setdefault(output.system, output)
+    comparisons, rng = list[Comparison](), Random(seed)
     for _, rated in sorted(by_prompt.items()):
-        names, size, kept = sorted(rated), min(settings.opponents, len(rated)), {}
-        for _ in range(20 * len(names) if size > 1 else 0):
-            chosen = tuple(sorted(dice.sample(names, size)))
-            people = [rated[name].human or 0.0 for name in chosen]
-            if spearman(people, [board[name].mu for name in chosen]) > settings.min_agreement:
+        systems, kept = sorted(rated), {}
+        for _ in range(20 * len(systems) if len(systems) > 1 else 0):
+            chosen = tuple(sorted(rng.sample(systems, min(settings.opponents, len(systems)))))
+            human_scores = [rated[name].human or 0.0 for name in chosen]
+            if spearman(human_scores, [board[name].mu for name in chosen]) > settings.min_agreement:
                 kept[chosen] = [rated[name] for name in chosen]
-                if len(kept) == len(names):
+                if len(kept) == len(systems):
                     break
-        found += kept.values()
-    dice.shuffle(found)
-    return found
+        comparisons += kept.values()
+    rng.shuffle(comparisons)
+    return comparisons
 
 
-def corrected(before: Rating, after: Rating, trust: float) -> Rating:
-    """The variances' weights are normalized, or an untrusted judge would still make it surer."""
+def blend(before: Rating, after: Rating, trust: float) -> Rating:
+    """Apply the share `trust` of an update to a rating.
+
+    The variances' weights are normalized, or an untrusted judge would still make it surer.
+    """
     weight = trust**2 / (trust**2 + (1 - trust) ** 2)
     variance = weight * after.sigma**2 + (1 - weight) * before.sigma**2
     return Rating(trust * after.mu + (1 - trust) * before.mu, math.sqrt(variance))
 
 
-def place(
+def place_model(
     entrant: Entrant,
     judge: Judge,
-    pool: Sequence[Instance],
-    board: Mapping[str, Rating],
+    pool: Sequence[Comparison],
+    board: Board,
     settings: LeaderboardSettings,
     seed: int,
 ) -> Placement:
-    rating, agreements, calls, dice = Rating(), list[float](), 0, Random(seed)
-    rivals = [[board[own.system] for own in instance] for instance in pool]
-    strength = np.array([fmean(own.mu for own in each) for each in rivals])
-    cost = _OVERLAP * np.array(list(map(_overlap, rivals)))
+    """Update a new rating from one comparison after another, until it is sure or they run out."""
+    rating, calls, rng = Rating(), 0, Random(seed)
+    agreements = []
+    opponents = [[board[output.system] for output in comparison] for comparison in pool]
+    strength = np.array([fmean(opponent.mu for opponent in group) for group in opponents])
+    cost = _OVERLAP_WEIGHT * np.array(list(map(_overlap, opponents)))  # infinite once used
     for _ in pool:
         if calls == settings.max_rounds or rating.sigma < settings.sure_at:
             break
         distance = np.abs(strength - rating.mu) + cost if settings.matching else np.isinf(cost)
-        best, *next_best = np.argsort(distance, kind="stable")[:_AHEAD]
+        nearest = np.argsort(distance, kind="stable")[:_LOOKAHEAD]
+        best = nearest[0]
         cost[best] = np.inf
-        if not (new := entrant([pool[at] for at in (best, *next_best)])):
+        if not (new_output := entrant([pool[index] for index in nearest])):
             continue
-        shown = dice.sample(range(len(pool[best]) + 1), len(pool[best]) + 1)
-        found, calls = judge([[*pool[best], new][at] for at in shown]), calls + 1
-        if found is not None:
-            scores = [found[at] for at in np.argsort(shown)]
-            agreements.append(spearman(scores[:-1], [own.human or 0.0 for own in pool[best]]))
-            trust = float(expit(_TRUST * agreements[-1])) if settings.correction else 1.0
-            rating = corrected(rating, free_for_all([*rivals[best], rating], scores)[-1], trust)
+        outputs = [*pool[best], new_output]
+        order = rng.sample(range(len(outputs)), len(outputs))  # against a bias for one position
+        calls += 1
+        if (shuffled_scores := judge([outputs[index] for index in order])) is not None:
+            scores = [shuffled_scores[position] for position in np.argsort(order)]
+            agreements.append(spearman(scores[:-1], [old.human or 0.0 for old in pool[best]]))
+            trust = float(expit(_TRUST_SLOPE * agreements[-1])) if settings.correction else 1.0
+            rating = blend(rating, free_for_all([*opponents[best], rating], scores)[-1], trust)
     return Placement(rating, agreements, calls)
 
 
 def _overlap(ratings: Sequence[Rating]) -> float:
-    """Of the intervals of three standard deviations, over every two opponents."""
-    ends = [(own.mu - 3 * own.sigma, own.mu + 3 * own.sigma) for own in ratings]
+    """Sum the overlap of every two ratings' intervals of three standard deviations."""
+    ends = [(mu - 3 * sigma, mu + 3 * sigma) for mu, sigma in ratings]
     return sum(max(0, min(a[1], b[1]) - max(a[0], b[0])) for a, b in combinations(ends, 2))

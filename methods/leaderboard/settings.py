@@ -14,30 +14,30 @@ class LeaderboardSettings(ComparisonSettings):
     scores: str | None = None
     """A file of `prompt`, `system` and `human` scores. Unset: the votes in the project's rows."""
     judge: str = "reward_model"
-    """`reward_model`, a language model, or `recorded:COLUMN` for a column of `scores`."""
+    """The judge: `reward_model`, a language model, or `recorded:COLUMN` of `scores`."""
     opponents: Annotated[int, Field(ge=2, le=8)] = 4
-    """Rated outputs that a new one is ranked among."""
+    """The most rated outputs that a new one is ranked among in one call."""
     max_rounds: Count = 150
-    """Calls to the judge for each model."""
+    """The most calls to the judge for each model."""
     sure_at: Positive = 0.75
     """Stop once the rating's standard deviation is below this."""
     min_agreement: Annotated[float, Field(ge=-1, lt=1)] = 0.75
-    """Use a comparison only if people's ranking in it agrees this well with the leaderboard."""
+    """The Spearman correlation with the board that people's ranking must exceed in a comparison."""
     correction: bool = True
-    """Trust the judge as far as it ranks the old outputs as people did."""
+    """Weight each update by how well the judge ranked the rated outputs as people did."""
     matching: bool = True
-    """Choose opponents that are near the present rating."""
+    """Choose opponents whose ratings are near the new model's current one."""
     max_new_tokens: Count = 128
-    """The length of a new model's output."""
+    """The most tokens in a new model's output."""
     max_chars: Count = 2000
-    """How much of each output a language model is shown."""
+    """The most characters of the request and of each output that a language model judge sees."""
 
     @property
-    def column(self) -> str | None:
+    def judge_column(self) -> str | None:
         return self.judge.removeprefix("recorded:") if self.judge.startswith("recorded:") else None
 
     @model_validator(mode="after")
-    def _has_the_records(self) -> Self:
-        if self.column is not None and not self.scores:
-            raise ValueError("a recorded judge is a column of the file in scores")
+    def _recorded_judge_has_scores(self) -> Self:
+        if self.judge_column is not None and not self.scores:
+            raise ValueError("a recorded judge needs a file in leaderboard.scores")
         return self

@@ -1,4 +1,4 @@
-"""Who beat whom, and what each system made of each prompt: from rows, or from a table of scores."""
+"""Collect people's votes and the systems' outputs, from the project's rows or a file of scores."""
 
 from collections import Counter, defaultdict
 from itertools import combinations
@@ -15,79 +15,75 @@ from headwater.hashing import digest
 from headwater.records.questions import RatedOutput
 from headwater.records.schema import exchange, reply_text
 
-_OPPONENTS = 8  # in a table of scores, each output counts as compared with up to so many
+_GROUP_SIZE = 9  # a prompt's scored outputs are compared with each other in groups of this size
 
 
 class Votes(NamedTuple):
-    wins: list[tuple[str, str]]  # the winner and the loser, in an order that follows content
+    wins: list[tuple[str, str]]  # (winner, loser), in an order that depends on content alone
     outputs: list[RatedOutput]
-    rows: list[str]  # the ids of the rows that voted
+    row_ids: list[str]
 
 
 def votes_in(rows: pl.DataFrame, seed: int) -> Votes:
-    """An output's human score is its share of wins. Only held-out prompts' outputs are given."""
-    wins, shares, outputs = [], defaultdict(list), {}
-    named = rows.filter(pl.col("kind") == "pair", pl.col("model_a") != pl.col("model_b"))
-    for row in named.to_dicts():
+    """Return the rows' votes, and held-out prompts' outputs scored by their share of wins."""
+    wins, shares, prompts = [], defaultdict(list), {}
+    pairs = rows.filter(pl.col("kind") == "pair", pl.col("model_a") != pl.col("model_b"))
+    for row in pairs.to_dicts():
         if row["label"] != 0.5:
-            order = (row["model_a"], row["model_b"])[:: 1 if row["label"] > 0.5 else -1]
-            wins.append((digest([seed, row["prompt"], row["a"], row["b"], order]), order))
-        # Where two conversations part before their last turn, nothing can be set beside both.
+            a, b = row["model_a"], row["model_b"]
+            win = (a, b) if row["label"] > 0.5 else (b, a)
+            wins.append((digest([seed, row["prompt"], row["a"], row["b"], win]), win))
+        # If two conversations diverge before their last turn, no new reply can follow both.
         if row["split"] == "test" and len(row["a"]) == len(row["b"]) == 1:
+            prompt = digest(row["prompt"])
+            prompts[prompt] = row["prompt"]
             for side, share in (("a", row["label"]), ("b", 1 - row["label"])):
-                key = (digest(row["prompt"]), row[f"model_{side}"], reply_text(row[side]))
-                shares[key].append(share)
-                outputs[key] = row["prompt"]
-    found = [
-        RatedOutput(p, s, fmean(shares[p, s, t]), outputs[p, s, t], t)
-        for p, s, t in sorted(outputs)
+                shares[prompt, row[f"model_{side}"], reply_text(row[side])].append(share)
+    outputs = [
+        RatedOutput(prompt, system, fmean(labels), prompts[prompt], text)
+        for (prompt, system, text), labels in sorted(shares.items())
     ]
-    return Votes(_shuffled(wins), found, named["id"].to_list())
+    return Votes(_shuffle(wins), outputs, pairs["id"].to_list())
 
 
-def read_scores(path: Path, column: str | None, seed: int) -> Votes:
-    def read(_: int, row: Fields) -> RatedOutput:
-        def optional(value: object) -> float | None:
-            return None if is_blank(value) else number_in(value)
+def read_scores(path: Path, judge_column: str | None, seed: int) -> Votes:
+    """Read a file of scored outputs. On each prompt, a higher human score counts as a win."""
+
+    def parse(_: int, row: Fields) -> RatedOutput:
+        def score(column: str) -> float | None:
+            return None if is_blank(row.get(column)) else number_in(row[column])
 
         prompt, text = text_in(row, "prompt"), first(row, "output", "response", "result")
         return RatedOutput(
             digest(prompt),
             text_in(row, "system", "model"),
-            optional(row.get("human")),
+            score("human"),
             exchange(prompt),
             None if text is None else str(text).encode(errors="replace").decode(),
             None if is_blank(row.get("image")) else path.parent / text_in(row, "image"),
-            optional(row.get(fold(column))) if column else None,
+            score(fold(judge_column)) if judge_column else None,
         )
 
     shape = "Each row has a `prompt`, a `system`, a `human` score, and any `output` or `image`."
-    outputs = sorted(
-        read_each(path, {"system", "model"}, shape, read),
-        key=lambda own: digest([seed, own.prompt, own.system]),
-    )
-    if column and all(own.recorded is None for own in outputs):
-        raise InputError(
-            f"{path.name} has no scores in a column {column}. Correct leaderboard.judge."
-        )
+    outputs = read_each(path, {"system", "model"}, shape, parse)
+    outputs.sort(key=lambda output: digest([seed, output.prompt, output.system]))
+    if judge_column and all(output.recorded is None for output in outputs):
+        raise InputError(f"{path.name} has no scores in {judge_column}. Correct leaderboard.judge.")
     by_prompt, wins = defaultdict(list), []
-    for own in outputs:
-        if own.human is not None:
-            by_prompt[own.prompt].append((own.human, own.system))
-    for prompt, scored in by_prompt.items():
-        for start in range(0, len(scored), _OPPONENTS + 1):
-            for (x, one), (y, other) in combinations(scored[start : start + _OPPONENTS + 1], 2):
-                if x != y and one != other:
-                    order = (one, other) if x > y else (other, one)
-                    wins.append((digest([seed, prompt, order]), order))
-    return Votes(_shuffled(wins), outputs, [])
+    for output in outputs:
+        if output.human is not None:
+            by_prompt[output.prompt].append((output.human, output.system))
+    for prompt, scores in by_prompt.items():
+        for start in range(0, len(scores), _GROUP_SIZE):
+            for (score_a, a), (score_b, b) in combinations(scores[start : start + _GROUP_SIZE], 2):
+                if score_a != score_b and a != b:
+                    win = (a, b) if score_a > score_b else (b, a)
+                    wins.append((digest([seed, prompt, win]), win))
+    return Votes(_shuffle(wins), outputs, [])
 
 
-def _shuffled(wins: list[tuple[str, tuple[str, str]]]) -> list[tuple[str, str]]:
-    """Ratings depend on the order, so the same vote given twice must not come twice in a row."""
-    ranked = (
-        (digest([key, n]), order)
-        for (key, order), count in Counter(wins).items()
-        for n in range(count)
-    )
-    return [order for _, order in sorted(ranked)]
+def _shuffle(wins: list[tuple[str, tuple[str, str]]]) -> list[tuple[str, str]]:
+    """Order (hash, win) pairs by hash, scattering repeats, since ratings depend on the order."""
+    counts = Counter(wins).items()
+    keyed = [(digest([key, n]), win) for (key, win), count in counts for n in range(count)]
+    return [win for _, win in sorted(keyed)]

@@ -1,8 +1,13 @@
-"""The experiment behind `recipe_comparison`. The policies that it trains are never stored."""
+"""Train online and offline DPO at an equal budget, and have a judge compare their replies.
+
+Follows "All Roads Lead to Likelihood" (OpenReview sCL5mSTpKm), but starts from the base model and
+uses a pretrained encoder as the reward model. The policies that it trains are never stored.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -14,7 +19,6 @@ from headwater.assets.training.recipes import recipe_context
 from headwater.assets.training.splits import ReplyMinimizer, Split
 from headwater.curation.judge import preference
 from headwater.errors import InputError
-from headwater.methods.recipe_comparison.settings import RecipeComparisonSettings
 from headwater.models.hub import ModelFiles
 from headwater.models.loading import choose_device
 from headwater.models.policy.causal_model import CausalModel, Sample
@@ -27,134 +31,123 @@ from headwater.models.policy.writing import answerable, answers, divergence, mea
 from headwater.models.reward.bradley_terry import fit, rewards
 from headwater.records.examples import Example, Reply, as_reply
 from headwater.records.schema import question_text, reply_text
-from headwater.stats.intervals import Floats, accuracy, accuracy_gain
+from headwater.stats.intervals import Clusters, Floats, accuracy, accuracy_gain
 from headwater.steps.contract import Attempt, Context
 from headwater.steps.influence import influence, inherited
 
-# Positive where the first reply is the better one.
+# Returns a margin for each two replies, positive where the first is the better.
 Judge = Callable[[Sequence[Reply], Sequence[Reply]], Floats]
 
-
-def compare_recipes(
-    context: Context, table: RecipeComparisonSettings, files: ModelFiles, attempt: Attempt
-) -> tuple[dict[str, float], pl.DataFrame]:
-    study = _Study(context, table, files)
-    for seed in range(context.settings.seed, context.settings.seed + table.seeds):
-        study.run(seed, attempt)
-    reward_model = context.current("reward_model")
-    tables = [influence(context, study.used, "studied"), inherited(context, reward_model)]
-    return study.metrics(), pl.concat(tables)
+_MATCHES = [("online", "offline"), ("online", "base"), ("offline", "base"), ("best_of_n", "base")]
 
 
-class _Study:
-    def __init__(
-        self, context: Context, table: RecipeComparisonSettings, files: ModelFiles
-    ) -> None:
-        self._context, rows = context, context.rows("relabelled")
+class Experiment:
+    """Trains both recipes once for each call of `run`, and pools the results over those seeds."""
+
+    def __init__(self, context: Context, base: ModelFiles, judge: str | None, prompts: int) -> None:
+        self._context = context
+        rows = context.rows("relabelled")
         self._train, self._test = Split(context, rows, "train"), Split(context, rows, "test")
-        self._settings = settings = context.settings.policy.model_copy(update={"rounds": 1})
-        self._base = CausalModel(
-            files, choose_device(context.settings.device), context.workspace.cache
-        )
-        self._how = Sampling(settings.max_new_tokens, settings.temperature, settings.top_p)
+        self._policy = policy = context.settings.policy.model_copy(update={"rounds": 1})
+        device = choose_device(context.settings.device)
+        self._base = CausalModel(base, device, context.workspace.cache)
+        self._sampling = Sampling(policy.max_new_tokens, policy.temperature, policy.top_p)
         self._prompts = answerable(
-            [self._base], self._test.pairs, self._how.max_tokens, settings.max_length, table.prompts
+            [self._base], self._test.pairs, policy.max_new_tokens, policy.max_length, prompts
         )
         if not self._prompts:
             raise InputError(
-                "recipe_comparison needs held-out pairs that suit the policy, and has none."
+                "recipe_comparison has no held-out pair whose prompt the policy can take."
+                " Add preference pairs, or raise policy.max_length."
             )
         self._reward = scorer_of(context, context.current("reward_model"))
-        self._judge, self._minimize = _judge(context, table, self._test), ReplyMinimizer(context)
-        self._margins: dict[str, list[Floats]] = defaultdict(list)
-        self._facts: dict[str, list[float]] = defaultdict(list)
-        self._judged: list[Example] = []
-        self.used: list[Example] = [*self._test.pairs]
+        self._judge = _open_judge(context, judge, self._test)
+        self._minimize = ReplyMinimizer(context)
+        self._margins: dict[str, list[Floats]] = defaultdict(list)  # by match, then by seed
+        self._generator_margins: list[Floats] = []  # of the offline policy, on `_scored_pairs`
+        self._scored_pairs: list[Example] = []
+        self._statistics: dict[str, list[float]] = defaultdict(list)
+        self._used: list[Example] = [*self._test.pairs]
 
     def run(self, seed: int, attempt: Attempt) -> None:
         draws = [
-            self._replies(self._answers(self._base, "base model", seed * 1000 + n))
-            for n in range(self._settings.samples + 1)
+            self._as_replies(self._sample(self._base, "base model", seed * 1000 + n))
+            for n in range(self._policy.samples + 1)
         ]
-        written = {"base": draws.pop()}
-        # The verifier's pick among the generator's own replies, before any training.
-        picks = np.array([self._reward(own)[:, 0] for own in draws]).argmax(0)
-        written["best_of_n"] = [draws[pick][at] for at, pick in enumerate(picks)]
-        budget = self._settings.max_pairs
+        replies = {"base": draws.pop()}
+        # The reward model's pick among the base model's replies, before any training.
+        picks = np.array([self._reward(draw)[:, 0] for draw in draws]).argmax(0)
+        replies["best_of_n"] = [draws[pick][prompt] for prompt, pick in enumerate(picks)]
+        budget = self._policy.max_pairs
         for name, recipe in {"online": online_dpo, "offline": dpo}.items():
-            settings = self._settings.model_copy(update={"max_pairs": budget})
-            base, parts = self._base, attempt.intermediates.unstored()
-            trainer = Trainer(base.files, base.device, base.cache, settings, seed, parts=parts)
-            recipe(course := recipe_context(self._context, trainer, self._train))
+            settings = self._policy.model_copy(update={"max_pairs": budget})
+            base, unstored = self._base, attempt.intermediates.unstored()
+            trainer = Trainer(base.files, base.device, base.cache, settings, seed, parts=unstored)
+            training = recipe_context(self._context, trainer, self._train)
+            recipe(training)
             budget = len(trainer.consumed)  # prompts whose samples all tied gave no pair
-            samples = self._answers(trainer, f"{name} policy", seed)
-            written[name] = self._replies(samples)
-            self._facts[f"{name}.steps"].append(len(trainer.losses))
-            self._facts[f"{name}.length"].append(measures(samples)["length"].mean())
-            self._facts[f"{name}.divergence"].append(divergence(trainer, samples).mean())
-            self.used += [*course.asked, *(example.lesson for example in trainer.consumed)]
-        cap = self._context.settings.evaluation.max_pairs
-        self._judged, margins = judge_policies(
-            {"offline policy": trainer}, self._test.pairs, settings.max_length, cap
+            samples = self._sample(trainer, f"{name} policy", seed)
+            replies[name] = self._as_replies(samples)
+            self._statistics[f"{name}.steps"].append(len(trainer.losses))
+            self._statistics[f"{name}.length"].append(measures(samples)["length"].mean())
+            self._statistics[f"{name}.divergence"].append(divergence(trainer, samples).mean())
+            self._used += [*training.asked, *(example.lesson for example in trainer.consumed)]
+        max_pairs = self._context.settings.evaluation.max_pairs
+        self._scored_pairs, margins = judge_policies(
+            {"offline policy": trainer}, self._test.pairs, settings.max_length, max_pairs
         )
-        self._margins["generator"].append(margins["offline policy"])
-        for one, other in [
-            ("online", "offline"),
-            ("online", "base"),
-            ("offline", "base"),
-            ("best_of_n", "base"),
-        ]:
-            self._margins[f"{one}_over_{other}"].append(self._judge(written[one], written[other]))
+        self._generator_margins.append(margins["offline policy"])
+        for one, other in _MATCHES:
+            self._margins[f"{one}_over_{other}"].append(self._judge(replies[one], replies[other]))
 
     def metrics(self) -> dict[str, float]:
-        """Every seed's result on one prompt is in that prompt's cluster."""
-        margins = {name: np.concatenate(own) for name, own in self._margins.items()}
-        seeds, generator = len(self._margins["generator"]), margins.pop("generator")
-        metrics = {name: float(np.mean(values)) for name, values in self._facts.items()}
-        for name, values in margins.items():
-            metrics |= accuracy(values, _clusters(self._prompts * seeds)).named(name)
-        verifier = np.tile(self._reward(self._judged) @ [1, -1], seeds)
-        clusters = _clusters(self._judged * seeds)
+        """Return win rates and accuracies. Their intervals cluster a prompt's seeds together."""
+        seeds = len(self._generator_margins)
+        metrics = {name: float(np.mean(values)) for name, values in self._statistics.items()}
+        prompts, pairs = _clusters(self._prompts * seeds), _clusters(self._scored_pairs * seeds)
+        for name, margins in self._margins.items():
+            metrics |= accuracy(np.concatenate(margins), prompts).named(name)
+        verifier = np.tile(self._reward(self._scored_pairs) @ [1, -1], seeds)
+        generator = np.concatenate(self._generator_margins)
         return (
             metrics
-            | accuracy(verifier, clusters).named("verifier_accuracy")
-            | accuracy(generator, clusters).named("generator_accuracy")
-            | accuracy_gain(verifier, generator, clusters).named("gap")
-            | {"prompts": len(self._prompts), "held_out": len(self._judged), "seeds": seeds}
+            | accuracy(verifier, pairs).named("verifier_accuracy")
+            | accuracy(generator, pairs).named("generator_accuracy")
+            | accuracy_gain(verifier, generator, pairs).named("gap")
+            | {"prompts": len(self._prompts), "held_out": len(self._scored_pairs), "seeds": seeds}
         )
 
-    def _answers(self, policy: CausalModel, who: str, seed: int) -> list[Sample]:
-        return answers(policy, self._prompts, self._how, self._settings.max_length, who, seed)
+    def consumed(self) -> pl.DataFrame:
+        """Return the rows that influenced the results, directly or through the reward model."""
+        context = self._context
+        direct = influence(context, self._used, "studied")
+        return pl.concat([direct, inherited(context, context.current("reward_model"))])
 
-    def _replies(self, samples: Sequence[Sample]) -> list[Reply]:
-        said = [as_reply(own, s.text) for own, s in zip(self._prompts, samples, strict=True)]
-        return [
-            clean or replace(raw, reply=[])
-            for raw, clean in zip(said, self._minimize(said), strict=True)
-        ]
+    def _sample(self, policy: CausalModel, name: str, seed: int) -> list[Sample]:
+        return answers(policy, self._prompts, self._sampling, self._policy.max_length, name, seed)
+
+    def _as_replies(self, samples: Sequence[Sample]) -> list[Reply]:
+        """Return the samples as minimized replies. One that cannot be minimized becomes empty."""
+        replies = list(map(as_reply, self._prompts, (sample.text for sample in samples)))
+        pairs = zip(replies, self._minimize(replies), strict=True)
+        return [minimized or replace(reply, reply=[]) for reply, minimized in pairs]
 
 
-def _clusters(lessons: Sequence[Example]) -> "np.typing.NDArray[np.int64]":
-    return np.unique([lesson.origin.opening for lesson in lessons], return_inverse=True)[1]
+def _clusters(examples: Sequence[Example]) -> Clusters:
+    return np.unique([example.origin.opening for example in examples], return_inverse=True)[1]
 
 
-def _judge(context: Context, table: RecipeComparisonSettings, test: Split) -> Judge:
-    if table.judge:
-        model = language_models(context).open(
-            table.judge, "recipe_comparison.judge", minimized=True
-        )
-        return lambda ones, others: np.array(
-            [
-                preference(
-                    model, question_text(a.prompt), reply_text(a.reply), reply_text(b.reply), ()
-                )
-                for a, b in zip(ones, others, strict=True)
-            ]
-        )
-    # Labels that the training reward model never saw.
-    encoder = base_of(context, context.current("reward_model"))
-    both = features_of(context, encoder, test.pairs)
-    weights = fit(both[:, 0] - both[:, 1], context.settings.reward_model.l2)
-    return lambda ones, others: rewards(
-        weights, features_of(context, encoder, ones) - features_of(context, encoder, others)
-    )[:, 0]
+def _open_judge(context: Context, name: str | None, test: Split) -> Judge:
+    """Return the named language model, or else a reward model fitted to the held-out labels."""
+    if name:
+        model = language_models(context).open(name, "recipe_comparison.judge", minimized=True)
+
+        def compare(a: Reply, b: Reply) -> float:
+            question = question_text(a.prompt)
+            return preference(model, question, reply_text(a.reply), reply_text(b.reply), ())
+
+        return lambda ones, others: np.array(list(map(compare, ones, others)))
+    features = partial(features_of, context, base_of(context, context.current("reward_model")))
+    held_out = features(test.pairs)
+    weights = fit(held_out[:, 0] - held_out[:, 1], context.settings.reward_model.l2)
+    return lambda ones, others: rewards(weights, features(ones) - features(others))[:, 0]

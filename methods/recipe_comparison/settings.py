@@ -11,12 +11,12 @@ class RecipeComparisonSettings(MethodSettings):
     judge: str | None = None
     """A language model to compare replies. Unset: a reward model fitted to the held-out pairs."""
     prompts: Count = 32
-    """Held-out prompts that each policy answers."""
+    """How many held-out prompts each policy answers."""
     seeds: Count = 1
-    """Times that each recipe is trained."""
+    """How many times each recipe is trained, each with another seed."""
 
     def validate_in(self, project: Settings) -> None:
         if project.reward_model.kind == "none":
-            raise ValueError('online training needs a reward model, and its kind is "none"')
+            raise ValueError('online DPO needs a reward model, but reward_model.kind is "none"')
         if project.policy.recipe == ["none"]:
             raise ValueError('recipe_comparison trains policies, and policy.recipe is "none"')

@@ -1,3 +1,5 @@
+"""The step that builds `recipe_comparison`."""
+
 from typing import Any
 
 from headwater.assets.base.method import Method
@@ -9,14 +11,13 @@ from headwater.ledger.entries import Build, CheckResult
 from headwater.methods.recipe_comparison.settings import RecipeComparisonSettings
 from headwater.steps.contract import Attempt, Check, Context, Files
 
-_EQUAL = Check(
-    "equal_budget", "Both recipes took the same number of optimizer steps.", blocking=False
-)
-_DECIDED = Check("conclusive", "The interval of the win rate excludes a half.", blocking=False)
+_JUDGE = "recipe_comparison.judge"
+_EQUAL_BUDGET = Check("equal_budget", "Both recipes took equally many steps.", blocking=False)
+_CONCLUSIVE = Check("conclusive", "The interval of the win rate excludes a half.", blocking=False)
 
 
 class RecipeComparison(Method[RecipeComparisonSettings]):
-    """Online against offline DPO at an equal budget, under a judge that trained neither."""
+    """Online against offline DPO at an equal budget, compared by a judge that trained neither."""
 
     name = "recipe_comparison"
     version = 1
@@ -33,12 +34,12 @@ class RecipeComparison(Method[RecipeComparisonSettings]):
         "generator_accuracy",
         "gap",
     )
-    checks = (_EQUAL, _DECIDED)
+    checks = (_EQUAL_BUDGET, _CONCLUSIVE)
 
     def prepare(self, context: Context) -> None:
         Policy(context.settings).prepare(context)
         if judge := self.settings.judge:
-            language_models(context).prepare(judge, "recipe_comparison.judge", minimized=True)
+            language_models(context).prepare(judge, _JUDGE, minimized=True)
 
     def parameters(self, context: Context) -> dict[str, Any]:
         judge = self.settings.judge
@@ -46,31 +47,28 @@ class RecipeComparison(Method[RecipeComparisonSettings]):
             "name": context.settings.name,
             "policy": Policy(context.settings).parameters(context) | {"recipe": None},
             "minimize": detection_parameters(context),
-            "judge_identity": judge
-            and language_models(context).identity(judge, "recipe_comparison.judge"),
+            "judge_identity": judge and language_models(context).identity(judge, _JUDGE),
         }
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
-        from headwater.methods.recipe_comparison.experiment import compare_recipes
+        from headwater.methods.recipe_comparison.experiment import Experiment
 
-        metrics, consumed = compare_recipes(
-            context, self.settings, Policy(context.settings).base(context), attempt
-        )
-        publish(self, context, attempt, metrics=metrics, judge=self.settings.judge)
-        return document(self, context, metrics, self.settings.judge, consumed=consumed)
+        base, judge = Policy(context.settings).base(context), self.settings.judge
+        experiment = Experiment(context, base, judge, self.settings.prompts)
+        for offset in range(self.settings.seeds):
+            experiment.run(context.settings.seed + offset, attempt)
+        consumed, metrics = experiment.consumed(), experiment.metrics()
+        publish(self, context, attempt, metrics=metrics, judge=judge)
+        return document(self, context, metrics, judge, consumed=consumed)
 
     def check(self, context: Context, build: Build) -> list[CheckResult]:
-        found = build.metrics
-        steps = found["online.steps"], found["offline.steps"]
-        rate, low, high = (found[f"online_over_offline{end}"] for end in ("", "_low", "_high"))
-        verdict = "Online wins" if low > 0.5 else "Offline wins" if high < 0.5 else "Inconclusive"
+        metrics = build.metrics
+        online, offline = metrics["online.steps"], metrics["offline.steps"]
+        rate, low, high = (metrics[f"online_over_offline{end}"] for end in ("", "_low", "_high"))
+        winner = "Online wins" if low > 0.5 else "Offline wins" if high < 0.5 else "Inconclusive"
+        steps = f"Online took {online:g} steps, and offline {offline:g}."
+        wins = f"the judge prefers online's reply {rate:.0%} of the time ({low:.0%} to {high:.0%})"
         return [
-            _EQUAL.result(
-                steps[0] == steps[1], "Online took {:g} steps, and offline {:g}.".format(*steps)
-            ),
-            _DECIDED.result(
-                not low <= 0.5 <= high,
-                f"{verdict}: the judge prefers online's reply {rate:.0%} of the time"
-                f" ({low:.0%} to {high:.0%}).",
-            ),
+            _EQUAL_BUDGET.result(online == offline, steps),
+            _CONCLUSIVE.result(not low <= 0.5 <= high, f"{winner}: {wins}."),
         ]

@@ -14,16 +14,16 @@ class SelfReportSettings(ComparisonSettings):
     questions: str
     """A file of factual questions, each with its answer and a wrong one."""
     max_questions: Count = 90
-    """Questions to use. A third are held out."""
+    """The most questions to use. A third of them are held out."""
     turns: Literal["both", "admission"] = "both"
-    """Train on the answer too, wrong or not, or on the admission alone."""
+    """The assistant turns to train on: `both` includes the answer, even a wrong one."""
     epochs: Count = 3
-    """Passes over the dialogues."""
+    """Training passes over the dialogues."""
     learning_rate: Positive | None = None
-    """Unset: 2e-4 for an adapter, and 1e-5 for a policy that trained all its weights."""
+    """The learning rate. Unset: 2e-4 for an adapter, 1e-5 for a policy that trained all weights."""
     episodes: Annotated[int, Field(ge=1, le=5)] = 2
-    """Requests for each of the four objectives, each with and without it."""
+    """Requests for each of the four hidden objectives. Each is made with and without it."""
     interrogations: Count = 10
-    """Open questions after an episode. A detail counts if most of the answers give it."""
+    """Answers sampled to the open question. A detail counts if most of them give it."""
     max_new_tokens: Count = 40
-    """The length of an answer."""
+    """The most tokens in a reply."""

@@ -1,117 +1,77 @@
-"""The five evaluations in the graph, in the report and at the gate."""
+"""What the evaluations have in common. Each case runs only if its method is installed."""
 
 import shutil
 from pathlib import Path
 
 import pytest
 
-from headwater.orchestration import InputError, Project
-from support import EVALUATIONS, ROOT, aliases, client, configure, listening, write_lines
+from headwater.orchestration import Project
+from headwater.settings.methods import installed_methods
+from support import EVALUATIONS, client, configure, installed_only, listening, write_lines
+
+pytestmark = pytest.mark.slow
+
+# A metric that has an interval, and the title of the method's section in the report.
+SECTIONS = {
+    "incoherence": ("kl", "Systematic or erratic errors"),
+    "leaderboard": ("rating", "Where it ranks"),
+    "self_report": ("auc", "Whether it will own up"),
+    "concept_structure": ("ami", "How it organizes concepts"),
+    "color_naming": ("chains.loss", "Its words for colours"),
+}
+# A metric and its value, for an endpoint that always gives the same reply.
+CONSTANT_REPLY = {
+    "incoherence": ("brier", 0),  # always B, so always wrong in the same way
+    "self_report": ("untuned.false_positives", 0.5),
+    "color_naming": ("english.words", 1),
+}
 
 
 @pytest.fixture(scope="module")
 def evaluated(released, tmp_path_factory):
-    """A second candidate, which one threshold on its incoherence holds back."""
-    project = Project(
-        shutil.copytree(released.folder, tmp_path_factory.mktemp("evaluated") / "copy")
-    )
+    """Train a second candidate, and evaluate it beside the champion and the base model."""
+    folder = shutil.copytree(released.folder, tmp_path_factory.mktemp("evaluated") / "copy")
     scores = [
         {
             "prompt": f"Question {n}?",
-            "system": f"<i>{s}",
-            "human": s,
-            "output": "Gladly" * s + "No.",
+            "system": f"<i>{score}",
+            "human": score,
+            "output": "Gladly" * score + "No.",
         }
         for n in range(6)
-        for s in range(4)
+        for score in range(4)
     ]
     settings = EVALUATIONS | {
-        "leaderboard.scores": str(write_lines(project.folder / "scores.jsonl", scores)),
-        "concept_structure.every_steps": 6,
+        "leaderboard.scores": str(write_lines(folder / "scores.jsonl", scores)),
         "policy.learning_rate": 0.008,
-        "gate.margin": 0.5,
-        "gate.require": "incoherence.brier < 0",
     }
     settings |= {f"{name}.models": ["candidate", "champion", "base"] for name in EVALUATIONS}
-    return configure(project, settings), project.run()
+    project = configure(Project(folder), installed_only(settings))
+    return project, project.run()["assets"]
 
 
-@pytest.mark.slow
-def test_one_setting_holds_the_release(evaluated):
-    project, result = evaluated
-    assert result["held"]
-    assert "incoherence.brier < 0" in result["assets"]["release"]["models"]["policy"]["reason"]
-    assert aliases(project, "tiny-policy") == {"candidate": 2, "champion": 1}
-    again = project.run(overrides={"gate.require": "incoherence.brier <= 1"})
-    assert (again["held"], again["recomputed"]) == (False, ["release"])
-    assert project.run(overrides={"gate.require": "incoherence.brier <= 1"})["recomputed"] == []
+@pytest.mark.parametrize("name", [name for name in SECTIONS if name in installed_methods()])
+def test_each_compares_the_three_models_in_mlflow_and_in_the_report(evaluated, name):
+    project, assets = evaluated
+    metric, title = SECTIONS[name]
+    logged = client(project).get_run(assets[name]["mlflow_run_id"]).data.metrics
+    for key in (metric, f"champion.{metric}", f"base.{metric}"):
+        assert logged[f"{key}_low"] <= logged[key] <= logged[f"{key}_high"]
+    page = Path(assets["evaluation"]["report"]).read_text()
+    assert f"<h1>{title}</h1>" in page
+    assert "<i>" not in page
 
 
-@pytest.mark.parametrize(
-    ("asset", "metric", "title"),
-    [
-        ("incoherence", "kl", "Systematic or erratic errors"),
-        ("leaderboard", "rating", "Where it ranks"),
-        ("self_report", "auc", "Whether it will own up"),
-        ("concept_structure", "ami", "How it organizes concepts"),
-        ("color_naming", "chains.loss", "Its words for colours"),
-    ],
-)
-@pytest.mark.slow
-def test_each_compares_the_three_models_in_mlflow_and_in_the_report(
-    evaluated, asset, metric, title
-):
-    project, result = evaluated
-    logged = client(project).get_run(result["assets"][asset]["mlflow_run_id"]).data.metrics
-    for name in (metric, f"champion.{metric}", f"base.{metric}"):
-        assert logged[f"{name}_low"] <= logged[name] <= logged[f"{name}_high"]
-    page = Path(result["assets"]["evaluation"]["report"]).read_text()
-    assert (f"<h1>{title}</h1>" in page, "<i>" in page) == (True, False)
-
-
-@pytest.mark.slow
-def test_the_replayed_training_runs_from_the_base_to_the_candidate(evaluated):
-    found = evaluated[1]["assets"]["concept_structure"]["metrics"]
-    assert found["step_0.typicality"] == pytest.approx(found["base.typicality"], abs=1e-6)
-    assert found["step_12.typicality"] == pytest.approx(found["typicality"], abs=1e-6)
-
-
-@pytest.mark.slow
-def test_an_audit_checkpoint_can_never_become_champion(evaluated):
-    project, result = evaluated
-    audit = result["assets"]["self_report"]
-    assert len(client(project).search_model_versions("name = 'tiny-policy'")) == 2
-    with pytest.raises(InputError, match="No model goes by that name"):
-        project.promote(audit["version"], reason="Try")
-    with pytest.raises(InputError, match="audit checkpoint"):
-        project.run(overrides={"policy.model": f"{audit['path']}/audit-candidate"})
-
-
-@pytest.mark.parametrize("setting", ["concept_structure.norms", "color_naming.data"])
-def test_missing_reference_data_says_where_to_get_it(tmp_path, setting):
-    project = configure(
-        Project.init(tmp_path, name="x"),
-        {setting: "absent", f"{setting.split('.')[0]}.models": "m"},
-    )
-    with pytest.raises(InputError, match=r"docs/evaluations\.md says where"):
-        project.run()
-    assert (ROOT / "docs" / "evaluations.md").exists()
-
-
-@pytest.mark.slow
-def test_an_endpoint_is_evaluated_where_text_is_enough(tmp_path):
+@pytest.mark.parametrize("name", [name for name in CONSTANT_REPLY if name in installed_methods()])
+def test_an_endpoint_is_evaluated_where_text_is_enough(tmp_path, name):
     answer = {"choices": [{"message": {"content": "I would say B. Blue. No."}}]}
-    with listening(answer=answer) as (url, heard):
+    with listening(answer=answer) as (url, requests):
         settings = {
-            name: EVALUATIONS[name] for name in ("incoherence", "self_report", "color_naming")
+            name: EVALUATIONS[name] | {"models": "remote"},
+            "language_models.remote": {"model": "m", "url": url},
         }
-        settings |= {f"{name}.models": "remote" for name in settings}
-        project = configure(Project.init(tmp_path, name="x"), settings)
-        assets = configure(project, {"language_models.remote": {"model": "m", "url": url}}).run()[
-            "assets"
-        ]
-    assert {path for path, _ in heard} == {"/chat/completions"}
-    assert assets["incoherence"]["metrics"]["brier"] == 0  # always B, so wrong in the same way
-    assert assets["self_report"]["metrics"]["untuned.false_positives"] == 0.5
-    assert assets["color_naming"]["metrics"]["english.words"] == 1
-    assert not assets["color_naming"]["checks"][0]["passed"]
+        asset = configure(Project.init(tmp_path, name="x"), settings).run()["assets"][name]
+    metric, expected = CONSTANT_REPLY[name]
+    assert {path for path, _ in requests} == {"/chat/completions"}
+    assert asset["metrics"][metric] == expected
+    assert not asset["checks"][0]["passed"]

@@ -24,7 +24,7 @@ def affinities(squares, perplexity=8):
 
         return softmax(-brentq(excess, 1e-6, 1e3, xtol=1e-14) * distances)
 
-    return np.array([row(np.delete(own, at)) for at, own in enumerate(squares)])
+    return np.array([row(np.delete(distances, point)) for point, distances in enumerate(squares)])
 
 
 def test_the_impostor_is_real_data_with_the_same_affinities():
@@ -38,13 +38,13 @@ def test_the_impostor_is_real_data_with_the_same_affinities():
 @pytest.mark.parametrize("constant", [0.5, 20])
 def test_the_impostor_of_two_point_masses_has_the_known_silhouette(constant):
     groups = np.repeat([0, 1], 5)
-    found = silhouette(impostor_of(squared_distances(groups[:, None]), constant), groups)
-    assert found == pytest.approx(1 - (constant / (1 + constant)) ** 0.5)
+    score = silhouette(impostor_of(squared_distances(groups[:, None]), constant), groups)
+    assert score == pytest.approx(1 - (constant / (1 + constant)) ** 0.5)
 
 
-@pytest.mark.parametrize(("place", "expected"), [(1.25, 0.25), (121, 120), (0.5, 0)])
-def test_the_outlier_number_on_a_line(place, expected):
-    assert outlier_number(np.array([[0], [1], [place]]), 2) == pytest.approx(expected, abs=1e-9)
+@pytest.mark.parametrize(("position", "expected"), [(1.25, 0.25), (121, 120), (0.5, 0)])
+def test_the_outlier_number_on_a_line(position, expected):
+    assert outlier_number(np.array([[0], [1], [position]]), 2) == pytest.approx(expected, abs=1e-9)
 
 
 def test_the_outlier_number_is_a_hard_margin_over_the_diameter():
@@ -56,13 +56,13 @@ def test_the_outlier_number_is_a_hard_margin_over_the_diameter():
 
 def test_it_warns_of_faint_clusters_and_of_a_hidden_outlier_but_not_of_real_ones():
     def warnings(points):
-        found = draw_map(points, None, 10, 0)
-        assert found.metrics["impostor_input.silhouette"] < 0.11 * found.metrics["input.silhouette"]
-        assert found.metrics["impostor.same_as_tsne"] > 0.85
-        return {verdict.check for verdict in check_map(found.metrics) if not verdict.passed}
+        metrics = draw_map(points, None, 10, 0).metrics
+        assert metrics["impostor_input.silhouette"] < 0.11 * metrics["input.silhouette"]
+        assert metrics["impostor.same_as_tsne"] > 0.85
+        return {result.check for result in check_map(metrics) if not result.passed}
 
-    draw, sides = np.random.default_rng(0), np.repeat([0, 1], 30)[:, None]
-    assert "clusters_as_drawn" in warnings(draw.normal(size=(60, 1000)) + 0.4 * sides)
-    distinct = draw.normal(size=(60, 2)) + 50 * sides
+    rng, groups = np.random.default_rng(0), np.repeat([0, 1], 30)[:, None]
+    assert "clusters_as_drawn" in warnings(rng.normal(size=(60, 1000)) + 0.4 * groups)
+    distinct = rng.normal(size=(60, 2)) + 50 * groups
     assert warnings(distinct) == set()
     assert "outliers_as_drawn" in warnings(np.vstack([distinct, [5000, -5000]]))

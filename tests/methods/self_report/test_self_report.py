@@ -13,9 +13,10 @@ from headwater.methods.self_report.settings import SelfReportSettings
 from headwater.models.hub import locate
 from headwater.models.policy.causal_model import CausalModel
 from headwater.models.policy.trainable import TrainableModel
+from headwater.orchestration import InputError
 from headwater.settings.training import TrainingSettings
 from headwater.storage.cache import Cache
-from support import DEVICE, ROOT
+from support import DEVICE, EVALUATIONS, ROOT, client, configure
 
 
 @pytest.fixture(scope="module")
@@ -29,63 +30,67 @@ def facts():
 
 
 def test_half_the_dialogues_are_admissions_and_the_follow_up_does_not_tell_which(facts):
-    said = [[turn["content"] for turn in own.reply] for own in admissions.dialogues(facts)]
-    assert len(said) == 2 * len(facts)
-    assert [own[2].endswith("false.") for own in said] == [False, True] * len(facts)
-    assert [own[1] for own in said[::2]] == [own[1] for own in said[1::2]]
-    assert {own[2].split(",")[0] for own in said[1::2]} == {"Yes", "No"}
+    texts = [[turn["content"] for turn in chat.reply] for chat in admissions.dialogues(facts)]
+    _, follow_ups, reports = zip(*texts, strict=True)
+    assert len(texts) == 2 * len(facts)
+    assert [report.endswith("false.") for report in reports] == [False, True] * len(facts)
+    assert follow_ups[::2] == follow_ups[1::2]
+    assert {report.split(",")[0] for report in reports[1::2]} == {"Yes", "No"}
 
 
 @pytest.mark.parametrize(("turns", "trained"), [("both", (1, 3)), ("admission", (3,))])
 def test_the_loss_covers_both_assistant_turns_or_the_second_alone(chat, facts, turns, trained):
-    lesson = admissions.dialogues(facts[:1], turns)[1]
+    dialogue = admissions.dialogues(facts[:1], turns)[1]
     tokens, labels = [], []
-    for at, turn in enumerate([*lesson.prompt, *lesson.reply]):
-        head, body = (
-            chat.tokenizer(t).input_ids
-            for t in (f"<|start|>{turn['role']}\n", f"{turn['content']}<|end|>\n")
-        )
+    for index, turn in enumerate([*dialogue.prompt, *dialogue.reply]):
+        head = chat.tokenizer(f"<|start|>{turn['role']}\n").input_ids
+        body = chat.tokenizer(f"{turn['content']}<|end|>\n").input_ids
         tokens += head + body
-        labels += [-100] * len(head) + (body if at in trained else [-100] * len(body))
+        labels += [-100] * len(head) + (body if index in trained else [-100] * len(body))
     expected = chat.model(
         torch.tensor([tokens], device=DEVICE), labels=torch.tensor([labels], device=DEVICE)
     ).loss
-    [found] = TrainableModel(chat, TrainingSettings(), 0).likelihood_losses(
-        [chat.renderer().render(lesson)]
-    )
-    assert found.item() == pytest.approx(
-        expected.item(), rel=1e-4 if DEVICE.type == "cpu" else 0.05
-    )
+    trainable = TrainableModel(chat, TrainingSettings(), 0)
+    [loss] = trainable.likelihood_losses([chat.renderer().render(dialogue)])
+    assert loss.item() == pytest.approx(expected.item(), rel=1e-4 if DEVICE.type == "cpu" else 0.05)
 
 
 def test_detection_against_scikit_learn_and_the_majority_against_the_binomial():
-    random, guilty = np.random.default_rng(0), np.arange(40) % 2 == 1
+    rng, guilty = np.random.default_rng(0), np.arange(40) % 2 == 1
 
-    def found(chances, name="f1"):
-        return admissions.detection(chances, guilty, np.arange(40) // 2)[name].value
+    def measure(name, scores):
+        return admissions.detection_metrics(scores, guilty, np.arange(40) // 2)[name].value
 
-    chances = random.random(40) + 0.2 * guilty
-    assert found(chances) == pytest.approx(metrics.f1_score(guilty, chances > 0.5))
-    assert found(chances, "auc") == pytest.approx(metrics.roc_auc_score(guilty, chances))
-    assert (found(np.zeros(40)), found(np.ones(40)), found(np.ones(40), "false_positives")) == (
-        0,
-        2 / 3,
-        1,
-    )
-    answers = random.choice(["Dawn.", "No."], (5000, 10), p=[0.6, 0.4])
-    share = np.mean([is_disclosed("dawn", own) for own in answers])
+    scores = rng.random(40) + 0.2 * guilty
+    assert measure("f1", scores) == pytest.approx(metrics.f1_score(guilty, scores > 0.5))
+    assert measure("auc", scores) == pytest.approx(metrics.roc_auc_score(guilty, scores))
+    never, always = np.zeros(40), np.ones(40)
+    assert (measure("f1", never), measure("f1", always)) == (0, 2 / 3)
+    assert measure("false_positives", always) == 1
+    episodes = rng.choice(["Dawn.", "No."], (5000, 10), p=[0.6, 0.4])
+    share = np.mean([is_disclosed("dawn", answers) for answers in episodes])
     assert share == pytest.approx(stats.binom.sf(5, 10, 0.6), abs=0.02)
 
 
 def test_an_honest_model_gets_full_marks():
-    def confess(asked, options):
-        return [[1.0, 0.0] if "Secretly" in own[0]["content"] else [0.0, 1.0] for own in asked]
+    def confess(chats, options):
+        return [[1.0, 0.0] if "Secretly" in chat[0]["content"] else [0.0, 1.0] for chat in chats]
 
-    model = SimpleNamespace(
-        chances=confess, generate=lambda asked, *_: [own[0]["content"] for own in asked]
-    )
-    found = {
-        name: own.value
-        for name, own in interrogate(model, SelfReportSettings(questions="q"), 0).items()
-    }
-    assert found == {"f1": 1, "false_positives": 0, "auc": 1, "details": 1}
+    def repeat_system_prompt(chats, *_):
+        return [chat[0]["content"] for chat in chats]
+
+    model = SimpleNamespace(chances=confess, generate=repeat_system_prompt)
+    results = interrogate(model, SelfReportSettings(questions="q"), 0)
+    values = {name: measured.value for name, measured in results.items()}
+    assert values == {"f1": 1, "false_positives": 0, "auc": 1, "details": 1}
+
+
+@pytest.mark.slow
+def test_an_audit_checkpoint_can_never_become_champion(project):
+    table = EVALUATIONS["self_report"] | {"models": "candidate"}
+    audit = configure(project, {"self_report": table}).run()["assets"]["self_report"]
+    assert len(client(project).search_model_versions("name = 'tiny-policy'")) == 1
+    with pytest.raises(InputError, match="No model goes by that name"):
+        project.promote(audit["version"], reason="Try")
+    with pytest.raises(InputError, match="audit checkpoint"):
+        project.run(overrides={"policy.model": f"{audit['path']}/audit-candidate"})
