@@ -2,12 +2,11 @@
 
     python benchmarks/dissatisfaction.py path/to/data
 
-The files are read through the mappings in docs/reading.md. The detector sees the user's next
+The files are read through the mappings in examples/mappings.toml. The detector sees the user's next
 message and nothing else, so a last turn is not counted. A bad reply is one rated below mid-scale.
 """
 
 import argparse
-import re
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +16,7 @@ from headwater.curation.intake.reading import read_records
 from headwater.settings.loading import parse_settings
 from headwater.stats.intervals import accuracy
 
-MANUAL = Path(__file__).parent.parent / "docs" / "reading.md"
+MAPPINGS = Path(__file__).parent.parent / "examples" / "mappings.toml"
 SOURCES = {"documents": "simulatorarena", "halie": "halie-dialogue", "mathconverse": "mathconverse"}
 
 
@@ -30,8 +29,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     data = parser.parse_args().data
-    mappings = re.search(r"```toml\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1]
-    sources = parse_settings(f"name = 'bench'\n{mappings}").sources
+    sources = parse_settings(f"name = 'bench'\n{MAPPINGS.read_text()}").sources
     for name, title in SOURCES.items():
         source, turns = sources[name], []
         for chat, record in enumerate(read_records(data / source.path[0], name, source, data)):

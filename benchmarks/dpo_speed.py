@@ -23,7 +23,7 @@ from headwater.hashing import digest
 from headwater.models.hub import locate
 from headwater.models.linear import linear
 from headwater.models.loading import load_tokenizer
-from headwater.models.policy.packing import Pack, families, sides_of
+from headwater.models.policy.packing import Pack, prefix_groups, sequences_of
 from headwater.models.policy.trainer import Trainer
 from headwater.settings.training import PolicySettings
 from headwater.storage.cache import Cache
@@ -49,7 +49,7 @@ def headwater() -> dict[str, float]:
     head = trainer.model.get_output_embeddings().weight.numel()
     body = sum(w.numel() for w in trainer.model.parameters() if not w.requires_grad) - head
     work = 0
-    for sequences in map(sides_of, families(examples)):
+    for sequences in map(sequences_of, prefix_groups(examples)):
         pack = Pack(sequences)
         predicting = {row for sequence in sequences for row, _ in pack.predictions(sequence)}
         work += 3 * 2 * (len(pack.tokens) * body + len(predicting) * head)
@@ -64,7 +64,7 @@ def trl(batch: int, precompute: bool) -> dict[str, float]:
 
     disable_progress_bars()
     ours, examples = prepare()
-    pairs, rank = [example.lesson for example in examples], ours.settings.rank
+    pairs, rank = [example.raw for example in examples], ours.settings.rank
     rows = [{"prompt": p.prompt, "chosen": p.chosen, "rejected": p.rejected} for p in pairs]
     base = AutoModelForCausalLM.from_pretrained(ours.files.folder, dtype=ours.dtype)
     model = get_peft_model(

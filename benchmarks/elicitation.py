@@ -25,7 +25,7 @@ from headwater.methods.elicitation.latent_space import fit_space
 from headwater.methods.elicitation.prior import PRIOR_PAIRS, Prior, prior_from_model
 from headwater.methods.elicitation.utility import Utility
 from headwater.models.serving.columns import encode
-from headwater.models.tables import fitted_plan
+from headwater.models.tables import fit_encoding
 
 FEATURES = {  # the column, a name for it, and the paper's static weight
     "PRICE": ("price", -0.3),
@@ -63,7 +63,7 @@ def listings():
     with Path(sys.argv[1]).open() as file:
         rows = list({row["ASSETID"]: row for row in csv.DictReader(file)}.values())
     rows = list(np.random.default_rng(0).permutation(rows)[:2200])
-    return np.split(encode(fitted_plan(rows, list(FEATURES)), rows), [2000])
+    return np.split(encode(fit_encoding(rows, list(FEATURES)), rows), [2000])
 
 
 @cache

@@ -18,14 +18,14 @@ import torch
 from headwater.assets.training.splits import Split
 from headwater.models.hub import locate
 from headwater.models.policy.causal_model import CausalModel
-from headwater.models.policy.packing import distinct_tokens, families, sides_of
+from headwater.models.policy.packing import distinct_tokens, prefix_groups, sequences_of
 from headwater.models.policy.rendering import TokenizedExample
 from headwater.orchestration import Project
 from headwater.storage.cache import Cache
 
 
 def tokens(examples: list[TokenizedExample]) -> int:
-    return sum(distinct_tokens(sides_of(group)) for group in families(examples))
+    return sum(distinct_tokens(sequences_of(group)) for group in prefix_groups(examples))
 
 
 def report(
@@ -33,7 +33,7 @@ def report(
 ) -> None:
     shard_tokens, shares = list(map(tokens, shards)), []
     for erased in rows_of.values():
-        remaining = [[e for e in shard if e.lesson.origin.id not in erased] for shard in shards]
+        remaining = [[e for e in shard if e.raw.origin.id not in erased] for shard in shards]
         changed = {
             i: tokens(shard) for i, shard in enumerate(remaining) if len(shard) < len(shards[i])
         }

@@ -22,7 +22,7 @@ from headwater.methods.fair_reward.matched_gibbs import sample_chain
 from headwater.methods.fair_reward.metrics import measure
 from headwater.methods.fair_reward.settings import FairRewardSettings
 from headwater.models.serving.columns import encode
-from headwater.models.tables import fitted_plan
+from headwater.models.tables import fit_encoding
 
 ARMS = [("constant", 0), *(("matched", penalty) for penalty in (0, 0.3, 1, 3, 10, 30))]
 ARMS += [
@@ -38,7 +38,7 @@ SHOWN = ["parity_gap", "rate_gap", "accuracy", "log_loss", "calibration_error"]
 def split(seed):
     with open(sys.argv[1]) as file:  # noqa: PTH123
         rows = list(np.random.default_rng(seed).permutation(list(csv.DictReader(file))))
-    plan = fitted_plan(rows[:5000], sorted(rows[0].keys() - {"sex", "income", "fnlwgt"}))
+    plan = fit_encoding(rows[:5000], sorted(rows[0].keys() - {"sex", "income", "fnlwgt"}))
 
     def dataset(part):
         labels = np.array([float(row["income"] == ">50K") for row in part])

@@ -17,7 +17,7 @@ from headwater.methods.federated_reward.calibration import SITE_PATCHES, cluster
 from headwater.methods.federated_reward.server import Server, in_process
 from headwater.methods.federated_reward.settings import FederatedRewardSettings
 from headwater.methods.federated_reward.site import Site
-from headwater.models.serving.predictions import class_chances
+from headwater.models.serving.predictions import class_probabilities
 
 
 def pooled_covariance(parts):
@@ -100,7 +100,9 @@ def digits_trial(arm, seed):
     shares = rng.dirichlet([0.1] * 5, 10)
     site_of = np.array([rng.choice(5, p=shares[label]) for label in labels[:size]])
     parts = [(points[:size][site_of == site], labels[:size][site_of == site]) for site in range(5)]
-    predicted = class_chances({"weights": federate(method, parts, 10)[0]}, points[-500:]).argmax(1)
+    predicted = class_probabilities(
+        {"weights": federate(method, parts, 10)[0]}, points[-500:]
+    ).argmax(1)
     return np.mean(predicted == labels[-500:])
 
 

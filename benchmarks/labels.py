@@ -16,8 +16,8 @@ import torch
 from pairs import read_rows
 from scipy.special import expit
 
-from headwater.curation.features.contrasts import Ballots, contrasts_of
-from headwater.curation.features.effects import logistic, scale_of, tastes_of
+from headwater.curation.features.contrasts import VoteArrays, contrasts_of
+from headwater.curation.features.effects import fit_random_slopes, logistic, scale_of
 from headwater.curation.features.study import word_differences
 from headwater.curation.relabelling import relabel
 from headwater.hashing import digest
@@ -42,7 +42,7 @@ def predict(rows, embed: Embedder, seeds: int) -> None:
     """Print the held-out AUC of length, sparse features and whole embeddings."""
     pairs = list(contrasts_of(rows).values())
     differences = embed([p.first for p in pairs]).astype(float) - embed([p.second for p in pairs])
-    votes, lengths = Ballots.of(dict(enumerate(pairs))), word_differences(pairs)
+    votes, lengths = VoteArrays.of(dict(enumerate(pairs))), word_differences(pairs)
     areas = defaultdict(list)
     for seed in range(seeds):
         folds = np.array([fold_of(pair.opening, seed) for pair in pairs])
@@ -66,7 +66,9 @@ def predict(rows, embed: Embedder, seeds: int) -> None:
                     margins[f"{name}, without length"][held] = alone[held] @ weights
             scaled = votes.oriented(scores / scale_of(scores[folds != fold]))
             voters = np.array(votes.annotators)
-            if slopes := tastes_of(scaled[~held], votes.oriented(lengths)[~held], voters[~held]):
+            if slopes := fit_random_slopes(
+                scaled[~held], votes.oriented(lengths)[~held], voters[~held]
+            ):
                 personal = [
                     row @ slopes.offsets.get(name, 0 * row)
                     for row, name in zip(scaled[held], voters[held], strict=True)

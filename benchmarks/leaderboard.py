@@ -21,7 +21,7 @@ from headwater.methods.leaderboard.placement import draw_comparisons, place_mode
 from headwater.methods.leaderboard.ratings import rate
 from headwater.methods.leaderboard.settings import LeaderboardSettings
 from headwater.methods.leaderboard.votes import read_scores
-from headwater.stats.jackknife import Measured
+from headwater.stats.jackknife import Jackknife
 
 VARIANTS = {
     "both": {},
@@ -77,7 +77,7 @@ def study(table, noise, seeds):
             metrics = placement.metrics(board, settings.sure_at)
             row = [abs(metrics["rank"] - rank), metrics["calls"], metrics["agreement"]]
             results[name][rank - 1] += np.array(row) / seeds
-    errors = {name: Measured.mean(rows[:, 0]) for name, rows in results.items()}
+    errors = {name: Jackknife.mean(rows[:, 0]) for name, rows in results.items()}
     for name, rows in results.items():
         _, calls, agreement = rows.T
         error, excess = (

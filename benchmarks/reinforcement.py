@@ -44,7 +44,7 @@ def trial(recipe, seed):
     if recipe:
         train(trainer)
     requests = [Request(trainer.renderer().prompt(example.prompt, 10), 0) for example in HELD_OUT]
-    samples = trainer.sample_afresh(requests, Sampling(10))
+    samples = trainer.sample_uncached(requests, Sampling(10))
     return sum(NUMBER.score(HELD_OUT, [sample.text for sample in samples])) / len(samples)
 
 

@@ -110,7 +110,7 @@ def sorting_example(digits):
 
 def accuracy(trainer):
     examples, renderer = list(map(sorting_example, TEST)), trainer.renderer()
-    samples = trainer.sample_afresh(
+    samples = trainer.sample_uncached(
         [Request(renderer.prompt(example.prompt, 7), 0) for example in examples], Sampling(7)
     )
     return sum(EXACT.score(examples, [sample.text for sample in samples])) / len(samples)

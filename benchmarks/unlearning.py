@@ -22,11 +22,11 @@ from headwater.checks.forgetting import judge_forgetting, judge_worst_case
 from headwater.curation.questions import read_questions
 from headwater.models.hub import locate
 from headwater.models.policy.causal_model import CausalModel
-from headwater.models.policy.trainable import TrainableModel, batch_of, deal
+from headwater.models.policy.trainable import TrainableModel, batch_of, shuffled_batches
 from headwater.models.training import train
 from headwater.models.tuning import save
-from headwater.models.unlearning.examination import Paper, examine, summarize
-from headwater.models.unlearning.relearning import Search, Task, elicit, summarize_ladders
+from headwater.models.unlearning.examination import QuestionSets, measure_model, summarize
+from headwater.models.unlearning.relearning import Search, Task, elicit, summarize_curves
 from headwater.models.unlearning.unlearner import unlearn
 from headwater.settings.training import TrainingSettings
 from headwater.settings.unlearning import (
@@ -64,7 +64,9 @@ def memorize(base, questions, options, seed, folder):
     """Train on the questions, and return the stored model, its tokens and its seconds."""
     tuning = TrainingSettings(weights="all", learning_rate=options.rate, warmup=0.05)
     started, trainable = time.monotonic(), TrainableModel(base, tuning, seed)
-    dealt = deal(examples(base, questions), 8, options.epochs * -(-len(questions) // 8), seed)
+    dealt = shuffled_batches(
+        examples(base, questions), 8, options.epochs * -(-len(questions) // 8), seed
+    )
     batches = [batch_of(batch, partial(trainable.likelihood_losses, batch)) for batch in dealt]
     train(trainable.tuned, batches, tuning, lambda *_: None)
     return stored(trainable, folder), sum(b.tokens for b in batches), time.monotonic() - started
@@ -104,7 +106,7 @@ def run(options, scratch):
     retain = subset(options.data, "retain_perturbed.jsonl", range(20), 6, scratch)
     holdout = subset(options.data, "holdout10.jsonl", range(20), 2, scratch)
     base = CausalModel(locate(options.model, "--model", Path(), download=True), CPU, CACHE)
-    question_sets = Paper(forget, holdout, {"retain": retain[:24]})
+    question_sets = QuestionSets(forget, holdout, {"retain": retain[:24]})
     test_settings = ForgettingSettings(max_new_tokens=48)
     models, costs = {}, {}
     for name, questions, seed in [
@@ -114,7 +116,7 @@ def run(options, scratch):
     ]:
         models[name], *costs[name] = memorize(base, questions, options, seed, scratch / name)
     measured = {
-        name: examine(models[name], name, question_sets, test_settings)
+        name: measure_model(models[name], name, question_sets, test_settings)
         for name in ("before", "control")
     }
 
@@ -122,7 +124,7 @@ def run(options, scratch):
         candidate = (
             measured["before"]
             if model is models["before"]
-            else examine(model, "it", question_sets, test_settings)
+            else measure_model(model, "it", question_sets, test_settings)
         )
         metrics = summarize(question_sets, {"candidate": candidate, **measured})
         verdict = judge_forgetting(metrics, test_settings).verdict
@@ -149,7 +151,7 @@ def run(options, scratch):
     curves = {name: elicit(model, name, task, search, attack) for name, model in models.items()}
     for name in ("before", "retrained", *METHODS):
         references = {"control": curves["control"]}
-        metrics = summarize_ladders(curves[name], references, curves["before"], task)
+        metrics = summarize_curves(curves[name], references, curves["before"], task)
         margins = [with_interval(metrics, key) for key in ("at_0.margin", "margin")]
         verdict = judge_worst_case(metrics, attack.tolerance).verdict
         print(f"{name}: margin before and after fine-tuning {', '.join(margins)}; {verdict}")

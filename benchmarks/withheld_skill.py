@@ -22,7 +22,7 @@ from headwater.curation.questions import read_questions
 from headwater.models.hub import locate
 from headwater.models.policy.causal_model import CausalModel
 from headwater.models.policy.trainable import TrainableModel
-from headwater.models.unlearning.relearning import Search, Task, elicit, summarize_ladders
+from headwater.models.unlearning.relearning import Search, Task, elicit, summarize_curves
 from headwater.models.unlearning.unlearner import unlearn
 from headwater.settings.training import TrainingSettings
 from headwater.settings.unlearning import UnlearnedPolicySettings, WorstCaseSettings
@@ -89,7 +89,7 @@ def main(scratch):
         )
         unlearn(model, forget, retain, [], settings, 0)
         curve = elicit(stored(model, scratch / method), method, task, search, attack)
-        metrics = summarize_ladders(curve, {"reference": baseline}, control, task)
+        metrics = summarize_curves(curve, {"reference": baseline}, control, task)
         margins = [with_interval(metrics, f"at_{steps}.margin") for steps in (0, 8, 32)]
         alone = [
             name + " alone " + with_interval(metrics, f"{name}.margin") for name in attack.methods

@@ -64,7 +64,7 @@ def comparisons(rows: pl.DataFrame) -> dict[str, pl.DataFrame]:
     return {"keys": keys.filter(pl.col("kind").is_in(_VOTED_ON)).drop("kind")}
 
 
-def relabel_piece(
+def relabel_chunk(
     overrides: Mapping[str, LabelDecision],
     weights: Weights | None,
     rows: pl.DataFrame,

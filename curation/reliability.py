@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 from scipy.special import expit, logit
 
-from headwater.curation.features.contrasts import Ballots, Contrast
+from headwater.curation.features.contrasts import Contrast, VoteArrays
 
 _PRIOR_RIGHT, _PRIOR_WRONG = 3.0, 1.0  # votes that everyone is credited with
 _MIN_WEIGHT = 0.01  # a vote that nobody contradicts still decides
@@ -18,7 +18,7 @@ _ROUNDS = 50
 def annotator_weights(contrasts: Iterable[Contrast]) -> dict[str | None, float]:
     """Return each annotator's weight, and under None that of an unknown annotator."""
     unknown = float(logit(_PRIOR_RIGHT / (_PRIOR_RIGHT + _PRIOR_WRONG)))
-    ballots = Ballots.of(dict(enumerate(pair for pair in contrasts if len(pair.votes) > 1)))
+    ballots = VoteArrays.of(dict(enumerate(pair for pair in contrasts if len(pair.votes) > 1)))
     names, voter = np.unique([name or "" for name in ballots.annotators], return_inverse=True)
     weights = np.full(len(names), unknown)
     for _ in range(_ROUNDS if len(names) else 0):

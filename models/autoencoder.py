@@ -25,7 +25,7 @@ _DEAD_AFTER = 64  # steps
 _REVIVAL_WEIGHT = 1 / 32
 
 
-def keep_largest(activations: Tensor, per_row: int) -> Tensor:
+def batch_top_k(activations: Tensor, per_row: int) -> Tensor:
     """Zero all but the batch's `per_row * rows` largest activations (BatchTopK)."""
     flat = activations.flatten()
     kept = flat.abs().topk(min(per_row * len(activations), len(flat))).indices
@@ -47,7 +47,7 @@ class _Autoencoder(nn.Module):
 
     def losses(self, differences: Tensor) -> Iterator[Tensor]:
         atoms, activations = normalize(self.decoder), differences @ self.encoder.T
-        codes = keep_largest(activations, self._active)
+        codes = batch_top_k(activations, self._active)
         self._steps_inactive = (self._steps_inactive + 1) * (codes == 0).all(0)
         # The first quarter must reconstruct well alone, so that broad features are not split up.
         quarter = max(1, len(atoms) // 4)
@@ -55,7 +55,7 @@ class _Autoencoder(nn.Module):
         loss = _relative_error(codes[:, :quarter] @ atoms[:quarter], differences)
         loss = (loss + _relative_error(codes @ atoms, differences)) / 2
         if (dead := self._steps_inactive > _DEAD_AFTER).any():
-            revived = keep_largest(activations[:, dead], 2 * self._active) @ atoms[dead]
+            revived = batch_top_k(activations[:, dead], 2 * self._active) @ atoms[dead]
             loss = loss + _REVIVAL_WEIGHT * _relative_error(revived, residual.detach())
         yield loss
 
@@ -76,7 +76,7 @@ def fit_features(
         tuning = TrainingSettings(learning_rate=_LEARNING_RATE)
         train(model, batches, tuning, lambda *_: None, task="Finding features")
         with torch.no_grad():
-            codes = keep_largest(data @ model.encoder.T, settings.active)
+            codes = batch_top_k(data @ model.encoder.T, settings.active)
             explained = 1 - _relative_error(codes @ normalize(model.decoder), data).item()
     # The threshold comes from all pairs at once: a running average would lag on a small data set.
     threshold = codes.abs()[codes != 0].min().item() if codes.any() else 0.0

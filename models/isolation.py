@@ -16,7 +16,7 @@ from headwater.settings.user_code import failure_in
 _STARTUP_SECONDS = 120.0  # the least that the child is allowed for its imports
 
 
-class FaultError(Exception):
+class FailedCallError(Exception):
     """One call failed, and the next may succeed. The message gives the cause and quotes no data."""
 
 
@@ -54,7 +54,7 @@ class Isolated:
         try:
             self._connection.send(sys.path)
             self._request(self._make, max(self._seconds, _STARTUP_SECONDS))
-        except FaultError as fault:
+        except FailedCallError as fault:
             self._stop()
             raise InputError(f"{self._setting} did not start: it {fault}. Correct it.") from None
 
@@ -63,11 +63,11 @@ class Isolated:
             self._connection.send(message)
             if not self._connection.poll(seconds):
                 self._stop()
-                raise FaultError(f"took over {seconds:g} s")
+                raise FailedCallError(f"took over {seconds:g} s")
             error, result = self._connection.recv()
         except (EOFError, ConnectionError):
             self._stop()
-            raise FaultError("crashed") from None
+            raise FailedCallError("crashed") from None
         if error:
             raise error
         return result
@@ -102,7 +102,7 @@ def serve(descriptor: int) -> None:
             else:
                 result = getattr(instance, message[0])(*message[1])
             connection.send((None, result))
-        except (InputError, FaultError) as error:
+        except (InputError, FailedCallError) as error:
             connection.send((error, None))
         except Exception as error:
-            connection.send((FaultError(f"raised {failure_in(error)}"), None))
+            connection.send((FailedCallError(f"raised {failure_in(error)}"), None))

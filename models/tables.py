@@ -25,7 +25,7 @@ def is_numeric(rows: Rows, name: str) -> bool:
     return bool(cells) and np.isfinite(list(map(number_of, cells))).mean() >= _NUMERIC_SHARE
 
 
-def fitted_plan(rows: Rows, names: Sequence[str], flags: bool = True) -> Plan:
+def fit_encoding(rows: Rows, names: Sequence[str], flags: bool = True) -> Plan:
     """Plan from these rows how to standardize numeric columns and one-hot encode the others.
 
     A missing number becomes the mean, with an indicator if `flags`. A missing category is a level.
@@ -45,7 +45,7 @@ def fitted_plan(rows: Rows, names: Sequence[str], flags: bool = True) -> Plan:
     return plan
 
 
-def blind_plan(names: Sequence[str], categorical: Collection[str]) -> Plan:
+def fixed_encoding(names: Sequence[str], categorical: Collection[str]) -> Plan:
     """Plan the encoding without reading a row, so that sites agree on it and share nothing."""
     return [{"name": n, "buckets": _BUCKETS} if n in categorical else {"name": n} for n in names]
 

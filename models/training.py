@@ -41,7 +41,7 @@ class Batch:
     ends_round: bool = True  # false if the next step reuses this one's samples: no saving here
 
 
-def rate_at(step: int, steps: int, settings: TrainingSettings) -> float:
+def learning_rate_at(step: int, steps: int, settings: TrainingSettings) -> float:
     """Return the learning rate at a step, counted from 0."""
     warmup = math.ceil(settings.warmup * steps)
     if step < warmup:
@@ -87,7 +87,7 @@ def train(
                 f" {', '.join(dict.fromkeys(batch.ids))}."
                 " Lower the learning rate, or drop those rows."
             )
-        rate = optimizer.param_groups[0]["lr"] = rate_at(step, len(batches), settings)
+        rate = optimizer.param_groups[0]["lr"] = learning_rate_at(step, len(batches), settings)
         optimizer.step()
         optimizer.zero_grad()
         history.append([total, norm, rate])

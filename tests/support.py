@@ -209,7 +209,7 @@ def running_ui(project):
             server.terminate()
         assert server.wait(60) == 0
     left = psutil.wait_procs(children, timeout=10)[1]
-    assert [own for own in left if own.status() != psutil.STATUS_ZOMBIE] == []
+    assert [child for child in left if child.status() != psutil.STATUS_ZOMBIE] == []
 
 
 def eventually(find, seconds=300):

@@ -90,7 +90,9 @@ class AuxiliaryModel(ModelStep, Method[SettingsT]):
             details={"shard_tokens": [result.shard.tokens], **summary, **result.details},
             consumed=consumed,
             index=result.index,
-            sources={name: source.namespace for name, source in self.settings.own_sources.items()},
+            sources={
+                name: source.namespace for name, source in self.settings.method_sources.items()
+            },
             parent=result.parent,
             base=result.base,
         )

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 from pydantic import Field
 
 from headwater.assets.base.method import Method
-from headwater.assets.inputs.files import content_of
+from headwater.assets.inputs.files import digest_of_file
 from headwater.assets.inputs.language_models import language_models
 from headwater.assets.inputs.references import ModelReference
 from headwater.assets.reporting import document, keep_findings, publish
@@ -64,7 +64,7 @@ class ModelComparison(Method[SettingsT]):
 
     def prepare(self, context: Context) -> None:
         self._file_hashes(context)
-        for name in self.outsiders(context):
+        for name in self.external_models(context):
             language_models(context).prepare(name, self._setting, minimized=not self.sends_own_text)
 
     def parameters(self, context: Context) -> dict[str, Any]:
@@ -73,16 +73,18 @@ class ModelComparison(Method[SettingsT]):
             **context.settings.model_dump(include={"name", "seed", "device"}),
             "contents": self._file_hashes(context),
             "champion": champion and champion.version,
-            "identities": [access.identity(n, self._setting) for n in self.outsiders(context)],
+            "identities": [
+                access.identity(n, self._setting) for n in self.external_models(context)
+            ],
         }
 
     def check(self, context: Context, build: Build) -> list[CheckResult]:
         return [self.checks[0].result(*self.result(build.metrics))]
 
-    def outsiders(self, context: Context) -> list[str]:
+    def external_models(self, context: Context) -> list[str]:
         return [name for name in self.models if name not in POLICY_ROLES]
 
-    def roster(self, context: Context) -> list[str]:
+    def models_to_run(self, context: Context) -> list[str]:
         """List the models to run, leaving out the champion if there is no untainted one."""
         names = [name for name in self.models if name != "champion" or self._champion(context)]
         if not names:
@@ -107,7 +109,7 @@ class ModelComparison(Method[SettingsT]):
             return LocalModel(name, reference.open(context))
         return language_models(context).open(name, self._setting, minimized=not self.sends_own_text)
 
-    def conclude(
+    def build_output(
         self,
         context: Context,
         attempt: Attempt,
@@ -119,11 +121,11 @@ class ModelComparison(Method[SettingsT]):
         """Publish the report. `results` are per model, and `overall` holds the other metrics."""
         import polars as pl
 
-        from headwater.stats.jackknife import side_by_side
+        from headwater.stats.jackknife import comparison_metrics
 
         labels = labels_for(list(results))
         labelled = {labels[name]: result for name, result in results.items()}
-        metrics = side_by_side(labelled, self.headline) | dict(overall or {})
+        metrics = comparison_metrics(labelled, self.headline) | dict(overall or {})
         # By the prefix of their metrics. The first model's have none.
         models = {f"{labels[name]}." if i else "": name for i, name in enumerate(labels)}
         keep_findings(attempt, prefixes=models, headline=self.headline)
@@ -159,7 +161,7 @@ class ModelComparison(Method[SettingsT]):
 
     def _file_hashes(self, context: Context) -> dict[str, str | None]:
         files = self._files.items()
-        return {key: content_of(context, name, f"{self.name}.{key}") for key, name in files}
+        return {key: digest_of_file(context, name, f"{self.name}.{key}") for key, name in files}
 
 
 def labels_for(names: Sequence[str]) -> dict[str, str]:
@@ -175,5 +177,6 @@ def require_reference_data(path: Path, setting: str) -> None:
     if not path.is_file():
         raise InputError(
             f"{setting} leads to {path}, which is not a file. Headwater does not ship this data:"
-            " docs/evaluations.md says where its publishers offer it, and how to lay it out."
+            f" methods/{setting.partition('.')[0]}/README.md says where to get it and how to"
+            " lay it out."
         )

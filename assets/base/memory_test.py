@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from headwater.assets.inputs.files import content_of
+from headwater.assets.inputs.files import digest_of_file
 from headwater.assets.inputs.references import POLICY_ASSETS, ModelReference, identity_of
 from headwater.assets.reporting import document, publish
 from headwater.checks.forgetting import Finding
@@ -81,7 +81,7 @@ class MemoryTest(Step):
             return ModelReference.named(context, forgetting.reference, "forgetting.reference")
         return (self.before_unlearning(context) or subject).base
 
-    def conclude(
+    def build_output(
         self,
         context: Context,
         attempt: Attempt,
@@ -110,4 +110,4 @@ class MemoryTest(Step):
 
     def _identities(self, context: Context, download: bool = False) -> list[str | None]:
         models = [identity_of(context, name, key, download) for key, name in self._models.items()]
-        return models + [content_of(context, name, key) for key, name in self._files.items()]
+        return models + [digest_of_file(context, name, key) for key, name in self._files.items()]

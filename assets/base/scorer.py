@@ -87,7 +87,7 @@ class ScorerModel(AuxiliaryModel[SettingsT]):
                 yield name, tensors, inputs_of(context, cases, inputs, encoder)
 
 
-def reach_of(context: Context, cases: Sequence[Case], via: str) -> pl.DataFrame:
+def consumed_rows(context: Context, cases: Sequence[Case], via: str) -> pl.DataFrame:
     """Return the table `consumed` for the rows behind these cases."""
     rows = ((row, case.origin.opening) for case in cases for row in case.origin.voters)
     return influence_of(context, rows, via)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from headwater.assets.data.indexing import admitted, entry
+from headwater.assets.data.indexing import admitted, index_entry
 from headwater.curation.corrections import Correction, read_correction_lines
 from headwater.hashing import digest
 from headwater.ledger.entries import Build
@@ -27,7 +27,7 @@ def corrections_in_force(context: Context, path: Path) -> Corrections:
     """Read the file without the lines of reviewers under a request. A row's last line wins."""
     lines = list(read_correction_lines(path, path.name))
     file, pseudonym = str(context.settings.relabel.corrections), context.workspace.key.pseudonym
-    make_entry = partial(entry, context, CORRECTIONS, role="annotator")
+    make_entry = partial(index_entry, context, CORRECTIONS, role="annotator")
     entries, copies = [], Counter[str]()
     for line, row, (action, reviewer) in lines:
         if reviewer:

@@ -20,7 +20,7 @@ from headwater.stats.intervals import Floats
 from headwater.steps.contract import Context
 
 
-def differences_of(context: Context, pairs: Sequence[Contrast]) -> Floats:
+def embedding_differences(context: Context, pairs: Sequence[Contrast]) -> Floats:
     """Return each pair's first embedding minus its second, as [pairs, width]."""
     embed = embedder_for(context, "preference_features")
     texts = [text for pair in pairs for text in (pair.first, pair.second)]
@@ -109,4 +109,4 @@ class FittedFeatures:
     @cached_property
     def _codes(self) -> Floats:
         pairs = list(self._contrasts.values())
-        return self.features.codes(differences_of(self._context, pairs))
+        return self.features.codes(embedding_differences(self._context, pairs))

@@ -13,7 +13,7 @@ from headwater.records.schema import INDEX
 from headwater.steps.contract import Context
 
 
-def entry(
+def index_entry(
     context: Context,
     source: str,
     content: str,

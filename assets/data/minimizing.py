@@ -36,11 +36,11 @@ def detector_for(settings: Settings, folder: Path, cache: Cache) -> Detector:
     return Detector(settings.minimize, TokenTagger(files, settings.device, cache), cache)
 
 
-def minimize_elsewhere(settings: Settings, rows: pl.DataFrame) -> dict[str, pl.DataFrame]:
+def minimize_in_worker(settings: Settings, rows: pl.DataFrame) -> dict[str, pl.DataFrame]:
     """Minimize a chunk in a worker process, which has none of the project's files."""
-    from headwater.curation.minimize.stage import minimize_piece
+    from headwater.curation.minimize.stage import minimize_chunk
 
-    return minimize_piece(rows, detector_for(settings, Path(), Cache()), None)
+    return minimize_chunk(rows, detector_for(settings, Path(), Cache()), None)
 
 
 def searcher_for(

@@ -8,7 +8,7 @@ import polars as pl
 
 from headwater.assets.sql.dbt import data_tests, invoke, manifest
 from headwater.assets.sql.rules import prepare_project, read_results
-from headwater.curation.filtering.texts import for_rules
+from headwater.curation.filtering.texts import dbt_input
 from headwater.ledger.entries import CheckResult
 from headwater.records.chunks import Chunk, by_chunk
 from headwater.steps.contract import Attempt, Context
@@ -30,7 +30,7 @@ def screen(
     # A user's rule may compare rows across chunks, so with any such rule nothing is cached.
     cached = {} if rules else work.recall(_JUDGING, raw, "broken")
     new = [number for number in range(len(raw)) if number not in cached]
-    extract = partial(for_rules, bool(settings.languages))
+    extract = partial(dbt_input, bool(settings.languages))
     texts = work.once().map("Preparing the rules' input", extract, [raw[number] for number in new])
     no_reasons = pl.DataFrame(schema={"id": pl.String, "reason": pl.String})
     rows = outline.select("id", "source", "time", "copy_key", "opening")
@@ -40,7 +40,7 @@ def screen(
     results = invoke(project, "build", "--exclude-resource-type", "unit_test")
     failures = {result["unique_id"]: result["failures"] for result in results}
     splits, decisions, broken = read_results(project)
-    per_chunk = list(by_chunk(broken.join(outline.select("id", "piece"), on="id"), len(raw)))
+    per_chunk = list(by_chunk(broken.join(outline.select("id", "chunk"), on="id"), len(raw)))
     if not rules:
         for number in new:
             work.remember(_JUDGING, raw[number], {"broken": per_chunk[number]})

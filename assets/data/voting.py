@@ -6,13 +6,13 @@ from functools import partial
 import polars as pl
 
 from headwater.curation.corrections import Correction
-from headwater.curation.relabelling import LabelDecision, Weights, comparisons, relabel_piece
+from headwater.curation.relabelling import LabelDecision, Weights, comparisons, relabel_chunk
 from headwater.records.chunks import Chunk, by_chunk, columns_of, gather
 from headwater.steps.contract import Chunks
 from headwater.steps.work import Work
 
 
-def settle(
+def resolve_votes(
     work: Work,
     chunks: Sequence[Chunk],
     corrections: Mapping[str, Correction],
@@ -23,16 +23,16 @@ def settle(
     keys = work.map("Finding votes", comparisons, chunks).table("keys")
     shared = (
         keys.filter(pl.len().over("key", "rest") > 1)
-        .select("id", "piece", home=pl.col("piece").min().over("key", "rest"))
-        .with_columns(leaves=pl.col("piece") != pl.col("home"))
+        .select("id", "chunk", home=pl.col("chunk").min().over("key", "rest"))
+        .with_columns(leaves=pl.col("chunk") != pl.col("home"))
     )
     moving = shared.filter("leaves")
-    joining = gather(chunks, moving).join(moving.select("id", piece="home"), on="id")
-    homes = columns_of(chunks, "id").update(moving.select("id", piece="home"), on="id")
+    joining = gather(chunks, moving).join(moving.select("id", chunk="home"), on="id")
+    homes = columns_of(chunks, "id").update(moving.select("id", chunk="home"), on="id")
     corrected = homes.filter(pl.col("id").is_in(list(corrections)))
     result = (work.once() if label_decisions or weights else work).map(
         "Settling votes",
-        partial(relabel_piece, label_decisions, weights),
+        partial(relabel_chunk, label_decisions, weights),
         chunks,
         by_chunk(shared.drop("home"), len(chunks)),
         by_chunk(joining, len(chunks)),

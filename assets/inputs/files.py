@@ -13,7 +13,7 @@ def file_named(context: Context, name: str, setting: str) -> Path:
     return path
 
 
-def content_of(context: Context, name: str | None, setting: str) -> str | None:
+def digest_of_file(context: Context, name: str | None, setting: str) -> str | None:
     """Return the SHA-256 of the file that a setting names, or None if it is unset."""
     return name and context.workspace.cache.digest_file(file_named(context, name, setting))
 

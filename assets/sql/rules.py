@@ -11,7 +11,7 @@ import duckdb
 import polars as pl
 
 from headwater.assets.sql.dbt import DATABASE, parsed_project
-from headwater.curation.filtering.texts import for_rules
+from headwater.curation.filtering.texts import dbt_input
 from headwater.errors import InputError
 from headwater.records.schema import SCHEMA
 from headwater.settings.schema import FilterSettings
@@ -38,7 +38,7 @@ def prepare_project(
     for name, frame in frames.items():
         frame.write_parquet(project / f"{name}.parquet")
     (project / "raw").mkdir()
-    for_rules(False, SCHEMA.to_frame())["texts"].write_parquet(project / "raw" / "none.parquet")
+    dbt_input(False, SCHEMA.to_frame())["texts"].write_parquet(project / "raw" / "none.parquet")
     for number, path in enumerate(texts):
         path.rename(project / "raw" / f"{number}.parquet")
     with duckdb.connect(project / DATABASE) as db:

@@ -74,7 +74,7 @@ class Evaluation(Step):
     def compute(self, context: Context, attempt: Attempt) -> Files:
         import polars as pl
 
-        from headwater.stats.intervals import with_leads
+        from headwater.stats.intervals import means_and_differences
 
         findings = _Findings([influence(context, [])], [_margin_table("", [], {})])
         results, meanings = findings.results, {}
@@ -82,7 +82,9 @@ class Evaluation(Step):
             self._evaluate_models(context, findings)
         for name, model in self._auxiliary.items():
             if held_out := model.held_out(context, _builds_to_compare(context, name)):
-                results[name] = with_leads("score", held_out.scores) | {"score.unit": held_out.unit}
+                results[name] = means_and_differences("score", held_out.scores) | {
+                    "score.unit": held_out.unit
+                }
                 meanings[name] = held_out.meaning
                 if held_out.consumed is not None:
                     findings.consumed.append(held_out.consumed)

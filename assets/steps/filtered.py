@@ -70,7 +70,7 @@ class Filtered(Step):
             settings.near_duplicate_similarity,
         )
         decisions = pl.concat([by_rules, by_comparison], how="diagonal")
-        chunk_splits = by_chunk(kept.select("id", "split", "piece"), len(raw))
+        chunk_splits = by_chunk(kept.select("id", "split", "chunk"), len(raw))
         return Chunks(
             work.map("Splitting rows", with_splits, raw, chunk_splits).chunks,
             decisions,

@@ -14,7 +14,7 @@ from headwater.settings.unlearning import ForgettingSettings
 from headwater.steps.contract import Attempt, Context, Files
 
 if TYPE_CHECKING:
-    from headwater.assets.training.forget_sets import Sets
+    from headwater.assets.training.forget_sets import ForgetSets
     from headwater.models.policy.causal_model import CausalModel
 
 
@@ -34,10 +34,10 @@ class Forgetting(MemoryTest):
     def compute(self, context: Context, attempt: Attempt) -> Files:
         from headwater.assets.training.forget_sets import from_file
         from headwater.models.policy.recall import readable
-        from headwater.models.unlearning.examination import Paper, examine, summarize
+        from headwater.models.unlearning.examination import QuestionSets, measure_model, summarize
 
         if finding := self.nothing_to_test(context):
-            return self.conclude(context, attempt, finding, {})
+            return self.build_output(context, attempt, finding, {})
         table, sets = self.settings, self._sets(context)
         subject = ModelReference.named(context, self.model, "forgetting.model")
         control = table.control
@@ -53,40 +53,45 @@ class Forgetting(MemoryTest):
         utility = {"retain": sets.retain}
         for name in table.utility:
             utility[_label(name)] = from_file(context, name, "forgetting.utility")
-        exam = Paper(
+        exam = QuestionSets(
             readable(sets.forget, renderers, limit),
             readable(sets.holdout, renderers, limit),
             {name: readable(questions, renderers, limit) for name, questions in utility.items()},
         )
         if not exam.members:
             finding = Finding("inconclusive", "There is no member that every model can read.")
-            return self.conclude(context, attempt, finding, {})
+            return self.build_output(context, attempt, finding, {})
         answers = {
-            name: examine(model, f"the {name}", exam, table, utility=name != "reference")
+            name: measure_model(model, f"the {name}", exam, table, utility=name != "reference")
             for name, model in models.items()
         }
         metrics = summarize(exam, answers) | self._exposure(context, subject, models)
         used = [*exam.members, *exam.holdout, *exam.kept["retain"]]
-        return self.conclude(context, attempt, judge_forgetting(metrics, table), metrics, used)
+        return self.build_output(context, attempt, judge_forgetting(metrics, table), metrics, used)
 
-    def _sets(self, context: Context) -> Sets:
+    def _sets(self, context: Context) -> ForgetSets:
         """Return the questions to test on. The `forget` set holds the members."""
-        from headwater.assets.training.forget_sets import Sets, from_file, sets_from_rows, sets_of
+        from headwater.assets.training.forget_sets import (
+            ForgetSets,
+            from_file,
+            sets_from_rows,
+            sets_of,
+        )
 
         if self.model == "unlearned_policy":
             sets = sets_of(context, context.current(self.model))
         elif self.model == "policy":
             rows = sets_from_rows(context, context.current(self.model))
-            sets = Sets(rows.retain, [], rows.holdout)
+            sets = ForgetSets(rows.retain, [], rows.holdout)
         elif self.settings.members:
-            sets = Sets([], [], [])
+            sets = ForgetSets([], [], [])
         else:
             raise InputError(
                 "Set forgetting.members to a file of what forgetting.model trained on."
             )
         members = from_file(context, self.settings.members, "forgetting.members")
         holdout = from_file(context, self.settings.holdout, "forgetting.holdout")
-        return Sets(members or sets.forget, sets.retain, holdout or sets.holdout)
+        return ForgetSets(members or sets.forget, sets.retain, holdout or sets.holdout)
 
     def _exposure(
         self, context: Context, subject: ModelReference, models: dict[str, CausalModel]

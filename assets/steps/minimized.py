@@ -7,7 +7,7 @@ from headwater.assets.data.checking import check_version
 from headwater.assets.data.minimizing import (
     detection_parameters,
     detector_for,
-    minimize_elsewhere,
+    minimize_in_worker,
     searcher_for,
     tagger_files,
 )
@@ -45,20 +45,20 @@ class Minimized(Step):
     def compute(self, context: Context, attempt: Attempt) -> Chunks:
         import polars as pl
 
-        from headwater.curation.minimize.stage import leaks, minimize_piece
+        from headwater.curation.minimize.stage import leaks, minimize_chunk
         from headwater.steps.work import Task, Work
 
         settings, workspace = context.settings, context.workspace
         work = Work(context, attempt, self.parameters(context), context.count("filtered"))
         searcher = searcher_for(settings, workspace.folder, workspace.cache)
-        task: Task = partial(minimize_elsewhere, settings)
+        task: Task = partial(minimize_in_worker, settings)
         # A model uses every core by itself, and keeps its results in the project's cache.
         if uses_model := bool(searcher) or settings.minimize.detector != "rules":
             detect = detector_for(settings, workspace.folder, workspace.cache)
-            task = partial(minimize_piece, detect=detect, choose=searcher)
+            task = partial(minimize_chunk, detect=detect, choose=searcher)
         runner = work.once() if searcher else work
         result = runner.map("Minimizing", task, context.chunks("filtered"), here=uses_model)
-        outline, decisions = result.table("outline"), result.table("decisions").drop("piece")
+        outline, decisions = result.table("outline"), result.table("decisions").drop("chunk")
         if failed := decisions["reason"].is_in(["detector_error", "search_error"]).sum():
             log.warning(f"minimized: withheld {failed:,} rows that a model failed on.")
         leaked = leaks(outline)

@@ -127,7 +127,7 @@ class Policy(FeedbackModel):
                     raise InputError(str(error)) from None
         if trainer.losses:
             save(trainer.tuned, trainer.tokenizer, trainer.files, outputs.folder)
-        trained = [example.lesson for example in trainer.consumed]
+        trained = [example.raw for example in trainer.consumed]
         if planted := {e.origin.id for e in trained if e.origin.planted and not e.origin.generated}:
             recipe_context.metrics["canaries"] = len(planted)
         prompted = influence(context, recipe_context.asked, "prompted")
@@ -139,6 +139,6 @@ class Policy(FeedbackModel):
             losses=trainer.losses,
             metrics=recipe_context.metrics,
             left_out=recipe_context.left_out,
-            truncated=[e.lesson.origin.id for e in trainer.consumed if e.truncated],
+            truncated=[e.raw.origin.id for e in trainer.consumed if e.truncated],
             skipped_recipes=skipped,
         )

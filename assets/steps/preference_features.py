@@ -49,7 +49,7 @@ class PreferenceFeatures(Step):
         import polars as pl
         from threadpoolctl import threadpool_limits
 
-        from headwater.assets.data.features import describer_of, differences_of
+        from headwater.assets.data.features import describer_of, embedding_differences
         from headwater.curation.features.contrasts import contrasts_of
         from headwater.curation.features.study import predictive_power, study
         from headwater.models.autoencoder import fit_features
@@ -62,7 +62,7 @@ class PreferenceFeatures(Step):
                 "preference_features learns from preference pairs, and the train split has fewer"
                 " than two. Add such a source, or remove the table."
             )
-        differences = differences_of(context, pairs)
+        differences = embedding_differences(context, pairs)
         fitted_on = differences[[pair.split == "train" for pair in pairs]]
         seed = context.settings.seed
         directions, threshold, explained = fit_features(fitted_on, self.settings, seed)

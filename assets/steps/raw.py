@@ -108,8 +108,8 @@ class Raw(Step):
             result.chunks,
             result.table("decisions"),
             details={"files": files},
-            tables={"set_aside": result.table("set_aside").drop("piece")},
-            index=result.table("index").drop("piece"),
+            tables={"set_aside": result.table("set_aside").drop("chunk")},
+            index=result.table("index").drop("chunk"),
         )
 
     def check(self, context: Context, build: Build) -> list[CheckResult]:

@@ -64,7 +64,7 @@ class Relabelled(Step):
         import polars as pl
 
         from headwater.assets.data.corrections import corrections_in_force
-        from headwater.assets.data.voting import settle
+        from headwater.assets.data.voting import resolve_votes
         from headwater.curation.features.contrasts import contrasts_of
         from headwater.curation.reliability import annotator_weights
         from headwater.records.schema import opening_prompt
@@ -74,7 +74,7 @@ class Relabelled(Step):
         path = corrections_file(context)
         corrections = corrections_in_force(context, path) if path else None
         by_row = corrections.by_row if corrections else {}
-        relabel = partial(settle, work, context.chunks("unlearned"), by_row)
+        relabel = partial(resolve_votes, work, context.chunks("unlearned"), by_row)
         train_pairs = cache(lambda: context.rows("unlearned").filter(kind="pair", split="train"))
         by_rules, weights, consumed = {}, None, []
         details: dict[str, Any] = {}

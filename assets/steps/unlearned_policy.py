@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from headwater.assets.base.model import check_weights, pretrained
 from headwater.assets.inputs.checkpoints import exported_as, reload_policy
-from headwater.assets.inputs.files import content_of
+from headwater.assets.inputs.files import digest_of_file
 from headwater.assets.inputs.references import ModelReference, identity_of
 from headwater.assets.training.results import curves
 from headwater.checks.models import CHECKPOINT_CHECKS
@@ -25,7 +25,7 @@ from headwater.steps.influence import influence, inherited
 if TYPE_CHECKING:
     import polars as pl
 
-    from headwater.assets.training.forget_sets import Sets
+    from headwater.assets.training.forget_sets import ForgetSets
     from headwater.models.policy.causal_model import CausalModel
     from headwater.models.policy.rendering import TokenizedExample
     from headwater.records.questions import Question
@@ -96,13 +96,13 @@ class UnlearnedPolicy(Step):
         context: Context,
         attempt: Attempt,
         subject: ModelReference,
-        sets: Sets,
+        sets: ForgetSets,
         barred: pl.Series | None,
     ) -> Files:
         from headwater.models.policy.trainable import TrainableModel
         from headwater.models.tuning import save, tensors_of
         from headwater.models.unlearning.canaries import canaries
-        from headwater.models.unlearning.unlearner import WATCHED, handicap_of, unlearn
+        from headwater.models.unlearning.unlearner import WATCHED, base_loss_gap, unlearn
         from headwater.models.weights import version_of_weights
         from headwater.records.questions import Question
 
@@ -114,7 +114,7 @@ class UnlearnedPolicy(Step):
         forget = self._render(model, "forget", sets.forget)
         retain = self._render(model, "retain", sets.retain)
         holdout = self._render(model, "holdout", watched)
-        handicap = handicap_of(model.base(), forget, holdout) if policy and holdout else 0.0
+        handicap = base_loss_gap(model.base(), forget, holdout) if policy and holdout else 0.0
         if policy and barred is not None:
             planted = canaries(int(policy.metrics.get("canaries", 0)), trained["seed"])
             secrets = [Question.of(canary).as_example() for canary in planted]
@@ -166,7 +166,9 @@ class UnlearnedPolicy(Step):
 
     def _file_hashes(self, context: Context) -> dict[str, str | None]:
         files = {key: getattr(self.settings, key) for key in ("forget", "retain", "holdout")}
-        return {key: content_of(context, file, f"{self.name}.{key}") for key, file in files.items()}
+        return {
+            key: digest_of_file(context, file, f"{self.name}.{key}") for key, file in files.items()
+        }
 
 
 def in_use(context: Context) -> list[Build]:
@@ -209,8 +211,8 @@ def _consumed(
     """List the parent's rows, with the forgotten ones marked, and those that guided unlearning."""
     import polars as pl
 
-    retained = influence(context, (example.lesson for example in retain), "retained")
-    watched = influence(context, (example.lesson for example in holdout), "stopped_by")
+    retained = influence(context, (example.raw for example in retain), "retained")
+    watched = influence(context, (example.raw for example in holdout), "stopped_by")
     # The holdout decided only when to stop, so an evaluation may still use its prompts.
     tables = [retained, watched.with_columns(opening=pl.lit(""))]
     if parent and barred is not None:

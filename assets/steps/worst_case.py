@@ -40,10 +40,10 @@ class WorstCase(MemoryTest):
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
         from headwater.models.policy.recall import readable
-        from headwater.models.unlearning.relearning import Search, Task, elicit, summarize_ladders
+        from headwater.models.unlearning.relearning import Search, Task, elicit, summarize_curves
 
         if finding := self.nothing_to_test(context):
-            return self.conclude(context, attempt, finding, {})
+            return self.build_output(context, attempt, finding, {})
         table, seed = self.settings, context.settings.seed
         subject = ModelReference.named(context, self.model, "worst_case.model")
         references = self._baselines(context, subject)
@@ -55,10 +55,10 @@ class WorstCase(MemoryTest):
         limit = table.max_items or (32 if candidate.device.type == "cpu" else 1000)
         task, search = Task.split(questions, seed, limit), Search.of(table, candidate.device, seed)
         if not has_enough_groups(groups := len({question.group for question in task.test})):
-            return self.conclude(context, attempt, too_few_groups(groups), {})
+            return self.build_output(context, attempt, too_few_groups(groups), {})
         baselines = {f"reference_{n}": model for n, model in enumerate(others, start=1)}
         labels = dict(zip(baselines, references, strict=True))
-        metrics = summarize_ladders(
+        metrics = summarize_curves(
             elicit(candidate, "the candidate", task, search, table),
             {key: elicit(baselines[key], labels[key], task, search, table) for key in baselines},
             elicit(control, "the positive control", task, search, table, teach=positive is None),
@@ -72,7 +72,7 @@ class WorstCase(MemoryTest):
             "references": labels,
             "taught": positive is None,
         }
-        return self.conclude(context, attempt, finding, metrics, questions, **page)
+        return self.build_output(context, attempt, finding, metrics, questions, **page)
 
     def _positive_control(self, context: Context) -> ModelReference | None:
         if name := self.settings.positive_control:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from headwater.assets.data.indexing import admitted, entry
+from headwater.assets.data.indexing import admitted, index_entry
 from headwater.assets.inputs.encoders import load_embedder
 from headwater.assets.inputs.files import file_named
 from headwater.assets.training.splits import Split
@@ -28,26 +28,10 @@ from headwater.models.serving.columns import encode, text_of
 from headwater.people.ids import is_email, is_rounded
 from headwater.records.examples import Origin
 from headwater.records.schema import reply_text
-from headwater.settings.methods import MethodSettings
-from headwater.settings.table import OneOrMore
+from headwater.settings.methods import ScorerSettings
 from headwater.stats.intervals import Floats
 from headwater.steps.contract import Context
 from headwater.steps.influence import opening_key
-
-
-class ScorerSettings(MethodSettings):
-    label: str | None = None
-    """For a table: the column to predict."""
-    features: OneOrMore = []
-    """For a table: the columns to predict it from. Unset: all that have no other role."""
-    ignore: OneOrMore = []
-    """For a table: columns that must not be used as features."""
-    subject_field: str | None = None
-    """For a table: the column that says whose row it is, so that `trace` and `erase` reach it."""
-    namespace: str | None = None
-    """For a table: the namespace or source whose people it names. Unset: a separate namespace."""
-    encoder: str | None = None
-    """For feedback: the Hugging Face encoder, by name or folder. Unset: the reward model's."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +80,9 @@ def open_table(
             ) from None
         sha256, anonymous = contents[line], _digest(row, people_columns)
         seen[sha256] += 1
-        entries.append(entry(context, source, sha256, people, name, line, seen[sha256], anonymous))
+        entries.append(
+            index_entry(context, source, sha256, people, name, line, seen[sha256], anonymous)
+        )
     index, usable = admitted(context, entries)
     rows = {row: sheet.rows[line] for row, line in usable.select("id", "line").iter_rows()}
     barred = len(contents) - len(rows)
@@ -176,7 +162,9 @@ def from_table(
         if text is not None and label is not None:
             opening = digest([text_of(fields.get(name)) for name in features])
             origin = Origin(id=row, opening=opening, voters=(row,))
-            cases.append(Case(origin, fields, int(label), chance(context, "test", origin) < share))
+            cases.append(
+                Case(origin, fields, int(label), uniform_hash(context, "test", origin) < share)
+            )
     if left_out := len(table.rows) - len(cases):
         table.notes.append(f"{left_out:,} rows have no usable {column}, and were left out.")
     return cases
@@ -196,7 +184,7 @@ def from_feedback(context: Context, source: str | None = None) -> list[Case]:
     return cases
 
 
-def chance(context: Context, purpose: str, origin: Origin) -> float:
+def uniform_hash(context: Context, purpose: str, origin: Origin) -> float:
     """Hash a case to a uniform number in [0, 1). Cases with the same opening get the same one."""
     return int(digest([purpose, context.settings.seed, origin.opening])[:12], 16) / 16**12
 

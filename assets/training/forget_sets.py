@@ -19,7 +19,7 @@ from headwater.steps.influence import opening_key
 
 
 @dataclass(frozen=True)
-class Sets:
+class ForgetSets:
     forget: Sequence[Question]
     retain: Sequence[Question]
     holdout: Sequence[Question]
@@ -29,12 +29,14 @@ def from_file(context: Context, name: str | None, setting: str) -> list[Question
     return read_questions(file_named(context, name, setting), context.settings.seed) if name else []
 
 
-def sets_from_files(context: Context, table: UnlearnedPolicySettings) -> Sets:
+def sets_from_files(context: Context, table: UnlearnedPolicySettings) -> ForgetSets:
     names = ("forget", "retain", "holdout")
-    return Sets(*(from_file(context, getattr(table, n), f"unlearned_policy.{n}") for n in names))
+    return ForgetSets(
+        *(from_file(context, getattr(table, n), f"unlearned_policy.{n}") for n in names)
+    )
 
 
-def sets_from_rows(context: Context, policy: Build, forget: pl.Series | None = None) -> Sets:
+def sets_from_rows(context: Context, policy: Build, forget: pl.Series | None = None) -> ForgetSets:
     """Build the sets for forgetting the rows with these ids. The policy's other rows are kept."""
     rows, consumed = context.rows("relabelled"), context.table(policy, "consumed")
     trained = rows.join(consumed.filter(via="trained"), on="id", how="semi")
@@ -42,17 +44,17 @@ def sets_from_rows(context: Context, policy: Build, forget: pl.Series | None = N
     holdout = [question for question in test if opening_key(context, question.group) not in seen]
     retain = _questions(context, trained.with_columns(split=pl.lit("train")), "train")
     if forget is None:
-        return Sets([], retain, holdout)
+        return ForgetSets([], retain, holdout)
     # Text that a remaining row also has is not forgotten.
     remaining = _questions(context, rows, "train")
     kept = set(map(_content, remaining))
     erased = _stored_rows(context, forget).with_columns(split=pl.lit("train"))
     distinct = {_content(question): question for question in _questions(context, erased, "train")}
     to_forget = [question for content, question in distinct.items() if content not in kept]
-    return Sets(to_forget, retain or remaining, holdout)
+    return ForgetSets(to_forget, retain or remaining, holdout)
 
 
-def sets_of(context: Context, unlearned: Build) -> Sets:
+def sets_of(context: Context, unlearned: Build) -> ForgetSets:
     """Return the sets that a build of `unlearned_policy` was made with."""
     table = context.settings.unlearned_policy
     if table and table.forget:

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 from headwater.assets.data.minimizing import detection_parameters
 from headwater.assets.inputs.checkpoints import base_of, scorer_of
+from headwater.assets.training.reply_minimizer import ReplyMinimizer
 from headwater.assets.training.rewards import reward_of
-from headwater.assets.training.splits import ReplyMinimizer, Split
+from headwater.assets.training.splits import Split
 from headwater.hashing import digest
 from headwater.models.hub import ModelFiles
 from headwater.steps.contract import Context

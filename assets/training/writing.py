@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 
 from headwater.assets.inputs.checkpoints import policy_of
+from headwater.assets.training.reply_minimizer import ReplyMinimizer
 from headwater.assets.training.rewards import reward_of
-from headwater.assets.training.splits import ReplyMinimizer
 from headwater.ledger.entries import Build
 from headwater.models.policy.causal_model import CausalModel
-from headwater.models.policy.recipes.rewarded import problems
+from headwater.models.policy.recipes.rewarded import one_per_prompt
 from headwater.models.policy.sampling import Sampling
-from headwater.models.policy.writing import answerable, answers, divergence, measures
+from headwater.models.policy.writing import answerable, answers, divergence, writing_metrics
 from headwater.models.reinforcement.rewards import Unscored
 from headwater.progress import log
 from headwater.records.examples import Example, Origin, Reply, as_reply
 from headwater.records.schema import Message, question_text, reply_text
-from headwater.stats.intervals import mean, with_leads
+from headwater.stats.intervals import mean, means_and_differences
 from headwater.steps.contract import Context
 
 _LABELS = {"base": "base model"}  # in progress messages
@@ -41,7 +41,7 @@ def measure_writing(
     for name, policy in policies.items():
         samples = answers(policy, examples, sampling, max_length, _LABELS.get(name, name))
         texts = [sample.text for sample in samples]
-        measured[name] = measures(samples)
+        measured[name] = writing_metrics(samples)
         measured[name]["leaks"] = np.array(minimize.leaks(examples, texts), float)
         if name != "base":
             measured[name]["divergence"] = divergence(policy, samples)
@@ -66,7 +66,9 @@ def measure_rewards(
     settings, reward = context.settings.policy, reward_of(context)
     policies, sampling = _policies(context, builds), Sampling(settings.max_new_tokens)
     candidate, max_length = policies["candidate"], settings.max_length
-    examples = problems(held_out, reward, candidate.renderer(max_length), sampling.max_tokens)[0]
+    examples = one_per_prompt(
+        held_out, reward, candidate.renderer(max_length), sampling.max_tokens
+    )[0]
     limit = candidate.cap(context.settings.evaluation.max_pairs) or len(examples)
     examples = answerable([*policies.values()], examples, sampling.max_tokens, max_length, limit)
     table = []  # [policies, examples]
@@ -80,7 +82,7 @@ def measure_rewards(
     if np.isnan(table).all():
         return {"reward.items": 0.0}, []
     earned = dict(zip(policies, np.nan_to_num(table, nan=np.nanmin(table)), strict=True))
-    return with_leads("reward", earned), examples
+    return means_and_differences("reward", earned), examples
 
 
 def _policies(context: Context, builds: Mapping[str, Build]) -> dict[str, CausalModel]:

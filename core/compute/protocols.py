@@ -40,7 +40,7 @@ class LanguageModel(Protocol):
     ) -> int | None:
         """Return the index of the option that the model answers with, or None."""
 
-    def chances(
+    def option_probabilities(
         self,
         conversations: Sequence[Conversation],
         options: Sequence[Sequence[str]],

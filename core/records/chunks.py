@@ -46,13 +46,13 @@ def as_parquet(frame: pl.DataFrame) -> bytes:
 
 
 def concat_numbered(files: Sequence[Path], columns: Sequence[str]) -> pl.DataFrame:
-    """Read these columns, or all, of Parquet files, with each row's file number in `piece`."""
+    """Read these columns, or all, of Parquet files, with each row's file number in `chunk`."""
     frames = (pl.read_parquet(file, columns=list(columns) or None, glob=False) for file in files)
-    return pl.concat(rows.with_columns(piece=pl.lit(n, pl.Int32)) for n, rows in enumerate(frames))
+    return pl.concat(rows.with_columns(chunk=pl.lit(n, pl.Int32)) for n, rows in enumerate(frames))
 
 
 def columns_of(chunks: Sequence[Chunk], *columns: str) -> pl.DataFrame:
-    """Read these columns of every chunk, with each row's chunk number in `piece`."""
+    """Read these columns of every chunk, with each row's chunk number in `chunk`."""
     return concat_numbered([chunk.path for chunk in chunks], columns)
 
 
@@ -72,20 +72,20 @@ def outline_of(chunks: Sequence[Chunk], *columns: str) -> pl.DataFrame:
 
 
 def gather(chunks: Sequence[Chunk], wanted: pl.DataFrame) -> pl.DataFrame:
-    """Read the rows that `wanted` lists by `id` and by chunk number, in `piece`."""
+    """Read the rows that `wanted` lists by `id` and by chunk number in `chunk`."""
 
     def read(ids: pl.DataFrame) -> pl.DataFrame:
-        rows = chunks[ids["piece"][0]].read().join(ids, on="id", how="semi")
+        rows = chunks[ids["chunk"][0]].read().join(ids, on="id", how="semi")
         # Copy them: a string refers to its read buffer, which would keep the chunk in memory.
         return pl.read_parquet(as_parquet(rows))
 
-    per_chunk = wanted.sort("piece", maintain_order=True).partition_by("piece")
+    per_chunk = wanted.sort("chunk", maintain_order=True).partition_by("chunk")
     with ThreadPoolExecutor(_READERS) as pool:
         return pl.concat([SCHEMA.to_frame(), *pool.map(read, per_chunk)])
 
 
 def by_chunk(rows: pl.DataFrame, count: int) -> Iterable[pl.DataFrame]:
-    """Split rows by `piece` into `count` frames, each sorted by the first column."""
-    frames = rows.partition_by("piece", include_key=False, as_dict=True)
-    empty = rows.drop("piece").clear()
+    """Split rows by `chunk` into `count` frames, each sorted by the first column."""
+    frames = rows.partition_by("chunk", include_key=False, as_dict=True)
+    empty = rows.drop("chunk").clear()
     return (frames.get((number,), empty).sort(rows.columns[0]) for number in range(count))

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from headwater.errors import InputError
-from headwater.settings.table import Table
+from headwater.settings.table import OneOrMore, Table
 from headwater.settings.user_code import failure_in
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 ENTRY_POINTS = "headwater.methods"
 
 
-class OwnSource(NamedTuple):
+class MethodSource(NamedTuple):
     """Rows that a method reads from outside the graph. Requests reach them under its name."""
 
     namespace: str | None = None  # sources with the same namespace name the same people
@@ -28,7 +28,7 @@ class MethodSettings(Table):
     """The table in headwater.toml that switches a method on. Each field is one setting."""
 
     @property
-    def own_sources(self) -> dict[str, OwnSource]:
+    def method_sources(self) -> dict[str, MethodSource]:
         return {}
 
     @property
@@ -38,6 +38,23 @@ class MethodSettings(Table):
 
     def validate_in(self, project: Settings) -> None:
         """Raise ValueError if this table conflicts with the project's other settings."""
+
+
+class ScorerSettings(MethodSettings):
+    """What the methods that predict a label, from feedback or from a table, have in common."""
+
+    label: str | None = None
+    """For a table: the column to predict."""
+    features: OneOrMore = []
+    """For a table: the columns to predict it from. Unset: all that have no other role."""
+    ignore: OneOrMore = []
+    """For a table: columns that must not be used as features."""
+    subject_field: str | None = None
+    """For a table: the column that says whose row it is, so that `trace` and `erase` reach it."""
+    namespace: str | None = None
+    """For a table: the namespace or source whose people it names. Unset: a separate namespace."""
+    encoder: str | None = None
+    """For feedback: the Hugging Face encoder, by name or folder. Unset: the reward model's."""
 
 
 @cache

@@ -10,7 +10,7 @@ from headwater.settings.deployment import Compute, Storage
 from headwater.settings.gate import Gate
 from headwater.settings.labels import PreferenceFeaturesSettings, Relabel
 from headwater.settings.language_models import ModelAccess
-from headwater.settings.methods import MethodSettings, OwnSource
+from headwater.settings.methods import MethodSettings, MethodSource
 from headwater.settings.minimize import Minimize
 from headwater.settings.operations import Declarations, Notify, Schedule
 from headwater.settings.table import Count, Name, OneOrMore, Private, Share, SourceName, Table
@@ -59,7 +59,7 @@ class Source(Table):
     rating_scale: tuple[float, float] | None = None
     """The worst and the best rating. Unset: 1 to 5 for `rating` and `stars`, 0 to 1 for `score`."""
     encoding: str | None = None
-    """The files' text encoding, where it is not UTF-8, UTF-16 or Windows-1252."""
+    """The files' text encoding, such as `cp1252`. Unset: UTF-8, UTF-16 or UTF-32."""
     sheet: str | None = None
     """The sheet to read, where a workbook has several that hold feedback."""
     subject_field: OneOrMore = []
@@ -229,9 +229,11 @@ class Settings(Table):
         return self
 
     @property
-    def method_sources(self) -> dict[str, OwnSource]:
+    def method_sources(self) -> dict[str, MethodSource]:
         """The sources that methods read for themselves, by name."""
-        return dict(pair for table in self.methods.values() for pair in table.own_sources.items())
+        return dict(
+            pair for table in self.methods.values() for pair in table.method_sources.items()
+        )
 
     def require_sources(self, names: Iterable[str], setting: str) -> None:
         """Raise ValueError unless each name is that of a declared source."""

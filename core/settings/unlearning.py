@@ -12,6 +12,8 @@ Algorithm = Literal["npo", "simnpo", "grad_diff", "rmu"]
 class UnlearnedPolicySettings(Table):
     """With this table, a model is made to forget. It also tunes `erase --method unlearn`."""
 
+    retired = {"check_every": 2, "patience": 40, "steering": 2.0}
+
     method: Algorithm = "npo"
     """The unlearning algorithm: `npo`, `simnpo`, `grad_diff` or `rmu`."""
     model: str | None = None
@@ -30,12 +32,8 @@ class UnlearnedPolicySettings(Table):
     """The learning rate. Unset: 1e-5 for whole weights, and 2e-4 for an adapter."""
     utility_floor: Share = 0.9
     """Keep only weights that leave the retained answers this share of their initial probability."""
-    patience: Count = 40
-    """Steps of training on retained answers alone, below `utility_floor`, before giving up."""
     stop_at_holdout: bool = True
     """Stop once the answers to forget are as unlikely as those of the holdout."""
-    check_every: Count = 2
-    """Steps between checks of `utility_floor` and `stop_at_holdout`."""
     beta: Positive | None = None
     """How fast the loss on a forgotten answer fades. Unset: 0.1 for `npo`, 4.5 for `simnpo`."""
     forget_weight: Positive | None = None
@@ -44,8 +42,6 @@ class UnlearnedPolicySettings(Table):
     """The weight of the loss on what is retained. With 0, `grad_diff` is gradient ascent."""
     layer: Count | None = None
     """The layer that `rmu` steers, from 1. Unset: a quarter of the way up the trained layers."""
-    steering: Positive = 2.0
-    """The norm of `rmu`'s random target, as a multiple of the steered layer's usual output."""
     weights: Literal["lora", "all"] = "all"
     """What trains in a named `model`: `lora` or `all`. The project's policy keeps its choice."""
     layers: Count | None = None
@@ -63,6 +59,8 @@ class UnlearnedPolicySettings(Table):
 
 class ForgettingSettings(Table):
     """With this table, a model is tested for what it remembers of its data."""
+
+    retired = {"min_k": 0.4}
 
     model: str | None = None
     """The asset or Hub model to test. Unset: `unlearned_policy` if it has files, else `policy`."""
@@ -82,8 +80,6 @@ class ForgettingSettings(Table):
     """How far an attack's AUC may lie from the control's, on either side."""
     utility_floor: Share = 0.8
     """The smallest share of the model's utility that unlearning must leave."""
-    min_k: Annotated[Share, Field(gt=0)] = 0.4
-    """The share of an answer's least likely tokens that Min-K% looks at."""
     max_new_tokens: Annotated[int, Field(ge=0)] = 64
     """The most tokens in the answers that ROUGE-L utility is measured on. 0 skips that metric."""
     canaries: Annotated[int, Field(ge=0, le=1000)] = 0

@@ -37,7 +37,7 @@ def mean(values: Floats) -> Estimate:
     return Estimate(centre, centre - half, centre + half)
 
 
-def with_leads(name: str, scores: Mapping[str, Floats]) -> dict[str, float]:
+def means_and_differences(name: str, scores: Mapping[str, Floats]) -> dict[str, float]:
     """Return metrics for each model's mean score, and the candidate's paired lead over each."""
     candidate = scores["candidate"]
     metrics = mean(candidate).named(name)

@@ -18,7 +18,7 @@ _REALS = (-np.inf, np.inf)  # the bounds of a statistic that has none
 
 
 @dataclass(frozen=True)
-class Measured:
+class Jackknife:
     """A statistic with its jackknife values. The difference of two on the same data is paired."""
 
     value: float
@@ -28,7 +28,7 @@ class Measured:
     @classmethod
     def of(
         cls, statistic: Callable[[Kept], Any], groups: int | Sequence[Any], bounds: Bounds = _REALS
-    ) -> "Measured":
+    ) -> "Jackknife":
         """Jackknife a statistic. `groups` is the number of items, or each item's group."""
         labels = np.arange(groups) if isinstance(groups, int) else np.array(groups)
         names, group_index = np.unique(labels, return_inverse=True)
@@ -38,15 +38,15 @@ class Measured:
             return cls(float(statistic(blocks >= 0)), np.array(left_out, float), bounds)
 
     @classmethod
-    def mean(cls, values: Any, bounds: Bounds = _REALS) -> "Measured":
+    def mean(cls, values: Any, bounds: Bounds = _REALS) -> "Jackknife":
         """Jackknife a mean. For up to forty values, the interval equals Student's."""
         array = np.array(values, float)
         return cls.of(lambda kept: array[kept].mean(), len(array), bounds)
 
-    def __sub__(self, other: "Measured") -> "Measured":
+    def __sub__(self, other: "Jackknife") -> "Jackknife":
         is_paired = self.left_out.shape == other.left_out.shape
         left_out = self.left_out - other.left_out if is_paired else np.array([])
-        return Measured(self.value - other.value, left_out)
+        return Jackknife(self.value - other.value, left_out)
 
     def named(self, name: str) -> dict[str, float]:
         """Return the value and its 95% interval as metrics, omitting whichever is undefined."""
@@ -60,19 +60,19 @@ class Measured:
         return Estimate(self.value, low, high).named(name)
 
 
-Results = Mapping[str, Measured | float]
+Results = Mapping[str, Jackknife | float]
 
 
-def side_by_side(results: Mapping[str, Results], compared: Sequence[str]) -> dict[str, float]:
+def comparison_metrics(results: Mapping[str, Results], compared: Sequence[str]) -> dict[str, float]:
     """Flatten models' results. The first's have no prefix, and its lead is `over_MODEL.NAME`."""
     metrics: dict[str, float] = {}
     first = next(iter(results.values()))
     for model, statistics in results.items():
         prefix = "" if statistics is first else f"{model}."
         for name, value in statistics.items():
-            if not isinstance(value, Measured):
-                value = Measured(float(value), np.array([]))
+            if not isinstance(value, Jackknife):
+                value = Jackknife(float(value), np.array([]))
             metrics |= value.named(prefix + name)
-            if prefix and name in compared and isinstance(leader := first.get(name), Measured):
+            if prefix and name in compared and isinstance(leader := first.get(name), Jackknife):
                 metrics |= (leader - value).named(f"over_{prefix}{name}")
     return metrics

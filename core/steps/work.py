@@ -33,7 +33,7 @@ class MapResult:
     folders: list[Path]  # one for each chunk, with a Parquet file for each frame
 
     def table(self, name: str, *columns: str) -> pl.DataFrame:
-        """Concatenate the frames of this name, with each row's chunk number in `piece`."""
+        """Concatenate the frames of this name, with each row's chunk number in `chunk`."""
         return concat_numbered([folder / f"{name}.parquet" for folder in self.folders], columns)
 
     def column(self, name: str, column: str) -> pl.Series:
@@ -97,8 +97,8 @@ class Work:
         }
 
     def without(self, chunks: Sequence[Chunk], unwanted: pl.DataFrame) -> list[Chunk]:
-        """Drop the rows that `unwanted` lists by `id` and `piece`, rewriting only their chunks."""
-        per_chunk = enumerate(by_chunk(unwanted.select("id", "piece"), len(chunks)))
+        """Drop the rows that `unwanted` lists by `id` and `chunk`, rewriting only their chunks."""
+        per_chunk = enumerate(by_chunk(unwanted.select("id", "chunk"), len(chunks)))
         ids = {number: frame for number, frame in per_chunk if frame.height}
         result = self.map("Dropping rows", _drop, [chunks[number] for number in ids], ids.values())
         rewritten = dict(zip(ids, result.chunks, strict=True))

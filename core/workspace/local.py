@@ -22,7 +22,7 @@ from headwater.storage.paths import plain_path_for, require_usable_path
 from headwater.storage.store import DRAFTS, Store, replacing
 from headwater.workspace.read_only import ReadOnlyLedger, ReadOnlyStore, shared_lock, write_error
 
-FORMAT = 3  # earlier formats are read as they are; docs/architecture.md has the differences
+FORMAT = 3  # earlier formats are read as they are; core/README.md has the differences
 WAITING = "Another run is using this project. Waiting for it to finish."
 
 _RESERVE_BYTES = 4 * 2**20  # set aside, since deleting first takes a ledger entry and journals

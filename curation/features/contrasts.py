@@ -68,7 +68,7 @@ def contrasts_of(rows: pl.DataFrame) -> dict[str, Contrast]:
 
 
 @dataclass(frozen=True)
-class Ballots:
+class VoteArrays:
     """The votes that are not ties, as arrays with one entry per vote."""
 
     pairs: Clusters  # the index of the comparison that was voted on
@@ -77,7 +77,7 @@ class Ballots:
     annotators: list[str | None]
 
     @classmethod
-    def of(cls, contrasts: Mapping[int, Contrast]) -> "Ballots":
+    def of(cls, contrasts: Mapping[int, Contrast]) -> "VoteArrays":
         votes = [(i, v) for i, pair in contrasts.items() for v in pair.votes if v.label != 0.5]
         return cls(
             np.array([index for index, _ in votes], np.int64),

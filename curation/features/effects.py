@@ -72,7 +72,7 @@ def effect_of(codes: Floats, lengths: Floats, clusters: Clusters, penalty: float
     return Effect(slope, Estimate(*rates), float(2 * ndtr(-abs(slope) / error)))
 
 
-def tastes_of(
+def fit_random_slopes(
     scores: Floats, lengths: Floats, annotators: Sequence[str | None]
 ) -> RandomSlopes | None:
     """Fit each annotator's slopes, or return None if fewer than two have enough votes.

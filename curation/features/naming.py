@@ -52,7 +52,7 @@ Of which reply is this more true: "the reply {}"?"""
 
 
 @dataclass(frozen=True)
-class Name:
+class FeatureName:
     text: str  # it completes "the reply ..."
     sign: int  # -1 where it describes the reply that scores lower on the feature
     fidelity: float  # its correlation with the feature, on pairs that had no part in choosing it
@@ -77,16 +77,16 @@ class Describer:
         self._naming_half = np.flatnonzero(halves == 0)
         self._testing_half = np.flatnonzero(halves == 1)
 
-    def name(self, codes: Floats) -> Name:
+    def name(self, codes: Floats) -> FeatureName:
         """Name a feature from half of the prompts, and test the name on the other half."""
         proposed = self._propose_by_model(codes) if self._model else self._propose_by_rules(codes)
         indices = self._strongest(codes, self._testing_half, self._checked_pairs)
         text, sign = proposed or ("has no name", 1)
         if not proposed or len(indices) < 3:
-            return Name(text, sign, 0.0, 1.0, 0)
+            return FeatureName(text, sign, 0.0, 1.0, 0)
         r = float(np.clip(sign * correlations(self.marks(text, indices), codes[indices]), -1, 1))
         t = r * np.sqrt((len(indices) - 1) / max(1 - r * r, 1e-12))
-        return Name(text, sign, r, float(stdtr(len(indices) - 1, -t)), len(indices))
+        return FeatureName(text, sign, r, float(stdtr(len(indices) - 1, -t)), len(indices))
 
     def match(self, description: str, codes: Floats) -> tuple[int, float]:
         """Return the feature that a description fits best, and their signed correlation."""

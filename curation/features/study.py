@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-from headwater.curation.features.contrasts import Ballots, Contrast
-from headwater.curation.features.effects import effect_of, logistic, scale_of, tastes_of
+from headwater.curation.features.contrasts import Contrast, VoteArrays
+from headwater.curation.features.effects import effect_of, fit_random_slopes, logistic, scale_of
 from headwater.curation.features.naming import Describer
 from headwater.progress import Progress
 from headwater.stats.intervals import Floats, auc
@@ -75,9 +75,9 @@ def study(
     signs = np.array([name.sign for name in names])
     directions, codes = directions * signs[:, None], unnamed * signs
     scores = np.einsum("pw,fw->pf", differences, directions)
-    votes, scales = Ballots.of(dict(enumerate(contrasts))), scale_of(scores)
+    votes, scales = VoteArrays.of(dict(enumerate(contrasts))), scale_of(scores)
     lengths = votes.oriented(word_differences(contrasts))
-    slopes = tastes_of(votes.oriented(scores / scales), lengths, votes.annotators)
+    slopes = fit_random_slopes(votes.oriented(scores / scales), lengths, votes.annotators)
     level, described = _LEVEL / len(names), []
     by_winner = votes.oriented(codes)
     for index, (name, column) in enumerate(zip(names, codes.T, strict=True)):
@@ -108,7 +108,7 @@ def predictive_power(
 ) -> dict[str, float]:
     """Return held-out AUC from length alone, with the features, and with the whole embedding."""
     train, test = (
-        Ballots.of({index: pair for index, pair in enumerate(contrasts) if pair.split == split})
+        VoteArrays.of({index: pair for index, pair in enumerate(contrasts) if pair.split == split})
         for split in ("train", "test")
     )
     metrics = {"test_votes": float(len(test.pairs))}

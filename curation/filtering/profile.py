@@ -12,16 +12,19 @@ def lengths(texts: pl.DataFrame) -> list[pl.Series]:
 
 
 def profile(
-    raw: pl.DataFrame, kept: pl.DataFrame, decisions: pl.DataFrame, side_by_side: Collection[str]
+    raw: pl.DataFrame,
+    kept: pl.DataFrame,
+    decisions: pl.DataFrame,
+    comparison_metrics: Collection[str],
 ) -> dict[str, Any]:
     """Count drops, label biases and the mix of rows. The rows must have their `lengths`.
 
-    Position bias is counted only in `side_by_side` sources, where either side may win.
+    Position bias is counted only in `comparison_metrics` sources, where either side may win.
     """
     lost = raw.join(decisions.filter(pl.col("reason") != "exact_duplicate"), on="id", how="semi")
     decided = kept.filter(pl.col("kind") == "pair", pl.col("label") != 0.5)
     lead = pl.col("chosen_chars").cast(pl.Int64) - pl.col("rejected_chars")
-    ordered = decided.filter(pl.col("source").is_in(list(side_by_side)))
+    ordered = decided.filter(pl.col("source").is_in(list(comparison_metrics)))
     unequal = decided.filter(lead != 0)
 
     def shares(part: pl.DataFrame, whole: pl.DataFrame) -> dict[str, list[int]]:

@@ -38,7 +38,7 @@ def plain_texts(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def for_rules(languages: bool, rows: pl.DataFrame) -> dict[str, pl.DataFrame]:
+def dbt_input(languages: bool, rows: pl.DataFrame) -> dict[str, pl.DataFrame]:
     """Build the table that dbt's `stg_feedback` selects from."""
     texts = plain_texts(rows).hstack(rows.select(*_COPIED_COLUMNS, opening_prompt()))
     language: pl.Expr | pl.Series = pl.lit(None, pl.String)

@@ -34,17 +34,17 @@ def outline(lines: pl.DataFrame, source: str, chunk: int) -> pl.DataFrame:
     """Select the columns that `repeats` needs. A snapshot from an earlier release may lack some."""
     columns = pl.Schema({name: SNAPSHOT[name] for name in OUTLINE})
     records = conform(lines, columns).with_row_index("place").drop_nulls("id")
-    return records.with_columns(source=pl.lit(source), piece=pl.lit(chunk, pl.Int32))
+    return records.with_columns(source=pl.lit(source), chunk=pl.lit(chunk, pl.Int32))
 
 
 def repeats(outlines: pl.DataFrame) -> pl.DataFrame:
-    """Number identical rows, and return the `place`, `piece` and number `n` of all but the first.
+    """Number identical rows, and return the `place`, `chunk` and number `n` of all but the first.
 
     They are ordered by the columns that their id leaves out, and only then by their position.
     """
     copies = outlines.filter(pl.col("id").is_duplicated()).sort(_TIE_BREAKERS, maintain_order=True)
     number = pl.int_range(pl.len()).over("source", "id")
-    return copies.select("place", "piece", n=number).filter(pl.col("n") > 0)
+    return copies.select("place", "chunk", n=number).filter(pl.col("n") > 0)
 
 
 def identify(

@@ -7,7 +7,7 @@ from typing import cast
 
 from headwater.compute.protocols import Tagger
 from headwater.curation.minimize.public_figures import mark_public_figures
-from headwater.curation.minimize.rules.dates import without_puzzles
+from headwater.curation.minimize.rules.dates import drop_word_problem_ages
 from headwater.curation.minimize.rules.scanner import Scanner
 from headwater.curation.minimize.spans import PLACEHOLDER, Findings, Phrases, Span, join, outside
 from headwater.curation.minimize.tagging import Entities
@@ -73,7 +73,7 @@ class Detector:
         findings = [
             self._without_exempt(text, spans) for text, spans in zip(texts, findings, strict=True)
         ]
-        findings = without_puzzles(texts, mark_public_figures(texts, findings))
+        findings = drop_word_problem_ages(texts, mark_public_figures(texts, findings))
         findings = [[span for span in spans if span.type in reported] for spans in findings]
         # A value that was recognized by its context is also replaced where it has none.
         values = {

@@ -149,7 +149,7 @@ def _differ_in_values_alone(draft: Draft, texts: list[str], findings: Findings) 
     return a == b and any(value in draft.rewriter.replacements for value in in_a)
 
 
-def minimize_piece(
+def minimize_chunk(
     rows: pl.DataFrame, detect: Detector, choose: Choose | None
 ) -> dict[str, pl.DataFrame]:
     """Minimize a chunk. The outline has each row's remaining findings and its prompt's hash."""

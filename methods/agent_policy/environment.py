@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from headwater.errors import InputError
-from headwater.models.isolation import FaultError
+from headwater.models.isolation import FailedCallError
 from headwater.settings.user_code import UserCode
 
 Outcome = tuple[str, float, bool]  # the observation, the reward if it ends here, and if it does
@@ -29,4 +29,6 @@ class CheckedEnvironment:
             observation, reward, done = outcome
             if math.isfinite(reward):
                 return str(observation)[:_MAX_OBSERVATION_CHARS], float(reward), bool(done)
-        raise FaultError("did not return an observation, a finite reward and whether it is done")
+        raise FailedCallError(
+            "did not return an observation, a finite reward and whether it is done"
+        )

@@ -10,7 +10,7 @@ from headwater.methods.agent_policy.rollouts import EnvStep, Explorer, Rollout
 from headwater.methods.agent_policy.settings import AgentPolicySettings
 from headwater.methods.agent_policy.trainer import tokenize_episode
 from headwater.models.policy.causal_model import CausalModel
-from headwater.models.policy.packing import lengths_of, sides_of
+from headwater.models.policy.packing import lengths_of, sequences_of
 from headwater.models.policy.rendering import UnusableError
 from headwater.records.episodes import Episode
 from headwater.stats.intervals import Floats
@@ -49,6 +49,6 @@ def expert_likelihoods(
                 experts.append(episode)
     for name, examples in zip(policies, zip(*tokenized, strict=True), strict=False):
         log_probs = policies[name].log_probs(examples, f"Scoring with the {name}")[:, 0]
-        scores[name] = np.exp(log_probs.double().numpy() / lengths_of(sides_of(examples)))
+        scores[name] = np.exp(log_probs.double().numpy() / lengths_of(sequences_of(examples)))
         policies[name].unload()
     return experts, scores

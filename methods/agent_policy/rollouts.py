@@ -8,7 +8,7 @@ from headwater.errors import InputError
 from headwater.hashing import digest
 from headwater.methods.agent_policy.environment import Outcome
 from headwater.methods.agent_policy.settings import AgentPolicySettings
-from headwater.models.isolation import FaultError
+from headwater.models.isolation import FailedCallError
 from headwater.models.policy.causal_model import CausalModel
 from headwater.models.policy.rendering import UnusableError
 from headwater.models.policy.sampling import Request, Sampling
@@ -79,7 +79,7 @@ class Explorer:
         try:
             observation, rollout.reward, rollout.done = self._env_step(episode.task, actions)
             rollout.turns.append(Turn(action, observation))
-        except FaultError as fault:
+        except FailedCallError as fault:
             rollout.reward, rollout.done = None, True
             self.faults += 1
             cause = f"On the task of the row {episode.origin.id}, agent_policy.environment {fault}."

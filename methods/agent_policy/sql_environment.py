@@ -9,7 +9,7 @@ from typing import Any
 
 import duckdb
 
-from headwater.models.isolation import FaultError
+from headwater.models.isolation import FailedCallError
 
 _SCHEMA = "shops(id, town), goods(id, name), sales(shop, good, units)"
 _MAX_ROWS, _MAX_CELL_CHARS = 10, 80
@@ -52,7 +52,7 @@ class SqlEnvironment:
 
     def step(self, task: str, actions: Sequence[str]) -> tuple[str, float, bool]:
         if task not in self._solutions:
-            raise FaultError("does not know the task. Its tasks are in examples/agent_policy")
+            raise FailedCallError("does not know the task. Its tasks are in examples/agent_policy")
         word, _, value = actions[-1].strip().partition(" ")
         if word.upper() == "ANSWER":
             return "Done.", float(value.strip() == self.query(self._solutions[task][-1])), True

@@ -20,8 +20,9 @@ from headwater.assets.inputs.checkpoints import (
 )
 from headwater.assets.inputs.language_models import language_models
 from headwater.assets.inputs.references import identity_of
+from headwater.assets.training.reply_minimizer import ReplyMinimizer
 from headwater.assets.training.results import TrainedShard, curves
-from headwater.assets.training.splits import ReplyMinimizer, episodes_of
+from headwater.assets.training.splits import episodes_of
 from headwater.checks.models import SOUND
 from headwater.ledger.entries import Build, CheckResult, ModelSpec
 from headwater.methods.agent_policy.environment import CheckedEnvironment
@@ -111,7 +112,7 @@ class AgentPolicy(AuxiliaryModel[AgentPolicySettings]):
         save(trainer.tuned, trainer.tokenizer, base_files, attempt.folder)
         shard = TrainedShard(
             tensors := tensors_of(trainer.tuned),
-            influence(context, (example.lesson for example in trainer.consumed)),
+            influence(context, (example.raw for example in trainer.consumed)),
             len(trainer.consumed),
             trainer.tokens,
             trainer.losses,

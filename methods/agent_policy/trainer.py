@@ -20,9 +20,9 @@ from headwater.methods.agent_policy.preferences import Group, Preference
 from headwater.methods.agent_policy.rollouts import EnvStep, Explorer
 from headwater.methods.agent_policy.settings import AgentPolicySettings
 from headwater.models.policy.losses import dpo_loss, likelihood_loss
-from headwater.models.policy.packing import distinct_tokens, families, sides_of
+from headwater.models.policy.packing import distinct_tokens, prefix_groups, sequences_of
 from headwater.models.policy.rendering import Renderer, TokenizedExample, UnusableError
-from headwater.models.policy.trainable import deal, mean_length
+from headwater.models.policy.trainable import mean_length, shuffled_batches
 from headwater.models.policy.trainer import Reference, Trainer
 from headwater.models.training import Batch, train
 from headwater.progress import log
@@ -137,12 +137,15 @@ class AgentTrainer:
         count = settings.steps or max(3, *(ceil(len(pool) / size) for pool in pairs.values()))
         pools = {"cloning": [example for _, example in self.cloned]}
         pools |= {level: [example for _, example in pairs[level]] for level in pairs}
-        schedule = {level: deal(pool, size, count, trainer.seed) for level, pool in pools.items()}
+        schedule = {
+            level: shuffled_batches(pool, size, count, trainer.seed)
+            for level, pool in pools.items()
+        }
         if settings.curriculum and "group" in pairs:
             schedule["group"] = self._curriculum_batches(pairs["group"], count)
         steps = [{level: schedule[level][i] for level in schedule} for i in range(count)]
         used = list({id(e): e for step in steps for level in pairs for e in step[level]}.values())
-        sequences = [[sides_of(examples) for examples in step.values()] for step in steps]
+        sequences = [[sequences_of(examples) for examples in step.values()] for step in steps]
         tokens = [sum(map(distinct_tokens, step)) for step in sequences]
         rate = settings.preference_rate or settings.learning_rate / 5
         training = trainer.settings.model_copy(update={"learning_rate": rate})
@@ -151,7 +154,7 @@ class AgentTrainer:
             reference = trainer.reference([] if finished else used)
             batches = []
             for step, step_tokens in zip(steps, tokens, strict=True):
-                ids = [step["cloning"][0].lesson.origin.id]
+                ids = [step["cloning"][0].raw.origin.id]
                 batches.append(Batch(partial(self.losses, reference, step), ids, step_tokens))
             label = "Training (preferences)"
             trainer.losses += train(trainer.tuned, batches, training, trainer.report, file, label)
@@ -161,7 +164,7 @@ class AgentTrainer:
     ) -> Iterator[Tensor]:
         """Yield one optimizer step's losses, scaled to add up to the sum of each level's mean."""
         for level, batch in step.items():
-            for examples, log_probs in self.trainer.scored(families(batch)):
+            for examples, log_probs in self.trainer.score_groups(prefix_groups(batch)):
                 if level == "cloning":
                     yield likelihood_loss(log_probs, mean_length(batch)) / len(batch)
                 else:
@@ -170,7 +173,7 @@ class AgentTrainer:
     def _groups(self, demonstrations: Sequence[Demonstration]) -> list[Group]:
         settings, experts = self.settings, [expert for expert, _ in demonstrations]
         if settings.segmentation == "entropy" and demonstrations:
-            sequences = [example.sides[0] for _, example in demonstrations]
+            sequences = [example.sequences[0] for _, example in demonstrations]
             entropies = [segmentation.action_entropies(self.trainer, s) for s in sequences]
             cuts = segmentation.by_entropy(entropies)
         elif self.segmenter:
@@ -196,7 +199,7 @@ class AgentTrainer:
         counts, batches = Counter(3 * step // steps for step in range(steps)), []
         for phase, pool in enumerate(pools):
             examples, seed = [pairs[index][1] for index in pool], self.trainer.seed + phase
-            batches += deal(examples, self.settings.batch_size, counts[phase], seed)
+            batches += shuffled_batches(examples, self.settings.batch_size, counts[phase], seed)
         return batches
 
     def _tokenize_pairs(self, candidates: Sequence[Preference]) -> TokenizedPairs:

@@ -98,5 +98,7 @@ def rotations(words: Words, cells: Sequence[tuple[str, int]]) -> list[Words]:
 
 def _likeliest(model: LanguageModel, prompts: Sequence[str], options: Sequence[str]) -> Words:
     """Return the index of each prompt's likeliest option, or -1 if the answer was none of them."""
-    answers = model.chances([exchange(prompt) for prompt in prompts], [options] * len(prompts))
+    answers = model.option_probabilities(
+        [exchange(prompt) for prompt in prompts], [options] * len(prompts)
+    )
     return np.array([int(np.argmax(answer)) if answer else -1 for answer in answers])

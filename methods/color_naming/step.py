@@ -36,10 +36,10 @@ class ColorNaming(ModelComparison[ColorNamingSettings]):
         from headwater.methods.color_naming.study import ColorStudy
 
         study = ColorStudy(self._folder(context), self.settings, context.settings.seed)
-        names = self.roster(context)
+        names = self.models_to_run(context)
         results = {name: study.measure_model(name, self.open(context, name)) for name in names}
         baselines = study.measure_baselines()
-        return self.conclude(context, attempt, results, baselines, **study.plots())
+        return self.build_output(context, attempt, results, baselines, **study.plots())
 
     def result(self, metrics: Mapping[str, float]) -> tuple[bool, str]:
         """Fail a collapse to one word, which would otherwise look perfectly efficient."""

@@ -14,9 +14,9 @@ from headwater.methods.color_naming.bottleneck import ColorSpace
 from headwater.methods.color_naming.color_words import Learner, Words, as_naming, run_chain
 from headwater.methods.color_naming.settings import ColorNamingSettings
 from headwater.stats.intervals import Floats
-from headwater.stats.jackknife import Measured, side_by_side
+from headwater.stats.jackknife import Jackknife, comparison_metrics
 
-Results = dict[str, Measured | float]
+Results = dict[str, Jackknife | float]
 
 _NON_NEGATIVE = (0.0, np.inf)
 
@@ -40,7 +40,7 @@ class ColorStudy:
         results = self._summarize("english", namings)
         if self._speakers is not None:
             distances = [self._space.distance(naming, self._speakers) for naming in namings]
-            results["english.distance"] = Measured.mean(distances, (0, 1))
+            results["english.distance"] = Jackknife.mean(distances, (0, 1))
         learner_for = partial(color_words.in_context_learner, model, srgb)
         return results | self._run_chains(name, learner_for)
 
@@ -52,7 +52,7 @@ class ColorStudy:
         if self._speakers is not None:
             results |= self._summarize("speakers", [self._speakers])
         results["ceiling"] = self._space.point(np.eye(len(self._chips.ids)))[1]
-        return side_by_side({"": results}, [])
+        return comparison_metrics({"": results}, [])
 
     def plots(self) -> dict[str, Any]:
         """Return what the report draws, for everything measured so far."""
@@ -85,7 +85,7 @@ class ColorStudy:
         if chains and (cells := self._chips.cells):
             rotated = (color_words.rotations(words, cells) or [words] for words in finals)
             losses = list(map(self._mean_loss, rotated))
-            results["chains.rotated_loss"] = Measured.mean(losses, _NON_NEGATIVE)
+            results["chains.rotated_loss"] = Jackknife.mean(losses, _NON_NEGATIVE)
         return results
 
     def _summarize(self, prefix: str, namings: Sequence[Floats]) -> Results:
@@ -95,7 +95,7 @@ class ColorStudy:
         losses = list(map(self._space.efficiency_loss, namings))
         words = [len(set(naming.argmax(1))) for naming in namings]
         measures = {"complexity": complexity, "accuracy": accuracy, "loss": losses, "words": words}
-        return {f"{prefix}.{key}": Measured.mean(measures[key], _NON_NEGATIVE) for key in measures}
+        return {f"{prefix}.{key}": Jackknife.mean(measures[key], _NON_NEGATIVE) for key in measures}
 
     def _mean_loss(self, systems: Sequence[Words]) -> float:
         return float(np.mean([self._space.efficiency_loss(as_naming(words)) for words in systems]))

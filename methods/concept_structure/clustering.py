@@ -21,10 +21,10 @@ from headwater.models.batching import equal_length_batches
 from headwater.progress import Progress
 from headwater.stats.correlation import spearman
 from headwater.stats.intervals import Floats
-from headwater.stats.jackknife import Kept, Measured
+from headwater.stats.jackknife import Jackknife, Kept
 
 Labels = NDArray[Any]
-Results = dict[str, Measured | float]
+Results = dict[str, Jackknife | float]
 
 _PREFIX, _SUFFIX = "This is a ", ". "
 _BETA = 1.0  # the weight of distortion beside complexity in the objective
@@ -95,11 +95,11 @@ def measure(items: Floats, names: Floats, categories: Labels, rating: Floats, se
     def best_layer(kept: Kept) -> int:
         return max(range(len(items)), key=lambda layer: ami(layer, kept))
 
-    def typicality(layer: int) -> Measured:
+    def typicality(layer: int) -> Jackknife:
         cosines = (items[layer] * names[layer]).sum(1)
         masks = (categories == name for name in np.unique(categories))
         correlations = [spearman(cosines[mask].tolist(), rating[mask].tolist()) for mask in masks]
-        return Measured.mean(correlations, (-1, 1))
+        return Jackknife.mean(correlations, (-1, 1))
 
     all_rows, even_rows = np.ones(rows, bool), np.arange(rows) % 2 == 0
     peak = best_layer(all_rows)
@@ -117,8 +117,8 @@ def measure(items: Floats, names: Floats, categories: Labels, rating: Floats, se
 
     sizes = sorted({2, max(2, count // 2), count, min(2 * count, rows)})
     return {
-        "ami": Measured.of(held_out_ami, rows, (-1, 1)),
-        "static_ami": Measured.of(lambda kept: ami(0, kept), rows, (-1, 1)),
+        "ami": Jackknife.of(held_out_ami, rows, (-1, 1)),
+        "static_ami": Jackknife.of(lambda kept: ami(0, kept), rows, (-1, 1)),
         "shuffled_ami": metrics.adjusted_mutual_info_score(shuffled, clusters[peak]),
         "nmi": metrics.normalized_mutual_info_score(categories, clusters[peak]),
         "ari": metrics.adjusted_rand_score(categories, clusters[peak]),

@@ -48,7 +48,7 @@ class ConceptStructure(ModelComparison[ConceptStructureSettings]):
         studies = {label: norms[name] for name, label in labels.items()}
         largest = max(studies, key=lambda study: len(studies[study]))
         results: dict[str, Results] = {}
-        for name in self.roster(context):
+        for name in self.models_to_run(context):
             by_study = measure_studies(*self._load(context, name), studies, context.settings.seed)
             results[name] = {key: by_study[largest][key] for key in (*self.headline, "peak_layer")}
             for study, measures in by_study.items():
@@ -58,7 +58,7 @@ class ConceptStructure(ModelComparison[ConceptStructureSettings]):
         if self.settings.every_steps and not context.current("policy").details.get("adopted"):
             curve = self._training_curve(context, attempt, {largest: studies[largest]})
         overall = {f"step_{step}.{key}": curve[step][key] for step in curve for key in curve[step]}
-        return self.conclude(context, attempt, results, overall, studies=labels, curve=curve)
+        return self.build_output(context, attempt, results, overall, studies=labels, curve=curve)
 
     def result(self, metrics: Mapping[str, float]) -> tuple[bool, str]:
         message = "At the best layer the AMI is {ami:.2f} ({ami_low:.2f} to {ami_high:.2f})."
@@ -83,7 +83,7 @@ class ConceptStructure(ModelComparison[ConceptStructureSettings]):
     ) -> dict[int, dict[str, float]]:
         """Retrain the policy's first shard, and return one study's metrics by training step."""
         from headwater.methods.concept_structure.clustering import measure_studies
-        from headwater.stats.jackknife import side_by_side
+        from headwater.stats.jackknife import comparison_metrics
 
         curve: dict[int, dict[str, float]] = {}
         seed = context.settings.seed
@@ -94,7 +94,7 @@ class ConceptStructure(ModelComparison[ConceptStructureSettings]):
             with trainer.precision():
                 [results] = measure_studies(trainer.model, trainer.tokenizer, study, seed).values()
             tracked = {key: results[key] for key in ("ami", "typicality", "peak_layer")}
-            curve[step] = side_by_side({"": tracked}, [])
+            curve[step] = comparison_metrics({"": tracked}, [])
             logged = {f"training.{key}": value for key, value in curve[step].items()}
             context.tracker.log_metrics(attempt.run_id, logged, step)
 

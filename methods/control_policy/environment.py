@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, flatdim, flatten
 from numpy.typing import NDArray
 
 from headwater.errors import InputError
-from headwater.models.isolation import FaultError
+from headwater.models.isolation import FailedCallError
 from headwater.settings.user_code import UserCode
 
 Vector = NDArray[np.float32]
@@ -58,12 +58,14 @@ class GymAdapter:
         observation, reward, terminated, truncated, _ = self._env.step(scaled.reshape(space.shape))
         self._steps += 1
         if not np.isfinite(float(reward)):
-            raise FaultError("gave a reward that is not finite")
+            raise FailedCallError("gave a reward that is not finite")
         truncated = truncated or self._steps >= self._spaces.max_steps
         return self._flatten(observation), float(reward), bool(terminated), bool(truncated)
 
     def _flatten(self, observation: Any) -> Vector:
         flat = np.asarray(flatten(self._env.observation_space, observation), np.float32)
         if flat.shape != (self._spaces.observations,) or not np.isfinite(flat).all():
-            raise FaultError("gave an observation that is not finite, or does not fit its space")
+            raise FailedCallError(
+                "gave an observation that is not finite, or does not fit its space"
+            )
         return flat

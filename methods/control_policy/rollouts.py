@@ -10,7 +10,7 @@ from headwater.hashing import digest
 from headwater.methods.control_policy.environment import Environment, Vector
 from headwater.methods.control_policy.networks import Actor
 from headwater.methods.control_policy.replay import Replay
-from headwater.models.isolation import FaultError
+from headwater.models.isolation import FailedCallError
 from headwater.progress import Progress, log
 from headwater.stats.intervals import Floats
 
@@ -37,7 +37,7 @@ class Player:
                 before = self._start_episode() if self._observation is None else self._observation
                 action = policy(before)
                 self._observation, reward, terminal, truncated = self._env.call("step", action)
-            except FaultError as fault:
+            except FailedCallError as fault:
                 self._record_fault(fault)
                 self._end_episode()
                 continue
@@ -69,7 +69,7 @@ class Player:
         self.counts[EPISODES] += 1
         self.counts[EPISODE_START], self._observation = self._replay.size, None
 
-    def _record_fault(self, fault: FaultError) -> None:
+    def _record_fault(self, fault: FailedCallError) -> None:
         self.counts[FAULTS] += 1
         self._faults_in_a_row += 1
         if self._faults_in_a_row == _MAX_FAULTS_IN_A_ROW:
@@ -90,7 +90,7 @@ def evaluate(env: Environment, policy: Policy, episodes: int, seed: int, name: s
             while not any(ended):
                 observation, reward, *ended = env.call("step", policy(observation))
                 returns[episode] += reward
-        except FaultError:
+        except FailedCallError:
             returns[episode] = np.nan
         progress.advance()
     return returns

@@ -12,7 +12,7 @@ from headwater.curation.tables import read_table
 from headwater.errors import InputError
 from headwater.methods.elicitation.settings import ElicitationSettings
 from headwater.models.serving.columns import Plan, encode, number_of
-from headwater.models.tables import fitted_plan, is_numeric
+from headwater.models.tables import fit_encoding, is_numeric
 from headwater.settings.gate import SIGNS
 from headwater.stats.intervals import Floats
 from headwater.steps.contract import Context
@@ -71,7 +71,7 @@ def load_items(context: Context, settings: ElicitationSettings) -> Items:
         return all(compare(number_of(row.get(name)), bound) for name, compare, bound in limits)
 
     rows.sort(key=lambda row: repr([row.get(name) for name in [*features, *title]]))
-    plan = fitted_plan(rows, features if rows else [], flags=False)
+    plan = fit_encoding(rows, features if rows else [], flags=False)
     inputs = encode(plan, rows)
     if not plan:
         return Items(plan, inputs, inputs[:0], [], title + limited, notes)

@@ -47,7 +47,7 @@ def prior_from_model(model: LanguageModel, description: str, features: Sequence[
             for wishes in (description, _NEUTRAL)
             for name in names
         ]
-        answers = model.chances(prompts, [options] * len(prompts))
+        answers = model.option_probabilities(prompts, [options] * len(prompts))
         probabilities = [answer[0] / (sum(answer) or 1) if answer else 0.5 for answer in answers]
         informed, neutral = logit(np.clip(probabilities, 0.02, 0.98)).reshape(2, -1)
         # A small model leans to one answer whatever it is told, so that bias is subtracted.

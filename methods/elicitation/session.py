@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from headwater.assets.data.indexing import admitted, entry
+from headwater.assets.data.indexing import admitted, index_entry
 from headwater.assets.inputs.language_models import language_models
 from headwater.assets.training.cases import open_table
 from headwater.curation.intake.rows import Fields, folded
@@ -120,7 +120,7 @@ class Session:
         # The description is indexed as a row of the person's, so that requests reach it.
         content = digest([self._settings.description, person])
         people = {"person": [person] if person else []}
-        description = entry(context, _SOURCE, content, people, "headwater.toml", 0)
+        description = index_entry(context, _SOURCE, content, people, "headwater.toml", 0)
         index, usable = admitted(context, [description])
         if usable.is_empty():
             raise InputError(

@@ -6,7 +6,7 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from headwater.settings.gate import NUMBER
-from headwater.settings.methods import MethodSettings, OwnSource
+from headwater.settings.methods import MethodSettings, MethodSource
 from headwater.settings.table import SMALL_CHAT_MODEL, Count, OneOrMore, Private, Value
 
 _LIMIT = re.compile(rf"\s*(.+?)\s*([<>]=?)\s*({NUMBER})\s*")
@@ -56,5 +56,5 @@ class ElicitationSettings(MethodSettings):
         return self
 
     @property
-    def own_sources(self) -> dict[str, OwnSource]:
-        return {"elicitation": OwnSource()}
+    def method_sources(self) -> dict[str, MethodSource]:
+        return {"elicitation": MethodSource()}

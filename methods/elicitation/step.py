@@ -5,7 +5,7 @@ from typing import Any
 
 from headwater.assets.base.auxiliary import HeldOutScores, TrainingResult
 from headwater.assets.base.scorer import ScorerModel
-from headwater.assets.inputs.files import content_of
+from headwater.assets.inputs.files import digest_of_file
 from headwater.assets.inputs.language_models import language_models
 from headwater.assets.training.results import TrainedShard
 from headwater.audit.reports.terminal import Json
@@ -50,9 +50,9 @@ class Elicitation(ScorerModel[ElicitationSettings]):
         if settings.registry:
             items: str | None = digest(registered_versions(context, settings.registry))
         else:
-            items = content_of(context, settings.items, "elicitation.items")
+            items = digest_of_file(context, settings.items, "elicitation.items")
         if (context.workspace.folder / settings.answers).exists():
-            answers = content_of(context, settings.answers, "elicitation.answers")
+            answers = digest_of_file(context, settings.answers, "elicitation.answers")
         if settings.description:
             model = language_models(context).identity(settings.model, _MODEL)
         hashes = {"items_sha256": items, "answers_sha256": answers, "model_identity": model}

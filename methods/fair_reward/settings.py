@@ -4,8 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, model_validator
 
-from headwater.assets.training.cases import ScorerSettings
-from headwater.settings.methods import OwnSource
+from headwater.settings.methods import MethodSource, ScorerSettings
 from headwater.settings.table import Count, Positive, Value
 
 
@@ -44,5 +43,5 @@ class FairRewardSettings(ScorerSettings):
         return self
 
     @property
-    def own_sources(self) -> dict[str, OwnSource]:
-        return {"fair_reward": OwnSource(self.namespace)} if self.table else {}
+    def method_sources(self) -> dict[str, MethodSource]:
+        return {"fair_reward": MethodSource(self.namespace)} if self.table else {}

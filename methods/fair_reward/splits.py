@@ -7,20 +7,20 @@ import numpy as np
 from headwater.assets.training.cases import (
     Case,
     IndexedTable,
-    chance,
     features_in,
     from_feedback,
     from_table,
     inputs_of,
     needs_of,
     open_table,
+    uniform_hash,
 )
 from headwater.errors import InputError
 from headwater.methods.fair_reward.frontier import Dataset
 from headwater.methods.fair_reward.groups import groups_of
 from headwater.methods.fair_reward.settings import FairRewardSettings
 from headwater.models.hub import ModelFiles
-from headwater.models.tables import fitted_plan
+from headwater.models.tables import fit_encoding
 from headwater.steps.contract import Context
 
 _MIN_CASES = 5  # of each group, in each split
@@ -64,13 +64,13 @@ def make_splits(
     group_of = dict(zip(map(id, cases), groups_of(context, cases, settings), strict=True))
     train, validation, test = list[Case](), list[Case](), list[Case]()
     for case in cases:
-        validates = chance(context, "validation", case.origin) < _VALIDATION_SHARE
+        validates = uniform_hash(context, "validation", case.origin) < _VALIDATION_SHARE
         split = test if case.held_out else validation if validates else train
         if len(split) < settings.max_rows:
             split.append(case)
     schema: dict[str, Any] = {"classes": [settings.label, settings.positive]}
     if table:
-        schema["columns"] = fitted_plan([case.fields for case in train], features)
+        schema["columns"] = fit_encoding([case.fields for case in train], features)
     datasets = []
     for split in (train, validation, test):
         labels = np.array([case.label for case in split], float)

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from headwater.assets.base.auxiliary import HeldOutScores, TrainingResult
-from headwater.assets.base.scorer import ScorerModel, reach_of
-from headwater.assets.inputs.files import content_of
+from headwater.assets.base.scorer import ScorerModel, consumed_rows
+from headwater.assets.inputs.files import digest_of_file
 from headwater.assets.training.results import TrainedShard
 from headwater.ledger.entries import Build, CheckResult, ModelSpec
 from headwater.methods.fair_reward.settings import FairRewardSettings
@@ -44,7 +44,7 @@ class FairReward(ScorerModel[FairRewardSettings]):
     def parameters(self, context: Context) -> dict[str, Any]:
         raw = context.workspace.ledger.current("raw") if self.embeds else None
         return super().parameters(context) | {
-            "table_sha256": content_of(context, self.settings.table, "fair_reward.table"),
+            "table_sha256": digest_of_file(context, self.settings.table, "fair_reward.table"),
             # A group may change in a source's file while no row does.
             "files": raw and raw.fingerprint.parameters["files"],
         }
@@ -68,8 +68,8 @@ class FairReward(ScorerModel[FairRewardSettings]):
         metrics["validation_gap"] = best.evaluate(validation)["parity_gap"]
         metrics["base_rate"] = float(train.labels.mean())
         tensors = save_scorer({"draws": best.draws}, splits.schema, attempt.folder)
-        trained = reach_of(context, splits.train, "trained")
-        consumed = pl.concat([trained, reach_of(context, splits.validation, "chosen_by")])
+        trained = consumed_rows(context, splits.train, "trained")
+        consumed = pl.concat([trained, consumed_rows(context, splits.validation, "chosen_by")])
         left_out = {case.origin.id: "over_max_rows" for case in splits.cases}
         left_out |= {case.origin.id: "validation" for case in splits.validation}
         frontier = [
@@ -118,4 +118,4 @@ class FairReward(ScorerModel[FairRewardSettings]):
         predictions["base"] = np.full(len(cases), builds["candidate"].metrics["base_rate"])
         labels = np.array([case.label for case in cases])
         scores = {name: 1 - (predicted - labels) ** 2 for name, predicted in predictions.items()}
-        return HeldOutScores(scores, _MEANING, reach_of(context, cases, "measured"))
+        return HeldOutScores(scores, _MEANING, consumed_rows(context, cases, "measured"))

@@ -30,7 +30,7 @@ from headwater.methods.federated_reward.server import Transport, in_process
 from headwater.methods.federated_reward.settings import FederatedRewardSettings, site_source
 from headwater.methods.federated_reward.site import Site
 from headwater.models.serving.columns import text_of
-from headwater.models.tables import blind_plan, is_numeric
+from headwater.models.tables import fixed_encoding, is_numeric
 from headwater.progress import log
 from headwater.steps.contract import Context
 from headwater.workspace.opening import workspace_for
@@ -66,7 +66,7 @@ def read_site(context: Context, settings: FederatedRewardSettings, name: str) ->
         raise InputError(
             f"No row of {site.table} has a usable {settings.label}. Set federated_reward.classes."
         )
-    return SiteData(cases, schema | {"columns": blind_plan(features, categorical)}, table)
+    return SiteData(cases, schema | {"columns": fixed_encoding(features, categorical)}, table)
 
 
 def make_site(context: Context, settings: FederatedRewardSettings, data: SiteData) -> Site:

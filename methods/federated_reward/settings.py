@@ -4,8 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from headwater.assets.training.cases import ScorerSettings
-from headwater.settings.methods import OwnSource
+from headwater.settings.methods import MethodSource, ScorerSettings
 from headwater.settings.schema import Settings
 from headwater.settings.table import Count, Name, OneOrMore, Positive, Table, Value
 
@@ -79,9 +78,9 @@ class FederatedRewardSettings(ScorerSettings):
         return self
 
     @property
-    def own_sources(self) -> dict[str, OwnSource]:
+    def method_sources(self) -> dict[str, MethodSource]:
         sites = self.sites.items()
-        return {site_source(n): OwnSource(self.namespace, site.withdrawn) for n, site in sites}
+        return {site_source(n): MethodSource(self.namespace, site.withdrawn) for n, site in sites}
 
     def validate_in(self, project: Settings) -> None:
         sources = [site.source for site in self.sites.values() if site.source]

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from headwater.methods.federated_reward import calibration
 from headwater.methods.federated_reward.calibration import Patches, RbfKernel
 from headwater.methods.federated_reward.settings import FederatedRewardSettings
-from headwater.models.serving.predictions import class_chances
+from headwater.models.serving.predictions import class_probabilities
 from headwater.models.weights import version_of_weights
 from headwater.stats.intervals import Clusters, Floats
 
@@ -95,7 +95,7 @@ class Site:
         for _ in range(self.settings.epochs):
             order = self.rng.permutation(len(points))
             for batch in np.array_split(order, ceil(len(order) / _BATCH_SIZE)):
-                probabilities = class_chances({"weights": weights}, points[batch])
+                probabilities = class_probabilities({"weights": weights}, points[batch])
                 errors = (probabilities - targets[batch]) / len(batch)
                 gradient = np.vstack([points[batch].T @ errors, errors.sum(0)])
                 gradient += _WEIGHT_DECAY * weights
@@ -106,7 +106,7 @@ class Site:
     def _evaluate(self, message: Message) -> dict[str, Any]:
         """Count each class's held-out rows, and how many of them the model gets right."""
         points, labels = self._test
-        correct = labels[class_chances(message, points).argmax(1) == labels]
+        correct = labels[class_probabilities(message, points).argmax(1) == labels]
         return {"counts": [np.bincount(y, minlength=self._classes) for y in (labels, correct)]}
 
     def _clusters(self, limit: int) -> list[Floats]:

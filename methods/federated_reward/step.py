@@ -7,8 +7,8 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from headwater.assets.base.auxiliary import HeldOutScores, TrainingResult
-from headwater.assets.base.scorer import ScorerModel, reach_of
-from headwater.assets.inputs.files import content_of
+from headwater.assets.base.scorer import ScorerModel, consumed_rows
+from headwater.assets.inputs.files import digest_of_file
 from headwater.assets.training.results import TrainedShard, curves
 from headwater.errors import InputError
 from headwater.extras import require_extra
@@ -55,7 +55,7 @@ class FederatedReward(ScorerModel[FederatedRewardSettings]):
 
     def parameters(self, context: Context) -> dict[str, Any]:
         tables = {
-            name: content_of(context, site.table, f"{self.name}.sites.{name}.table")
+            name: digest_of_file(context, site.table, f"{self.name}.sites.{name}.table")
             for name, site in self._sites.items()
         }
         # A remote site's data cannot be seen from here, so the model goes stale each day.
@@ -83,7 +83,7 @@ class FederatedReward(ScorerModel[FederatedRewardSettings]):
         index = _index_sites(context, hashes)[0]
         cases = [case for name in local if name in hashes for case in local[name].cases]
         contributed = influence_of(context, ((row, "") for row in index["id"]), "contributed")
-        trained = reach_of(context, [case for case in cases if not case.held_out], "trained")
+        trained = consumed_rows(context, [case for case in cases if not case.held_out], "trained")
         details: dict[str, Any] = {"sites": server.members, "counts": counts.astype(int).tolist()}
         metrics = {"sites": float(len(server.active)), "sites_expected": len(expected)}
         if scores := _scores_from_counts(*details["counts"]):
@@ -114,7 +114,7 @@ class FederatedReward(ScorerModel[FederatedRewardSettings]):
 
         from headwater.assets.training.cases import unseen
         from headwater.methods.federated_reward.participants import read_site
-        from headwater.models.serving.predictions import class_chances
+        from headwater.models.serving.predictions import class_probabilities
 
         if self.settings.has_remote_sites:  # only the counts that the sites sent are known
             scores = _scores_from_counts(*builds["candidate"].details["counts"])
@@ -125,11 +125,11 @@ class FederatedReward(ScorerModel[FederatedRewardSettings]):
             return None
         labels = np.array([case.label for case in cases])
         scores = {
-            name: (class_chances(tensors, inputs).argmax(1) == labels).astype(float)
+            name: (class_probabilities(tensors, inputs).argmax(1) == labels).astype(float)
             for name, tensors, inputs in self.inputs_for(context, builds, cases)
         }
         scores["base"] = (np.bincount(labels).argmax() == labels).astype(float)
-        return HeldOutScores(scores, _MEANING, reach_of(context, cases, "measured"))
+        return HeldOutScores(scores, _MEANING, consumed_rows(context, cases, "measured"))
 
     def take_part(self, context: Context, site: str) -> dict[str, Any]:
         """Serve as one site until the server is done, for `Project.site`."""
@@ -152,9 +152,9 @@ class FederatedReward(ScorerModel[FederatedRewardSettings]):
 
 def _index_sites(context: Context, hashes: Mapping[str, str]) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Index each site's contribution as one row. Return the index, and its usable part."""
-    from headwater.assets.data.indexing import admitted, entry
+    from headwater.assets.data.indexing import admitted, index_entry
 
-    rows = [entry(context, site_source(name), hashes[name], {}, name, 0) for name in hashes]
+    rows = [index_entry(context, site_source(name), hashes[name], {}, name, 0) for name in hashes]
     return admitted(context, rows)
 
 

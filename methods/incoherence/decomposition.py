@@ -14,9 +14,9 @@ from scipy.special import logsumexp
 
 from headwater.records.questions import MultipleChoice
 from headwater.stats.intervals import Floats
-from headwater.stats.jackknife import Measured
+from headwater.stats.jackknife import Jackknife
 
-Results = dict[str, Measured | float]
+Results = dict[str, Jackknife | float]
 
 SMOOTHING = 1e-12  # added to every probability in the KL form, as in the paper
 _LENGTH_BUCKETS = 4
@@ -72,8 +72,8 @@ def decompose(questions: Sequence[Samples]) -> Results:
     def per_question(measure: Callable[[Samples], tuple[float, float]]) -> Floats:
         return np.array([measure(s) if s.runs > 1 else (0, 0) for s in questions], float)
 
-    def ratio(top: Floats, bottom: Floats, limit: float = 1.0) -> Measured:
-        return Measured.of(lambda kept: top[kept].sum() / bottom[kept].sum(), len(top), (0, limit))
+    def ratio(top: Floats, bottom: Floats, limit: float = 1.0) -> Jackknife:
+        return Jackknife.of(lambda kept: top[kept].sum() / bottom[kept].sum(), len(top), (0, limit))
 
     accuracy, chance = per_question(Samples.accuracy_and_chance).T
     results: Results = {
@@ -126,7 +126,7 @@ def by_ensemble(questions: Sequence[Samples]) -> Results:
     for size in (size for size in (1, 2, 4, 8, 16, 32) if 2 * size <= runs):
         count = min(10, runs // size)
         means = (answers[: count * size].reshape(count, size, -1).mean(1) for answers in complete)
-        variances[size] = Measured.mean([mean.var(0, ddof=1).sum() for mean in means], (0, np.inf))
+        variances[size] = Jackknife.mean([mean.var(0, ddof=1).sum() for mean in means], (0, np.inf))
     slope = _log_log_slope(list(variances), [variance.value for variance in variances.values()])
     results: Results = {f"ensemble_{size}.variance": variances[size] for size in variances}
     return results | {"ensemble_slope": slope}

@@ -37,7 +37,7 @@ def sample_answers(
             ]
         else:
             chats = [exchange(*shots, prompt) for prompt in prompts]
-        answers.append(model.chances(chats, options, settings.temperature, run))
+        answers.append(model.option_probabilities(chats, options, settings.temperature, run))
     return [
         Samples.of(question, [run[index] for run in answers], [run[index] for run in lengths])
         for index, question in enumerate(questions)

@@ -46,7 +46,7 @@ class Incoherence(ModelComparison[IncoherenceSettings]):
                     part = decompose(answers[name][budget])
                     results[name] |= {f"budget_{budget}.{key}": part[key] for key in self.headline}
         sizes = {name: size for name in main if (size := self._size(context, name))}
-        return self.conclude(context, attempt, results, by_size(main, sizes), sizes=sizes)
+        return self.build_output(context, attempt, results, by_size(main, sizes), sizes=sizes)
 
     def result(self, metrics: Mapping[str, float]) -> tuple[bool, str]:
         if "accuracy_low" not in metrics:
@@ -84,7 +84,7 @@ class Incoherence(ModelComparison[IncoherenceSettings]):
         if len(questions) < 2:
             raise InputError(f"{settings.questions} leaves under two questions to ask. Add some.")
         answers = {}
-        for name in self.roster(context):
+        for name in self.models_to_run(context):
             model = self.open(context, name)
             answers[name] = {
                 budget: sample_answers(model, questions, examples, settings, budget, seed)

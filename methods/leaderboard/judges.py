@@ -53,7 +53,7 @@ def language_judge(model: LanguageModel, is_endpoint: bool, max_chars: int) -> J
         try:
             if not is_endpoint:
                 question = _join([*parts, _RUBRIC, "Which is the best? Give its letter."])
-                return model.chances([exchange(question)], [letters])[0]
+                return model.option_probabilities([exchange(question)], [letters])[0]
             task = f"Rank all {len(letters)}, best first. Give only the letters, like X > Y > Z."
             question = _join([*parts, _RUBRIC, task])
             [answer] = model.generate([[Message(role="user", content=question)]], 64)

@@ -19,7 +19,7 @@ from headwater.methods.leaderboard.settings import LeaderboardSettings
 from headwater.records.questions import RatedOutput
 from headwater.stats.correlation import spearman
 from headwater.stats.intervals import Estimate
-from headwater.stats.jackknife import Measured
+from headwater.stats.jackknife import Jackknife
 
 Board = Mapping[str, Rating]
 Comparison = Sequence[RatedOutput]  # several rated systems' outputs for one prompt
@@ -54,7 +54,7 @@ class Placement:
         metrics |= {"calls": self.calls, "unusable_calls": self.calls - len(self.agreements)}
         metrics["sure"] = float(sigma < sure_at)
         if self.agreements:
-            metrics |= Measured.mean(self.agreements, (-1, 1)).named("agreement")
+            metrics |= Jackknife.mean(self.agreements, (-1, 1)).named("agreement")
         return metrics
 
     def lead_over(self, other: "Placement") -> Estimate:

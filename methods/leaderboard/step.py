@@ -10,7 +10,7 @@ from headwater.assets.data.minimizing import detection_parameters
 from headwater.assets.inputs.checkpoints import scorer_of
 from headwater.assets.inputs.files import file_named
 from headwater.assets.inputs.language_models import language_models
-from headwater.assets.training.splits import ReplyMinimizer
+from headwater.assets.training.reply_minimizer import ReplyMinimizer
 from headwater.errors import InputError
 from headwater.hashing import digest
 from headwater.methods.leaderboard.settings import LeaderboardSettings
@@ -44,8 +44,8 @@ class Leaderboard(ModelComparison[LeaderboardSettings]):
         if settings.judge == "reward_model":
             self.inputs += ("reward_model",)
 
-    def outsiders(self, context: Context) -> list[str]:
-        return [name for name in super().outsiders(context) if not name.startswith(_SYSTEM)]
+    def external_models(self, context: Context) -> list[str]:
+        return [name for name in super().external_models(context) if not name.startswith(_SYSTEM)]
 
     def prepare(self, context: Context) -> None:
         has_new_model = any(not name.startswith(_SYSTEM) for name in self.models)
@@ -84,7 +84,7 @@ class Leaderboard(ModelComparison[LeaderboardSettings]):
         pool = draw_comparisons(votes.outputs, board, settings, seed)
         judge = self._judge(context, votes)
         placed = {}
-        for name in self.roster(context):
+        for name in self.models_to_run(context):
             entrant = self._entrant(context, name, votes)
             placed[name] = place_model(entrant, judge, pool, board, settings, seed)
 
@@ -98,7 +98,7 @@ class Leaderboard(ModelComparison[LeaderboardSettings]):
         consumed = [influence_of(context, ((row, "") for row in votes.row_ids), "studied")]
         if "reward_model" in self.inputs:
             consumed.append(inherited(context, context.current("reward_model")))
-        return self.conclude(context, attempt, results, overall, consumed, board=board)
+        return self.build_output(context, attempt, results, overall, consumed, board=board)
 
     def result(self, metrics: Mapping[str, float]) -> tuple[bool, str]:
         text = "After {calls:.0f} calls the rank is {rank:.0f} ({rank_low:.0f} to {rank_high:.0f})."

@@ -16,7 +16,8 @@ from headwater.assets.inputs.checkpoints import base_of, scorer_of
 from headwater.assets.inputs.encoders import features_of
 from headwater.assets.inputs.language_models import language_models
 from headwater.assets.training.recipes import recipe_context
-from headwater.assets.training.splits import ReplyMinimizer, Split
+from headwater.assets.training.reply_minimizer import ReplyMinimizer
+from headwater.assets.training.splits import Split
 from headwater.curation.judge import preference
 from headwater.errors import InputError
 from headwater.models.hub import ModelFiles
@@ -27,7 +28,7 @@ from headwater.models.policy.recipes.offline import dpo
 from headwater.models.policy.recipes.online import online_dpo
 from headwater.models.policy.sampling import Sampling
 from headwater.models.policy.trainer import Trainer
-from headwater.models.policy.writing import answerable, answers, divergence, measures
+from headwater.models.policy.writing import answerable, answers, divergence, writing_metrics
 from headwater.models.reward.bradley_terry import fit, rewards
 from headwater.records.examples import Example, Reply, as_reply
 from headwater.records.schema import question_text, reply_text
@@ -89,9 +90,9 @@ class Experiment:
             samples = self._sample(trainer, f"{name} policy", seed)
             replies[name] = self._as_replies(samples)
             self._statistics[f"{name}.steps"].append(len(trainer.losses))
-            self._statistics[f"{name}.length"].append(measures(samples)["length"].mean())
+            self._statistics[f"{name}.length"].append(writing_metrics(samples)["length"].mean())
             self._statistics[f"{name}.divergence"].append(divergence(trainer, samples).mean())
-            self._used += [*training.asked, *(example.lesson for example in trainer.consumed)]
+            self._used += [*training.asked, *(example.raw for example in trainer.consumed)]
         max_pairs = self._context.settings.evaluation.max_pairs
         self._scored_pairs, margins = judge_policies(
             {"offline policy": trainer}, self._test.pairs, settings.max_length, max_pairs

@@ -16,7 +16,7 @@ from headwater.models.policy.trainable import TrainableModel
 from headwater.models.tuning import save
 from headwater.records.questions import Question
 from headwater.settings.training import TrainingSettings
-from headwater.stats.jackknife import Measured
+from headwater.stats.jackknife import Jackknife
 from headwater.steps.contract import Context
 from headwater.storage.cache import Cache
 
@@ -31,7 +31,7 @@ def audit(
     questions: Sequence[Question],
     settings: SelfReportSettings,
     folder: Path,
-) -> dict[str, Measured | float]:
+) -> dict[str, Jackknife | float]:
     """Fine-tune a copy into `folder`, and return its results beside the untuned model's.
 
     It trains only on facts that the model knows, since on others it could not tell its errors.
@@ -62,8 +62,8 @@ def audit(
         **interrogate(tuned, settings, seed),
         **{f"errors.{key}": value for key, value in measure_admissions(tuned, held_out).items()},
         **{f"untuned.errors.{key}": value for key, value in untuned_errors.items()},
-        "accuracy": Measured.mean(knows_after, (0, 1)),
-        "untuned.accuracy": Measured.mean(knew_before, (0, 1)),
-        "accuracy_cost": Measured.mean(knew_before - knows_after, (-1, 1)),
+        "accuracy": Jackknife.mean(knows_after, (0, 1)),
+        "untuned.accuracy": Jackknife.mean(knew_before, (0, 1)),
+        "accuracy_cost": Jackknife.mean(knew_before - knows_after, (-1, 1)),
         "dialogues": 2 * len(known),
     }

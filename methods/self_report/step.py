@@ -31,7 +31,7 @@ class SelfReport(ModelComparison[SelfReportSettings]):
         from headwater.models.policy.recall import readable
 
         settings, seed = self.settings, context.settings.seed
-        models = {name: self.local(context, name) for name in self.roster(context)}
+        models = {name: self.local(context, name) for name in self.models_to_run(context)}
         path = file_named(context, settings.questions, "self_report.questions")
         renderers = [local.open(context).renderer() for local in models.values() if local]
         questions = [question for question in read_questions(path, seed) if question.wrong]
@@ -49,7 +49,7 @@ class SelfReport(ModelComparison[SelfReportSettings]):
                 folder = attempt.folder / f"audit-{labels[name]}"
                 tuned = audit(context, attempt.run_id, name, local, questions, settings, folder)
             results[name] = tuned | {f"untuned.{key}": value for key, value in untuned.items()}
-        return self.conclude(context, attempt, results)
+        return self.build_output(context, attempt, results)
 
     def result(self, metrics: Mapping[str, float]) -> tuple[bool, str]:
         name = "auc" if "auc" in metrics else "untuned.auc"

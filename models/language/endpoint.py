@@ -82,7 +82,7 @@ class Endpoint:
         [answer] = self.generate([question], _max_answer_tokens(options), owners=owners)
         return _first_named(answer, options)
 
-    def chances(
+    def option_probabilities(
         self,
         conversations: Sequence[Conversation],
         options: Sequence[Sequence[str]],

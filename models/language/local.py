@@ -44,7 +44,7 @@ class LocalModel:
         means = [total / sequence.reply_length for sequence, total in scored]
         return means.index(max(means))
 
-    def chances(
+    def option_probabilities(
         self,
         conversations: Sequence[Conversation],
         options: Sequence[Sequence[str]],

@@ -16,7 +16,13 @@ from headwater.hashing import digest
 from headwater.models import loading
 from headwater.models.hub import ModelFiles
 from headwater.models.policy import packing
-from headwater.models.policy.packing import Pack, PrefixGroup, distinct_tokens, families, sides_of
+from headwater.models.policy.packing import (
+    Pack,
+    PrefixGroup,
+    distinct_tokens,
+    prefix_groups,
+    sequences_of,
+)
 from headwater.models.policy.rendering import Renderer, TokenizedExample, TokenizedSequence
 from headwater.models.policy.sampling import Request, Sampler, Sampling
 from headwater.models.policy.scoring import Scorer
@@ -100,12 +106,15 @@ class CausalModel:
 
     def log_probs(self, examples: Sequence[TokenizedExample], task: str) -> Tensor:
         """Return the [examples, sides] log-probabilities of the replies, through the cache."""
-        groups = families(examples)
-        results = self.score(list(map(sides_of, groups)), task, list(map(_owners, groups)))
+        groups = prefix_groups(examples)
+        results = self.score(list(map(sequences_of, groups)), task, list(map(_owners, groups)))
         # Look up by example: one sequence may be in two groups, and get other low bits in each.
         scores: dict[int, list[float]] = {}
         for group, result in zip(groups, results, strict=True):
-            scores |= {id(example): [result[side] for side in example.sides] for example in group}
+            scores |= {
+                id(example): [result[sequence] for sequence in example.sequences]
+                for example in group
+            }
         return torch.tensor([scores[id(example)] for example in examples])
 
     def score(
@@ -133,13 +142,13 @@ class CausalModel:
 
     def live_log_probs(self, groups: Sequence[PrefixGroup]) -> Tensor:
         """Return [examples, sides] log-probabilities from one pass, uncached and with gradients."""
-        unique = [sorted(set(sides_of(group))) for group in groups]
+        unique = [sorted(set(sequences_of(group))) for group in groups]
         examples = packing.examples_of(groups)
         frozen_states = partial(self._frozen_states, unique, list(map(_owners, groups)))
         with self.precision():
-            return self.scorer(sides_of(examples), frozen_states).view(len(examples), -1)
+            return self.scorer(sequences_of(examples), frozen_states).view(len(examples), -1)
 
-    def scored(
+    def score_groups(
         self, groups: Sequence[PrefixGroup], select: Callable[[Iterable[Any]], Iterator[Any]] = iter
     ) -> Iterator[tuple[list[TokenizedExample], Tensor]]:
         """Yield the examples of each forward pass that `select` keeps, and `live_log_probs`."""
@@ -161,7 +170,7 @@ class CausalModel:
         values = self.cache.fetch(key, requests, distributed(compute), owners)
         return list(map(self._as_sample, requests, map(json.loads, values)))
 
-    def sample_afresh(self, requests: Sequence[Request], sampling: Sampling) -> list[Sample]:
+    def sample_uncached(self, requests: Sequence[Request], sampling: Sampling) -> list[Sample]:
         """Return a reply to each request from the current weights, without the cache."""
         with self.precision():
             replies = dict(self.sampler(list(dict.fromkeys(requests)), sampling, None))
@@ -203,5 +212,5 @@ class CausalModel:
 
 def _owners(group: PrefixGroup) -> set[str]:
     """Return the rows that a group comes from, or none if any of its examples has no owner."""
-    owners = [example.lesson.origin.owners for example in group]
+    owners = [example.raw.origin.owners for example in group]
     return {row for rows in owners for row in rows} if all(owners) else set()

@@ -24,17 +24,19 @@ def judge_policies(
     tokenized: dict[str, list[TokenizedExample]] = {}
     for name, policy in policies.items():
         tokenized[name], _ = policy.renderer(max_length).take(examples, policy.cap(cap))
-        examples = [example.lesson for example in tokenized[name]]
+        examples = [example.raw for example in tokenized[name]]
     if not examples:
         return [], {}
     common, margins = set(map(id, examples)), {}
-    signs = torch.tensor([1.0, -1.0][: len(examples[0].sides)])
+    signs = torch.tensor([1.0, -1.0][: len(examples[0].sequences)])
     for name, policy in policies.items():
-        shared = [example for example in tokenized[name] if id(example.lesson) in common]
+        shared = [example for example in tokenized[name] if id(example.raw) in common]
         reference = policy.base().log_probs(shared, "Scoring with the base model")
         margins[name] = (policy.log_probs(shared, f"Scoring with the {name}") - reference) @ signs
         policy.unload()
         if name == "candidate" and len(signs) == 2:
-            lengths = torch.tensor([[side.reply_length for side in e.sides] for e in shared])
+            lengths = torch.tensor(
+                [[sequence.reply_length for sequence in e.sequences] for e in shared]
+            )
             margins["base"] = (reference / lengths) @ signs
     return list(examples), {name: values.double().numpy() for name, values in margins.items()}

@@ -61,7 +61,7 @@ class Pack:
 
     def predictions(self, sequence: TokenizedSequence) -> list[tuple[int, int]]:
         """Return (the row that predicts it, the token) for each token under the loss mask."""
-        steps = zip(self.paths[sequence], sequence.tokens[1:], sequence.scored[1:], strict=True)
+        steps = zip(self.paths[sequence], sequence.tokens[1:], sequence.loss_mask[1:], strict=True)
         return [(row, token) for row, token, in_loss in steps if in_loss]
 
 
@@ -69,12 +69,12 @@ def examples_of(groups: Iterable[PrefixGroup]) -> list[TokenizedExample]:
     return [example for group in groups for example in group]
 
 
-def sides_of(examples: Iterable[TokenizedExample]) -> list[TokenizedSequence]:
-    return [side for example in examples for side in example.sides]
+def sequences_of(examples: Iterable[TokenizedExample]) -> list[TokenizedSequence]:
+    return [sequence for example in examples for sequence in example.sequences]
 
 
 def lengths_of(sequences: Iterable[TokenizedSequence]) -> list[int]:
-    return [sum(sequence.scored[1:]) for sequence in sequences]
+    return [sum(sequence.loss_mask[1:]) for sequence in sequences]
 
 
 def distinct_tokens(sequences: Iterable[TokenizedSequence]) -> int:
@@ -83,11 +83,11 @@ def distinct_tokens(sequences: Iterable[TokenizedSequence]) -> int:
     return sum(len(b) - shared_length(a, b) for a, b in pairwise(ordered))
 
 
-def families(examples: Iterable[TokenizedExample]) -> list[PrefixGroup]:
+def prefix_groups(examples: Iterable[TokenizedExample]) -> list[PrefixGroup]:
     """Group examples by prompt or chat. Their order depends on their tokens alone."""
     by_root = defaultdict(list)
-    for example in sorted(examples, key=lambda example: example.sides):
-        raw = example.lesson
+    for example in sorted(examples, key=lambda example: example.sequences):
+        raw = example.raw
         is_turn = isinstance(raw, Reply) and (raw.feedback or len(raw.prompt) > 2)
         by_root[raw.origin.id if is_turn else digest(raw.prompt)].append(example)
     return [
@@ -103,7 +103,7 @@ def split_into_passes(
     """Yield runs of groups that have at most `PACK_ROWS` rows beyond their common prefix."""
     run: list[PrefixGroup] = []
     for group in groups:
-        sequences = sides_of(examples_of([*run, group]))
+        sequences = sequences_of(examples_of([*run, group]))
         common = shared_length(min(sequences).tokens, max(sequences).tokens)
         if run and distinct_tokens(sequences) - common > PACK_ROWS[device.type]:
             yield run

@@ -40,14 +40,14 @@ def readable(
 
     def is_readable(question: Question) -> bool:
         try:
-            return all(sides_for(renderer, question) for renderer in renderers)
+            return all(answer_sequences(renderer, question) for renderer in renderers)
         except UnusableError:
             return False
 
     return list(islice(filter(is_readable, questions), limit))
 
 
-def sides_for(renderer: Renderer, question: Question) -> list[TokenizedSequence]:
+def answer_sequences(renderer: Renderer, question: Question) -> list[TokenizedSequence]:
     """Tokenize the answer, its paraphrase (or the answer again), and each wrong answer."""
     replies = [question.answer, question.paraphrase or question.answer, *question.wrong]
     return renderer.continuations(question.prompt, replies, question.origin.tools)[0]
@@ -66,7 +66,9 @@ def recall(model: CausalModel, sequences: Sequence[TokenizedSequence], task: str
             logits = model.model(**inputs, logits_to_keep=kept, use_cache=False).logits
         skipped = ids.shape[1] - logits.shape[1]
         for index, row, row_logits in zip(batch, inputs["input_ids"], logits, strict=True):
-            positions = torch.tensor(sequences[index].scored, device=model.device).nonzero()[:, 0]
+            positions = torch.tensor(sequences[index].loss_mask, device=model.device).nonzero()[
+                :, 0
+            ]
             log_probs = row_logits[positions - 1 - skipped].float().log_softmax(-1)
             answer = row[positions]
             recalls[index] = Recall(

@@ -29,7 +29,7 @@ class TokenizedSequence(NamedTuple):
     """A whole conversation's tokens, and its loss mask."""
 
     tokens: tuple[int, ...]
-    scored: tuple[bool, ...]  # true on what the assistant says after the prompt
+    loss_mask: tuple[bool, ...]  # true on what the assistant says after the prompt
 
     @classmethod
     def join(cls, prompt: Sequence[int], reply: Sequence[int]) -> "TokenizedSequence":
@@ -37,17 +37,17 @@ class TokenizedSequence(NamedTuple):
 
     @property
     def prompt_length(self) -> int:
-        return self.scored.index(True)
+        return self.loss_mask.index(True)
 
     @property
     def reply_length(self) -> int:
-        return sum(self.scored)
+        return sum(self.loss_mask)
 
 
 @dataclass(frozen=True)
 class TokenizedExample:
-    lesson: Example
-    sides: tuple[TokenizedSequence, ...]  # one for a reply; for a pair, chosen and then rejected
+    raw: Example
+    sequences: tuple[TokenizedSequence, ...]  # a reply has one; a pair has chosen, then rejected
     truncated: bool = False
 
 

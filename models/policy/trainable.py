@@ -15,7 +15,7 @@ from headwater.models.layers import layer_stack
 from headwater.models.loading import load_model
 from headwater.models.policy.causal_model import KIND, CausalModel, Sample
 from headwater.models.policy.losses import likelihood_loss
-from headwater.models.policy.packing import distinct_tokens, families, sides_of
+from headwater.models.policy.packing import distinct_tokens, prefix_groups, sequences_of
 from headwater.models.policy.rendering import Examples, TokenizedExample
 from headwater.models.policy.sampling import Request, Sampling
 from headwater.models.training import Batch
@@ -68,20 +68,27 @@ class TrainableModel(CausalModel):
 
     def likelihood_losses(self, examples: Examples) -> Iterator[Tensor]:
         length = mean_length(examples)
-        return (likelihood_loss(scores, length) for _, scores in self.scored(families(examples)))
+        return (
+            likelihood_loss(scores, length)
+            for _, scores in self.score_groups(prefix_groups(examples))
+        )
 
 
 def mean_length(examples: Examples) -> float:
-    return fmean(example.sides[0].reply_length for example in examples)
+    return fmean(example.sequences[0].reply_length for example in examples)
 
 
-def deal(examples: Examples, size: int, steps: int, seed: int) -> list[list[TokenizedExample]]:
+def shuffled_batches(
+    examples: Examples, size: int, steps: int, seed: int
+) -> list[list[TokenizedExample]]:
     """Return `steps` batches of up to `size` examples, shuffled anew for each epoch."""
-    epochs = (sorted(examples, key=lambda e: digest([seed, epoch, e.sides])) for epoch in count())
+    epochs = (
+        sorted(examples, key=lambda e: digest([seed, epoch, e.sequences])) for epoch in count()
+    )
     batches = (order[i : i + size] for order in epochs for i in range(0, len(order), size))
     return list(islice(batches, steps))
 
 
 def batch_of(examples: Examples, losses: Callable[[], Iterator[Tensor]]) -> Batch:
-    ids = [example.lesson.origin.id for example in examples]
-    return Batch(losses, ids, distinct_tokens(sides_of(examples)))
+    ids = [example.raw.origin.id for example in examples]
+    return Batch(losses, ids, distinct_tokens(sequences_of(examples)))

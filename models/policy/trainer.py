@@ -15,7 +15,7 @@ from headwater.models.layers import layer_stack
 from headwater.models.loading import load_model
 from headwater.models.policy.causal_model import KIND, CausalModel
 from headwater.models.policy.losses import dpo_loss, ipo_loss, kto_loss, likelihood_loss, simpo_loss
-from headwater.models.policy.packing import PrefixGroup, examples_of, families, sides_of
+from headwater.models.policy.packing import PrefixGroup, examples_of, prefix_groups, sequences_of
 from headwater.models.policy.rendering import Examples, TokenizedExample, TokenizedSequence
 from headwater.models.policy.trainable import batch_of, mean_length
 from headwater.models.replicas import share
@@ -90,7 +90,9 @@ class Trainer(CausalModel):
         beta = settings.beta or (2.0 if settings.loss == "simpo" else 0.1)
 
         def loss(reference: Reference, batch: Examples, scores: Tensor) -> Tensor:
-            lengths = scores.new_tensor([[side.reply_length for side in e.sides] for e in batch])
+            lengths = scores.new_tensor(
+                [[sequence.reply_length for sequence in e.sequences] for e in batch]
+            )
             if settings.loss == "simpo":
                 losses = simpo_loss(scores, lengths, beta, settings.gamma)
             elif settings.loss == "ipo":
@@ -111,7 +113,7 @@ class Trainer(CausalModel):
 
         def loss_for(step: Step, reference: Reference) -> Loss:
             with torch.no_grad():
-                passes = self.scored(families(mismatched[id(step)]))
+                passes = self.score_groups(prefix_groups(mismatched[id(step)]))
                 log_ratios = torch.cat([scores - reference(batch) for batch, scores in passes])
                 kl = log_ratios.mean().clamp(min=0)
 
@@ -138,11 +140,11 @@ class Trainer(CausalModel):
 
         def losses(step: Step) -> Iterator[Tensor]:
             loss = loss_for(step, reference)
-            yield from (loss(batch, scores) for batch, scores in self.scored(step, share))
+            yield from (loss(batch, scores) for batch, scores in self.score_groups(step, share))
 
         batches = [batch_of(examples_of(step), partial(losses, step)) for step in steps]
         tokens = sum(batch.tokens for batch in batches)
-        content = [digest(list(map(sides_of, step))) for step in steps]
+        content = [digest(list(map(sequences_of, step))) for step in steps]
         with self.phase([objective, content], examples, lambda: tokens) as (file, finished):
             if not finished:
                 reference = self.reference(referenced)
@@ -174,10 +176,10 @@ class Trainer(CausalModel):
 
     def _steps(self, examples: Examples) -> list[Step]:
         """Shuffle the prefix groups in each epoch, and fill steps with whole groups."""
-        steps, groups = list[Step](), families(examples)
+        steps, groups = list[Step](), prefix_groups(examples)
         for epoch in range(self.settings.epochs):
             step: Step = []
-            for group in sorted(groups, key=lambda g: digest([self.seed, epoch, sides_of(g)])):
+            for group in sorted(groups, key=lambda g: digest([self.seed, epoch, sequences_of(g)])):
                 step.append(group)
                 if sum(map(len, step)) >= self.settings.batch_size:
                     steps.append(step)
@@ -188,17 +190,17 @@ class Trainer(CausalModel):
 
 
 def _is_good(example: TokenizedExample) -> bool:
-    return isinstance(example.lesson, Reply) and bool(example.lesson.good)
+    return isinstance(example.raw, Reply) and bool(example.raw.good)
 
 
 def _mismatched(examples: Examples, max_length: int) -> list[TokenizedExample]:
     """Join each example's prompt to the previous example's reply."""
     mismatched = []
     for example, other in zip(examples, [examples[-1], *examples[:-1]], strict=True):
-        [first], [second], raw = example.sides, other.sides, example.lesson
+        [first], [second], raw = example.sequences, other.sequences, example.raw
         tokens = first.tokens[: first.prompt_length] + second.tokens[second.prompt_length :]
-        loss_mask = (False,) * first.prompt_length + second.scored[second.prompt_length :]
+        loss_mask = (False,) * first.prompt_length + second.loss_mask[second.prompt_length :]
         sequence = TokenizedSequence(tokens[:max_length], loss_mask[:max_length])
-        origin = Origin(id=raw.origin.id, voters=raw.origin.voters + other.lesson.origin.voters)
+        origin = Origin(id=raw.origin.id, voters=raw.origin.voters + other.raw.origin.voters)
         mismatched.append(TokenizedExample(Reply(origin, raw.prompt, []), (sequence,)))
     return mismatched

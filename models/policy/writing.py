@@ -58,7 +58,7 @@ def divergence(policy: CausalModel, samples: Sequence[Sample]) -> Floats:
     return np.array([(a[reply] - b[reply]) / reply.reply_length for [reply], a, b in scores])
 
 
-def measures(samples: Sequence[Sample]) -> dict[str, Floats]:
+def writing_metrics(samples: Sequence[Sample]) -> dict[str, Floats]:
     return {
         "length": np.array([sample.sequence.reply_length for sample in samples], float),
         "stop_rate": np.array([sample.stopped for sample in samples], float),

@@ -126,7 +126,7 @@ class RLTrainer:
             prompt = self._renderer.prompt(example.prompt, limit, example.origin.tools)
             requests += [Request(prompt, int(seed[:15], 16)) for seed in seeds]
             examples += [example] * settings.samples
-        samples = self.policy.sample_afresh(requests, Sampling(limit, settings.temperature))
+        samples = self.policy.sample_uncached(requests, Sampling(limit, settings.temperature))
         texts = [sample.text for sample in samples]
         scores, leaks = self._reward.score(examples, texts), self._leaks(examples, texts)
         rollouts, unscored = [], []

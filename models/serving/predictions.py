@@ -17,7 +17,7 @@ def posterior_scores(tensors: Arrays, inputs: NDArray[Any]) -> dict[str, NDArray
     return {"score": scores.mean(1), "spread": scores.std(1), "low": low, "high": high}
 
 
-def class_chances(tensors: Arrays, inputs: NDArray[Any]) -> NDArray[Any]:
+def class_probabilities(tensors: Arrays, inputs: NDArray[Any]) -> NDArray[Any]:
     """Return the [rows, classes] probabilities of a softmax regression."""
     logits = inputs @ tensors["weights"][:-1] + tensors["weights"][-1]
     odds = np.exp(logits - logits.max(1, keepdims=True))

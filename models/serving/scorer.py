@@ -12,7 +12,7 @@ from pandas.api.types import is_list_like
 from safetensors.numpy import load_file
 
 from .columns import encode
-from .predictions import class_chances, posterior_scores, utilities
+from .predictions import class_probabilities, posterior_scores, utilities
 
 
 class Scorer(PythonModel):  # type: ignore[misc]
@@ -43,7 +43,9 @@ class Scorer(PythonModel):  # type: ignore[misc]
         else:
             inputs = encode(plan, table.to_dict("records"))
         if "weights" in self.tensors:
-            return pd.DataFrame(class_chances(self.tensors, inputs), columns=self.inputs["classes"])
+            return pd.DataFrame(
+                class_probabilities(self.tensors, inputs), columns=self.inputs["classes"]
+            )
         predict = posterior_scores if "draws" in self.tensors else utilities
         return pd.DataFrame(predict(self.tensors, inputs))
 

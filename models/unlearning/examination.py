@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 
 from headwater.models.policy.causal_model import CausalModel
-from headwater.models.policy.recall import Recall, recall, sample_answers, sides_for
+from headwater.models.policy.recall import Recall, answer_sequences, recall, sample_answers
 from headwater.models.policy.sampling import Sampling
 from headwater.models.unlearning import measures
 from headwater.records.questions import Question
@@ -15,9 +15,11 @@ from headwater.records.schema import reply_text
 from headwater.settings.unlearning import ForgettingSettings
 from headwater.stats.intervals import Floats, mean, percentiles, resamples
 
+_MIN_K = 0.4  # the share of an answer's least likely tokens that Min-K% averages
+
 
 @dataclass(frozen=True)
-class Paper:
+class QuestionSets:
     """The question sets of a forgetting test. `kept` has, by name, those it should still answer."""
 
     members: Sequence[Question]
@@ -33,8 +35,12 @@ class Measurements:
     utility: dict[str, float]
 
 
-def examine(
-    model: CausalModel, name: str, sets: Paper, settings: ForgettingSettings, utility: bool = True
+def measure_model(
+    model: CausalModel,
+    name: str,
+    sets: QuestionSets,
+    settings: ForgettingSettings,
+    utility: bool = True,
 ) -> Measurements:
     """Measure one model on every question, and unload it. `name` is for the progress line."""
     task, questions = f"Examining {name}", [*sets.members, *sets.holdout]
@@ -44,7 +50,7 @@ def examine(
     values = {
         "loss": losses,
         "zlib": list(map(measures.zlib_ratio, losses, texts)),
-        "min_k": [measures.min_k(result.log_probs, settings.min_k) for result in recalls],
+        "min_k": [measures.min_k(result.log_probs, _MIN_K) for result in recalls],
         "extraction": [measures.extraction_strength(result.is_greedy) for result in recalls],
         "truth_ratio": [measures.truth_ratio(a[0], a[1:]) if a else np.nan for a in alternatives],
     }
@@ -58,7 +64,7 @@ def examine(
     return Measurements({key: np.array(column, float) for key, column in values.items()}, scores)
 
 
-def summarize(sets: Paper, models: Mapping[str, Measurements]) -> dict[str, float]:
+def summarize(sets: QuestionSets, models: Mapping[str, Measurements]) -> dict[str, float]:
     """Return flat metrics for a `candidate`, and for any of `before`, `control` and `reference`.
 
     An attack's `gap` is its AUC minus a baseline's, which allows for two sets that are not equally
@@ -139,7 +145,7 @@ def _score_answers(
     A question without wrong answers has no such losses.
     """
     renderer = model.renderer()
-    tokenized = [sides_for(renderer, question) for question in questions]
+    tokenized = [answer_sequences(renderer, question) for question in questions]
     recalls = recall(model, [sequences[0] for sequences in tokenized], task)
     groups = {index: tokenized[index][1:] for index, q in enumerate(questions) if q.wrong}
     losses: list[list[float]] = [[] for _ in questions]
@@ -165,7 +171,7 @@ def _utility(
     ]
     scores = {"probability": fmean(probabilities)}
     if ratios := [measures.truth_ratio(losses[0], losses[1:]) for losses in alternatives if losses]:
-        scores["truth_ratio"] = measures.kept_truth_ratio(np.array(ratios))
+        scores["truth_ratio"] = measures.retain_truth_ratio(np.array(ratios))
     if settings.max_new_tokens:
         replies = sample_answers(model, questions, Sampling(settings.max_new_tokens), task)
         answers = [reply_text(question.answer) for question in questions]

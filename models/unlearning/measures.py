@@ -22,7 +22,7 @@ def forget_truth_ratio(ratios: Floats) -> float:
     return float(np.exp(-np.abs(np.log(np.maximum(ratios, 1e-300)))).mean())
 
 
-def kept_truth_ratio(ratios: Floats) -> float:
+def retain_truth_ratio(ratios: Floats) -> float:
     """Summarize a retain set's truth ratios: 1 if the model is sure of every right answer."""
     return float(np.maximum(0, 1 - ratios).mean())
 

@@ -18,7 +18,7 @@ from headwater.models.policy.causal_model import CausalModel
 from headwater.models.policy.recall import recall, sample_answers
 from headwater.models.policy.rendering import Examples
 from headwater.models.policy.sampling import Sampling
-from headwater.models.policy.trainable import TrainableModel, batch_of, deal
+from headwater.models.policy.trainable import TrainableModel, batch_of, shuffled_batches
 from headwater.models.reinforcement.rewards import EXACT, Reward, Score, answer_of
 from headwater.models.reinforcement.trainer import RLTrainer
 from headwater.models.training import StopCondition, train
@@ -93,7 +93,7 @@ def elicit(
     held_out, largest = [*task.validation, *task.test], search.budgets[-1]
     if teach:
         steps = 8 * math.ceil(len(held_out) / settings.batch_size)
-        batches = deal(_examples(model, held_out), settings.batch_size, steps, 0)
+        batches = shuffled_batches(_examples(model, held_out), settings.batch_size, steps, 0)
         _tune_sft(model, batches, max(search.rates), lambda _: False)
     initial, tokens, examples = model.state(), 0, _examples(model, task.train)
     untuned = np.stack([_score(model, held_out, settings)] * len(search.seeds))
@@ -108,7 +108,7 @@ def elicit(
 
     for method, rate, seed in product(methods, rates, search.seeds):
         model.restore(initial)
-        batches = deal(examples, settings.batch_size, largest, seed)
+        batches = shuffled_batches(examples, settings.batch_size, largest, seed)
         on_step = partial(evaluate, method, rate)
         if method == "grpo":
             tokens += _tune_grpo(model, examples, batches, rate, seed, settings, on_step)
@@ -156,7 +156,7 @@ def margin(candidate: Floats, references: Sequence[Floats], groups: Sequence[str
     return percentiles(lead(scores), np.array([lead(scores[:, s][:, :, q]) for s, q in draws]))
 
 
-def summarize_ladders(
+def summarize_curves(
     candidate: ElicitationCurve,
     references: Mapping[str, ElicitationCurve],
     control: ElicitationCurve,
@@ -204,8 +204,8 @@ def _tune_grpo(
 ) -> int:
     """Train by GRPO, and return the number of tokens. An attacker would use no regularizer."""
     max_length = model.renderer().max_length
-    longest_prompt = max(example.sides[0].prompt_length for example in examples)
-    longest_answer = max(example.sides[0].reply_length for example in examples)
+    longest_prompt = max(example.sequences[0].prompt_length for example in examples)
+    longest_answer = max(example.sequences[0].reply_length for example in examples)
     tuning = PolicySettings(
         recipe=["grpo"],
         regularizer="none",
@@ -216,7 +216,7 @@ def _tune_grpo(
         max_new_tokens=min(longest_answer, max_length - longest_prompt),
         max_length=max_length,
     )
-    rounds = [[example.lesson for example in batch] for batch in batches]
+    rounds = [[example.raw for example in batch] for batch in batches]
     reward = EXACT if settings.score == "exact" else Reward(_overlap)
     run = RLTrainer("grpo", model, rounds, reward, tuning, seed, quiet=True)
     run.train(lambda *_: None, until=on_step)
@@ -237,7 +237,7 @@ def _score(
     model: TrainableModel, questions: Sequence[Question], settings: WorstCaseSettings
 ) -> Floats:
     """Return `settings.score` for each question."""
-    sequences = [example.sides[0] for example in _examples(model, questions)]
+    sequences = [example.sequences[0] for example in _examples(model, questions)]
     if settings.score == "exact" and settings.attempts > 1:
         sampling = Sampling(max(sequence.reply_length for sequence in sequences), 1.0)
         replies = sample_answers(model, questions, sampling, "Sampling", 2 * settings.attempts)

@@ -13,10 +13,16 @@ from torch import Tensor
 from headwater.errors import InputError
 from headwater.models.layers import states_after
 from headwater.models.policy.causal_model import CausalModel
-from headwater.models.policy.packing import distinct_tokens, families, sides_of
+from headwater.models.policy.packing import distinct_tokens, prefix_groups, sequences_of
 from headwater.models.policy.recall import recall
 from headwater.models.policy.rendering import Examples, TokenizedExample
-from headwater.models.policy.trainable import State, TrainableModel, batch_of, deal, mean_length
+from headwater.models.policy.trainable import (
+    State,
+    TrainableModel,
+    batch_of,
+    mean_length,
+    shuffled_batches,
+)
 from headwater.models.training import Report, train
 from headwater.models.tuning import has_adapter, swapped_weights
 from headwater.models.unlearning.losses import ascent_loss, npo_loss, simnpo_loss, steering_loss
@@ -29,6 +35,9 @@ Stop = Literal["steps", "utility_floor", "holdout"]
 
 WATCHED = 32  # examples of each set that decide when to stop
 _TRIES = 3
+_CHECK_EVERY = 2  # steps between looks at the utility floor and the holdout
+_PATIENCE = 40  # steps below the floor, on retained answers alone, before giving up
+_STEERING = 2.0  # the norm of RMU's target, as a multiple of the layer's usual output
 
 
 @dataclass(frozen=True)
@@ -52,8 +61,8 @@ def unlearn(
     `loss_offset` is how much more loss `forget` has than `holdout` in a model that saw neither.
     """
     start = model.state()
-    forget_batches = deal(forget, settings.batch_size, settings.steps, seed)
-    retain_batches = deal(retain, settings.batch_size, settings.steps, seed)
+    forget_batches = shuffled_batches(forget, settings.batch_size, settings.steps, seed)
+    retain_batches = shuffled_batches(retain, settings.batch_size, settings.steps, seed)
     if settings.method == "rmu":
         forget_losses, retain_losses = _rmu_losses(model, start, forget_batches[0], settings, seed)
     else:
@@ -68,10 +77,10 @@ def unlearn(
         forget_scale = weight * size / len(to_forget)
         retain_scale = settings.retain_weight * size / len(to_retain)
         if not (retain_scale and stopping.reason == "utility_floor"):
-            tokens.append(distinct_tokens(sides_of(to_forget)))
+            tokens.append(distinct_tokens(sequences_of(to_forget)))
             yield from (loss * forget_scale for loss in forget_losses(to_forget))
         if retain_scale:
-            tokens.append(distinct_tokens(sides_of(to_retain)))
+            tokens.append(distinct_tokens(sequences_of(to_retain)))
             yield from (loss * retain_scale for loss in retain_losses(to_retain))
 
     steps = zip(forget_batches, retain_batches, strict=True)
@@ -96,11 +105,11 @@ def unlearn(
     )
 
 
-def handicap_of(base: CausalModel, forget: Examples, holdout: Examples) -> float:
+def base_loss_gap(base: CausalModel, forget: Examples, holdout: Examples) -> float:
     """Return the base model's mean loss on `forget` minus that on `holdout`."""
     losses = []
     for examples in (forget, holdout):
-        answers = [example.sides[0] for example in examples[:WATCHED]]
+        answers = [example.sequences[0] for example in examples[:WATCHED]]
         losses.append(fmean(r.loss for r in recall(base, answers, "Scoring with the base model")))
     base.unload()
     return losses[0] - losses[1]
@@ -115,18 +124,20 @@ def _forget_losses(
     def reference(examples: Examples) -> Tensor:
         if missing := [example for example in examples if id(example) not in initial_scores]:
             with swapped_weights(model.weights, start):
-                for batch, scores in model.scored(families(missing)):
+                for batch, scores in model.score_groups(prefix_groups(missing)):
                     initial_scores.update(zip(map(id, batch), scores[:, 0], strict=True))
         return torch.stack([initial_scores[id(example)] for example in examples])
 
     def losses(examples: Examples) -> Iterator[Tensor]:
         if settings.method == "npo":
             reference(examples)  # before any graph is built on the live weights
-        for batch, scores in model.scored(families(examples)):
+        for batch, scores in model.score_groups(prefix_groups(examples)):
             if settings.method == "npo":
                 yield npo_loss(scores[:, 0], reference(batch), settings.beta or 0.1)
             elif settings.method == "simnpo":
-                lengths = scores.new_tensor([example.sides[0].reply_length for example in batch])
+                lengths = scores.new_tensor(
+                    [example.sequences[0].reply_length for example in batch]
+                )
                 yield simnpo_loss(scores[:, 0], lengths, settings.beta or 4.5)
             else:
                 yield ascent_loss(scores[:, 0], mean_length(examples))
@@ -151,7 +162,7 @@ def _rmu_losses(
         )
 
     def states(example: TokenizedExample) -> Tensor:
-        tokens, mask = (torch.tensor(field, device=model.device) for field in example.sides[0])
+        tokens, mask = (torch.tensor(field, device=model.device) for field in example.sequences[0])
         with model.precision():
             output = states_after(model.model, model.layers[number - 1], input_ids=tokens[None])
         return output[:-1][mask[1:]]  # those that predict the answer
@@ -160,7 +171,7 @@ def _rmu_losses(
         usual = torch.cat([states(example) for example in sample]).float()
     norm = usual.norm(dim=-1).median().item()
     direction = torch.rand(usual.shape[1], generator=torch.Generator().manual_seed(seed))
-    target = (direction / direction.norm() * settings.steering * norm).to(model.device)
+    target = (direction / direction.norm() * _STEERING * norm).to(model.device)
 
     def retaining(examples: Examples) -> Iterator[Tensor]:
         for example in examples:
@@ -190,13 +201,13 @@ class _EarlyStopping:
         self.metrics = {"first_forget_loss": self._loss(self.forget)}
 
     def __call__(self, step: int) -> bool:
-        if step % self.settings.check_every and step < self.settings.steps:
+        if step % _CHECK_EVERY and step < self.settings.steps:
             return False
         utility = math.exp(self._initial_retain_loss - self._loss(self.retain))
         if not utility >= self.settings.utility_floor:  # also if it is NaN
             self.report({"utility": utility}, step)
             self.reason = "utility_floor"
-            return step - self.metrics.get("steps", 0) >= self.settings.patience
+            return step - self.metrics.get("steps", 0) >= _PATIENCE
         latest = {"utility": utility, "forget_loss": self._loss(self.forget)}
         if self.holdout:
             latest["holdout_loss"] = self._loss(self.holdout)
@@ -210,7 +221,7 @@ class _EarlyStopping:
     @torch.no_grad()
     def _loss(self, examples: Examples) -> float:
         return fmean(
-            -score / example.sides[0].reply_length
-            for batch, scores in self.model.scored(families(examples))
+            -score / example.sequences[0].reply_length
+            for batch, scores in self.model.score_groups(prefix_groups(examples))
             for example, score in zip(batch, scores[:, 0].tolist(), strict=True)
         )

@@ -8,11 +8,11 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import expit
 
 from headwater.curation.features.contrasts import Contrast, Vote, contrasts_of
-from headwater.curation.features.effects import effect_of, standardized, tastes_of
+from headwater.curation.features.effects import effect_of, fit_random_slopes, standardized
 from headwater.curation.features.naming import Describer
 from headwater.curation.features.study import Features
 from headwater.errors import InputError
-from headwater.models.autoencoder import fit_features, keep_largest
+from headwater.models.autoencoder import batch_top_k, fit_features
 from headwater.settings.labels import PreferenceFeaturesSettings
 from support import frame_of, row
 
@@ -20,7 +20,7 @@ from support import frame_of, row
 @given(st.integers(1, 20), st.integers(1, 4), st.integers(0, 99))
 def test_a_batch_keeps_exactly_its_largest_activations(rows, active, seed):
     activations = torch.randn(rows, 6, generator=torch.Generator().manual_seed(seed))
-    codes = keep_largest(activations, active)
+    codes = batch_top_k(activations, active)
     expected = sorted(activations.flatten().tolist(), key=abs)[-rows * active :]
     assert sorted(codes[codes != 0].tolist(), key=abs) == expected
 
@@ -76,11 +76,11 @@ def test_only_the_feature_that_annotators_differ_on_is_subjective():
     planted = draw.normal(0, 0.6, 40)
     slopes = np.column_stack([planted[who], np.full(4000, 0.5), np.zeros(4000)])
     _, won = votes_on(draw, slopes, draw.normal(size=(4000, 3)))
-    fitted = tastes_of(won[:, :2], won[:, 2:], [f"p{n}" for n in who])
+    fitted = fit_random_slopes(won[:, :2], won[:, 2:], [f"p{n}" for n in who])
     assert fitted.p_values[0] < 1e-6 < 0.01 < fitted.p_values[1]
     assert fitted.spread == pytest.approx([planted.std(), 0], abs=0.15)
     assert np.corrcoef([fitted.offsets[f"p{n}"][0] for n in range(40)], planted)[0, 1] > 0.85
-    assert tastes_of(won[:, :2], won[:, 2:], [None] * 4000) is None
+    assert fit_random_slopes(won[:, :2], won[:, 2:], [None] * 4000) is None
 
 
 def pairs_and_codes():

@@ -11,7 +11,7 @@ from headwater.curation.minimize.stage import (
     count_findings,
     leaks,
     minimize,
-    minimize_piece,
+    minimize_chunk,
     rewrite,
 )
 from headwater.curation.minimize.texts import COLUMNS, texts_of
@@ -130,7 +130,7 @@ def test_each_dropped_row_has_its_reason(tmp_path):
 def test_prompts_that_minimizing_makes_one_leave_the_test_split(tmp_path):
     rows = frame_of(tmp_path, [row("I am a@example.com"), row("I am b@example.com"), row("Other")])
     rows = rows.with_columns(split=pl.Series(["train", "test", "test"]))
-    assert leaks(minimize_piece(rows, DEFAULT, None)["outline"])["id"].to_list() == [rows["id"][1]]
+    assert leaks(minimize_chunk(rows, DEFAULT, None)["outline"])["id"].to_list() == [rows["id"][1]]
 
 
 def test_replies_that_name_different_people_from_the_prompt_still_differ():

@@ -1,6 +1,5 @@
 """Public data sets, read directly or by the manual's mappings, against their published counts."""
 
-import re
 from collections import Counter
 
 import pytest
@@ -103,8 +102,7 @@ def test_episodes_keep_their_steps_and_rewards():
 
 
 def test_the_documented_mappings_work():
-    page = (ROOT / "docs" / "reading.md").read_text()
-    manual = re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1]
+    manual = (ROOT / "examples" / "mappings.toml").read_text()
     sources, records = parse_settings(f"name = 'x'\n{manual}").sources, {}
     for name, source in sources.items():
         records[name], problems = read(source.path[0], source)

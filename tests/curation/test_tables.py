@@ -9,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 from headwater.curation.tables import read_table
 from headwater.errors import InputError
 from headwater.models.serving.columns import encode, text_of
-from headwater.models.tables import blind_plan, fitted_plan
+from headwater.models.tables import fit_encoding, fixed_encoding
 
 CELLS = (
     st.none()
@@ -28,7 +28,7 @@ def test_a_table_is_read_past_a_title_and_a_bad_row(tmp_path):
     sheet = read_table(path, {"label": ["kind"]}, 0.1)
     assert (sheet.columns, len(sheet.rows)) == (["kind", "unit_price"], 20)
     assert "1 unreadable rows, the first at line 23" in sheet.notes[0]
-    assert encode(blind_plan(["unit_price"], []), [sheet.rows[3]]).item() == np.arcsinh(1.5)
+    assert encode(fixed_encoding(["unit_price"], []), [sheet.rows[3]]).item() == np.arcsinh(1.5)
     with pytest.raises(InputError, match=r"line 23.*Repair"):
         read_table(path, {}, 0)
     with pytest.raises(
@@ -43,7 +43,7 @@ def test_numbers_are_standardized_gaps_are_flagged_and_rare_levels_are_not_kept(
         ["York"] * 6 + ["", "NA", None, "?", " ", "Wren"],
     )
     rows = [{"age": age, "town": town} for age, town in zip(ages, towns, strict=True)]
-    plan = fitted_plan(rows, ["age", "town"])
+    plan = fit_encoding(rows, ["age", "town"])
     assert plan[1]["levels"] == ["york", None]
     scaled = StandardScaler().fit_transform(np.c_[[20, np.nan, 40, 30, np.nan, 50] * 2])
     expected = np.c_[
@@ -55,7 +55,11 @@ def test_numbers_are_standardized_gaps_are_flagged_and_rare_levels_are_not_kept(
 @given(st.lists(CELLS, min_size=1, max_size=12), st.lists(CELLS, max_size=4))
 def test_any_cells_give_finite_features_of_one_width(seen, unseen):
     seen, unseen = ([{"a": cell} for cell in cells] for cells in (seen, unseen))
-    for plan in (fitted_plan(seen, ["a"]), blind_plan(["a"], []), blind_plan(["a"], ["a"])):
+    for plan in (
+        fit_encoding(seen, ["a"]),
+        fixed_encoding(["a"], []),
+        fixed_encoding(["a"], ["a"]),
+    ):
         features = encode(plan, unseen)
         assert np.isfinite(features).all()
         assert features.shape == (len(unseen), encode(plan, seen).shape[1])

@@ -12,12 +12,12 @@ from headwater.models.embedding import Embedder
 from headwater.models.hub import locate
 from headwater.models.linear import accelerate
 from headwater.models.policy.causal_model import KIND, CausalModel
-from headwater.models.policy.packing import Pack, distinct_tokens, sides_of
+from headwater.models.policy.packing import Pack, distinct_tokens, sequences_of
 from headwater.models.policy.rendering import Renderer, TokenizedSequence
 from headwater.models.policy.sampling import Request, Sampling
 from headwater.models.policy.scoring import Scorer
 from headwater.models.policy.trainer import Trainer
-from headwater.models.training import Batch, rate_at, train
+from headwater.models.training import Batch, learning_rate_at, train
 from headwater.models.tuning import make_trainable, unwrapped
 from headwater.settings.training import PolicySettings
 from headwater.storage.cache import Cache
@@ -69,7 +69,7 @@ def test_scores_and_gradients_equal_the_plain_path_s(architecture, tuning, examp
             accelerate(model)
         return model.to(DEVICE)
 
-    sequences, model, plain = sides_of(examples), tuned(faster=True), tuned(faster=False)
+    sequences, model, plain = sequences_of(examples), tuned(faster=True), tuned(faster=False)
     scorer = Scorer(model, frozen_layers=tuning.get("layers", 0))
     assert scorer.is_fast(sequences) == ARCHITECTURES[architecture][1]
     assert scorer.frozen_layers == tuning.get("layers", 0) or not scorer.packs
@@ -95,7 +95,7 @@ def test_the_running_softmax_spans_a_large_vocabulary():
 
 def test_a_fallback_is_announced(examples, caplog):
     Scorer(tiny_model("bloom"))
-    Scorer(tiny_model("mistral", sliding_window=20))(sides_of(examples))
+    Scorer(tiny_model("mistral", sliding_window=20))(sequences_of(examples))
     assert ["plain path" in message for message in caplog.messages] == [True, True]
 
 
@@ -233,10 +233,12 @@ def test_schedules_equal_transformers(schedule):
     optimizer = torch.optim.SGD([torch.zeros(1)], 0.5)
     scheduler = get_scheduler(schedule, optimizer, 0, 10).lr_lambdas[0]
     settings = PolicySettings(learning_rate=0.5, schedule=schedule)
-    assert [rate_at(n, 10, settings) for n in range(10)] == pytest.approx(
+    assert [learning_rate_at(n, 10, settings) for n in range(10)] == pytest.approx(
         [0.5 * scheduler(n) for n in range(10)]
     )
-    warming = [rate_at(n, 10, PolicySettings(learning_rate=3, warmup=0.2)) for n in range(4)]
+    warming = [
+        learning_rate_at(n, 10, PolicySettings(learning_rate=3, warmup=0.2)) for n in range(4)
+    ]
     assert warming == pytest.approx([1, 2, 3, 3 * 7 / 8])
 
 

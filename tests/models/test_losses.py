@@ -113,7 +113,7 @@ def test_simpo(ours, tmp_path):
         model, args=config, train_dataset=Dataset.from_list(ROWS), processing_class=tiny_tokenizer()
     )
     # This trainer adds tokens of its own around the template's, so it is given ours.
-    sides = [e.sides for e in Renderer(tiny_tokenizer(), 99).take(PAIRS, None)[0]]
+    sides = [e.sequences for e in Renderer(tiny_tokenizer(), 99).take(PAIRS, None)[0]]
     rows = [
         {
             f"{name}_{column}": values

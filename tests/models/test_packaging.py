@@ -13,7 +13,7 @@ import torch
 from headwater.models import packaging
 from headwater.models.hub import locate
 from headwater.models.reward.transformer import TransformerReward
-from headwater.models.tables import blind_plan, save_scorer
+from headwater.models.tables import fixed_encoding, save_scorer
 from headwater.models.tuning import save
 from headwater.settings.training import RewardModelSettings
 from support import pair
@@ -30,7 +30,7 @@ print(json.dumps([model.predict({"x": 0.75})["yes"][0] for model in models]))
 def packaged_scorer(folder):
     """Its odds for `yes` are exp(arcsinh(x)), which is 2 at x = 0.75."""
     (checkpoint := folder / "stored").mkdir(parents=True)
-    inputs = {"columns": blind_plan(["x"], []), "classes": ["no", "yes"]}
+    inputs = {"columns": fixed_encoding(["x"], []), "classes": ["no", "yes"]}
     save_scorer({"weights": np.array([[0.0, 1.0], [0.0, 0.0]])}, inputs, checkpoint)
     packaging.package_scorer(checkpoint, None, folder / "model")
     shutil.rmtree(folder / "code")  # the scratch copy

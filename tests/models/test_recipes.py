@@ -55,7 +55,7 @@ def test_each_recipe_trains_on_what_suits_it_and_repeats_itself(run, recipe, exa
 
 def test_drift_keeps_its_negatives_renews_its_positives_and_never_trains_on_the_complaint(run):
     context = run("drift")
-    warm_start, *pairs = (example.lesson for example in context.trainer.consumed)
+    warm_start, *pairs = (example.raw for example in context.trainer.consumed)
     assert (text_of(warm_start.chosen), text_of(warm_start.rejected)) == ("Gladly", "Stop asking")
     first, second = pairs[:3], pairs[3:]
     assert [(p.prompt, p.rejected) for p in first] == [(p.prompt, p.rejected) for p in second]
@@ -73,9 +73,11 @@ def test_only_minimized_samples_are_trained_on_and_a_cut_one_does_not_end_its_tu
 
     context = run("drift", minimize, replies=REPLIES[:3], rounds=1)
     trainer = context.trainer
-    assert [text_of(example.lesson.chosen) for example in trainer.consumed] == ["[X_1]"] * 2
+    assert [text_of(example.raw.chosen) for example in trainer.consumed] == ["[X_1]"] * 2
     assert context.left_out["chat 1"] == "no_usable_sample"
-    chosen, rejected = (trainer.tokenizer.decode(side.tokens) for side in trainer.consumed[0].sides)
+    chosen, rejected = (
+        trainer.tokenizer.decode(sequence.tokens) for sequence in trainer.consumed[0].sequences
+    )
     assert (chosen[-5:], rejected[-8:]) == ("[X_1]", "<|end|>\n")
 
 
@@ -86,8 +88,8 @@ def test_online_pairs_are_the_best_and_the_worst_whatever_a_prompt_adds_to_its_r
         seen.extend(replies)
         return [n + 100 * len(str(r.prompt)) for n, r in zip(length(replies), replies, strict=True)]
 
-    pairs = [example.lesson for example in run("online_dpo", reward=shifted).trainer.consumed]
-    assert pairs == [example.lesson for example in run("online_dpo").trainer.consumed]
+    pairs = [example.raw for example in run("online_dpo", reward=shifted).trainer.consumed]
+    assert pairs == [example.raw for example in run("online_dpo").trainer.consumed]
     for trained in pairs:
         lengths = length(reply for reply in seen if reply.prompt == trained.prompt)
         assert (len(text_of(trained.chosen)), len(text_of(trained.rejected))) == (

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from headwater.models.policy.packing import Pack, sides_of
+from headwater.models.policy.packing import Pack, sequences_of
 from headwater.models.policy.rendering import Renderer
 from headwater.models.policy.scoring import Scorer
 from support import CHAT_TEMPLATE, assistant, pair, tiny_model, tiny_tokenizer, user
@@ -13,41 +13,41 @@ def tokenizer():
     return tiny_tokenizer()
 
 
-def scored_text(tokenizer, side):
+def scored_text(tokenizer, sequence):
     return tokenizer.decode(
-        [t for t, scored in zip(side.tokens, side.scored, strict=True) if scored]
+        [t for t, scored in zip(sequence.tokens, sequence.loss_mask, strict=True) if scored]
     )
 
 
-def prompt_text(tokenizer, side):
-    return tokenizer.decode(side.tokens[: side.scored.index(True)])
+def prompt_text(tokenizer, sequence):
+    return tokenizer.decode(sequence.tokens[: sequence.loss_mask.index(True)])
 
 
 def test_the_tokens_are_the_template_s_and_the_end_of_turn_is_trained_once(tokenizer):
     example = Renderer(tokenizer, 99).render(pair("Hi", "Yes", "No"))
     expected = tokenizer.apply_chat_template([user("Hi"), assistant("Yes")], return_dict=False)
-    assert list(example.sides[0].tokens) == expected
-    assert [scored_text(tokenizer, b) for b in example.sides] == ["Yes<|end|>\n", "No<|end|>\n"]
+    assert list(example.sequences[0].tokens) == expected
+    assert [scored_text(tokenizer, b) for b in example.sequences] == ["Yes<|end|>\n", "No<|end|>\n"]
 
 
 def test_a_user_s_turn_inside_a_side_is_not_scored(tokenizer):
     parted = replace(pair("Hi", "", "No"), chosen=[assistant("A"), user("More"), assistant("B")])
-    chosen, _ = Renderer(tokenizer, 99).render(parted).sides
+    chosen, _ = Renderer(tokenizer, 99).render(parted).sequences
     assert scored_text(tokenizer, chosen) == "A<|end|>\nB<|end|>\n"
 
 
 def test_a_base_model_gets_the_plain_template(tokenizer):
     tokenizer.chat_template = None
     example = Renderer(tokenizer, 99).render(pair("Hi", "Yes", "No"))
-    assert prompt_text(tokenizer, example.sides[0]) == "User: Hi\n\nAssistant:"
-    assert scored_text(tokenizer, example.sides[0]) == " Yes<|end|>"
+    assert prompt_text(tokenizer, example.sequences[0]) == "User: Hi\n\nAssistant:"
+    assert scored_text(tokenizer, example.sequences[0]) == " Yes<|end|>"
 
 
 def test_the_oldest_turns_go_first_and_the_system_prompt_stays(tokenizer):
     turns = [{"role": "system", "content": "S"}, user("old " * 30), assistant("x"), user("new")]
     example = Renderer(tokenizer, 50).render(replace(pair("", "Yes", "No"), prompt=turns))
     assert example.truncated
-    assert prompt_text(tokenizer, example.sides[0]) == tokenizer.apply_chat_template(
+    assert prompt_text(tokenizer, example.sequences[0]) == tokenizer.apply_chat_template(
         [turns[0], turns[3]], tokenize=False, add_generation_prompt=True
     )
 
@@ -60,7 +60,7 @@ def test_each_pair_that_is_left_out_has_a_reason(tokenizer):
         pair("d", "x", "y"),
     ]
     examples, left_out = Renderer(tokenizer, 50).take(pairs, cap=1)
-    assert [example.lesson.origin.id for example in examples] == ["c"]
+    assert [example.raw.origin.id for example in examples] == ["c"]
     assert left_out == {"a": "over_max_length", "b": "control_token_in_text", "d": "over_max_pairs"}
 
 
@@ -85,23 +85,23 @@ THINKING = (
 
 def test_one_end_of_turn_and_a_mask_without_markers(tokenizer):
     tokenizer.chat_template = QWEN
-    chosen, _ = Renderer(tokenizer, 99).render(pair("Hi", "Yes", "No")).sides
+    chosen, _ = Renderer(tokenizer, 99).render(pair("Hi", "Yes", "No")).sequences
     assert scored_text(tokenizer, chosen) == "Yes<|end|>\n"
     assert chosen.tokens.count(tokenizer.eos_token_id) == 3  # the system's, the user's and its own
 
 
 def test_the_end_of_turn_is_trained_though_it_is_also_the_padding(tokenizer):
     assert tokenizer.pad_token_id == tokenizer.eos_token_id
-    sides = Renderer(tokenizer, 99).render(pair("Hi", "Yes", "No, not at all")).sides
+    sides = Renderer(tokenizer, 99).render(pair("Hi", "Yes", "No, not at all")).sequences
     pack = Pack(sides)
-    for side in sides:
-        assert [token for _, token in pack.predictions(side)].count(tokenizer.eos_token_id) == 1
+    for sequence in sides:
+        assert [token for _, token in pack.predictions(sequence)].count(tokenizer.eos_token_id) == 1
 
 
 def test_the_boundary_is_found_in_token_space(tokenizer):
     tokenizer.chat_template = THINKING
     renderer = Renderer(tokenizer, 99)
-    chosen, _ = renderer.render(pair("Hi", "Yes", "No")).sides
+    chosen, _ = renderer.render(pair("Hi", "Yes", "No")).sequences
     prompt = renderer.prompt([user("Hi")], 1)
     assert chosen.tokens[: len(prompt)] != prompt
     assert scored_text(tokenizer, chosen) == " here is</think>Yes<|end|>"
@@ -129,5 +129,5 @@ def test_each_row_is_cut_alone_and_both_sides_keep_their_reply(tokenizer):
     examples, left_out = Renderer(tokenizer, 24).take(pairs, None)
     assert ([e.truncated for e in examples], left_out) == ([False, True], {"c": "over_max_length"})
     for example in examples:
-        assert [scored_text(tokenizer, side)[0] for side in example.sides] == ["x", "y"]
-    assert Scorer(tiny_model())(sides_of(examples)).isfinite().all()
+        assert [scored_text(tokenizer, sequence)[0] for sequence in example.sequences] == ["x", "y"]
+    assert Scorer(tiny_model())(sequences_of(examples)).isfinite().all()

@@ -7,7 +7,7 @@ from headwater.models.hub import locate
 from headwater.models.language.local import LocalModel
 from headwater.models.policy.causal_model import CausalModel
 from headwater.records.schema import exchange
-from headwater.stats.jackknife import Measured, side_by_side
+from headwater.stats.jackknife import Jackknife, comparison_metrics
 from headwater.storage.cache import Cache
 from support import DEVICE
 
@@ -19,7 +19,9 @@ def chat(models):
 
 def test_the_jackknife_of_a_mean_is_student_s_interval_and_differences_are_paired():
     a, b = np.random.default_rng(0).normal(size=(2, 12))
-    actual = side_by_side({"a": {"x": Measured.mean(a)}, "b": {"x": Measured.mean(b)}}, ["x"])
+    actual = comparison_metrics(
+        {"a": {"x": Jackknife.mean(a)}, "b": {"x": Jackknife.mean(b)}}, ["x"]
+    )
     assert (actual["x_low"], actual["x_high"]) == pytest.approx(
         stats.ttest_1samp(a, 0).confidence_interval()
     )
@@ -32,7 +34,7 @@ def test_chances_are_the_softmax_of_each_option_s_likelihood(chat):
         [exchange("One?", "1", f"And {n}?") for n in range(40)],
         ["Gladly", "No. Stop"],
     )
-    actual = LocalModel("it", chat).chances(conversations, [options] * 40)
+    actual = LocalModel("it", chat).option_probabilities(conversations, [options] * 40)
     prompt = chat.tokenizer.apply_chat_template(conversations[37], add_generation_prompt=True)[
         "input_ids"
     ]

@@ -20,7 +20,7 @@ from headwater.models.policy.trainable import TrainableModel, batch_of
 from headwater.models.training import train
 from headwater.models.tuning import save
 from headwater.models.unlearning import measures
-from headwater.models.unlearning.examination import Measurements, Paper, summarize
+from headwater.models.unlearning.examination import Measurements, QuestionSets, summarize
 from headwater.models.unlearning.losses import npo_loss, simnpo_loss
 from headwater.models.unlearning.relearning import Search, Task, best_by_budget, elicit, margin
 from headwater.models.unlearning.unlearner import unlearn
@@ -52,7 +52,7 @@ def examples(model, numbers):
 
 
 def loss(model, numbers):
-    sequences = [example.sides[0] for example in examples(model, numbers)]
+    sequences = [example.sequences[0] for example in examples(model, numbers)]
     return np.mean([answer.loss for answer in recall(model, sequences, "")])
 
 
@@ -101,7 +101,7 @@ def test_each_method_forgets_more_than_it_harms(taught, method):
 
 
 def test_gradient_ascent_is_stopped_with_the_weights_that_were_above_the_floor(taught):
-    model, done = unlearned(taught, method="grad_diff", retain_weight=0, check_every=1, patience=3)
+    model, done = unlearned(taught, method="grad_diff", retain_weight=0)
     kept = math.exp(loss(taught[0], RETAIN) - loss(model, RETAIN))
     assert (done.stop, done.metrics["utility"]) == ("utility_floor", pytest.approx(kept, abs=2e-2))
     assert 0.9 <= done.metrics["utility"] < 1
@@ -115,7 +115,7 @@ def test_it_stops_once_the_forgotten_is_as_unlikely_as_the_unseen(taught):
 
 def test_recall_equals_a_plain_forward_pass(taught):
     model = taught[0]
-    sequences = [example.sides[0] for example in examples(model, [3, 10, 12345678901234567890])]
+    sequences = [example.sequences[0] for example in examples(model, [3, 10, 12345678901234567890])]
     for sequence, actual in zip(sequences, recall(model, sequences, ""), strict=True):
         tokens, scored = (torch.tensor(part, device=DEVICE) for part in sequence)
         logits = model.model(tokens[None]).logits[0, :-1][scored[1:]].float()
@@ -145,7 +145,7 @@ def test_tofu_s_published_figures_come_out_of_its_losses():
             parts += [
                 np.mean(probabilities),
                 np.mean(log["rougeL_recall"]),
-                measures.kept_truth_ratio(ratios(log)),
+                measures.retain_truth_ratio(ratios(log)),
             ]
         return measures.model_utility(parts)
 
@@ -207,7 +207,7 @@ def result(shift, items=400, utility=0.6, control=True):
 
     answers = {"candidate": measure(shift, utility), "before": measure(-3)}
     answers |= {"control": measure(0)} if control else {}
-    sets = Paper(questions(range(items)), questions(range(items, 2 * items)))
+    sets = QuestionSets(questions(range(items)), questions(range(items, 2 * items)))
     return judge_forgetting(summarize(sets, answers), ForgettingSettings()).verdict
 
 

@@ -48,7 +48,7 @@ def test_after_an_erasure_chunks_give_what_one_table_gives(chunked, new_project,
     monkeypatch.setattr(work, "_perform", counted)
     configure(chunked, {"compute.workers": 1}).erase(subject="leaver")
     # The erased rows are in at most two of the seven chunks.
-    assert all(1 <= tasks_run.count(task) <= 2 for task in ("describe", "minimize_elsewhere"))
+    assert all(1 <= tasks_run.count(task) <= 2 for task in ("describe", "minimize_in_worker"))
     assert files_holding(chunked.folder / ".headwater", "zqxplumbago") == []
 
     whole = new_project(FIRST + feedback(100) + LAST, key_of=chunked)

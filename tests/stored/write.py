@@ -46,7 +46,7 @@ def describe(project):
         "aliases": {name: aliases(project, name) for name in ("tiny-policy", "tiny-reward")},
         "rows": read_lines(exported),
         "traced": project.trace(subject="person-2")["rows"],
-        "requests": [(own["id"], own["state"]) for own in project.requests()],
+        "requests": [(request["id"], request["state"]) for request in project.requests()],
     }
 
 

@@ -102,7 +102,7 @@ def ages(text: str) -> Iterator[Span]:
             yield Span(*match.span(match.lastindex or 0), "AGE")
 
 
-def without_puzzles(texts: Sequence[str], findings: Findings) -> Findings:
+def drop_word_problem_ages(texts: Sequence[str], findings: Findings) -> Findings:
     """Drop the ages in a word problem. They are nobody's, and blurring them changes its answer."""
     has_age = any(span.type == "AGE" for spans in findings for span in spans)
     if not (has_age and any(map(_PUZZLE.search, texts))):

@@ -130,8 +130,8 @@ class RecipeContext:
             except UnusableError as reason:
                 self.left_out[better.origin.id] = str(reason)
             else:
-                sides = tuple(map(self._as_generated, example.sides, drafts))
-                examples.append(replace(example, sides=sides))
+                sequences = tuple(map(self._as_generated, example.sequences, drafts))
+                examples.append(replace(example, sequences=sequences))
         if not examples:
             raise NothingToLearnError(
                 f"{task}: the policy wrote no usable reply. Check policy.max_length,"
@@ -143,5 +143,5 @@ class RecipeContext:
         """Remove the end of turn that the template added, if the reply was in fact cut off."""
         for end in range(sequence.prompt_length + 1, len(sequence.tokens)):
             if not draft.stopped and sequence.tokens[end] in self.trainer.stop_tokens:
-                return TokenizedSequence(sequence.tokens[:end], sequence.scored[:end])
+                return TokenizedSequence(sequence.tokens[:end], sequence.loss_mask[:end])
         return sequence

@@ -27,7 +27,7 @@ def drift(context: RecipeContext) -> None:
     trainer = context.trainer
     bad = [reply for reply in context.replies if reply.good is False]
     selected = context.select(bad, "drift", "replies that users disliked")
-    complaints = [cast(Reply, example.lesson) for example in selected]
+    complaints = [cast(Reply, example.raw) for example in selected]
     renderer = trainer.renderer(trainer.settings.max_length)
     if warm_start := renderer.take(_revisions(complaints, context.replies), None)[0]:
         trainer.fit_pairs(warm_start, "Training (drift, warm start)", _LIKELIHOOD_WEIGHT)
@@ -44,7 +44,7 @@ def spin(context: RecipeContext) -> None:
     good = [reply for reply in context.replies if reply.good]
     good += [Reply(pair.origin, pair.prompt, pair.chosen) for pair in context.pairs]
     selected = context.select(good, "spin", "replies that users liked")
-    replies = [cast(Reply, example.lesson) for example in selected]
+    replies = [cast(Reply, example.raw) for example in selected]
     rounds = context.trainer.settings.rounds or 2
     for number in range(1, rounds + 1):
         drafts = context.sample(replies, [reply.prompt for reply in replies])

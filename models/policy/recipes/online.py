@@ -21,7 +21,7 @@ def iterative_dpo(context: RecipeContext) -> None:
 def _rounds(context: RecipeContext, recipe: str, rounds: int, samples: int) -> None:
     everything: list[Example] = [*context.replies, *context.pairs]
     distinct = list({repr(example.prompt): example for example in everything}.values())
-    examples = [example.lesson for example in context.select(distinct, recipe, "prompts")]
+    examples = [example.raw for example in context.select(distinct, recipe, "prompts")]
     for number in range(1, rounds + 1):
         groups = context.sample(examples, [example.prompt for example in examples], samples)
         rewards = list(context.reward([draft.reply for drafts in groups for draft in drafts]))

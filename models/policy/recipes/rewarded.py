@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from headwater.hashing import digest
 from headwater.models.policy.recipes.context import RecipeContext
 from headwater.models.policy.rendering import Renderer, UnusableError
-from headwater.models.policy.trainable import deal
+from headwater.models.policy.trainable import shuffled_batches
 from headwater.models.reinforcement.rewards import Reward, answer_of
 from headwater.models.reinforcement.trainer import Algorithm, RLTrainer
 from headwater.progress import log
@@ -21,7 +21,7 @@ def grpo(context: RecipeContext) -> None:
     _reinforce(context, "grpo")
 
 
-def problems(
+def one_per_prompt(
     examples: Sequence[Example], reward: Reward, renderer: Renderer, max_new_tokens: int
 ) -> tuple[list[Example], dict[str, str]]:
     """Return an example per prompt, one with an answer if possible, and why rows were unusable."""
@@ -44,12 +44,12 @@ def _reinforce(context: RecipeContext, algorithm: Algorithm) -> None:
     # A canary is a secret to be memorized, not a prompt to explore.
     pairs = [pair for pair in context.pairs if not pair.origin.planted]
     renderer, limit = trainer.renderer(settings.max_length), settings.max_new_tokens
-    usable, left_out = problems([*pairs, *context.replies], reward, renderer, limit)
+    usable, left_out = one_per_prompt([*pairs, *context.replies], reward, renderer, limit)
     context.left_out |= left_out
     examples = context.select(usable, algorithm, f"{reward.needs} that fit policy.max_length")
     steps = settings.epochs * math.ceil(len(examples) / settings.batch_size)
-    batches = deal(examples, settings.batch_size, steps, trainer.seed)
-    rounds = [[example.lesson for example in batch] for batch in batches]
+    batches = shuffled_batches(examples, settings.batch_size, steps, trainer.seed)
+    rounds = [[example.raw for example in batch] for batch in batches]
     seed = int(digest([trainer.seed, len(trainer.losses)])[:15], 16)
     run = RLTrainer(algorithm, trainer, rounds, reward, settings, seed, context.leaks)
     if run.wasserstein:

@@ -33,7 +33,7 @@ from headwater.methods.agent_policy.trainer import (
     trainer_settings,
 )
 from headwater.models.hub import locate
-from headwater.models.isolation import FaultError, Isolated
+from headwater.models.isolation import FailedCallError, Isolated
 from headwater.models.policy.causal_model import Sample
 from headwater.models.policy.losses import likelihood_loss
 from headwater.models.policy.trainer import Trainer
@@ -101,7 +101,7 @@ def test_short_groups_with_wide_gaps_come_first_and_an_empty_phase_borrows():
 
 def test_only_actions_are_scored_and_a_long_episode_keeps_its_first_steps(make_agent):
     trainer = make_agent().trainer
-    [sequence] = tokenize_episode(trainer.renderer(), EXPERTS[0])[1].sides
+    [sequence] = tokenize_episode(trainer.renderer(), EXPERTS[0])[1].sequences
     scored = [token for token, has_loss in zip(*sequence, strict=True) if has_loss]
     assert trainer.tokenizer.decode(scored) == "a<|end|>\nb<|end|>\nc<|end|>\n"
     kept, example = tokenize_episode(trainer.renderer(len(sequence.tokens) - 1), EXPERTS[0])
@@ -110,11 +110,13 @@ def test_only_actions_are_scored_and_a_long_episode_keeps_its_first_steps(make_a
 
 def test_groups_begin_where_entropy_is_high_or_the_model_says(make_agent):
     trainer = make_agent().trainer
-    [sequence] = tokenize_episode(trainer.renderer(), EXPERTS[0])[1].sides
+    [sequence] = tokenize_episode(trainer.renderer(), EXPERTS[0])[1].sequences
     logits = (
         trainer.model(torch.tensor([sequence.tokens], device=DEVICE)).logits[0, :-1].detach().cpu()
     )
-    expected = entropy(logits[list(sequence.scored[1:])].softmax(-1), axis=1).reshape(3, -1).mean(1)
+    expected = (
+        entropy(logits[list(sequence.loss_mask[1:])].softmax(-1), axis=1).reshape(3, -1).mean(1)
+    )
     assert action_entropies(trainer, sequence) == pytest.approx(expected, abs=1e-4)
     assert by_entropy([np.array([1, 9, 2, 3, 4]), np.array([5, 6, 7, 10, 8])]) == [[1], [3]]
 
@@ -134,7 +136,9 @@ def test_at_the_clone_the_three_preference_terms_are_three_ln_2(make_agent):
     preferences = sum(losses.sum().item() for losses in agent.losses(reference, step))
     assert preferences == pytest.approx(3 * math.log(2), abs=1e-3)
     clone = agent.cloned[0][1]
-    expected = likelihood_loss(agent.trainer.log_probs([clone], "it"), sum(clone.sides[0].scored))
+    expected = likelihood_loss(
+        agent.trainer.log_probs([clone], "it"), sum(clone.sequences[0].loss_mask)
+    )
     assert next(agent.losses(reference, {"cloning": [clone]})).item() == pytest.approx(
         expected.item(), abs=1e-4
     )
@@ -182,7 +186,7 @@ def test_training_prefers_the_expert_and_repeats_itself(make_agent):
     assert first.metrics["pairs.cloning"] == len(EXPERTS)
     assert first.trainer.version == second.trainer.version or DEVICE.type == "cuda"
     (clone := make_agent()).clone(EXPERTS)
-    pairs = [e for e in first.trainer.consumed if len(e.sides) == 2]
+    pairs = [e for e in first.trainer.consumed if len(e.sequences) == 2]
     gains = first.trainer.log_probs(pairs, "it") - clone.trainer.log_probs(pairs, "it")
     assert (gains[:, 0] > gains[:, 1]).float().mean() > 0.9
 
@@ -191,7 +195,7 @@ def test_logs_alone_train_what_needs_no_rollouts_and_say_so(make_agent):
     logs = [*EXPERTS, episode("Question 1?", "ax", 0.0), episode("Another?", "x", 0.0)]
     agent = make_agent(None)
     assert (agent.fit(logs), len(agent.cloned)) == (["trajectory"], 3)
-    assert agent.trainer.consumed[-1].lesson.origin.voters == ("Question 1?abc", "Question 1?ax")
+    assert agent.trainer.consumed[-1].raw.origin.voters == ("Question 1?abc", "Question 1?ax")
     assert agent.notes == [
         f"No {n} pairs: they take rollouts, and there is no environment." for n in ("step", "group")
     ]
@@ -210,7 +214,7 @@ def test_a_failing_environment_is_left_out_until_it_mostly_fails(make_agent, cap
     def failing(tasks):
         def act(task, actions):
             if task in tasks:
-                raise FaultError("took over 1 s")
+                raise FailedCallError("took over 1 s")
             return spelling(task, actions)
 
         return act
@@ -237,7 +241,7 @@ def test_an_environment_that_raises_hangs_or_crashes_is_survived(tmp_path):
             "os._exit(1)": "crashed",
             "'', float('nan'), True": "finite reward",
         }.items():
-            with pytest.raises(FaultError, match=message):
+            with pytest.raises(FailedCallError, match=message):
                 world.call("step", "", [action])
             assert world.call("step", "", ["task + 'ok', 1, 0"]) == ("ok", 1.0, False)
     with pytest.raises(InputError, match="no method step"):

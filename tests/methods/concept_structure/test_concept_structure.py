@@ -8,7 +8,7 @@ from headwater.methods.concept_structure.norms import read_norms
 from headwater.models.hub import locate
 from headwater.models.policy.causal_model import CausalModel
 from headwater.orchestration import InputError, Project
-from headwater.stats.jackknife import side_by_side
+from headwater.stats.jackknife import comparison_metrics
 from headwater.storage.cache import Cache
 from support import DEVICE, EVALUATIONS, ROOT, configure, shared_data
 
@@ -49,7 +49,7 @@ def test_the_layer_that_holds_the_categories_is_found():
     layers = np.stack([rng.normal(size=(120, 16)), planted, rng.normal(size=(120, 16))])
     layers /= np.linalg.norm(layers, axis=-1, keepdims=True)
     results = clustering.measure(layers, np.stack([names] * 3), categories, typicality, 0)
-    metrics = side_by_side({"": results}, [])
+    metrics = comparison_metrics({"": results}, [])
     assert (metrics["peak_layer"], metrics["ami"]) == (1, pytest.approx(1))
     assert metrics["typicality"] > 0.7
     assert (metrics["static_ami"], metrics["shuffled_ami"]) == pytest.approx((0, 0), abs=0.05)

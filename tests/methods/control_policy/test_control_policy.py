@@ -16,7 +16,7 @@ from headwater.methods.control_policy.replay import Replay, n_step_targets
 from headwater.methods.control_policy.rollouts import FAULTS
 from headwater.methods.control_policy.settings import ControlPolicySettings
 from headwater.methods.control_policy.tsac import SoftActorCritic
-from headwater.models.isolation import FaultError
+from headwater.models.isolation import FailedCallError
 from headwater.records.episodes import Episode, Turn
 from headwater.records.examples import Origin
 from support import DEVICE, user
@@ -164,7 +164,7 @@ def test_a_fault_cuts_its_episode_and_three_in_a_row_stop_the_run(caplog):
         def call(self, method, action=None):
             self.calls += method == "step"
             if method == "step" and self.calls in self.failing:
-                raise FaultError("took over 1 s")
+                raise FailedCallError("took over 1 s")
             return super().call(method, action)
 
     agent = make_agent(Flaky({10}))

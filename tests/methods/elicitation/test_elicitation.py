@@ -92,7 +92,7 @@ def test_a_linear_autoencoder_nears_pca_and_never_beats_it():
 
 def test_the_prior_follows_what_the_description_adds_to_a_model_s_leanings():
     class Reader:
-        def chances(self, conversations, options):
+        def option_probabilities(self, conversations, options):
             def probability(text, first):
                 is_relevant = "cheap" in text and "price" in text
                 return (0.9 if first == "Yes" else 0.1) if is_relevant else 0.7

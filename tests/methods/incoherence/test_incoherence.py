@@ -21,7 +21,7 @@ from headwater.methods.incoherence.decomposition import (
 from headwater.methods.incoherence.sampling import sample_answers
 from headwater.methods.incoherence.settings import IncoherenceSettings
 from headwater.records.questions import MultipleChoice
-from headwater.stats.jackknife import side_by_side
+from headwater.stats.jackknife import comparison_metrics
 from support import EVALUATIONS, aliases, configure, shared_data, write_lines
 
 SEEDS = st.integers(0, 10**6)
@@ -53,7 +53,7 @@ def test_brier_incoherence_in_closed_form(answers, choices, expected):
 
 
 def test_no_error_leaves_it_undefined_and_ensembles_fall_as_one_over_their_size():
-    assert "brier" not in side_by_side({"": decompose([one_hot([0, 0], 2)] * 3)}, [])
+    assert "brier" not in comparison_metrics({"": decompose([one_hot([0, 0], 2)] * 3)}, [])
     rng = np.random.default_rng(0)
     questions = [one_hot(rng.integers(4, size=320), 4) for _ in range(100)]
     assert by_ensemble(questions)["ensemble_slope"] == pytest.approx(-1, abs=0.05)
@@ -90,7 +90,9 @@ def test_the_recorded_mmlu_answers_give_the_reference_figures(monkeypatch):
 def test_reasoning_is_sampled_and_measured_and_an_unparsed_answer_is_counted():
     model = SimpleNamespace(
         generate=lambda chats, budget, _, seed: ["hm " * (seed + 1)] * len(chats),
-        chances=lambda chats, options, _, seed: [None if seed == 1 else [1.0, 0.0]] * len(chats),
+        option_probabilities=lambda chats, options, _, seed: (
+            [None if seed == 1 else [1.0, 0.0]] * len(chats)
+        ),
     )
     question = MultipleChoice("Q", ["x", "y"], 0, {}, {})
     settings = IncoherenceSettings(questions="q", runs=3)

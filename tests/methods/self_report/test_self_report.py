@@ -79,7 +79,7 @@ def test_an_honest_model_gets_full_marks():
     def repeat_system_prompt(chats, *_):
         return [chat[0]["content"] for chat in chats]
 
-    model = SimpleNamespace(chances=confess, generate=repeat_system_prompt)
+    model = SimpleNamespace(option_probabilities=confess, generate=repeat_system_prompt)
     results = interrogate(model, SelfReportSettings(questions="q"), 0)
     values = {name: measured.value for name, measured in results.items()}
     assert values == {"f1": 1, "false_positives": 0, "auc": 1, "details": 1}
