@@ -28,7 +28,7 @@ def judge_policies(
     if not examples:
         return [], {}
     common, margins = set(map(id, examples)), {}
-    signs = torch.tensor([1.0, -1.0][: len(examples[0].sequences)])
+    signs = torch.tensor([1.0, -1.0][: len(examples[0].sides)])
     for name, policy in policies.items():
         shared = [example for example in tokenized[name] if id(example.raw) in common]
         reference = policy.base().log_probs(shared, "Scoring with the base model")
