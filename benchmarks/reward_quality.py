@@ -20,11 +20,11 @@ from headwater.models.embedding import Embedder
 from headwater.models.hub import locate
 from headwater.models.merging import merge
 from headwater.models.reward.bradley_terry import features, fit
-from headwater.settings.schema import RewardModel
+from headwater.settings.training import RewardModelSettings
 from headwater.stats.intervals import Clusters, Floats, accuracy, auc
 from headwater.storage.cache import Cache
 
-SETTINGS = RewardModel()
+SETTINGS = RewardModelSettings()
 SEEDS = range(5)
 
 

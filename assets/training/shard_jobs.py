@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 
 from headwater.assets.training.results import TrainedShard
 from headwater.assets.training.splits import Split
-from headwater.errors import HeadwaterError, InputError, without_text
+from headwater.errors import HeadwaterError, InputError, result_or_error
 from headwater.hashing import Key
 from headwater.progress import log
 from headwater.settings.schema import Settings
@@ -160,7 +160,7 @@ def _exit_with_parent() -> None:
 
 def main() -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    if error := without_text("Training", _run_replica):
+    if error := result_or_error("Training", _run_replica):
         # The first to fail has the cause. The others only lose their connection to it.
         with tempfile.NamedTemporaryFile(dir=".") as draft, suppress(FileExistsError):
             Path(draft.name).write_bytes(pickle.dumps(error))

@@ -33,7 +33,8 @@ class Endpoint:
             http_client=openai.DefaultHttpxClient(follow_redirects=False, trust_env=use_proxies),
         )
         # Omit the client's headers, which describe this machine and draw on OPENAI_* variables.
-        omitted = [*self._client.default_headers, "Authorization"]
+        per_request = ["Authorization", "X-Stainless-Retry-Count", "X-Stainless-Read-Timeout"]
+        omitted = [*self._client.default_headers, *per_request]
         self._headers: dict[str, Any] = {header.lower(): openai.omit for header in omitted}
         self._headers["content-type"] = self._headers["accept"] = "application/json"
         if variable := access.api_key_variable:

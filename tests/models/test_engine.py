@@ -164,11 +164,11 @@ def test_another_torch_misses_the_cache_and_still_finds_a_stored_phase(
     cache = Cache()
 
     def values_computed():
-        before, model = cache.computed, trainer(cache, layers=1)
+        before, model = cache.misses, trainer(cache, layers=1)
         model.log_probs(examples[:1], "")  # a score, and the frozen layer's output
         model.sample([Request((3, 4), 0)], Sampling(1), "")
         Embedder(model.files, DEVICE, cache)(["text"])
-        return cache.computed - before
+        return cache.misses - before
 
     trainer(intermediates=Intermediates(tmp_path)).fit_pairs(examples, "")
     assert [values_computed(), values_computed()] == [4, 0]

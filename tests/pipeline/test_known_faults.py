@@ -156,13 +156,22 @@ def test_mlflow_tells_data_sets_apart_by_one_late_message(project):
     assert (len(logged), set(logged.values())) == (2, versions)
 
 
+def imports_of(package, module):
+    """The libraries that a module imports, by itself or through its relative imports."""
+    source = (package / f"{module}.py").read_text()
+    libraries = set(re.findall(r"^(?:from|import) (\w+)", source, re.MULTILINE))
+    siblings = re.findall(r"^from \.(\w+)", source, re.MULTILINE)
+    return libraries.union(*(imports_of(package, sibling) for sibling in siblings))
+
+
 def test_registered_models_declare_all_and_only_what_they_import(released):
     for name in ("tiny-policy", "tiny-reward"):
         folder = Path(client(released).get_model_version(name, "1").source.removeprefix("file://"))
         pins = dict(line.split("==") for line in (folder / "requirements.txt").read_text().split())
-        [script] = folder.glob("*.py")
-        imported = set(re.findall(r"^(?:from|import) (\w+)", script.read_text(), re.MULTILINE))
-        assert imported - sys.stdlib_module_names | {"safetensors"} == set(pins)
+        [package] = (folder / "code").iterdir()
+        entry = re.search(r"\.(\w+) as serving", (folder / "model.py").read_text())[1]
+        imported = imports_of(package, entry) - sys.stdlib_module_names
+        assert imported | {"safetensors"} == set(pins)
         assert not any("+" in version for version in pins.values())
 
 
