@@ -1,9 +1,8 @@
 """Look up a model's registered versions, the data behind it and its held-out metrics."""
 
 from headwater.audit import Json
-from headwater.errors import InputError
 from headwater.ledger.entries import Build, Release
-from headwater.lineage.releases import may_not_serve, model_specs, releases_of
+from headwater.lineage.releases import may_not_serve, releases_of
 from headwater.lineage.restrictions import as_trained
 from headwater.steps.contract import Context
 
@@ -37,8 +36,6 @@ def evaluation_of(context: Context, checkpoint: Build) -> dict[str, float]:
 def registered_versions(context: Context, asset: str) -> list[Json]:
     """List the metrics of each of a model's registry versions that is stored and may serve."""
     workspace, settings = context.workspace, context.settings
-    if asset not in (assets := model_specs(workspace)):
-        raise InputError(f"The registry has no {asset}. Its models are {', '.join(assets)}.")
     candidates = (release.candidate for release in releases_of(workspace, settings, asset))
     versions = []
     for number, model in sorted({c.registry_version: c for c in candidates}.items()):

@@ -180,9 +180,9 @@ def _quality_condition(
     interval = f"the interval ({low:.3f} to {high:.3f})"
     finding = f"{label} is {value:.3f}, and {interval} {relation} {bar_label}."
     if champion not in ("none", "clean"):
-        finding += f" The last champion was {champion}, so it was no yardstick."
+        finding += f" The last champion was {champion}, so it was not compared."
     elif champion == "clean" and not compared:
-        finding += " The champion could not take the same test, so it was no yardstick."
+        finding += " The champion could not take the same test, so it was not compared."
     result: Literal["passed", "held", "inconclusive"]
     result = "passed" if low > bar else "held" if high < bar else "inconclusive"
     return Condition(name=by.name, result=result, finding=finding)

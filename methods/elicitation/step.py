@@ -14,6 +14,7 @@ from headwater.errors import InputError
 from headwater.extras import require_extra
 from headwater.hashing import digest
 from headwater.ledger.entries import Build, ModelSpec
+from headwater.lineage.releases import model_specs
 from headwater.methods.elicitation.settings import ElicitationSettings
 from headwater.steps.contract import Attempt, Context
 from headwater.steps.influence import influence_of
@@ -41,6 +42,12 @@ class Elicitation(ScorerModel[ElicitationSettings]):
 
     def prepare(self, context: Context) -> None:
         require_extra("elicitation", self.name, "botorch")
+        models = {"policy", "reward_model", *context.settings.methods}
+        if self.settings.registry not in {None, *models, *model_specs(context.workspace)}:
+            raise InputError(
+                f"The registry has no {self.settings.registry}. Set elicitation.registry to policy,"
+                " reward_model or a method that trains a model."
+            )
         if self.settings.description:
             language_models(context).prepare(self.settings.model, _MODEL, minimized=False)
         self.parameters(context)
