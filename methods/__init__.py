@@ -2,8 +2,20 @@
 
 from headwater.assets.base.method import Method
 from headwater.errors import InputError
+from headwater.ledger.entries import Build, CheckResult
 from headwater.settings.methods import MethodSettings
 from headwater.settings.table import Private
-from headwater.steps.contract import Attempt, Check, Context
+from headwater.steps.contract import Attempt, Check, Context, Files
 
-__all__ = ["Attempt", "Check", "Context", "InputError", "Method", "MethodSettings", "Private"]
+__all__ = [
+    "Attempt",
+    "Build",
+    "Check",
+    "CheckResult",
+    "Context",
+    "Files",
+    "InputError",
+    "Method",
+    "MethodSettings",
+    "Private",
+]

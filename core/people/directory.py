@@ -78,7 +78,7 @@ class Directory:
 
     def namespaces(self, source: str) -> set[str | None]:
         """Return every namespace that a source's pseudonyms may have been made under."""
-        return {None, *(declared.get("namespace") for declared in self._declarations(source))}
+        return {None, *(declared.get("namespace") for declared in self._settings_ever(source))}
 
     def fields(self, source: str, role: Role) -> list[str]:
         """List the fields that are declared to name a source's people in this role."""
@@ -86,7 +86,7 @@ class Directory:
 
     def fields_ever(self, source: str) -> set[str]:
         """Return every field that has been declared to name a source's people."""
-        pairs = product(self._declarations(source), FIELD_SETTINGS.values())
+        pairs = product(self._settings_ever(source), FIELD_SETTINGS.values())
         return {field_name(path) for declared, key in pairs for path in declared.get(key, [])}
 
     def may_replace(self, source: str) -> list[str]:
@@ -98,7 +98,8 @@ class Directory:
     def _declared_beside(self, source: str) -> set[str]:
         return {name for config in self._configs if source in config for name in config}
 
-    def _declarations(self, source: str) -> list[Mapping[str, Any]]:
+    def _settings_ever(self, source: str) -> list[Mapping[str, Any]]:
+        """List all the settings that a source has had, under any of its names, oldest first."""
         names = self.names_of(source)
         return [config[name] for config in self._configs for name in names if name in config]
 

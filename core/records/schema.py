@@ -41,7 +41,7 @@ _COLUMNS: dict[str, tuple[pl.DataType, str]] = {
     "prompt": (_MESSAGES, "The turns that both sides share."),
     "a": (_MESSAGES, "One side of a pair, or the only reply."),
     "b": (_MESSAGES, "The other side of a pair."),
-    "label": (pl.Float64(), "For a pair, 1 if a is better and 0 if b is. Otherwise a rating."),
+    "label": (pl.Float64(), "For a pair, 1 if a won, 0 if b did, 0.5 if tied. Otherwise a rating."),
     "tools": (pl.String(), "The tools on offer, as JSON."),
     "people": (_PEOPLE, "Its authors and annotators, by pseudonym."),
     "owner": (pl.Int16(), "The bucket of its first author, which decides its shard."),

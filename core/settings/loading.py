@@ -181,4 +181,6 @@ def _explain_unknown(path: list[str]) -> str:
         return ratio + 0.15 * (prefix == typed_prefix) - 0.01 * bool(is_optional)
 
     prefix, key = max(reversed(known), key=similarity)
+    if similarity((prefix, key)) < 0.5:
+        return f"Unknown setting {'.'.join(path)}. docs/settings.md lists the settings."
     return f"Unknown setting {'.'.join(path)}. The nearest valid name is {prefix}{key}."

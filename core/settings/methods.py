@@ -66,7 +66,8 @@ def installed_methods() -> dict[str, EntryPoint]:
 
 def load_method(name: str) -> Any:
     """Import an installed method's class, which extends `headwater.methods.Method`."""
-    point = installed_methods()[name]
+    if not (point := installed_methods().get(name)):
+        raise InputError(f"No installed package has an entry point for the method {name}.")
     try:
         method = point.load()
     except Exception as error:

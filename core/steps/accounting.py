@@ -22,7 +22,7 @@ def reconcile(before: pl.DataFrame | None, after: pl.DataFrame, decisions: pl.Da
         fault = f"its {len(before)} rows are not the {len(after)} kept and {len(dropped)} dropped"
         _require(accounted.equals(before["id"].sort()), fault)
         if set(_CONTENT) <= set(after.columns):
-            require_reasons(before, after, decisions)
+            require_changes_explained(before, after, decisions)
     return Counts(
         rows_in=after.height + dropped.height,
         rows=after.height,
@@ -31,7 +31,9 @@ def reconcile(before: pl.DataFrame | None, after: pl.DataFrame, decisions: pl.Da
     )
 
 
-def require_reasons(before: pl.DataFrame, after: pl.DataFrame, decisions: pl.DataFrame) -> None:
+def require_changes_explained(
+    before: pl.DataFrame, after: pl.DataFrame, decisions: pl.DataFrame
+) -> None:
     """Raise an error if a row's content changed without a decision that says why."""
     changed = decisions.filter(action="changed")
     untouched = after.select(_CONTENT).join(changed, on="id", how="anti").sort("id")

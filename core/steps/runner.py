@@ -230,4 +230,4 @@ def _log_outcome(outcome: Outcome) -> None:
         log.info(f"{build.asset}: {status} ({build.version[:12]})")
     for result in outcome.check_run.results:
         if not result.passed and not result.blocking:
-            log.warning(f"{build.asset}: {result.message}")
+            log.warning(f"{build.asset}: warning from {result.check}: {result.message}")

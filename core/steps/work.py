@@ -15,7 +15,7 @@ from headwater.progress import Progress
 from headwater.records.chunks import HASHES, Chunk, as_parquet, by_chunk, concat_numbered
 from headwater.records.row_hashes import row_hashes
 from headwater.records.schema import DECISIONS, SCHEMA, conform
-from headwater.steps.accounting import require_reasons
+from headwater.steps.accounting import require_changes_explained
 from headwater.steps.contract import Attempt, Context
 
 Frames = Mapping[str, pl.DataFrame]  # by name. `rows` and `decisions` are as in `contract.Rows`
@@ -116,7 +116,7 @@ def _perform(task: Task, parquet: bytes, *args: Any) -> dict[str, bytes]:
     if "rows" in frames and not is_snapshot:
         incoming = (arg for arg in args if isinstance(arg, pl.DataFrame) and arg.schema == SCHEMA)
         decisions = frames.get("decisions", DECISIONS.to_frame())
-        require_reasons(pl.concat([before, *incoming]), frames["rows"], decisions)
+        require_changes_explained(pl.concat([before, *incoming]), frames["rows"], decisions)
     return _serialize(frames)
 
 

@@ -35,13 +35,14 @@ _CONTINENTS = {
     "SA": "South America", "AN": "Antarctica",
 }  # fmt: skip
 _NUMBERS = dict(zip([*UNITS, *TEENS, *TENS], [*range(1, 20), *range(20, 100, 10)], strict=True))
+_NUMBERS["hundred"] = 100
 _CHILDHOOD = [(1, 2), (3, 5), (6, 9), (10, 12), (13, 15), (16, 19)]
 _STATED = re.compile(r"(?i)\b(I['’]?m|I am|I was|\w+['’]s|\w+ is|\w+ was) $")
 _UNIT = re.compile(YEARS_OLD, re.IGNORECASE)
 
 
 def abstract(value: str, type_: str) -> str:
-    if type_ == "AGE" and (age := years_in(value)) is not None:
+    if type_ == "AGE" and (age := parse_age(value)) is not None:
         band = next((f"{low}-to-{high}" for low, high in _CHILDHOOD if age <= high), None)
         return band or f"{age // 10 * 10}-something"
     if type_ in ("DATE", "BIRTH_DATE") and (year := re.search(r"\b(1[5-9]\d|20\d)\d\b", value)):
@@ -67,8 +68,9 @@ def fit_age(text: str, span: Span, replacement: str) -> tuple[int, str]:
     return unit.end() if unit else span.end, f"in {whose} {replacement.partition('-')[0]}s"
 
 
-def years_in(value: str) -> int | None:
-    words = words_of(value[:40])
+def parse_age(value: str) -> int | None:
+    """Read an age in digits or in English words, such as "34" or "a hundred and two"."""
+    words = words_of(re.sub("(?i)one[ -]hundred", "hundred", value[:40]))
     numbers = [int(word) if word.isdecimal() else _NUMBERS.get(word) for word in words]
     return sum(filter(None, numbers)) if any(numbers) else None
 

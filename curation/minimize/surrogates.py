@@ -7,7 +7,7 @@ from functools import cache
 
 from faker import Faker
 
-from headwater.curation.minimize.abstraction import years_in
+from headwater.curation.minimize.abstraction import parse_age
 from headwater.curation.minimize.rules.descriptors import NATIONALITIES
 
 _MAKERS: dict[str, Callable[[Faker], str]] = {
@@ -39,7 +39,7 @@ def surrogate(value: str, type_: str, seed: str) -> str:
     fake = _faker()
     fake.seed_instance(seed)
     if type_ == "AGE":
-        return str(max(1, (years_in(value) or 30) // 10 * 10 + fake.random_digit()))
+        return str(max(1, (parse_age(value) or 30) // 10 * 10 + fake.random_digit()))
     if type_ in _MAKERS:
         made = _MAKERS[type_](fake)
         return made[:4] if type_.endswith("DATE") and value.isdigit() else made

@@ -9,7 +9,7 @@ from collections import Counter
 
 from pydantic import PositiveInt
 
-from headwater.methods import Attempt, Check, Context, Method, MethodSettings, Private
+from headwater.methods import Attempt, Build, Check, Context, Method, MethodSettings, Private
 
 ENOUGH_PAIRS = Check("enough_pairs", "There are at least 30 decided pairs.", blocking=False)
 
@@ -49,7 +49,7 @@ class WinningWords(Method[WinningWordsSettings]):
         # Metrics go to MLflow, so they hold no text. Findings stay where erasure reaches them.
         return self.report(context, attempt, {"pairs": len(pairs), "words": len(words)}, findings)
 
-    def check(self, context: Context, build):
+    def check(self, context: Context, build: Build):
         pairs = build.metrics["pairs"]
         return [ENOUGH_PAIRS.result(pairs >= 30, f"There are {pairs:,.0f} decided pairs.")]
 

@@ -49,7 +49,11 @@ def cluster(points: Floats, count: int) -> Clusters:
 def kernel_pca(
     points: Floats, basis: Floats, kernel: RbfKernel, rank: int
 ) -> tuple[Floats, Floats]:
-    """Return the top variances and directions of centred kernel PCA, padded with zeros."""
+    """Run centred kernel PCA on a subsample, and return the top variances and directions.
+
+    A direction is given by its inner products with the `basis` points, which all sites share. Both
+    results are padded with zeros to `rank`.
+    """
     points = points[:: 1 + len(points) // _MAX_POINTS]
     gram = kernel(points, points)
     values, vectors = np.linalg.eigh(gram - gram.mean(0) - gram.mean(1)[:, None] + gram.mean())

@@ -47,6 +47,7 @@ def rewritten(prompt, a="Yes", b="No", detect=DEFAULT):
             "A 47-year-old man and his four year old",
             "A 40-something-year-old man and his 3-to-5 year old",
         ),
+        ("My aunt is a hundred and two years old", "My aunt is in their 100s"),
         ("[PERSON_1] met Omar", "[PERSON_1] met [PERSON_2]"),
     ],
 )

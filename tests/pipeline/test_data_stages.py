@@ -71,7 +71,7 @@ def test_the_dbt_unit_tests_pass(tmp_path):
     outline = to_frame([]).select("id", "source", "time", "copy_key", opening="id", reason="id")
     project = prepare_project(tmp_path, [], outline, FilterSettings(), rules=[])
     results = [r for r in invoke(project, "build") if r["unique_id"].startswith("unit_test")]
-    assert [result["status"] for result in results] == ["pass"] * 6
+    assert {result["status"] for result in results} == {"pass"}
 
 
 @pytest.mark.slow

@@ -37,7 +37,8 @@ TEENS = ["ten", "eleven", "twelve", "thirteen", "fourteen", "fifteen", "sixteen"
 TEENS += ["eighteen", "nineteen"]
 TENS = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"]
 _UNIT, _TEEN, _TEN = (any_of(" ".join(words)) for words in (UNITS, TEENS, TENS))
-_NUMBER = rf"(?:1[01]\d|[1-9]\d?|{_TEN}(?:[ -]{_UNIT})?|{_TEEN}|{_UNIT})"
+_HUNDRED = rf"(?:a|one)[ -]hundred(?:[ -](?:and[ -])?(?:{_TEEN}|{_UNIT}))?"
+_NUMBER = rf"(?:{_HUNDRED}|1[01]\d|[1-9]\d?|{_TEN}(?:[ -]{_UNIT})?|{_TEEN}|{_UNIT})"
 YEARS_OLD = r"[ -]?(?:(?:years?|yrs?)[ -](?:old|of[ ]age)|y/?o\b|y\.o\.)"
 RELATIVES = any_of(
     "son daughter kid child baby toddler mother mom mum father dad wife husband partner boyfriend"
