@@ -54,6 +54,7 @@ _AGE = re.compile(
       (?<![\w.,$/-])(?<!to[ ])({_NUMBER}){YEARS_OLD}(?!s)
     | \b{_SUBJECT}
       [ ](?:(?:only|now|just|almost|nearly)[ ])?(?!one\b)({_NUMBER})
+      (?!(?<=hundred)[ ]and[ ](?:{_TEEN}|{_UNIT})\b)
       (?=[ ]?(?:[,.;!?)](?!\d)|$|(?:and|but|now|so|when|with|next|last|this|today|in)\b))
     | (?:\baged|\bage[ ]?[:=]|\b(?:my|his|her)[ ]age[ ]is|\bat[ ](?:the[ ])?age(?:[ ]of)?)
       [ ]?({_NUMBER})\b
