@@ -1,10 +1,10 @@
 """Call one function on many arguments: in this process, in worker processes, or on Ray."""
 
 import os
-import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -55,9 +55,9 @@ def _in_processes(workers: int, calls: Iterator[Any]) -> Iterator[Any]:
             " are kept. Lower compute.workers or compute.piece_rows if it recurs."
         ) from None
     finally:
-        with warnings.catch_warnings(action="ignore"):  # joblib warns of the calls that it cancels
-            for results in running:
-                results.close()
+        for results in running:  # let them finish: cancelling races with joblib's own thread
+            with suppress(Exception):
+                deque(results, maxlen=0)
 
 
 def _parallel(workers: int) -> Any:

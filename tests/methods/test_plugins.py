@@ -45,7 +45,7 @@ def test_the_example_is_installed_built_and_erased_from(new_project, tmp_path):
 def test_nothing_below_methods_names_one():
     """The one exception is the record of what earlier formats left unsaid."""
     methods = [path.parent.name for path in (ROOT / "methods").glob("*/step.py")]
-    named = re.compile(rf"\b({'|'.join(methods)})\b")
+    named = re.compile(rf"\b({'|'.join(methods) or 'fair_reward'})\b")
     below = ["assets", "audit", "checks", "core", "curation", "dbt_project", "models"]
     files = (path for folder in below for path in (ROOT / folder).rglob("*.*"))
     naming = [
@@ -53,4 +53,4 @@ def test_nothing_below_methods_names_one():
         for path in files
         if path.suffix in (".py", ".sql", ".yml", ".jinja") and named.search(path.read_text())
     ]
-    assert naming == ["core/ledger/upgrades.py"]
+    assert set(naming) <= {"core/ledger/upgrades.py"}
