@@ -15,7 +15,7 @@ from headwater.audit.trace import registrations
 from headwater.ledger.entries import Build, Export, Request
 from headwater.lineage.restrictions import readers_of_rows
 from headwater.records.schema import CONVERSATION, SCHEMA, Row, conform
-from headwater.settings.schema import TERMS
+from headwater.settings.sources import TERMS
 from headwater.steps.contract import Context
 
 ACCESS = "access request"  # the `asset` under which the ledger records the export

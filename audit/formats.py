@@ -61,7 +61,8 @@ def as_sharegpt(row: Row) -> Row:
 
 
 def _sharegpt_turn(message: Row) -> Row:
-    if "tool_calls" in message and not message["content"]:
+    is_plain_call = message.keys() == {"role", "content", "tool_calls"} and not message["content"]
+    if is_plain_call and not any("id" in call for call in message["tool_calls"]):
         calls = [call["function"] for call in message["tool_calls"]]
         text = json.dumps(calls[0] if len(calls) == 1 else calls, ensure_ascii=False)
         return {"from": "function_call", "value": text}
@@ -74,6 +75,8 @@ def _messages(messages: list[Row], scores: bool = True) -> list[Row]:
     for message in messages:
         calls = message.get("tool_calls") and json.loads(message["tool_calls"])
         extra = {"tool_calls": calls, "turn_score": message.get("score") if scores else None}
+        extra |= {name: message.get(name) for name in ("tool_call_id", "reasoning_content")}
+        extra["weight"] = 0 if message.get("weight") == 0 else None
         converted.append(_drop_none({key: message[key] for key in ("role", "content")} | extra))
     return converted
 

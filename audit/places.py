@@ -1,6 +1,7 @@
 """Find the lines of the user's source files that requests cover."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import polars as pl
 
@@ -33,10 +34,23 @@ def places_of(workspace: Workspace, requests: Sequence[Request]) -> list[Json]:
         others = _lines(pl.concat(scans).filter(~covered_by(requests))).filter("is_joined")
         lines = lines.join(others, on=_LOCATION, how="anti")
     files = lines.group_by("source", "path").agg(
-        rows=pl.col("id").drop_nulls().n_unique(), lines=pl.col("line").unique()
+        rows=pl.col("id").drop_nulls().n_unique(),
+        lines=pl.col("line").unique(),
+        keys=pl.col("key").drop_nulls().unique().sort(),
     )
     listed = files.sort("source", "path").collect().to_dicts()
-    return [file | {"lines": _ranges(file["lines"])} for file in listed]
+    return [_describe(workspace, **file) for file in listed]
+
+
+def _describe(workspace: Workspace, lines: list[int], keys: list[str], **file: Any) -> Json:
+    """Name a file's lines or, for a query, its table and the rows' keys."""
+    for raw in workspace.ledger.history(Build, "raw"):
+        source = raw.fingerprint.parameters["sources"].get(file["source"], {})
+        if source.get("query") and file["path"].startswith(f"{source['path'][0]}#"):
+            table = file["path"].removeprefix(f"{source['path'][0]}#")
+            key_field = ", ".join(source["key_field"]) or "trace_id"
+            return file | {"lines": "", "table": table, "key_field": key_field, "keys": keys}
+    return file | {"lines": _ranges(lines)}
 
 
 def _latest_entries(workspace: Workspace) -> Iterable[pl.LazyFrame]:
@@ -67,7 +81,7 @@ def _lines(entries: pl.LazyFrame) -> pl.LazyFrame:
     """Give each entry a row for every line that it was made from."""
     lines, origin = entries.with_row_index("entry").explode("places"), pl.col("places").struct
     return lines.select(
-        pl.col("entry", "id", "source"),
+        pl.col("entry", "id", "source", "key"),
         path=pl.coalesce(origin.field("file"), "file"),
         line=pl.coalesce(origin.field("line"), "line"),
         pseudonym=origin.field("pseudonym"),

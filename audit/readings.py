@@ -127,7 +127,7 @@ def scan_lines(path: Path, key: Key) -> pl.LazyFrame:
     """Scan a chunk of a snapshot for everything but its text, in any storage format."""
     lines = pl.scan_parquet(path, glob=False)
     if "content" in lines.collect_schema():
-        return lines
+        return with_identities(lines)
     return _upgraded(path, path.stat().st_mtime_ns, key).lazy()
 
 

@@ -1,6 +1,6 @@
 """Keep erased rows out of snapshots, the stored readings of source files from which `raw` is made.
 
-A suppressed record leaves a line with its number and nothing else. A snapshot lists the requests
+A suppressed record leaves a line with its number and its hashed key. A snapshot lists the requests
 that it has been searched for, so that each is applied to it once.
 """
 
@@ -33,7 +33,9 @@ def emptied(lines: pl.DataFrame, unwanted: pl.Series) -> pl.DataFrame:
     """Replace these records by lines that say only that something was suppressed."""
     if not unwanted.any():
         return lines
-    blanks = lines.filter(unwanted).select("source", "line", problem=pl.lit("suppressed"))
+    # The key stays, so that an earlier version of the record does not take its place.
+    order = [name for name in ("record_key", "revised", "position") if name in lines.columns]
+    blanks = lines.filter(unwanted).select("source", "line", *order, problem=pl.lit("suppressed"))
     return pl.concat([lines.filter(~unwanted), blanks], how="diagonal")
 
 

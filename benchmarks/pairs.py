@@ -10,7 +10,7 @@ from headwater.curation.intake.snapshot import read_snapshot
 from headwater.hashing import Key
 from headwater.records.examples import Pair, ranked_pairs
 from headwater.records.schema import conform
-from headwater.settings.schema import Source
+from headwater.settings.sources import Source
 
 
 def read_rows(path: Path, **settings) -> pl.DataFrame:

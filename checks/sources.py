@@ -10,8 +10,9 @@ from headwater.steps.contract import Check
 READABLE = Check("mostly_readable", "No source passes `checks.max_unreadable_share`.")
 NOTHING_SET_ASIDE = Check("nothing_set_aside", "Every line was read.", blocking=False)
 
-# Lines that were read, and gave no row. An export is often full of the first two.
-NO_FEEDBACK = ["no_label", "no_ranked_replies", "suppressed"]
+# Lines that were read, and gave no row. An export is often full of the first three.
+NO_FEEDBACK = ["no_label", "no_ranked_replies", "not_selected", "suppressed"]
+NO_FEEDBACK += ["no_consent", "replaced"]
 
 
 def check_readable(

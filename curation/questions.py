@@ -8,11 +8,15 @@ from pathlib import Path
 from string import ascii_uppercase
 from typing import TypeVar
 
+from headwater.curation.intake.conversations.messages import (
+    as_message,
+    parse_messages,
+    parse_prompt,
+)
 from headwater.curation.intake.formats.detection import read_strictly
-from headwater.curation.intake.layouts.base import MESSAGES, PROMPT, REPLY
-from headwater.curation.intake.messages import as_message, parse_messages, parse_prompt
 from headwater.curation.intake.rows import Fields, UnreadableError, first, identifiers, is_blank
 from headwater.curation.intake.values import decode, parse_number
+from headwater.curation.intake.vocabulary import MESSAGES, PROMPT, REPLY
 from headwater.errors import InputError
 from headwater.hashing import digest
 from headwater.records.examples import Origin

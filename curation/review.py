@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from headwater.curation.features.contrasts import is_in_order
 from headwater.curation.intake.formats.detection import read_strictly
-from headwater.curation.intake.layouts.label_studio import annotator_id
+from headwater.curation.intake.paths import search
 from headwater.curation.intake.rows import Fields, UnreadableError, identifiers, is_blank
 from headwater.curation.intake.values import as_list
 from headwater.curation.relabelling import oriented
@@ -79,7 +79,7 @@ def _from_task(task: Fields) -> Answer | None:
     """Read a Label Studio task. Where several people answered, the majority decides."""
     answers = []
     for annotation in as_list(task.get("annotations") or []):
-        by = identifiers(annotator_id(annotation))[:1]
+        by = identifiers(search("completed_by.id || completed_by", annotation))[:1]
         for result in [] if annotation.get("was_cancelled") else annotation["result"]:
             if result.get("from_name") == "better":
                 [choice] = result["value"].get("choices") or [result["value"]["selected"]]

@@ -63,7 +63,7 @@ def schedules(folder: Path, settings: Schedule, retrain: Any) -> list[dg.Schedul
 def sensors(folder: Path, retrain: Any) -> list[dg.SensorDefinition]:
     @_sensor(15, job=retrain)
     def new_files(context: dg.SensorEvaluationContext) -> Tick:
-        """Retrains when a source's files are new or changed, and no longer being written."""
+        """Retrains when a source's files or rows are new or changed, and no longer being written."""
         return _retrying(context, _with_project(folder, _new_files))
 
     @_sensor(30, jobs=[retrain, erase_job])
@@ -139,7 +139,7 @@ def _anything_new(context: Context) -> Tick:
     statuses = asset_statuses(graph_for(context.settings), context)
     # Only a run asks the Hub whether a data set there has changed.
     sources = context.settings.sources.values()
-    remote = any("://" in path for source in sources for path in source.path)
+    remote = any(path.startswith("hf://") for source in sources for path in source.path)
     if all(status.state == "fresh" for status in statuses.values()) and not remote:
         return dg.SkipReason("Nothing has changed since the last run.")
     return _retrain(context)
@@ -155,11 +155,14 @@ def _new_files(context: Context) -> Tick:
         return dg.SkipReason(f"{unfinished[0]} may still be being written.")
     if workspace.is_busy():
         return _BUSY
-    if Raw().parameters(context)["files"] == _files_of(raw) and not _awaits_release(context, raw):
+    hashes = Raw().parameters(context)["files"]
+    if hashes == _files_of(raw) and not _awaits_release(context, raw):
         return dg.SkipReason("No source file is new or changed.")
     # Files that made a run fail are not tried again until they are touched.
     files = source_files(workspace.folder, settings).items()
-    return _retrain(context, digest({name: path.stat().st_ctime_ns for name, path in files}))
+    return _retrain(
+        context, digest([hashes, {name: path.stat().st_ctime_ns for name, path in files}])
+    )
 
 
 def _files_of(raw: Build) -> Any:

@@ -7,7 +7,8 @@ from typing import Any
 
 from headwater.assets.data.minimizing import detector_for, searcher_for
 from headwater.curation.intake.formats.detection import read_rows
-from headwater.curation.intake.rows import ABSENT, UnreadableError, fold, look_up
+from headwater.curation.intake.paths import ABSENT, look_up
+from headwater.curation.intake.rows import UnreadableError, fold
 from headwater.curation.minimize.stage import rewrite
 from headwater.curation.minimize.texts import COLUMNS
 from headwater.errors import HeadwaterError, InputError

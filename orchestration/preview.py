@@ -1,6 +1,8 @@
 """Show how a file would be read, without reading it into a project."""
 
+import tempfile
 from collections.abc import Iterator, Mapping
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +10,10 @@ import tomlkit
 
 from headwater.audit.formats import as_trl
 from headwater.curation.intake.files import find_files
-from headwater.curation.intake.reading import read_records
+from headwater.curation.intake.reading import SAMPLE_ROWS, read_records
 from headwater.errors import InputError
 from headwater.settings.loading import load_settings, parse_settings
-from headwater.settings.schema import Source
+from headwater.settings.sources import Source
 
 _KEPT = ("line", "layout", "kind", "authors", "annotators", "model_a", "model_b", "segment")
 
@@ -26,18 +28,27 @@ def preview_file(
     table = declared[source].model_dump(exclude_unset=True) if source else {}
     text = tomlkit.dumps({"name": "preview", "sources": {"preview": table}})
     parsed = parse_settings(text, {"sources.preview": {**settings, "path": file}})
-    return _records(parsed.sources["preview"], folder)
+    return read_source(parsed.sources["preview"], folder)
 
 
-def _records(source: Source, folder: Path) -> Iterator[dict[str, Any]]:
+def read_source(source: Source, folder: Path, limit: int | None = None) -> Iterator[dict[str, Any]]:
+    """Yield the records of a source's files, at most `limit` rows of each."""
     files = find_files(folder, source, download=True)
     if not files:
         raise InputError(f"No feedback file matches {', '.join(source.path)}. Check the path.")
-    for name, path in files.items():
-        for record in read_records(path, name, source, folder):
-            if "problem" in record:
-                del record["named"]
-            else:
-                time = {"time": record["time"].isoformat()} if record["time"] else {}
-                record = as_trl(record) | {key: record[key] for key in _KEPT if record[key]} | time
-            yield {"file": name} | record
+    for name, file in files.items():
+        with tempfile.TemporaryDirectory() as scratch:
+            if not isinstance(path := file, Path):
+                path.download(Path(scratch, "download"))
+                path = Path(scratch, "download")
+            records = read_records(path, name, source, folder, limit)
+            # A small file is judged whole before any of it is shown.
+            for record in chain(list(islice(records, SAMPLE_ROWS)), records):
+                yield {"file": name} | _shown(record)
+
+
+def _shown(record: dict[str, Any]) -> dict[str, Any]:
+    if "problem" in record:
+        return {"line": record["line"], "problem": record["problem"]}
+    time = {"time": record["time"].isoformat()} if record["time"] else {}
+    return as_trl(record) | {key: record[key] for key in _KEPT if record[key]} | time

@@ -9,8 +9,7 @@ from typing import Any
 import tomlkit
 from tomlkit.items import InlineTable
 
-from headwater.curation.intake.files import find_files
-from headwater.curation.intake.hub import PREFIX
+from headwater.curation.intake.files import find_files, is_address
 from headwater.errors import InputError
 from headwater.settings.loading import FILE_NAME, parse_settings, read_settings_text, table_of
 from headwater.settings.schema import Settings
@@ -126,7 +125,7 @@ def _valid(text: str) -> str:
 
 
 def _relative_to(folder: Path, path: str) -> str:
-    if path.startswith(PREFIX):
+    if is_address(path):
         return path
     absolute = Path(os.path.normpath(Path(path).expanduser().absolute()))
     return str(absolute.relative_to(folder) if absolute.is_relative_to(folder) else absolute)

@@ -31,7 +31,8 @@ from headwater.progress import log
 from headwater.records.examples import Origin, Pair
 from headwater.records.schema import conform
 from headwater.settings.methods import installed_methods
-from headwater.settings.schema import Settings, Source
+from headwater.settings.schema import Settings
+from headwater.settings.sources import Source
 
 ROOT = Path(__file__).parent.parent
 KEY = Key(b"a key for tests")

@@ -9,19 +9,24 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from headwater.assets.data.admission import Admission, Screened, Screener
 from headwater.audit.readings import FIELDS_FILE
 from headwater.audit.suppression import apply_suppressions
 from headwater.compute.workers import run_each
-from headwater.curation.intake.reading import Groups, Reader, Tally
+from headwater.curation.intake.reading import Groups, Reader
 from headwater.curation.intake.rows import Lazy
+from headwater.curation.intake.tally import Tally
+from headwater.errors import InputError
+from headwater.hashing import digest
 from headwater.ledger.entries import Request
 from headwater.progress import log
 from headwater.records.chunks import Chunk
 from headwater.steps.contract import Context
 from headwater.storage.store import TABLE
 
-_TALLIES = "tallies.json"  # the tally of each reusable batch, by the batch's name
+_TALLIES = "batch_tallies.json"  # the tally of each reusable batch, by the batch's name
 _BATCH_BYTES = 2**25
 _REPORT_EVERY = 100_000  # rows
 
@@ -40,6 +45,8 @@ def take_snapshot(
     `reader_key` is a hash of everything but the file that the result depends on.
     """
     compute = context.settings.compute
+    reader.sample(file)
+    reader_key = digest([reader_key, reader.scales])
     known = _reusable_batches(context, earlier)
     screener = Screener(context, source, reader)
     admit = Admission(context, source, reader.name, earlier)
@@ -70,10 +77,15 @@ def take_snapshot(
             groups.setdefault(conversation, []).extend(lines)
     for name in sorted(tallies):
         total.add(tallies[name])
+    if groups and reader.source.cursor_field:
+        raise InputError(
+            f"{reader.name} has a message in each row, and a cursor would cut its chats apart."
+            " Remove cursor_field, or select each conversation as one row."
+        )
     records = reader.read_groups(groups, total)
     for number, batch in enumerate(iter(lambda: list(islice(records, compute.piece_rows)), [])):
         (draft / f"grouped-{number:06}.parquet").write_bytes(admit(screener(batch)))
-    total.judge(reader.name, reader.source)
+    reader.judge(total)
     if len(files := list(draft.glob("*.parquet"))) > 1:
         kept = {name: asdict(tally) for name, tally in tallies.items() if name in reusable}
         (draft / _TALLIES).write_text(json.dumps(kept))
@@ -81,7 +93,12 @@ def take_snapshot(
         files[0].rename(draft / TABLE)
     else:
         (draft / TABLE).write_bytes(admit(screener([])))
-    fields = {"source": source, "people_fields": total.people_fields, "columns": total.columns}
+    fields: dict[str, object] = {
+        "source": source,
+        "people_fields": total.people_fields,
+        "columns": total.columns,
+    }
+    fields |= {"labels": asdict(total.labels), "scales": reader.scales}
     (draft / FIELDS_FILE).write_text(json.dumps(fields))
     admit.finish()
     return screener.requests
@@ -117,4 +134,5 @@ def _reusable_batches(context: Context, snapshot: str | None) -> dict[str, tuple
     apply_suppressions(context.workspace, snapshot)
     tallies = json.loads((store.path("snapshots", snapshot) / _TALLIES).read_bytes())
     chunks = {chunk.path.stem: chunk for chunk in store.chunks("snapshots", snapshot)}
-    return {name: (chunks[name], Tally(**tallies[name])) for name in chunks if name in tallies}
+    parse = TypeAdapter(Tally).validate_python
+    return {name: (chunks[name], parse(tallies[name])) for name in chunks if name in tallies}

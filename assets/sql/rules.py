@@ -3,7 +3,7 @@
 import glob
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ def prepare_project(
     outline: pl.DataFrame,
     settings: FilterSettings,
     rules: list[Path],
+    kept: Collection[str] = (),
 ) -> Path:
     """Copy the dbt project into `folder`, load its inputs, and return its path.
 
@@ -38,7 +39,9 @@ def prepare_project(
     for name, frame in frames.items():
         frame.write_parquet(project / f"{name}.parquet")
     (project / "raw").mkdir()
-    dbt_input(False, SCHEMA.to_frame())["texts"].write_parquet(project / "raw" / "none.parquet")
+    dbt_input(False, kept, SCHEMA.to_frame())["texts"].write_parquet(
+        project / "raw" / "none.parquet"
+    )
     for number, path in enumerate(texts):
         path.rename(project / "raw" / f"{number}.parquet")
     with duckdb.connect(project / DATABASE) as db:
@@ -51,11 +54,16 @@ def prepare_project(
     return project
 
 
-def read_results(project: Path) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
-    """Return the kept rows' splits, the decisions on the others, and the rules each row broke."""
+def read_results(project: Path) -> dict[str, pl.DataFrame]:
+    """Return the kept rows' `splits`, the others' `decisions`, and what is cached of each row."""
+    queries = {
+        "splits": "select id, split from screened",
+        "decisions": "from filter_decisions",
+        "broken": "from broken_rules",
+        "poor": "select id, turn, reason from poor_replies where not spoils_row",
+    }
     with duckdb.connect(project / DATABASE, read_only=True) as db:
-        splits = db.table("screened").select("id", "split").pl()
-        return splits, db.table("filter_decisions").pl(), db.table("broken_rules").pl()
+        return {name: db.sql(query).pl() for name, query in queries.items()}
 
 
 def _add_rules(models: Path, rules: list[Path]) -> None:

@@ -13,14 +13,14 @@ from headwater.ledger.entries import Build, CheckResult, CheckRun
 from headwater.steps.contract import Attempt, Chunks, Context, Step
 
 # Layouts in which the better reply may be on either side.
-_SIDE_BY_SIDE = {"arena", "side-by-side", "label-studio"}
+_SIDE_BY_SIDE = {"arena", "side-by-side", "label-studio", "argilla", "argilla-records", "shp"}
 
 
 class Filtered(Step):
     """Rows that pass the dbt rules, without duplicates or benchmark text, split by prompt."""
 
     name = "filtered"
-    version = 1
+    version = 2
     libraries = ("duckdb", "polars")
     group = "data"
     kinds = frozenset({"dbt", "duckdb"})
@@ -62,7 +62,9 @@ class Filtered(Step):
         sign = partial(describe, questions, context.settings.seed)
         described = work.map("Signing rows", sign, raw)
         outline = described.table("outline").with_row_index("place")
-        splits, by_rules, tests = screen(context, attempt, work, raw, outline, _rules(context))
+        splits, by_rules, poor, tests = screen(
+            context, attempt, work, raw, outline, _rules(context)
+        )
         kept, by_comparison = compare_rows(
             outline.join(splits, on="id"),
             partial(described.column, "keys"),
@@ -70,10 +72,12 @@ class Filtered(Step):
             settings.near_duplicate_similarity,
         )
         decisions = pl.concat([by_rules, by_comparison], how="diagonal")
-        chunk_splits = by_chunk(kept.select("id", "split", "chunk"), len(raw))
+        masks = poor.group_by("id").agg(turns=pl.col("turn").sort(), reason=pl.col("reason").min())
+        placed = kept.select("id", "split", "chunk").join(masks, on="id", how="left")
+        result = work.map("Splitting rows", with_splits, raw, by_chunk(placed, len(raw)))
         return Chunks(
-            work.map("Splitting rows", with_splits, raw, chunk_splits).chunks,
-            decisions,
+            result.chunks,
+            pl.concat([decisions, result.table("decisions").drop("chunk")], how="diagonal"),
             metrics={f"{name}_rows": kept.filter(split=name).height for name in ("train", "test")},
             details={
                 "dbt_tests": [result.model_dump() for result in tests],

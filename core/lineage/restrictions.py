@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
 from functools import lru_cache
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 # The `via` of a consumed row that the model was later made to forget, approximately.
 UNLEARNED = "unlearned"
+NO_CONSENT = "no_consent"  # the table of `raw` that lists the rows whose consent is withdrawn
 
 
 def covered_by(requests: Iterable[Request]) -> pl.Expr:
@@ -197,15 +198,26 @@ def _undated_copy_keys(store: Store, index: str, source: str) -> frozenset[str]:
     return frozenset(entries.select("copy_key").collect().to_series())
 
 
+@lru_cache(8)
+def _no_consent(store: Store, table: str | None) -> dict[str, list[str]]:
+    if not table:
+        return {}
+    by_source = (
+        store.read_frame("tables", table).group_by("source", maintain_order=True).agg("hash")
+    )
+    return dict(by_source.iter_rows())
+
+
 @dataclass(frozen=True)
 class Restrictions:
-    """Everything that bars rows from use: requests, withdrawn sources and retention periods."""
+    """Everything that bars rows from use: requests, withdrawals and retention periods."""
 
     requests: list[Request]
     withdrawn: list[str]  # names of sources
     retention_days: dict[str, int]
     as_of: date
     expired_undated: list[str] = field(default_factory=list)  # their copy keys
+    no_consent: Mapping[str, list[str]] = field(default_factory=dict)  # rows' hashes, by source
 
     @classmethod
     def in_force(cls, workspace: Workspace, settings: Settings) -> Restrictions:
@@ -213,12 +225,14 @@ class Restrictions:
         withdrawn = [name for name, source in sources.items() if source.withdrawn]
         withdrawn += [name for name, source in settings.method_sources.items() if source.withdrawn]
         retention = {name: source.retention_days for name, source in sources.items()}
+        raw = workspace.ledger.current("raw")
         return cls(
             requests=[request for request in requests if request.action != "hold"],
             withdrawn=sorted(withdrawn),
             retention_days={name: days for name, days in retention.items() if days},
             as_of=settings.as_of or today(),
             expired_undated=expired_undated(workspace, settings),
+            no_consent=_no_consent(workspace.store, raw and raw.tables.get(NO_CONSENT)),
         )
 
     @classmethod
@@ -226,7 +240,7 @@ class Restrictions:
         return cls(requests, [], {}, date.min)
 
     def __bool__(self) -> bool:
-        return bool(self.requests or self.withdrawn or self.retention_days)
+        return bool(self.requests or self.withdrawn or self.retention_days or self.no_consent)
 
     def summary(self) -> dict[str, Any]:
         """Summarize them for a step's parameters. The date is included only if it matters."""
@@ -235,7 +249,7 @@ class Restrictions:
             "withdrawn": self.withdrawn,
             "retention_days": self.retention_days,
             "as_of": self.as_of.isoformat() if self.retention_days else None,
-        }
+        } | ({"no_consent": digest(self.no_consent)} if self.no_consent else {})
 
     def with_mentions_in(self, raw: pl.DataFrame, key: Key) -> Restrictions:
         """Extend each request for a mention to the matching rows that arrived after it."""
@@ -264,6 +278,9 @@ class Restrictions:
             (age > days, "retention_expired"),
             (days.is_not_null() & is_old_undated, "retention_expired"),
         ]
+        for name, hashes in self.no_consent.items():
+            is_listed = pl.col("record_key").is_in(hashes) | pl.col("copy_key").is_in(hashes)
+            rules.append(((source == name) & is_listed, "consent_withdrawn"))
         return pl.coalesce(pl.when(rule).then(pl.lit(reason)) for rule, reason in rules)
 
     def tainted_rows(self, workspace: Workspace, checkpoint: Build) -> int:

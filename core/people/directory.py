@@ -45,11 +45,16 @@ class Directory:
 
         # Two names are one source if they were given the same path, or read the same file.
         sources = (declaration for config in self._configs for declaration in config.items())
-        links = [(name, path) for name, source in sources for path in source.get("path", [])]
+        links = [
+            (name, path + (source.get("query") or ""))  # one database may hold many sources
+            for name, source in sources
+            for path in source.get("path", [])
+        ]
         for file in [*(file for raw in raws for file in raw.details["files"]), *new_files]:
-            links.append((file["source"], file["path"]))
-            if file["sha256"] != _EMPTY_FILE:
-                links.append((file["source"], file["sha256"]))
+            if not self._latest.get(file["source"], {}).get("query"):
+                links.append((file["source"], file["path"]))
+                if file["sha256"] != _EMPTY_FILE:
+                    links.append((file["source"], file["sha256"]))
         self._names = _connected_components(links)
         groups = product(self._latest, ROLES)
         labelled = ((group, label) for group in groups for label in self._labels(*group))

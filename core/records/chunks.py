@@ -3,7 +3,7 @@
 import io
 import os
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,7 @@ from pathlib import Path
 import polars as pl
 
 from headwater.records.row_hashes import row_hashes
-from headwater.records.schema import CONVERSATION, SCHEMA, conform
+from headwater.records.schema import CONVERSATION, SCHEMA, conform, upgraded
 
 HASHES = ".hashes"  # the suffix of a file with the hash of each row of the chunk beside it
 
@@ -24,7 +24,12 @@ class Chunk:
     checksum: str
 
     def read(self, *columns: str) -> pl.DataFrame:
-        return pl.read_parquet(self.path, columns=list(columns) or None, glob=False)
+        """Read these columns, or all. One that an earlier format lacked is left out."""
+        stored: Container[str] = (
+            pl.scan_parquet(self.path, glob=False).collect_schema() if columns else {}
+        )
+        wanted = [name for name in columns if name in stored] or None
+        return upgraded(pl.read_parquet(self.path, columns=wanted, glob=False))
 
     def hashes(self) -> bytes:
         """Return the rows' hashes. They are computed for format 1, which stored none."""

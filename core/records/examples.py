@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import polars as pl
 
@@ -90,7 +90,7 @@ def ranked_replies(rows: pl.DataFrame, split: str, seed: int) -> list[Reply]:
         turns = to_messages(row["a"])
         roles = [turn["role"] for turn in turns]
         for index, turn in enumerate(turns):
-            if turn["role"] == "assistant" and "user" in roles[:index]:
+            if turn["role"] == "assistant" and "user" in roles[:index] and turn.get("weight") != 0:
                 later_roles, score = roles[index + 1 :], row["a"][index]["score"]
                 if score is None and "assistant" not in later_roles:
                     score = row["label"]  # a rating of the whole chat counts for its last reply
@@ -119,13 +119,9 @@ def rows_with_origins(rows: pl.DataFrame, split: str, kind: str) -> Iterator[tup
 
 
 def to_messages(messages: list[Row]) -> Messages:
-    """Convert stored turns to messages, without their scores or null tool calls."""
-    return [
-        Message(role=m["role"], content=m["content"])
-        if m["tool_calls"] is None
-        else Message(role=m["role"], content=m["content"], tool_calls=m["tool_calls"])
-        for m in messages
-    ]
+    """Convert stored turns to messages, without their scores or null fields."""
+    turns = ({k: v for k, v in m.items() if v is not None and k != "score"} for m in messages)
+    return [cast(Message, turn) for turn in turns]
 
 
 def _is_good(score: float | None) -> bool | None:

@@ -11,7 +11,7 @@ import polars as pl
 
 from headwater.errors import InputError
 from headwater.hashing import Key
-from headwater.records.schema import CONVERSATION
+from headwater.records.schema import CONVERSATION, upgraded
 
 MAX_WORDS = 64
 
@@ -76,12 +76,14 @@ def _search(texts: pl.DataFrame, keys: set[str], key: Key) -> list[int]:
 
 def _texts(rows: pl.DataFrame) -> pl.DataFrame:
     """List every `text` that the rows hold, each with its `row` number."""
-    rows = rows.with_row_index("row")
+    rows = upgraded(rows).with_row_index("row")
     turns = [rows.select("row", turn=side).explode("turn").unnest("turn") for side in CONVERSATION]
-    plain = [side_turns.select("row", text="content") for side_turns in turns]
+    fields = ("content", "reasoning_content", "tool_call_id")
+    plain = [side_turns.select("row", text=name) for side_turns in turns for name in fields]
     plain += [rows.select("row", text=name) for name in ("segment", "model_a", "model_b")]
     encoded = [side_turns.select("row", text="tool_calls") for side_turns in turns]
-    as_json = pl.concat([*encoded, rows.select("row", text="tools")]).drop_nulls()
+    encoded += [rows.select("row", text=name) for name in ("tools", "kept") if name in rows.columns]
+    as_json = pl.concat(encoded).drop_nulls()
     decoded = pl.Series("text", map(_unescape, as_json["text"]), pl.String)
     return pl.concat([*plain, as_json.with_columns(decoded)]).drop_nulls()
 

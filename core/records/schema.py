@@ -25,9 +25,13 @@ class Message(TypedDict):
     content: str
     tool_calls: NotRequired[str | None]  # JSON
     score: NotRequired[float | None]
+    tool_call_id: NotRequired[str | None]  # of the call that a tool's message answers
+    reasoning_content: NotRequired[str | None]
+    weight: NotRequired[float | None]  # 0 on a reply that is context, and is never trained on
 
 
 _TURN = {"role": pl.String, "content": pl.String, "tool_calls": pl.String, "score": pl.Float64}
+_TURN |= {"tool_call_id": pl.String, "reasoning_content": pl.String, "weight": pl.Float64}
 _MESSAGES = pl.List(pl.Struct(_TURN))
 _IDENTITY = pl.Struct(dict.fromkeys(["role", "field", "pseudonym", "lookalike"], pl.String()))
 _PEOPLE = pl.List(pl.Struct({"role": pl.String, "pseudonym": pl.String}))
@@ -51,6 +55,7 @@ _COLUMNS: dict[str, tuple[pl.DataType, str]] = {
     "time": (pl.Datetime("us"), "The value of the source's time_field, in UTC."),
     "terms": (_TERMS, "What was declared of its source."),
     "deleted": (pl.Boolean(), "Whether the source marks part of it as deleted."),
+    "kept": (pl.String(), "The fields in the source's keep, as JSON. Cleared by filtered."),
     "copy_key": (pl.String(), "Shared by exact copies, in either order of sides."),
     "split": (pl.String(), "train or test. Set by filtered."),
     "votes": (_VOTES, "Each row that voted on this one, and how. Set by relabelled."),
@@ -70,6 +75,8 @@ MARKS = pl.Schema(
         "places": pl.List(pl.Struct({"file": pl.String, "line": pl.Int64, "pseudonym": pl.String})),
         "content": pl.String(),  # with `weight`, from `people.content`
         "weight": pl.Int8(),
+        "record_key": pl.String(),  # a keyed hash of the source's `key_field`
+        "key": pl.String(),  # that field itself, for a row in a database, which has no line
     }
 )
 
@@ -101,10 +108,26 @@ def to_frame(rows: Iterable[Mapping[str, Any]], schema: pl.Schema = SCHEMA) -> p
 
 def conform(frame: pl.DataFrame, schema: pl.Schema = SCHEMA) -> pl.DataFrame:
     """Cast a frame to a schema, with nulls for the columns that it lacks."""
-    return frame.with_columns(
-        (pl.col(name) if name in frame.columns else pl.lit(None)).cast(dtype).alias(name)
-        for name, dtype in schema.items()
-    ).select(schema.names())
+    return (
+        upgraded(frame)
+        .with_columns(
+            (pl.col(name) if name in frame.columns else pl.lit(None)).cast(dtype).alias(name)
+            for name, dtype in schema.items()
+        )
+        .select(schema.names())
+    )
+
+
+def upgraded(rows: pl.DataFrame) -> pl.DataFrame:
+    """Give rows that were stored before format 3 the fields that were added, as nulls."""
+    old = [name for name in CONVERSATION if rows.schema.get(name, _MESSAGES) != _MESSAGES]
+    if not old:
+        return rows
+    rows = rows.cast(dict.fromkeys(old, _MESSAGES), strict=False)  # type: ignore[arg-type]
+    if set(SCHEMA) - set(rows.columns) != {"kept"}:
+        return rows
+    others = [name for name in rows.columns if name not in SCHEMA]
+    return rows.with_columns(kept=pl.lit(None, pl.String)).select(*SCHEMA, *others)
 
 
 def version_of(rows: pl.DataFrame) -> str:
@@ -133,6 +156,7 @@ def as_chat(messages: Iterable[Message]) -> list[dict[str, Any]]:
     return [
         {"role": m["role"], "content": m["content"]}
         | ({"tool_calls": json.loads(calls)} if (calls := m.get("tool_calls")) else {})
+        | {name: text for name in ("tool_call_id", "reasoning_content") if (text := m.get(name))}
         for m in messages
     ]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import date
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import Field, InstanceOf, model_validator
 
@@ -13,6 +13,7 @@ from headwater.settings.language_models import ModelAccess
 from headwater.settings.methods import MethodSettings, MethodSource
 from headwater.settings.minimize import Minimize
 from headwater.settings.operations import Declarations, Notify, Schedule
+from headwater.settings.sources import Source
 from headwater.settings.table import Count, Name, OneOrMore, Private, Share, SourceName, Table
 from headwater.settings.training import Dissatisfaction, PolicySettings, RewardModelSettings
 from headwater.settings.unlearning import (
@@ -20,88 +21,6 @@ from headwater.settings.unlearning import (
     UnlearnedPolicySettings,
     WorstCaseSettings,
 )
-
-FieldName = Literal[
-    "prompt", "system", "tools", "chosen", "rejected",
-    "response_a", "response_b", "conversation_a", "conversation_b", "winner", "model_a", "model_b",
-    "replies", "ranked_replies", "scores", "ranks", "order",
-    "completion", "messages", "label", "rating", "model",
-    "user_turns", "assistant_turns", "turn_ratings", "conversation_id", "turn", "role", "content",
-    "steps", "reward",
-]  # fmt: skip
-TERMS = {"licence", "legal_basis", "purpose", "retention_days"}  # a source's rows carry these
-Origin = Literal["public", "licensed", "private", "crawled", "users", "synthetic", "other"]
-
-
-class Join(Table):
-    """A second file, whose matching row becomes a field with this table's name."""
-
-    path: str
-    """The file to join, relative to the project."""
-    on: Annotated[dict[str, str], Field(min_length=1)]
-    """Maps each field of the source to the field of the joined file that must equal it."""
-
-
-class Source(Table):
-    """One source of feedback. Its files are read where they lie."""
-
-    path: Annotated[OneOrMore, Field(min_length=1)]
-    """A file, a folder, a glob pattern or `hf://datasets/OWNER/NAME`, or a list of them."""
-    format: str = "auto"
-    """The name of the rows' layout. `auto` detects it."""
-    fields: dict[FieldName, str] = {}
-    """Maps Headwater's name for a field to the name that the file uses."""
-    labels: dict[str, str | bool | float] = {}
-    """Maps the file's spelling of a winner, label or rating to its meaning."""
-    decode: OneOrMore = []
-    """Fields whose text is JSON or a Python literal, so that dotted paths can reach into them."""
-    join: dict[Name, Join] = {}
-    rating_scale: tuple[float, float] | None = None
-    """The worst and the best rating. Unset: 1 to 5 for `rating` and `stars`, 0 to 1 for `score`."""
-    encoding: str | None = None
-    """The files' text encoding, such as `cp1252`. Unset: UTF-8, UTF-16 or UTF-32."""
-    sheet: str | None = None
-    """The sheet to read, where a workbook has several that hold feedback."""
-    subject_field: OneOrMore = []
-    """The field or fields that identify a conversation's author. Dots reach into objects."""
-    annotator_field: OneOrMore = []
-    """The field or fields that identify who gave the label."""
-    time_field: str | None = None
-    """The field that holds the row's time, as ISO 8601 or a Unix time."""
-    time_format: str | None = None
-    """The `strptime` format of `time_field`, such as `%d/%m/%Y`, if it is not ISO or Unix time."""
-    segment_field: str | None = None
-    """A field to keep as the row's segment, such as a product or a language."""
-    namespace: str | None = None
-    """Sources with the same namespace name the same people. Unset: the source's own name."""
-    annotators_are_authors: bool = False
-    """Whether an annotator's id means the same person as the author with that id."""
-    keep_rotated: bool = True
-    """Keep the rows of a file that has gone from the source's folder or pattern."""
-    licence: str | None = None
-    """The licence under which you hold the data."""
-    legal_basis: str | None = None
-    """Your legal basis for processing the data."""
-    purpose: str | None = None
-    """What the data was collected for."""
-    retention_days: Count | None = None
-    """Days after which a row is no longer used. One without a time ages from its first reading."""
-    origin: Origin | None = None
-    """Where the data is from: public, licensed, private, crawled, users, synthetic or other."""
-    generated_by: str | None = None
-    """The model that wrote the data, if it is synthetic."""
-    withdrawn: bool = False
-    """Stop using the source, and treat models that learned from it as tainted."""
-
-    @model_validator(mode="after")
-    def _validate_scale_and_encoding(self) -> Self:
-        if self.rating_scale and self.rating_scale[0] >= self.rating_scale[1]:
-            raise ValueError("rating_scale must be the worst rating, then the best, as in [1, 10]")
-        try:
-            "".encode(self.encoding or "utf-8")
-        except LookupError:
-            raise ValueError('encoding is not one that Python knows, such as "cp1251"') from None
-        return self
 
 
 class FilterSettings(Table):

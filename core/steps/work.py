@@ -14,7 +14,7 @@ from headwater.compute.workers import run_each
 from headwater.progress import Progress
 from headwater.records.chunks import HASHES, Chunk, as_parquet, by_chunk, concat_numbered
 from headwater.records.row_hashes import row_hashes
-from headwater.records.schema import DECISIONS, SCHEMA, conform
+from headwater.records.schema import DECISIONS, SCHEMA, conform, upgraded
 from headwater.steps.accounting import require_changes_explained
 from headwater.steps.contract import Attempt, Context
 
@@ -110,7 +110,7 @@ class Work:
 
 def _perform(task: Task, parquet: bytes, *args: Any) -> dict[str, bytes]:
     """Run a task on one chunk, and verify that it gave a reason for every row that it changed."""
-    before = pl.read_parquet(parquet)
+    before = upgraded(pl.read_parquet(parquet))
     frames = task(before, *args)
     is_snapshot = "problem" in before.columns  # raw lines, which are not yet rows to compare with
     if "rows" in frames and not is_snapshot:

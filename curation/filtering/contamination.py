@@ -6,11 +6,12 @@ from pathlib import Path
 import polars as pl
 
 from headwater.curation.filtering.shingles import ngrams, tokenize
+from headwater.curation.intake.conversations.messages import parse_prompt
 from headwater.curation.intake.formats.detection import read_rows
-from headwater.curation.intake.layouts.base import MESSAGES, PROMPT
-from headwater.curation.intake.messages import parse_prompt
-from headwater.curation.intake.rows import ABSENT, UnreadableError, first, fold, is_blank, look_up
+from headwater.curation.intake.paths import ABSENT, look_up
+from headwater.curation.intake.rows import UnreadableError, first, fold, is_blank
 from headwater.curation.intake.values import decode
+from headwater.curation.intake.vocabulary import MESSAGES, PROMPT
 from headwater.errors import InputError
 
 _PHRASE = 8  # tokens

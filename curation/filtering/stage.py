@@ -16,7 +16,7 @@ from headwater.curation.filtering.near_duplicates import (
 from headwater.curation.filtering.profile import lengths
 from headwater.curation.filtering.shingles import Hashes
 from headwater.curation.filtering.texts import plain_texts
-from headwater.records.schema import DECISIONS, conform, opening_prompt
+from headwater.records.schema import DECISIONS, SCHEMA, conform, opening_prompt
 
 Band = Callable[[str], pl.Series]  # a column of `keys`, for every row
 Fetch = Callable[[pl.DataFrame], pl.DataFrame]  # the rows behind some of the outline
@@ -77,5 +77,20 @@ def compare_rows(
     return outline, pl.concat(decisions)
 
 
-def with_splits(rows: pl.DataFrame, splits: pl.DataFrame) -> dict[str, pl.DataFrame]:
-    return {"rows": rows.drop("split").join(splits, on="id")}
+def with_splits(rows: pl.DataFrame, placed: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    """Keep the placed rows, each with its `split`, and with its poor `turns` as context only."""
+    rows = rows.drop("split").join(placed, on="id").with_columns(kept=pl.lit(None, pl.String))
+    masked = rows.filter(pl.col("turns").is_not_null())
+    chats = [
+        [
+            message | {"weight": 0.0} if index in turns else message
+            for index, message in enumerate(a)
+        ]
+        for a, turns in masked.select("a", "turns").iter_rows()
+    ]
+    masked = masked.with_columns(a=pl.Series(chats, dtype=SCHEMA["a"]))
+    decisions = masked.select(
+        "id", action=pl.lit("changed"), reason=pl.format("{}_masked", "reason")
+    )
+    rows = pl.concat([rows.filter(pl.col("turns").is_null()), masked])
+    return {"rows": rows, "decisions": conform(decisions, DECISIONS)}

@@ -1,5 +1,7 @@
 """Flatten records into plain text, for the dbt rules and for comparing rows."""
 
+from collections.abc import Collection
+
 import polars as pl
 
 from headwater.curation.filtering.language import detect_languages
@@ -38,10 +40,14 @@ def plain_texts(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def dbt_input(languages: bool, rows: pl.DataFrame) -> dict[str, pl.DataFrame]:
-    """Build the table that dbt's `stg_feedback` selects from."""
+def dbt_input(
+    languages: bool, kept: Collection[str], rows: pl.DataFrame
+) -> dict[str, pl.DataFrame]:
+    """Build the table that dbt's `stg_feedback` selects from. `kept` names that struct's fields."""
     texts = plain_texts(rows).hstack(rows.select(*_COPIED_COLUMNS, opening_prompt()))
     language: pl.Expr | pl.Series = pl.lit(None, pl.String)
     if languages:
         language = detect_languages(texts["prompt"] + "\n" + texts["chosen"])
-    return {"texts": texts.with_columns(language=language)}
+    fields = pl.Struct(dict.fromkeys(sorted(kept) or ["none"], pl.String))  # Parquet needs one
+    struct = rows["kept"].fill_null("{}").str.json_decode(fields)
+    return {"texts": texts.with_columns(language=language, kept=struct)}

@@ -17,14 +17,15 @@ _TAIL = 2**20  # bytes
 
 
 def source_files(project: Path, settings: Settings) -> dict[str, Path]:
-    """Return the source and joined files that exist. The run itself reports the missing ones."""
+    """Return the local source and joined files that exist. The run itself reports the missing ones."""
     files: dict[str, Path] = {}
     for source in settings.sources.values():
         for join in source.join.values():
             if (path := project / Path(join.path).expanduser()).is_file():
                 files[join.path] = path
         with suppress(InputError):
-            files |= find_files(project, source)
+            found = find_files(project, source) if not source.query else {}
+            files |= {name: file for name, file in found.items() if isinstance(file, Path)}
     return files
 
 

@@ -4,24 +4,26 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
+from headwater.curation.intake import revisions
 from headwater.curation.intake.snapshot import SNAPSHOT
 from headwater.hashing import Key
 from headwater.people.index import with_identities
 from headwater.records.chunks import by_chunk
 from headwater.records.schema import INDEX, SCHEMA, Row, conform
-from headwater.settings.schema import TERMS, Source
+from headwater.settings.sources import TERMS, Source
 from headwater.steps.contract import Rows
 
-_TIE_BREAKERS = ["time", "segment", "owner", "model_a", "model_b", "deleted"]  # not in the id
-OUTLINE = ["id", *_TIE_BREAKERS]
+_TIE_BREAKERS = ["time", "segment", "owner", "model_a", "model_b", "deleted", "kept"]
+OUTLINE = ["id", *_TIE_BREAKERS, *revisions.COLUMNS]
+_REPLACED = -1  # in place of a copy's number
 
 
 def assemble(
     snapshots: Sequence[tuple[str, str, pl.DataFrame]], sources: Mapping[str, Source], key: Key
 ) -> Rows:
     """Build the rows of `raw` in memory, from snapshots given as (source, file, lines)."""
-    outlines = (outline(lines, source, chunk) for chunk, (source, _, lines) in enumerate(snapshots))
-    numbering = by_chunk(repeats(pl.concat(outlines)), len(snapshots))
+    outlines = (outline(lines, source, n, n) for n, (source, _, lines) in enumerate(snapshots))
+    numbering = by_chunk(renumbered(revisions.with_replaced(pl.concat(outlines))), len(snapshots))
     chunks = [
         identify(key, lines, numbers, source, file, terms_of(sources[source]))
         for (source, file, lines), numbers in zip(snapshots, numbering, strict=True)
@@ -30,21 +32,28 @@ def assemble(
     return Rows(tables["rows"], tables["decisions"], tables={"index": tables["index"]})
 
 
-def outline(lines: pl.DataFrame, source: str, chunk: int) -> pl.DataFrame:
-    """Select the columns that `repeats` needs. A snapshot from an earlier release may lack some."""
+def outline(lines: pl.DataFrame, source: str, chunk: int, rank: int) -> pl.DataFrame:
+    """Select the columns that compare a chunk's lines with others. `rank` is that of its file."""
     columns = pl.Schema({name: SNAPSHOT[name] for name in OUTLINE})
-    records = conform(lines, columns).with_row_index("place").drop_nulls("id")
-    return records.with_columns(source=pl.lit(source), chunk=pl.lit(chunk, pl.Int32))
+    numbers = {"chunk": pl.lit(chunk, pl.Int32), "rank": pl.lit(rank, pl.Int32)}
+    return (
+        conform(lines, columns)
+        .with_row_index("place")
+        .with_columns(source=pl.lit(source), **numbers)
+    )
 
 
-def repeats(outlines: pl.DataFrame) -> pl.DataFrame:
-    """Number identical rows, and return the `place`, `chunk` and number `n` of all but the first.
+def renumbered(outlines: pl.DataFrame) -> pl.DataFrame:
+    """Return the `place`, `chunk` and number `n` of each record that was replaced or is a copy.
 
-    They are ordered by the columns that their id leaves out, and only then by their position.
+    Copies are ordered by the columns that their id leaves out, and only then by their position.
     """
-    copies = outlines.filter(pl.col("id").is_duplicated()).sort(_TIE_BREAKERS, maintain_order=True)
-    number = pl.int_range(pl.len()).over("source", "id")
-    return copies.select("place", "chunk", n=number).filter(pl.col("n") > 0)
+    records = outlines.drop_nulls("id")
+    copies = records.filter(~pl.col("is_replaced")).filter(pl.col("id").is_duplicated())
+    copies = copies.sort([*_TIE_BREAKERS, "record_key"], maintain_order=True)
+    numbered = copies.select("place", "chunk", n=pl.int_range(pl.len()).over("source", "id"))
+    replaced = records.filter("is_replaced").select("place", "chunk", n=pl.lit(_REPLACED, pl.Int64))
+    return pl.concat([numbered.filter(pl.col("n") > 0), replaced])
 
 
 def identify(
@@ -54,7 +63,12 @@ def identify(
     declared = pl.lit(pl.Series([terms], dtype=SCHEMA["terms"])).first()
     lines = conform(with_identities(lines), SNAPSHOT)
     lines = lines.with_columns(source=pl.lit(source), file=pl.lit(file), terms=declared)
-    rows = lines.with_row_index("place").filter(pl.col("problem").is_null())
+    is_replaced = pl.col("place").is_in(numbers.filter(n=_REPLACED)["place"].implode())
+    lines = lines.with_row_index("place").with_columns(
+        problem=pl.when(is_replaced).then(pl.lit("replaced")).otherwise("problem"),
+        id=pl.when(~is_replaced).then("id"),
+    )
+    rows = lines.filter(pl.col("problem").is_null())
     copy_number = dict(numbers.select("place", "n").iter_rows())
     ids = [
         key.hash("id", [source, provisional_id, copy_number.get(position, 0)])

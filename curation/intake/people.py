@@ -1,12 +1,13 @@
 """Find the ids of a row's people, in the declared fields or in any that look like a person."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from headwater.curation.intake.messages import is_speaker
+from headwater.curation.intake.conversations.envelopes import is_speaker
+from headwater.curation.intake.paths import look_up
 from headwater.curation.intake.rows import (
     Fields,
     UnreadableError,
@@ -14,11 +15,11 @@ from headwater.curation.intake.rows import (
     folded,
     identifiers,
     is_blank,
-    look_up,
 )
+from headwater.curation.intake.values import decode
 from headwater.people.fields import FIELD_SETTINGS, USUAL_FIELDS, field_name
 from headwater.people.ids import FORMER, ROLES, Role, canonical_id, is_rounded
-from headwater.settings.schema import Source
+from headwater.settings.sources import Source
 
 _ID = "(id|uuid|guid|name|username|email|login|handle|hash|number)"
 _PERSON = "(user|enduser|customer|account|author|person)"
@@ -49,7 +50,15 @@ class UnclearPersonError(Exception):
 class PeopleFinder:
     """Lists a row's people. Erasure requests also search `former_fields`, which once held ids."""
 
-    def __init__(self, source: Source, former_fields: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        source: Source,
+        former_fields: Collection[str] = (),
+        authors: Sequence[str] = (),
+        annotators: Sequence[str] = (),
+    ) -> None:
+        """`authors` and `annotators` are paths that a preset knows, which are tried first."""
+        self._hints = {"author": authors, "annotator": annotators}
         self._declared = {role: getattr(source, name) for role, name in FIELD_SETTINGS.items()}
         self._former = former_fields
         in_use = [*source.subject_field, *source.annotator_field, *source.fields.values()]
@@ -77,11 +86,13 @@ class PeopleFinder:
     def _guess(self, row: Fields, role: Role) -> list[PersonRef]:
         """Find people by the names of the fields. The likeliest field holds the main id."""
         usual = [name for name in USUAL_FIELDS[role] if not is_blank(row.get(name))]
-        people = {name: _ids(row[name]) for name in usual}
+        people = {field_name(path): _ids(look_up(row, path, None)) for path in self._hints[role]}
+        people |= {name: _ids(row[name]) for name in usual}
+        known = set(map(fold, people))
         others = {
             path: [p for p in _ids(value) if len(p) <= _LONGEST_ID and not is_speaker(p)]
             for path, value in _person_fields(row, role)
-            if path not in people and fold(path) not in self._in_use and type(value) is not bool
+            if fold(path) not in known | self._in_use and type(value) is not bool
         }
         ids_first = sorted(others, key=lambda path: (not path.endswith("id"), path))
         people |= {path: others[path] for path in ids_first}
@@ -103,6 +114,8 @@ def looks_like_a_person(path: str, role: Role) -> bool:
 def _person_fields(row: Fields, role: Role, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Yield the path and value of each field whose name suggests a person, in metadata too."""
     for name, value in row.items():
+        if isinstance(value, str) and _may_hold_people(name):
+            value = decode(value)
         if not isinstance(value, dict):
             if looks_like_a_person(prefix + name, role):
                 yield prefix + name, value

@@ -1,17 +1,18 @@
 """A row as a file format yields it, before any layout has read it."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
+from datetime import datetime
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
+from headwater.curation.intake.vocabulary import WITHOUT_UNDERSCORES
 from headwater.errors import InputError
 
 MAX_ROW_CHARS = 16 * 2**20
 MAX_NESTING = 64
-ABSENT = object()  # the value of a field that a row lacks, as opposed to a null one
 
 
 class UnreadableError(Exception):
@@ -27,6 +28,32 @@ class Cell(str):
 
 
 Fields = dict[str, Any]
+
+
+class MappedRow(Fields):
+    """A row under Headwater's names for its fields, as a layout reads it."""
+
+    original: Fields  # under the file's names, where its people and its time are looked for
+    preset: str | None = None
+    mapped: Collection[str] = ()  # the fields that a mapping filled in
+    joined: Sequence[tuple[str, int]] = ()  # the file and line of all that was joined to it
+    # Set for the rows of a chat log, which are sorted and parted by them.
+    author: str | None = None
+    time: datetime | None = None
+
+    @classmethod
+    def of(
+        cls,
+        fields: Fields,
+        original: Fields,
+        preset: str | None = None,
+        mapped: Collection[str] = (),
+    ) -> "MappedRow":
+        row = cls(fields)
+        row.original, row.preset, row.mapped = original, preset, mapped
+        return row
+
+
 NumberedRow = tuple[int, Fields | UnreadableError]  # with its line, row or item number, from 1
 Lazy = tuple[int, Fields | UnreadableError | Unparsed]
 IsHeader = Callable[[list[str]], bool]  # whether a table's row, as field names, is its header
@@ -40,7 +67,8 @@ def too_long(name: str, location: str) -> InputError:
 @lru_cache(4096)
 def fold(name: str) -> str:
     """Normalize a field's name, so that ` User ID`, `user-id` and `user_id` are the same field."""
-    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
+    plain = re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
+    return WITHOUT_UNDERSCORES.get(plain, plain)
 
 
 def folded(row: Fields) -> Fields:
@@ -83,21 +111,6 @@ def find_field(row: Fields, names: Iterable[str]) -> str | None:
 def first(row: Fields, *names: str) -> Any:
     """Return the value of the first of these fields that is filled in, or a blank."""
     return row.get(find_field(row, names) or "")
-
-
-def look_up(row: Fields, path: str, default: Any = ABSENT) -> Any:
-    """Return a field's value, or `default`. Dots in the path reach into objects and lists."""
-    if fold(path) in row:
-        return row[fold(path)]
-    value: Any = row
-    for part in path.split("."):
-        if isinstance(value, list) and part.isdecimal() and int(part) < len(value):
-            value = value[int(part)]
-        elif isinstance(value, dict) and fold(part) in (fields := folded(value)):
-            value = fields[fold(part)]
-        else:
-            return default
-    return value
 
 
 def identifiers(value: Any) -> list[str]:

@@ -11,6 +11,7 @@ from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from typing import Any
 
+from headwater.curation.intake.questions import UnclearError
 from headwater.curation.intake.rows import UnreadableError, fold, is_blank, is_too_deep
 
 _UP = "true 1 up thumbs_up thumbsup thumb_up like liked good positive yes y upvote helpful 👍"
@@ -22,26 +23,36 @@ _SIDE = re.compile(
 )
 _SIDES = {"left": "a", "first": "a", "leftvote": "a", "right": "b", "second": "b", "rightvote": "b"}
 _TIES = ("tie", "both", "equal", "draw", "same", "neither")
+NUMBERED_WINNER = "has a number for its winner, and it is not clear which reply that means."
+NUMBERINGS = (
+    {"labels": {"0": "a", "1": "b", "2": "tie"}},
+    {"labels": {"1": "a", "2": "b", "0": "tie"}},
+    {"labels": {"1": "a", "0": "b"}},
+    {"labels": {"-3": "a", "-2": "a", "-1": "a", "0": "tie", "1": "b", "2": "b", "3": "b"}},
+)
 _FORMATS_WITH_MONTH_NAMES = ("%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%d-%b-%Y")
 _EARLIEST_IN_SECONDS = 1e8  # 1973: a smaller number is a duration, or a spreadsheet's day count
 _LATEST_IN_SECONDS = 1e11  # the year 5138: a larger Unix time is in a finer unit
 _LONGEST_LITERAL = 2**20
 _NO_NUMBER = ("n_a", "na", "nan", "none", "null")
-
-Scale = tuple[float, float] | None  # the lowest and highest rating; None means 1 to 5
+# NumPy prints a list without commas: ['a' 'b'].
+_ELEMENT = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[}\]])(\s+(?=['"{\[]))?""")
 
 
 def decode(value: Any) -> Any:
     """Parse text that spells a list or an object, in JSON or Python. Leave other values alone."""
-    if not (isinstance(value, str) and value.lstrip().startswith(("[", "{"))):
+    if not (isinstance(value, str) and value.lstrip().startswith(("[", "{", '"[', '"{'))):
         return value
     decoded = value
     try:
         decoded = json.loads(value, parse_float=Decimal, strict=False)
+        decoded = decode(decoded) if isinstance(decoded, str) else decoded  # encoded twice
     except (ValueError, ArithmeticError, RecursionError):
         failures = (ValueError, TypeError, SyntaxError, MemoryError, RecursionError)
         with suppress(*failures), warnings.catch_warnings(action="ignore"):
-            decoded = ast.literal_eval(value.strip()) if len(value) <= _LONGEST_LITERAL else value
+            if len(value) <= _LONGEST_LITERAL:
+                with_commas = _ELEMENT.sub(lambda m: m[1] + ("," if m[2] else ""), value.strip())
+                decoded = ast.literal_eval(with_commas)
     return decoded if isinstance(decoded, list | dict) and not is_too_deep(decoded) else value
 
 
@@ -53,7 +64,7 @@ def as_list(value: Any) -> list[Any]:
 
 def normalize_label(value: Any) -> str:
     """Give a label one spelling: 1, 1.0 and " 1" become "1", and "Thumbs Up" "thumbs_up"."""
-    text = str(value).strip()[:100]
+    text = str(value).strip()[:100].rstrip("\ufe0f🏻🏼🏽🏾🏿")
     if whole := re.fullmatch(r"\+?(-?\d+)(?:[.,]0*)?", text):
         return whole[1]
     return fold(text) or text
@@ -82,17 +93,12 @@ def parse_thumb(value: Any) -> float | None:
     return _THUMBS[normalize_label(value)]
 
 
-def parse_rating(value: Any, scale: Scale) -> float | None:
-    """Scale a rating to between 0 and 1. A word such as "up" counts whatever the scale."""
-    is_word = isinstance(value, bool | str) and not normalize_label(value)[-1:].isdigit()
-    if is_word and is_thumb(value):
-        return parse_thumb(value)
-    if (number := parse_number(value)) is None:
-        return None
-    low, high = scale or (1.0, 5.0)
-    if not low <= number <= high:
-        raise UnreadableError("rating_is_off_the_scale")
-    return (number - low) / (high - low)
+def is_true(value: Any) -> bool:
+    return normalize_label(value) in ("true", "t", "1", "yes", "y")
+
+
+def is_false(value: Any) -> bool:
+    return normalize_label(value) in ("false", "f", "0", "no", "n")
 
 
 def parse_winner(value: Any, sides: tuple[str, str], models: Sequence[Any] = ()) -> float:
@@ -111,7 +117,9 @@ def parse_winner(value: Any, sides: tuple[str, str], models: Sequence[Any] = ())
         return 0.5
     if value in models and models[0] != models[1]:
         return float(value == models[0])
-    raise UnreadableError("numeric_label_is_ambiguous" if side else "unknown_label")
+    if side or re.fullmatch(r"-\d", label):
+        raise UnclearError(NUMBERED_WINNER, *NUMBERINGS)
+    raise UnreadableError("unknown_label")
 
 
 def parse_time(value: Any, time_format: str | None = None) -> datetime | None:
@@ -139,5 +147,6 @@ def _read_time(text: str, time_format: str | None) -> datetime | float:
             return _read_time(text, candidate)
     if len(text) > 8 and text.replace(".", "", 1).isdigit():
         return float(text)
+    text = re.sub(r"(\d) (?=[+-]\d\d:?\d\d$)", r"\1", text)
     with_dashes = re.sub(r"^(\d{4})[/.](\d\d)[/.]", r"\1-\2-", text)
     return datetime.fromisoformat(with_dashes.removesuffix(" UTC"))

@@ -36,7 +36,7 @@ def with_texts(row: Row, texts: Sequence[str]) -> Row:
 
 
 def _rewrite(name: str, value: Any, rewrite: Rewrite) -> Any:
-    if value is None or name in ("role", "score"):
+    if value is None or name in ("role", "score", "weight"):
         return value
     if name in CONVERSATION:
         return [{k: _rewrite(k, v, rewrite) for k, v in message.items()} for message in value]

@@ -10,15 +10,8 @@ import numpy as np
 from scipy.special import stdtrit
 
 from headwater.curation.intake.formats.detection import read_rows
-from headwater.curation.intake.rows import (
-    ABSENT,
-    Fields,
-    UnreadableError,
-    fold,
-    identifiers,
-    is_blank,
-    look_up,
-)
+from headwater.curation.intake.paths import ABSENT, look_up
+from headwater.curation.intake.rows import Fields, UnreadableError, fold, identifiers, is_blank
 from headwater.curation.intake.values import parse_number
 from headwater.errors import InputError
 from headwater.methods.allocation.settings import AllocationSettings

@@ -1,6 +1,7 @@
 """Look up each case's group in the user's files. It is stored nowhere, and never quoted."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,8 @@ import numpy as np
 from headwater.assets.training.cases import Case
 from headwater.curation.intake.files import find_files
 from headwater.curation.intake.formats.detection import read_rows
-from headwater.curation.intake.rows import ABSENT, UnreadableError, fold, look_up
+from headwater.curation.intake.paths import ABSENT, look_up
+from headwater.curation.intake.rows import UnreadableError, fold
 from headwater.errors import InputError
 from headwater.methods.fair_reward.settings import FairRewardSettings
 from headwater.models.serving.columns import text_of
@@ -59,6 +61,8 @@ def _read_from_sources(context: Context, field: str) -> Iterator[tuple[str, Any]
 
     for name, source in context.settings.sources.items():
         for file, path in find_files(context.workspace.folder, source).items():
+            if not isinstance(path, Path):
+                continue
             if hashes.get((name, file)) != context.workspace.cache.digest_file(path):
                 continue
             rows = read_rows(path, file, has_field, source.encoding, source.sheet)

@@ -135,7 +135,7 @@ class Renderer:
 
     def _refuse_control_tokens(self, messages: Messages) -> None:
         for message in messages:
-            text = message["content"] + (message.get("tool_calls") or "")
+            text = " ".join(value for value in message.values() if isinstance(value, str))
             if any(token in text for token in self._control_tokens):
                 raise UnusableError("control_token_in_text")  # it would forge a turn
 
@@ -146,7 +146,7 @@ class Renderer:
         tokens = self._encode(text)
         loss_mask = [False] * len(tokens)
         for index in range(len(prompt), len(messages)):
-            if messages[index]["role"] == "assistant":
+            if messages[index]["role"] == "assistant" and messages[index].get("weight") != 0:
                 before = self._text(messages[:index], tools, add_generation_prompt=True)
                 through = self._text(messages[: index + 1], tools)
                 if not (through.startswith(before) and text.startswith(through)):

@@ -116,14 +116,32 @@ def init(cwd: Path, folder: str, name: str | None) -> None:
 @click.option("--subject-field", help="The field with the id of the person in the conversation.")
 @click.option("--annotator-field", help="The field with the id of the person who gave the label.")
 @click.option("--time-field", help="The field that holds the row's time.")
+@click.option(
+    "--key-field", help="The field with a record's stable id. A later record replaces it."
+)
+@click.option("--consent-field", help="The field that must be true for a row to be used.")
+@click.option(
+    "--query", help="For a database, the SQL that selects the rows. For MLflow, the experiment."
+)
+@click.option(
+    "--cursor-field", help="A column that grows when a row changes, to fetch only new rows."
+)
 @click.option("--licence", help="The licence under which you hold the data.")
 @click.option("--legal-basis", help="Your legal basis for processing the data.")
 @click.option("--purpose", help="What the data was collected for.")
 @click.option("--retention-days", type=int, help="Stop using rows older than this many days.")
 def add(cwd: Path, /, files: tuple[str, ...], name: str, **options: Any) -> None:
-    """Add feedback files to the project as a source. FILE may be a folder or a quoted pattern."""
+    """Add feedback to the project as a source.
+
+    FILE may be a folder, a quoted pattern, or the address of a bucket or a database. In a terminal,
+    it asks about anything in the data that could be read in two ways.
+    """
     paths = [input_path(cwd, file) for file in files]
     Project(cwd).add(*paths, name=name, **{k: v for k, v in options.items() if v is not None})
+    if sys.stdin.isatty() and not wants_json():
+        from headwater.orchestration.cli.questions import settle_questions
+
+        settle_questions(Project(cwd).folder, name)
     report({"source": name}, f"Declared the source {name}. Next: headwater run")
 
 

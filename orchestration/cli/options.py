@@ -8,6 +8,7 @@ from typing import TypeVar
 import click
 
 from headwater.audit.reports.terminal import say
+from headwater.curation.intake.files import is_address
 from headwater.settings.loading import parse_overrides
 
 Result = TypeVar("Result")
@@ -59,7 +60,7 @@ def report(result: Result, show: Callable[[Result], object] | str) -> None:
 
 def input_path(cwd: Path, file: str) -> str:
     """Resolve a path against the -C folder, as git does, unless it exists only in the shell's."""
-    if "://" in file:
+    if is_address(file):
         return file
     in_project = cwd / Path(file).expanduser()
     use_shell = Path(file).exists() and not in_project.exists()

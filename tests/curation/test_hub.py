@@ -4,7 +4,7 @@ import pytest
 import yaml
 from huggingface_hub import constants
 
-from headwater.curation.intake.hub import hub_files
+from headwater.curation.intake.remote.hub import hub_files
 from headwater.errors import InputError
 
 ROOT = "hf://datasets/team/votes"

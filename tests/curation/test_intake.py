@@ -14,7 +14,7 @@ from headwater.curation.intake.files import find_files, was_rotated_away
 from headwater.curation.intake.values import parse_time
 from headwater.errors import InputError
 from headwater.records.schema import conform, version_of
-from headwater.settings.schema import Source
+from headwater.settings.sources import Source
 from support import KEY, assistant, feedback, frame_of, ingest, row, user, write_lines
 
 TURNS = [user("Hi"), assistant("Hello"), user("Capital of France?")]

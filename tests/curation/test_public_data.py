@@ -7,7 +7,7 @@ import pytest
 from headwater.curation.intake.reading import read_records
 from headwater.orchestration import Project
 from headwater.settings.loading import parse_settings
-from headwater.settings.schema import Source
+from headwater.settings.sources import Source
 from support import ROOT, shared_data
 
 

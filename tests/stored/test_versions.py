@@ -16,7 +16,7 @@ from support import DATA_ASSETS, ROOT, client, configure, versions
 
 # Their indexes of people gained a column, they drop more rows, or they depend on such a step.
 CHANGED_SINCE = {"raw", "unlearned", "elicitation", "federated_reward", "evaluation", "release"}
-CHANGED_SINCE |= {"minimized"}
+CHANGED_SINCE |= {"filtered", "minimized"}
 
 
 @pytest.mark.guarantee(2, 3)

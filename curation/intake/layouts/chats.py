@@ -1,74 +1,121 @@
-"""Layouts with one conversation, perhaps with thumbs or ratings."""
+"""Layouts with one conversation in a row, perhaps with thumbs, ratings or a corrected reply."""
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
+from headwater.curation.intake.conversations.envelopes import turns_in
+from headwater.curation.intake.conversations.messages import as_message, parse_messages, parse_turns
+from headwater.curation.intake.conversations.threads import Tree
+from headwater.curation.intake.labels import RATING_FIELDS, Labels
 from headwater.curation.intake.layouts import base
-from headwater.curation.intake.layouts.base import MESSAGES, PROMPT, REPLY, Layout, has, record
-from headwater.curation.intake.messages import (
-    CONTENT,
-    ROLE,
-    STARS,
-    THUMBS,
-    as_message,
-    parse_message,
-    parse_messages,
-)
-from headwater.curation.intake.rows import Fields, UnreadableError, first, is_blank
-from headwater.curation.intake.values import (
-    Scale,
-    as_list,
-    decode,
-    parse_number,
-    parse_rating,
-    parse_thumb,
-)
+from headwater.curation.intake.layouts.base import Layout, has, pair, record, with_system
+from headwater.curation.intake.questions import UnclearError
+from headwater.curation.intake.rows import Fields, UnreadableError, find_field, first, is_blank
+from headwater.curation.intake.values import as_list, decode
+from headwater.curation.intake.vocabulary import MESSAGES, PROMPT, REPLY
 from headwater.records.schema import Message, Row
 
-_LABEL = ("label", "kto_tag")
-_FEEDBACK = _LABEL + THUMBS + STARS
-_CHAT_ID = ("conversation_id", "session_id", "chat_id", "thread_id")
-_TURN = ("turn", "turn_id", "turn_index", "message_index")
+RATINGS = "label rating feedback"
+_RATED = tuple(name for name in RATING_FIELDS if name != "score")
+_MAX_BRANCHES = 64  # rated or edited ones in a chat, each of which repeats the turns before it
 
 
-def _thumb(row: Fields) -> float | None:
-    if not is_blank(label := first(row, *_LABEL)):
-        return parse_thumb(label)
-    if isinstance(feedback := decode(first(row, *THUMBS)), dict):
-        feedback = first(feedback, *THUMBS, *STARS, "value")
-    with suppress(UnreadableError):  # `feedback` may be a comment
-        return parse_thumb(feedback)
-    return None
+def chat_or_ratings(
+    messages: list[Message], row: Fields, labels: Labels, rates_last: bool = False
+) -> list[Row]:
+    """Make a record for each person's rating, a pair from any correction, or else a plain chat.
 
-
-def _stars(row: Fields, scale: Scale) -> float | None:
-    if not is_blank(stars := first(row, *STARS)):
-        return parse_rating(stars, scale)
-    return parse_rating(row.get("score"), scale or (0, 1))
-
-
-def chat_or_rating(messages: list[Message], row: Fields, scale: Scale) -> list[Row]:
-    """Make a record. A thumb rates the last reply; stars rate the chat, or its only reply."""
+    A thumb rates the last reply. Stars rate the whole chat, unless it has one reply or
+    `rates_last` says otherwise.
+    """
     replies = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
-    thumb = _thumb(row)
-    label = _stars(row, scale) if thumb is None else thumb
-    if label is not None and replies and (thumb is not None or len(replies) == 1):
-        return [record("rating", messages[: replies[-1]], [messages[replies[-1]]], label=label)]
-    return [record("chat", [], messages, label=label)]
+    prompt, reply = (messages[: replies[-1]], [messages[replies[-1]]]) if replies else ([], [])
+    records = []
+    for score, is_thumb, voter in labels.ratings(row):
+        if reply and (is_thumb or rates_last or len(replies) == 1):
+            records.append(record("rating", prompt, reply, label=score, voters=voter))
+        else:
+            records.append(record("chat", [], messages, label=score, voters=voter))
+    if reply and (edit := labels.edit(row)):
+        records += _correction(prompt, parse_messages(edit[0]), reply, voters=edit[1])
+    return records or [record("chat", [], messages)]
 
 
-def _read_messages(row: Fields, scale: Scale) -> list[Row]:
-    messages = parse_messages(decode(first(row, *MESSAGES)), "user", scale)
-    return chat_or_rating(base.system_of(row) + messages, row, scale)
+def _correction(
+    prompt: list[Message], edited: list[Message], original: list[Message], **extra: Any
+) -> list[Row]:
+    is_changed = edited and edited[-1]["content"] != original[-1]["content"]
+    return [pair(prompt, edited[-1:], original[-1:], **extra)] if is_changed else []
 
 
-def _read_exchange(row: Fields, scale: Scale) -> list[Row]:
-    return chat_or_rating(base.prompt_of(row) + parse_messages(first(row, *REPLY)), row, scale)
+def branch_records(tree: Tree, path: list[int], row: Fields, labels: Labels) -> Iterator[Row]:
+    """Yield what a chat's main thread leaves out: ratings of abandoned replies, and edits."""
+
+    def up_to(index: int) -> list[Message]:
+        return with_system(row, parse_turns(tree.thread(tree.path(index)), labels))
+
+    rated = [i for i in tree.abandoned(path) if labels.of_turn(tree.turns[i]) is not None]
+    edited = [
+        i for i in path if tree.turns[i].get("original_content") or labels.edit(tree.turns[i])
+    ]
+    if len(rated) + len(edited) > _MAX_BRANCHES:
+        raise UnreadableError("too_many_replies")
+    for index in filter(lambda index: tree.thread([index]), rated + edited):
+        *prompt, last = up_to(index) or [as_message("user", "")]
+        score, turn = last.pop("score", None), tree.turns[index]
+        if last["role"] != "assistant":
+            continue
+        if index in rated:
+            yield from [] if score is None else [record("rating", prompt, [last], label=score)]
+        elif edit := labels.edit(turn):
+            yield from _correction(prompt, parse_messages(edit[0]), [last], voters=edit[1])
+        else:
+            yield from _correction(prompt, [last], parse_messages(turn["original_content"]))
 
 
-def _read_parallel(row: Fields, scale: Scale) -> list[Row]:
+def _read_messages(row: Fields, labels: Labels) -> list[Row]:
+    if (listed := first(row, *MESSAGES)) is None:
+        raise UnreadableError("missing_field")
+    leaf_id = row.get("last_message")
+    tree = Tree.of(turns_in(decode(listed), "user"), has_leaf=not is_blank(leaf_id))
+    leaf = None if is_blank(leaf_id) else tree.find(leaf_id)
+    if leaf is None and not is_blank(leaf_id):
+        raise UnreadableError("last_message_is_missing")
+    path = tree.path(leaf)
+    said = with_system(row, parse_turns(tree.thread(path), labels))
+    messages = _with_reply(said, row)
+    is_about_one_reply = len(messages) > len(said) or leaf is not None
+    records = chat_or_ratings(messages, row, labels, is_about_one_reply)
+    if leaf is None or records[0]["kind"] == "chat":  # else the row is about that one reply
+        records += branch_records(tree, path, row, labels)
+    return [record | {"turns": tree.turns} for record in records]
+
+
+def _with_reply(messages: list[Message], row: Fields) -> list[Message]:
+    """Complete a logged request with the reply that stands beside it."""
+    if is_blank(value := first(row, *REPLY)) or value in ({}, []) or not messages:
+        return messages
+    reply = parse_messages(value)
+    if not reply or reply[-1]["content"] == messages[-1]["content"] != "":
+        return messages
+    if messages[-1]["role"] != "assistant":
+        return base.continued(messages, reply)
+    question = parse_messages(first(row, *PROMPT) or [], "user")
+    return messages + question + reply if question and question[-1] not in messages else messages
+
+
+def _read_exchange(row: Fields, labels: Labels) -> list[Row]:
+    name = find_field(row, REPLY) or ""
+    listed = row.get(name) if isinstance(row.get(name), list) else []
+    if listed and len(listed) > 1 and all(isinstance(reply, str) for reply in listed):
+        fault = f"has several replies in {name}, which may be listed best first."
+        raise UnclearError(fault, {"fields.ranked_replies": name})
+    messages = base.continued(base.prompt_of(row), parse_messages(row.get(name)))
+    return chat_or_ratings(messages, row, labels, rates_last=True)
+
+
+def _read_parallel(row: Fields, labels: Labels) -> list[Row]:
     questions = _without_prefix(as_list(row.get("user_turns")), "User:")
     replies = _without_prefix(as_list(row.get("assistant_turns")), "AI:")
     messages, ratings = base.interleave(questions, replies), decode(row.get("turn_ratings"))
@@ -78,8 +125,9 @@ def _read_parallel(row: Fields, scale: Scale) -> list[Row]:
         if len(as_list(ratings)) != len(replies):
             raise UnreadableError("lists_differ_in_length")
         for reply, rating in zip(messages[1::2], ratings, strict=True):
-            reply["score"] = parse_rating(rating, scale)
-    return [record("chat", [], base.system_of(row) + messages, label=_stars(row, scale))]
+            reply["score"] = labels.score(rating, "turn_ratings")
+    overall = next((rating.score for rating in labels.ratings(row)), None)
+    return [record("chat", [], with_system(row, messages), label=overall)]
 
 
 def _match_votes(votes: dict[str, Any], replies: list[str]) -> list[Any]:
@@ -104,35 +152,24 @@ def _without_prefix(turns: list[Any], prefix: str) -> list[Any]:
     return [turn.removeprefix(prefix) for turn in turns] if all_have_it else turns
 
 
-def _read_log(lines: list[base.Line], scale: Scale) -> Iterator[tuple[int, Row]]:
-    """Make a chat from rows of a message or an exchange each, by turn number or in file order."""
-    rows = sorted((row for _, row in lines), key=lambda row: parse_number(first(row, *_TURN)) or 0)
-    messages = []
-    for row in rows:
-        if has(row, ROLE, CONTENT):
-            messages.append(parse_message(row, scale))
-        else:
-            thumb, reply = _thumb(row), as_message("assistant", first(row, *REPLY))
-            reply["score"] = _stars(row, scale) if thumb is None else thumb
-            messages += [as_message("user", first(row, *PROMPT)), reply]
-    yield lines[0][0], record("chat", [], messages, rows=rows)
-
-
-def _is_log(row: Fields) -> bool:
-    return has(row, _CHAT_ID) and (has(row, ROLE, CONTENT) or has(row, _TURN, PROMPT, REPLY))
-
-
 def _is_chat(row: Fields) -> bool:
     return has(row, MESSAGES) and not (is_blank(first(row, *MESSAGES)) and has(row, PROMPT, REPLY))
 
 
-LAYOUTS: list[Layout | base.GroupedLayout] = [
-    Layout("parallel-turns", lambda row: has(row, "user_turns", "assistant_turns"), _read_parallel),
-    Layout("sharegpt", lambda row: has(row, "conversations"), _read_messages),
-    Layout("rated-chat", lambda row: _is_chat(row) and has(row, _FEEDBACK), _read_messages),
-    Layout("openai-chat", _is_chat, _read_messages),
-    base.GroupedLayout("chat-log", _is_log, _CHAT_ID, _read_log),
-    Layout("alpaca", lambda row: has(row, "instruction", "output"), _read_exchange),
-    Layout("trl-unpaired", lambda row: has(row, PROMPT, REPLY, _FEEDBACK), _read_exchange),
-    Layout("trl-completion", lambda row: has(row, PROMPT, REPLY), _read_exchange),
+_CHAT, _EXCHANGE = f"messages completion last_message {RATINGS}", f"prompt completion {RATINGS}"
+CHATS = [
+    Layout(
+        "parallel-turns",
+        f"user_turns assistant_turns turn_ratings {RATINGS}",
+        lambda row: has(row, "user_turns", "assistant_turns"),
+        _read_parallel,
+    ),
+    Layout("sharegpt", _CHAT, lambda row: has(row, "conversations"), _read_messages),
+    Layout("rated-chat", _CHAT, lambda row: _is_chat(row) and has(row, _RATED), _read_messages),
+    Layout("openai-chat", _CHAT, _is_chat, _read_messages),
+]
+EXCHANGES = [
+    Layout("alpaca", _EXCHANGE, lambda row: has(row, "instruction", "output"), _read_exchange),
+    Layout("trl-unpaired", _EXCHANGE, lambda row: has(row, PROMPT, REPLY, _RATED), _read_exchange),
+    Layout("trl-completion", _EXCHANGE, lambda row: has(row, PROMPT, REPLY), _read_exchange),
 ]

@@ -2,13 +2,15 @@
 
 from typing import Any
 
-from headwater.curation.intake.layouts.base import MESSAGES, PROMPT, Layout, has, prompt_of, record
-from headwater.curation.intake.messages import as_json, as_message, parse_messages
-from headwater.curation.intake.rows import Fields, UnreadableError, first
-from headwater.curation.intake.values import Scale, as_list, decode, parse_number
+from headwater.curation.intake.conversations.messages import as_message, parse_messages
+from headwater.curation.intake.conversations.parts import as_json
+from headwater.curation.intake.labels import Labels
+from headwater.curation.intake.layouts.base import Layout, has, prompt_of, record, with_system
+from headwater.curation.intake.rows import Fields, UnreadableError, first, is_blank
+from headwater.curation.intake.values import as_list, decode, parse_number
+from headwater.curation.intake.vocabulary import MESSAGES, PROMPT, TRAJECTORY
 from headwater.records.schema import Message, Row
 
-_TRAJECTORY = ("traj", "trajectory", "steps")
 _REWARD = ("reward", "final_reward")
 _TASK = (*PROMPT, "task", "initial_observation")
 
@@ -20,7 +22,7 @@ def _message(role: str, content: Any) -> Message:
     return as_message(role, content)
 
 
-def _read_episode(row: Fields, _: Scale) -> list[Row]:
+def _read_episode(row: Fields, _: Labels) -> list[Row]:
     if isinstance(history := decode(row.get("turn_history")), dict):
         actions, observations = (as_list(history.get(key)) for key in ("actions", "observations"))
         rewards = as_list(history.get("rewards") or [None] * len(actions))
@@ -28,14 +30,16 @@ def _read_episode(row: Fields, _: Scale) -> list[Row]:
             raise UnreadableError("lists_differ_in_length")
         steps = list(zip(actions, observations, rewards, strict=True))
     else:
-        turns = as_list(first(row, *_TRAJECTORY, *MESSAGES))
+        turns = as_list(first(row, *TRAJECTORY, *MESSAGES))
         if not all(isinstance(turn, dict) and "action" in turn for turn in turns):
             return [_episode(parse_messages(turns, "user"), row)]
         steps = [(turn["action"], turn.get("observation"), turn.get("reward")) for turn in turns]
     if (start := row.get("initial_observation")) is not None:
         messages = [_message("user", start)]
+    elif is_blank(first(row, *PROMPT)):
+        messages = with_system(row, [as_message("user", row.get("task"))])
     else:
-        messages = prompt_of(row) or [as_message("user", row.get("task"))]
+        messages = prompt_of(row)
     for action, observation, reward in steps:
         messages.append(_message("assistant", action) | {"score": parse_number(reward)})
         messages.append(_message("tool", observation))
@@ -52,7 +56,7 @@ def _episode(messages: list[Message], row: Fields) -> Row:
 
 def _is_episode(row: Fields) -> bool:
     is_rewarded_chat = has(row, MESSAGES) and first(row, *_REWARD) not in (None, "")
-    return is_rewarded_chat or has(row, (*_TRAJECTORY, "turn_history"), _REWARD + _TASK)
+    return is_rewarded_chat or has(row, (*TRAJECTORY, "turn_history"), _REWARD + _TASK)
 
 
-EPISODE = Layout("episode", _is_episode, _read_episode)
+EPISODE = Layout("episode", "prompt messages steps reward", _is_episode, _read_episode)

@@ -5,10 +5,18 @@ from collections.abc import Iterator
 from itertools import combinations
 from typing import Any
 
-from headwater.curation.intake.layouts.base import MAX_REPLIES, GroupedLayout, Layout, has, pair
-from headwater.curation.intake.messages import parse_message
+from headwater.curation.intake.conversations.messages import parse_turns
+from headwater.curation.intake.labels import Labels
+from headwater.curation.intake.layouts.base import (
+    MAX_REPLIES,
+    GroupedLayout,
+    Layout,
+    Line,
+    has,
+    pair,
+)
 from headwater.curation.intake.rows import Fields, NumberedRow, UnreadableError, is_blank
-from headwater.curation.intake.values import Scale, normalize_label, parse_number
+from headwater.curation.intake.values import is_true, parse_number
 from headwater.records.schema import Row
 
 
@@ -25,12 +33,12 @@ def _ranked_pairs(path: list[Fields], replies: list[Fields]) -> Iterator[Row]:
     for (rank_a, reply_a), (rank_b, reply_b) in combinations(ranked, 2):
         rows = [*path, reply_a, reply_b]
         turns = ({"role": row.get("role"), "text": row.get("text")} for row in rows)
-        *prompt, a, b = map(parse_message, turns)
-        deleted = any(normalize_label(row.get("deleted")) == "true" for row in rows) or None
+        *prompt, a, b = (parse_turns([turn])[-1] for turn in turns)
+        deleted = any(is_true(row.get("deleted")) for row in rows) or None
         yield pair(prompt, [a], [b], 0.5 if rank_a == rank_b else 1.0, rows=rows, deleted=deleted)
 
 
-def _read_flat(lines: list[tuple[int, Fields]], _: Scale) -> Iterator[NumberedRow]:
+def _read_flat(lines: list[Line], _: Labels) -> Iterator[NumberedRow]:
     children, line_of = defaultdict(list), {id(row): line for line, row in lines}
     for _line, row in lines:
         children["" if is_blank(row.get("parent_id")) else str(row["parent_id"])].append(row)
@@ -47,7 +55,7 @@ def _read_flat(lines: list[tuple[int, Fields]], _: Scale) -> Iterator[NumberedRo
         yield line, UnreadableError("parent_is_missing" if line in orphans else "no_ranked_replies")
 
 
-def _read_nested(row: Fields, _: Scale) -> list[Row]:
+def _read_nested(row: Fields, _: Labels) -> list[Row]:
     records: list[Row] = []
     paths: list[list[Any]] = [[row.get("prompt")]]
     while paths:
@@ -67,6 +75,8 @@ def _is_flat(row: Fields) -> bool:
 
 
 LAYOUTS: list[Layout | GroupedLayout] = [
-    Layout("openassistant-tree", lambda row: has(row, "message_tree_id", "prompt"), _read_nested),
-    GroupedLayout("openassistant", _is_flat, ("message_tree_id",), _read_flat),
+    Layout(
+        "openassistant-tree", "", lambda row: has(row, "message_tree_id", "prompt"), _read_nested
+    ),
+    GroupedLayout("openassistant", "", _is_flat, ("message_tree_id",), _read_flat),
 ]

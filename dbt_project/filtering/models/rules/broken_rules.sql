@@ -1,4 +1,4 @@
-{% set rules = ['reply_rule', 'length_rule', 'repetition_rule', 'language_rule', 'block_list_rule', 'project_rules'] %}
+{% set rules = ['reply_rule', 'quality_rule', 'length_rule', 'language_rule', 'block_list_rule', 'project_rules'] %}
 
 with findings as (
     {% for rule in rules %}

@@ -2,7 +2,6 @@ with judged as (
     select
         id,
         case
-            when longest_reply_chars > max_reply_chars then 'overlong_reply'
             when length(prompt) > max_prompt_chars then 'overlong_prompt'
             when is_endorsed and length(chosen) < min_reply_chars then 'short_reply'
         end as reason

@@ -9,6 +9,7 @@ select
     segment,
     model_a,
     model_b,
+    kept,
     copy_key,
     coalesce(deleted, false) as is_deleted,
     language,

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from urllib.parse import unquote
 
-from headwater.curation.intake.hub_splits import CARD, training_files
+from headwater.curation.intake.remote.hub_splits import CARD, training_files
 from headwater.errors import InputError
 from headwater.progress import log
 

@@ -1,0 +1,1 @@
+"""The one reader of messages, whichever provider or tool wrote them."""

@@ -1,0 +1,38 @@
+"""Suggest a mapping for a row that fits no layout."""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+from headwater.curation.intake.conversations.envelopes import role_of
+from headwater.curation.intake.layouts.detection import detect
+from headwater.curation.intake.presets import preset_of
+from headwater.curation.intake.rows import Fields, UnreadableError, folded
+from headwater.curation.intake.values import decode
+
+_ASKED = re.compile(r"prompt|question|query|request|input|ask|(user|customer|human)_?(text|m)")
+_ANSWERED = re.compile(
+    r"response|reply|answer|output|completion|(bot|assistant|agent|ai)_?(text|m)"
+)
+_NOT_TEXT = re.compile(r"(id|at|time|type|tokens|status)$|^system")
+
+
+def suggest_mapping(row: Fields) -> dict[str, Any] | None:
+    """Return the settings that would probably make a row readable, if any stand out."""
+    names = [name for name in row if name.isidentifier() and len(name) < 60]
+    for name in names:
+        value = decode(row[name])
+        items = value if isinstance(value, list) else [value]
+        if items and isinstance(items[0], dict):
+            item = folded(items[0])
+            with suppress(UnreadableError):
+                if role_of(item) and isinstance(value, list):
+                    return {"fields.messages": name}
+                if preset_of(item) or detect(item):
+                    return {"each": name}
+    texts = [name for name in names if isinstance(row[name], str) and not _NOT_TEXT.search(name)]
+    replies = [name for name in texts if _ANSWERED.search(name)]
+    prompts = [name for name in texts if _ASKED.search(name) and name not in replies]
+    if len(prompts) == len(replies) == 1:
+        return {"fields.prompt": prompts[0], "fields.completion": replies[0]}
+    return None
