@@ -63,7 +63,7 @@ def schedules(folder: Path, settings: Schedule, retrain: Any) -> list[dg.Schedul
 def sensors(folder: Path, retrain: Any) -> list[dg.SensorDefinition]:
     @_sensor(15, job=retrain)
     def new_files(context: dg.SensorEvaluationContext) -> Tick:
-        """Retrains when a source's files or rows are new or changed, and no longer being written."""
+        """Retrains when a source has new rows, and its files are no longer being written."""
         return _retrying(context, _with_project(folder, _new_files))
 
     @_sensor(30, jobs=[retrain, erase_job])

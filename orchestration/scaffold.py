@@ -100,7 +100,9 @@ def add_source(folder: Path, name: str, paths: Sequence[str], options: Mapping[s
     text = tomlkit.dumps(document)
     source = parse_settings(text).sources[name]
     for path in spelled:
-        if not find_files(folder, source.model_copy(update={"path": [path]}), download=True):
+        found = find_files(folder, source.model_copy(update={"path": [path]}), download=True)
+        # Taking a query's version runs it, which shows at once whether it can be read.
+        if not any(isinstance(file, Path) or file.version for file in found.values()):
             raise InputError(f"No feedback file matches {path}. Check the path.")
     with replacing(folder / FILE_NAME) as draft:
         draft.write_text(text, encoding="utf-8")

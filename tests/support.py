@@ -106,6 +106,30 @@ def pair(prompt, chosen, rejected):
     )
 
 
+def verdicts(records):
+    """Summarize previewed records: "A>B" for a pair, and "A+" or "A-" for each rated reply."""
+    found = []
+    for record in records:
+        if "chosen" in record:
+            a, b = (record[side][-1]["content"] for side in ("chosen", "rejected"))
+            found.append(f"{a}{'=' if record.get('tie') else '>'}{b}")
+        elif "completion" in record:
+            sign = {True: "+", False: "-", None: "?"}[record.get("label")]
+            found.append(record["completion"][-1]["content"] + sign)
+        elif "messages" in record:
+            rated = (turn for turn in record["messages"] if "turn_score" in turn)
+            found += [turn["content"] + "-+"[turn["turn_score"] > 0.5] for turn in rated]
+        else:
+            found.append(record["problem"])
+    return found
+
+
+def pasted(error, option=0):
+    """The settings in one of the options that an error offers, as TOML reads them."""
+    offered = str(error).partition("settings:\n")[2].split("\nor\n")
+    return tomlkit.parse(offered[option]).unwrap()
+
+
 def row(prompt="Hello?", chosen="Good.", rejected="Bad.", **more):
     return {"prompt": prompt, "chosen": chosen, "rejected": rejected, **more}
 
@@ -315,3 +339,8 @@ def configure(project, settings):
         )
     path.write_text(tomlkit.dumps(document))
     return project
+
+
+def with_source(project, source):
+    """Replace the settings of the project's one source."""
+    return configure(project, {"sources.desk": source})

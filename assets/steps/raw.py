@@ -98,7 +98,7 @@ class Raw(Step):
             _sources_to_read(context),
         )
         files = [
-            file
+            dict(file)
             for name in sources
             for file in (read_source if name in to_read else last_read)(context, name)
         ]

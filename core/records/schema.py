@@ -123,7 +123,7 @@ def upgraded(rows: pl.DataFrame) -> pl.DataFrame:
     old = [name for name in CONVERSATION if rows.schema.get(name, _MESSAGES) != _MESSAGES]
     if not old:
         return rows
-    rows = rows.cast(dict.fromkeys(old, _MESSAGES), strict=False)  # type: ignore[arg-type]
+    rows = rows.cast(dict.fromkeys(old, _MESSAGES), strict=False)
     if set(SCHEMA) - set(rows.columns) != {"kept"}:
         return rows
     others = [name for name in rows.columns if name not in SCHEMA]

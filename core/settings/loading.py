@@ -1,6 +1,7 @@
 """Read headwater.toml, apply overrides, and explain what is wrong with either."""
 
 import difflib
+import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -127,7 +128,9 @@ def _assign(values: dict[str, Any], name: str, value: Any) -> None:
         for key, child in value.items():
             _assign(values, f"{name}.{key}", child)
         return
-    *parents, key = name.split(".")
+    # The keys of these two tables are the user's own, and may hold dots.
+    head, *literal = re.split(r"(?<=\.on)\.|(?<=\.labels)\.", name, maxsplit=1)
+    *parents, key = *head.split("."), *literal
     for parent in parents:
         values = values.setdefault(parent, {})
         if not isinstance(values, dict):

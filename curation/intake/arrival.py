@@ -17,7 +17,7 @@ _TAIL = 2**20  # bytes
 
 
 def source_files(project: Path, settings: Settings) -> dict[str, Path]:
-    """Return the local source and joined files that exist. The run itself reports the missing ones."""
+    """Return the local source and joined files that exist. The run reports missing ones."""
     files: dict[str, Path] = {}
     for source in settings.sources.values():
         for join in source.join.values():

@@ -54,7 +54,7 @@ class JoinedFile:
         matches = self._index.get(_join_key(row, self._on), {})
         rows = list(matches.values())
         is_list = self.field in FEEDBACK and len(rows) > 1
-        joined = rows if is_list else next(iter(rows), row.get(self.field) or {})
+        joined: Any = rows if is_list else rows[0] if rows else row.get(self.field) or {}
         return row | {self.field: joined}, list(matches)
 
     def attach_to_each(self, messages: Any) -> tuple[Any, list[int]]:

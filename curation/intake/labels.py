@@ -35,7 +35,7 @@ from headwater.settings.sources import Source
 
 RATING_FIELDS = (*THUMBS, *FEEDBACK, *STARS)
 
-_VALUE = (*STARS, *THUMBS, "value", *FEEDBACK)  # within an object of feedback
+_VALUE = (*STARS, *THUMBS, "value", "selected", *FEEDBACK)  # within an object of feedback
 _NAME = ("name", "key")
 _VOTER = ("voter", "annotator", "user_id", "userid", "user")
 _AN_EDIT = re.compile(r"correct(ed|ion)|edit|expected|improved|rewrit|revis")
@@ -134,7 +134,9 @@ class Labels:
 
     def edit(self, fields: Fields) -> tuple[Any, str | None] | None:
         """Return a person's correction of the reply, and who made it, if there is one."""
-        edits = [(fields[name], None) for name in EDITED if name in fields]
+        edits: list[tuple[Any, str | None]] = [
+            (fields[name], None) for name in EDITED if name in fields
+        ]
         for name in filter(fields.__contains__, FEEDBACK):
             votes = _votes(fields[name], name)
             edits += [(v.value, v.voter) for v in votes if v.is_named and _AN_EDIT.search(v.field)]
@@ -236,7 +238,7 @@ def _votes(value: Any, name: str, is_named: bool = False, voter: Any = None) -> 
             name, is_named = fold(question), True
         voter = first(fields, *_VOTER) or voter
         if inner := next((n for n in _VALUE if not is_blank(fields.get(n))), None):
-            name = name if is_named or inner == "value" else inner
+            name = name if is_named or inner in ("value", "selected") else inner
             yield from _votes(fields[inner], name, is_named, voter)
     elif not is_blank(value):
         ids = [] if isinstance(voter, dict | list) else identifiers(voter)

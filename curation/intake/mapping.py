@@ -30,7 +30,7 @@ class Mapping:
     """A source's settings on top of a preset's. Where both map the same thing, the source wins."""
 
     def __init__(self, source: Source, preset: Preset | None = None) -> None:
-        self.name, self._given = preset and preset.name, set(source.fields)
+        self.name, self._given = preset.name if preset else None, set(source.fields)
         defaults = dict(preset.settings) if preset else {}
         self.people_hints = [
             defaults.pop(name, []) for name in ("subject_field", "annotator_field")

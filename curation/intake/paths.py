@@ -127,7 +127,7 @@ class _Functions(Functions):
 
     @signature({"types": []}, {"types": ["string"]}, {"types": ["object"]})
     def _func_columns_by_prefix(self, row: Any, suffix: str, parts: Fields) -> list[Fields]:
-        """For each field `NAME + suffix`, give its `name`, and the fields that go on as `parts` do."""
+        """Make an object of each field `NAME + suffix`, and of those that end as in `parts`."""
         names = [entry["name"] for entry in self._func_entries(row, f"(.+){re.escape(suffix)}")]
         return [
             {"name": name} | {part: row.get(name + suffix + end) for part, end in parts.items()}

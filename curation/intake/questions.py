@@ -35,8 +35,6 @@ class AmbiguousFileError(InputError):
 def as_toml(option: Option) -> str:
     lines = []
     for name, value in option.items():
-        item = tomlkit.inline_table() if isinstance(value, dict) else tomlkit.item(value)
-        if isinstance(value, dict):
-            item.update(value)
-        lines.append(f"  {name} = {item.as_string()}")
+        (inline := tomlkit.inline_table()).update(value if isinstance(value, dict) else {})
+        lines.append(f"  {name} = {(inline or tomlkit.item(value)).as_string()}")
     return "\n".join(lines)

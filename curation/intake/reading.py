@@ -32,7 +32,7 @@ from headwater.curation.intake.rows import (
     is_blank,
 )
 from headwater.curation.intake.scales import Scale, scale_of
-from headwater.curation.intake.suggestions import suggest_mapping
+from headwater.curation.intake.suggestions import suggest_mapping, suggest_winner
 from headwater.curation.intake.tally import Tally, formats_like, judge_labels
 from headwater.curation.intake.unused import UnusedFields
 from headwater.curation.intake.values import parse_number
@@ -46,6 +46,7 @@ from headwater.settings.sources import Source
 SAMPLE_ROWS = 500  # from which the scales of a file's ratings are first told
 
 _ENCODER = json.JSONEncoder(ensure_ascii=False, default=str, check_circular=False)
+_SUGGESTIONS = {"unknown_layout": suggest_mapping, "no_label": suggest_winner}
 
 Groups = dict[tuple[str, str], list[Line]]  # rows to read together, by layout and conversation
 Location = tuple[str | None, int, str | None]  # a joined file or None, a line, and a person
@@ -142,10 +143,7 @@ class Reader:
     ) -> list[Row]:
         self._note_declared(row.original, tally, row.joined)
         if (layout := LAYOUTS.get(self.source.format) or detect(row, row.mapped)) is None:
-            if not (tally.suggestion or self.source.fields):
-                tally.suggestion = suggest_mapping(row)
             raise UnreadableError("unknown_layout")
-        tally.has_layout = True
         if isinstance(layout, Layout):
             made = layout.read(row, labels)
             records = [self._finish(r, row, line, layout.name, labels, tally) for r in made]
@@ -165,6 +163,9 @@ class Reader:
         """Describe a line that gives no record, with any people, key and withdrawal that it has."""
         if isinstance(problem, UnclearError) and not tally.unclear:
             tally.unclear = line, problem.fault, list(map(dict, problem.options))
+        suggest = _SUGGESTIONS.get(str(problem))
+        if suggest and isinstance(row, MappedRow) and not (row.preset or self.source.fields):
+            tally.suggestion = tally.suggestion or suggest(row)
         result: Row = {"line": line, "problem": str(problem), "named": []}
         if isinstance(row, dict):
             row = row if isinstance(row, MappedRow) else MappedRow.of(row, row)
@@ -185,9 +186,7 @@ class Reader:
             needed = 2 if len(roots - set(map(fold, self.source.join))) > 1 else 1
             return len(mapped.intersection(names)) >= needed
         needed = 1 if names[:1] == ["messages"] else 2  # any other lone cell is a title
-        is_known = detect(dict.fromkeys(names)) or any(
-            len(preset.has) > 1 for preset in presets_for(tuple(names))
-        )
+        is_known = detect(dict.fromkeys(names)) or presets_for(tuple(names))
         return sum(map(bool, names)) >= needed and bool(is_known)
 
     def _note_declared(self, row: Fields, tally: Tally, joined: Iterable[Any] = ()) -> None:
@@ -261,6 +260,7 @@ class Reader:
             raise UnreadableError("not_valid_text") from None
         if not all(fields.has_consent(original, source) for original in originals):
             record["problem"] = "no_consent"
+        tally.has_records = True
         return record | {"line": line, "layout": row.preset or layout}
 
     def _people(self, row: MappedRow, line: int) -> list[PersonRef]:

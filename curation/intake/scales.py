@@ -41,7 +41,7 @@ def likely_scales(field: str, values: Collection[float]) -> list[Scale]:
         return [(-max(-low, high), max(-low, high))]
     if high <= 1:
         return [_UNIT, _STARS]
-    tops = [top for top in _USUAL_TOPS if top >= high] or [high]
+    tops: list[float] = [top for top in _USUAL_TOPS if top >= high] or [high]
     start = 0 if low < 1 else 1
     if high <= 2:
         return [(start, 2), (2, start), (start, 5)]

@@ -1,4 +1,4 @@
-"""Suggest a mapping for a row that fits no layout."""
+"""Suggest a mapping for a row that fits no layout, or in which no label was found."""
 
 import re
 from contextlib import suppress
@@ -8,7 +8,8 @@ from headwater.curation.intake.conversations.envelopes import role_of
 from headwater.curation.intake.layouts.detection import detect
 from headwater.curation.intake.presets import preset_of
 from headwater.curation.intake.rows import Fields, UnreadableError, folded
-from headwater.curation.intake.values import decode
+from headwater.curation.intake.values import decode, parse_winner
+from headwater.curation.intake.vocabulary import REPLY_COLUMN
 
 _ASKED = re.compile(r"prompt|question|query|request|input|ask|(user|customer|human)_?(text|m)")
 _ANSWERED = re.compile(
@@ -19,8 +20,7 @@ _NOT_TEXT = re.compile(r"(id|at|time|type|tokens|status)$|^system")
 
 def suggest_mapping(row: Fields) -> dict[str, Any] | None:
     """Return the settings that would probably make a row readable, if any stand out."""
-    names = [name for name in row if name.isidentifier() and len(name) < 60]
-    for name in names:
+    for name in (names := _plain_names(row)):
         value = decode(row[name])
         items = value if isinstance(value, list) else [value]
         if items and isinstance(items[0], dict):
@@ -36,3 +36,21 @@ def suggest_mapping(row: Fields) -> dict[str, Any] | None:
     if len(prompts) == len(replies) == 1:
         return {"fields.prompt": prompts[0], "fields.completion": replies[0]}
     return None
+
+
+def suggest_winner(row: Fields) -> dict[str, Any] | None:
+    """Return the setting for a field that seems to say which of two replies won."""
+    for name in _plain_names(row):
+        value = decode(row[name])
+        first = value[0] if isinstance(value, list) and value else None
+        if isinstance(first, dict) and first.keys() & {"value", "selected"}:
+            return {"fields.feedback": name}
+        if isinstance(value, str) and not (value.isdecimal() or REPLY_COLUMN.fullmatch(name)):
+            with suppress(UnreadableError):
+                parse_winner(value, ("1", "2"))
+                return {"fields.winner": name}
+    return None
+
+
+def _plain_names(row: Fields) -> list[str]:
+    return [name for name in row if name.isidentifier() and len(name) < 60]

@@ -37,8 +37,8 @@ class Tally:
     unclear: tuple[int, str, list[dict[str, Any]]] | None = None
     # By path: the field's kind, its first line, and for an unparsed date the formats to offer.
     unused: dict[str, tuple[Kind, int, list[str]]] = field(default_factory=dict)
-    has_layout: bool = False  # whether any row had one
-    suggestion: dict[str, Any] | None = None  # a mapping for the first row that had none
+    has_records: bool = False
+    suggestion: dict[str, Any] | None = None  # a mapping for the first row that gave none
     unused_ratings: LabelTally = field(default_factory=LabelTally)
 
     def add(self, other: "Tally") -> None:
@@ -48,7 +48,7 @@ class Tally:
         self.people_fields = self.people_fields | other.people_fields
         self.columns = sorted({*self.columns, *other.columns})
         self.unclear = self.unclear or other.unclear
-        self.has_layout |= other.has_layout
+        self.has_records |= other.has_records
         self.suggestion = self.suggestion or other.suggestion
         self.unused |= {
             path: facts for path, facts in other.unused.items() if path not in self.unused
@@ -70,10 +70,8 @@ class Tally:
             remedy = "Correct its name in the source's settings."
             raise InputError(f"No row of {name} has the declared field {missing[0]!r}. {remedy}")
         self.require_clear(name)
-        if self.suggestion and not self.has_layout:
-            fault = (
-                f"{name} is in no layout that Headwater knows (unknown_layout), but may be mapped."
-            )
+        if self.suggestion and not self.has_records:
+            fault = f"No row of {name} can be read without a mapping."
             raise AmbiguousFileError(fault, [self.suggestion])
         # Beside replies 1 and 2, a 0 is a tie only if it is far rarer than either of them.
         wins = [self.labels.numbered.get(number, 0) for number in "012"]
@@ -88,9 +86,9 @@ class Tally:
         options: list[Option] = []
         for path in paths[:_MOST_OFFERED]:
             details: list[Option] = [{"time_format": f} for f in self.unused[path][2]]
-            if values := self.unused_ratings.values.get(path):
-                scales = likely_scales("rating", values)[:2]
-                is_reversed = _MORE_IS_WORSE.search(path.casefold())
+            values, is_reversed = self.unused_ratings.values.get(path), _is_more_worse(path)
+            if kind == "rating" and (values or is_reversed):
+                scales = likely_scales("rating", values or [0, 1])[:2]
                 details = [_scale_option(s[::-1] if is_reversed else s) for s in scales]
             options += [{**o, **d} for o in options_for(kind, path) for d in details or [{}]]
         options.append({"ignore": [*source.ignore, *paths]})
@@ -148,7 +146,11 @@ def _require_one_score(name: str, source: Source, total: LabelTally) -> None:
 
 
 def _is_more_better(score: str) -> bool:
-    return bool(_MORE_IS_BETTER.search(score) and not _MORE_IS_WORSE.search(score))
+    return bool(_MORE_IS_BETTER.search(score) and not _is_more_worse(score))
+
+
+def _is_more_worse(score: str) -> bool:
+    return bool(_MORE_IS_WORSE.search(score.casefold()))
 
 
 def _scale_option(scale: Sequence[float]) -> dict[str, Any]:

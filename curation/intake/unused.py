@@ -154,7 +154,9 @@ def _is_rated(record: Row) -> bool:
 def _is_said(text: str, records: list[Row]) -> bool:
     said = [turn["content"] for record in records for part in CONVERSATION for turn in record[part]]
     wanted = as_message("assistant", text)["content"]
-    return wanted in said or any(wanted in turn or (turn and turn in wanted) for turn in said)
+    return wanted in said or any(
+        wanted in turn or (2 * len(turn) > len(wanted) and turn in wanted) for turn in said
+    )
 
 
 def options_for(kind: Kind, path: str) -> list[dict[str, Any]]:

@@ -67,7 +67,7 @@ _OTHER_NAMES = (
     "tool_calls", "tool_call", "tool_call_id", "tool_use", "tool_use_id", "tool_result",
     "function_call", "function_response", "reasoning_content", "original_content", "is_deleted",
     "deleted_at", "is_created_by_user", "is_user", "is_bot", "model_name", "tool_name",
-    "response_a", "response_b", "model_a", "model_b",
+    "reasoning_text", "response_a", "response_b", "model_a", "model_b",
 )  # fmt: skip
 _GROUPS = (*TEXT_GROUPS, *LABEL_GROUPS, CHAT_ID, TURN, MESSAGE_ID, PARENT_ID, TIME, UPDATED)
 # For names in camel case: `createdAt` is `created_at`.

@@ -21,7 +21,7 @@ def show_trace(trace: Json) -> None:
         if trace["models"]:
             _show_versions(trace["models"])
         return
-    rows = ([f["source"], f["path"], f["rows"], printable(f["lines"], 50)] for f in trace["files"])
+    rows = ([f["source"], f["path"], f["rows"], printable(_where(f), 50)] for f in trace["files"])
     table(["Source", "File", ">Rows", "Lines"], rows)
     _show_versions([*trace["datasets"], *trace["models"], *trace["reports"]])
     if not trace["models"]:
@@ -102,7 +102,11 @@ def show_receipt(result: Json) -> None:
         count(len(removed["reports"]), "report"),
         count(removed["cache_entries"], "cached value"),
     ]
-    outside = [f"{f['path']}, {count(f['rows'], 'row')}" for f in beyond["source_files"]]
+    outside = [
+        f"{f['path']}, {count(f['rows'], 'row')}"
+        + (f" ({printable(_where(f))})" if "keys" in f else "")
+        for f in beyond["source_files"]
+    ]
     outside += [
         f"the working copy on {copy['host']}, until the next command there"
         for copy in beyond.get("working_copies", [])
@@ -230,3 +234,10 @@ def _outcome_of_newest(model: Json) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _where(file: Json) -> str:
+    """Name a file's lines, or a table's keys."""
+    return (
+        f"{file['key_field']} {'; '.join(file['keys'])}" if "keys" in file else str(file["lines"])
+    )

@@ -8,22 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from headwater.errors import InputError
-from headwater.orchestration import Project
 from support import assistant, ingest, user, write_lines
 
 AB = {"prompt": "Q", "response_a": "A", "response_b": "B"}
 ABC = {"prompt": "Q", "responses": ["A", "B", "C"]}
 CHAT = [user("Q"), assistant("A")]
-
-
-@pytest.fixture
-def read(tmp_path):
-    def preview(*lines, **settings):
-        return list(
-            Project(tmp_path).preview(write_lines(tmp_path / "f.jsonl", lines), settings=settings)
-        )
-
-    return preview
 
 
 def outcomes(records):
@@ -89,7 +78,7 @@ def test_a_comparison_gives_the_right_winners(read, line, expected):
         ),
         (
             [{"prompt": "Q", "answer1": "A", "answer2": "B", "label": n % 2} for n in range(20)],
-            "never prefers",
+            "not clear which reply",
             {"labels": {"0": "a", "1": "b"}},
             ["A>B", "B>A"] * 10,
         ),
@@ -113,7 +102,7 @@ def test_thumbs_and_ratings(read):
         ("rating", True, 0.75),
         ("chat", None, None),
     ]
-    with pytest.raises(InputError, match=r"line 1 .* rating_scale"):
+    with pytest.raises(InputError, match=r"rating_scale = \[1, 10\]"):
         read({"messages": CHAT, "rating": 9})
     assert read({"messages": CHAT, "rating": 9}, rating_scale=[0, 10])[0]["score"] == 0.9
 

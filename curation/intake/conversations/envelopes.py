@@ -5,7 +5,7 @@ from typing import Any
 
 from headwater.curation.intake.rows import Fields, UnreadableError, folded, is_blank
 from headwater.curation.intake.values import decode
-from headwater.curation.intake.vocabulary import HISTORY, PROMPT, REPLY, ROLE, SYSTEM
+from headwater.curation.intake.vocabulary import CONTENT, HISTORY, PROMPT, REPLY, ROLE, SYSTEM
 
 _SPEAKERS = {
     "system": "system developer system_message systemmessage",
@@ -66,14 +66,27 @@ def _messages_in_text(text: str) -> Any:
         if _SPELLS_MESSAGES.match(text) and "role" in text and not text.rstrip().endswith("]"):
             raise UnreadableError("messages_are_cut_off")
         return text
-    inner = decoded
-    if isinstance(decoded, dict):
-        inner = next((decoded[n] for n in (*_TURN_LISTS, *_FIRST_OF) if n in decoded), [decoded])
-    if not (isinstance(inner, list) and inner and all(isinstance(t, dict) for t in inner)):
-        return text
-    turns = (_unwrap(folded(turn)) for turn in inner)
-    is_message = (role_of(turn) and turn.keys() - {*ROLE, "type"} for turn in turns)
-    return decoded if any(is_message) else text
+    return decoded if _is_conversation(decoded) else text
+
+
+def _is_conversation(value: Any) -> bool:
+    match value:
+        case (
+            {"choices": [{"message": dict()} | {"text": _, "finish_reason": _}, *_]}
+            | {"candidates": [{"content": {"parts": _}}, *_]}
+            | {"generations": [[{"text": _}, *_], *_]}
+            | {"parts": [{"text": _}, *_]}
+            | [{"type": "text" | "input_text" | "output_text"}, *_]
+        ):
+            return True
+        case list():
+            return any(isinstance(turn, dict | list) and _is_conversation(turn) for turn in value)
+        case dict():
+            turn = _unwrap(folded(value))
+            inner = (value.get(name) for name in (*_TURN_LISTS, "input", "output"))
+            is_turn = role_of(turn) and not turn.keys().isdisjoint((*CONTENT, "tool_calls"))
+            return bool(is_turn) or any(map(_is_conversation, inner))
+    return False
 
 
 def _in_object(fields: Fields, role: str) -> list[Fields]:

@@ -142,7 +142,9 @@ def _mark(replies: list[Message], turn: Fields, labels: Labels | None) -> None:
     if is_masked or any(is_true(turn[name]) for name in _FAILED if name in turn):
         for reply in replies:
             reply["weight"] = 0.0
-    if replies and labels and (score := labels.of_turn(turn)) is not None:
+    score = labels.of_turn(turn) if labels and replies else None
+    # A reply that was rated badly and edited is no longer the bad one.
+    if score is not None and (score >= 0.5 or not turn.get("original_content")):
         replies[-1]["score"] = score
 
 

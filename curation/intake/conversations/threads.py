@@ -1,4 +1,4 @@
-"""Put turns in order, and follow a tree of edited and regenerated turns to the one that was kept."""
+"""Put turns in order, and follow a tree of regenerated turns along the branch that was kept."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -101,6 +101,8 @@ def with_system(row: Fields, messages: list[Message]) -> list[Message]:
     """Put a row's system prompt ahead of its messages, unless they start with it already."""
     if is_blank(system := first(row, *SYSTEM)) or not system:
         return messages
+    blocks = decode(system)  # a list of them, if it came from a table's cell
+    system = blocks if isinstance(blocks, list) and all(type(b) is dict for b in blocks) else system
     texts = (message["content"] for message in parse_messages(system, "system"))
     opening = as_message("system", "\n".join(texts))
     return messages if messages[:1] == [opening] else [opening, *messages]

@@ -71,8 +71,7 @@ def _read_chat(rows: list[MappedRow], labels: Labels) -> list[Row]:
             if _merit(worse) != _merit(better):
                 prompt = with_system(kept, parse_turns([*turns, _turns(kept)[0]]))
                 a, b = (parse_turns(_turns(row)[1:]) for row in (better, worse))
-                models = {"model_a": _model(better), "model_b": _model(worse)}
-                pairs.append(pair(prompt, a, b, **models))
+                pairs.append(pair(prompt, a, b, model_a=_model(better), model_b=_model(worse)))
         is_compared = others and _merit(others[0]) != _merit(kept)
         has_plain_turn |= not is_compared
         turns += _turns(kept, with_ratings=not is_compared)

@@ -1,7 +1,7 @@
 """The layouts of OpenAssistant's message trees, flat or nested. Ranked replies make pairs."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -20,7 +20,7 @@ from headwater.curation.intake.values import is_true, parse_number
 from headwater.records.schema import Row
 
 
-def _ranked_pairs(path: list[Fields], replies: list[Fields]) -> Iterator[Row]:
+def _ranked_pairs(path: Sequence[Fields], replies: Sequence[Fields]) -> Iterator[Row]:
     """Pair every two ranked replies. A pair's `rows` are its messages, whose authors it names."""
     ranked = [
         (parse_number(reply["rank"]) or 0, reply)

@@ -3,7 +3,6 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from datetime import date
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -52,6 +51,4 @@ def plain(value: Any) -> Any:
         return int(value) if value.is_finite() and value == int(value) else float(value)
     if isinstance(value, bytes | memoryview):
         return bytes(value).decode("utf-8", "surrogateescape")
-    return (
-        value.isoformat(" ") if isinstance(value, date) and hasattr(value, "hour") else str(value)
-    )
+    return str(value)  # a time comes out in ISO 8601

@@ -17,7 +17,7 @@ _PAGE = 100  # traces
 
 
 class Traces(RemoteFile):
-    """All of an experiment's traces. There is no cursor, since an assessment may come much later."""
+    """All of an experiment's traces. There is no cursor, since feedback may come much later."""
 
     def __init__(self, source: Source, project: Path) -> None:
         self.name, self._experiment = f"{source.path[0]}#{source.query}", str(source.query)
