@@ -130,7 +130,7 @@ def _assign(values: dict[str, Any], name: str, value: Any) -> None:
         return
     # The keys of these two tables are the user's own, and may hold dots.
     head, *literal = re.split(r"(?<=\.on)\.|(?<=\.labels)\.", name, maxsplit=1)
-    *parents, key = *head.split("."), *literal
+    *parents, key = head.split(".") + literal
     for parent in parents:
         values = values.setdefault(parent, {})
         if not isinstance(values, dict):

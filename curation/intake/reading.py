@@ -230,8 +230,8 @@ class Reader:
         for original in originals:
             self._note_declared(original, tally)
         people = [self._people(member, line) for member in members]
-        if not any(people) and not self.source.subject_field:  # then each message may name them
-            asked = (turn for turn in record.get("turns", ()) if role_of(turn) == "user")
+        if not (any(people) or self.source.subject_field):  # then each message may name them
+            asked = (t for t in record.get("turns", ()) if len(t) > 2 and role_of(t) == "user")
             people[0] = [ref for t in asked for ref in self._people(MappedRow.of(t, t), line)]
         if record["kind"] != "pair":
             record.setdefault("model_a", first(members[0], "model", "model_name"))
@@ -273,8 +273,7 @@ class Reader:
         if preset not in self._helpers:
             mapping = self._mapper.mapping(preset)
             finder = PeopleFinder(self.source, self._former_fields, *mapping.people_hints)
-            hints = [*chain(*mapping.people_hints), mapping.time_hint]
-            self._helpers[preset] = finder, UnusedFields(mapping.source, hints)
+            self._helpers[preset] = finder, UnusedFields(mapping.source)
         return self._helpers[preset]
 
     def _labels(self, tally: Tally) -> "_LabelsByPreset":

@@ -15,7 +15,7 @@ from headwater.curation.intake.conversations.messages import as_message
 from headwater.curation.intake.labels import thumb_word
 from headwater.curation.intake.rows import Fields, UnreadableError, fold, folded, is_blank
 from headwater.curation.intake.values import decode, is_false, is_true, parse_number, parse_time
-from headwater.curation.intake.vocabulary import CONTENT, FEEDBACK, MESSAGES, PROMPT, REPLY
+from headwater.curation.intake.vocabulary import CONTENT, FEEDBACK, MESSAGES, PROMPT, REPLY, TIME
 from headwater.records.schema import CONVERSATION, Row
 from headwater.settings.sources import Source
 
@@ -35,7 +35,9 @@ _LOOKS_LIKE: dict[Kind, str] = {
     "time": r"(.*_)?(time|date|timestamp|datetime|at|on|day|when)(_utc|_ms)?",
 }
 _OPTS_OUT = re.compile("out|not")
-_A_DATE = re.compile(r"\s*\d{1,4}[./-]\d{1,2}[./-]\d{1,4}\b")
+# Three numbers, or a month's name and a year.
+_A_DATE = re.compile(r"\s*\d{1,4}[./-]\d{1,2}[./-]\d{1,4}\b|.{0,20}[^\W\d]{3}.{0,8}\b(19|20)\d\d\b")
+_DAY_COUNT = re.compile(r"[345]\d{4}([.,]\d+)?")  # as a spreadsheet stores a date
 _PLAIN_NAME = re.compile(r"[\w .?/()-]{1,60}")  # any other key may be somebody's data
 _CONTENT = {*CONTENT, *PROMPT, *REPLY, "tools", "tool_calls", "function_call", "arguments"}
 _MAX_DEPTH = 3
@@ -44,13 +46,13 @@ _MAX_DEPTH = 3
 class UnusedFields:
     """Lists what a source's settings leave unread in each row."""
 
-    def __init__(self, source: Source, hints: Sequence[str | None]) -> None:
-        paths = [*source.fields.values(), *source.subject_field, *source.annotator_field, *hints]
-        paths += [source.time_field, source.segment_field, *source.key_field, *source.keep]
-        named = [fold(path) for path in filter(None, paths)]
-        words = (re.findall(r"\w+", path) for path in filter(None, paths))
-        self._used = {*named, *(fold(word) for found in words for word in found)} - {*FEEDBACK}
-        self._ignored = set(map(fold, source.ignore))
+    def __init__(self, source: Source) -> None:
+        paths = [*source.key_field, *source.keep, *source.fields.values(), source.segment_field]
+        self._ignored = {fold(path) for path in [*source.ignore, *paths] if path} - {*FEEDBACK}
+        self._ignored |= set(map(fold, source.ignore))
+        # The names inside a mapping's expressions, which may have read a reply or a rating.
+        self._mentioned = set(map(fold, re.findall(r"\w+", " ".join(source.fields.values()))))
+        self._mentioned -= {*FEEDBACK}
         self._declared = {
             "rating": bool(source.fields.keys() & {"label", "rating", "turn_ratings", "winner"}),
             "person": bool(source.subject_field),
@@ -88,13 +90,15 @@ class UnusedFields:
             if plain in self._ignored or fold(path) in self._ignored:
                 continue
             if "[]" in prefix:
-                kinds = kinds & {"rating", "person"}
+                kinds = kinds & {"rating", "person", "time"}
             elif depth:
                 kinds = kinds - {"reply"}
             if fold(prefix).endswith(FEEDBACK) and not isinstance(value, str):
                 kinds = kinds or frozenset({"rating"})
             if not isinstance(value := decode(value) if is_nested else value, dict | list):
-                if plain not in self._used and not is_blank(value):
+                if plain in self._mentioned:
+                    kinds = kinds - {"reply", "rating"}
+                if not is_blank(value):
                     yield from ((k, path, value) for k in kinds & sought if _is_a(k, plain, value))
             elif depth < _MAX_DEPTH and plain not in _CONTENT and sought - {"reply"}:
                 yield from self._within(value, sought, path, depth + 1)
@@ -104,9 +108,12 @@ class UnusedFields:
     ) -> Iterator[tuple[Kind, str, Any]]:
         if isinstance(value, dict):
             yield from self._walk(value, sought, f"{path}.", depth)
-        elif fold(path) in MESSAGES and sought & {"rating", "person"}:
+        elif fold(path) in MESSAGES or "messages" in fold(path):
             for turn in (turn for turn in value if isinstance(turn, dict) and len(turn) > 2):
-                kinds: set[Kind] = {"person" if role_of(folded(turn)) == "user" else "rating"}
+                kinds: set[Kind] = {
+                    "time",
+                    "person" if role_of(folded(turn)) == "user" else "rating",
+                }
                 yield from self._walk(turn, sought & kinds, f"{path}[].", depth)
         elif len(value) == 1 and _kinds_of(path.rpartition(".")[2]):  # such as a score's [1]
             parent, _, name = path.rpartition(".")
@@ -138,7 +145,9 @@ def _is_a(kind: Kind, name: str, value: Any) -> bool:
             case "person":
                 return not isinstance(value, bool) and not is_speaker(str(value))
             case "time":
-                return bool(_A_DATE.match(str(value)) or parse_time(value))
+                is_named = name in TIME or name.endswith("_at")  # so it is no duration
+                is_day_count = is_named and name != "time" and _DAY_COUNT.fullmatch(str(value))
+                return bool(is_day_count or _A_DATE.match(str(value)) or parse_time(value))
         is_word = isinstance(value, str) and len(value.split()) == 1 and "feedback" in name
         is_number = isinstance(value, int | float | Decimal)
         return (
@@ -173,5 +182,5 @@ def options_for(kind: Kind, path: str) -> list[dict[str, Any]]:
         case "person":
             return [{"subject_field": path}, {"annotator_field": path}]
         case "time":
-            return [{"time_field": path}]
+            return [{"time_field": path.replace("[]", "[0]")}]
     return [{"consent_field": f"!truth({path})" if _OPTS_OUT.search(path) else path}]

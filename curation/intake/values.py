@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from itertools import product
 from typing import Any
 
 from headwater.curation.intake.questions import UnclearError
@@ -31,6 +32,7 @@ NUMBERINGS = (
     {"labels": {"-3": "a", "-2": "a", "-1": "a", "0": "tie", "1": "b", "2": "b", "3": "b"}},
 )
 _FORMATS_WITH_MONTH_NAMES = ("%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%d-%b-%Y")
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p", ", %I:%M %p")
 _EARLIEST_IN_SECONDS = 1e8  # 1973: a smaller number is a duration, or a spreadsheet's day count
 _LATEST_IN_SECONDS = 1e11  # the year 5138: a larger Unix time is in a finer unit
 _LONGEST_LITERAL = 2**20
@@ -53,6 +55,8 @@ def decode(value: Any) -> Any:
             if len(value) <= _LONGEST_LITERAL:
                 with_commas = _ELEMENT.sub(lambda m: m[1] + ("," if m[2] else ""), value.strip())
                 decoded = ast.literal_eval(with_commas)
+    if decoded is value and "\xa0" in value:  # no-break spaces, from being copied off a page
+        decoded = decode(value.replace("\xa0", " "))
     return decoded if isinstance(decoded, list | dict) and not is_too_deep(decoded) else value
 
 
@@ -142,9 +146,10 @@ def parse_time(value: Any, time_format: str | None = None) -> datetime | None:
 def _read_time(text: str, time_format: str | None) -> datetime | float:
     if time_format:
         return datetime.strptime(text, time_format)  # noqa: DTZ007
-    for candidate in _FORMATS_WITH_MONTH_NAMES if re.search("[A-Za-z]{3}", text[:12]) else ():
+    days = _FORMATS_WITH_MONTH_NAMES if re.search("[A-Za-z]{3}", text[:12]) else ()
+    for day, clock in product(days, _CLOCKS):
         with suppress(ValueError):
-            return _read_time(text, candidate)
+            return _read_time(text, day + clock)
     if len(text) > 8 and text.replace(".", "", 1).isdigit():
         return float(text)
     text = re.sub(r"(\d) (?=[+-]\d\d:?\d\d$)", r"\1", text)

@@ -55,7 +55,7 @@ def test_a_withdrawn_consent_taints_the_model_and_leaves_the_next(new_project):
     built = project.run()["assets"]
     assert built["raw"]["dropped"] == {"no_consent": 21, "replaced": 20}
     assert tainted() == [True]  # the new one holds none of their rows
-    assert project.status()["models"]["reward_model"]["champion"] == 2
+    assert project.status()["models"]["reward_model"]["champion"] == "2"
     write_lines(project.folder / "data" / "week1.jsonl", [r for r in rows if r["id"] % 10 != 3])
     (project.folder / "data" / "week2.jsonl").write_text("")
     project.run("raw")

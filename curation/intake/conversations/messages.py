@@ -69,6 +69,9 @@ def parse_turns(turns: Iterable[Fields], labels: Labels | None = None) -> list[M
     """Parse turns into messages. With `labels`, each reply gets any rating that its turn has."""
     messages: list[Message] = []
     for turn in turns:
+        if len(turn) == 2 and _is_plain(turn) and not (messages and _only_reasons(messages[-1])):
+            messages.append(as_message(turn["role"], turn["content"]))  # as most are
+            continue
         # An item of OpenAI's Responses API is a part that stands alone, without a role.
         is_item = turn.keys().isdisjoint(ROLE) and kind_of(turn) in ("reasoning", "call", "result")
         if not (role := "assistant" if is_item else role_of(turn)):
@@ -83,6 +86,11 @@ def parse_turns(turns: Iterable[Fields], labels: Labels | None = None) -> list[M
             _mark([message for message in written if message["role"] == role], turn, labels)
         messages += written
     return messages
+
+
+def _is_plain(turn: Fields) -> bool:
+    is_text = type(text := turn.get("content")) is str and "<details" not in text
+    return is_text and turn.get("role") in ("system", "user", "assistant")
 
 
 def _parts(turn: Fields, role: str) -> Iterator[Part]:

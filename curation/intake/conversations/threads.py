@@ -13,6 +13,8 @@ from headwater.curation.intake.vocabulary import MESSAGE_ID, PARENT_ID, TURN
 
 Turn = TypeVar("Turn", bound=Fields)
 
+_LEFT_OUT = ("hidden", "deleted", "is_deleted", "deleted_at")
+
 
 @dataclass(frozen=True)
 class Tree:
@@ -65,6 +67,8 @@ class Tree:
     def thread(self, path: Sequence[int]) -> list[Fields]:
         """Return a path's turns, without hidden ones, deleted ones and the replies to those."""
         kept, is_orphaned = [], False
+        if all(turn.keys().isdisjoint(_LEFT_OUT) for turn in self.turns):
+            return [self.turns[index] for index in path]
         for turn in (self.turns[index] for index in path):
             if role_of(turn) == "user":
                 is_orphaned = _is_deleted(turn)

@@ -192,7 +192,7 @@ def _is_battle(row: Fields) -> bool:
 
 
 def _is_side_by_side(row: Fields) -> bool:
-    return len(replies_by_side(row)) > 1 and has(row, PROMPT + MESSAGES)
+    return has(row, PROMPT + MESSAGES) and sum(map(bool, map(REPLY_COLUMN.fullmatch, row))) > 1
 
 
 def _is_ranked(row: Fields) -> bool:
