@@ -127,7 +127,7 @@ class Raw(Step):
             layouts = {layout for f in files if f["source"] == name for layout in f["layouts"]}
             log.info(f"raw: {name} is read as {', '.join(sorted(layouts)) or 'no known layout'}")
         tables = {"set_aside": result.table("set_aside").drop("chunk")}
-        if (withdrawn := revisions.withdrawals(lines, _earlier_withdrawals(context))).height:
+        if (withdrawn := _withdrawals(context, lines)).height:
             tables[NO_CONSENT] = withdrawn
         return Chunks(
             result.chunks,
@@ -184,15 +184,25 @@ def _with_new_files(context: Context) -> Context:
     return replace(context, new_files=files)
 
 
-def _earlier_withdrawals(context: Context) -> pl.DataFrame:
-    """Return the last build's rows without consent, in the sources that still ask for it."""
+def _withdrawals(context: Context, lines: pl.DataFrame) -> pl.DataFrame:
+    """List the rows without consent, among these lines and in the last build."""
     import polars as pl
 
+    from headwater.curation.intake.revisions import withdrawals
+
     last = context.workspace.ledger.current("raw")
-    if not (last and NO_CONSENT in last.tables):
-        return pl.DataFrame(schema={"source": pl.String, "hash": pl.String})
-    waived = [name for name, source in _sources(context).items() if not source.consent_field]
-    return context.table(last, NO_CONSENT).filter(~pl.col("source").is_in(waived))
+    earlier = pl.DataFrame(schema={"source": pl.String, "hash": pl.String})
+    if last and NO_CONSENT in last.tables:
+        waived = [name for name, source in _sources(context).items() if not source.consent_field]
+        earlier = context.table(last, NO_CONSENT).filter(~pl.col("source").is_in(waived))
+    found = withdrawals(lines, earlier)
+    # A model may have learned from a source under a name that it no longer has.
+    renamed = (
+        found.filter(source=name).with_columns(source=pl.lit(former))
+        for name in _sources(context)
+        for former in context.directory.former_names(name)
+    )
+    return pl.concat([found, *renamed]).unique().sort("source", "hash")
 
 
 def _line_counts(snapshot: pl.LazyFrame) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from headwater.curation.intake.paths import look_up
 from headwater.curation.intake.rows import Fields, fold, folded, identifiers
 from headwater.curation.intake.values import decode
 from headwater.curation.intake.vocabulary import FEEDBACK
+from headwater.curation.intake.votes import has_votes
 from headwater.errors import InputError
 from headwater.settings.sources import Join
 
@@ -48,6 +49,10 @@ class JoinedFile:
         if not self._index:
             remedy = "Correct the join's `on`."
             raise InputError(f"No row of {join.path} has {', '.join(columns)}. {remedy}")
+        votes = (row for rows in self._index.values() for row in rows.values())
+        if self.is_per_message and self.field in FEEDBACK and not any(map(has_votes, votes)):
+            remedy = "Name that column thumbs, rating or value."
+            raise InputError(f"No column of {join.path} is known to hold the votes. {remedy}")
 
     def attach(self, row: Fields) -> tuple[Fields, list[int]]:
         """Return the row with what joins to it, and the lines on which that stands."""

@@ -1,10 +1,9 @@
 """Read thumbs, ratings and winners as a source's settings say, and note what each field holds."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -12,47 +11,31 @@ from headwater.curation.intake.questions import UnclearError
 from headwater.curation.intake.rows import (
     Fields,
     UnreadableError,
-    first,
     fold,
-    folded,
-    identifiers,
     is_blank,
 )
 from headwater.curation.intake.scales import Scale, assumed_scale, likely_scales
 from headwater.curation.intake.values import (
-    decode,
     is_false,
     is_thumb,
     is_true,
     normalize_label,
     parse_number,
     parse_thumb,
-    parse_time,
     parse_winner,
 )
-from headwater.curation.intake.vocabulary import EDITED, FEEDBACK, STARS, THUMBS, TIME, UPDATED
+from headwater.curation.intake.vocabulary import EDITED, FEEDBACK, STARS, THUMBS
+from headwater.curation.intake.votes import Vote, votes_in
 from headwater.settings.sources import Source
 
 RATING_FIELDS = (*THUMBS, *FEEDBACK, *STARS)
 
-_VALUE = (*STARS, *THUMBS, "value", "selected", *FEEDBACK)  # within an object of feedback
-_NAME = ("name", "key")
-_VOTER = ("voter", "annotator", "user_id", "userid", "user")
 _AN_EDIT = re.compile(r"correct(ed|ion)|edit|expected|improved|rewrit|revis")
 _NO_OPINION = ("none", "null", "nan", "n_a", "na", "neutral", "skip", "skipped", "unrated")
-_VERDICTS = dict.fromkeys(["correct", "useful", "accept", "accepted", "approved"], 1.0)
+_VERDICTS = dict.fromkeys(["correct", "useful", "accept", "accepted", "approved", "t"], 1.0)
 _VERDICTS |= dict.fromkeys(["incorrect", "wrong", "not_useful", "not_helpful", "reject"], 0.0)
-_VERDICTS["rejected"] = 0.0
+_VERDICTS |= dict.fromkeys(["rejected", "f"], 0.0)
 _MOST_VALUES = 12  # noted of a field, besides its extremes
-
-
-class Vote(NamedTuple):
-    """One answer in a row's feedback."""
-
-    value: Any
-    field: str  # the name of its question or score, or else of the field that holds it
-    is_named: bool = False
-    voter: str | None = None
 
 
 class Rating(NamedTuple):
@@ -102,6 +85,11 @@ class Labels:
                 ratings = (self._rating(vote) for vote in self.votes(fields, name))
                 if found := [rating for rating in ratings if rating]:
                     return found
+        for name in filter(fields.__contains__, FEEDBACK):
+            if name not in self._ignored and any(map(self._is_code, self.votes(fields, name))):
+                fault = f"has a word in {name} that is not known to mean good or bad."
+                meanings = {"labels": {**self.source.labels, "THE WORD": False}}
+                raise UnclearError(fault, meanings, {"ignore": [*self.source.ignore, name]})
         return []
 
     def of_turn(self, turn: Fields) -> float | None:
@@ -138,14 +126,14 @@ class Labels:
             (fields[name], None) for name in EDITED if name in fields
         ]
         for name in filter(fields.__contains__, FEEDBACK):
-            votes = _votes(fields[name], name)
+            votes = votes_in(fields[name], name)
             edits += [(v.value, v.voter) for v in votes if v.is_named and _AN_EDIT.search(v.field)]
         return next((edit for edit in edits if _is_reply(edit[0])), None)
 
     def votes(self, fields: Fields, name: str = "feedback") -> list[Vote]:
         """List a field's votes. Of several by one person on one question, the latest counts."""
         wanted, latest = self.source.score_name and fold(self.source.score_name), {}
-        for number, vote in enumerate(_votes(fields.get(name), name)):
+        for number, vote in enumerate(votes_in(fields.get(name), name)):
             if vote.is_named and wanted and vote.field != wanted:
                 self._note_name(vote, "skipped")
             elif not vote.is_named or vote.field not in self._ignored:
@@ -155,13 +143,19 @@ class Labels:
     def _meaning(self, value: Any) -> Any:
         return self._meanings.get(normalize_label(value), value) if self._meanings else value
 
+    def _is_code(self, vote: Vote) -> bool:
+        """Whether a vote that gave no rating is a single word, and so no comment."""
+        value = self._meaning(vote.value)
+        is_word = isinstance(value, str) and len(value.split()) == 1 and not vote.is_named
+        return is_word and not has_no_opinion(value)
+
     def _note_name(self, vote: Vote, role: str = "rating") -> None:
         if vote.is_named:
             self.tally.names[vote.field] = role
 
     def _rating(self, vote: Vote) -> Rating | None:
         value = self._meaning(vote.value)
-        if is_blank(value) or normalize_label(value) in _NO_OPINION:
+        if has_no_opinion(value):
             return None
         if (thumb := thumb_word(value)) is not None:  # a word counts whatever the scale
             self._note_name(vote)
@@ -194,6 +188,10 @@ class Labels:
         return min(low, number), max(high, number)
 
 
+def has_no_opinion(value: Any) -> bool:
+    return is_blank(value) or normalize_label(value) in _NO_OPINION
+
+
 def thumb_word(value: Any) -> float | None:
     """Return 1 or 0 for a word such as "up" or "incorrect", and None for any other value."""
     if isinstance(value, str) and value.startswith(("👍", "👎")):
@@ -218,52 +216,5 @@ def as_numbers(scale: Scale) -> list[float]:
 
 
 def _is_reply(value: Any) -> bool:
-    is_text = isinstance(value, str) and not is_blank(value) and thumb_word(value) is None
+    is_text = isinstance(value, str) and not has_no_opinion(value) and thumb_word(value) is None
     return is_text or (isinstance(value, dict | list) and bool(value))
-
-
-def _votes(value: Any, name: str, is_named: bool = False, voter: Any = None) -> Iterator[Vote]:
-    """Yield the votes in a value, an object of feedback, or a list of either, oldest first."""
-    value = _as_ranking(decode(value))
-    is_one_answer = isinstance(voter, str | int) and isinstance(value, list) and len(value) > 1
-    if is_one_answer and all(isinstance(choice, str) for choice in value):
-        yield Vote(value, name, is_named, str(voter))
-    elif isinstance(value, list):
-        voters = voter if isinstance(voter, list) and len(voter) == len(value) else None
-        for index in sorted(range(len(value)), key=lambda index: _time_of(value[index])):
-            yield from _votes(value[index], name, is_named, voters[index] if voters else voter)
-    elif isinstance(value, dict):
-        fields = folded(value)
-        if isinstance(question := first(fields, *_NAME), str) and question:
-            name, is_named = fold(question), True
-        voter = first(fields, *_VOTER) or voter
-        if inner := next((n for n in _VALUE if not is_blank(fields.get(n))), None):
-            name = name if is_named or inner in ("value", "selected") else inner
-            yield from _votes(fields[inner], name, is_named, voter)
-    elif not is_blank(value):
-        ids = [] if isinstance(voter, dict | list) else identifiers(voter)
-        yield Vote(value, name, is_named, next(iter(ids), None))
-
-
-def _as_ranking(value: Any) -> Any:
-    """Turn Argilla's ranks into a list of the options, best first. Leave other values alone."""
-    ranked = value
-    if isinstance(value, dict) and all(isinstance(value.get(n), list) for n in ("rank", "value")):
-        ranked = [
-            {"rank": r, "value": v} for r, v in zip(value["rank"], value["value"], strict=False)
-        ]
-    if not (isinstance(ranked, list) and len(ranked) > 1):
-        return value
-    if not all(
-        isinstance(option, dict) and isinstance(option.get("rank"), int) for option in ranked
-    ):
-        return value
-    ranked = sorted(ranked, key=lambda option: option["rank"])
-    return "tie" if ranked[0]["rank"] == ranked[1]["rank"] else [o.get("value") for o in ranked]
-
-
-def _time_of(vote: Any) -> datetime:
-    with suppress(UnreadableError):
-        if isinstance(vote, dict) and (time := parse_time(first(folded(vote), *UPDATED, *TIME))):
-            return time
-    return datetime.min  # noqa: DTZ901

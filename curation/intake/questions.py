@@ -26,7 +26,9 @@ class AmbiguousFileError(InputError):
         self.fault, self.options = fault, list(options)
         choices = "\nor\n".join(map(as_toml, options))
         ask = "Add one of these" if len(options) > 1 else "If that is right, add this"
-        super().__init__(f"{fault} {ask} to the source's settings:\n{choices}")
+        super().__init__(
+            f"{fault} {ask} to the source's settings:\n{choices}" if options else fault
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return AmbiguousFileError, (self.fault, self.options)

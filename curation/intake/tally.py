@@ -21,7 +21,7 @@ _MORE_IS_BETTER = re.compile(
 )
 _MORE_IS_WORSE = re.compile(
     "toxic|halluc|harm|error|bias|latency|cost|risk|dislike|down|unhelp|incorrect|inaccura|irrelev"
-    "|dissatis|frustrat|wrong|bad"
+    "|dissatis|frustrat|wrong|bad|1[ _=]*best"
 )
 _DAY_FORMATS = ("%d/%m/%Y", "%m/%d/%Y")
 
@@ -92,7 +92,8 @@ class Tally:
                 details = [_scale_option(s[::-1] if is_reversed else s) for s in scales]
             options += [{**o, **d} for o in options_for(kind, path) for d in details or [{}]]
         options.append({"ignore": [*source.ignore, *paths]})
-        fault = f"has {', '.join(paths)}, which look{'s' * (len(paths) == 1)} like a {kind}"
+        looks, thing = "looks" if len(paths) == 1 else "look", f"a {kind}".removesuffix("s")
+        fault = f"has {', '.join(paths)}, which {looks} like {thing}"
         return AmbiguousFileError(f"{name}, line {line} {fault} and went unused.", options)
 
 
@@ -124,8 +125,11 @@ def judge_labels(
             low, high = as_numbers((values[0], values[-1]))
             span = f"that are all {low}" if low == high else f"from {low} to {high}"
             fault = f"{name} has ratings in {field_name} {span}, which do not show their scale."
-            options = map(_scale_option, likely_scales(field_name, values))
-            raise AmbiguousFileError(fault, list(options))
+            options = list(map(_scale_option, likely_scales(field_name, values)))
+            if low == 0 and high > 2:  # 0 may stand for no rating
+                scale = likely_scales(field_name, values[1:])[0]
+                options.append({"labels": {**source.labels, "0": ""}} | _scale_option(scale))
+            raise AmbiguousFileError(fault, options)
 
 
 def _require_one_score(name: str, source: Source, total: LabelTally) -> None:

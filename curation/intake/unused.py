@@ -12,33 +12,43 @@ from typing import Any, Literal
 
 from headwater.curation.intake.conversations.envelopes import is_speaker, role_of
 from headwater.curation.intake.conversations.messages import as_message
-from headwater.curation.intake.labels import thumb_word
+from headwater.curation.intake.labels import has_no_opinion, thumb_word
 from headwater.curation.intake.rows import Fields, UnreadableError, fold, folded, is_blank
 from headwater.curation.intake.values import decode, is_false, is_true, parse_number, parse_time
-from headwater.curation.intake.vocabulary import CONTENT, FEEDBACK, MESSAGES, PROMPT, REPLY, TIME
+from headwater.curation.intake.vocabulary import (
+    CONTENT,
+    FEEDBACK,
+    MESSAGES,
+    PROMPT,
+    REPLY,
+    THUMBS,
+    TIME,
+)
+from headwater.curation.intake.votes import has_votes
 from headwater.records.schema import CONVERSATION, Row
 from headwater.settings.sources import Source
 
-Kind = Literal["reply", "rating", "person", "time", "consent"]
+Kind = Literal["reply", "rating", "votes", "person", "time", "consent"]
 
 _WRITER = "model|bot|ai|assistant|llm|agent|generated|final|new|human|better|improved|revised"
 # These match a name in lower case, with an underscore between its words.
 _LOOKS_LIKE: dict[Kind, str] = {
     "consent": r"(.*_)?(consent(ed|s)?|opt(ed)?_?(in|out)|do_not_train|allow_training)(_.*)?",
     "reply": rf"(({_WRITER}|regenerated|rewritten|suggested|alternative|ideal)_)?"
-    r"(response|reply|answer|output|completion|correction|rewrite)(_text|_content)?",
+    r"(response|reply|answer|output|completion|correction|rewrite)(_text|_content)?"
+    r"|expected(_output|_response|_answer)?",
     "rating": r"(.*_)?(rating|ratings|stars?|thumbs?(_up|_down)?|(un)?helpful(ness)?|(dis)?liked?"
     r"|(up|down)?voted?|feedback|score|reaction|csat|nps|satisf(ied|action)|quality|useful"
-    r"|is_good|is_correct|verdict|grade|flag)(_value|_type|_score|_\d_\d+)?",
+    r"|is_good|is_correct|verdict|grade|flag)(_value|_type|_score|_\d_.*)?",
     "person": r"(.*_)?((user|customer|author|member|visitor|student|patient|person|client_user)"
-    r"_?(id|identifier|uuid|name|email|key|ref|hash)|email|created_by|submitted_by|owner_id)",
+    r"_?(id|identifier|uuid|name|email|key|ref|hash)|email|created_by|submitted_by|owner_id|(?<=_)user)",
     "time": r"(.*_)?(time|date|timestamp|datetime|at|on|day|when)(_utc|_ms)?",
 }
 _OPTS_OUT = re.compile("out|not")
 # Three numbers, or a month's name and a year.
 _A_DATE = re.compile(r"\s*\d{1,4}[./-]\d{1,2}[./-]\d{1,4}\b|.{0,20}[^\W\d]{3}.{0,8}\b(19|20)\d\d\b")
 _DAY_COUNT = re.compile(r"[345]\d{4}([.,]\d+)?")  # as a spreadsheet stores a date
-_PLAIN_NAME = re.compile(r"[\w .?/()-]{1,60}")  # any other key may be somebody's data
+_PLAIN_NAME = re.compile(r"[\w .,=:?/()-]{1,60}")  # any other key may be somebody's data
 _CONTENT = {*CONTENT, *PROMPT, *REPLY, "tools", "tool_calls", "function_call", "arguments"}
 _MAX_DEPTH = 3
 
@@ -53,8 +63,9 @@ class UnusedFields:
         # The names inside a mapping's expressions, which may have read a reply or a rating.
         self._mentioned = set(map(fold, re.findall(r"\w+", " ".join(source.fields.values()))))
         self._mentioned -= {*FEEDBACK}
+        rated_by = source.fields.keys() & {"label", "rating", "turn_ratings", "winner"}
         self._declared = {
-            "rating": bool(source.fields.keys() & {"label", "rating", "turn_ratings", "winner"}),
+            "rating": bool(rated_by or source.labels),
             "person": bool(source.subject_field),
             "time": bool(source.time_field),
             "consent": bool(source.consent_field),
@@ -64,8 +75,10 @@ class UnusedFields:
         self, records: list[Row], rows: Sequence[Fields]
     ) -> Iterator[tuple[Kind, str, Any]]:
         """Yield the kind, path and value of each unused field in the rows behind some records."""
+        is_rated = any(map(_is_rated, records))
         present = {
-            "rating": any(map(_is_rated, records)),
+            "rating": is_rated
+            and not (records[0]["kind"] != "pair" and all(map(_has_only_a_score, rows))),
             "person": any(record["named"] for record in records),
             "time": any(record["time"] for record in records),
         }
@@ -73,6 +86,8 @@ class UnusedFields:
         is_episode = records[0]["kind"] == "episode"  # what is nested there describes its task
         for row in rows:
             for kind, path, value in self._walk(row, sought, "", 0):
+                if kind == "rating" and path == "score":  # it is always read
+                    continue
                 if is_episode and "." in path and kind != "consent":
                     continue
                 if kind != "reply" or not _is_said(value, records):
@@ -84,6 +99,8 @@ class UnusedFields:
         for name, value in fields.items():
             kinds, plain = _kinds_of(str(name)), fold(str(name))
             is_nested = isinstance(value, dict | list) or str(value)[:1] in ("[", "{")
+            if kinds == frozenset() and fold(prefix).endswith(FEEDBACK) and _is_vote(plain, value):
+                kinds = frozenset({"rating"})
             if kinds is None or not (kinds or is_nested):
                 continue
             path = f"{prefix}{name}"
@@ -93,13 +110,20 @@ class UnusedFields:
                 kinds = kinds & {"rating", "person", "time"}
             elif depth:
                 kinds = kinds - {"reply"}
-            if fold(prefix).endswith(FEEDBACK) and not isinstance(value, str):
-                kinds = kinds or frozenset({"rating"})
             if not isinstance(value := decode(value) if is_nested else value, dict | list):
                 if plain in self._mentioned:
                     kinds = kinds - {"reply", "rating"}
                 if not is_blank(value):
                     yield from ((k, path, value) for k in kinds & sought if _is_a(k, plain, value))
+            elif (
+                "rating" in kinds & sought
+                and plain not in self._mentioned
+                and _is_list_of_votes(value)
+                and path not in FEEDBACK
+            ):
+                yield "votes", path, None
+            elif path in FEEDBACK and has_votes(value):
+                yield from self._within(value, sought - {"rating"}, path, depth + 1)
             elif depth < _MAX_DEPTH and plain not in _CONTENT and sought - {"reply"}:
                 yield from self._within(value, sought, path, depth + 1)
 
@@ -139,7 +163,9 @@ def _is_a(kind: Kind, name: str, value: Any) -> bool:
     with suppress(UnreadableError):
         match kind:
             case "reply":
-                return isinstance(value, str) and " " in value.strip()
+                # A lone word under a usual name may be a quiz's key, such as `answer: B`.
+                is_text = isinstance(value, str) and not has_no_opinion(value)
+                return is_text and (" " in value.strip() or name not in REPLY)
             case "consent":
                 return is_true(value) or is_false(value) or str(value).isalpha()
             case "person":
@@ -148,16 +174,28 @@ def _is_a(kind: Kind, name: str, value: Any) -> bool:
                 is_named = name in TIME or name.endswith("_at")  # so it is no duration
                 is_day_count = is_named and name != "time" and _DAY_COUNT.fullmatch(str(value))
                 return bool(is_day_count or _A_DATE.match(str(value)) or parse_time(value))
-        is_word = isinstance(value, str) and len(value.split()) == 1 and "feedback" in name
-        is_number = isinstance(value, int | float | Decimal)
-        return (
-            is_word or is_number or thumb_word(value) is not None or bool(parse_number(value) or 1)
-        )
+        is_thumb = thumb_word(value) is not None
+        return not has_no_opinion(value) and (is_thumb or parse_number(value) is not None)
     return False
+
+
+def _is_vote(name: str, value: Any) -> bool:
+    """Whether a field inside `feedback` may be the vote, whatever it is called."""
+    is_plain = isinstance(value, bool | int | float | Decimal) or thumb_word(value) is not None
+    return is_plain and not name.endswith(("id", "index"))
+
+
+def _is_list_of_votes(value: Any) -> bool:
+    return isinstance(value, list) and any(isinstance(v, dict) and has_votes(v) for v in value)
 
 
 def _is_rated(record: Row) -> bool:
     return record["label"] is not None or any("score" in turn for turn in record["a"])
+
+
+def _has_only_a_score(row: Fields) -> bool:
+    """Whether a row is rated by `score` alone, which may be a machine's beside a person's vote."""
+    return "score" in row and row.keys().isdisjoint((*THUMBS, *FEEDBACK, "rating", "stars"))
 
 
 def _is_said(text: str, records: list[Row]) -> bool:
@@ -179,6 +217,8 @@ def options_for(kind: Kind, path: str) -> list[dict[str, Any]]:
             return [{"fields.messages": f"{messages}[].merge(@, {{rating: {quoted}}})"}]
         case "rating":
             return [{"fields.rating": path}]
+        case "votes":
+            return [{"fields.feedback": path}]
         case "person":
             return [{"subject_field": path}, {"annotator_field": path}]
         case "time":

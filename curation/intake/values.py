@@ -20,7 +20,8 @@ _DOWN = "false 0 -1 down thumbs_down thumbsdown thumb_down dislike disliked bad 
 _DOWN += " downvote unhelpful 👎"
 _THUMBS = dict.fromkeys(_UP.split(), 1.0) | dict.fromkeys(_DOWN.split(), 0.0)
 _SIDE = re.compile(
-    r"(?:(?:model|response|answer|output|reply|completion|option|assistant)_?)?(a|b|\d)(?:_is_better|_wins)?"
+    r"(?:(?:model|response|answer|output|reply|completion|option|assistant)_?)?(a|b|\d)"
+    r"(?:(?:_is)?(?:_much|_slightly|_somewhat)?_better|_wins)?"
 )
 _SIDES = {"left": "a", "first": "a", "leftvote": "a", "right": "b", "second": "b", "rightvote": "b"}
 _TIES = ("tie", "both", "equal", "draw", "same", "neither")

@@ -9,7 +9,7 @@ PROMPT = (
 REPLY = (
     "completion", "response", "reply", "answer", "output", "assistant_message", "model_response",
     "assistant_response", "bot_response", "ai_response", "llm_response", "original_response",
-    "assistant_answer", "assistant_reply",
+    "assistant_answer", "assistant_reply", "ai_draft",
 )  # fmt: skip
 EDITED = (
     "edited", "edited_response", "edited_reply", "edited_answer", "edited_output", "edited_content",
@@ -33,14 +33,23 @@ WINNER = (
 RANKING = ("scores", "ratings", "rewards", "ranks", "order", "ranking")
 THUMBS = (
     "label", "kto_tag", "thumbs", "thumb", "thumbs_up", "liked", "vote", "helpful", "is_helpful",
-    "was_helpful",
+    "was_helpful", "user_vote", "upvoted", "is_upvoted", "is_liked", "is_positive",
 )  # fmt: skip
-FEEDBACK = ("feedback", "user_feedback", "annotation")  # a thumb, a comment, or objects with either
+# Each may hold a thumb, a comment, or objects with either.
+FEEDBACK = ("feedback", "user_feedback", "annotation", "feedbacks", "feedback_scores")
 STARS = ("rating", "stars", "user_rating", "score")
 
 ROLE = ("role", "from", "speaker", "sender", "author")
-CONTENT = ("content", "value", "text", "message", "parts")
-CHAT_ID = ("conversation_id", "session_id", "chat_id", "thread_id")
+CONTENT = ("content", "value", "text", "message", "parts", "body")
+CHAT_ID = (
+    "conversation_id",
+    "session_id",
+    "chat_id",
+    "thread_id",
+    "conversation",
+    "chat",
+    "thread",
+)
 TURN = ("turn", "turn_id", "turn_index", "message_index")
 MESSAGE_ID = ("message_id", "id", "uuid")
 PARENT_ID = ("parent_message_id", "parent_id", "parent", "parent_message_uuid")

@@ -14,6 +14,18 @@ _FACTS = (
     "authors", "annotators", "model_a", "model_b", "time", "segment", "label", "tie", "score",
     "reward",
 )  # fmt: skip
+_MAP_FIELDS = (
+    "If its fields have other names or are nested, map them: --set fields.prompt=Ask.text"
+    " --set fields.chosen=Good --set fields.rejected=Bad."
+)
+_REMEDIES = {
+    "unknown_label": "Say what each verdict means: --set labels.first_one=a.",
+    "label_is_not_up_or_down": "Say what each label means: --set labels.great=true.",
+    "not_a_number": "Say what each rating means: --set labels.great=5.",
+    "unknown_role": "Map them: --set \"fields.role=(who == 'me' && 'user') || 'assistant'\".",
+    "no_label": "Map its verdict with fields.winner, or its sides with fields.chosen and rejected.",
+    "content_is_not_text": "Headwater reads text, and these hold images, sound or files.",
+}
 
 
 def show_preview(results: Iterable[Json], everything: bool, as_json: bool) -> None:
@@ -37,10 +49,8 @@ def show_preview(results: Iterable[Json], everything: bool, as_json: bool) -> No
     if not read and not set_aside:
         raise InputError("The file holds no rows. Check that the export finished.")
     if not read:
-        raise InputError(
-            f"No row could be read ({set_aside[0]['problem']}). If its fields have other names,"
-            " map them: --set fields.prompt=Ask --set fields.chosen=Good --set fields.rejected=Bad."
-        )
+        problem = set_aside[0]["problem"]
+        raise InputError(f"No row could be read ({problem}). {_REMEDIES.get(problem, _MAP_FIELDS)}")
 
 
 def _record(record: Json) -> None:

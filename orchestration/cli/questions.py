@@ -15,7 +15,11 @@ _ROWS = 20_000  # of each file. The run reads the rest
 
 
 def settle_questions(folder: Path, name: str) -> None:
+    asked = set[str]()
     while question := _first_question(folder, name):
+        if question.fault in asked:  # the answer needs editing, so show it as the run would
+            raise question
+        asked.add(question.fault)
         say(question.fault)
         for number, option in enumerate(question.options, start=1):
             say(f"  {number}. {' and '.join(map(str.strip, as_toml(option).splitlines()))}")

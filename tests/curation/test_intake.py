@@ -6,11 +6,12 @@ from datetime import datetime
 
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, reject
 from hypothesis import strategies as st
 
 from headwater.audit.formats import as_trl
 from headwater.curation.intake.files import find_files, was_rotated_away
+from headwater.curation.intake.questions import AmbiguousFileError
 from headwater.curation.intake.values import parse_time
 from headwater.errors import InputError
 from headwater.records.schema import conform, version_of
@@ -167,5 +168,8 @@ ANY_JSON = st.recursive(
 @given(st.lists(st.dictionaries(FIELDS, ANY_JSON), max_size=5))
 def test_any_json_is_read_or_set_aside(tmp_path_factory, lines):
     path = write_lines(tmp_path_factory.mktemp("fuzz") / "f.jsonl", [*lines, row(t=None)])
-    output = ingest(path, time_field="t", subject_field="t")
+    try:
+        output = ingest(path, time_field="t", subject_field="t")
+    except AmbiguousFileError:
+        reject()
     assert output.rows.height + output.decisions.height == len(lines) + 1

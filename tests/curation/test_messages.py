@@ -264,3 +264,23 @@ def test_alternatives_to_one_turn_are_a_pair_and_the_chosen_one_goes_on(read):
 )
 def test_a_correction_beats_the_reply_that_it_corrects(read, line, expected):
     assert verdicts(read(line)) == expected
+
+
+@pytest.mark.parametrize(
+    "vote",
+    [
+        {"message_id": "m1", "thumbs": "down"},
+        {"index": 1, "value": "First", "liked": False},
+        {"feedback": [{"message_id": "m1", "value": "down"}]},
+        {"feedback": {"message_index": 1, "value": "down"}},
+    ],
+)
+def test_a_vote_lands_on_the_reply_that_it_names(read, vote):
+    turns = [user("Q"), assistant("First") | {"id": "m1"}, user("More"), assistant("Second")]
+    assert verdicts(read({"messages": turns} | vote)) == ["First-"]
+
+
+def test_mongodb_s_typed_values_and_a_missing_correction_are_read_plainly(read):
+    typed = {"stars": {"$numberInt": "1"}, "userId": {"$oid": "u1"}, "corrected_response": "nan"}
+    [rating] = read({"prompt": "Q", "response": "A"} | typed)
+    assert (verdicts([rating]), rating["authors"]) == (["A-"], ["u1"])

@@ -23,6 +23,7 @@ def test_a_later_export_replaces_a_record_once_its_key_is_declared(new_project):
     write_lines(project.folder / "data" / "week9.jsonl", [ticket(1, "No.", "Yes.")])
     with pytest.raises(InputError, match="same id as one in") as question:
         project.run("raw")
+    assert pasted(question.value, -1) == {"ignore": ["id"]}
     assert pasted(question.value) == {"key_field": "id"}
     configure(project, {"sources.desk.key_field": "id"})
     assert project.run("raw")["assets"]["raw"]["dropped"] == {"replaced": 2}

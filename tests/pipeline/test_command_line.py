@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from headwater.audit.reports.terminal import say, table
+from headwater.orchestration import Project
+from headwater.orchestration.cli.questions import settle_questions
 from support import feedback, headwater, headwater_here, read_lines, write_lines
 
 
@@ -131,3 +133,16 @@ def test_a_run_leaves_the_calling_program_s_log_and_signals_alone(new_project, t
     logger.warning("after the run")
     handler.close()
     assert (tmp_path / "log").read_text() == "after the run\n"
+
+
+def test_add_asks_about_what_is_unclear_and_saves_the_answers(tmp_path, monkeypatch):
+    (tmp_path / "headwater.toml").write_text("name = 'x'\n[sources.s]\npath = 'f.csv'")
+    (tmp_path / "f.csv").write_text("prompt,response,csat,date\nQ,A,9,03/04/2026\nQ,B,2,05/04/2026")
+    answers = iter([1, 2])
+    monkeypatch.setattr("click.prompt", lambda *_, **__: next(answers))
+    settle_questions(tmp_path, "s")
+    records = Project(tmp_path).preview("f.csv", source="s")
+    assert [(r["label"], r["time"][:10]) for r in records] == [
+        (True, "2026-03-04"),
+        (False, "2026-05-04"),
+    ]

@@ -9,9 +9,9 @@ from headwater.curation.intake.vocabulary import CONTENT, HISTORY, PROMPT, REPLY
 
 _SPEAKERS = {
     "system": "system developer system_message systemmessage",
-    "user": "user human prompter customer user_message humanmessage",
+    "user": "user human prompter customer user_message usermessage humanmessage",
     "assistant": "assistant gpt chatgpt bot ai model agent bard bing function_call tool_call"
-    " assistant_message aimessage aimessagechunk",
+    " assistant_message chatbot apimessage aimessage aimessagechunk",
     "tool": "tool function observation ipython environment tool_response toolmessage",
 }
 _ROLES = {name: role for role, names in _SPEAKERS.items() for name in names.split()}
@@ -55,7 +55,7 @@ def turns_in(value: Any, role: str) -> list[Fields]:
         return [turn for couple in value for turn in _from_couple(*couple)]
     if not all(isinstance(turn, dict) for turn in value):
         raise UnreadableError("not_text_or_messages")
-    turns = [_unwrap(folded(turn)) for turn in value]
+    turns = [unwrapped(folded(turn)) for turn in value]
     is_content = turns and all(turn.keys().isdisjoint(ROLE) and not role_of(turn) for turn in turns)
     return [{"role": role, "content": value}] if is_content else turns
 
@@ -82,7 +82,7 @@ def _is_conversation(value: Any) -> bool:
         case list():
             return any(isinstance(turn, dict | list) and _is_conversation(turn) for turn in value)
         case dict():
-            turn = _unwrap(folded(value))
+            turn = unwrapped(folded(value))
             inner = (value.get(name) for name in (*_TURN_LISTS, "input", "output"))
             is_turn = role_of(turn) and not turn.keys().isdisjoint((*CONTENT, "tool_calls"))
             return bool(is_turn) or any(map(_is_conversation, inner))
@@ -91,7 +91,7 @@ def _is_conversation(value: Any) -> bool:
 
 def _in_object(fields: Fields, role: str) -> list[Fields]:
     """Unwrap a single message, a request, a response, or an application's input or output."""
-    if role_of(turn := _unwrap(fields)) or not turn.keys().isdisjoint(ROLE):
+    if role_of(turn := unwrapped(fields)) or not turn.keys().isdisjoint(ROLE):
         return [turn]
     filled = {name: value for name, value in fields.items() if value not in (None, "", [], {})}
     names = (*_TURN_LISTS, *_FIRST_OF, *(PROMPT if role == "user" else REPLY), *_WRAPPED, "parts")
@@ -107,7 +107,7 @@ def _in_object(fields: Fields, role: str) -> list[Fields]:
     return before + turns_in(inner, role)
 
 
-def _unwrap(turn: Fields) -> Fields:
+def unwrapped(turn: Fields) -> Fields:
     """Flatten a message that LangChain, OpenInference or a response's choice has wrapped."""
     if "message_role" in turn:
         return {name.removeprefix("message_"): value for name, value in turn.items()}

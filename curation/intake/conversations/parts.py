@@ -27,6 +27,7 @@ _NAMES: dict[Kind, str] = {
 _KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
 _TEXT = ("text", "value", "content", "parts", "refusal")
 _REASONING = ("thinking", "think", "thoughts", "reasoning_text", *_TEXT, "summary")
+_MARKERS = ("step_start", "source_url", "source_document", "source")  # parts that say nothing
 _CALL_ID = ("call_id", "tool_call_id", "tool_use_id", "id")
 # Open WebUI keeps reasoning and tool calls inside the text.
 _DETAILS = re.compile(
@@ -44,7 +45,9 @@ class Part(NamedTuple):
 
 def kind_of(fields: Fields) -> Kind | None:
     """Return the kind that a part's `type` names."""
-    return _KINDS.get(fold(str(first(fields, "type", "content_type"))))
+    name = fold(str(first(fields, "type", "content_type")))
+    # Vercel's SDK names a call after its tool.
+    return _KINDS.get(name) or ("call" if "tool_call_id" in fields and "input" in fields else None)
 
 
 def parts_of(content: Any) -> Iterator[Part]:
@@ -99,7 +102,7 @@ def _from_block(block: Fields) -> Iterator[Part]:
             yield _result(body)
     elif kind == "result":
         yield _result(body)
-    else:
+    elif fold(str(block.get("type"))) not in _MARKERS:
         raise UnreadableError("content_is_not_text")
 
 
@@ -111,7 +114,7 @@ def as_call(call: Any) -> Fields:
         return call
     fields = folded(call)
     function = {
-        "name": first(fields, "name", "tool_name"),
+        "name": first(fields, "name", "tool_name") or str(fields.get("type")).removeprefix("tool-"),
         "arguments": first(fields, "arguments", "args", "input", "parameters"),
     }
     call_id = call_id_of(fields, *_CALL_ID)

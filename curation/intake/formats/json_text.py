@@ -11,8 +11,16 @@ from headwater.curation.intake.formats.text import read_lines
 from headwater.curation.intake.rows import Fields, Lazy, NumberedRow, Unparsed, UnreadableError
 from headwater.errors import InputError
 
+_MONGO_TYPES = {"$oid", "$date", "$numberInt", "$numberLong", "$numberDouble", "$numberDecimal"}
+
+
+def _untyped(fields: Fields) -> Any:
+    """Unwrap a value that MongoDB's export has tagged with its type."""
+    return fields.popitem()[1] if len(fields) == 1 and fields.keys() <= _MONGO_TYPES else fields
+
+
 # Decimal, so that a reply saved as the number 3.10 stays "3.10".
-_DECODER = json.JSONDecoder(parse_float=Decimal, strict=False)
+_DECODER = json.JSONDecoder(parse_float=Decimal, strict=False, object_hook=_untyped)
 _WRAPPERS = {"data", "rows", "records", "items", "results", "examples", "instances", "tasks"}
 _NOT_SPACE = re.compile(r"[^\s\ufeff]")
 _LONGEST_TOKEN = len("-Infinity")
@@ -76,6 +84,9 @@ class _JsonStream:
                 fields[key] = self._value()
         if not is_wrapper:
             by_id = all(isinstance(v, dict) for v in fields.values()) and "chosen" not in fields
+            if by_id and fields and all(v and all(map(str.isdecimal, v)) for v in fields.values()):
+                remedy = 'Save it a row at a time, as pandas does with orient="records".'
+                raise InputError(f"{self._name} is saved a column at a time. {remedy}")
             yield from fields.values() if by_id else [fields]
 
     def _members(self, opening: str, closing: str) -> Iterator[None]:

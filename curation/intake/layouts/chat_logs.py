@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import combinations, groupby
 
-from headwater.curation.intake.conversations.envelopes import role_of
+from headwater.curation.intake.conversations.envelopes import role_of, unwrapped
 from headwater.curation.intake.conversations.messages import parse_turns
 from headwater.curation.intake.conversations.threads import Tree, in_order
 from headwater.curation.intake.labels import RATING_FIELDS, Labels
@@ -18,7 +18,7 @@ from headwater.curation.intake.layouts.base import (
 )
 from headwater.curation.intake.layouts.chats import RATINGS, branch_records
 from headwater.curation.intake.rows import Fields, MappedRow, UnreadableError, first, is_blank
-from headwater.curation.intake.values import is_true, parse_number
+from headwater.curation.intake.values import decode, is_true, parse_number
 from headwater.curation.intake.vocabulary import (
     CHAT_ID,
     CONTENT,
@@ -104,6 +104,8 @@ def _model(row: Fields) -> object:
 def _turns(row: Fields, with_ratings: bool = False) -> list[Fields]:
     if has(row, _SPEAKER, CONTENT):
         return [row]
+    if isinstance(message := decode(row.get("message")), dict):
+        return [unwrapped(row | {"message": message})]
     shared = {name: row[name] for name in _OF_BOTH if name in row}
     feedback = {
         name: row[name] for name in (*RATING_FIELDS, *EDITED) if with_ratings and name in row
@@ -117,7 +119,8 @@ def _turns(row: Fields, with_ratings: bool = False) -> list[Fields]:
 def _is_log(row: Fields) -> bool:
     is_numbered = has(row, TURN) or "conversation_id" in getattr(row, "mapped", ())
     is_exchange = is_numbered and has(row, PROMPT, REPLY)
-    return has(row, CHAT_ID) and (has(row, _SPEAKER, CONTENT) or is_exchange)
+    is_wrapped = isinstance(message := decode(row.get("message")), dict) and role_of(message)
+    return has(row, CHAT_ID) and (has(row, _SPEAKER, CONTENT) or is_exchange or bool(is_wrapped))
 
 
 CHAT_LOG = GroupedLayout(

@@ -4,20 +4,28 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from headwater.curation.intake.conversations.envelopes import turns_in
+from headwater.curation.intake.conversations.envelopes import role_of, turns_in
 from headwater.curation.intake.conversations.messages import as_message, parse_messages, parse_turns
 from headwater.curation.intake.conversations.threads import Tree
 from headwater.curation.intake.labels import RATING_FIELDS, Labels
 from headwater.curation.intake.layouts import base
 from headwater.curation.intake.layouts.base import Layout, has, pair, record, with_system
 from headwater.curation.intake.questions import UnclearError
-from headwater.curation.intake.rows import Fields, UnreadableError, find_field, first, is_blank
+from headwater.curation.intake.rows import (
+    Fields,
+    UnreadableError,
+    find_field,
+    first,
+    folded,
+    is_blank,
+)
 from headwater.curation.intake.values import as_list, decode
-from headwater.curation.intake.vocabulary import MESSAGES, PROMPT, REPLY
+from headwater.curation.intake.vocabulary import FEEDBACK, MESSAGES, PROMPT, REPLY
 from headwater.records.schema import Message, Row
 
 RATINGS = "label rating feedback"
 _RATED = tuple(name for name in RATING_FIELDS if name != "score")
+_TARGET = ("message_id", "rated_message_id", "for_id", "message_index")
 _MAX_BRANCHES = 64  # rated or edited ones in a chat, each of which repeats the turns before it
 
 
@@ -35,6 +43,8 @@ def chat_or_ratings(
     for score, is_thumb, voter in labels.ratings(row):
         if reply and (is_thumb or rates_last or len(replies) == 1):
             records.append(record("rating", prompt, reply, label=score, voters=voter))
+        elif not reply:
+            raise UnreadableError("rated_reply_is_missing")
         else:
             records.append(record("chat", [], messages, label=score, voters=voter))
     if reply and (edit := labels.edit(row)):
@@ -82,6 +92,9 @@ def _read_messages(row: Fields, labels: Labels) -> list[Row]:
     leaf = None if is_blank(leaf_id) else tree.find(leaf_id)
     if leaf is None and not is_blank(leaf_id):
         raise UnreadableError("last_message_is_missing")
+    row = _with_votes_on_turns(row, tree)
+    if leaf is None and has(row, RATING_FIELDS) and is_blank(first(row, *REPLY)):
+        leaf = _target_of(row, tree)
     path = tree.path(leaf)
     said = with_system(row, parse_turns(tree.thread(path), labels))
     messages = _with_reply(said, row)
@@ -90,6 +103,35 @@ def _read_messages(row: Fields, labels: Labels) -> list[Row]:
     if leaf is None or records[0]["kind"] == "chat":  # else the row is about that one reply
         records += branch_records(tree, path, row, labels)
     return [record | {"turns": tree.turns} for record in records]
+
+
+def _with_votes_on_turns(row: Fields, tree: Tree) -> Fields:
+    """Move the votes that name a message from the row to that message."""
+    for name in filter(row.__contains__, FEEDBACK):
+        votes, general = decode(row[name]), []
+        for vote in votes if isinstance(votes, list) else [votes]:
+            if not (isinstance(vote, dict) and first(folded(vote), *_TARGET) is not None):
+                general.append(vote)
+            elif (index := _target_of(folded(vote), tree)) is not None:
+                turn = tree.turns[index]
+                tree.turns[index] = turn | {name: [turn.get(name), vote]}
+            elif any(turn.get("id") or turn.get("message_id") for turn in tree.turns):
+                raise UnreadableError("rated_message_is_missing")
+            else:
+                general.append(vote)
+        row = row | {name: general}
+    return row
+
+
+def _target_of(fields: Fields, tree: Tree) -> int | None:
+    """Find the reply that a vote names, by its id or by its position from 0 or from 1."""
+    if not is_blank(named := first(fields, *_TARGET[:-1])):
+        return tree.find(named)
+    replies = {index for index, turn in enumerate(tree.turns) if role_of(turn) == "assistant"}
+    position = first(fields, "message_index", *(["index"] if "value" in fields else []))
+    if not str(position).isdecimal():
+        return None
+    return next((index for index in (int(position), int(position) - 1) if index in replies), None)
 
 
 def _with_reply(messages: list[Message], row: Fields) -> list[Message]:
@@ -153,7 +195,12 @@ def _without_prefix(turns: list[Any], prefix: str) -> list[Any]:
 
 
 def _is_chat(row: Fields) -> bool:
-    return has(row, MESSAGES) and not (is_blank(first(row, *MESSAGES)) and has(row, PROMPT, REPLY))
+    if not has(row, MESSAGES):
+        return False
+    if is_blank(value := first(row, *MESSAGES)):
+        return not has(row, PROMPT, REPLY)
+    # In a table of messages, `conversation` may be the id of one.
+    return isinstance(value, dict | list) or str(value).lstrip().startswith(("[", "{", '"'))
 
 
 _CHAT, _EXCHANGE = f"messages completion last_message {RATINGS}", f"prompt completion {RATINGS}"

@@ -59,7 +59,7 @@ def _is_tie(row: Fields) -> bool:
     """Whether a row is marked as a tie, or gives its two replies the same score."""
     if has(row, "score_chosen", "score_rejected") and not is_blank(row["score_chosen"]):
         return parse_number(row["score_chosen"]) == parse_number(row["score_rejected"])
-    return "tie" in row and is_true(row["tie"])
+    return row.get("status") == "tie" or ("tie" in row and is_true(row["tie"]))
 
 
 def _read_openai(row: Fields, labels: Labels) -> list[Row]:

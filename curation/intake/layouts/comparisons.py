@@ -32,6 +32,7 @@ from headwater.curation.intake.vocabulary import (
 from headwater.records.schema import Message, Row
 
 _SCORE = ("score", "overall_score", "rating", "reward")
+_PICKED = ("selected", "chosen", "is_chosen", "accepted", "is_accepted")
 _ONE_HOT = {"winner_model_a": 1.0, "winner_model_b": 0.0, "winner_tie": 0.5}
 
 
@@ -109,7 +110,7 @@ def _read_side_by_side(row: Fields, labels: Labels) -> list[Row]:
 def _read_ranked(row: Fields, labels: Labels) -> list[Row]:
     listed = as_list(first(row, *REPLIES, *BEST_FIRST))
     details = [folded(reply) if isinstance(reply, dict) else {"text": reply} for reply in listed]
-    replies = [parse_messages(first(fields, *CONTENT, *REPLY, "body")) for fields in details]
+    replies = [parse_messages(first(fields, *CONTENT, *REPLY)) for fields in details]
     return _pairs_by_score(row, replies, details)
 
 
@@ -125,8 +126,9 @@ def _pairs_by_score(row: Fields, replies: list[list[Message]], details: list[Fie
     if len(scored) < 2:
         raise UnreadableError("fewer_than_two_scored_replies")
     records = []
+    is_choice = "winner" in row or (has(details[0], _PICKED) and not has(details[0], _SCORE))
     for (a, score_a), (b, score_b) in combinations(scored, 2):
-        if score_a == score_b == 0 and "winner" in row:  # neither was chosen, which is no tie
+        if score_a == score_b == 0 and is_choice:  # neither was chosen, which is no tie
             continue
         label = 0.5 if score_a == score_b else float(score_a > score_b)
         models = {"model_a": details[a].get("model"), "model_b": details[b].get("model")}
@@ -153,6 +155,8 @@ def _scores(row: Fields, details: list[Fields]) -> list[float | None]:
         return ranks if name == "ranks" else _scores_from_order(ranks, is_order=name == "order")
     if any(has(fields, _SCORE) for fields in details):
         return numbers([first(fields, *_SCORE) for fields in details], 1)
+    if any(is_true(first(fields, *_PICKED)) for fields in details):
+        return [float(is_true(first(fields, *_PICKED))) for fields in details]
     if any("rank" in fields for fields in details):
         return numbers([fields.get("rank") for fields in details], -1)
     if has(row, BEST_FIRST):
