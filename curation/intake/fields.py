@@ -97,18 +97,21 @@ def read_revision(row: Fields, source: Source) -> Row:
     return {"key": ", ".join(parts), "revised": revised} if any(parts) else {}
 
 
-def has_consent(row: Fields, source: Source) -> bool:
-    """Whether a row may be used. A blank is no consent."""
-    if not source.consent_field:
+def has_consent(rows: Sequence[Fields], source: Source) -> bool:
+    """Whether a record may be used: one of its rows consents, and none refuses."""
+    if not (path := source.consent_field):
         return True
-    if is_blank(value := look_up(row, source.consent_field, None)):
-        return False
+    values = (look_up(row, path, None) for row in rows)
+    return {_is_granted(value, path) for value in values if not is_blank(value)} == {True}
+
+
+def _is_granted(value: Any, path: str) -> bool:
     if is_true(value) or normalize_label(value) in _GRANTED:
         return True
     if is_false(value) or normalize_label(value) in _REFUSED:
         return False
-    example = {"consent_field": f"{source.consent_field} == 'THE VALUE THAT MEANS YES'"}
-    raise UnclearError(f"has a {source.consent_field} that is neither true nor false.", example)
+    example = {"consent_field": f"{path} == 'THE VALUE THAT MEANS YES'"}
+    raise UnclearError(f"has a {path} that is neither true nor false.", example)
 
 
 def _parse_field(

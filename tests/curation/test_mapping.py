@@ -86,6 +86,19 @@ def test_an_unused_person_time_or_consent_stops_until_mapped_or_ignored(
     assert key not in read(QA | fields, **pasted(question.value, -1))[0]
 
 
+def test_a_log_needs_one_consent_and_no_refusal(read):
+    answers = {"a": [True, None], "b": [True, False], "c": [None, None]}
+    lines = [
+        turn | {"chat_id": chat, "ok": ok}
+        for chat in answers
+        for turn, ok in zip(CHAT, answers[chat], strict=True)
+    ]
+    assert [r.get("problem") for r in read(*lines, consent_field="ok")] == [
+        None,
+        *["no_consent"] * 2,
+    ]
+
+
 def test_fields_that_only_sound_like_feedback_stop_nothing(read):
     harmless = {"response_time": 1.5, "feedback": "It was slow", "created_at": "2026-03-01"}
     assert read(QA | harmless | {"updated_at": "2026-03-02", "response_id": "r 1"})[0]["kind"]
