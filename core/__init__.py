@@ -15,5 +15,7 @@ os.environ.update(
     MLFLOW_DISABLE_TELEMETRY="true",
     RAY_USAGE_STATS_ENABLED="0",
 )
+# transformers would download kernels, which are code, for some architectures.
+os.environ.setdefault("USE_HUB_KERNELS", "0")
 # MLflow would draw a bar for every small file that it copies.
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")

@@ -35,8 +35,8 @@ _CAUSES = {
     # Headwater checks its other SQLite files itself, and names them.
     r"sqlalchemy\.exc\.DatabaseError: [^\n]*(is malformed|is not a database)": "Dagster's list of"
     " past runs is damaged. Delete the folders history and schedules in .headwater/dagster.",
-    r"\bMemoryError|Out of Memory Error|out of memory": "memory ran out. Lower compute.workers or"
-    " the batch's size, and run again.",
+    r"\bMemoryError|Out of Memory Error|out of memory": "memory ran out. Lower compute.workers or,"
+    " in training, policy.max_length. A large policy fits with policy.load_in_4bit = true.",
     r"psycopg2\.(Operational|Interface)Error|AdminShutdown|DagsterPostgresException": "the"
     " PostgreSQL database does not answer. Check it and storage.database, and run again.",
     r"botocore\.\w+\.NoCredentialsError": "there are no credentials for the bucket. Set"

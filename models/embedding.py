@@ -1,4 +1,4 @@
-"""Sentence embeddings: mean-pooled, of unit length, and cached by content."""
+"""Sentence embeddings: pooled as their encoder says, of unit length, and cached by content."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -11,6 +11,7 @@ from headwater.hashing import digest
 from headwater.models.batching import equal_length_batches
 from headwater.models.hub import ModelFiles
 from headwater.models.loading import LIBRARY_VERSIONS, load_model, load_tokenizer
+from headwater.models.serving.encoders import pooled
 from headwater.progress import Progress
 from headwater.storage.cache import Cache, Owners
 
@@ -18,10 +19,13 @@ MAX_TOKENS = 256
 
 
 class Embedder:
-    def __init__(self, files: ModelFiles, device: torch.device, cache: Cache) -> None:
+    def __init__(
+        self, files: ModelFiles, device: torch.device, cache: Cache, pooling: str | None = None
+    ) -> None:
         self._files, self._device, self._cache = files, device, cache
+        self._pooling = pooling or files.pooling()
         model = [files.identity(cache), device.type, LIBRARY_VERSIONS]
-        self._cache_key = digest(["mean-pooled embedding", 2, *model])
+        self._cache_key = digest([f"{self._pooling}-pooled embedding", 2, *model])
 
     def __call__(self, texts: Sequence[str], owners: Owners = ()) -> NDArray[np.float32]:
         """Return [texts, width] embeddings. The encoder is loaded only if a text is not cached."""
@@ -41,6 +45,6 @@ class Embedder:
             with torch.inference_mode():
                 output = model(ids.to(self._device), attention_mask=mask.to(self._device))
             for index, states in zip(batch, output.last_hidden_state, strict=True):
-                vector = torch.nn.functional.normalize(states[: len(tokens[index])].mean(0), dim=0)
+                vector = pooled(states[: len(tokens[index])], self._pooling)
                 yield texts[index], vector.cpu().numpy().tobytes()
             progress.advance(int(mask.sum()))

@@ -1,18 +1,24 @@
 """Find a Hugging Face model by name or folder, and identify it by its content."""
 
+import json
 import math
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from safetensors import safe_open
 
 from headwater.errors import InputError
 from headwater.hashing import digest
+from headwater.progress import log
 from headwater.storage.cache import Cache
 
 # The files that are downloaded and hashed. Pickles and code are never among them.
 _PATTERNS = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
+_POOLING = "1_Pooling/config.json"  # where sentence-transformers keeps it
+_SECOND_COPY = "consolidated*"  # Mistral publishes its weights in its own layout too
 
 
 @dataclass(frozen=True)
@@ -23,38 +29,78 @@ class ModelFiles:
     reference: str  # how to load it elsewhere: a name on the Hub, or an absolute folder
     revision: str | None
     folder: Path
+    four_bit: bool = False  # its linear layers are quantized as they are loaded
 
     def __reduce__(self) -> tuple[object, ...]:
         """Pickle by name, since another machine keeps its downloads in another folder."""
-        return locate, (self.reference, self.setting, Path(), self.revision, True)
+        return locate, (self.reference, self.setting, Path(), self.revision, True, self.four_bit)
+
+    def read_json(self, name: str) -> Any:
+        """Parse one of the model's files. A missing one counts as empty."""
+        path = self.folder / name
+        try:
+            return json.loads(path.read_bytes()) if path.exists() else {}
+        except ValueError:
+            raise InputError(f"{self.setting}: {path} is not JSON. Restore the file.") from None
+
+    def stop_tokens(self) -> list[int]:
+        """Return the end-of-sequence tokens that the model's publisher declared."""
+        declared = self.read_json("generation_config.json").get("eos_token_id")
+        return [declared] if isinstance(declared, int) else declared or []
+
+    def files(self) -> set[Path]:
+        return {file for pattern in _PATTERNS for file in self.folder.glob(pattern)}
 
     def identity(self, cache: Cache) -> str:
         """Return a hash of the model's files."""
-        files = {file for pattern in _PATTERNS for file in self.folder.glob(pattern)}
-        return digest({file.name: cache.digest_file(file) for file in files})
+        return digest({file.name: cache.digest_file(file) for file in self.files()})
 
     def count_weights(self) -> int:
+        return self._floats_by_type().total()
+
+    def number_type(self) -> str:
+        """Return the type of most of the weights, as safetensors names it, such as `BF16`."""
+        return self._floats_by_type().most_common(1)[0][0]
+
+    def pooling(self) -> str:
+        """Return how a sentence encoder pools its tokens: `mean`, `cls`, `max` or `lasttoken`."""
+        config = self.read_json(_POOLING)
+        flags = [name for name, on in config.items() if name.startswith("pooling_mode_") and on]
+        modes = [name.split("_")[2] for name in flags] or [config.get("pooling_mode", "mean")]
+        if modes not in (["mean"], ["cls"], ["max"], ["lasttoken"]):
+            raise InputError(f"{self.setting} pools its tokens in an unknown way. Choose another.")
+        return str(modes[0])
+
+    def _floats_by_type(self) -> Counter[str]:
         """Count the floats that the files' headers list. Other tensors are masks, not weights."""
-        total = 0
+        counts = Counter[str]()
         for path in self.folder.glob("*.safetensors"):
+            if path.match(_SECOND_COPY):
+                continue
             with safe_open(path, "numpy") as file:
-                tensors = map(file.get_slice, file.keys())
-                total += sum(math.prod(t.get_shape()) for t in tensors if "F" in t.get_dtype())
-        return total
+                for tensor in map(file.get_slice, file.keys()):
+                    if "F" in tensor.get_dtype():
+                        counts[tensor.get_dtype()] += math.prod(tensor.get_shape())
+        return counts
 
 
 def locate(
-    name: str, setting: str, project: Path, revision: str | None = None, download: bool = False
+    name: str,
+    setting: str,
+    project: Path,
+    revision: str | None = None,
+    download: bool = False,
+    four_bit: bool = False,
 ) -> ModelFiles:
     """Find a model in a folder or on the Hub. A downloaded one is used without asking the Hub."""
     folder = project / Path(name).expanduser()
     if folder.is_dir():
-        files = ModelFiles(setting, str(folder.resolve()), None, folder)
+        files = ModelFiles(setting, str(folder.resolve()), None, folder, four_bit)
     elif name.startswith((".", "/", "~")) or name.count("/") > 1:
         raise InputError(f"{setting} names the folder {name}, which does not exist. Correct it.")
     else:
         folder = _from_hub(name, setting, revision, download)
-        files = ModelFiles(setting, name, folder.name, folder)
+        files = ModelFiles(setting, name, folder.name, folder, four_bit)
     if not _is_complete(folder):
         raise InputError(
             f"{setting} names {name}, which lacks config.json or safetensors weights. Save the"
@@ -75,8 +121,16 @@ def _from_hub(name: str, setting: str, revision: str | None, download: bool) -> 
     import huggingface_hub as hub
 
     def snapshot(offline: bool) -> Path:
-        options = {"allow_patterns": _PATTERNS, "ignore_patterns": ["*/*"], "revision": revision}
-        return Path(hub.snapshot_download(name, local_files_only=offline, **options))  # type: ignore[call-overload]
+        options = {"allow_patterns": _PATTERNS, "ignore_patterns": ["*/*", _SECOND_COPY]}
+        folder = Path(
+            hub.snapshot_download(name, revision=revision, local_files_only=offline, **options)
+        )  # type: ignore[call-overload]
+        if download and (folder / "modules.json").exists() and not (folder / _POOLING).exists():
+            try:
+                hub.hf_hub_download(name, _POOLING, revision=folder.name)
+            except Exception:  # offline, with a copy that was downloaded without this file
+                log.warning(f"{setting}: cannot fetch {_POOLING}, so tokens are pooled by mean.")
+        return folder
 
     with suppress(OSError, ValueError):
         if _is_complete(folder := snapshot(offline=True)) and any(folder.glob("tokenizer*")):

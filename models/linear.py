@@ -4,7 +4,7 @@ PyTorch sends float32 products to MKL, which runs at half speed on AMD's process
 oneDNN, which runs at full speed and gives a row the same result whatever rows share its batch.
 """
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -28,7 +28,23 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     is_float32 = inputs.dtype == weight.dtype == torch.float32
     if _HAS_ONEDNN and inputs.is_cpu and is_float32 and not torch.is_autocast_enabled("cpu"):
         return _Linear.apply(inputs, weight, bias)  # type: ignore[no-any-return]
-    return nn.functional.linear(inputs, weight, bias)
+    # Given a transposed input, oneDNN may divide a sum among its threads.
+    return nn.functional.linear(inputs.contiguous() if inputs.is_cpu else inputs, weight, bias)
+
+
+@cache
+def has_repeatable_bfloat16() -> bool:
+    """Say whether this CPU multiplies in bfloat16, to the same bits on any number of threads."""
+    has_instructions = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    if not (_HAS_ONEDNN and has_instructions and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+        return False
+    inputs, weight = torch.randn(2, 512, 2048, generator=torch.Generator()).bfloat16()
+    threads, products = torch.get_num_threads(), []
+    for count in (1, 16):
+        torch.set_num_threads(count)
+        products.append(torch.cat([linear(inputs[:rows], weight) for rows in (8, 64)]))
+    torch.set_num_threads(threads)
+    return torch.equal(*products)
 
 
 def _forward(layer: nn.Linear, inputs: Tensor) -> Tensor:

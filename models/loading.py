@@ -10,14 +10,18 @@ import torch
 import transformers
 
 from headwater.errors import InputError
+from headwater.extras import require_extra
 from headwater.models.hub import ModelFiles
-from headwater.models.linear import accelerate
+from headwater.models.linear import accelerate, has_repeatable_bfloat16
+from headwater.models.memory import ran_out
+from headwater.models.serving.pretrained import best_device, load_weights
 
 # A text is padded to its own length rounded up to this, never to its neighbours' length. The low
 # bits of a result depend on the padded length, and a cached value must depend on its text alone.
 PAD_MULTIPLE = 16
 # Major and minor versions, for the key of whatever is cached from a model's output.
 LIBRARY_VERSIONS = [library.__version__.split(".")[:2] for library in (torch, transformers)]
+_BFLOAT16_WIDTH = 512
 _LARGE_MODEL_BYTES = 2**27  # below this, garbage collection costs more than it frees
 
 
@@ -26,19 +30,20 @@ def padded_length(length: int) -> int:
 
 
 def choose_device(setting: str) -> torch.device:
-    if setting == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    device = torch.device(setting)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+    device = best_device() if setting == "auto" else torch.device(setting)
+    count = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": torch.mps.device_count()}
+    if (device.index or 0) >= count[device.type]:
         raise InputError(f'device is "{setting}", but PyTorch sees no such GPU. Set it to "auto".')
     return device
 
 
-def dtype_for(device: torch.device) -> torch.dtype:
-    """Return bfloat16 for a GPU that has it, else float32: most CPUs are slow in bfloat16."""
-    if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
-        return torch.bfloat16
-    return torch.float32
+def gains_from_bfloat16(files: ModelFiles) -> bool:
+    """Say whether this CPU trains the model faster in bfloat16.
+
+    It needs instructions for that, and matrices wide enough to repay converting to it and back.
+    """
+    width = getattr(load_config(files).get_text_config(), "hidden_size", 0)
+    return width >= _BFLOAT16_WIDTH and has_repeatable_bfloat16()
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
@@ -72,11 +77,13 @@ def one_thread() -> Iterator[None]:
 
 
 def load_tokenizer(files: ModelFiles) -> Any:
-    return _load("AutoTokenizer", files)
+    with _explaining_failure(files):
+        return transformers.AutoTokenizer.from_pretrained(files.folder, trust_remote_code=False)
 
 
 def load_config(files: ModelFiles) -> Any:
-    return _load("AutoConfig", files)
+    with _explaining_failure(files):
+        return transformers.AutoConfig.from_pretrained(files.folder, trust_remote_code=False)
 
 
 def load_model(
@@ -84,20 +91,28 @@ def load_model(
 ) -> Any:
     if sum(file.stat().st_size for file in files.folder.glob("*.safetensors")) > _LARGE_MODEL_BYTES:
         gc.collect()  # an unused model has reference cycles, and would stay in memory
-    model = _load(auto_class, files, dtype=dtype, use_safetensors=True, **options).to(device).eval()
-    accelerate(model)
+    if files.four_bit:
+        require_extra("quantized", "policy.load_in_4bit", "bitsandbytes")
+    with _explaining_failure(files):
+        model = load_weights(auto_class, files.folder, device, dtype, files.four_bit, **options)
+    if device.type == "cpu":
+        accelerate(model)
     return model
 
 
-def _load(auto_class: str, files: ModelFiles, **options: Any) -> Any:
+@contextmanager
+def _explaining_failure(files: ModelFiles) -> Iterator[None]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
-        loader = getattr(transformers, auto_class)
-        return loader.from_pretrained(files.folder, trust_remote_code=False, **options)
+        yield
     except Exception as error:  # no row is involved yet, so the library's message is safe to show
         cause = str(error).strip().partition("\n")[0][:200]
+        remedy = "Check its files, or choose a model of a kind that suits this setting."
+        if ran_out(error):
+            remedy = "Choose a smaller model or, for the policy, set policy.load_in_4bit = true."
+        elif "trust_remote_code" in str(error):
+            remedy = "Choose a model that transformers supports without remote code."
         raise InputError(
-            f"{files.setting} names {files.reference}, which {auto_class} cannot load ({cause})."
-            " Choose a model that transformers supports without remote code."
+            f"{files.setting} names {files.reference}, which cannot be loaded ({cause}). {remedy}"
         ) from None

@@ -17,13 +17,15 @@ from headwater.models.weights import Tensors
 Reduction = Literal["sum", "mean"]
 
 
-def merge(shards: Sequence[Tensors], reduction: Reduction = "mean") -> Tensors:
+def merge(shards: Sequence[Tensors], reduction: Reduction = "mean", rank: int = -1) -> Tensors:
     """Stack the shards' LoRA factors, and average every other tensor, such as a head."""
 
     def combined(name: str) -> NDArray[Any]:
         arrays = [shard[name] for shard in shards]
         if ".lora_A." in name:
-            return np.vstack(arrays)
+            # A mixture of experts has `rank` rows for each expert, which must stay together.
+            experts, width = max(1, len(arrays[0]) // rank), arrays[0].shape[1]
+            return np.hstack([array.reshape(experts, -1) for array in arrays]).reshape(-1, width)
         if ".lora_B." in name:
             return np.hstack(arrays) / np.float32(len(arrays) if reduction == "mean" else 1)
         return np.asarray(np.mean(arrays, axis=0))
@@ -35,8 +37,8 @@ def save_merged(shards: Sequence[Tensors], reduction: Reduction, folder: Path) -
     """Overwrite the one shard's adapter that is saved in `folder` with the merge of all shards."""
     if len(shards) == 1:
         return shards[0]
-    tensors, path = merge(shards, reduction), folder / "adapter_config.json"
-    config = json.loads(path.read_bytes())
+    config = json.loads((path := folder / "adapter_config.json").read_bytes())
+    tensors = merge(shards, reduction, config["r"])
     wider = {name: config[name] * len(shards) for name in ("r", "lora_alpha")}
     path.write_text(json.dumps(config | wider, indent=2))
     save_file(dict(tensors), folder / "adapter_model.safetensors", {"format": "pt"})

@@ -8,34 +8,28 @@ import shutil
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
 import mlflow.pyfunc
-from mlflow.models import ModelSignature
+from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
-from mlflow.types.schema import Array, Object, Property
 
-from headwater.errors import InputError
 from headwater.hashing import digest
 from headwater.models.embedding import MAX_TOKENS
-from headwater.models.experts import WEIGHTS
-from headwater.models.hub import ModelFiles
-from headwater.models.loading import choose_device, load_tokenizer
-from headwater.models.policy.causal_model import KIND
-from headwater.models.policy.rendering import PLAIN_TEMPLATE
 from headwater.models.serving.policy import Policy
 from headwater.models.serving.reward import RewardModel
 from headwater.models.serving.scorer import Scorer
 from headwater.models.serving.tuned_reward import TunedRewardModel
-from headwater.models.tuning import load_checkpoint, merged
 from headwater.storage.store import FINDINGS
 
 _SERVING = Path(__file__).with_name("serving")
 _TRANSFORMERS = ["torch", "transformers"]
-_PEFT = ["peft", *_TRANSFORMERS]
+_PEFT = ["accelerate", "peft", *_TRANSFORMERS]
 _QUESTION = "When will my order arrive?"  # for input examples, which never come from the data
 
 
@@ -51,14 +45,22 @@ def package_reward_model(checkpoint: Path, base: dict[str, Any], target: Path) -
         save_pyfunc(RewardModel, checkpoint, target, config, _TRANSFORMERS, signature, example)
 
 
-def package_policy(checkpoint: Path, base: dict[str, Any], target: Path) -> None:
-    messages = Array(Object([Property("role", "string"), Property("content", "string")]))
-    inputs = Schema([ColSpec("string", "prompt", False), ColSpec(messages, "messages", False)])
-    params = [ParamSpec("max_tokens", "long", 128), ParamSpec("temperature", "double", 0.0)]
-    signature = ModelSignature(inputs, Schema([ColSpec("string")]), ParamSchema(params))
-    config = base | {"plain_template": PLAIN_TEMPLATE}
-    example = {"messages": [{"role": "user", "content": _QUESTION}]}
-    save_pyfunc(Policy, checkpoint, target, config, _PEFT, signature, example)
+def package_policy(checkpoint: Path, config: dict[str, Any], target: Path) -> None:
+    # A request has no fixed columns, and a schema would have MLflow drop those it does not list.
+    params = [ParamSpec("max_tokens", "long", 0), ParamSpec("temperature", "double", 0.0)]
+    signature = ModelSignature(params=ParamSchema(params))
+    libraries = [*_PEFT, "pydantic", *["bitsandbytes"] * config["load_in_4bit"]]
+    save_pyfunc(Policy, checkpoint, target, config, libraries, signature)
+
+
+def open_policy(checkpoint: Path, config: dict[str, Any]) -> Any:
+    """Return the model that `package_policy` would write, without copying its weights."""
+    policy = Policy()
+    context = mlflow.pyfunc.PythonModelContext({"checkpoint": str(checkpoint)}, config)
+    policy.load_context(context)
+    predict = partial(policy.predict, context)
+    wrapper = SimpleNamespace(python_model=policy, predict=predict)
+    return mlflow.pyfunc.PyFuncModel(Model(), wrapper)
 
 
 def package_scorer(checkpoint: Path, base: dict[str, Any] | None, target: Path) -> None:
@@ -66,20 +68,6 @@ def package_scorer(checkpoint: Path, base: dict[str, Any] | None, target: Path) 
     config, libraries = (base | {"max_tokens": MAX_TOKENS}, _TRANSFORMERS) if base else ({}, [])
     # A signature would make MLflow refuse rows with missing values.
     save_pyfunc(Scorer, checkpoint, target, config, libraries, signature=False)
-
-
-def write_merged(base: ModelFiles, checkpoint: Path, target: Path) -> None:
-    """Save a policy as a plain transformers model, in float32 so that small updates survive."""
-    if (checkpoint / WEIGHTS).exists():
-        raise InputError(
-            "This policy has routed experts, which do not merge into plain weights. Load it from"
-            " the registry, with mlflow.pyfunc.load_model."
-        )
-    model = merged(load_checkpoint(base, checkpoint, KIND, choose_device("cpu"), exact=True))
-    tokenizer = load_tokenizer(base)
-    tokenizer.chat_template = tokenizer.chat_template or PLAIN_TEMPLATE
-    model.save_pretrained(target)
-    tokenizer.save_pretrained(target)
 
 
 def save_pyfunc(

@@ -16,6 +16,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from headwater.errors import InputError
+from headwater.models.memory import ran_out
 from headwater.storage.intermediates import Intermediates, Tokens
 
 Item = TypeVar("Item")
@@ -74,9 +75,9 @@ def backward(losses: Iterator[Tensor], weights: Sequence[Tensor]) -> float:
     summed, buckets = dict[Tensor, Tensor](), list(_buckets(weights))
     active = world_size()  # the replicas that had a loss in the last turn
     while active == world_size():
-        if (local := next(losses, None)) is not None:
-            _deterministic_backward(local)
-        values = [v for v in _all_gather(None if local is None else local.item()) if v is not None]
+        values = [value for value in _all_gather(_take_turn(losses)) if value is not None]
+        if MemoryError in values:  # all of them start again, so that they divide the step alike
+            raise torch.OutOfMemoryError("a replica ran out of memory")
         total, active = sum(values, total), len(values)
         for bucket in buckets if active else ():
             flat = torch.cat([_pop_gradient(weight).flatten() for weight in bucket])
@@ -104,6 +105,19 @@ class ReplicaIntermediates(Intermediates):
         with super().phase(fingerprint, tokens) as state:
             yield _all_gather(state)[0]
             dist.barrier()
+
+
+def _take_turn(losses: Iterator[Tensor]) -> float | type[MemoryError] | None:
+    """Backpropagate this replica's next loss, if it has one, and return its value."""
+    try:
+        if (loss := next(losses, None)) is None:
+            return None
+        _deterministic_backward(loss)
+    except RuntimeError as error:
+        if ran_out(error):
+            return MemoryError
+        raise
+    return loss.item()
 
 
 def _deterministic_backward(loss: Tensor) -> None:

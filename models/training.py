@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -11,6 +12,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from headwater.errors import HeadwaterError
+from headwater.models import memory as device_memory
 from headwater.models.replicas import backward, rank
 from headwater.progress import Progress, log
 from headwater.settings.training import TrainingSettings
@@ -75,11 +77,10 @@ def train(
     for step, values in enumerate(history, start=1):
         report(_step_metrics(values), step)
     progress = Progress(task, sum(batch.tokens for batch in batches[len(history) :]))
-    saved_at = time.monotonic()
+    saved_at, device_memory.shortages = time.monotonic(), 0
     for step in range(len(history), len(batches)):
         batch = batches[step]
-        losses = (loss.sum() / len(batch.ids) for loss in batch.losses())
-        total = backward(losses, list(weights.values()))
+        total = device_memory.with_smaller_passes(partial(_gradients, batch, optimizer))
         norm = nn.utils.clip_grad_norm_(weights.values(), _MAX_GRADIENT_NORM).item()
         if not math.isfinite(norm + total):
             raise HeadwaterError(
@@ -101,6 +102,13 @@ def train(
         if until(step + 1):
             break
     return [loss for loss, _, _ in history]
+
+
+def _gradients(batch: Batch, optimizer: torch.optim.Optimizer) -> float:
+    """Leave a batch's gradients in the weights, and return its mean loss."""
+    optimizer.zero_grad()  # an attempt that ran out of memory leaves some
+    losses = (loss.sum() / len(batch.ids) for loss in batch.losses())
+    return backward(losses, optimizer.param_groups[0]["params"])
 
 
 def _step_metrics(values: Sequence[float]) -> dict[str, float]:

@@ -15,8 +15,9 @@ from headwater.errors import InputError
 from headwater.models import experts
 from headwater.models.hub import ModelFiles
 from headwater.models.layers import layer_stack
-from headwater.models.loading import dtype_for, load_model, seeded
+from headwater.models.loading import load_model, seeded
 from headwater.models.lora import fuse
+from headwater.models.serving.pretrained import dtype_for, import_bitsandbytes
 from headwater.models.weights import Tensors
 from headwater.settings.training import TrainingSettings
 
@@ -46,7 +47,7 @@ def make_trainable(
     targets = {
         re.sub(r"^\d+\.", "", module_name)
         for module_name, module in layers.named_modules()
-        if type(module).__name__ in ("Linear", "Conv1D")
+        if type(module).__name__ in ("Linear", "Linear4bit", "Conv1D")
     }
     names = [layer + target for layer in upper for target in targets]
     if expert_count:
@@ -56,6 +57,12 @@ def make_trainable(
         if not experts.has_experts(model):
             raise InputError("The model has no feed-forward layer that experts fit. Unset experts.")
         return model
+    # A mixture of experts keeps each kind of linear layer as one [experts, rows, columns] weight.
+    stacked = [
+        f"{name}.{weight_name}"
+        for weight_name, weight in layers.named_parameters()
+        if weight.ndim == 3 and ".experts." in weight_name
+    ]
     # A classifier's head and pooler are new, or may be, so they train and are stored whole.
     children = [*model.named_children(), *model.base_model.named_children()]
     heads = [n for n, child in children if n in _HEADS and list(child.parameters())]
@@ -64,8 +71,10 @@ def make_trainable(
         r=settings.rank,
         lora_alpha=2 * settings.rank,
         target_modules=names or "all-linear",
+        target_parameters=[weight for weight in stacked if weight.startswith(tuple(upper))] or None,
         modules_to_save=heads if _TASKS[kind] == "SEQ_CLS" else None,
     )
+    import_bitsandbytes()  # before PEFT does
     with seeded(seed), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "fan_in_fan_out")  # PEFT corrects it for GPT-2 itself
         tuned = get_peft_model(model, config).eval()
@@ -85,12 +94,17 @@ def load_checkpoint(
 ) -> Any:
     """Load experts, an adapter or a whole model from `folder`. `exact` forces float32."""
     dtype = torch.float32 if exact else dtype_for(device)
+
+    def load_base() -> Any:
+        model = load_model(base, kind, device, dtype, **options)
+        return model.dequantize() if exact and base.four_bit else model
+
     if (folder / experts.WEIGHTS).exists():
-        return experts.load_experts(load_model(base, kind, device, dtype, **options), folder)
+        return experts.load_experts(load_base(), folder)
     if not (folder / _ADAPTER).exists():
         files = ModelFiles(base.setting, str(folder), None, folder)
         return load_model(files, kind, device, dtype)
-    model = PeftModel.from_pretrained(load_model(base, kind, device, dtype, **options), folder)
+    model = PeftModel.from_pretrained(load_base(), folder)
     fuse(model)
     return model.eval()
 

@@ -49,7 +49,7 @@ class TokenGuard:
             return None
         if _matches(request.cookies.get(self._cookie_name, ""), self._cookie):
             return None
-        advice = "Open the link that `headwater ui` printed, or send its token as a bearer token."
+        advice = "Open the link that Headwater printed, or send its token as a bearer token."
         return PlainTextResponse(advice, 401, {"WWW-Authenticate": "Bearer"})
 
 

@@ -1,11 +1,15 @@
-"""Chat with a policy, or export it. The champion is used unless another version is named."""
+"""Chat with a policy, serve it or export it: the champion, unless another version is named."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from headwater.assets.inputs.checkpoints import base_of, policy_of
+from headwater import __version__
+from headwater.assets.inputs.checkpoints import policy_of, serving_config
+from headwater.audit.cards import model_card
 from headwater.audit.export import record_export, require_writable, writing_folder
 from headwater.audit.naming import find_version
+from headwater.audit.trace import registrations
 from headwater.errors import CheckError, InputError
 from headwater.ledger.entries import Build
 from headwater.lineage.releases import last_release, model_specs, registered_name
@@ -14,6 +18,9 @@ from headwater.models.hub import locate
 from headwater.progress import log
 from headwater.records.schema import Message
 from headwater.steps.contract import Context
+
+_VLLM_DEFAULT_RANK = 16
+_VLLM_RANKS = (32, 64, 128, 256, 320, 512)  # the larger values that --max-lora-rank takes
 
 
 def names_a_model(context: Context, name: str) -> bool:
@@ -46,12 +53,35 @@ def export_policy(context: Context, name: str, target: Path, force: bool) -> Non
     if target.is_file():
         raise InputError(f"{target} is a file, and a model is a folder. Choose another place.")
     require_writable(context, target, force)
-    from headwater.models.packaging import write_merged
+    from headwater.models.exporting import ADAPTER, write_merged
 
     with writing_folder(context, target.absolute()) as draft:
-        write_merged(base_of(context, build), context.folder(build), draft)
+        rank = write_merged(policy_of(context, build), draft)
+        stamp = {"asset": build.asset, "version": build.version, "adapter_rank": rank}
+        stamp |= {"registered": registrations(context, build), "headwater": __version__}
+        (draft / "headwater.json").write_text(json.dumps(stamp, indent=2))
+        if build.model:  # an unlearned policy has no card until it is released
+            (draft / "README.md").write_text(model_card(context, build), "utf-8")
+    if rank and rank > _VLLM_DEFAULT_RANK:
+        needed = next((size for size in _VLLM_RANKS if size >= rank), None)
+        advice = f"--max-lora-rank {needed}" if needed else "the merged model"
+        log.warning(f"{ADAPTER}/ has rank {rank}, which is over vLLM's default. Give it {advice}.")
     written = locate(str(target.absolute()), "The export", context.workspace.folder)
     record_export(context, build, target, written.identity(context.workspace.cache))
+
+
+def serve_policy(context: Context, name: str, port: int) -> None:
+    """Serve a policy on loopback until interrupted. It stops answering once it is tainted."""
+    build = _usable_policy(context, name, "serve")
+    from headwater.models.loading import choose_device
+    from headwater.models.packaging import open_policy
+    from headwater.orchestration.model_server import run_server
+    from headwater.orchestration.servers import listen
+
+    with listen(port, "--port") as listener:
+        device = {"device": str(choose_device(context.settings.device))}
+        model = open_policy(context.folder(build), serving_config(context, build) | device)
+        run_server(listener, model, lambda: _refuse_tainted(context, build, "serve"))
 
 
 def _usable_policy(context: Context, name: str, action: str) -> Build:

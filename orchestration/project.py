@@ -182,6 +182,12 @@ class Project:
 
         return open_chat(self._context(), str(model or "policy"), max_tokens, temperature)
 
+    def serve(self, model: str | None = None, *, port: int = 8000) -> None:
+        """Serve the champion, or version `model`, to OpenAI's clients until interrupted."""
+        from headwater.orchestration.policies import serve_policy
+
+        serve_policy(self._context(), str(model or "policy"), port)
+
     def promote(self, model: str = "policy", *, reason: str) -> Json:
         """Make an asset's candidate, or version NAME/N, the champion, whatever the gate said."""
         context = self._context()

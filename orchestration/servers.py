@@ -43,8 +43,8 @@ def serve(context: Context, port: int, mlflow_port: int) -> None:
     token = os.environ.get(TOKEN_VARIABLE, "").strip() or secrets.token_urlsafe(32)
     with (
         # The ports are held from here on, so the link cannot lead to somebody else's server.
-        _listen(port, "--port") as dagster_socket,
-        _listen(mlflow_port, "--mlflow-port") as mlflow_socket,
+        listen(port, "--port") as dagster_socket,
+        listen(mlflow_port, "--mlflow-port") as mlflow_socket,
         _single_instance(workspace),
         tempfile.TemporaryDirectory() as private_folder,
         _stopping_on_signals(),
@@ -121,7 +121,7 @@ def _single_instance(workspace: Workspace) -> Iterator[None]:
         yield
 
 
-def _listen(port: int, flag: str) -> socket.socket:
+def listen(port: int, flag: str) -> socket.socket:
     try:
         return socket.create_server((HOST, port))
     except OSError:

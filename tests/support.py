@@ -289,6 +289,14 @@ def tiny_tokenizer():
     )
 
 
+def renderer_for(tokenizer, max_length):
+    from headwater.models.policy.rendering import Renderer
+    from headwater.models.serving.replies import ReplyFormat
+    from headwater.models.serving.template import ChatTemplate
+
+    return Renderer(ReplyFormat(ChatTemplate(tokenizer)), max_length)
+
+
 def tiny_model(architecture="llama", loader="AutoModelForCausalLM", **options):
     import transformers
 

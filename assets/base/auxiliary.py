@@ -75,7 +75,7 @@ class AuxiliaryModel(ModelStep, Method[SettingsT]):
         if self.inputs:
             rows = context.rows("relabelled")
             consumed, decisions = account_for(
-                context, self.inputs, rows, [result.shard], result.parent, "last_steps_cut"
+                context, self.inputs, rows, [result.shard], result.parent
             )
         metrics = summed([result.shard])
         summary: dict[str, Any] = {"method": result.method, "notes": result.notes}

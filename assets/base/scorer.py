@@ -10,7 +10,7 @@ from headwater.assets.base.auxiliary import AuxiliaryModel
 from headwater.assets.base.method import SettingsT
 from headwater.assets.base.model import pretrained
 from headwater.assets.inputs.checkpoints import base_of, origin_of
-from headwater.assets.inputs.encoders import encoder_files, encoder_parameters
+from headwater.assets.inputs.encoders import encoder_files, encoder_parameters, pooling_parameter
 from headwater.ledger.entries import Build, PretrainedModel
 from headwater.lineage.restrictions import Restrictions
 from headwater.models.hub import ModelFiles
@@ -45,7 +45,9 @@ class ScorerModel(AuxiliaryModel[SettingsT]):
     def parameters(self, context: Context) -> dict[str, Any]:
         settings = context.settings
         sha256 = encoder_parameters(context, self.name)["encoder_sha256"] if self.embeds else None
+        pooling = pooling_parameter(context, self.name) if self.embeds else {}
         return super().parameters(context) | {
+            **pooling,
             "base_sha256": sha256,
             "restrictions": Restrictions.in_force(context.workspace, settings).summary(),
             "test_share": settings.filter.test_share,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from headwater.assets.inputs.encoders import features_of
 from headwater.errors import InputError
 from headwater.ledger.entries import Build, Export
+from headwater.lineage.releases import registered_name
 from headwater.lineage.restrictions import Restrictions
 from headwater.models.hub import ModelFiles, locate
 from headwater.steps.contract import Context
@@ -27,7 +28,8 @@ def base_of(context: Context, checkpoint: Build) -> ModelFiles:
     assert checkpoint.base
     name, revision = checkpoint.base.name, checkpoint.base.revision
     label = f"The {checkpoint.asset} {checkpoint.version[:12]}"
-    files = locate(name, label, context.workspace.folder, revision, download=True)
+    four_bit = bool(checkpoint.fingerprint.parameters.get("load_in_4bit"))
+    files = locate(name, label, context.workspace.folder, revision, True, four_bit)
     if files.identity(context.workspace.cache) != checkpoint.fingerprint.parameters["base_sha256"]:
         raise InputError(
             f"{label} was trained from {name}, whose files have changed since."
@@ -39,8 +41,20 @@ def base_of(context: Context, checkpoint: Build) -> ModelFiles:
 def origin_of(context: Context, build: Build) -> dict[str, Any]:
     """Return what a packaged model needs in order to load its base model."""
     base = base_of(context, build)
-    options = {key: build.fingerprint.parameters.get(key) for key in ("kind", "max_length")}
+    options = {
+        key: build.fingerprint.parameters.get(key) for key in ("kind", "max_length", "pooling")
+    }
     return {"base": base.reference, "revision": base.revision} | options
+
+
+def serving_config(context: Context, build: Build) -> dict[str, Any]:
+    """Return what a served policy needs in order to render and decode as the judged one did."""
+    base, name = (
+        base_of(context, build),
+        registered_name(context.workspace, context.settings, build.asset),
+    )
+    decoding = {"stop_tokens": base.stop_tokens(), "thinking": _thinks(build)}
+    return origin_of(context, build) | decoding | {"name": name, "load_in_4bit": base.four_bit}
 
 
 def exported_as(context: Context, files: ModelFiles) -> Build | None:
@@ -80,7 +94,11 @@ def load_causal_model(context: Context, base: ModelFiles, checkpoint: Build | No
 
     device = choose_device(context.settings.device)
     folder = context.folder(checkpoint) if checkpoint else None
-    return CausalModel(base, device, context.workspace.cache, folder)
+    return CausalModel(base, device, context.workspace.cache, folder, _thinks(checkpoint))
+
+
+def _thinks(checkpoint: Build | None) -> bool:
+    return bool(checkpoint and checkpoint.fingerprint.parameters.get("thinking"))
 
 
 def reload_policy(context: Context, build: Build) -> Tensors:
@@ -101,7 +119,8 @@ def scorer_of(context: Context, build: Build) -> Callable[[Sequence[Example]], F
     from headwater.models.reward.bradley_terry import load, rewards
 
     weights, encoder = load(context.folder(build)), base_of(context, build)
-    return lambda batch: rewards(weights, features_of(context, encoder, batch))
+    pooling = build.fingerprint.parameters.get("pooling") or "mean"
+    return lambda batch: rewards(weights, features_of(context, encoder, batch, pooling))
 
 
 def load_transformer_reward(context: Context, build: Build) -> TransformerReward:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from headwater.assets.inputs.files import model_digest
-from headwater.models.hub import ModelFiles, locate
+from headwater.models.hub import ModelFiles, NotDownloadedError, locate
 from headwater.steps.contract import Context
 
 if TYPE_CHECKING:
@@ -28,22 +29,35 @@ def encoder_files(context: Context, table: str | None = None, download: bool = F
 
 def encoder_parameters(context: Context, table: str | None = None) -> dict[str, Any]:
     sha256 = model_digest(context, *encoder_setting(context, table))
-    return {"encoder_sha256": sha256} | context.settings.model_dump(include={"seed", "device"})
+    shared = context.settings.model_dump(include={"seed", "device"})
+    return {"encoder_sha256": sha256} | shared | pooling_parameter(context, table)
 
 
-def load_embedder(context: Context, encoder: ModelFiles) -> Embedder:
+def pooling_parameter(context: Context, table: str | None = None) -> dict[str, Any]:
+    """Return the encoder's pooling as a step's parameter. Without one, it is the mean."""
+    with suppress(NotDownloadedError):
+        if (pooling := encoder_files(context, table).pooling()) != "mean":
+            return {"pooling": pooling}
+    return {}
+
+
+def load_embedder(context: Context, encoder: ModelFiles, pooling: str | None = None) -> Embedder:
     from headwater.models.embedding import Embedder
     from headwater.models.loading import choose_device
 
-    return Embedder(encoder, choose_device(context.settings.device), context.workspace.cache)
+    return Embedder(
+        encoder, choose_device(context.settings.device), context.workspace.cache, pooling
+    )
 
 
 def embedder_for(context: Context, table: str) -> Embedder:
     return load_embedder(context, encoder_files(context, table, download=True))
 
 
-def features_of(context: Context, encoder: ModelFiles, examples: Sequence[Example]) -> Floats:
+def features_of(
+    context: Context, encoder: ModelFiles, examples: Sequence[Example], pooling: str | None = None
+) -> Floats:
     """Return the linear reward model's inputs, as [examples, replies, features]."""
     from headwater.models.reward.bradley_terry import features
 
-    return features(examples, load_embedder(context, encoder))
+    return features(examples, load_embedder(context, encoder, pooling))

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from headwater.assets.base.model import FeedbackModel
 from headwater.assets.data.minimizing import detection_parameters
 from headwater.assets.inputs.checkpoints import (
-    origin_of,
     parent_of,
     policy_of,
     refuse_audit_checkpoint,
     reload_policy,
+    serving_config,
 )
-from headwater.assets.training.recipes import new_trainer, shard_recipe_context
+from headwater.assets.training.recipes import new_trainer, require_expressible, shard_recipe_context
 from headwater.assets.training.results import TrainedShard, weights_of
 from headwater.assets.training.rewards import reward_identity, reward_of
 from headwater.assets.training.shard_jobs import ShardOutputs
@@ -23,7 +24,9 @@ from headwater.assets.training.sharding import train_shards
 from headwater.assets.training.splits import Split
 from headwater.checks.reinforcement import check_reinforcement, reinforcement_checks
 from headwater.errors import InputError
+from headwater.extras import require_extra
 from headwater.ledger.entries import Build, CheckResult, ModelSpec
+from headwater.models.hub import ModelFiles
 from headwater.settings.schema import Settings
 from headwater.steps.contract import Attempt, Context, Files
 from headwater.steps.influence import influence
@@ -38,7 +41,8 @@ class Policy(FeedbackModel):
     """A Hugging Face chat model, tuned by the recipes in `policy.recipe`."""
 
     name = "policy"
-    version = 1
+    version = 2
+    packaging_version = 2
     libraries = ("peft", "torch", "transformers")
     model_spec = ModelSpec(
         suffix="policy", task="text-generation", description="A chat model tuned on feedback"
@@ -55,6 +59,8 @@ class Policy(FeedbackModel):
         refuse_audit_checkpoint(context, context.settings.policy.model, "policy.model")
         if context.settings.policy.verifies:
             reward_of(context)  # a broken function or pattern stops the run before it starts
+        if context.settings.policy.load_in_4bit:
+            require_extra("quantized", "policy.load_in_4bit", "bitsandbytes")
         super().prepare(context)
 
     def parameters(self, context: Context) -> dict[str, Any]:
@@ -63,14 +69,20 @@ class Policy(FeedbackModel):
             "minimize": detection_parameters(context) if writes else None,
             "canaries": (forgetting and forgetting.canaries) or None,
             "reward_pattern": None,
+            "max_unsupported": None,
             "reward_sha256": reward_identity(context),
         }
+
+    def base(self, context: Context, download: bool = False) -> ModelFiles:
+        four_bit = context.settings.policy.load_in_4bit
+        return replace(super().base(context, download), four_bit=four_bit)
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
         from headwater.models.merging import save_merged
 
         settings, rows = context.settings.policy, context.rows("relabelled")
         parent, forgetting = parent_of(context, self.base(context)), context.settings.forgetting
+        require_expressible(context, self.base(context), rows)
         shards = train_shards(
             context,
             attempt,
@@ -95,7 +107,7 @@ class Policy(FeedbackModel):
     def package(self, context: Context, build: Build, target: Path) -> None:
         from headwater.models.packaging import package_policy
 
-        package_policy(context.folder(build), origin_of(context, build), target)
+        package_policy(context.folder(build), serving_config(context, build), target)
 
     def margins(
         self, context: Context, builds: Mapping[str, Build], examples: Sequence[Example]
@@ -139,6 +151,6 @@ class Policy(FeedbackModel):
             losses=trainer.losses,
             metrics=recipe_context.metrics,
             left_out=recipe_context.left_out,
-            truncated=[e.raw.origin.id for e in trainer.consumed if e.truncated],
+            changed={e.raw.origin.id: e.change for e in trainer.consumed if e.change},
             skipped_recipes=skipped,
         )

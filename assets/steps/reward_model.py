@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from headwater.assets.base.model import FeedbackModel
 from headwater.assets.data.approvals import approval_parameters
 from headwater.assets.inputs.checkpoints import load_transformer_reward, origin_of, scorer_of
-from headwater.assets.inputs.encoders import features_of
+from headwater.assets.inputs.encoders import features_of, pooling_parameter
 from headwater.assets.training.results import TrainedShard, weights_of
 from headwater.assets.training.shard_jobs import ShardOutputs
 from headwater.assets.training.sharding import train_shards
@@ -49,7 +49,9 @@ class RewardModel(FeedbackModel):
 
     def parameters(self, context: Context) -> dict[str, Any]:
         knobs = approval_parameters(context, context.settings.reward_model.knobs)
-        return super().parameters(context) | {"knobs": knobs}
+        is_tuned = context.settings.reward_model.kind == "transformer"
+        inputs = {"pair_format": 2} if is_tuned else pooling_parameter(context)
+        return super().parameters(context) | {"knobs": knobs} | inputs
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
         from headwater.models.merging import merge, save_merged

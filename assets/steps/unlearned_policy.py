@@ -63,7 +63,8 @@ class UnlearnedPolicy(Step):
         if policy is None:
             return parameters | {"base_sha256": identity_of(context, table.model, _MODEL)}
         barred = None if table.forget else digest(sorted(_barred(context, policy)))
-        base = {key: policy.fingerprint.parameters[key] for key in ("base_sha256", "weights")}
+        inherited_keys = ("base_sha256", "weights", "load_in_4bit", "thinking")
+        base = {key: policy.fingerprint.parameters.get(key) for key in inherited_keys}
         return parameters | base | {"policy": policy.version, "rows": barred}
 
     def compute(self, context: Context, attempt: Attempt) -> Files:

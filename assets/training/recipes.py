@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -13,12 +14,15 @@ from headwater.assets.inputs.checkpoints import base_of, scorer_of
 from headwater.assets.training.reply_minimizer import ReplyMinimizer
 from headwater.assets.training.rewards import reward_of
 from headwater.assets.training.splits import Split
+from headwater.errors import InputError
 from headwater.hashing import digest
 from headwater.models.hub import ModelFiles
 from headwater.steps.contract import Context
 from headwater.storage.intermediates import Intermediates
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from headwater.models.policy.recipes.context import RecipeContext
     from headwater.models.policy.trainer import Trainer
     from headwater.models.training import Report
@@ -33,6 +37,27 @@ def new_trainer(
     settings, cache = context.settings, context.workspace.cache
     device = choose_device(settings.device)
     return Trainer(base, device, cache, settings.policy, settings.seed, report, intermediates)
+
+
+def require_expressible(context: Context, base: ModelFiles, rows: pl.DataFrame) -> None:
+    """Stop before training if the chat template would leave out a large share of the examples."""
+    from headwater.models.policy.rendering import UnusableError
+
+    settings, split = context.settings.policy, Split(context, rows, "train")
+    examples = [*split.pairs, *([] if set(settings.recipe) == {"dpo"} else split.replies)]
+    renderer, reasons = new_trainer(context, base, lambda *_: None).renderer(), Counter[str]()
+    for example in examples:
+        try:
+            renderer.dropped(example)
+        except UnusableError as reason:
+            reasons[str(reason)] += 1
+    if reasons.total() > settings.max_unsupported * len(examples):
+        counts = ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common())
+        raise InputError(
+            f"The chat template of {settings.model} cannot express {reasons.total():,} of"
+            f" {len(examples):,} examples ({counts}). Choose a policy.model that can, or train on"
+            " the rest with policy.max_unsupported = 1."
+        )
 
 
 def recipe_context(context: Context, trainer: Trainer, split: Split) -> RecipeContext:

@@ -29,7 +29,7 @@ class TrainedShard:
     losses: Sequence[float] = ()
     metrics: Mapping[str, float] = field(default_factory=dict)
     left_out: Mapping[str, str] = field(default_factory=dict)  # a reason, by row
-    truncated: Sequence[str] = ()
+    changed: Mapping[str, str] = field(default_factory=dict)  # what a row lost, by row
     skipped_recipes: Mapping[int, str] = field(default_factory=dict)  # a reason, by position
 
 
@@ -49,9 +49,8 @@ def account_for(
     rows: pl.DataFrame,
     shards: Sequence[TrainedShard],
     parent: Build | None = None,
-    truncation_reason: str = "oldest_turns_cut",
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Return the table `consumed`, and the decisions on rows that were unused or truncated."""
+    """Return the table `consumed`, and the decisions on rows that were unused or changed."""
     import polars as pl
 
     direct = pl.concat(s.consumed.with_columns(shard=pl.lit(i)) for i, s in enumerate(shards))
@@ -70,8 +69,9 @@ def account_for(
     )
     unused = rows.join(consumed.filter(via="trained"), on="id", how="anti")
     dropped = unused.select("id", reason=reason, action=pl.lit("dropped"))
-    shortened = rows.filter(pl.col("id").is_in([row for s in shards for row in s.truncated]))
-    changed = shortened.select("id", reason=pl.lit(truncation_reason), action=pl.lit("changed"))
+    changes = {row: why for shard in shards for row, why in shard.changed.items()}
+    change = pl.col("id").replace_strict(changes, default=None, return_dtype=pl.String)
+    changed = rows.select("id", reason=change, action=pl.lit("changed")).drop_nulls("reason")
     return consumed, pl.concat([dropped, changed])
 
 

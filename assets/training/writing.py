@@ -46,7 +46,7 @@ def measure_writing(
         if name != "base":
             measured[name]["divergence"] = divergence(policy, samples)
         policy.unload()
-        replies = minimize(list(map(as_reply, examples, texts)))
+        replies = minimize(list(map(as_reply, examples, (sample.message for sample in samples))))
         shown[name] = [reply_text(reply.reply) if reply else "(withheld)" for reply in replies]
         prefix = "writing." if name == "candidate" else f"writing.{name}."
         metrics |= {prefix + key: float(values.mean()) for key, values in measured[name].items()}

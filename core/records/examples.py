@@ -60,10 +60,9 @@ Example = Pair | Reply
 L = TypeVar("L", Pair, Reply, Example)
 
 
-def as_reply(example: Example, text: str) -> Reply:
-    """Wrap the text that a model generated for an example's prompt."""
-    origin = replace(example.origin, generated=True)
-    return Reply(origin, example.prompt, [Message(role="assistant", content=text)])
+def as_reply(example: Example, message: Message) -> Reply:
+    """Wrap the message that a model generated for an example's prompt."""
+    return Reply(replace(example.origin, generated=True), example.prompt, [message])
 
 
 def _shuffled(examples: Iterable[L], seed: int) -> list[L]:

@@ -7,7 +7,6 @@ chat      empty        every turn    empty         any overall rating; a turn ma
 episode   the task     every step    empty         the final reward
 """
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle
 from typing import Any, NotRequired, TypedDict
@@ -149,16 +148,6 @@ def exchange(*turns: str, system: str | None = None) -> list[Message]:
     roles = cycle(["user", "assistant"])
     messages = [Message(role=next(roles), content=text) for text in turns]
     return [Message(role="system", content=system), *messages] if system else messages
-
-
-def as_chat(messages: Iterable[Message]) -> list[dict[str, Any]]:
-    """Convert messages to the form that chat templates and endpoints take."""
-    return [
-        {"role": m["role"], "content": m["content"]}
-        | ({"tool_calls": json.loads(calls)} if (calls := m.get("tool_calls")) else {})
-        | {name: text for name in ("tool_call_id", "reasoning_content") if (text := m.get(name))}
-        for m in messages
-    ]
 
 
 def question_text(prompt: Sequence[Message]) -> str:

@@ -1,7 +1,7 @@
 """How to reach a language model that judges, labels or answers."""
 
 from typing import Annotated, Self
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 from pydantic import Field, model_validator
 
@@ -32,6 +32,7 @@ class ModelAccess(Table):
             parts = urlsplit(self.url)
             if parts.scheme not in ("http", "https") or not parts.hostname:
                 raise ValueError("url must start with http:// or https:// and name a host")
-            if parts.username or parts.password or parts.query:
+            has_other_query = parse_qs(parts.query, keep_blank_values=True).keys() - {"api-version"}
+            if parts.username or parts.password or has_other_query:
                 raise ValueError("url is recorded in lineage, so give a key by api_key_variable")
         return self

@@ -100,8 +100,8 @@ class Settings(Table):
     """The random seed for the split, the order of training, and which pairs a cap takes."""
     as_of: date | None = None
     """The day on which retention is judged. Unset: today, in UTC."""
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
-    """The device that models run on: `auto`, `cpu`, `cuda` or `cuda:N`."""
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
+    """The device that models run on: `auto`, `cpu`, Apple's `mps`, `cuda` or `cuda:N`."""
 
     sources: dict[SourceName, Source] = {}
     language_models: dict[Name, ModelAccess] = {}

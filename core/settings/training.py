@@ -90,7 +90,13 @@ class PolicySettings(Sharded):
     recipe: Recipes = ["dpo"]
     """A recipe or a list to chain, such as `sft`, `dpo`, `kto`, `ppo` or `grpo`; or `none`."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """The training precision. `auto` is float32 on a CPU: bfloat16 needs AVX-512 BF16 or AMX."""
+    """The training precision. `auto` is bfloat16 on a GPU, and on a CPU where that is faster."""
+    load_in_4bit: bool = False
+    """Hold the base model's weights in 4 bits (QLoRA), to train, judge and serve in less memory."""
+    thinking: bool = False
+    """Let a reasoning model think before it answers, when it is sampled, judged and served."""
+    max_unsupported: Annotated[float, Field(ge=0, le=1)] = 0.2
+    """Stop if the model's chat template cannot express more than this share of the examples."""
     merge: Literal["sum", "mean"] = "sum"
     """How shards' updates combine: `sum`, or `mean` if each shard trains to convergence."""
     loss: Literal["sigmoid", "ipo", "simpo"] = "sigmoid"
@@ -168,6 +174,8 @@ class PolicySettings(Sharded):
             raise ValueError('reward = "pattern" needs reward_pattern')
         if not self.reinforces and (self.regularizer, self.routing_reward) != ("kl", "none"):
             raise ValueError('regularizer and routing_reward need the recipe "ppo" or "grpo"')
+        if self.load_in_4bit and (self.weights == "all" or self.expert_count):
+            raise ValueError('load_in_4bit needs weights = "lora", without experts')
         if self.expert_count and (self.weights == "all" or self.shards > 1):
             raise ValueError('experts need weights = "lora" and, as they do not merge, shards = 1')
         return self

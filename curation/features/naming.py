@@ -84,9 +84,10 @@ class Describer:
         text, sign = proposed or ("has no name", 1)
         if not proposed or len(indices) < 3:
             return FeatureName(text, sign, 0.0, 1.0, 0)
-        r = float(np.clip(sign * correlations(self.marks(text, indices), codes[indices]), -1, 1))
-        t = r * np.sqrt((len(indices) - 1) / max(1 - r * r, 1e-12))
-        return FeatureName(text, sign, r, float(stdtr(len(indices) - 1, -t)), len(indices))
+        fit, count = self._fit(text, indices, codes)
+        r, freedom = float(np.clip(sign * fit, -1, 1)), max(count - 1, 1)
+        t = r * np.sqrt(freedom / max(1 - r * r, 1e-12))
+        return FeatureName(text, sign, r, float(stdtr(freedom, -t)), count)
 
     def match(self, description: str, codes: Floats) -> tuple[int, float]:
         """Return the feature that a description fits best, and their signed correlation."""
@@ -96,11 +97,19 @@ class Describer:
             all_pairs = np.arange(len(codes))
             strongest = (self._strongest(column, all_pairs, per_feature) for column in codes.T)
             indices = sorted(set().union(*strongest))
-        fits = correlations(self.marks(description, indices), codes[indices])
+        fits, _ = self._fit(description, indices, codes)
         best = int(np.abs(fits).argmax())
         return best, float(fits[best])
 
+    def _fit(self, description: str, indices: Sequence[int], codes: Floats) -> tuple[Floats, int]:
+        """Correlate the marks with the codes, on the pairs that got a mark, and count those."""
+        marks = self.marks(description, indices)
+        if (marked := ~np.isnan(marks)).sum() < 2:
+            return np.zeros(codes.shape[1:]), int(marked.sum())
+        return correlations(marks[marked], codes[indices][marked]), int(marked.sum())
+
     def marks(self, description: str, indices: Sequence[int]) -> Floats:
+        """Return 1 where the first reply fits better, -1 for the second, and NaN for no answer."""
         pairs = [self._contrasts[index] for index in indices]
         if not _is_rule_based(description):
             return np.array([self._mark_by_model(description, pair) for pair in pairs], float)
@@ -189,7 +198,7 @@ class Describer:
             [reply] = self._model.generate([[request]], 32, 0.7, number, owners)
             first_line = re.sub(r"(?i)^reply a\b", "", reply.strip()).partition("\n")[0]
             if text := first_line.strip(" .:\"'"):
-                fit = sign * float(correlations(self.marks(text, trial), codes[trial]))
+                fit = sign * float(self._fit(text, trial, codes)[0])
                 proposals.append((fit, text, sign))
         return max(proposals)[1:] if proposals else None
 
@@ -204,8 +213,8 @@ class Describer:
         try:  # The description may stem from other rows, so the answer is cached under none.
             choice = self._model.choose([question], ["Reply A", "Reply B", "Neither"])
         except RefusedError:
-            return 0.0
-        return {0: 1.0, 1: -1.0}.get(-1 if choice is None else choice, 0.0)
+            return np.nan
+        return np.nan if choice is None else (1.0, -1.0, 0.0)[choice]
 
     @staticmethod
     def _strongest(codes: Floats, among: NDArray[np.intp], count: int) -> list[int]:

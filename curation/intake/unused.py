@@ -75,10 +75,10 @@ class UnusedFields:
         self, records: list[Row], rows: Sequence[Fields]
     ) -> Iterator[tuple[Kind, str, Any]]:
         """Yield the kind, path and value of each unused field in the rows behind some records."""
-        is_rated = any(map(_is_rated, records))
+        is_rated = any(record["label"] is not None for record in records)
+        is_doubtful = records[0]["kind"] != "pair" and all(map(_has_only_a_score, rows))
         present = {
-            "rating": is_rated
-            and not (records[0]["kind"] != "pair" and all(map(_has_only_a_score, rows))),
+            "rating": any(map(_has_rated_turn, records)) or (is_rated and not is_doubtful),
             "person": any(record["named"] for record in records),
             "time": any(record["time"] for record in records),
         }
@@ -189,8 +189,8 @@ def _is_list_of_votes(value: Any) -> bool:
     return isinstance(value, list) and any(isinstance(v, dict) and has_votes(v) for v in value)
 
 
-def _is_rated(record: Row) -> bool:
-    return record["label"] is not None or any("score" in turn for turn in record["a"])
+def _has_rated_turn(record: Row) -> bool:
+    return any("score" in turn for turn in record["a"])
 
 
 def _has_only_a_score(row: Fields) -> bool:

@@ -47,7 +47,7 @@ def action_entropies(policy: CausalModel, sequence: TokenizedSequence) -> Floats
     """Return the policy's mean entropy over the tokens of each action."""
     with policy.precision():
         log_probs = policy.scorer.read([sequence], 1.0, whole=True).distributions
-    per_token = torch.special.entr(log_probs.exp()).sum(1).double().cpu().numpy()
+    per_token = torch.special.entr(log_probs.exp()).sum(1).cpu().double().numpy()
     boundaries = np.flatnonzero(np.diff(np.flatnonzero(sequence.loss_mask)) > 1) + 1
     return np.array([action.mean() for action in np.split(per_token, boundaries)])
 

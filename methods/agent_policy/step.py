@@ -12,11 +12,11 @@ from headwater.assets.base.auxiliary import AuxiliaryModel, HeldOutScores, Train
 from headwater.assets.base.model import pretrained
 from headwater.assets.data.minimizing import detection_parameters
 from headwater.assets.inputs.checkpoints import (
-    origin_of,
     parent_of,
     policy_of,
     refuse_audit_checkpoint,
     reload_policy,
+    serving_config,
 )
 from headwater.assets.inputs.language_models import language_models
 from headwater.assets.inputs.references import identity_of
@@ -44,7 +44,8 @@ class AgentPolicy(AuxiliaryModel[AgentPolicySettings]):
     """A language agent: cloning, then preferences between episodes, steps and groups of steps."""
 
     name = "agent_policy"
-    version = 1
+    version = 2
+    packaging_version = 2
     libraries = ("peft", "torch", "transformers")
     model_spec = ModelSpec(
         suffix="agent",
@@ -118,7 +119,7 @@ class AgentPolicy(AuxiliaryModel[AgentPolicySettings]):
             trainer.losses,
             agent.metrics,
             agent.left_out,
-            [episode.origin.id for episode, example in agent.cloned if example.truncated],
+            {episode.origin.id: e.change for episode, e in agent.cloned if e.change},
         )
         method = f"cloning, then {', '.join(levels)} preferences" if levels else "cloning"
         base = pretrained(settings.model, base_files)
@@ -157,7 +158,7 @@ class AgentPolicy(AuxiliaryModel[AgentPolicySettings]):
     def package(self, context: Context, build: Build, target: Path) -> None:
         from headwater.models.packaging import package_policy
 
-        package_policy(context.folder(build), origin_of(context, build), target)
+        package_policy(context.folder(build), serving_config(context, build), target)
 
     @contextmanager
     def _environment(self, context: Context) -> Iterator[EnvStep | None]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from math import ceil
 
+import numpy as np
 from torch import Tensor
 
 from headwater.compute.protocols import LanguageModel
@@ -34,6 +35,7 @@ Demonstration = tuple[Episode, TokenizedExample]
 TokenizedPairs = list[tuple[Preference, TokenizedExample]]
 Schedule = list[list[TokenizedExample]]  # a batch for each optimizer step
 
+_CUT = "last_steps_cut"
 _EXPLORED_ON_CPU = 8
 
 
@@ -51,7 +53,7 @@ def tokenize_episode(renderer: Renderer, episode: Episode) -> Demonstration:
         reply = Reply(episode.origin, episode.prompt, as_messages(kept.turns)[:-1])
         try:
             example, is_cut = renderer.render(reply, cut=False), count < len(episode.turns)
-            longest, low = (kept, replace(example, truncated=is_cut)), count + 1
+            longest, low = (kept, replace(example, change=_CUT) if is_cut else example), count + 1
         except UnusableError as reason:
             if str(reason) != "over_max_length":
                 raise
@@ -114,7 +116,7 @@ class AgentTrainer:
         by_level = {"trajectory": logged, "step": [], "group": []}
         if self.env_step:
             limit = _EXPLORED_ON_CPU if self.trainer.device.type == "cpu" else None
-            uncut = [d for d in self.cloned if not d[1].truncated][: settings.explored or limit]
+            uncut = [d for d in self.cloned if d[1].change != _CUT][: settings.explored or limit]
             experts = [expert for expert, _ in uncut]
             explorer = Explorer(self.trainer, self.env_step, settings, self.trainer.seed)
             for level in dict.fromkeys(settings.levels):
@@ -173,8 +175,11 @@ class AgentTrainer:
     def _groups(self, demonstrations: Sequence[Demonstration]) -> list[Group]:
         settings, experts = self.settings, [expert for expert, _ in demonstrations]
         if settings.segmentation == "entropy" and demonstrations:
-            sequences = [example.sequences[0] for _, example in demonstrations]
-            entropies = [segmentation.action_entropies(self.trainer, s) for s in sequences]
+            sides = [example.sides[0] for _, example in demonstrations]
+            entropies = [
+                np.concatenate([segmentation.action_entropies(self.trainer, s) for s in side])
+                for side in sides
+            ]
             cuts = segmentation.by_entropy(entropies)
         elif self.segmenter:
             cuts = [segmentation.by_model(self.segmenter, expert) for expert in experts]

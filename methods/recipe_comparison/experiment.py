@@ -107,7 +107,10 @@ class Experiment:
         metrics = {name: float(np.mean(values)) for name, values in self._statistics.items()}
         prompts, pairs = _clusters(self._prompts * seeds), _clusters(self._scored_pairs * seeds)
         for name, margins in self._margins.items():
-            metrics |= accuracy(np.concatenate(margins), prompts).named(name)
+            judged = ~np.isnan(leads := np.concatenate(margins))
+            if not judged.any():
+                raise InputError("recipe_comparison.judge gave no verdict. Name another model.")
+            metrics |= accuracy(leads[judged], prompts[judged]).named(name)
         verifier = np.tile(self._reward(self._scored_pairs) @ [1, -1], seeds)
         generator = np.concatenate(self._generator_margins)
         return (
@@ -129,7 +132,7 @@ class Experiment:
 
     def _as_replies(self, samples: Sequence[Sample]) -> list[Reply]:
         """Return the samples as minimized replies. One that cannot be minimized becomes empty."""
-        replies = list(map(as_reply, self._prompts, (sample.text for sample in samples)))
+        replies = list(map(as_reply, self._prompts, (sample.message for sample in samples)))
         pairs = zip(replies, self._minimize(replies), strict=True)
         return [minimized or replace(reply, reply=[]) for reply, minimized in pairs]
 
@@ -145,7 +148,8 @@ def _open_judge(context: Context, name: str | None, test: Split) -> Judge:
 
         def compare(a: Reply, b: Reply) -> float:
             question = question_text(a.prompt)
-            return preference(model, question, reply_text(a.reply), reply_text(b.reply), ())
+            lead = preference(model, question, reply_text(a.reply), reply_text(b.reply), ())
+            return np.nan if lead is None else lead
 
         return lambda ones, others: np.array(list(map(compare, ones, others)))
     features = partial(features_of, context, base_of(context, context.current("reward_model")))

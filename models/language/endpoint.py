@@ -6,27 +6,36 @@ import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
+from urllib.parse import parse_qsl
 
 import openai
 
 from headwater.compute.protocols import Conversation, RefusedError
 from headwater.errors import HeadwaterError, InputError
 from headwater.hashing import digest
-from headwater.progress import Progress
-from headwater.records.schema import Message, as_chat
+from headwater.progress import Progress, log
+from headwater.records.openai_chat import openai_messages
+from headwater.records.schema import Message
 from headwater.settings.language_models import ModelAccess
 from headwater.storage.cache import Cache, Owners
 
 _PATH = "/chat/completions"
+_THINKING_TOKENS = 8192
+_TOO_LONG = re.compile(r"context[ _](length|size|window)|too (long|many tokens)", re.IGNORECASE)
+_UNSUPPORTED = re.compile(r"unsupported|not support|unknown|unrecognized|not permitted", re.I)
 
 
 class Endpoint:
     def __init__(self, name: str, access: ModelAccess, cache: Cache, use_proxies: bool) -> None:
         self.name, self._access, self._cache = name, access, cache
-        self._url = str(access.url).rstrip("/") + _PATH
+        self._label = f"language_models.{name} ({access.url})"
+        address, _, query = str(access.url).partition("?")
+        self._url = address.rstrip("/") + _PATH
+        self._unsupported: set[str] = set()  # the options that the server has said it lacks
         self._client = openai.OpenAI(
             api_key="unused",  # see the headers below
-            base_url=access.url,
+            base_url=address,
+            default_query=dict(parse_qsl(query)),
             timeout=access.timeout,
             max_retries=access.retries,
             # A redirect would take the text to a host that the settings do not name.
@@ -41,6 +50,8 @@ class Endpoint:
             if not (key := os.environ.get(variable, "").strip()):
                 raise InputError(f"language_models.{name} needs its key. Export it as {variable}.")
             self._headers["authorization"] = f"Bearer {key}"
+            if query:  # Azure's
+                self._headers["api-key"] = key
 
     def generate(
         self,
@@ -57,14 +68,14 @@ class Endpoint:
             progress = Progress(f"Asking {self.name}", len(missing))
             pool = ThreadPoolExecutor(self._access.concurrency)
             try:
-                bodies = (options | {"messages": as_chat(messages)} for messages in missing)
-                for conversation, reply in zip(missing, pool.map(self._post, bodies), strict=True):
+                bodies = (options | {"messages": openai_messages(chat)} for chat in missing)
+                for conversation, reply in zip(missing, pool.map(self._ask, bodies), strict=True):
                     yield conversation, json.dumps(reply).encode()
                     progress.advance()
             finally:
                 pool.shutdown(cancel_futures=True)
 
-        key = digest(["chat completion", self._url, options])
+        key = digest(["chat completion", 2, self._url, options])
         return [json.loads(v) for v in self._cache.fetch(key, conversations, compute, owners)]
 
     def score(
@@ -101,26 +112,71 @@ class Endpoint:
     def length_of(self, text: str) -> int:
         return len(text)
 
-    def _post(self, body: dict[str, Any]) -> str:
-        name = f"language_models.{self.name} ({self._access.url})"
-        options = openai.RequestOptions(headers=self._headers)
+    def _ask(self, body: dict[str, Any]) -> str:
+        """Return the answer, which is never empty. A model that thinks first gets room for that."""
+        for extra in (0, _THINKING_TOKENS):
+            choice = self._complete(body | {"max_tokens": body["max_tokens"] + extra})
+            if choice.finish_reason == "content_filter" or choice.message.refusal:
+                raise RefusedError(f"{self._label} declined to answer a request.")
+            if answer := _answer_in(choice.message.content):
+                return answer
+            if choice.finish_reason != "length":
+                break
+        cause = f", even in {extra:,} more tokens" if choice.finish_reason == "length" else ""
+        raise HeadwaterError(
+            f"{self._label} gave an empty answer{cause}. Run again, or choose a model that thinks"
+            " less. Answers so far are cached."
+        )
+
+    def _complete(self, body: dict[str, Any]) -> Any:
+        sent = {name: value for name, value in body.items() if name not in self._unsupported}
+        if "max_tokens" not in sent:
+            sent["max_completion_tokens"] = body["max_tokens"]
         try:
-            text = self._client.post(_PATH, cast_to=str, body=body, options=options)
-            return str(json.loads(text)["choices"][0]["message"]["content"] or "").strip()
+            completion = self._client.chat.completions.create(**sent, extra_headers=self._headers)
+            [choice] = completion.choices
+            _ = choice.message.content
         except openai.APIStatusError as error:
-            raise _status_error(name, error.status_code) from None
+            if not (option := _refused_option(error, sent)):
+                raise _status_error(self._label, error) from None
+            if option not in self._unsupported and option != "max_tokens":
+                log.warning(f"{self._label} does not take `{option}`, and uses its own.")
+            self._unsupported.add(option)
+            return self._complete(body)
         except openai.APIConnectionError:
             raise HeadwaterError(
-                f"{name} gave no answer in {self._access.retries + 1} tries. Check that it is"
-                " running, or raise its timeout. Answers so far are cached."
+                f"{self._label} gave no answer in {self._access.retries + 1} tries. Check that it"
+                " is running, or raise its timeout. Answers so far are cached."
             ) from None
-        except (ValueError, LookupError, TypeError):
-            raise InputError(f"{name} did not send a chat completion. Check its url.") from None
+        except (ValueError, TypeError, AttributeError):
+            message = f"{self._label} did not send a chat completion. Check its url."
+            raise InputError(message) from None
+        return choice
 
 
-def _status_error(name: str, status: int) -> HeadwaterError:
-    if status in (400, 413, 422):
-        return RefusedError(f"{name} refused a request with {status}. It may be too long.")
+def _answer_in(content: Any) -> str:
+    """Return a reply's text without its reasoning, even if that was cut off."""
+    if isinstance(content, list):
+        content = "".join(part.get("text") or "" for part in content if part.get("type") == "text")
+    text = str(content or "").rpartition("</think>")[2].strip()
+    return "" if text.startswith("<think>") else text
+
+
+def _refused_option(error: openai.APIStatusError, sent: dict[str, Any]) -> str | None:
+    """Name the option that the server says it does not support, as reasoning models do."""
+    if error.status_code not in (400, 422) or _TOO_LONG.search(error.message):
+        return None
+    named = (name for name in ("max_tokens", "temperature", "seed") if name in sent)
+    is_unsupported = _UNSUPPORTED.search(error.message)
+    return next((name for name in named if is_unsupported and name in error.message), None)
+
+
+def _status_error(name: str, error: openai.APIStatusError) -> HeadwaterError:
+    status = error.status_code
+    if status == 413 or (status in (400, 422) and _TOO_LONG.search(error.message)):
+        return RefusedError(f"{name} refused a request with {status}, as too long.")
+    if status == 400 and error.code == "content_filter":
+        return RefusedError(f"{name} declined to answer a request.")
     if status in (408, 409, 429) or status >= 500:  # the client has retried these
         return HeadwaterError(f"{name} kept answering {status}. Try later, or raise its retries.")
     return InputError(f"{name} answered {status}. Check its url, its model and its key.")

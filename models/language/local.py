@@ -8,11 +8,13 @@ from scipy.special import softmax
 
 from headwater.compute.protocols import Conversation, RefusedError
 from headwater.models.policy.causal_model import CausalModel
-from headwater.models.policy.packing import PACK_ROWS, distinct_tokens
+from headwater.models.policy.packing import distinct_tokens
 from headwater.models.policy.rendering import TokenizedSequence, UnusableError
 from headwater.models.policy.sampling import Request, Sampling
 from headwater.records.schema import Message
 from headwater.storage.cache import Owners
+
+_GROUP_ROWS = {"cpu": 768, "mps": 2048, "cuda": 8192}
 
 
 class LocalModel:
@@ -59,7 +61,7 @@ class LocalModel:
                 prompt = self._renderer.prompt([*conversation], max(map(len, replies)))
                 questions.append([TokenizedSequence.join(prompt, reply) for reply in replies])
         # Neighbours are scored together, so that few-shot examples which they share are read once.
-        groups = list(_group_questions(questions, 2 * PACK_ROWS[self.model.device.type]))
+        groups = list(_group_questions(questions, _GROUP_ROWS[self.model.device.type]))
         scores: dict[TokenizedSequence, float] = {}
         for group_scores in self.model.score(groups, f"Asking {self.name}"):
             scores |= group_scores
@@ -94,7 +96,7 @@ class LocalModel:
     ) -> list[tuple[TokenizedSequence, float]]:
         messages = [[Message(role="assistant", content=reply)] for reply in replies]
         with self._refusing():
-            sequences, _ = self._renderer.continuations([*conversation], messages)
+            sequences = self._renderer.continuations([*conversation], messages)
         [scores] = self.model.score([sequences], f"Asking {self.name}", owners)
         return [(sequence, scores[sequence]) for sequence in sequences]
 

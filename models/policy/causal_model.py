@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -15,19 +15,27 @@ from torch import Tensor
 from headwater.hashing import digest
 from headwater.models import loading
 from headwater.models.hub import ModelFiles
+from headwater.models.memory import in_halves
 from headwater.models.policy import packing
+from headwater.models.policy.budget import MAX_ROWS
 from headwater.models.policy.packing import (
     Pack,
     PrefixGroup,
     distinct_tokens,
     prefix_groups,
+    runs_within,
     sequences_of,
+    side_sums,
 )
 from headwater.models.policy.rendering import Renderer, TokenizedExample, TokenizedSequence
 from headwater.models.policy.sampling import Request, Sampler, Sampling
 from headwater.models.policy.scoring import Scorer
 from headwater.models.replicas import distributed
+from headwater.models.serving.pretrained import dtype_for
+from headwater.models.serving.replies import ReplyFormat
+from headwater.models.serving.template import ChatTemplate
 from headwater.progress import Progress
+from headwater.records.schema import Message, reply_text
 from headwater.storage.cache import Cache, Owners
 
 KIND = "AutoModelForCausalLM"
@@ -38,9 +46,14 @@ Group = list[TokenizedSequence]  # sequences that are computed, and cached, toge
 
 @dataclass(frozen=True)
 class Sample:
-    text: str
+    message: Message
     sequence: TokenizedSequence  # the prompt, then the sampled tokens exactly as they were drawn
     stopped: bool  # it ended its turn before the limit
+
+    @property
+    def text(self) -> str:
+        """What it says and the tools that it calls, without its reasoning."""
+        return reply_text([self.message])
 
 
 class CausalModel:
@@ -49,10 +62,15 @@ class CausalModel:
     frozen_layers = 0
 
     def __init__(
-        self, files: ModelFiles, device: torch.device, cache: Cache, checkpoint: Path | None = None
+        self,
+        files: ModelFiles,
+        device: torch.device,
+        cache: Cache,
+        checkpoint: Path | None = None,
+        thinking: bool = False,
     ) -> None:
         self.files, self.device, self.cache, self.checkpoint = files, device, cache, checkpoint
-        self.dtype = loading.dtype_for(device)
+        self.dtype, self.thinking = dtype_for(device), thinking
         self.version = checkpoint and checkpoint.name  # a stored folder is named by its version
 
     @cached_property
@@ -62,8 +80,9 @@ class CausalModel:
         from headwater.models.tuning import load_checkpoint, merged, unwrapped
 
         model = load_checkpoint(self.files, self.checkpoint, KIND, self.device)
-        # Merging is faster, but in bfloat16 it would round a small adapter away.
-        return merged(model) if model.dtype == torch.float32 else unwrapped(model)
+        # Merging is faster, but into narrower weights it would round a small adapter away.
+        is_exact = model.dtype == torch.float32 and not self.files.four_bit
+        return merged(model) if is_exact else unwrapped(model)
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -80,11 +99,15 @@ class CausalModel:
             return Sampler(self.model, self.stop_tokens)
 
     @cached_property
+    def replies(self) -> ReplyFormat:
+        return ReplyFormat(ChatTemplate(self.tokenizer), self.files.stop_tokens())
+
+    @property
     def stop_tokens(self) -> set[int]:
-        return self.renderer().end_of_turn()
+        return self.replies.stop_tokens
 
     def base(self) -> "CausalModel":
-        base = CausalModel(self.files, self.device, self.cache)
+        base = CausalModel(self.files, self.device, self.cache, thinking=self.thinking)
         base.dtype = self.dtype
         return base
 
@@ -98,7 +121,7 @@ class CausalModel:
     def renderer(self, max_length: int | None = None) -> Renderer:
         config = loading.load_config(self.files).get_text_config()
         limits = [max_length, getattr(config, "max_position_embeddings", None)]
-        return Renderer(self.tokenizer, min(filter(None, limits), default=2048))
+        return Renderer(self.replies, min(filter(None, limits), default=2048), self.thinking)
 
     def cap(self, max_pairs: int | None) -> int | None:
         """Return the most examples to use, or None for all of them."""
@@ -112,7 +135,7 @@ class CausalModel:
         scores: dict[int, list[float]] = {}
         for group, result in zip(groups, results, strict=True):
             scores |= {
-                id(example): [result[sequence] for sequence in example.sequences]
+                id(example): [sum(map(result.__getitem__, side)) for side in example.sides]
                 for example in group
             }
         return torch.tensor([scores[id(example)] for example in examples])
@@ -125,12 +148,12 @@ class CausalModel:
         owners_of = dict(zip(map(tuple, unique), owners, strict=False))
 
         def compute(missing: list[Group]) -> Iterator[tuple[Group, bytes]]:
-            scorer, progress = self.scorer, Progress(task, sum(map(distinct_tokens, missing)))
+            progress = Progress(task, sum(map(distinct_tokens, missing)))
             for group in missing:
-                group_owners = [owners_of[tuple(group)]] if owners_of else []
-                with torch.no_grad(), self.precision():
-                    scores = scorer(group, partial(self._frozen_states, [group], group_owners))
-                yield group, scores.cpu().numpy().tobytes()
+                one_pass = partial(self._one_pass, [owners_of[tuple(group)]] if owners_of else [])
+                runs = runs_within(group, lambda sequence: [sequence], MAX_ROWS)
+                scores = [score for run in runs for score in in_halves(one_pass, run)]
+                yield group, np.array(scores, np.float32).tobytes()
                 progress.advance(distinct_tokens(group))
 
         key = self._cache_key("scores", self.version)
@@ -146,13 +169,15 @@ class CausalModel:
         examples = packing.examples_of(groups)
         frozen_states = partial(self._frozen_states, unique, list(map(_owners, groups)))
         with self.precision():
-            return self.scorer(sequences_of(examples), frozen_states).view(len(examples), -1)
+            return side_sums(examples, self.scorer(sequences_of(examples), frozen_states))
 
     def score_groups(
         self, groups: Sequence[PrefixGroup], select: Callable[[Iterable[Any]], Iterator[Any]] = iter
     ) -> Iterator[tuple[list[TokenizedExample], Tensor]]:
         """Yield the examples of each forward pass that `select` keeps, and `live_log_probs`."""
-        for packed in select(packing.split_into_passes(groups, self.device)):
+        with self.precision():
+            passes = list(self.scorer.budget.passes(groups))
+        for packed in select(passes):
             yield packing.examples_of(packed), self.live_log_probs(packed)
 
     def sample(
@@ -165,7 +190,7 @@ class CausalModel:
                 for request, tokens in self.sampler(missing, sampling, task):
                     yield request, json.dumps(tokens).encode()
 
-        key = self._cache_key("samples", self.version, asdict(sampling))
+        key = self._cache_key("samples", self.version, asdict(sampling), sorted(self.stop_tokens))
         owners = () if self.version else owners  # a tuned model's reply may stem from any row
         values = self.cache.fetch(key, requests, distributed(compute), owners)
         return list(map(self._as_sample, requests, map(json.loads, values)))
@@ -177,9 +202,17 @@ class CausalModel:
         return [self._as_sample(request, replies[request]) for request in requests]
 
     def _as_sample(self, request: Request, reply: Sequence[int]) -> Sample:
-        text = self.tokenizer.decode(reply, skip_special_tokens=True).strip()
+        fields = self.replies.read(request.prompt, reply)
+        if "tool_calls" in fields:
+            fields["tool_calls"] = json.dumps(fields["tool_calls"], ensure_ascii=False)
         sequence = TokenizedSequence.join(request.prompt, reply)
-        return Sample(text, sequence, stopped=reply[-1] in self.stop_tokens)
+        return Sample(cast(Message, fields), sequence, stopped=reply[-1] in self.stop_tokens)
+
+    @torch.no_grad()
+    def _one_pass(self, owners: Owners, sequences: Sequence[TokenizedSequence]) -> list[float]:
+        with self.precision():
+            frozen_states = partial(self._frozen_states, [list(sequences)], owners)
+            return self.scorer(sequences, frozen_states).tolist()
 
     def _frozen_states(self, groups: Sequence[Group], owners: Owners, pack: Pack) -> Tensor:
         """Return the frozen layers' output for a pack of these groups. Each group's is cached."""
@@ -203,11 +236,11 @@ class CausalModel:
 
     def _fingerprint(self, *details: Any) -> str:
         """Hash `details` with the model and device. Stored phases are found by this hash."""
-        return digest([*details, 2, self._identity, self.device.type, str(self.dtype)])
+        return digest([*details, 3, self._identity, self.device.type, str(self.dtype)])
 
     @cached_property
     def _identity(self) -> str:
-        return self.files.identity(self.cache)
+        return self.files.identity(self.cache) + " in 4 bits" * self.files.four_bit
 
 
 def _owners(group: PrefixGroup) -> set[str]:

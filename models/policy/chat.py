@@ -8,6 +8,7 @@ from headwater.models.policy.rendering import UnusableError
 from headwater.models.policy.sampling import Request, Sampling
 from headwater.records.examples import Messages
 
+_HEADER_TOKENS = 4
 _REMEDIES = {
     "over_max_length": "The message and its reply do not fit the model. Shorten one of them.",
     "control_token_in_text": "The message holds one of the model's control tokens. Leave it out.",
@@ -26,7 +27,8 @@ def stream_reply(
     tokens, shown = [], ""
     for _, token, is_last in policy.sampler.stream([request], sampling):
         tokens.append(token)
-        text = policy.tokenizer.decode(tokens, skip_special_tokens=True).strip()
-        if is_last or not text.endswith("\ufffd"):  # half a character waits for its other half
+        text = policy.replies.read(request.prompt, tokens, tools=[])["content"]
+        # Half a character waits for its other half, and an opening header for its end.
+        if is_last or (not text.endswith("\ufffd") and len(tokens) > _HEADER_TOKENS):
             yield text[len(shown) :]
             shown = text

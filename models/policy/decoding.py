@@ -1,15 +1,14 @@
 """Next-token logits for a batch of growing texts, on the fast path or on the plain one."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
-from transformers import AttentionInterface
 
 from headwater.models.loading import padded_length
+from headwater.models.policy.attention import custom_attention
 from headwater.models.policy.scoring import tolerance_for
 
 Prompt = tuple[int, ...]
@@ -64,7 +63,6 @@ class FastDecoder:
         return torch.stack([logits[prompt] for prompt in self._prompts])
 
     def extend(self, tokens: Tensor) -> Tensor:
-        self._rows = torch.arange(len(tokens), device=tokens.device)
         slots = torch.arange(padded_length(int(self._lengths.max()) + 1), device=tokens.device)
         self._visible = (slots <= self._lengths[:, None])[:, None, None]
         logits = self._forward(tokens[:, None], self._lengths[:, None])
@@ -88,19 +86,20 @@ class FastDecoder:
             return scaled_dot_product_attention(
                 query, key, value, is_causal=True, scale=scale, enable_gqa=True
             )
-        keys, values = self._buffers[layer][..., : self._visible.shape[-1], :]
-        keys[self._rows, :, self._lengths] = key[:, :, 0]
-        values[self._rows, :, self._lengths] = value[:, :, 0]
+        visible, ends = self._visible.to(query.device), self._lengths.to(query.device)
+        keys, values = self._buffers[layer][..., : visible.shape[-1], :]
+        each = torch.arange(rows, device=query.device)
+        keys[each, :, ends], values[each, :, ends] = key[:, :, 0], value[:, :, 0]
         # The query heads that share a key take the place of a sequence of queries.
         grouped = query.reshape(rows, key.shape[1], -1, width)
-        attended = scaled_dot_product_attention(grouped, keys, values, self._visible, scale=scale)
+        attended = scaled_dot_product_attention(grouped, keys, values, visible, scale=scale)
         return attended.reshape(query.shape)
 
     def _forward(self, tokens: Tensor, positions: Tensor) -> Tensor:
-        options = {"use_cache": False, "logits_to_keep": 1, "decoder": self}
-        with _our_attention(self._model):
+        options = {"use_cache": False, "logits_to_keep": 1, "attention": self}
+        with custom_attention(self._model):
             output = self._model(input_ids=tokens, position_ids=positions, **options)
-        return output.logits[:, -1]  # type: ignore[no-any-return]
+        return output.logits[:, -1].to(tokens.device)  # type: ignore[no-any-return]
 
 
 @torch.no_grad()
@@ -118,23 +117,3 @@ def decodes_fast(model: Any) -> bool:
     except (RuntimeError, TypeError, ValueError, LookupError, AttributeError):
         return False
     return bool((fast - expected).abs().mean() <= tolerance_for(model) * expected.abs().mean() / 4)
-
-
-def _attention(
-    layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, _: Any, **options: Any
-) -> tuple[Tensor, None]:
-    attended = options["decoder"].attend(layer, query, key, value, options.get("scaling"))
-    return attended.transpose(1, 2).contiguous(), None
-
-
-AttentionInterface.register("headwater", _attention)
-
-
-@contextmanager
-def _our_attention(model: Any) -> Iterator[None]:
-    original = model.config._attn_implementation
-    model.config._attn_implementation = "headwater"
-    try:
-        yield
-    finally:
-        model.config._attn_implementation = original

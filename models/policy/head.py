@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from headwater.models.linear import linear
 
-_LOGITS_ON_A_GPU = 2**28  # held at once
+_LOGITS_ON_A_GPU = 2**26  # held at once
 
 
 def token_log_probs(

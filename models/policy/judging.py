@@ -35,8 +35,6 @@ def judge_policies(
         margins[name] = (policy.log_probs(shared, f"Scoring with the {name}") - reference) @ signs
         policy.unload()
         if name == "candidate" and len(signs) == 2:
-            lengths = torch.tensor(
-                [[sequence.reply_length for sequence in e.sequences] for e in shared]
-            )
+            lengths = torch.tensor([example.lengths for example in shared])
             margins["base"] = (reference / lengths) @ signs
     return list(examples), {name: values.double().numpy() for name, values in margins.items()}

@@ -9,22 +9,23 @@ ancestors and itself.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby, pairwise
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from headwater.hashing import digest
 from headwater.models.loading import padded_length
+from headwater.models.policy.attention import Branch, TreeAttention
 from headwater.models.policy.rendering import TokenizedExample, TokenizedSequence, shared_length
 from headwater.records.examples import Reply
 
-# Examples that share a prompt or a chat, and are always computed together.
+# Examples that share a prompt or a chat, and are computed together where memory allows.
 PrefixGroup = list[TokenizedExample]
+Item = TypeVar("Item")
 
-# On a CPU, longer sequences spend more on masked attention than they save on products.
-PACK_ROWS = {"cpu": 384, "cuda": 4096}
 _MAX_GROUP_SIZE = 16
 
 
@@ -33,6 +34,7 @@ class Pack:
         self.tokens: list[int] = []
         self.positions: list[int] = []
         self.paths: dict[TokenizedSequence, list[int]] = {}  # the row of each token but the last
+        self._branches: list[Branch] = []
         path: list[int] = []
         previous: Sequence[int] = ()
         for sequence in sorted(set(sequences), key=lambda sequence: sequence.tokens[:-1]):
@@ -42,21 +44,19 @@ class Pack:
             self.positions += range(shared, len(needed))
             path = self.paths[sequence] = path[:shared] + list(range(first, len(self.tokens)))
             previous = needed
+            if first < len(self.tokens):
+                ancestors = _spans(path[:shared])
+                self._branches.append([*ancestors, slice(first, len(self.tokens))])
 
-    def inputs(self, device: torch.device, dtype: torch.dtype) -> dict[str, Tensor]:
-        """Return a transformer's inputs. The few rows of padding attend only to themselves."""
+    def inputs(self, device: torch.device) -> dict[str, Any]:
+        """Return the inputs of a transformer with `custom_attention`."""
         size = padded_length(len(self.tokens))
         padding = [0] * (size - len(self.tokens))
-        last_descendant = torch.arange(size)
-        for path in self.paths.values():
-            last_descendant[path] = path[-1]
-        rows = torch.arange(size, device=device)
-        visible = (rows <= rows[:, None]) & (rows[:, None] <= last_descendant.to(device))
-        mask = torch.where(visible, 0.0, torch.finfo(dtype).min).to(dtype)
+        *branches, (*ancestors, last) = self._branches  # the padding continues the last branch
         return {
             "input_ids": torch.tensor([self.tokens + padding], device=device),
             "position_ids": torch.tensor([self.positions + padding], device=device),
-            "attention_mask": mask[None, None],
+            "attention": TreeAttention([*branches, [*ancestors, slice(last.start, size)]]),
         }
 
     def predictions(self, sequence: TokenizedSequence) -> list[tuple[int, int]]:
@@ -70,7 +70,7 @@ def examples_of(groups: Iterable[PrefixGroup]) -> list[TokenizedExample]:
 
 
 def sequences_of(examples: Iterable[TokenizedExample]) -> list[TokenizedSequence]:
-    return [sequence for example in examples for sequence in example.sequences]
+    return [sequence for example in examples for side in example.sides for sequence in side]
 
 
 def lengths_of(sequences: Iterable[TokenizedSequence]) -> list[int]:
@@ -97,17 +97,28 @@ def prefix_groups(examples: Iterable[TokenizedExample]) -> list[PrefixGroup]:
     ]
 
 
-def split_into_passes(
-    groups: Sequence[PrefixGroup], device: torch.device
-) -> Iterator[list[PrefixGroup]]:
-    """Yield runs of groups that have at most `PACK_ROWS` rows beyond their common prefix."""
-    run: list[PrefixGroup] = []
-    for group in groups:
-        sequences = sequences_of(examples_of([*run, group]))
-        common = shared_length(min(sequences).tokens, max(sequences).tokens)
-        if run and distinct_tokens(sequences) - common > PACK_ROWS[device.type]:
+def runs_within(
+    items: Iterable[Item], sequences: Callable[[Item], list[TokenizedSequence]], rows: int
+) -> Iterator[list[Item]]:
+    """Yield runs of items whose packs have at most this many rows. A larger item is alone."""
+    run, packed = list[Item](), list[TokenizedSequence]()
+    for item in items:
+        if run and distinct_tokens(packed + sequences(item)) > rows:
             yield run
-            run = []
-        run.append(group)
+            run, packed = [], []
+        run.append(item)
+        packed += sequences(item)
     if run:
         yield run
+
+
+def side_sums(examples: Sequence[TokenizedExample], scores: Tensor) -> Tensor:
+    """Add the scores of `sequences_of(examples)` up into [examples, sides]."""
+    sizes = [len(side) for example in examples for side in example.sides]
+    return torch.stack([side.sum() for side in scores.split(sizes)]).view(len(examples), -1)
+
+
+def _spans(rows: Sequence[int]) -> list[slice]:
+    """Return rising rows as spans of consecutive ones."""
+    runs = (list(run) for _, run in groupby(enumerate(rows), lambda step: step[1] - step[0]))
+    return [slice(run[0][1], run[-1][1] + 1) for run in runs]

@@ -18,7 +18,7 @@ from headwater.progress import Progress
 from headwater.records.questions import Question
 from headwater.stats.intervals import Floats
 
-_BATCH_TOKENS = {"cpu": 512, "cuda": 4096}
+_BATCH_TOKENS = {"cpu": 512, "mps": 2048, "cuda": 4096}
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def readable(
 def answer_sequences(renderer: Renderer, question: Question) -> list[TokenizedSequence]:
     """Tokenize the answer, its paraphrase (or the answer again), and each wrong answer."""
     replies = [question.answer, question.paraphrase or question.answer, *question.wrong]
-    return renderer.continuations(question.prompt, replies, question.origin.tools)[0]
+    return renderer.continuations(question.prompt, replies, question.origin.tools)
 
 
 @torch.no_grad()
@@ -72,7 +72,7 @@ def recall(model: CausalModel, sequences: Sequence[TokenizedSequence], task: str
             log_probs = row_logits[positions - 1 - skipped].float().log_softmax(-1)
             answer = row[positions]
             recalls[index] = Recall(
-                log_probs.gather(1, answer[:, None])[:, 0].double().cpu().numpy(),
+                log_probs.gather(1, answer[:, None])[:, 0].cpu().double().numpy(),
                 (log_probs.argmax(-1) == answer).cpu().numpy(),
             )
         progress.advance(len(batch))

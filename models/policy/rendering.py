@@ -1,28 +1,19 @@
-"""Turn conversations into tokens with the model's own chat template, and mark the trained ones."""
+"""Turn conversations into tokens with the model's own chat template, and mark the trained ones.
 
-import json
+Each reply is trained after the very prompt from which it would be served.
+"""
+
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import compress, groupby
-from typing import Any, NamedTuple
+from itertools import groupby
+from typing import NamedTuple
 
-from jinja2 import TemplateError
-
+from headwater.models.serving.probes import ANSWER, QUESTION, Chat
+from headwater.models.serving.replies import ReplyFormat
+from headwater.models.serving.template import UnusableError as UnusableError
 from headwater.records.examples import Example, Messages
-from headwater.records.schema import Message, as_chat
-
-# For base models, which come without a template.
-PLAIN_TEMPLATE = (
-    "{% for m in messages %}{{ m.role | capitalize }}: {{ m.content }}"
-    "{% if m.tool_calls %}{{ m.tool_calls | tojson }}{% endif %}"
-    "{{ eos_token if m.role == 'assistant' and eos_token else '\n\n' }}{% endfor %}"
-    "{% if add_generation_prompt %}Assistant:{% endif %}"
-)
-
-
-class UnusableError(Exception):
-    """A conversation cannot be put to this model. The message is a reason code."""
+from headwater.records.openai_chat import openai_messages, openai_tools
 
 
 class TokenizedSequence(NamedTuple):
@@ -44,11 +35,26 @@ class TokenizedSequence(NamedTuple):
         return sum(self.loss_mask)
 
 
+# The sequences whose log-probabilities add up to a reply's. There are several if the reply has
+# several turns, and the template writes a turn otherwise once another follows it.
+Side = tuple[TokenizedSequence, ...]
+
+
 @dataclass(frozen=True)
 class TokenizedExample:
     raw: Example
-    sequences: tuple[TokenizedSequence, ...]  # a reply has one; a pair has chosen, then rejected
-    truncated: bool = False
+    sides: tuple[Side, ...]  # a reply has one; a pair has chosen, then rejected
+    change: str | None = None  # a reason code, if part of the row was left out
+
+    @property
+    def sequences(self) -> tuple[TokenizedSequence, ...]:
+        """Each side's last sequence, which holds all of its turns."""
+        return tuple(side[-1] for side in self.sides)
+
+    @property
+    def lengths(self) -> list[int]:
+        """The number of trained tokens on each side."""
+        return [sum(sequence.reply_length for sequence in side) for side in self.sides]
 
 
 Examples = Sequence[TokenizedExample]
@@ -57,11 +63,10 @@ Examples = Sequence[TokenizedExample]
 class Renderer:
     """Tokenizes conversations for one model, within `max_length` tokens."""
 
-    def __init__(self, tokenizer: Any, max_length: int) -> None:
-        self.tokenizer, self.max_length = tokenizer, max_length
-        self._template = None if tokenizer.chat_template else PLAIN_TEMPLATE
-        added = tokenizer.added_tokens_decoder.values()
-        self._control_tokens = [token.content for token in added if token.special]
+    def __init__(self, replies: ReplyFormat, max_length: int, thinking: bool = False) -> None:
+        """With `thinking`, a prompt for generation lets the model think before it answers."""
+        self._replies, self._template = replies, replies.template
+        self.max_length, self._thinking = max_length, thinking
         self._encode = lru_cache(64)(self._tokens)  # pairs that share a prompt come together
 
     def take(
@@ -81,99 +86,98 @@ class Renderer:
 
     def render(self, example: Example, cut: bool = True) -> TokenizedExample:
         """Tokenize an example. With `cut`, the oldest turns are dropped until every reply fits."""
-        sequences, truncated = list[TokenizedSequence](), False
-        for prompt, sides in groupby(example.sides, key=lambda side: side[0]):
-            replies = [reply for _, reply in sides]
-            rendered, was_cut = self.continuations(prompt, replies, example.origin.tools)
-            sequences += rendered
+        sides, truncated = list[Side](), False
+        for prompt, same_prompt in groupby(example.sides, key=lambda side: side[0]):
+            replies = [reply for _, reply in same_prompt]
+            rendered, was_cut = self._sides(prompt, replies, example.origin.tools)
+            sides += rendered
             truncated |= was_cut
         if truncated and not cut:
             raise UnusableError("over_max_length")
-        if len(set(sequences)) < len(sequences):
+        if len(set(sides)) < len(sides):
             raise UnusableError("identical_tokens")
-        return TokenizedExample(example, tuple(sequences), truncated)
+        changes = [f"{kind}_dropped" for kind in sorted(self.dropped(example))]
+        change = "oldest_turns_cut" if truncated else next(iter(changes), None)
+        return TokenizedExample(example, tuple(sides), change)
+
+    def dropped(self, example: Example) -> set[str]:
+        """Name what the template leaves out of an example, and raise if that is essential."""
+        tools, lost = openai_tools(example.origin.tools), set()
+        for prompt, reply in example.sides:
+            for chat in _trained_turns(prompt, reply):
+                lost |= self._template.require_whole(chat, tools)
+        return lost
 
     def continuations(
         self, prompt: Messages, replies: Sequence[Messages], tools: str | None = None
-    ) -> tuple[list[TokenizedSequence], bool]:
-        """Tokenize each reply after the same turns of the prompt, and say if any turn was cut."""
-        self._refuse_control_tokens([*prompt, *(message for reply in replies for message in reply)])
-        for kept in _shortenings(prompt):
-            sequences = [self._sequence(kept, reply, tools) for reply in replies]
-            if max(len(sequence.tokens) for sequence in sequences) <= self.max_length:
-                if any(not any(mask) or mask[0] for _, mask in sequences):
-                    raise UnusableError("nothing_to_score")
-                return sequences, kept is not prompt
-        raise UnusableError("over_max_length")
+    ) -> list[TokenizedSequence]:
+        """Tokenize each reply, of one turn, after the same turns of the prompt."""
+        return [side[-1] for side in self._sides(prompt, replies, tools)[0]]
 
     def prompt(
         self, messages: Messages, max_new_tokens: int, tools: str | None = None, cut: bool = True
     ) -> tuple[int, ...]:
         """Return the tokens that the next reply is generated from, leaving room for that reply."""
-        self._refuse_control_tokens(messages)
+        schemas = openai_tools(tools)
         for kept in _shortenings(messages) if cut else [messages]:
-            tokens = self._encode(self._text(kept, tools, add_generation_prompt=True))
+            self._template.refuse_control_tokens(chat := openai_messages(kept), schemas)
+            self._template.require_whole(chat, schemas)
+            tokens = self._encode(self._template.prompt(chat, schemas, self._thinking))
             if len(tokens) + max_new_tokens <= self.max_length:
                 return tokens
         raise UnusableError("over_max_length")
 
     def reply_prefix(self, text: str) -> tuple[int, ...]:
         """Return the tokens that follow a prompt when the reply begins with this text."""
-        question, marker = Message(role="user", content="a"), "\ue000"
-        prompt = self._text([question], None, add_generation_prompt=True)
-        whole = self._text([question, Message(role="assistant", content=marker)], None)
-        lead = whole[len(prompt) :].partition(marker)[0] if whole.startswith(prompt) else ""
+        lead = self._template.split([QUESTION, ANSWER], None)[1].partition(ANSWER["content"])[0]
         return self._tokens(lead + text)
 
-    def end_of_turn(self) -> set[int]:
-        """Return the special token with which the template closes a reply, and the end of text."""
-        exchange = [Message(role="user", content="a")], [Message(role="assistant", content="b")]
-        reply = compress(*self._sequence(*exchange, None))
-        spelling = self.tokenizer.convert_ids_to_tokens
-        special = [token for token in reply if spelling(token) in self._control_tokens]
-        return {*special[-1:], self.tokenizer.eos_token_id} - {None}
+    def _sides(
+        self, prompt: Messages, replies: Sequence[Messages], tools: str | None
+    ) -> tuple[list[Side], bool]:
+        """Tokenize each reply after the same turns of the prompt, and say if any turn was cut."""
+        for kept in _shortenings(prompt):
+            sides = [self._side(kept, reply, openai_tools(tools)) for reply in replies]
+            if all(len(tokens) <= self.max_length for side in sides for tokens, _ in side):
+                return sides, kept is not prompt
+        raise UnusableError("over_max_length")
 
-    def _refuse_control_tokens(self, messages: Messages) -> None:
-        for message in messages:
-            text = " ".join(value for value in message.values() if isinstance(value, str))
-            if any(token in text for token in self._control_tokens):
-                raise UnusableError("control_token_in_text")  # it would forge a turn
-
-    def _sequence(self, prompt: Messages, reply: Messages, tools: str | None) -> TokenizedSequence:
-        """Tokenize a conversation, locating each reply by rendering the turns up to it."""
-        messages = prompt + reply
-        text = self._text(messages, tools)
-        tokens = self._encode(text)
-        loss_mask = [False] * len(tokens)
-        for index in range(len(prompt), len(messages)):
-            if messages[index]["role"] == "assistant" and messages[index].get("weight") != 0:
-                before = self._text(messages[:index], tools, add_generation_prompt=True)
-                through = self._text(messages[: index + 1], tools)
-                if not (through.startswith(before) and text.startswith(through)):
-                    raise UnusableError("template_rewrites_prompt")
-                # A token may straddle the boundary. It then belongs to the reply.
-                start, end = (shared_length(self._encode(t), tokens) for t in (before, through))
-                loss_mask[start:end] = [True] * (end - start)
-        return TokenizedSequence(tokens, tuple(loss_mask))
-
-    def _text(self, messages: Messages, tools: str | None, **options: bool) -> str:
-        try:
-            chat, schemas = as_chat(messages), json.loads(tools) if tools else None
-            text = self.tokenizer.apply_chat_template(
-                chat, tools=schemas, chat_template=self._template, tokenize=False, **options
-            )
-            return str(text)
-        except (TemplateError, TypeError, ValueError):
-            raise UnusableError("template_refuses_conversation") from None
+    def _side(self, prompt: Messages, reply: Messages, tools: Chat | None) -> Side:
+        """Tokenize a reply turn by turn. A turn extends the last sequence if it can."""
+        self._template.refuse_control_tokens(openai_messages(prompt + reply), tools)
+        sequences: list[TokenizedSequence] = []
+        for chat in _trained_turns(prompt, reply):
+            self._template.require_whole(chat, tools)
+            before, text = self._template.split(chat, tools)
+            tokens = self._encode(before + self._replies.ended(text, "tool_calls" in chat[-1]))
+            # A token may straddle the boundary. It then belongs to the reply.
+            start = shared_length(self._encode(before), tokens)
+            if not 0 < start < len(tokens):
+                raise UnusableError("nothing_to_score")
+            extends = sequences and tokens[:start][: len(sequences[-1].tokens)] == sequences[-1][0]
+            earlier = sequences.pop().loss_mask if extends else ()
+            unscored, scored = (False,) * (start - len(earlier)), (True,) * (len(tokens) - start)
+            sequences.append(TokenizedSequence(tokens, earlier + unscored + scored))
+        if not sequences:
+            raise UnusableError("nothing_to_score")
+        return tuple(sequences)
 
     def _tokens(self, text: str) -> tuple[int, ...]:
-        return tuple(self.tokenizer(text, add_special_tokens=False).input_ids)
+        return tuple(self._template.tokenizer(text, add_special_tokens=False).input_ids)
 
 
 def shared_length(one: Sequence[int], other: Sequence[int]) -> int:
     """Return the length of the common prefix."""
     differing = (i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
     return next(differing, min(len(one), len(other)))
+
+
+def _trained_turns(prompt: Messages, reply: Messages) -> Iterator[Chat]:
+    """Yield the conversation up to each turn of the reply that is to be learned."""
+    chat = openai_messages(prompt + reply)
+    for end, message in enumerate(reply, start=len(prompt) + 1):
+        if message["role"] == "assistant" and message.get("weight") != 0:
+            yield chat[:end]
 
 
 def _shortenings(prompt: Messages) -> Iterator[Messages]:

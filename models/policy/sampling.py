@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 
 from headwater.hashing import digest
+from headwater.models.memory import in_halves
 from headwater.models.policy.decoding import FastDecoder, PlainDecoder, Prompt, decodes_fast
 from headwater.models.policy.scoring import attention_window
 from headwater.progress import Progress, log
 
-_BATCH_TOKENS = {"cpu": 2**14, "cuda": 2**16}  # rows times their longest length
-_BATCH_ROWS = {"cpu": 64, "cuda": 256}
+_BATCH_TOKENS = {"cpu": 2**14, "mps": 2**14, "cuda": 2**16}  # rows times their longest length
+_BATCH_ROWS = {"cpu": 64, "mps": 64, "cuda": 256}
 
 
 @dataclass(frozen=True)
@@ -39,18 +40,23 @@ class Sampler:
     def __call__(
         self, requests: Sequence[Request], sampling: Sampling, task: str | None = "Writing"
     ) -> Iterator[tuple[Request, list[int]]]:
-        """Yield each request with its tokens as it finishes, including any stop token."""
+        """Yield each request with its tokens, including any stop token."""
         progress = Progress(task, len(requests) * sampling.max_tokens)
-        for batch in self._batches(requests, sampling):
+
+        def complete(batch: Sequence[Request]) -> list[tuple[Request, list[int]]]:
             replies: list[list[int]] = [[] for _ in batch]
             for row, token, is_last in self.stream(batch, sampling):
                 progress.advance(sampling.max_tokens - len(replies[row]) if is_last else 1)
                 replies[row].append(token)
-                if is_last:
-                    yield batch[row], replies[row]
+            return list(zip(batch, replies, strict=True))
+
+        for batch in self._batches(requests, sampling):
+            yield from in_halves(complete, batch)
 
     @torch.no_grad()
-    def stream(self, batch: list[Request], sampling: Sampling) -> Iterator[tuple[int, int, bool]]:
+    def stream(
+        self, batch: Sequence[Request], sampling: Sampling
+    ) -> Iterator[tuple[int, int, bool]]:
         """Yield (row, token, whether it is that row's last) for each new token."""
         prompts = [request.prompt for request in batch]
         fits = max(map(len, prompts)) + sampling.max_tokens <= attention_window(self._model)

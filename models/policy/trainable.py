@@ -31,7 +31,7 @@ class TrainableModel(CausalModel):
     ) -> None:
         """With `keep_adapter`, a checkpoint's adapter trains further, and is not merged in."""
         # Its cache is private and in memory, so nothing that it computes reaches the disk.
-        super().__init__(start.files, start.device, Cache(), start.checkpoint)
+        super().__init__(start.files, start.device, Cache(), start.checkpoint, start.thinking)
         self._identity = "in training"  # a private cache needs no hash of the files
         trains_all = settings.weights == "all"
         if self.checkpoint:
@@ -75,7 +75,7 @@ class TrainableModel(CausalModel):
 
 
 def mean_length(examples: Examples) -> float:
-    return fmean(example.sequences[0].reply_length for example in examples)
+    return fmean(example.lengths[0] for example in examples)
 
 
 def shuffled_batches(

@@ -12,7 +12,7 @@ from torch import Tensor
 from headwater.hashing import digest
 from headwater.models.hub import ModelFiles
 from headwater.models.layers import layer_stack
-from headwater.models.loading import load_model
+from headwater.models.loading import gains_from_bfloat16, load_model
 from headwater.models.policy.causal_model import KIND, CausalModel
 from headwater.models.policy.losses import dpo_loss, ipo_loss, kto_loss, likelihood_loss, simpo_loss
 from headwater.models.policy.packing import PrefixGroup, examples_of, prefix_groups, sequences_of
@@ -33,6 +33,7 @@ Reference = Callable[[Examples], Tensor]  # log-probabilities under the phase's 
 
 # These settings only choose a phase's examples, or have no bearing on its result.
 _NOT_IN_FINGERPRINT = {"model", "recipe", "max_pairs", "shards", "merge", "checkpoint_seconds"}
+_NOT_IN_FINGERPRINT |= {"max_unsupported"}
 
 
 class Trainer(CausalModel):
@@ -48,11 +49,13 @@ class Trainer(CausalModel):
         report: Report = lambda *_: None,
         parts: Intermediates | None = None,
     ) -> None:
-        super().__init__(files, device, cache)
+        super().__init__(files, device, cache, thinking=settings.thinking)
         self.settings, self.seed = settings, seed
         self._report, self._intermediates = report, parts
         if settings.precision != "auto":
             self.dtype = getattr(torch, settings.precision)
+        elif device.type == "cpu" and settings.weights == "lora" and gains_from_bfloat16(files):
+            self.dtype = torch.bfloat16
         self._weight_dtype = torch.float32 if settings.weights == "all" else self.dtype
         self.version = None if self._weight_dtype == self.dtype else "the base, under autocast"
         self.losses: list[float] = []
@@ -90,9 +93,7 @@ class Trainer(CausalModel):
         beta = settings.beta or (2.0 if settings.loss == "simpo" else 0.1)
 
         def loss(reference: Reference, batch: Examples, scores: Tensor) -> Tensor:
-            lengths = scores.new_tensor(
-                [[sequence.reply_length for sequence in e.sequences] for e in batch]
-            )
+            lengths = scores.new_tensor([example.lengths for example in batch])
             if settings.loss == "simpo":
                 losses = simpo_loss(scores, lengths, beta, settings.gamma)
             elif settings.loss == "ipo":
@@ -202,5 +203,5 @@ def _mismatched(examples: Examples, max_length: int) -> list[TokenizedExample]:
         loss_mask = (False,) * first.prompt_length + second.loss_mask[second.prompt_length :]
         sequence = TokenizedSequence(tokens[:max_length], loss_mask[:max_length])
         origin = Origin(id=raw.origin.id, voters=raw.origin.voters + other.raw.origin.voters)
-        mismatched.append(TokenizedExample(Reply(origin, raw.prompt, []), (sequence,)))
+        mismatched.append(TokenizedExample(Reply(origin, raw.prompt, []), ((sequence,),)))
     return mismatched

@@ -46,17 +46,18 @@ class Critic:
     """
 
     def __init__(self, width: int, device: torch.device) -> None:
+        device = torch.device("cpu") if device.type == "mps" else device  # MPS has no float64
         # X'X, with X'y as its last column.
         self.moments = torch.zeros(width + 1, width + 2, dtype=torch.float64, device=device)
 
     def values(self, states: Tensor) -> Tensor:
         ridge = torch.eye(len(self.moments)).to(self.moments)
         weights = torch.linalg.solve(self.moments[:, :-1] + ridge, self.moments[:, -1])
-        return torch.mv(_features(states), weights).float()
+        return torch.mv(_features(states.to(weights.device)), weights).float().to(states.device)
 
     def fit(self, states: Tensor, returns: Tensor) -> None:
-        features = _features(states)
-        new = features.T @ torch.cat([features, returns.double()[:, None]], 1)
+        features = _features(states.to(self.moments.device))
+        new = features.T @ torch.cat([features, returns.to(features.device).double()[:, None]], 1)
         self.moments.mul_(_FORGETTING).add_(new)
 
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from headwater.models.policy.causal_model import CausalModel
-from headwater.models.policy.packing import PACK_ROWS
-from headwater.models.policy.rendering import TokenizedSequence, shared_length
+from headwater.models.policy.packing import runs_within
+from headwater.models.policy.rendering import TokenizedSequence
 from headwater.models.policy.scoring import EMPTY
 
 
@@ -33,18 +33,12 @@ class Rollout:
 
 def passes(policy: CausalModel, rollouts: Sequence[Rollout]) -> Iterator[list[Rollout]]:
     """Split rollouts into forward passes, keeping those with a common prefix together."""
-    run: list[Rollout] = []
-    rows, budget = 0, PACK_ROWS[policy.device.type]
-    for rollout in sorted(rollouts, key=lambda rollout: rollout.sequence):
-        if run:
-            tokens = rollout.sequence.tokens
-            rows += len(tokens) - shared_length(run[-1].sequence.tokens, tokens)
-            if rows > budget or not policy.scorer.is_fast([r.sequence for r in [*run, rollout]]):
-                yield run
-                run, rows = [], 0
-        run.append(rollout)
-    if run:
-        yield run
+    ordered = sorted(rollouts, key=lambda rollout: rollout.sequence)
+    with policy.precision():
+        rows = policy.scorer.budget.rows + ordered[0].sequence.prompt_length
+    for run in runs_within(ordered, lambda rollout: [rollout.sequence], rows):
+        is_fast = policy.scorer.is_fast([rollout.sequence for rollout in run])
+        yield from [run] if is_fast else ([rollout] for rollout in run)
 
 
 def gather(rollouts: Sequence[Rollout], name: str) -> Tensor:

@@ -11,9 +11,12 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from headwater.hashing import digest
+from headwater.models import memory
 from headwater.models.batching import equal_length_batches
 from headwater.models.hub import ModelFiles
-from headwater.models.loading import autocast, dtype_for, load_model, load_tokenizer, seeded
+from headwater.models.loading import autocast, load_model, load_tokenizer, seeded
+from headwater.models.serving.encoders import encode_pairs
+from headwater.models.serving.pretrained import dtype_for
 from headwater.models.training import Batch, Report, train
 from headwater.models.tuning import load_checkpoint, make_trainable
 from headwater.progress import Progress
@@ -31,9 +34,11 @@ class TransformerReward:
     def __init__(self, model: Any, base: ModelFiles, max_length: int) -> None:
         self.model, self.tokenizer = model, load_tokenizer(base)
         self.tokens = 0  # computed in training
-        self._limit = min(max_length, getattr(model.config, "max_position_embeddings", max_length))
-        if model.config.pad_token_id is None:  # a decoder scores the last token that is not this
-            model.config.pad_token_id = self.tokenizer.pad_token_id or self.tokenizer.eos_token_id
+        config = model.config.get_text_config()
+        self._limit = min(max_length, getattr(config, "max_position_embeddings", max_length))
+        if getattr(config, "pad_token_id", None) is None:  # a decoder scores the last other token
+            config.pad_token_id = self.tokenizer.pad_token_id or self.tokenizer.eos_token_id
+        self._pad = model.config.pad_token_id = config.pad_token_id
 
     @classmethod
     def untrained(
@@ -70,8 +75,10 @@ class TransformerReward:
         base_identity: str = "",
     ) -> list[float]:
         def losses(texts: list[list[int]]) -> Iterator[Tensor]:
-            chosen, rejected = self.scores(texts).view(-1, 2).T
-            yield -logsigmoid(chosen - rejected)
+            size = 2 * max(1, len(texts) // 2 >> memory.shortages)
+            for start in range(0, len(texts), size):
+                chosen, rejected = self.scores(texts[start : start + size]).view(-1, 2).T
+                yield -logsigmoid(chosen - rejected)
 
         batches = []
         for epoch in range(settings.epochs):
@@ -84,14 +91,15 @@ class TransformerReward:
         self.tokens = sum(batch.tokens for batch in batches)
         relevant = settings.model_dump(exclude={"encoder", "shards", "checkpoint_seconds"})
         setup = [base_identity, self.model.device.type, relevant, seed]
-        fingerprint = [setup, [pair.sides for pair in pairs]]
+        fingerprint = [setup, [pair.sides for pair in pairs]] + ["parted"] * (
+            not self.tokenizer.sep_token
+        )
         with phase_in(intermediates, fingerprint, self.tokens) as (file, _):
             return train(self.model, batches, settings, report, file, "Training the reward model")
 
     def scores(self, texts: Sequence[Sequence[int]]) -> Tensor:
         device, scores = self.model.device, dict[int, Tensor]()
-        pad = self.model.config.pad_token_id
-        for batch, ids, mask in equal_length_batches(texts, pad, self._limit):
+        for batch, ids, mask in equal_length_batches(texts, self._pad, self._limit):
             with autocast(device, dtype_for(device)):
                 output = self.model(input_ids=ids.to(device), attention_mask=mask.to(device))
             scores |= dict(zip(batch, output.logits[:, 0].float(), strict=True))
@@ -100,5 +108,4 @@ class TransformerReward:
     def _encode(self, sides: Sequence[tuple[Messages, Messages]]) -> list[list[int]]:
         questions = [question_text(prompt) for prompt, _ in sides]
         replies = [reply_text(reply) for _, reply in sides]
-        encoded = self.tokenizer(questions, replies, truncation=True, max_length=self._limit)
-        return list(encoded.input_ids)
+        return encode_pairs(self.tokenizer, questions, replies, self._limit)

@@ -9,6 +9,8 @@ from mlflow.pyfunc import PythonModel
 from safetensors.torch import load_file
 from transformers import AutoModel, AutoTokenizer
 
+from .encoders import pooled
+
 
 def prompts_and_responses(table: pd.DataFrame) -> list[tuple[str, str]]:
     # MLflow hands over a dictionary of lists as one row, with a list in each cell.
@@ -28,6 +30,7 @@ class RewardModel(PythonModel):  # type: ignore[misc]
         self.encoder = encoder.eval()
         positions = getattr(self.encoder.config, "max_position_embeddings", config["max_tokens"])
         self.max_tokens = min(config["max_tokens"], positions)
+        self.pooling = config.get("pooling", "mean")
         self.tensors = load_file(f"{context.artifacts['checkpoint']}/reward.safetensors")
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> list[float]:
@@ -50,4 +53,4 @@ class RewardModel(PythonModel):  # type: ignore[misc]
     def _embed(self, text: str) -> torch.Tensor:
         ids = self.tokenizer(text, truncation=True, max_length=self.max_tokens).input_ids
         states = self.encoder(torch.tensor([ids or [self.tokenizer.pad_token_id or 0]]))
-        return torch.nn.functional.normalize(states.last_hidden_state[0].mean(0), dim=0)
+        return pooled(states.last_hidden_state[0], self.pooling)

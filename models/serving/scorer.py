@@ -50,8 +50,10 @@ class Scorer(PythonModel):  # type: ignore[misc]
         return pd.DataFrame(predict(self.tensors, inputs))
 
     def _embed(self, text: str) -> Any:
+        from .encoders import pooled  # a scorer of tables needs no PyTorch
+
         limit = self.config["max_tokens"]
         limit = min(limit, getattr(self.encoder.config, "max_position_embeddings", limit))
         tokens = self.tokenizer(text or " ", truncation=True, max_length=limit, return_tensors="pt")
-        mean = self.encoder(tokens["input_ids"]).last_hidden_state[0].mean(0).detach().numpy()
-        return mean / np.linalg.norm(mean)
+        states = self.encoder(tokens["input_ids"]).last_hidden_state[0].detach()
+        return pooled(states, self.config.get("pooling", "mean")).numpy()

@@ -7,8 +7,10 @@ import pandas as pd
 import torch
 from mlflow.pyfunc import PythonModel
 from peft import PeftModel
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoTokenizer
 
+from .encoders import encode_pairs
+from .pretrained import load_weights
 from .reward import prompts_and_responses
 
 
@@ -19,21 +21,23 @@ class TunedRewardModel(PythonModel):  # type: ignore[misc]
         config, folder = context.model_config, context.artifacts["checkpoint"]
         origin = {"revision": config.get("revision"), "trust_remote_code": False}
         self.tokenizer = AutoTokenizer.from_pretrained(config["base"], **origin)
-        load = AutoModelForSequenceClassification.from_pretrained
+        kind, device = "AutoModelForSequenceClassification", torch.device("cpu")
         if Path(folder, "adapter_config.json").exists():
-            head = {"num_labels": 1, "ignore_mismatched_sizes": True}
-            base = load(config["base"], dtype=torch.float32, **head, **origin)
+            head: dict[str, Any] = {"num_labels": 1, "ignore_mismatched_sizes": True}
+            head["revision"] = origin["revision"]
+            base = load_weights(kind, config["base"], device, torch.float32, **head)
             self.model = PeftModel.from_pretrained(base, folder).eval()
         else:
-            self.model = load(folder, dtype=torch.float32).eval()
-        positions = getattr(self.model.config, "max_position_embeddings", config["max_length"])
+            self.model = load_weights(kind, folder, device, torch.float32)
+        positions = getattr(
+            self.model.config.get_text_config(), "max_position_embeddings", config["max_length"]
+        )
         self.max_length = min(config["max_length"], positions)
 
     @torch.inference_mode()
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> list[float]:
         scores = []
         for prompt, response in prompts_and_responses(model_input):
-            texts = [prompt], [response]
-            ids = self.tokenizer(*texts, truncation=True, max_length=self.max_length).input_ids
+            ids = encode_pairs(self.tokenizer, [prompt], [response], self.max_length)
             scores.append(self.model(input_ids=torch.tensor(ids)).logits.item())
         return scores

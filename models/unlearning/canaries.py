@@ -27,7 +27,7 @@ def exposures(model: CausalModel, count: int, seed: int) -> Floats:
     renderer, groups = model.renderer(), []
     for number, canary in enumerate(canaries(count, seed)):
         replies = [_secret(seed, number, variant) for variant in range(DECOYS + 1)]
-        groups.append(renderer.continuations(canary.prompt, replies)[0])
+        groups.append(renderer.continuations(canary.prompt, replies))
     scored = zip(groups, model.score(groups, "Ranking canaries"), strict=True)
     losses = np.array([[-scores[sequence] for sequence in group] for group, scores in scored])
     return np.array([exposure(row[0], row[1:]) for row in losses])

@@ -135,9 +135,7 @@ def _forget_losses(
             if settings.method == "npo":
                 yield npo_loss(scores[:, 0], reference(batch), settings.beta or 0.1)
             elif settings.method == "simnpo":
-                lengths = scores.new_tensor(
-                    [example.sequences[0].reply_length for example in batch]
-                )
+                lengths = scores.new_tensor([example.lengths[0] for example in batch])
                 yield simnpo_loss(scores[:, 0], lengths, settings.beta or 4.5)
             else:
                 yield ascent_loss(scores[:, 0], mean_length(examples))
@@ -221,7 +219,7 @@ class _EarlyStopping:
     @torch.no_grad()
     def _loss(self, examples: Examples) -> float:
         return fmean(
-            -score / example.sequences[0].reply_length
+            -score / example.lengths[0]
             for batch, scores in self.model.score_groups(prefix_groups(examples))
             for example, score in zip(batch, scores[:, 0].tolist(), strict=True)
         )

@@ -1,4 +1,4 @@
-"""`headwater chat`."""
+"""`headwater chat` and `headwater serve`."""
 
 import json
 import sys
@@ -45,3 +45,16 @@ def chat(cwd: Path, /, system: str | None, **options: Any) -> None:
             continue
         click.echo(json.dumps({"reply": reply}) if wants_json() else "")
         messages = [*conversation, {"role": "assistant", "content": reply}]
+
+
+@click.command()
+@click.option("--model", metavar="VERSION", help="Such as candidate, 3 or agent_policy.")
+@click.option("--port", type=click.IntRange(1, 65535), default=8000, help="The port on loopback.")
+@click.pass_obj
+def serve(cwd: Path, model: str | None, port: int) -> None:
+    """Serve the champion policy to OpenAI's clients, on this machine.
+
+    The API key is printed; set HEADWATER_CONSOLE_TOKEN to choose it. Nothing is stored, and a
+    model stops answering once it is tainted.
+    """
+    Project(cwd).serve(model, port=port)

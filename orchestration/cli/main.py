@@ -14,7 +14,7 @@ from headwater.audit.reports.terminal import HarmlessFormatter, Json, harmless, 
 from headwater.errors import without_text
 from headwater.orchestration.cli import display
 from headwater.orchestration.cli.auditing import audit, diff, sql
-from headwater.orchestration.cli.chat import chat
+from headwater.orchestration.cli.chat import chat, serve
 from headwater.orchestration.cli.labels import approve, review
 from headwater.orchestration.cli.minimizing import minimize, scan
 from headwater.orchestration.cli.options import (
@@ -226,7 +226,7 @@ def ui(cwd: Path, port: int, mlflow_port: int) -> None:
 
 for subcommand in (
     *(demo, init, add, preview, run, status, show, export),
-    *(minimize, scan, approve, review, chat, promote, rollback, gc, choose, site),
+    *(minimize, scan, approve, review, chat, serve, promote, rollback, gc, choose, site),
     *(requests, trace, erase, audit, diff, sql, verify),
 ):
     cli.add_command(subcommand)

@@ -13,7 +13,7 @@ from headwater.models.hub import locate
 from headwater.models.linear import accelerate
 from headwater.models.policy.causal_model import KIND, CausalModel
 from headwater.models.policy.packing import Pack, distinct_tokens, sequences_of
-from headwater.models.policy.rendering import Renderer, TokenizedSequence
+from headwater.models.policy.rendering import TokenizedSequence
 from headwater.models.policy.sampling import Request, Sampling
 from headwater.models.policy.scoring import Scorer
 from headwater.models.policy.trainer import Trainer
@@ -22,7 +22,7 @@ from headwater.models.tuning import make_trainable, unwrapped
 from headwater.settings.training import PolicySettings
 from headwater.storage.cache import Cache
 from headwater.storage.intermediates import Intermediates
-from support import ARCHITECTURES, DEVICE, pair, tiny_model, tiny_tokenizer
+from support import ARCHITECTURES, DEVICE, pair, renderer_for, tiny_model, tiny_tokenizer
 
 RANKED = ["Gladly, here is one.", "Gladly, here", "Stop asking", "No."]
 PAIRS = [pair("Question one?", *two) for two in combinations(RANKED, 2)]
@@ -32,7 +32,7 @@ PAIRS += [pair(str(n), "Gladly.", "Gladly not.") for n in range(5)]
 
 @pytest.fixture(scope="module")
 def examples():
-    return Renderer(tiny_tokenizer(), 512).take(PAIRS, None)[0]
+    return renderer_for(tiny_tokenizer(), 512).take(PAIRS, None)[0]
 
 
 def oracle(model, sequences):
@@ -107,8 +107,13 @@ def test_a_pack_holds_each_prefix_once_and_a_row_sees_exactly_its_prefix(texts):
     pack = Pack(sequences)
     prefixes = {tuple(text[:end]) for text in texts for end in range(1, len(text))}
     assert len(pack.tokens) == distinct_tokens(sequences) == len(prefixes)
-    inputs = pack.inputs(torch.device("cpu"), torch.float32)
-    visible = inputs["attention_mask"][0, 0, : len(prefixes)] == 0
+    inputs = pack.inputs(torch.device("cpu"))
+    size = inputs["input_ids"].shape[1]
+    # With equal keys and one-hot values, a row's output is nonzero at the rows that it sees.
+    equal, one_hot = torch.zeros(1, 1, size, size), torch.eye(size)[None, None]
+    visible = (
+        inputs["attention"].attend(None, equal, equal, one_hot, None)[0, 0, : len(prefixes)] > 0
+    )
     assert {tuple(inputs["input_ids"][0][row].tolist()) for row in visible} == prefixes
     assert (visible.sum(1) - 1).tolist() == pack.positions
 

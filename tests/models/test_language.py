@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from headwater.compute.protocols import RefusedError
+from headwater.curation.judge import preference
 from headwater.errors import HeadwaterError, InputError
 from headwater.models.language.access import LanguageModels
 from headwater.models.language.endpoint import Endpoint
@@ -26,6 +27,14 @@ class Handler(BaseHTTPRequestHandler):
         if status == "hang":
             self.server.released.wait()
             return
+        if self.server.script:
+            status, answer, headers = self.server.script(body)
+            self.send_response(status)
+            for name, value in {"Content-Type": "application/json", **headers}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(json.dumps(answer).encode())
+            return
         self.send_response(status)
         self.send_header("Retry-After", "1" if status == 429 else "0")
         self.send_header("Location", "/elsewhere")
@@ -41,7 +50,7 @@ class Handler(BaseHTTPRequestHandler):
 def server():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as httpd:
         httpd.requests, httpd.statuses, httpd.released = [], [], threading.Event()
-        httpd.paths = []
+        httpd.paths, httpd.script = [], None
         threading.Thread(target=httpd.serve_forever, args=(0.01,)).start()
         yield httpd
         httpd.released.set()
@@ -116,7 +125,13 @@ def test_it_retries_after_a_time_out_and_waits_as_long_as_it_is_told(server):
 
 @pytest.mark.parametrize(
     ("status", "error", "tries"),
-    [(400, RefusedError, 1), (401, InputError, 1), (307, InputError, 1), (503, HeadwaterError, 2)],
+    [
+        (400, InputError, 1),
+        (413, RefusedError, 1),
+        (401, InputError, 1),
+        (307, InputError, 1),
+        (503, HeadwaterError, 2),
+    ],
 )
 def test_a_failure_is_named_and_quotes_nothing(server, status, error, tries):
     server.statuses = [status] * 9
@@ -124,6 +139,82 @@ def test_a_failure_is_named_and_quotes_nothing(server, status, error, tries):
         endpoint(server, retries=1).generate([[user("secret")]], 5)
     assert "secret" not in str(raised.value).lower()
     assert len(server.requests) == tries
+
+
+def completion(content, reason="stop"):
+    return 200, {"choices": [{"message": {"content": content}, "finish_reason": reason}]}, {}
+
+
+def refusal(message):
+    return 400, {"error": {"message": message}}, {}
+
+
+def test_a_reasoning_model_gets_the_options_and_the_room_that_it_needs(server):
+    def reasoning_model(body):
+        for option in ("max_tokens", "temperature"):
+            if option in body:
+                return refusal(f"Unsupported parameter: '{option}' is not supported here.")
+        has_room = body["max_completion_tokens"] > 500
+        return completion("Yes") if has_room else completion(None, "length")
+
+    server.script = reasoning_model
+    assert endpoint(server).choose([user("Is it?")], ["Yes", "No"]) == 0
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [completion(None, "length"), completion(""), completion("<think>No doubt", "length")],
+)
+def test_an_empty_answer_is_an_error_and_is_not_cached(server, answer):
+    model, server.script = endpoint(server), lambda _: answer
+    with pytest.raises(HeadwaterError, match="empty answer") as raised:
+        model.generate([[user("a")]], 5)
+    assert not isinstance(raised.value, RefusedError)  # callers go on after one of those
+    server.script = None
+    assert model.generate([[user("a")]], 5) == ["A"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "<think>No doubt about it.</think>\nYes",
+        "No doubt about it.</think>Yes",
+        [{"type": "thinking", "thinking": "No doubt."}, {"type": "text", "text": "Yes"}],
+    ],
+)
+def test_reasoning_is_not_the_answer(server, content):
+    server.script = lambda _: completion(content)
+    assert endpoint(server).choose([user("Is it?")], ["Yes", "No"]) == 0
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [refusal("This exceeds the maximum context length."), completion("", "content_filter")],
+)
+def test_a_refused_comparison_is_no_tie(server, answer):
+    server.script = lambda _: answer
+    assert preference(endpoint(server), "Q", "one", "other", ()) is None
+    server.script = lambda _: completion("Reply A")
+    assert preference(endpoint(server), "Q", "one", "other", ()) == 0
+
+
+@pytest.mark.parametrize("header", [{"Retry-After": "0.3"}, {"retry-after-ms": "300"}])
+def test_a_wait_may_be_a_fraction_of_a_second(server, header):
+    answers = [(429, {}, header), completion("A")]
+    server.script = lambda _: answers.pop(0)
+    assert endpoint(server).generate([[user("a")]], 5) == ["A"]
+    assert server.requests[1][0] - server.requests[0][0] >= 0.3
+
+
+def test_azure_s_address_keeps_its_version_and_no_other_query_is_taken(server, monkeypatch):
+    monkeypatch.setenv("ITS_KEY", "k")
+    url = f"http://127.0.0.1:{server.server_port}/openai/deployments/it"
+    access = access_to(f"{url}?api-version=2025-01-01", api_key_variable="ITS_KEY")
+    assert access.open("it", "", minimized=True).generate([[user("a")]], 5) == ["A"]
+    assert server.paths == ["/openai/deployments/it/chat/completions?api-version=2025-01-01"]
+    assert server.requests[0][1]["api-key"] == "k"
+    with pytest.raises(ValueError, match="api_key_variable"):
+        access_to(f"{url}?key=secret")
 
 
 def test_unminimized_text_leaves_the_machine_only_by_a_setting():

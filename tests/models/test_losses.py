@@ -8,14 +8,13 @@ from datasets import Dataset
 from headwater.models.hub import locate
 from headwater.models.policy.causal_model import KIND
 from headwater.models.policy.losses import dpo_loss
-from headwater.models.policy.rendering import Renderer
 from headwater.models.policy.trainer import Trainer
 from headwater.models.reward.transformer import TransformerReward
 from headwater.models.tuning import make_trainable
 from headwater.records.examples import Reply
 from headwater.settings.training import PolicySettings, RewardModelSettings
 from headwater.storage.cache import Cache
-from support import pair, tiny_model, tiny_tokenizer
+from support import pair, renderer_for, tiny_model, tiny_tokenizer
 
 CPU = torch.device("cpu")
 PAIRS = [
@@ -113,7 +112,7 @@ def test_simpo(ours, tmp_path):
         model, args=config, train_dataset=Dataset.from_list(ROWS), processing_class=tiny_tokenizer()
     )
     # This trainer adds tokens of its own around the template's, so it is given ours.
-    sides = [e.sequences for e in Renderer(tiny_tokenizer(), 99).take(PAIRS, None)[0]]
+    sides = [e.sequences for e in renderer_for(tiny_tokenizer(), 99).take(PAIRS, None)[0]]
     rows = [
         {
             f"{name}_{column}": values

@@ -3,9 +3,8 @@ from dataclasses import replace
 import pytest
 
 from headwater.models.policy.packing import Pack, sequences_of
-from headwater.models.policy.rendering import Renderer
 from headwater.models.policy.scoring import Scorer
-from support import CHAT_TEMPLATE, assistant, pair, tiny_model, tiny_tokenizer, user
+from support import CHAT_TEMPLATE, assistant, pair, renderer_for, tiny_model, tiny_tokenizer, user
 
 
 @pytest.fixture
@@ -24,7 +23,7 @@ def prompt_text(tokenizer, sequence):
 
 
 def test_the_tokens_are_the_template_s_and_the_end_of_turn_is_trained_once(tokenizer):
-    example = Renderer(tokenizer, 99).render(pair("Hi", "Yes", "No"))
+    example = renderer_for(tokenizer, 99).render(pair("Hi", "Yes", "No"))
     expected = tokenizer.apply_chat_template([user("Hi"), assistant("Yes")], return_dict=False)
     assert list(example.sequences[0].tokens) == expected
     assert [scored_text(tokenizer, b) for b in example.sequences] == ["Yes<|end|>\n", "No<|end|>\n"]
@@ -32,21 +31,21 @@ def test_the_tokens_are_the_template_s_and_the_end_of_turn_is_trained_once(token
 
 def test_a_user_s_turn_inside_a_side_is_not_scored(tokenizer):
     parted = replace(pair("Hi", "", "No"), chosen=[assistant("A"), user("More"), assistant("B")])
-    chosen, _ = Renderer(tokenizer, 99).render(parted).sequences
+    chosen, _ = renderer_for(tokenizer, 99).render(parted).sequences
     assert scored_text(tokenizer, chosen) == "A<|end|>\nB<|end|>\n"
 
 
 def test_a_base_model_gets_the_plain_template(tokenizer):
     tokenizer.chat_template = None
-    example = Renderer(tokenizer, 99).render(pair("Hi", "Yes", "No"))
+    example = renderer_for(tokenizer, 99).render(pair("Hi", "Yes", "No"))
     assert prompt_text(tokenizer, example.sequences[0]) == "User: Hi\n\nAssistant:"
     assert scored_text(tokenizer, example.sequences[0]) == " Yes<|end|>"
 
 
 def test_the_oldest_turns_go_first_and_the_system_prompt_stays(tokenizer):
     turns = [{"role": "system", "content": "S"}, user("old " * 30), assistant("x"), user("new")]
-    example = Renderer(tokenizer, 50).render(replace(pair("", "Yes", "No"), prompt=turns))
-    assert example.truncated
+    example = renderer_for(tokenizer, 50).render(replace(pair("", "Yes", "No"), prompt=turns))
+    assert example.change == "oldest_turns_cut"
     assert prompt_text(tokenizer, example.sequences[0]) == tokenizer.apply_chat_template(
         [turns[0], turns[3]], tokenize=False, add_generation_prompt=True
     )
@@ -59,14 +58,14 @@ def test_each_pair_that_is_left_out_has_a_reason(tokenizer):
         pair("c", "x", "y"),
         pair("d", "x", "y"),
     ]
-    examples, left_out = Renderer(tokenizer, 50).take(pairs, cap=1)
+    examples, left_out = renderer_for(tokenizer, 50).take(pairs, cap=1)
     assert [example.raw.origin.id for example in examples] == ["c"]
     assert left_out == {"a": "over_max_length", "b": "control_token_in_text", "d": "over_max_pairs"}
 
 
 def test_a_mask_is_never_guessed(tokenizer):
-    tokenizer.chat_template = CHAT_TEMPLATE + "{% if add_generation_prompt %}<think>{% endif %}"
-    assert Renderer(tokenizer, 99).take([pair("a", "x", "y")], None)[1] == {
+    tokenizer.chat_template = CHAT_TEMPLATE.replace("in messages", "in messages[-1:]")
+    assert renderer_for(tokenizer, 99).take([pair("a", "x", "y")], None)[1] == {
         "a": "template_rewrites_prompt"
     }
 
@@ -85,14 +84,14 @@ THINKING = (
 
 def test_one_end_of_turn_and_a_mask_without_markers(tokenizer):
     tokenizer.chat_template = QWEN
-    chosen, _ = Renderer(tokenizer, 99).render(pair("Hi", "Yes", "No")).sequences
+    chosen, _ = renderer_for(tokenizer, 99).render(pair("Hi", "Yes", "No")).sequences
     assert scored_text(tokenizer, chosen) == "Yes<|end|>\n"
     assert chosen.tokens.count(tokenizer.eos_token_id) == 3  # the system's, the user's and its own
 
 
 def test_the_end_of_turn_is_trained_though_it_is_also_the_padding(tokenizer):
     assert tokenizer.pad_token_id == tokenizer.eos_token_id
-    sides = Renderer(tokenizer, 99).render(pair("Hi", "Yes", "No, not at all")).sequences
+    sides = renderer_for(tokenizer, 99).render(pair("Hi", "Yes", "No, not at all")).sequences
     pack = Pack(sides)
     for sequence in sides:
         assert [token for _, token in pack.predictions(sequence)].count(tokenizer.eos_token_id) == 1
@@ -100,7 +99,7 @@ def test_the_end_of_turn_is_trained_though_it_is_also_the_padding(tokenizer):
 
 def test_the_boundary_is_found_in_token_space(tokenizer):
     tokenizer.chat_template = THINKING
-    renderer = Renderer(tokenizer, 99)
+    renderer = renderer_for(tokenizer, 99)
     chosen, _ = renderer.render(pair("Hi", "Yes", "No")).sequences
     prompt = renderer.prompt([user("Hi")], 1)
     assert chosen.tokens[: len(prompt)] != prompt
@@ -109,14 +108,16 @@ def test_the_boundary_is_found_in_token_space(tokenizer):
 
 def test_a_prompt_s_length_is_in_tokens(tokenizer):
     expected = tokenizer("<|start|>user\nHi<|end|>\n<|start|>assistant\n").input_ids
-    assert list(Renderer(tokenizer, 99).prompt([user("Hi")], 1)) == expected
+    assert list(renderer_for(tokenizer, 99).prompt([user("Hi")], 1)) == expected
 
 
-def test_an_empty_mask_is_refused(tokenizer):
+def test_a_template_that_omits_the_reply_is_refused(tokenizer):
     tokenizer.chat_template = (
         "{% for m in messages if m.role == 'user' %}{{ m.content }}{% endfor %}"
     )
-    assert Renderer(tokenizer, 99).take([pair("a", "x", "y")], None)[1] == {"a": "nothing_to_score"}
+    assert renderer_for(tokenizer, 99).take([pair("a", "x", "y")], None)[1] == {
+        "a": "template_drops_text"
+    }
 
 
 def test_each_row_is_cut_alone_and_both_sides_keep_their_reply(tokenizer):
@@ -126,8 +127,9 @@ def test_each_row_is_cut_alone_and_both_sides_keep_their_reply(tokenizer):
         replace(pair("b", "x", "y"), prompt=history),
         pair("c", "x", "y" * 30),
     ]
-    examples, left_out = Renderer(tokenizer, 24).take(pairs, None)
-    assert ([e.truncated for e in examples], left_out) == ([False, True], {"c": "over_max_length"})
+    examples, left_out = renderer_for(tokenizer, 24).take(pairs, None)
+    assert [example.change for example in examples] == [None, "oldest_turns_cut"]
+    assert left_out == {"c": "over_max_length"}
     for example in examples:
         assert [scored_text(tokenizer, sequence)[0] for sequence in example.sequences] == ["x", "y"]
     assert Scorer(tiny_model())(sequences_of(examples)).isfinite().all()

@@ -101,6 +101,8 @@ def _parts(turn: Fields, role: str) -> Iterator[Part]:
     content, calls = next(filled, ""), first(turn, *_CALLS)
     if str(first(turn, *ROLE)).strip().lower().endswith("_call"):  # as ShareGPT has it
         calls, content = content, ""
+        if isinstance(calls, str) and calls.endswith("</tool_call>"):  # with text before it
+            content, _, calls = calls.removesuffix("</tool_call>").rpartition("<tool_call>")
     if role == "tool" and not _holds_results(content):
         yield Part("result", result_text(content), call_id_of(turn, "tool_call_id", "call_id"))
         return

@@ -91,6 +91,8 @@ def satisfies_judge(responder: Responder, fullest: Prompt, judge: Responder) -> 
             question=fullest.messages[-1]["content"], reference=reference(), answer=answer
         )
         messages = [Message(role="user", content=question)]
+        if not (answer and reference()):  # two empty answers are equal, and show nothing
+            return False
         return answer == reference() or judge.choose(messages, ["Yes", "No"]) == 0
 
     return works

@@ -6,7 +6,12 @@ from dataclasses import dataclass, field, replace
 
 from headwater.errors import InputError
 from headwater.hashing import digest
-from headwater.models.policy.rendering import TokenizedExample, TokenizedSequence, UnusableError
+from headwater.models.policy.rendering import (
+    Side,
+    TokenizedExample,
+    TokenizedSequence,
+    UnusableError,
+)
 from headwater.models.policy.sampling import Request, Sampling
 from headwater.models.policy.trainer import Trainer
 from headwater.models.policy.writing import diversity
@@ -107,7 +112,7 @@ class RecipeContext:
         sampling = Sampling(settings.max_new_tokens, settings.temperature, settings.top_p)
         owners = [examples[index].origin.voters for index in indices]
         samples = trainer.sample(requests, sampling, "Sampling", owners)
-        replies = [as_reply(examples[i], s.text) for i, s in zip(indices, samples, strict=True)]
+        replies = [as_reply(examples[i], s.message) for i, s in zip(indices, samples, strict=True)]
         drafts: list[list[Draft]] = [[] for _ in examples]
         for index, sample, reply in zip(indices, samples, self.minimize(replies), strict=True):
             if reply and sample.text:
@@ -130,8 +135,8 @@ class RecipeContext:
             except UnusableError as reason:
                 self.left_out[better.origin.id] = str(reason)
             else:
-                sequences = tuple(map(self._as_generated, example.sequences, drafts))
-                examples.append(replace(example, sequences=sequences))
+                sides = tuple(map(self._as_generated, example.sides, drafts))
+                examples.append(replace(example, sides=sides))
         if not examples:
             raise NothingToLearnError(
                 f"{task}: the policy wrote no usable reply. Check policy.max_length,"
@@ -139,9 +144,10 @@ class RecipeContext:
             )
         self.trainer.fit_pairs(examples, task, likelihood_weight)
 
-    def _as_generated(self, sequence: TokenizedSequence, draft: Draft) -> TokenizedSequence:
+    def _as_generated(self, side: Side, draft: Draft) -> Side:
         """Remove the end of turn that the template added, if the reply was in fact cut off."""
-        for end in range(sequence.prompt_length + 1, len(sequence.tokens)):
-            if not draft.stopped and sequence.tokens[end] in self.trainer.stop_tokens:
-                return TokenizedSequence(sequence.tokens[:end], sequence.loss_mask[:end])
-        return sequence
+        tokens, loss_mask = last = side[-1]
+        for end in range(last.prompt_length + 1, len(tokens)):
+            if not draft.stopped and tokens[end] in self.trainer.stop_tokens:
+                return (TokenizedSequence(tokens[:end], loss_mask[:end]),)
+        return side
