@@ -36,7 +36,10 @@ ARGUMENTS = [
 
 
 def calling(count, content=""):
-    functions = [{"name": "find_trip", "arguments": json.dumps(each, ensure_ascii=False)} for each in ARGUMENTS[:count]]
+    functions = [
+        {"name": "find_trip", "arguments": json.dumps(each, ensure_ascii=False)}
+        for each in ARGUMENTS[:count]
+    ]
     calls = [
         {"id": f"id{n:07}", "type": "function", "function": f} for n, f in enumerate(functions)
     ]

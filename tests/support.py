@@ -332,6 +332,13 @@ def served(project, name):
         mlflow.set_tracking_uri(None)
 
 
+def served_reply(project, prompt, max_tokens):
+    completion = served(project, "tiny-policy").predict(
+        {"prompt": prompt, "max_tokens": max_tokens}
+    )
+    return completion["choices"][0]["message"]["content"]
+
+
 def aliases(project, name):
     return {k: int(v) for k, v in client(project).get_registered_model(name).aliases.items()}
 

@@ -38,6 +38,8 @@ class Policy(PythonModel):  # type: ignore[misc]
         """Answer a request, or each one in a list or a table. `params` adds to every request."""
         if isinstance(model_input, pd.DataFrame):
             model_input = [row.dropna().to_dict() for _, row in model_input.iterrows()]
+        elif isinstance(model_input, dict) and isinstance(model_input.get("prompt"), list):
+            model_input = [model_input | {"prompt": prompt} for prompt in model_input["prompt"]]
         if isinstance(model_input, list):
             return [self.complete(body, params) for body in model_input]
         return self.complete(model_input, params)

@@ -84,7 +84,9 @@ class ChatTemplate:
     def prompt(self, chat: Chat, tools: Chat | None, thinking: bool) -> str:
         """Return the text that the next reply is generated from."""
         text = self.render(chat, tools, thinking, add_generation_prompt=True)
-        return text if thinking else text + self._past_thought[bool(tools)]
+        skip = "" if thinking else self._past_thought[bool(tools)]
+        closes_nothing = skip.lstrip().startswith("</") and not text.rstrip().endswith("<think>")
+        return text if closes_nothing else text + skip
 
     def split(self, chat: Chat, tools: Chat | None) -> tuple[str, str]:
         """Return the prompt from which the last message would be served, and that message's text.

@@ -21,6 +21,7 @@ from support import (
     installed_only,
     pair,
     served,
+    served_reply,
     user,
     write_lines,
 )
@@ -51,7 +52,7 @@ def test_a_chain_with_a_tuned_reward_model_inherits_its_rows(project):
     scores = served(project, "tiny-reward").predict({"prompt": "Hi", "response": ["Gladly", "No."]})
     assert scores == pytest.approx(expected, abs=1e-4)
     reply = "".join(project.chat("candidate", max_tokens=5)([user("Hi")]))
-    assert served(project, "tiny-policy").predict({"prompt": "Hi"}, {"max_tokens": 5}) == [reply]
+    assert served_reply(project, "Hi", 5) == reply
 
 
 @pytest.mark.slow
@@ -97,7 +98,7 @@ def test_routed_experts_learn_from_a_function_and_are_judged_by_it(project, tmp_
         )
     assert len(project.trace(model="candidate")["rows"]) == 32
     reply = "".join(project.chat("candidate", max_tokens=5)([user("Hi")]))
-    assert served(project, "tiny-policy").predict({"prompt": "Hi"}, {"max_tokens": 5}) == [reply]
+    assert served_reply(project, "Hi", 5) == reply
     with pytest.raises(InputError, match="do not merge"):
         project.export("policy@candidate", tmp_path / "merged")
 
@@ -126,9 +127,7 @@ def test_the_adapter_the_merged_export_and_chat_agree(project, models, tmp_path)
         "-C", project.folder, "chat", "--json", "--max-tokens", "5", input="Hi\n\nMore\n"
     )
     first, _ = map(json.loads, process.stdout.splitlines())
-    assert [first["reply"]] == served(project, "tiny-policy").predict(
-        {"prompt": "Hi"}, {"max_tokens": 5}
-    )
+    assert first["reply"] == served_reply(project, "Hi", 5)
     project.open_request(source="desk")
     with pytest.raises(CheckError, match="Refusing to export policy"):
         project.export("policy", tmp_path / "again")

@@ -96,7 +96,8 @@ def test_registered_models_load_in_another_process_after_a_move(project):
     served = json.loads(
         subprocess.run(command, capture_output=True, text=True, check=True, cwd=moved.folder).stdout
     )
-    assert served["prompt"] == served["messages"] != [""]
+    [one], [other] = served["prompt"][0]["choices"], served["messages"][0]["choices"]
+    assert one["message"]["content"] == other["message"]["content"] != ""
     context = moved._context()
     _, margins = RewardModel(context.settings).margins(
         context, {"it": context.current("reward_model")}, [pair("Hi", "Gladly, here is 1.", "No.")]

@@ -152,7 +152,14 @@ class Coin:
 
     def sample(self, requests, *_):
         return [
-            Sample("xa"[Random(repr(request)).random() < self.probability], None, True)
+            Sample(
+                {
+                    "role": "assistant",
+                    "content": "xa"[Random(repr(request)).random() < self.probability],
+                },
+                None,
+                True,
+            )
             for request in requests
         ]
 
