@@ -1,5 +1,6 @@
 PYTHON ?= python3.11
 CONDA ?= micromamba
+UV ?= uv
 TEST_SERVERS ?= $(CURDIR)/.servers
 BIN := .venv/bin
 FOLDERS := assets audit checks curation dbt_project methods models orchestration
@@ -8,7 +9,7 @@ FOLDERS := assets audit checks curation dbt_project methods models orchestration
 
 install: .venv/installed
 
-.venv/installed: requirements.lock pyproject.toml
+.venv/installed: requirements.lock cuda.lock pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --requirement requirements.lock
 	$(BIN)/pip install --quiet --no-deps --editable .
@@ -60,6 +61,10 @@ pins: install
 	PYTHONPATH=tests $(BIN)/python tests/stored/pins.py
 
 # Pins what is installed in .venv. A local label such as +cpu is not on the package index.
+# CUDA's packages are constraints, since only some builds of PyTorch need them.
+CUDA := '^(cuda-|nvidia-|triton=)'
 lock:
-	{ echo '# Written by `make lock`, for Python 3.11.'; \
-	  $(BIN)/pip freeze --exclude-editable | sed 's/+[a-z0-9.]*$$//'; } > requirements.lock
+	{ echo '# Written by `make lock`, for Python 3.11.'; echo '--constraint cuda.lock'; \
+	  $(BIN)/pip freeze --exclude-editable | sed 's/+[a-z0-9.]*$$//' | grep -Ev $(CUDA); } > requirements.lock
+	grep '^torch==' requirements.lock | $(UV) pip compile - --quiet --no-annotate \
+	  --python-version 3.11 --python-platform x86_64-manylinux_2_28 | grep -E $(CUDA) > cuda.lock
