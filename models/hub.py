@@ -121,10 +121,15 @@ def _from_hub(name: str, setting: str, revision: str | None, download: bool) -> 
     import huggingface_hub as hub
 
     def snapshot(offline: bool) -> Path:
-        options = {"allow_patterns": _PATTERNS, "ignore_patterns": ["*/*", _SECOND_COPY]}
         folder = Path(
-            hub.snapshot_download(name, revision=revision, local_files_only=offline, **options)
-        )  # type: ignore[call-overload]
+            hub.snapshot_download(
+                name,
+                revision=revision,
+                local_files_only=offline,
+                allow_patterns=_PATTERNS,
+                ignore_patterns=["*/*", _SECOND_COPY],
+            )
+        )
         if download and (folder / "modules.json").exists() and not (folder / _POOLING).exists():
             try:
                 hub.hf_hub_download(name, _POOLING, revision=folder.name)

@@ -57,8 +57,13 @@ def export_policy(context: Context, name: str, target: Path, force: bool) -> Non
 
     with writing_folder(context, target.absolute()) as draft:
         rank = write_merged(policy_of(context, build), draft)
-        stamp = {"asset": build.asset, "version": build.version, "adapter_rank": rank}
-        stamp |= {"registered": registrations(context, build), "headwater": __version__}
+        stamp = {
+            "asset": build.asset,
+            "version": build.version,
+            "registered": registrations(context, build),
+            "adapter_rank": rank,
+            "headwater": __version__,
+        }
         (draft / "headwater.json").write_text(json.dumps(stamp, indent=2))
         if build.model:  # an unlearned policy has no card until it is released
             (draft / "README.md").write_text(model_card(context, build), "utf-8")

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from headwater.models.policy.recipes.context import RecipeContext
     from headwater.models.policy.trainer import Trainer
     from headwater.models.training import Report
+    from headwater.records.examples import Example
 
 
 def new_trainer(
@@ -44,7 +45,8 @@ def require_expressible(context: Context, base: ModelFiles, rows: pl.DataFrame) 
     from headwater.models.policy.rendering import UnusableError
 
     settings, split = context.settings.policy, Split(context, rows, "train")
-    examples = [*split.pairs, *([] if set(settings.recipe) == {"dpo"} else split.replies)]
+    replies = [] if set(settings.recipe) == {"dpo"} else split.replies
+    examples: list[Example] = [*split.pairs, *replies]
     renderer, reasons = new_trainer(context, base, lambda *_: None).renderer(), Counter[str]()
     for example in examples:
         try:

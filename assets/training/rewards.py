@@ -46,11 +46,13 @@ def _user_code(context: Context) -> UserCode:
 def _model_reward(context: Context, build: Build) -> Reward:
     from headwater.models.reinforcement.rewards import Reward, as_score
     from headwater.records.examples import as_reply
+    from headwater.records.schema import Message
 
     scorer = scorer_of(context, build)
 
     def score(examples: Sequence[Example], texts: Sequence[str]) -> list[Score]:
-        scores = scorer(list(map(as_reply, examples, texts)))[:, 0]
+        messages = (Message(role="assistant", content=text) for text in texts)
+        scores = scorer(list(map(as_reply, examples, messages)))[:, 0]
         return [as_score(value, "The reward model") for value in scores]
 
     return Reward(score, build.version)

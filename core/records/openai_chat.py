@@ -32,7 +32,7 @@ def openai_messages(messages: Iterable[Message]) -> list[Json]:
 
 def openai_tools(tools: str | None) -> list[Json] | None:
     """Convert a row's tools, which may be bare functions or in Anthropic's or Gemini's form."""
-    functions = []
+    functions: list[Json] = []
     for tool in _listed(tools or "[]"):
         if isinstance(tool, dict):
             declared = tool.get("functionDeclarations") or tool.get("function_declarations")

@@ -11,6 +11,8 @@ from headwater.settings.language_models import ModelAccess
 from headwater.settings.schema import Settings
 from headwater.storage.cache import Cache
 
+_VERSION = 2  # raise it when models are asked or read differently, so that their steps rerun
+
 
 class LanguageModels:
     def __init__(self, settings: Settings, folder: Path, cache: Cache) -> None:
@@ -46,11 +48,12 @@ class LanguageModels:
         """Identify the model quickly, without downloading. None if it is not downloaded yet."""
         access = self._access(name)
         if access.url:
-            return f"{access.model} at {access.url}"
+            return f"{access.model} at {access.url}, v{_VERSION}"
         try:
-            return locate(access.model, setting, self._folder).identity(self._cache)
+            files = locate(access.model, setting, self._folder)
         except NotDownloadedError:
             return None
+        return f"{files.identity(self._cache)}, v{_VERSION}"
 
     def _access(self, name: str) -> ModelAccess:
         return self._settings.language_models.get(name) or ModelAccess(model=name)

@@ -47,7 +47,7 @@ def marked(chat: Chat) -> tuple[Chat, dict[str, str]]:
         required[text := f"Zq{len(required)}Zq"] = kind
         return text
 
-    probe = []
+    probe: Chat = []
     for message in chat:
         is_last, calls = len(probe) + 1 == len(chat), message.get("tool_calls") or []
         kind = "tool_results" if message["role"] == "tool" else "text"

@@ -214,7 +214,7 @@ class ChatTemplate:
         if self._merges_system and [turn["role"] for turn in chat[:2]] == ["system", "user"]:
             system, user, *rest = chat
             chat = [user | {"content": f"{system['content']}\n\n{user['content']}"}, *rest]
-        adapted, names = [], {}
+        adapted, names = [], dict[str, str]()
         for message in chat:
             turn = {"role": message["role"], "content": message["content"]}
             if self._content_as_parts:
@@ -224,7 +224,7 @@ class ChatTemplate:
             if calls := message.get("tool_calls"):
                 names |= {call["id"]: call["function"]["name"] for call in calls}
                 turn["tool_calls"] = list(map(self._adapted_call, calls))
-            if (call_id := message.get("tool_call_id")) in names:
+            if (call_id := message.get("tool_call_id", "")) in names:
                 turn |= {"tool_call_id": self._adapted_id(call_id), "name": names[call_id]}
             adapted.append(turn)
         return adapted

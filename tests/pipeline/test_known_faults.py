@@ -171,7 +171,7 @@ def test_registered_models_declare_all_and_only_what_they_import(released):
         [package] = (folder / "code").iterdir()
         entry = re.search(r"\.(\w+) as serving", (folder / "model.py").read_text())[1]
         imported = imports_of(package, entry) - sys.stdlib_module_names
-        assert imported | {"safetensors"} == set(pins)
+        assert imported <= set(pins) <= imported | {"accelerate", "safetensors"}  # to load weights
         assert not any("+" in version for version in pins.values())
 
 

@@ -61,10 +61,11 @@ def test_a_version_describes_itself(project, name):
         assert version.tags[f"headwater.data.{asset}"] == project.show(asset)["version"]
     folder = Path(version.source.removeprefix("file://"))
     model = yaml.safe_load((folder / "MLmodel").read_text())
-    assert model["signature"]["inputs"]
-    assert json.loads(
-        (folder / model["saved_input_example_info"]["serving_input_path"]).read_text()
-    )
+    assert model["signature"]["params"]
+    if name == "tiny-reward":  # a chat request has no fixed columns
+        example = folder / model["saved_input_example_info"]["serving_input_path"]
+        assert model["signature"]["inputs"]
+        assert json.loads(example.read_text())
     assert version.tags["headwater.version"] in (folder / "MODEL_CARD.md").read_text()
     assert "| desk |" in version.description
 
