@@ -21,8 +21,8 @@ from pathlib import Path
 
 import openai
 import tomlkit
-from huggingface_hub import snapshot_download
 
+from headwater.models.hub import locate
 from headwater.orchestration import Project
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -50,8 +50,8 @@ def questions(items: str) -> list[tuple[str, dict]]:
 
 
 def train(folder: Path) -> Project:
-    patterns = ["*.json", "*.txt", "model.safetensors"]
-    base = shutil.copytree(snapshot_download(BASE, allow_patterns=patterns), folder / "base")
+    original = locate(BASE, "policy.model", folder, download=True).folder
+    base = shutil.copytree(original, folder / "base")
     templates = Path(find_spec("trl").origin).with_name("chat_templates")
     shutil.copyfile(templates / "qwen2_5.jinja", base / "chat_template.jinja")
     with (folder / "calls.jsonl").open("w") as file:

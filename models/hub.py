@@ -121,10 +121,15 @@ def _from_hub(name: str, setting: str, revision: str | None, download: bool) -> 
     import huggingface_hub as hub
 
     def snapshot(offline: bool) -> Path:
+        # Fetching the configuration first refuses what is no model before its weights come, and
+        # names a commit that a mirror really holds.
+        config = hub.hf_hub_download(
+            name, "config.json", revision=revision, local_files_only=offline
+        )
         folder = Path(
             hub.snapshot_download(
                 name,
-                revision=revision,
+                revision=Path(config).parent.name,
                 local_files_only=offline,
                 allow_patterns=_PATTERNS,
                 ignore_patterns=["*/*", _SECOND_COPY],

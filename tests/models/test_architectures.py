@@ -139,8 +139,12 @@ def test_a_second_copy_of_the_weights_is_not_downloaded(tmp_path):
     from huggingface_hub.utils import filter_repo_objects
 
     saved(tiny_model(), tmp_path)
-    with patch("huggingface_hub.snapshot_download", return_value=tmp_path) as download:
+    with (
+        patch("huggingface_hub.hf_hub_download", return_value="snapshots/1a2b/config.json"),
+        patch("huggingface_hub.snapshot_download", return_value=tmp_path) as download,
+    ):
         locate("owner/model", "", tmp_path)
+    assert download.call_args.kwargs["revision"] == "1a2b"
     patterns = {
         key: download.call_args.kwargs[key] for key in ("allow_patterns", "ignore_patterns")
     }

@@ -20,15 +20,17 @@ from mlflow.entities import AssessmentSource
 
 mlflow.set_tracking_uri(sys.argv[1])
 mlflow.set_experiment("desk")
+votes = []
 for n in range(60):
     who, is_good = f"person-{n % 10}", n % 4 < 2
     with mlflow.start_span("answer") as span:
         span.set_inputs({"messages": [{"role": "user", "content": f"Question {n}?"}]})
         span.set_outputs(f"Gladly, here is {n}." if is_good else f"No. Stop asking {n}!")
         mlflow.update_current_trace(metadata={"mlflow.trace.user": who})
-    mlflow.flush_trace_async_logging()
-    source = AssessmentSource("HUMAN", who)
-    mlflow.log_feedback(trace_id=span.trace_id, name="helpful", value=is_good, source=source)
+    votes.append((span.trace_id, is_good, AssessmentSource("HUMAN", who)))
+mlflow.flush_trace_async_logging()
+for trace_id, is_good, source in votes:
+    mlflow.log_feedback(trace_id=trace_id, name="helpful", value=is_good, source=source)
 """
 
 

@@ -16,7 +16,11 @@ from support import DATA_ASSETS, ROOT, client, configure, versions
 
 # Their indexes of people gained a column, they drop more rows, or they depend on such a step.
 CHANGED_SINCE = {"raw", "unlearned", "elicitation", "federated_reward", "evaluation", "release"}
-CHANGED_SINCE |= {"filtered", "minimized"}
+CHANGED_SINCE |= {"filtered", "minimized", "allocation"}
+# They render chats, ask a language model, or depend on a step that does.
+CHANGED_SINCE |= {"policy", "agent_policy", "unlearned_policy", "forgetting", "worst_case"}
+CHANGED_SINCE |= {"color_naming", "concept_structure", "incoherence", "leaderboard"}
+CHANGED_SINCE |= {"recipe_comparison", "self_report"}
 
 
 @pytest.mark.guarantee(2, 3)
@@ -50,14 +54,14 @@ def test_what_an_earlier_release_built_is_adopted(tmp_path):
     project = every_method_project(tmp_path)
     before = versions(project)
     rerun = set(project.run()["recomputed"])
-    assert {"raw", "unlearned"} <= rerun <= CHANGED_SINCE | {"allocation"}
+    assert {"raw", "unlearned"} <= rerun <= CHANGED_SINCE
     after = versions(project)
     assert all(after[name] == before[name] for name in before.keys() - rerun | {*DATA_ASSETS})
     assert {asset["state"] for asset in project.status()["assets"].values()} == {"fresh"}
 
 
 @pytest.mark.guarantee(3, 7)
-def test_an_erasure_reaches_what_removed_methods_built_and_reuses_old_shards(tmp_path):
+def test_an_erasure_reaches_what_removed_methods_built(tmp_path):
     project = every_method_project(tmp_path, methods=[])
     reached = project.trace(subject="*:person-2")
     held = [*reached["models"], *reached["reports"]]
@@ -71,7 +75,10 @@ def test_an_erasure_reaches_what_removed_methods_built_and_reuses_old_shards(tmp
     assert stored(project, "Stop asking 12!", "Question 12?") == []
     registered = {version.name for version in client(project).search_model_versions()}
     assert registered == {"tiny-agent", "tiny-policy", "tiny-reward", "tiny-utility"}
-    assert 0 < receipt["tokens_retrained"] < receipt["tokens_total"]
+    [policy] = (model for model in receipt["models"] if model["asset"] == "policy")
+    assert (
+        policy["tokens_retrained"] == policy["tokens_total"] > 0
+    )  # no shard of older code is kept
     assert project.verify()["problems"] == []
     assert project.audit(tmp_path / "pack")["problems"] == []
 
