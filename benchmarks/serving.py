@@ -124,7 +124,8 @@ if __name__ == "__main__":
     with serving(headwater, "-C", project.folder, "serve", "--model", "candidate") as client:
         results = {"headwater serve": answers(client)}
     for name, source, kind in [
-        ("llama.cpp", "merged", "auto"),
+        ("llama.cpp, in float32", "merged", "f32"),
+        ("llama.cpp, in bfloat16", "merged", "auto"),
         ("llama.cpp, in 8 bits", "merged", "q8_0"),
         ("llama.cpp, the base model", "base", "auto"),
     ]:
