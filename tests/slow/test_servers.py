@@ -141,11 +141,13 @@ def test_mlflow_serves_both_champions(project):
 
     messages = [user("Question 7?")]
     expected = "".join(project.chat(max_tokens=5)(messages)).strip()
-    assert ask(
+    direct, wrapped = ask(
         "tiny-policy",
         {"messages": messages, "max_tokens": 5, "temperature": 0},
         {"inputs": {"messages": messages}, "params": {"max_tokens": 5}},
-    ) == [[expected], {"predictions": [expected]}]
+    )
+    for completion in (direct, wrapped["predictions"]):
+        assert completion["choices"][0]["message"]["content"] == expected
     replies = ["Gladly, here is 7.", "No. Stop asking 7!"]
     records = [{"prompt": "Question 7?", "response": reply} for reply in replies]
     [scores] = ask("tiny-reward", {"dataframe_records": records})
