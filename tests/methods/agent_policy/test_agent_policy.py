@@ -105,7 +105,7 @@ def test_only_actions_are_scored_and_a_long_episode_keeps_its_first_steps(make_a
     scored = [token for token, has_loss in zip(*sequence, strict=True) if has_loss]
     assert trainer.tokenizer.decode(scored) == "a<|end|>\nb<|end|>\nc<|end|>\n"
     kept, example = tokenize_episode(trainer.renderer(len(sequence.tokens) - 1), EXPERTS[0])
-    assert (len(kept.turns), example.change) == (2, "oldest_turns_cut")
+    assert (len(kept.turns), example.change) == (2, "last_steps_cut")
 
 
 def test_groups_begin_where_entropy_is_high_or_the_model_says(make_agent):
