@@ -6,6 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from headwater.assets.base.auxiliary import AuxiliaryModel
 from headwater.assets.base.comparison import ModelComparison
+from headwater.assets.base.memory_test import MemoryTest
 from headwater.assets.base.model import FeedbackModel, ModelStep
 from headwater.assets.steps.evaluation import Evaluation
 from headwater.assets.steps.filtered import Filtered
@@ -17,6 +18,7 @@ from headwater.assets.steps.raw import Raw
 from headwater.assets.steps.relabelled import Relabelled
 from headwater.assets.steps.release import ReleaseStep
 from headwater.assets.steps.reward_model import RewardModel
+from headwater.assets.steps.suites import Suites
 from headwater.assets.steps.unlearned import Unlearned
 from headwater.assets.steps.unlearned_policy import UnlearnedPolicy
 from headwater.assets.steps.worst_case import WorstCase
@@ -29,7 +31,8 @@ from headwater.steps.contract import Graph, Step
 
 _HOW_TO_SWITCH_ON = {
     "reward_model": 'It needs a source, and a reward_model.kind such as "embedding".',
-    "policy": 'It needs a source, and a policy.recipe such as "dpo".',
+    "policy": 'It needs a source, and a policy.recipe such as "auto".',
+    "suites": "Add a table such as [suites.support], with the path of your test cases.",
 }
 
 
@@ -55,7 +58,9 @@ def graph_for(
     steps: list[Step] = [Raw(), Filtered(), Minimized(), Unlearned()]
     if settings.preference_features:
         steps.append(PreferenceFeatures(settings.preference_features))
-    steps += [Relabelled(settings), *trained, Evaluation(trained, auxiliary, comparisons), *methods]
+    suites = [Suites()] if settings.suites else []
+    evaluation = Evaluation(trained, auxiliary, comparisons, bool(suites))
+    steps += [Relabelled(settings), *trained, *suites, evaluation, *methods]
     if settings.unlearned_policy:
         steps.append(UnlearnedPolicy(settings.unlearned_policy))
     if settings.forgetting:
@@ -70,7 +75,8 @@ def graph_for(
         model.name: [limit for limit in required if _subject(limit, graph) in (None, model.name)]
         for model in models
     }
-    return graph | {ReleaseStep.name: ReleaseStep(models, thresholds)}
+    tests = [s.name for s in graph.values() if isinstance(s, MemoryTest) and s.model == "policy"]
+    return graph | {ReleaseStep.name: ReleaseStep(evaluation, models, thresholds, tests)}
 
 
 def require_known(graph: Graph, asset: str, prefix: str = "") -> str:

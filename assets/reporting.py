@@ -2,6 +2,7 @@
 
 import inspect
 import json
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from headwater.audit.reports import render
 from headwater.hashing import digest
 from headwater.steps.contract import Attempt, Context, Files, Step
-from headwater.storage.store import FINDINGS, REPORT, UNQUOTED
+from headwater.storage.store import FINDINGS, REPORT, SAMPLES, UNQUOTED
 
 
 def publish(
@@ -37,6 +38,12 @@ def document(
     versions = [context.current(name).version for name in step.inputs]
     version = digest([step.name, context.settings.name, versions, metrics, content])
     return Files("documents", version, metrics=metrics, **fields)
+
+
+def keep_samples(attempt: Attempt, samples: Iterable[dict[str, Any]]) -> None:
+    """Store prompts with the models' answers, for `headwater export`."""
+    lines = (json.dumps(sample, ensure_ascii=False) + "\n" for sample in samples)
+    (attempt.folder / SAMPLES).write_text("".join(lines), "utf-8")
 
 
 def keep_findings(attempt: Attempt, **findings: Any) -> None:

@@ -15,7 +15,7 @@ from headwater.audit.matching import snapshots_under
 from headwater.audit.readings import snapshots_of
 from headwater.audit.versions import latest_releases
 from headwater.errors import InputError
-from headwater.ledger.entries import Build, Export, Purge, Release, Removed
+from headwater.ledger.entries import Build, Export, Purge, Registered, Release, Removed
 from headwater.lineage.restrictions import upstream_of
 from headwater.steps.contract import Context
 from headwater.storage.store import Namespace
@@ -82,7 +82,7 @@ def _retired_versions(context: Context, inventory: Inventory, keep: int) -> list
     """List each model's registry versions beyond the newest `keep`.
 
     Only a version that a release registered can go. One with an alias stays, and so does the
-    champion's predecessor, to roll back to.
+    champion's predecessor, to roll back to, and the best model, which candidates must match.
     """
     candidates = (release.candidate for release in context.workspace.ledger.history(Release))
     released = {(model.name, model.registry_version, model.version) for model in candidates}
@@ -92,10 +92,17 @@ def _retired_versions(context: Context, inventory: Inventory, keep: int) -> list
     for name, release in latest_releases(context).items():
         if older := [version for version in versions if version.name == name][keep:]:
             aliases = context.tracker.client.get_registered_model(name).aliases
-            in_use = filter(None, [release.candidate, release.champion, release.predecessor])
+            in_use = [release.candidate, *_standing(context, release)]
             numbers = {model.registry_version for model in in_use} | set(map(str, aliases.values()))
             retired += [version for version in older if version.number not in numbers]
     return retired
+
+
+def _standing(context: Context, latest: Release) -> list[Registered]:
+    """List a model's champion, the predecessor of that, and its best version so far."""
+    releases = context.workspace.ledger.history(Release, latest.asset)
+    best = next((release.best for release in releases if release.best), None)
+    return [model for model in (latest.champion, latest.predecessor, best) if model]
 
 
 def _needed_builds(context: Context, registered: set[str]) -> list[Build]:
@@ -105,7 +112,7 @@ def _needed_builds(context: Context, registered: set[str]) -> list[Build]:
     roots = current_builds(context) + list({b.asset: b for b in oldest_first}.values())
     models = [r.candidate for r in ledger.history(Release) if r.candidate.version in registered]
     for release in latest_releases(context).values():
-        models += filter(None, [release.champion, release.predecessor])
+        models += _standing(context, release)
     roots += [ledger.build(model.build) for model in models]
     evaluations = (build for build in oldest_first if build.asset == "evaluation")
     latest = {version: b for b in evaluations for version in b.fingerprint.inputs.values()}

@@ -1,4 +1,4 @@
-"""Compare two versions of data, or two models."""
+"""Compare two versions of data, two models, or two evaluations."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,19 +8,22 @@ import polars as pl
 from headwater.audit import Json
 from headwater.audit.matching import rows_ever_under
 from headwater.audit.naming import find_version
-from headwater.audit.versions import describe_version, evaluation_of
+from headwater.audit.versions import describe_version
 from headwater.errors import InputError
 from headwater.ledger.entries import SUPPRESSING, Build, CheckRun
 from headwater.lineage.restrictions import learned_from, upstream_of
 from headwater.steps.contract import Context
+
+_HELD_OUT = ("accuracy", "auc", "reward", "score", "writing.length", "writing.leaks")
 
 
 def compare_versions(context: Context, first: str, second: str | None) -> Json:
     """Compare two named versions or, without `second`, one with the version before it."""
     new = find_version(context, second or first)
     old = find_version(context, first) if second else _predecessor(context, new)
-    if old.namespace != new.namespace or new.namespace not in ("rows", "weights"):
-        remedy = "Name two versions of data, or two models."
+    are_evaluations = old.asset == new.asset == "evaluation"
+    if not (are_evaluations or old.namespace == new.namespace != "documents"):
+        remedy = "Name two versions of data, two models, or two evaluations."
         raise InputError(f"{old.asset} and {new.asset} cannot be compared. {remedy}")
     before, after = _rows(context, old), _rows(context, new)
     removed = before.join(after, on="id", how="anti")
@@ -40,7 +43,7 @@ def compare_versions(context: Context, first: str, second: str | None) -> Json:
         "changed_by_column": {c.name: n for c in changed.drop("id") if (n := int(c.sum()))},
         "settings": _differing(_settings(context, old), _settings(context, new)),
         "code_changed": old.asset == new.asset and old.fingerprint.code != new.fingerprint.code,
-        "metrics": _differing(_metrics(context, old), _metrics(context, new)),
+        "metrics": _metrics(context, old, new),
     }
 
 
@@ -69,7 +72,7 @@ def _removal_reasons(context: Context, build: Build, removed: pl.DataFrame) -> p
     known = [
         context.table(stage, "decisions").filter(is_removal).select("id", "reason")
         for stage in upstream_of(workspace, build)
-        if stage.namespace == "rows" or stage is build
+        if stage.namespace == "rows" or (stage is build and stage.counts)
     ]
     known.append(erased.select("id", reason=pl.lit("erased")))
     reasons = pl.concat(known).unique("id", keep="first")
@@ -82,9 +85,42 @@ def _settings(context: Context, build: Build) -> Json:
     return _flatten({stage.asset: stage.fingerprint.parameters for stage in upstream})
 
 
-def _metrics(context: Context, build: Build) -> Json:
-    held_out = evaluation_of(context, build).items() if build.namespace == "weights" else ()
-    return build.metrics | {f"held_out.{k}": v for k, v in held_out if k in ("accuracy", "auc")}
+def _metrics(context: Context, old: Build, new: Build) -> Json:
+    """Return the metrics that differ. Held-out results are given only from one test of both."""
+    if new.asset != "evaluation":
+        paired = _paired(context, new.asset, old.version, new.version)
+        return _differing(old.metrics, new.metrics) | {
+            f"held_out.{k}": v for k, v in paired.items()
+        }
+    sizes = [
+        {k: v for k, v in b.metrics.items() if k.endswith((".pairs", ".items"))} for b in (old, new)
+    ]
+    metrics, before = _differing(*sizes), old.fingerprint.inputs
+    for model, version in new.fingerprint.inputs.items():
+        paired = _paired(context, model, before.get(model), version)
+        metrics |= {f"{model}.{name}": values for name, values in paired.items()}
+    return metrics
+
+
+def _paired(context: Context, model: str, old: str | None, new: str) -> dict[str, list[float]]:
+    """Return two versions' results from the last evaluation that tested both, if there is one."""
+    for build in context.workspace.ledger.history(Build, "evaluation"):
+        parameters, metrics = build.fingerprint.parameters, build.metrics
+        prefixes = {
+            parameters.get("best", {}).get(model): "best.",
+            parameters["champions"].get(model): "champion.",
+            build.fingerprint.inputs.get(model): "",
+        }
+        if old and old != new and {old, new} <= prefixes.keys():
+            keys = {
+                name: [f"{model}.{prefixes[v]}{name}" for v in (old, new)] for name in _HELD_OUT
+            }
+            return {
+                name: [metrics[key] for key in both]
+                for name, both in keys.items()
+                if metrics.keys() >= set(both)
+            }
+    return {}
 
 
 def _flatten(values: Mapping[str, Any], prefix: str = "") -> Json:

@@ -6,7 +6,9 @@ from typing import Any
 from headwater.ledger.entries import CheckResult
 from headwater.steps.contract import Check
 
-APPROVALS_HOLD = Check("approvals_hold", "No rule or knob is suspended.", blocking=False)
+APPROVALS_HOLD = Check(
+    "approvals_hold", "No rule or knob is suspended.", blocking=False, version=2, holds_release=True
+)
 
 
 def check_approvals(records: Mapping[str, Mapping[str, Any]]) -> CheckResult:

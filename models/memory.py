@@ -22,15 +22,21 @@ _OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory")  # MPS, and t
 shortages = 0
 
 
+def weight_bytes(model: Any) -> dict[torch.device, int]:
+    """Return what a model's weights, gradients and optimizer state take on each device."""
+    used: dict[torch.device, int] = {}
+    for weight in model.parameters():
+        copies = 4 if weight.requires_grad else 1
+        used[weight.device] = used.get(weight.device, 0) + copies * weight.nbytes
+    return used
+
+
 def spare_bytes(model: Any) -> int:
     """Return the memory that is left beside a model's weights, gradients and optimizer state.
 
     It depends on the device's size and not on its present use, so all replicas agree on it.
     """
-    used: dict[torch.device, int] = {}
-    for weight in model.parameters():
-        copies = 4 if weight.requires_grad else 1
-        used[weight.device] = used.get(weight.device, 0) + copies * weight.nbytes
+    used = weight_bytes(model)
     spare = min(int(_USABLE * total_bytes(device)) - size for device, size in used.items())
     return max(spare, 0) * len(used)
 

@@ -34,7 +34,8 @@ _QUESTION = "When will my order arrive?"  # for input examples, which never come
 
 
 def package_reward_model(checkpoint: Path, base: dict[str, Any], target: Path) -> None:
-    inputs = Schema([ColSpec("string", "prompt"), ColSpec("string", "response")])
+    texts = [ColSpec("string", "prompt"), ColSpec("string", "response")]
+    inputs = Schema([*texts, ColSpec("string", "history", required=False)])
     params = ParamSchema([ParamSpec("annotator", "string", "")])
     signature = ModelSignature(inputs, Schema([ColSpec("double")]), params)
     example = {"prompt": _QUESTION, "response": "It should arrive on Friday."}

@@ -41,6 +41,7 @@ class Batch:
     ids: Sequence[str]  # one per example
     tokens: int
     ends_round: bool = True  # false if the next step reuses this one's samples: no saving here
+    weight: float = 1.0  # the mean factor on its losses, which clipping must not undo
 
 
 def learning_rate_at(step: int, steps: int, settings: TrainingSettings) -> float:
@@ -81,7 +82,7 @@ def train(
     for step in range(len(history), len(batches)):
         batch = batches[step]
         total = device_memory.with_smaller_passes(partial(_gradients, batch, optimizer))
-        norm = nn.utils.clip_grad_norm_(weights.values(), _MAX_GRADIENT_NORM).item()
+        norm = nn.utils.clip_grad_norm_(weights.values(), _MAX_GRADIENT_NORM * batch.weight).item()
         if not math.isfinite(norm + total):
             raise HeadwaterError(
                 f"The loss or its gradient is not finite at step {step + 1}, on the rows"

@@ -10,7 +10,7 @@ from typing import Any
 
 import dagster as dg
 
-from headwater.assets.adapter.resource import failure_of
+from headwater.assets.adapter.resource import ERASE_JOB, failure_of
 from headwater.assets.graph import graph_for
 from headwater.assets.steps.raw import Raw
 from headwater.audit.registry import refresh_tags
@@ -19,10 +19,11 @@ from headwater.curation.intake.arrival import being_written, source_files
 from headwater.errors import HeadwaterError, InputError
 from headwater.hashing import digest
 from headwater.ledger.entries import Build, Request
+from headwater.lineage.overrides import with_champions_overrides
 from headwater.lineage.releases import is_tainted, last_release, model_specs
 from headwater.lineage.restrictions import Restrictions, today
 from headwater.notices import announce
-from headwater.orchestration.erasure.job import ERASE_JOB, erase_job, ops_config
+from headwater.orchestration.erasure.job import erase_job, ops_config
 from headwater.orchestration.erasure.sequence import ready_erasures
 from headwater.orchestration.retries import next_run_key
 from headwater.settings.loading import load_settings
@@ -123,7 +124,8 @@ def _retrying(sensor: dg.SensorEvaluationContext, tick: Tick) -> Tick:
 
 
 def _retrain(context: Context, run_key: str | None = None) -> dg.RunRequest:
-    config = {"folder": str(context.workspace.folder), "wait_for_files": True}
+    with_champions_overrides(context.workspace, {})  # if it raises, that is the reason to skip
+    config = {"folder": str(context.workspace.folder), "wait_for_files": True, "as_champion": True}
     run_config = {"resources": {"headwater": {"config": config}}}
     return dg.RunRequest(run_key, run_config, job_name=MAIN_JOB)
 

@@ -9,13 +9,13 @@ from pathlib import Path
 import dagster as dg
 import yaml
 
-from headwater.assets.adapter.resource import failure_of, handing_over
+from headwater.assets.adapter.resource import ERASE_JOB, failure_of, handing_over
 from headwater.errors import InputError, explained
 from headwater.ledger.entries import ErasureMethod
 from headwater.notices import announce
 from headwater.orchestration.automation import MAIN_JOB
 from headwater.orchestration.definitions import build_definitions
-from headwater.orchestration.erasure.job import ERASE_JOB, ops_config
+from headwater.orchestration.erasure.job import ops_config
 from headwater.settings.loading import format_overrides
 from headwater.steps.contract import Context
 from headwater.storage.paths import is_plain

@@ -93,6 +93,21 @@ class Project:
 
     # Running, and looking at the results
 
+    def plan(self, *assets: str, overrides: Fields | None = None) -> Json:
+        """Say which `steps` would run, on which rows and for how long, with any `warnings`.
+
+        It brings the data stages up to date, and trains nothing.
+        """
+        from headwater.orchestration.planning import plan_run
+
+        return plan_run(self._context(overrides), assets, overrides or {})
+
+    def sweep(self, vary: Mapping[str, Sequence[Any]], *, overrides: Fields | None = None) -> Json:
+        """Try each combination of the values in `vary` on a validation split. Register nothing."""
+        from headwater.orchestration.sweeping import sweep
+
+        return sweep(self._context(overrides), vary, overrides or {})
+
     def run(self, *assets: str, overrides: Fields | None = None) -> Json:
         """Bring assets and their inputs up to date; by default, `release` and any studies.
 
@@ -122,6 +137,7 @@ class Project:
         """Write an asset's rows to a file and count them, or write a merged policy to a folder.
 
         `policy` is the champion; name another version like `policy@candidate` or `policy/3`.
+        `evaluation` gives per-row scores, and `evaluation.samples` and `suites` the answers.
         `force` overwrites what is there, unless the project reads it.
         """
         from headwater.orchestration.exporting import export_asset

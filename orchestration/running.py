@@ -17,7 +17,7 @@ def run_assets(
 ) -> dict[str, Any]:
     """Prepare the steps, materialize them in Dagster, and describe the result."""
     graph, ledger = graph_for(context.settings), context.workspace.ledger
-    names = [require_known(graph, asset) for asset in assets] or _default_assets(context, graph)
+    names = assets_named(context, graph, assets)
     steps = with_ancestors(graph, names)
     with context.workspace.locked():
         try:  # A missing file or model stops the run before it starts.
@@ -37,6 +37,13 @@ def run_assets(
     return {"held": held, "recomputed": recomputed, "assets": built}
 
 
+def assets_named(context: Context, graph: Graph, assets: Sequence[str]) -> list[str]:
+    """Check the names. By default, return every asset or, without sources, those that need none."""
+    sourceless = [name for name in graph if graph["raw"] not in with_ancestors(graph, [name])]
+    default = sourceless if sourceless and not context.settings.sources else list(graph)
+    return [require_known(graph, asset) for asset in assets] or default
+
+
 def find_step(context: Context, name: str) -> Any:
     """Return an optional method's step. Its class cannot be imported here, so it is untyped."""
     graph = graph_for(context.settings)
@@ -47,9 +54,3 @@ def join_federated_run(context: Context, site: str) -> dict[str, Any]:
     step = find_step(context, "federated_reward")
     require_sound(graph_for(context.settings), context, step.inputs, "take part")
     return dict(step.take_part(context, site))
-
-
-def _default_assets(context: Context, graph: Graph) -> list[str]:
-    """Return every asset or, in a project without sources, those that need none."""
-    sourceless = [name for name in graph if graph["raw"] not in with_ancestors(graph, [name])]
-    return sourceless if sourceless and not context.settings.sources else list(graph)

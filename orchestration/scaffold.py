@@ -21,12 +21,16 @@ from headwater.workspace.continuity import start_lock
 # Shown in place of a default, for settings that have none.
 _EXAMPLES = {
     "as_of": "2026-01-31",
+    "bad_weight": "1.0",
     "beta": "0.1",
     "corrections": '"corrections.jsonl"',
     "cron": '"0 3 * * 1"',
     "experts": "4",
     "judge": '"HuggingFaceTB/SmolLM2-360M-Instruct"',
+    "l2": "3.0",
     "layers": "8",
+    "learning_rate": "2e-4",
+    "max_length": "1024",
     "max_pairs": "512",
     "ray": '"127.0.0.1:6379"',
     "reward_pattern": r"'Answer: (\d+)'",

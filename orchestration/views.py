@@ -20,7 +20,7 @@ from headwater.storage.store import FINDINGS, REPORT
 
 _SHOWN_DETAILS = (
     "files", "models", "disclosure", "approvals", "verdict", "reason", "unlearning", "method",
-    "notes", "sites",
+    "notes", "sites", "conditions",
 )  # fmt: skip
 
 
@@ -112,6 +112,8 @@ def describe_build(context: Context, build: Build) -> dict[str, Any]:
         "metrics": build.metrics,
         **({"compared": _compared(context, build)} if build.asset == "evaluation" else {}),
         **(json.loads((path / FINDINGS).read_bytes()) if (path / FINDINGS).exists() else {}),
-        "checks": [result.model_dump(exclude={"blames_input"}) for result in results],
+        "checks": [
+            result.model_dump(exclude={"blames_input", "holds_release"}) for result in results
+        ],
         **{name: build.details[name] for name in _SHOWN_DETAILS if name in build.details},
     }

@@ -3,9 +3,11 @@ import shutil
 
 import pytest
 import torch
+import warm_dbt
 from filelock import FileLock
 from hypothesis import settings
 
+from headwater.assets.sql import dbt
 from headwater.orchestration import Project
 from support import feedback, tiny_model, tiny_tokenizer, write_lines
 
@@ -14,6 +16,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("history")
+dbt.subprocess = warm_dbt
 os.environ.pop("HEADWATER_KEY", None)
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     os.environ["OMP_NUM_THREADS"] = "1"
@@ -81,6 +84,10 @@ prompts = 4
 max_new_tokens = 6
 [gate]
 max_divergence = 10  # the base model is random, so learning anything is a long way from it
+max_leak_rise = 1  # with these limits, four prompts are evidence enough
+max_empty_rise = 1
+max_stop_fall = 1
+max_repetition_rise = 1
 [reward_model]
 encoder = "{models / "encoder"}"
 [policy]

@@ -10,9 +10,13 @@ from pydantic import Field, PrivateAttr
 
 from headwater.curation.intake.arrival import wait_until_complete
 from headwater.errors import CheckError, HeadwaterError, InputError, known_cause
+from headwater.lineage.overrides import with_champions_overrides
+from headwater.progress import log
 from headwater.settings.loading import load_settings, parse_overrides, private_part
 from headwater.steps.contract import Context
 from headwater.workspace.opening import open_workspace
+
+ERASE_JOB = "erase"
 
 _ERROR_KIND = "error"
 _ERROR_KINDS = (CheckError, InputError, HeadwaterError)
@@ -46,6 +50,11 @@ class ProjectResource(dg.ConfigurableResource):  # type: ignore[type-arg]
         default=False, description="First wait until no source file is still being written."
     )
 
+    as_champion: bool = Field(
+        default=False,
+        description="Add the overrides that built the champions. `erase` always does.",
+    )
+
     _context: Context = PrivateAttr()
 
     @contextmanager
@@ -54,12 +63,17 @@ class ProjectResource(dg.ConfigurableResource):  # type: ignore[type-arg]
         if any(override.endswith(f"={_WITHHELD}") for override in overrides):
             message = "Some of this run's overrides were not stored. Repeat its command."
             raise as_failure(InputError(message))
-        settings = load_settings(Path(self.folder), parse_overrides(overrides))
-        workspace = open_workspace(Path(self.folder), settings)
+        folder, values = Path(self.folder), parse_overrides(overrides)
+        workspace = open_workspace(folder, settings := load_settings(folder, values))
+        if self.as_champion or (context.run and context.run.job_name == ERASE_JOB):
+            values = with_champions_overrides(workspace, given := values)
+            if added := values.keys() - given.keys():
+                log.info(f"As when the champion was built, --set gives {', '.join(sorted(added))}.")
+                settings = load_settings(folder, values)
         if self.wait_for_files:
             wait_until_complete(workspace.folder, settings)
         with workspace.locked():
-            self._context = Context(workspace, settings)
+            self._context = Context(workspace, settings, overrides=values)
             yield self
 
     def open(self) -> Context:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from headwater.records.examples import Example
     from headwater.stats.intervals import Floats
 
-    Margins = tuple[list[Example], dict[str, Floats]]  # the examples, and each model's margins
+    Scores = tuple[list[Example], dict[str, Floats]]  # the examples, and each model's scores
 
 
 class ModelStep(Step):
@@ -46,10 +46,12 @@ class ModelStep(Step):
 
 
 class FeedbackModel(ModelStep):
-    """A pretrained model that is tuned on the feedback, under the settings table of its name."""
+    """A pretrained model that is tuned on the feedback, under a table of the settings."""
 
     inputs: tuple[str, ...] = ("relabelled",)
+    table: ClassVar[str]
     base_setting: ClassVar[str]  # the key in its table that names the pretrained model
+    tie: ClassVar[float] = 0.0  # two scores that differ by less than this count as equal
 
     def prepare(self, context: Context) -> None:
         self.base(context, download=True)
@@ -58,13 +60,17 @@ class FeedbackModel(ModelStep):
         base = model_digest(context, *self._base_name(context))
         shared = context.settings.model_dump(include={"seed", "device"})
         models = {"base_sha256": base, "dissatisfaction_judge": judge_identity(context)}
-        return self._table(context) | shared | models
+        weights = context.settings.source_weights or None
+        return self._table(context) | shared | models | {"source_weights": weights}
 
     @abstractmethod
-    def margins(
+    def scores(
         self, context: Context, builds: Mapping[str, Build], examples: Sequence[Example]
-    ) -> Margins:
-        """Score held-out examples with each build, and with the baselines that suit this model."""
+    ) -> Scores:
+        """Score pairs, or else replies, with each build. A pair's score is its margin."""
+
+    def training_rows(self, context: Context) -> pl.DataFrame:
+        return context.rows("relabelled")
 
     def base(self, context: Context, download: bool = False) -> ModelFiles:
         return locate(*self._base_name(context), context.workspace.folder, download=download)
@@ -99,10 +105,12 @@ class FeedbackModel(ModelStep):
 
     def _base_name(self, context: Context) -> tuple[str, str]:
         """Return the pretrained model's name, and the setting that gives it."""
-        return self._table(context)[self.base_setting], f"{self.name}.{self.base_setting}"
+        return self._table(context)[self.base_setting], f"{self.table}.{self.base_setting}"
 
     def _table(self, context: Context) -> dict[str, Any]:
-        return dict(getattr(context.settings, self.name).model_dump(exclude={"checkpoint_seconds"}))
+        return dict(
+            getattr(context.settings, self.table).model_dump(exclude={"checkpoint_seconds"})
+        )
 
 
 def check_weights(build: Build, reloaded: Tensors) -> list[CheckResult]:

@@ -4,19 +4,18 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from headwater.assets.inputs.encoders import encoder_files, features_of
+from headwater.assets.inputs.encoders import encoder_files, featurizer
 from headwater.assets.inputs.language_models import language_models
 from headwater.curation.features.contrasts import comparison_key
 from headwater.curation.judge import preference
 from headwater.curation.relabelling import LabelDecision, oriented
-from headwater.hashing import digest
-from headwater.models.reward.bradley_terry import out_of_fold
+from headwater.models.reward.bradley_terry import observe
+from headwater.models.reward.selection import select
 from headwater.progress import Progress
 from headwater.records.examples import ranked_pairs
 from headwater.records.schema import question_text, reply_text
 from headwater.steps.contract import Context
 
-_FOLDS = 5
 _LOG_ODDS_PER_VOTE = 1.1  # for an annotator who is right three times in four
 
 
@@ -28,10 +27,9 @@ def find_label_issues(context: Context, rows: pl.DataFrame) -> pl.DataFrame:
     """
     seed, settings = context.settings.seed, context.settings.reward_model
     pairs, margins = ranked_pairs(rows, "train", seed), np.zeros(0)
-    if pairs:
-        features = features_of(context, encoder_files(context, download=True), pairs)
-        folds = np.array([int(digest([seed, p.origin.opening]), 16) % _FOLDS for p in pairs])
-        margins = out_of_fold(features[:, 0] - features[:, 1], folds, settings.l2)
+    features = featurizer(context, encoder_files(context, download=True))
+    if observed := observe(pairs, [], features, {}, seed):
+        margins = select(observed, settings.l2).margins
     ids = pl.Series([pair.origin.id for pair in pairs], dtype=pl.String)
     scored = pl.DataFrame({"id": ids, "margin": pl.Series(margins, dtype=pl.Float64)})
     scored = scored.join(rows, on="id", maintain_order="left")

@@ -24,7 +24,7 @@ from headwater.steps.contract import Context
 FileEntry = dict[str, Any]
 
 READER_VERSION = 2  # raise it whenever the same file and settings could give other records
-NOT_READ = {"withdrawn", "origin", "generated_by"}  # settings that have no bearing on `raw`
+NOT_READ = {"withdrawn", "origin", "generated_by", "weight"}  # they have no bearing on `raw`
 # Settings that have no bearing on a file's snapshot.
 _NOT_PARSED = {"path", "annotators_are_authors", "keep_rotated", *NOT_READ, *TERMS}
 

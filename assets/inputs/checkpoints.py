@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from headwater.assets.inputs.encoders import features_of
+from headwater.assets.inputs.encoders import featurizer
 from headwater.errors import InputError
 from headwater.ledger.entries import Build, Export
-from headwater.lineage.releases import registered_name
+from headwater.lineage.releases import registered_name, rivals_of
 from headwater.lineage.restrictions import Restrictions
 from headwater.models.hub import ModelFiles, locate
 from headwater.steps.contract import Context
@@ -21,6 +21,18 @@ if TYPE_CHECKING:
     from headwater.stats.intervals import Floats
 
 AUDIT_ONLY = "AUDIT_ONLY.txt"  # marks a checkpoint that was taught false answers
+
+
+def builds_to_compare(context: Context, model: str) -> dict[str, Build]:
+    """Return a model's `candidate` and, if there are such, its `champion` and `best` builds."""
+    candidate, ledger = context.current(model), context.workspace.ledger
+    rivals = rivals_of(context.workspace, context.settings, candidate)
+    return {"candidate": candidate} | {role: ledger.build(r.build) for role, r in rivals.items()}
+
+
+def rival_versions(context: Context, model: str) -> dict[str, str]:
+    builds = builds_to_compare(context, model)
+    return {role: build.version for role, build in builds.items() if role != "candidate"}
 
 
 def base_of(context: Context, checkpoint: Build) -> ModelFiles:
@@ -41,9 +53,8 @@ def base_of(context: Context, checkpoint: Build) -> ModelFiles:
 def origin_of(context: Context, build: Build) -> dict[str, Any]:
     """Return what a packaged model needs in order to load its base model."""
     base = base_of(context, build)
-    options = {
-        key: build.fingerprint.parameters.get(key) for key in ("kind", "max_length", "pooling")
-    }
+    names = ("kind", "max_length", "pooling", "whole_text")
+    options = {name: build.fingerprint.parameters.get(name) for name in names}
     return {"base": base.reference, "revision": base.revision} | options
 
 
@@ -118,9 +129,10 @@ def scorer_of(context: Context, build: Build) -> Callable[[Sequence[Example]], F
         return lambda batch: model([s for e in batch for s in e.sides]).reshape(len(batch), -1)
     from headwater.models.reward.bradley_terry import load, rewards
 
-    weights, encoder = load(context.folder(build)), base_of(context, build)
-    pooling = build.fingerprint.parameters.get("pooling") or "mean"
-    return lambda batch: rewards(weights, features_of(context, encoder, batch, pooling))
+    weights, parameters = load(context.folder(build)), build.fingerprint.parameters
+    pooling, whole = parameters.get("pooling") or "mean", parameters.get("whole_text", False)
+    features = featurizer(context, base_of(context, build), pooling, whole)
+    return lambda batch: rewards(weights, features(batch))
 
 
 def load_transformer_reward(context: Context, build: Build) -> TransformerReward:
@@ -128,5 +140,5 @@ def load_transformer_reward(context: Context, build: Build) -> TransformerReward
     from headwater.models.reward.transformer import TransformerReward
 
     base, device = base_of(context, build), choose_device(context.settings.device)
-    max_length = build.fingerprint.parameters["max_length"]
+    max_length = build.fingerprint.parameters.get("max_length")
     return TransformerReward.load(base, context.folder(build), device, max_length)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from headwater.assets.inputs.files import model_digest
@@ -41,23 +42,24 @@ def pooling_parameter(context: Context, table: str | None = None) -> dict[str, A
     return {}
 
 
-def load_embedder(context: Context, encoder: ModelFiles, pooling: str | None = None) -> Embedder:
+def load_embedder(
+    context: Context, encoder: ModelFiles, pooling: str | None = None, whole: bool = False
+) -> Embedder:
     from headwater.models.embedding import Embedder
     from headwater.models.loading import choose_device
 
-    return Embedder(
-        encoder, choose_device(context.settings.device), context.workspace.cache, pooling
-    )
+    device = choose_device(context.settings.device)
+    return Embedder(encoder, device, context.workspace.cache, pooling, whole)
 
 
 def embedder_for(context: Context, table: str) -> Embedder:
     return load_embedder(context, encoder_files(context, table, download=True))
 
 
-def features_of(
-    context: Context, encoder: ModelFiles, examples: Sequence[Example], pooling: str | None = None
-) -> Floats:
-    """Return the linear reward model's inputs, as [examples, replies, features]."""
-    from headwater.models.reward.bradley_terry import features
+def featurizer(
+    context: Context, encoder: ModelFiles, pooling: str | None = None, whole: bool = True
+) -> Callable[[Sequence[Example]], Floats]:
+    """Return a function to the linear reward model's inputs, as [examples, replies, features]."""
+    from headwater.models.reward.features import features
 
-    return features(examples, load_embedder(context, encoder, pooling))
+    return partial(features, embed=load_embedder(context, encoder, pooling, whole))

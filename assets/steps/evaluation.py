@@ -4,27 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from headwater.assets.base.auxiliary import AuxiliaryModel
 from headwater.assets.base.model import FeedbackModel
 from headwater.assets.data.minimizing import detection_parameters
-from headwater.assets.reporting import document, publish
+from headwater.assets.inputs.checkpoints import builds_to_compare, rival_versions
+from headwater.assets.inputs.language_models import language_models
+from headwater.assets.reporting import document, keep_findings, keep_samples, publish
+from headwater.assets.steps.suites import newly_failing
 from headwater.assets.training.rewards import reward_identity
 from headwater.assets.training.splits import Split, judge_identity
 from headwater.audit.reports import body_of
+from headwater.checks.evidence import GateMetric, decisive, other_conditions, quality_condition
 from headwater.checks.models import check_sample_size, sample_size_check
-from headwater.ledger.entries import Build, CheckResult
-from headwater.lineage.releases import baseline_of
-from headwater.lineage.restrictions import is_approximate
+from headwater.ledger.entries import Build, CheckResult, Condition
 from headwater.steps.contract import Attempt, Context, Files, Step
-from headwater.steps.influence import influence, inherited, opening_key
+from headwater.steps.freshness import changes_since, fingerprint_of
+from headwater.steps.influence import influence, inherited
 
 if TYPE_CHECKING:
     import polars as pl
-
-    from headwater.records.examples import Example, Pair
-    from headwater.stats.intervals import Floats
 
 
 @dataclass
@@ -32,14 +32,16 @@ class _Findings:
     consumed: list[pl.DataFrame]
     scores: list[pl.DataFrame]
     results: dict[str, dict[str, float]] = field(default_factory=dict)  # by model
-    exchanges: list[dict[str, Any]] = field(default_factory=list)
+    slices: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # by model
+    meanings: dict[str, str] = field(default_factory=dict)  # of each auxiliary model's score
+    samples: list[dict[str, Any]] = field(default_factory=list)
 
 
 class Evaluation(Step):
-    """Held-out accuracy and the policy's replies, compared with the base model and the champion."""
+    """Held-out accuracy and the policy's answers, beside the baselines and the earlier models."""
 
     name = "evaluation"
-    version = 1
+    version = 2
     libraries = ("peft", "torch", "transformers")
     group = "release"
     kinds = frozenset({"python", "mlflow"})
@@ -49,22 +51,32 @@ class Evaluation(Step):
         models: Sequence[FeedbackModel],
         auxiliary: Sequence[AuxiliaryModel[Any]],
         sections: Sequence[str],
+        has_suites: bool = False,
     ) -> None:
         """Set up the step. `sections` names the other assets whose reports it includes."""
         self._models = {model.name: model for model in models}
         self._auxiliary = {model.name: model for model in auxiliary}
         self._sections = [*self._auxiliary, *sections]
         rows = ["relabelled"] if models else []
-        self.inputs = (*rows, *self._models, *self._sections)
+        self.inputs = (*rows, *self._models, *self._sections, *["suites"] * has_suites)
         self.checks = tuple(map(sample_size_check, self._models))
 
+    def prepare(self, context: Context) -> None:
+        if judge := context.settings.evaluation.judge:
+            language_models(context).prepare(judge, "evaluation.judge", minimized=True)
+
     def parameters(self, context: Context) -> dict[str, Any]:
-        models = [*self._models, *self._auxiliary]
-        champions = {model: _builds_to_compare(context, model).get("champion") for model in models}
-        return context.settings.evaluation.masked(context.workspace.key) | {
-            **context.settings.model_dump(include={"name", "seed", "device"}),
-            "champions": {model: build.version for model, build in champions.items() if build},
+        settings, judge = context.settings, context.settings.evaluation.judge
+        rivals = {name: rival_versions(context, name) for name in [*self._models, *self._auxiliary]}
+        return settings.evaluation.masked(context.workspace.key) | {
+            **settings.model_dump(include={"name", "seed", "device"}),
+            "champions": {name: of["champion"] for name, of in rivals.items() if of},
+            "best": {name: of["best"] for name, of in rivals.items() if "best" in of},
+            "limits": settings.gate.model_dump(exclude={"require", "allow_approximate"}),
+            "min_test_pairs": settings.checks.min_test_pairs,
             "minimize": detection_parameters(context) if "policy" in self._models else None,
+            "judge_identity": judge
+            and language_models(context).identity(judge, "evaluation.judge"),
             "dissatisfaction_judge": judge_identity(context),
             "reward": reward_identity(context),
             # An auxiliary model's test data may change while its weights do not.
@@ -74,100 +86,101 @@ class Evaluation(Step):
     def compute(self, context: Context, attempt: Attempt) -> Files:
         import polars as pl
 
-        from headwater.stats.intervals import means_and_differences
+        from headwater.assets.measures.accuracy import score_table
+        from headwater.models.comparison import Ranked
 
-        findings = _Findings([influence(context, [])], [_margin_table("", [], {})])
-        results, meanings = findings.results, {}
+        found = _Findings([influence(context, [])], [score_table("", Ranked([], {}))])
         if self._models:
-            self._evaluate_models(context, findings)
-        for name, model in self._auxiliary.items():
-            if held_out := model.held_out(context, _builds_to_compare(context, name)):
-                results[name] = means_and_differences("score", held_out.scores) | {
-                    "score.unit": held_out.unit
-                }
-                meanings[name] = held_out.meaning
-                if held_out.consumed is not None:
-                    findings.consumed.append(held_out.consumed)
-            findings.consumed.append(inherited(context, context.current(name)))  # via its section
+            self._evaluate_models(context, found)
+        self._evaluate_auxiliary(context, found)
+        conditions = {model: self._judge(context, model, found) for model in found.results}
+        quoted = {"samples": found.samples, "failing": []}
+        if "suites" in self.inputs:
+            quoted["failing"] = newly_failing(context)
         sections = {name: body_of(context.folder(context.current(name))) for name in self._sections}
-        page = {"results": results, "meanings": meanings, "sections": sections}
-        publish(self, context, attempt, {"exchanges": findings.exchanges}, **page)
-        metrics = {f"{name}.{k}": v for name in results for k, v in results[name].items()}
-        consumed, tables = pl.concat(findings.consumed), {"scores": pl.concat(findings.scores)}
-        content = findings.exchanges
-        return document(self, context, metrics, content, consumed=consumed, tables=tables)
+        decisions = {model: decisive(judged) for model, judged in conditions.items()}
+        page = {name: getattr(found, name) for name in ("results", "slices", "meanings")}
+        publish(self, context, attempt, quoted, **page, sections=sections, decisions=decisions)
+        keep_findings(attempt, slices=found.slices)
+        keep_samples(attempt, found.samples)
+        metrics = {f"{m}.{k}": v for m in found.results for k, v in found.results[m].items()}
+        details = {"conditions": {m: [c.model_dump() for c in conditions[m]] for m in conditions}}
+        consumed, tables = pl.concat(found.consumed), {"scores": pl.concat(found.scores)}
+        content = [found.samples, found.slices, details]
+        return document(
+            self, context, metrics, content, details=details, consumed=consumed, tables=tables
+        )
 
     def check(self, context: Context, build: Build) -> list[CheckResult]:
         minimum = context.settings.checks.min_test_pairs
         pairs = {model: int(build.metrics[f"{model}.pairs"]) for model in self._models}
         return [check_sample_size(model, count, minimum) for model, count in pairs.items()]
 
-    def _evaluate_models(self, context: Context, findings: _Findings) -> None:
-        from headwater.models.comparison import compare
-        from headwater.models.reward.length import length_differences
-        from headwater.stats.intervals import wins
+    def conditions(self, context: Context) -> dict[str, list[Condition]]:
+        """Return what the current evaluation found of each model, its quality first."""
+        build = context.current(self.name)
+        if changes := changes_since(build, fingerprint_of(self, context), context):
+            finding = f"Its evaluation is out of date ({', '.join(changes)}). Run `headwater run`."
+            stale = Condition(name="evaluation", result="inconclusive", finding=finding)
+            return {model: [stale] for model in [*self._models, *self._auxiliary]}
+        found = build.details["conditions"]
+        return {model: [Condition(**fields) for fields in found[model]] for model in found}
+
+    def beats_best(self, context: Context, model: str) -> bool:
+        """Say whether the candidate is clearly better than the best model so far, or has none."""
+        rivals, metric = rival_versions(context, model), self._gate_metric(context, model)
+        if not (rivals and metric):
+            return True
+        lead = metric.lead_over("best" if "best" in rivals else "champion")
+        return context.current(self.name).metrics.get(f"{model}.{lead}_low", 1) > 0
+
+    def _gate_metric(self, context: Context, model: str) -> GateMetric | None:
+        if model in self._auxiliary:
+            return GateMetric("score") if self._auxiliary[model].is_gated else None
+        if model == "reward_model":
+            return GateMetric("accuracy", baseline="length")
+        # A learned reward could be gamed, so only a verifiable one replaces accuracy.
+        return GateMetric("reward" if context.settings.policy.verifies else "accuracy")
+
+    def _judge(self, context: Context, model: str, found: _Findings) -> list[Condition]:
+        metrics, limits = found.results[model], context.settings.gate
+        metric, minimum = self._gate_metric(context, model), context.settings.checks.min_test_pairs
+        others = other_conditions(metrics, found.slices.get(model, []), limits, model == "policy")
+        return [quality_condition(metrics, metric, limits.margin, minimum), *others]
+
+    def _evaluate_models(self, context: Context, found: _Findings) -> None:
+        from headwater.assets.measures.accuracy import rank, score_table
+        from headwater.assets.measures.policy import measure_answers
+        from headwater.records.comparisons import examples_in
 
         rows = context.rows("relabelled")
-        train, test = Split(context, rows, "train").comparisons, Split(context, rows, "test")
-        longer_wins = not train or wins(length_differences(train)).mean() >= 0.5
-        # With nothing to compare, a policy is judged on replies that nobody objected to.
-        examples: Sequence[Example] = test.comparisons
-        examples = examples or [reply for reply in test.replies if reply.good is not False]
+        train, test = Split(context, rows, "train"), Split(context, rows, "test")
         for name, model in self._models.items():
-            builds = _builds_to_compare(context, name)
-            scored, margins = model.margins(context, builds, _unseen(context, builds, examples))
-            if scored and len(scored[0].sides) == 2:
-                lengths = length_differences(cast("list[Pair]", scored))
-                margins["length"] = lengths if longer_wins else -lengths
-            findings.results[name] = compare(scored, margins) if scored else {"pairs": 0.0}
-            findings.scores.append(_margin_table(name, scored, margins))
-            findings.consumed.append(influence(context, scored, "measured"))
+            ranked = rank(context, model, builds_to_compare(context, name), train, test)
+            found.results[name], found.slices[name] = ranked.metrics(), ranked.slices()
+            found.scores.append(score_table(name, ranked))
+            found.consumed.append(influence(context, examples_in(ranked.comparisons), "measured"))
         if "policy" in self._models:
-            _evaluate_replies(context, [*test.pairs, *test.replies], findings)
+            answers = measure_answers(context, builds_to_compare(context, "policy"), train, test)
+            found.results["policy"] |= answers.metrics
+            found.samples = answers.samples
+            found.consumed.append(answers.consumed)
+        if "suites" in self.inputs:
+            found.results["policy"] |= _prefixed("suites", context.current("suites").metrics)
+
+    def _evaluate_auxiliary(self, context: Context, found: _Findings) -> None:
+        from headwater.stats.intervals import means_and_differences
+
+        for name, model in self._auxiliary.items():
+            found.results[name] = {}
+            if held_out := model.held_out(context, builds_to_compare(context, name)):
+                unit = {"score.unit": held_out.unit}
+                found.results[name] = means_and_differences("score", held_out.scores) | unit
+                found.meanings[name] = held_out.meaning
+                if held_out.consumed is not None:
+                    found.consumed.append(held_out.consumed)
+            found.consumed.append(inherited(context, context.current(name)))  # via its section
 
 
-def _evaluate_replies(context: Context, examples: Sequence[Example], findings: _Findings) -> None:
-    from headwater.assets.training.writing import measure_rewards, measure_writing
-
-    policies = _builds_to_compare(context, "policy")
-    prompts = _unseen(context, policies, examples)
-    metrics, exchanges, quoted = measure_writing(context, policies, prompts)
-    findings.results["policy"] |= metrics
-    findings.consumed.append(influence(context, quoted, "quoted"))
-    # What a policy writes may stem from anything that it learned from.
-    findings.consumed += [inherited(context, build) for build in policies.values()]
-    # An approximately unlearned policy may write out the text that was erased.
-    if not is_approximate(context.workspace, policies["candidate"]):
-        findings.exchanges = exchanges
-    if context.settings.policy.reinforces:
-        metrics, measured = measure_rewards(context, policies, prompts)
-        findings.results["policy"] |= metrics
-        findings.consumed.append(influence(context, measured, "measured"))
-
-
-def _builds_to_compare(context: Context, model: str) -> Mapping[str, Build]:
-    candidate = context.current(model)
-    baseline = baseline_of(context.workspace, context.settings, candidate)
-    champion = {"champion": context.workspace.ledger.build(baseline.build)} if baseline else {}
-    return {"candidate": candidate} | champion
-
-
-def _unseen(
-    context: Context, builds: Mapping[str, Build], examples: Sequence[Example]
-) -> list[Example]:
-    """Drop examples whose prompt a build trained on, as under another seed or test share."""
-    seen = {key for build in builds.values() for key in context.table(build, "consumed")["opening"]}
-    return [e for e in examples if opening_key(context, e.origin.opening) not in seen]
-
-
-def _margin_table(model: str, scored: list[Example], margins: dict[str, Floats]) -> pl.DataFrame:
-    """Tabulate each scorer's margin on each example."""
-    import polars as pl
-
-    rows = [
-        (model, scorer, example.origin.id, float(margin))
-        for scorer in margins
-        for example, margin in zip(scored, margins[scorer], strict=True)
-    ]
-    schema = dict.fromkeys(["model", "scorer", "id"], pl.String) | {"margin": pl.Float64}
-    return pl.DataFrame(rows, schema, orient="row")
+def _prefixed(prefix: str, metrics: Mapping[str, float]) -> dict[str, float]:
+    return {f"{prefix}.{name}": value for name, value in metrics.items()}

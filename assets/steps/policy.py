@@ -27,12 +27,13 @@ from headwater.errors import InputError
 from headwater.extras import require_extra
 from headwater.ledger.entries import Build, CheckResult, ModelSpec
 from headwater.models.hub import ModelFiles
+from headwater.progress import log
 from headwater.settings.schema import Settings
 from headwater.steps.contract import Attempt, Context, Files
 from headwater.steps.influence import influence
 
 if TYPE_CHECKING:
-    from headwater.assets.base.model import Margins
+    from headwater.assets.base.model import Scores
     from headwater.models.weights import Tensors
     from headwater.records.examples import Example
 
@@ -40,8 +41,8 @@ if TYPE_CHECKING:
 class Policy(FeedbackModel):
     """A Hugging Face chat model, tuned by the recipes in `policy.recipe`."""
 
-    name = "policy"
-    version = 2
+    name = table = "policy"
+    version = 3
     packaging_version = 2
     libraries = ("peft", "torch", "transformers")
     model_spec = ModelSpec(
@@ -49,6 +50,9 @@ class Policy(FeedbackModel):
     )
     kinds = frozenset({"huggingface", "pytorch"})
     base_setting = "model"
+    tie = (
+        2e-4  # nats per token. Without it, weights that barely moved could rank every pair rightly
+    )
 
     def __init__(self, settings: Settings) -> None:
         if settings.policy.needs_reward_model:
@@ -78,11 +82,15 @@ class Policy(FeedbackModel):
         return replace(super().base(context, download), four_bit=four_bit)
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
+        from headwater.assets.training.planning import plan_policy, summary_of
         from headwater.models.merging import save_merged
 
-        settings, rows = context.settings.policy, context.rows("relabelled")
+        settings, rows = context.settings.policy, self.training_rows(context)
         parent, forgetting = parent_of(context, self.base(context)), context.settings.forgetting
         require_expressible(context, self.base(context), rows)
+        if self.model_spec and not context.from_snapshots:  # not for a sweep or an erasure
+            for line in summary_of(plan_policy(context, self.base(context), rows)):
+                log.info(line)
         shards = train_shards(
             context,
             attempt,
@@ -109,14 +117,14 @@ class Policy(FeedbackModel):
 
         package_policy(context.folder(build), serving_config(context, build), target)
 
-    def margins(
+    def scores(
         self, context: Context, builds: Mapping[str, Build], examples: Sequence[Example]
-    ) -> Margins:
+    ) -> Scores:
         from headwater.models.policy.judging import judge_policies
 
         policies = {name: policy_of(context, build) for name, build in builds.items()}
-        max_length = builds["candidate"].fingerprint.parameters["max_length"]
-        return judge_policies(policies, examples, max_length, context.settings.evaluation.max_pairs)
+        max_length = builds["candidate"].fingerprint.parameters.get("max_length")
+        return judge_policies(policies, examples, max_length)
 
     def _train(
         self, context: Context, outputs: ShardOutputs, split: Split, number: int, is_first: bool

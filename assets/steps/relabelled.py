@@ -50,12 +50,12 @@ class Relabelled(Step):
     def parameters(self, context: Context) -> dict[str, Any]:
         path, judge = corrections_file(context), self.settings.judge
         in_force = Restrictions.in_force(context.workspace, context.settings)
-        l2 = {"l2": context.settings.reward_model.l2}
+        scorer = {"l2": context.settings.reward_model.l2, "whole_text": True}
         return self.settings.model_dump() | {
             "corrections": digest_file(path) if path else None,
             "restrictions": in_force.summary() if path else None,
             "rules": approval_parameters(context, self.settings.rules),
-            "doubts": encoder_parameters(context) | l2 if self._finds_issues else None,
+            "doubts": encoder_parameters(context) | scorer if self._finds_issues else None,
             "judge_identity": judge and language_models(context).identity(judge, _JUDGE),
         }
 

@@ -3,30 +3,27 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-from headwater.assets.base.auxiliary import AuxiliaryModel
 from headwater.assets.base.model import ModelStep
+from headwater.assets.reporting import publish
+from headwater.assets.steps.evaluation import Evaluation
 from headwater.audit.registry import erasure_status, is_registered, record_release, refresh_tags
+from headwater.audit.reports import body_of
 from headwater.checks.gate import (
-    ACCURACY,
-    REWARD,
-    SCORE,
-    Champion,
     GateDecision,
-    GateMetric,
     approximately_unlearned,
     earlier_finding,
+    forgets,
     judge,
     meets,
     passed_checks,
     taken_down,
 )
-from headwater.checks.models import check_sample_size
 from headwater.hashing import digest
 from headwater.ledger.entries import BY_HAND, Build, CheckResult, Condition, Registered, Release
+from headwater.lineage.overrides import to_remember
 from headwater.lineage.releases import (
-    baseline_of,
     describe_release,
     displacement_of,
     last_release,
@@ -34,6 +31,7 @@ from headwater.lineage.releases import (
     offer_of_rollback,
     registered_name,
     releases_of,
+    rivals_of,
 )
 from headwater.lineage.restrictions import Restrictions, is_approximate, upstream_of
 from headwater.lineage.tracking import MODEL_CARD
@@ -46,18 +44,26 @@ class ReleaseStep(Step):
     """MLflow registry versions. `candidate` always moves; `champion` only through the gate."""
 
     name = "release"
-    version = 1
+    version = 2
     group = "release"
     kinds = frozenset({"mlflow"})
     stateful = True
 
     def __init__(
-        self, models: Sequence[ModelStep], thresholds: Mapping[str, Sequence[Threshold]]
+        self,
+        evaluation: Evaluation,
+        models: Sequence[ModelStep],
+        thresholds: Mapping[str, Sequence[Threshold]],
+        memory_tests: Sequence[str] = (),
     ) -> None:
-        """Set up the step. `thresholds` holds the user's requirements, by model."""
-        self._models, self._thresholds = models, thresholds
+        """Set up the step. `thresholds` holds the user's requirements, by model.
+
+        `memory_tests` names the assets that test what the policy remembers.
+        """
+        self._evaluation, self._models = evaluation, models
+        self._thresholds, self._memory_tests = thresholds, memory_tests
         named = (threshold.asset for limits in thresholds.values() for threshold in limits)
-        self.inputs = tuple(dict.fromkeys(["evaluation", *thresholds, *named]))
+        self.inputs = tuple(dict.fromkeys(["evaluation", *thresholds, *named, *memory_tests]))
         self.checks = tuple(_gate_check(model) for model in thresholds)
 
     def parameters(self, context: Context) -> dict[str, Any]:
@@ -78,14 +84,23 @@ class ReleaseStep(Step):
         # Registering is slow, so it comes first: a request made meanwhile still reaches the gate.
         models, run_id = self._models, attempt.run_id
         candidates = {m: _register(context, m, context.current(m.name), run_id) for m in models}
-        details, metrics = {}, {}
+        evidence, details, metrics = self._evaluation.conditions(context), {}, {}
         for step, candidate in candidates.items():
             model = step.name
-            release, passed = _release(context, step, candidate, self._thresholds[model], run_id)
-            details[model], metrics[f"{model}.passed"] = describe_release(release), float(passed)
+            decision = self._judge(context, context.current(model), evidence[model])
+            is_best = self._evaluation.beats_best(context, model)
+            details[model] = describe_release(
+                _release(context, step, candidate, decision, is_best, run_id)
+            )
+            metrics[f"{model}.passed"] = float(decision.passed)
         refresh_tags(context)
         (attempt.folder / "release.json").write_text(json.dumps(details, indent=2))
-        version = digest([[candidate.version for candidate in candidates.values()], details])
+        evaluation = context.current("evaluation")
+        full, unquoted = (
+            body_of(context.folder(evaluation), quoted)[1] for quoted in (True, False)
+        )
+        publish(self, context, attempt, {"evidence": full}, evidence=unquoted, releases=details)
+        version = digest([[c.version for c in candidates.values()], details, evaluation.version])
         return Files("documents", version, metrics=metrics, details={"models": details})
 
     def check(self, context: Context, build: Build) -> list[CheckResult]:
@@ -96,6 +111,47 @@ class ReleaseStep(Step):
             )
             for model, release in build.details["models"].items()
         ]
+
+    def _judge(
+        self, context: Context, candidate: Build, evidence: Sequence[Condition]
+    ) -> GateDecision:
+        workspace, settings, model = context.workspace, context.settings, candidate.asset
+        last = last_release(workspace, settings, model)
+        champion = last.champion if last else None
+        is_standing = bool(champion and not may_not_serve(workspace, settings, champion))
+        quality, *others = evidence
+        others += self._other_conditions(context, candidate)
+        if not is_standing:
+            releases = releases_of(workspace, settings, model)
+            others += earlier_finding(releases, candidate.version, quality.name)
+        if champion and not is_standing:
+            status = erasure_status(context, workspace.ledger.build(champion.build))
+            rival = rivals_of(workspace, settings, candidate).get("champion")
+            note = (
+                f"the clean version {rival.registry_version} stood in"
+                if rival
+                else "it was not compared"
+            )
+            finding = f"{quality.finding} The last champion was {status}, so {note}."
+            quality = quality.model_copy(update={"finding": finding})
+        tainted_rows = Restrictions.in_force(workspace, settings).tainted_rows(workspace, candidate)
+        is_champion = bool(is_standing and champion and champion.version == candidate.version)
+        return judge(quality, others, tainted_rows, is_champion)
+
+    def _other_conditions(self, context: Context, candidate: Build) -> Iterator[Condition]:
+        workspace, model = context.workspace, candidate.asset
+        runs = filter(None, map(workspace.ledger.check_run_of, upstream_of(workspace, candidate)))
+        yield passed_checks([result for run in runs for result in run.results])
+        if is_approximate(workspace, candidate):
+            tests = candidate.details.get("unlearning", {}).get("tests", {})
+            yield from approximately_unlearned(context.settings.gate.allow_approximate, tests)
+        for test in map(context.current, self._memory_tests if model == "policy" else ()):
+            verdict, reason = test.details["verdict"], test.details["reason"]
+            yield forgets(test.asset, bool(test.metrics["failed"]), verdict, reason)
+        if release := displacement_of(workspace, context.settings, model, candidate.version):
+            yield taken_down(release)
+        for threshold in self._thresholds[model]:
+            yield meets(threshold, context.current(threshold.asset).metrics)
 
 
 def _gate_check(model: str) -> Check:
@@ -119,21 +175,19 @@ def _release(
     context: Context,
     step: ModelStep,
     candidate: Registered,
-    thresholds: Sequence[Threshold],
+    decision: GateDecision,
+    is_best: bool,
     run_id: str,
-) -> tuple[Release, bool]:
-    """Put a candidate through the gate, and record the result. Also return whether it passed."""
+) -> Release:
+    """Move the aliases as the gate has decided, and record that."""
     workspace, settings, model = context.workspace, context.settings, step.name
-    last, build = last_release(workspace, settings, model), context.current(model)
+    last, reason, best = last_release(workspace, settings, model), decision.reason, None
     champion, predecessor = (last.champion, last.predecessor) if last else (None, None)
     barred = champion is not None and may_not_serve(workspace, settings, champion)
-    status = erasure_status(context, workspace.ledger.build(champion.build)) if champion else "none"
-    if champion and champion.version == candidate.version and not barred:
-        status = "the candidate"
-    decision = _judge(context, step, cast("Champion", status), thresholds)
-    reason = decision.reason
     if decision.outcome == "promoted":
-        predecessor = baseline_of(workspace, settings, build)
+        rivals = rivals_of(workspace, settings, context.current(model))
+        predecessor = rivals.get("champion")
+        best = candidate if is_best else rivals.get("best", predecessor)
     if decision.passed:
         champion = candidate
     elif barred:
@@ -148,6 +202,8 @@ def _release(
         candidate=candidate,
         champion=champion,
         predecessor=predecessor,
+        best=best,
+        overrides=to_remember(workspace, context.overrides),
         outcome=decision.outcome,
         reason=reason,
         conditions=list(decision.conditions),
@@ -157,42 +213,4 @@ def _release(
     if not decision.passed and (last is None or describe_release(last) != description):
         message = f"{candidate.name} version {candidate.registry_version} was not promoted."
         announce(settings, "release_held", f"{message} {reason}", **description)
-    return release, decision.passed
-
-
-def _judge(
-    context: Context, step: ModelStep, champion: Champion, thresholds: Sequence[Threshold]
-) -> GateDecision:
-    workspace, settings, model = context.workspace, context.settings, step.name
-    candidate, measured = context.current(model), context.current("evaluation").metrics.items()
-    metrics = {k.removeprefix(f"{model}."): v for k, v in measured if k.startswith(f"{model}.")}
-    metric: GateMetric | None = ACCURACY
-    if isinstance(step, AuxiliaryModel):
-        metric = SCORE if step.is_gated else None
-    elif model == "policy" and settings.policy.verifies:  # a learned reward could be gamed
-        metric = REWARD
-    count, unit = metrics.get("pairs", 0), "pairs"
-    if metric and metric is not ACCURACY:
-        count, unit = metrics.get(f"{metric.name}.items", 0), "examples"
-    sample_size = check_sample_size(model, int(count), settings.checks.min_test_pairs, unit)
-    others = list(_other_conditions(context, candidate, thresholds))
-    if metric and champion not in ("clean", "the candidate"):
-        releases = releases_of(workspace, settings, model)
-        others += earlier_finding(releases, candidate.version, metric)
-    tainted_rows = Restrictions.in_force(workspace, settings).tainted_rows(workspace, candidate)
-    return judge(metrics, sample_size, tainted_rows, champion, settings.gate, others, metric)
-
-
-def _other_conditions(
-    context: Context, candidate: Build, thresholds: Sequence[Threshold]
-) -> Iterator[Condition]:
-    workspace = context.workspace
-    runs = filter(None, map(workspace.ledger.check_run_of, upstream_of(workspace, candidate)))
-    yield passed_checks([result for run in runs for result in run.results])
-    if is_approximate(workspace, candidate):
-        tests = candidate.details.get("unlearning", {}).get("tests", {})
-        yield from approximately_unlearned(context.settings.gate.allow_approximate, tests)
-    if release := displacement_of(workspace, context.settings, candidate.asset, candidate.version):
-        yield taken_down(release)
-    for threshold in thresholds:
-        yield meets(threshold, context.current(threshold.asset).metrics)
+    return release

@@ -1,16 +1,15 @@
-"""The `reward_model` step: fit a model that scores replies, in shards."""
+"""The `reward_model` step: fit a model that scores replies, on pairs and ratings together."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from headwater.assets.base.model import FeedbackModel
 from headwater.assets.data.approvals import approval_parameters
 from headwater.assets.inputs.checkpoints import load_transformer_reward, origin_of, scorer_of
-from headwater.assets.inputs.encoders import features_of, pooling_parameter
+from headwater.assets.inputs.encoders import featurizer, pooling_parameter
 from headwater.assets.training.results import TrainedShard, weights_of
 from headwater.assets.training.shard_jobs import ShardOutputs
 from headwater.assets.training.sharding import train_shards
@@ -23,16 +22,21 @@ from headwater.steps.contract import Attempt, Context, Files
 from headwater.steps.influence import influence
 
 if TYPE_CHECKING:
-    from headwater.assets.base.model import Margins
+    from headwater.assets.base.model import Scores
     from headwater.models.weights import Tensors
-    from headwater.records.examples import Example, Pair
+    from headwater.records.examples import Example
+
+NOTHING_TO_LEARN = (
+    "reward_model learns from preference pairs, or from good and bad replies, and the train split"
+    ' has neither. Add such a source, or set reward_model.kind = "none".'
+)
 
 
 class RewardModel(FeedbackModel):
-    """A Bradley-Terry reward model: a head on sentence embeddings, or a fine-tuned transformer."""
+    """A Bradley-Terry reward model: linear in embeddings and style, or a fine-tuned transformer."""
 
-    name = "reward_model"
-    version = 1
+    name = table = "reward_model"
+    version = 2
     libraries = ("peft", "scikit-learn", "torch", "transformers")
     model_spec = ModelSpec(
         suffix="reward",
@@ -50,37 +54,45 @@ class RewardModel(FeedbackModel):
     def parameters(self, context: Context) -> dict[str, Any]:
         knobs = approval_parameters(context, context.settings.reward_model.knobs)
         is_tuned = context.settings.reward_model.kind == "transformer"
-        inputs = {"pair_format": 2} if is_tuned else pooling_parameter(context)
+        inputs = (
+            {"pair_format": 2} if is_tuned else {"whole_text": True} | pooling_parameter(context)
+        )
         return super().parameters(context) | {"knobs": knobs} | inputs
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
-        from headwater.models.merging import merge, save_merged
-        from headwater.models.reward.bradley_terry import save
+        from headwater.models.merging import save_merged
 
-        settings, rows = context.settings.reward_model, context.rows("relabelled")
-        splits = Split(context, rows, "train").shards(settings.shards)
-        train = partial(self._train_shard, any(split.pairs for split in splits))
-        if settings.kind == "transformer":
-            shards = train_shards(context, attempt, train, splits, self.keeps_phases(context))
-        else:  # embedding is the only real work, and the embedder distributes it
-            outputs = ShardOutputs(attempt.folder, lambda *_: None, attempt.intermediates)
-            shards = [train(context, outputs, split) for split in splits]
+        settings, rows = context.settings.reward_model, self.training_rows(context)
+        train = Split(context, rows, "train")
+        if settings.kind == "embedding":
+            return self._fit_linear(context, attempt, train)
+        splits = train.shards(settings.shards)
+        shards = train_shards(context, attempt, self._tune, splits, self.keeps_phases(context))
         if not (weights := weights_of(shards)):
-            raise InputError(
-                "reward_model learns from preference pairs, or from good and bad replies, and the"
-                ' train split has neither. Add such a source, or set reward_model.kind = "none".'
-            )
-        if settings.kind == "transformer":
-            tensors = save_merged(weights, "mean", attempt.folder)
-            return self.checkpoint(context, tensors, rows, shards)
-        tensors, details = merge(weights), dict[str, Any]()
-        if settings.uses_features:
-            from headwater.assets.data.features import FittedFeatures
+            raise InputError(NOTHING_TO_LEARN)
+        return self.checkpoint(context, save_merged(weights, "mean", attempt.folder), rows, shards)
 
-            fitted = FittedFeatures(context, self.name)
-            tensors, details["approvals"] = fitted.adjusted(tensors), fitted.record
-        save(tensors, attempt.folder)
-        return self.checkpoint(context, tensors, rows, shards, **details)
+    def plan(self, context: Context) -> dict[str, Any]:
+        """Count what it would learn from, and estimate the time by embedding a few of the texts."""
+        from headwater.models.embedding import seconds_to_embed
+        from headwater.models.loading import choose_device
+        from headwater.records.schema import question_text, reply_text
+
+        train, settings = Split(context, self.training_rows(context), "train"), context.settings
+        compared = [comparison for comparison in train.comparisons if len(comparison.sides) == 2]
+        sides = (side for comparison in compared for side in comparison.sides)
+        texts = [
+            text for prompt, reply in sides for text in (question_text(prompt), reply_text(reply))
+        ]
+        is_tuned, device = (
+            settings.reward_model.kind == "transformer",
+            choose_device(settings.device),
+        )
+        seconds = seconds_to_embed(
+            self.base(context), device, texts if is_tuned else list(dict.fromkeys(texts))
+        )
+        passes = 3 * settings.reward_model.epochs if is_tuned else 1
+        return {"examples": len(compared), "seconds": seconds * passes}
 
     def check(self, context: Context, build: Build) -> list[CheckResult]:
         results = super().check(context, build)
@@ -102,51 +114,59 @@ class RewardModel(FeedbackModel):
 
         package_reward_model(context.folder(build), origin_of(context, build), target)
 
-    def margins(
+    def scores(
         self, context: Context, builds: Mapping[str, Build], examples: Sequence[Example]
-    ) -> Margins:
-        pairs = [example for example in examples if len(example.sides) == 2]
-        scores = {name: scorer_of(context, b)(pairs) for name, b in builds.items() if pairs}
-        return pairs, {name: both[:, 0] - both[:, 1] for name, both in scores.items()}
+    ) -> Scores:
+        signs = [1, -1][: len(examples[0].sides)]
+        rewards = {name: scorer_of(context, build)(examples) for name, build in builds.items()}
+        return list(examples), {name: values @ signs for name, values in rewards.items()}
 
-    def _train_shard(
-        self, has_pairs: bool, context: Context, outputs: ShardOutputs, split: Split, *_: object
-    ) -> TrainedShard:
-        if not (pairs := split.pairs if has_pairs else split.comparisons):
-            return TrainedShard(None, influence(context, []))
-        if context.settings.reward_model.kind == "transformer":
-            return self._tune(context, outputs, pairs)
-        return self._fit_head(context, outputs, pairs)
-
-    def _fit_head(self, context: Context, outputs: ShardOutputs, pairs: list[Pair]) -> TrainedShard:
-        from safetensors.numpy import load_file, save_file
-
-        from headwater.models.reward.bradley_terry import fit, rewards
-        from headwater.models.weights import version_of_weights
+    def _fit_linear(self, context: Context, attempt: Attempt, train: Split) -> Files:
+        """Fit on all the rows at once. Shards would save nothing, since embeddings are cached."""
+        from headwater.models.reward.bradley_terry import observe, save
+        from headwater.models.reward.selection import select
         from headwater.stats.intervals import wins
 
-        settings = context.settings.reward_model
-        features = features_of(context, self.base(context), pairs)
-        differences = features[:, 0] - features[:, 1]
-        l2 = settings.l2 / settings.shards  # each shard bears its share of the penalty
-        cache_key = [version_of_weights({"differences": differences}), l2]
-        with outputs.intermediates.phase(cache_key, tokens=0) as (file, finished):
-            if not finished:
-                save_file(dict(fit(differences, l2)), file)
-            weights = {name: array.copy() for name, array in load_file(file).items()}
-        metrics = {"train_accuracy": float(wins(rewards(weights, differences)).mean())}
-        return TrainedShard(weights, influence(context, pairs), len(pairs), metrics=metrics)
+        settings, features = context.settings, featurizer(context, self.base(context))
+        observed = observe(
+            train.pairs, train.replies, features, settings.source_weights, settings.seed
+        )
+        if not observed:
+            raise InputError(NOTHING_TO_LEARN)
+        selection, details = select(observed, settings.reward_model.l2), dict[str, Any]()
+        tensors = selection.tensors
+        if settings.reward_model.uses_features:
+            from headwater.assets.data.features import FittedFeatures
 
-    def _tune(self, context: Context, outputs: ShardOutputs, pairs: list[Pair]) -> TrainedShard:
+            fitted = FittedFeatures(context, self.name)
+            tensors, details["approvals"] = fitted.adjusted(tensors), fitted.record
+        save(tensors, attempt.folder)
+        metrics = {f"l2.{group}": penalty for group, penalty in selection.penalties.items()}
+        metrics["cross_validated_accuracy"] = float(wins(selection.margins).mean())
+        consumed, count = (
+            influence(context, observed.examples),
+            len(set(map(id, observed.examples))),
+        )
+        shard = TrainedShard(tensors, consumed, count, metrics=metrics)
+        return self.checkpoint(context, tensors, train.rows, [shard], **details)
+
+    def _tune(
+        self, context: Context, outputs: ShardOutputs, split: Split, *_: object
+    ) -> TrainedShard:
         from headwater.models.loading import choose_device
         from headwater.models.reward.transformer import TransformerReward
         from headwater.models.tuning import save, tensors_of
+        from headwater.records.comparisons import examples_in
 
+        if not (pairs := [c for c in split.comparisons if len(c.sides) == 2]):
+            return TrainedShard(None, influence(context, []))
         settings, seed = context.settings.reward_model, context.settings.seed
         base, device = self.base(context), choose_device(context.settings.device)
         reward = TransformerReward.untrained(base, device, settings, seed)
-        identity = base.identity(context.workspace.cache)
-        losses = reward.fit(pairs, settings, seed, outputs.report, outputs.intermediates, identity)
+        identity, weights = base.identity(context.workspace.cache), context.settings.source_weights
+        losses = reward.fit(
+            pairs, settings, seed, outputs.report, outputs.intermediates, identity, weights
+        )
         save(reward.model, reward.tokenizer, base, outputs.folder)
-        consumed = influence(context, pairs)
+        consumed = influence(context, examples_in(pairs))
         return TrainedShard(tensors_of(reward.model), consumed, len(pairs), reward.tokens, losses)

@@ -37,7 +37,9 @@ def new_trainer(
 
     settings, cache = context.settings, context.workspace.cache
     device = choose_device(settings.device)
-    return Trainer(base, device, cache, settings.policy, settings.seed, report, intermediates)
+    trainer = Trainer(base, device, cache, settings.policy, settings.seed, report, intermediates)
+    trainer.source_weights = settings.source_weights
+    return trainer
 
 
 def require_expressible(context: Context, base: ModelFiles, rows: pl.DataFrame) -> None:

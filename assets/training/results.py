@@ -63,7 +63,7 @@ def account_for(
     consumed = pl.concat(tables, how="diagonal")
     left_out = {row: why for shard in shards for row, why in shard.left_out.items()}
     reason = pl.coalesce(
-        pl.when(pl.col("split") == "test").then(pl.lit("held_out")),
+        pl.when(pl.col("split") != "train").then(pl.lit("held_out")),
         pl.col("id").replace_strict(left_out, default=None, return_dtype=pl.String),
         pl.lit("not_for_this_recipe"),
     )
@@ -84,7 +84,8 @@ def summed(shards: Sequence[TrainedShard]) -> dict[str, float]:
             metrics |= {"first_loss": shard.losses[0], "last_loss": shard.losses[-1]}
         for name, value in metrics.items():
             values.setdefault(name, []).append(value)
-    return {name: fmean(values[name]) for name in values} | {
+    combined = {name: (sum if ".examples" in name else fmean)(values[name]) for name in values}
+    return combined | {
         "examples": sum(shard.examples for shard in shards),
         "tokens": sum(shard.tokens for shard in shards),
         "steps": sum(len(shard.losses) for shard in shards),

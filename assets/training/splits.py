@@ -11,6 +11,7 @@ from headwater.steps.contract import Context
 if TYPE_CHECKING:
     import polars as pl
 
+    from headwater.records.comparisons import Comparison
     from headwater.records.episodes import Episode
     from headwater.records.examples import Pair, Reply
 
@@ -41,11 +42,10 @@ class Split:
         return with_verdicts(replies, language_models(context).open(name, _JUDGE, minimized=True))
 
     @cached_property
-    def comparisons(self) -> list[Pair]:
-        """The preference pairs or, if there are none, good replies paired with bad ones."""
-        from headwater.records.examples import contrasts
+    def comparisons(self) -> list[Comparison]:
+        from headwater.records.comparisons import comparisons
 
-        return self.pairs or contrasts(self.replies)
+        return comparisons(self.pairs, self.replies)
 
     def shards(self, count: int) -> list[Split]:
         """Divide the split by owner, so that no shard's rows depend on another shard's people."""

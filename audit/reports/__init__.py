@@ -39,9 +39,10 @@ def _escape_markdown(value: Any) -> str:
     return _MARKUP.sub(lambda match: f"\\{match[0]}", line)
 
 
-def body_of(folder: Path) -> tuple[str, str]:
-    """Return a stored report's title and body as HTML, without the text that it quotes."""
-    page = (folder / (UNQUOTED if (folder / UNQUOTED).exists() else REPORT)).read_text("utf-8")
-    match = re.search(r"<h1>[^:]*: (.*?)</h1>\s*<main>(.*)</main>", page, re.DOTALL)
+def body_of(folder: Path, quoted: bool = False) -> tuple[str, str]:
+    """Return a stored report's title and body as HTML, by default without the text it quotes."""
+    is_withheld = not quoted and (folder / UNQUOTED).exists()
+    page = (folder / (UNQUOTED if is_withheld else REPORT)).read_text("utf-8")
+    match = re.search(r"<h1>[^:]*: (.*?)</h1>.*?<main>(.*)</main>", page, re.DOTALL)
     assert match is not None
     return match[1], match[2]

@@ -108,6 +108,7 @@ class CheckResult(Frozen):
     blocking: bool = True
     message: str
     blames_input: bool = False
+    holds_release: bool = False
 
 
 class CheckRun(Entry):
@@ -198,6 +199,13 @@ class Condition(Frozen):
     finding: str
 
 
+class Override(Frozen):
+    """A setting that was given for one run, in place of the file's."""
+
+    assignment: str | None  # as `--set` takes it. None for a private setting, which is not stored
+    replaced: str  # a keyed hash of the file's value at the time
+
+
 BY_HAND = ("overridden", "rolled back")
 
 
@@ -209,6 +217,8 @@ class Release(Entry):
     candidate: Registered
     champion: Registered | None
     predecessor: Registered | None  # the model that the champion was judged against
+    best: Registered | None = None  # the best model so far, as of a promotion
+    overrides: dict[str, Override] = {}  # the run's `--set`s that shaped the candidate
     outcome: str
     reason: str
     conditions: list[Condition] = []

@@ -1,6 +1,6 @@
 """Find each model's champion. The ledger decides, and the registry's aliases follow it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from headwater.ledger.entries import BY_HAND, Build, ModelSpec, Registered, Release, Request
@@ -103,16 +103,46 @@ def offer_of_rollback(workspace: Workspace, settings: Settings, asset: str) -> s
 
 
 def baseline_of(workspace: Workspace, settings: Settings, candidate: Build) -> Registered | None:
-    """Return the clean model to compare a candidate with, or None if it counts as the first.
+    """Return the champion to compare a candidate with or, if that is tainted, the last clean one.
 
     A promoted candidate keeps the baseline that it was judged against, so that promoting a model
     does not make its evaluation stale.
     """
-    release = last_release(workspace, settings, candidate.asset)
-    if release is None or release.champion is None:
+    if not (release := last_release(workspace, settings, candidate.asset)):
         return None
-    promoted = release.champion.version == candidate.version
-    baseline = release.predecessor if promoted else release.champion
-    if baseline is None or is_approximate(workspace, workspace.ledger.build(baseline.build)):
-        return None
-    return None if is_tainted(workspace, settings, baseline) else baseline
+    promoted = release.champion and release.champion.version == candidate.version
+    newest = release.predecessor if promoted else release.champion
+    models = [newest, *earlier_champions(workspace, settings, candidate.asset)]
+    return _first_rival(workspace, settings, candidate, models)
+
+
+def best_of(workspace: Workspace, settings: Settings, candidate: Build) -> Registered | None:
+    """Return the best clean model so far. Choosing a champion by hand starts the record afresh."""
+    models = []
+    for release in releases_of(workspace, settings, candidate.asset):
+        if release.outcome not in BY_HAND:
+            models.append(release.best)
+        elif release.champion and release.champion.version != candidate.version:
+            models.append(release.champion)
+            break
+    return _first_rival(workspace, settings, candidate, models)
+
+
+def rivals_of(workspace: Workspace, settings: Settings, candidate: Build) -> dict[str, Registered]:
+    """Return the models that a candidate must match: `champion`, and `best` if that is another."""
+    if not (champion := baseline_of(workspace, settings, candidate)):
+        return {}
+    best = best_of(workspace, settings, candidate) or champion
+    return {"champion": champion} | ({"best": best} if best.version != champion.version else {})
+
+
+def _first_rival(
+    workspace: Workspace, settings: Settings, candidate: Build, models: Iterable[Registered | None]
+) -> Registered | None:
+    """Return the first model that is clean, is still stored, and is not the candidate."""
+    for model in dict.fromkeys(filter(None, models)):
+        if model.version != candidate.version and workspace.store.has("weights", model.version):
+            build = workspace.ledger.build(model.build)
+            if not (is_approximate(workspace, build) or is_tainted(workspace, settings, model)):
+                return model
+    return None

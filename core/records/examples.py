@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import TypeVar, cast
 
 import polars as pl
@@ -20,6 +21,9 @@ class Origin:
     opening: str = ""
     voters: tuple[str, ...] = ()  # the id of every row whose vote went into it
     tools: str | None = None
+    source: str = ""
+    segment: str | None = None
+    time: datetime | None = None
     generated: bool = False  # a tuned model wrote the reply
     planted: bool = False  # it is a canary, and comes from no row
 
@@ -35,8 +39,7 @@ class Pair:
     prompt: Messages
     chosen: Messages
     rejected: Messages
-    # Where a good and a bad reply to different prompts stand in for a comparison.
-    rejected_prompt: Messages | None = None
+    rejected_prompt: Messages | None = None  # if it differs, as between two episodes of one task
 
     @property
     def sides(self) -> list[tuple[Messages, Messages]]:
@@ -80,10 +83,11 @@ def ranked_pairs(rows: pl.DataFrame, split: str, seed: int) -> list[Pair]:
 
 
 def ranked_replies(rows: pl.DataFrame, split: str, seed: int) -> list[Reply]:
-    """Return a split's rated replies and its chats' assistant turns, in shuffled order."""
+    """Return a split's rated replies, episodes and chats' assistant turns, in shuffled order."""
     replies = [
         Reply(origin, to_messages(row["prompt"]), to_messages(row["a"]), _is_good(row["label"]))
-        for origin, row in rows_with_origins(rows, split, "rating")
+        for kind in ("rating", "episode")
+        for origin, row in rows_with_origins(rows, split, kind)
     ]
     for origin, row in rows_with_origins(rows, split, "chat"):
         turns = to_messages(row["a"])
@@ -98,23 +102,13 @@ def ranked_replies(rows: pl.DataFrame, split: str, seed: int) -> list[Reply]:
     return _shuffled(replies, seed)
 
 
-def contrasts(replies: Iterable[Reply]) -> list[Pair]:
-    """Make stand-in comparisons: each bad reply against a good one, or else an unrated one."""
-    by_rating: dict[bool | None, list[Reply]] = {True: [], None: [], False: []}
-    for reply in replies:
-        by_rating[reply.good].append(reply)
-    pairs = []
-    for good, bad in zip(by_rating[True] + by_rating[None], by_rating[False], strict=False):
-        voters = good.origin.voters + bad.origin.voters
-        origin = Origin(id=bad.origin.id, opening=bad.origin.opening, voters=voters)
-        pairs.append(Pair(origin, good.prompt, good.reply, bad.reply, bad.prompt))
-    return pairs
-
-
 def rows_with_origins(rows: pl.DataFrame, split: str, kind: str) -> Iterator[tuple[Origin, Row]]:
     for row in rows.filter(kind=kind, split=split).with_columns(opening_prompt()).to_dicts():
         voters = tuple(vote["id"] for vote in row["votes"] or [row])
-        yield Origin(id=row["id"], opening=row["opening"], voters=voters, tools=row["tools"]), row
+        facts = {
+            name: row[name] for name in ("id", "opening", "tools", "source", "segment", "time")
+        }
+        yield Origin(voters=voters, **facts), row
 
 
 def to_messages(messages: list[Row]) -> Messages:

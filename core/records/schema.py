@@ -7,6 +7,7 @@ chat      empty        every turn    empty         any overall rating; a turn ma
 episode   the task     every step    empty         the final reward
 """
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle
 from typing import Any, NotRequired, TypedDict
@@ -17,6 +18,8 @@ from headwater.records.row_hashes import row_hashes, version_from
 
 Row = dict[str, Any]
 CONVERSATION = ("prompt", "a", "b")
+# What stands in for personal data in a minimized text, such as [PERSON_1].
+PLACEHOLDER = re.compile(r"\[([A-Z][A-Z_]{0,31})_(\d{1,9})\]")
 
 
 class Message(TypedDict):
@@ -152,6 +155,17 @@ def exchange(*turns: str, system: str | None = None) -> list[Message]:
 
 def question_text(prompt: Sequence[Message]) -> str:
     return next((m["content"] for m in reversed(prompt) if m["role"] == "user"), "")
+
+
+def prompt_text(prompt: Sequence[Message]) -> str:
+    return "\n".join(message["content"] for message in prompt)
+
+
+def transcript(messages: Sequence[Message]) -> str:
+    """Write a conversation out for a judge to read. A lone message needs no role."""
+    texts = [m["content"] + (m.get("tool_calls") or "") for m in messages]
+    turns = (f"{m['role']}: {text}" for m, text in zip(messages, texts, strict=True))
+    return texts[0] if len(texts) == 1 else "\n".join(turns)
 
 
 def reply_text(reply: Sequence[Message]) -> str:

@@ -3,9 +3,9 @@
 import operator
 import re
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from headwater.settings.table import OneOrMore, Positive, Share, Table
 
@@ -44,7 +44,9 @@ class Gate(Table):
     """What a candidate must show to become champion."""
 
     margin: Share = 0.05
-    """How far a candidate's accuracy or reward may fall below the champion's, at 95% confidence."""
+    """How far a candidate's accuracy or reward may fall below the best clean model's."""
+    max_length_rise: Annotated[float, Field(ge=0)] = 0.25
+    """The largest rise in the length of a policy's answers, as a share of the base model's."""
     max_repetition_rise: Share = 0.2
     """The largest rise, over the base model, in the share of a policy's text that is repetition."""
     max_stop_fall: Share = 0.5
@@ -52,7 +54,7 @@ class Gate(Table):
     max_empty_rise: Share = 0.2
     """The largest rise, over the base model, in the share of answers that are empty."""
     max_leak_rise: Share = 0.1
-    """The largest rise in the share of answers with an identifier that the prompt did not hold."""
+    """The largest rise in the share of answers with personal data, or with a placeholder for it."""
     max_divergence: Positive = 2.0
     """The largest divergence of a policy's answers from its base model, in nats per token."""
     allow_approximate: bool = False

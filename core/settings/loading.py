@@ -92,6 +92,18 @@ def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
     return overrides
 
 
+def parse_variations(assignments: Sequence[str]) -> dict[str, list[Any]]:
+    """Read `table.key=A,B`: as the items of a TOML array if it is one, or else split at commas."""
+    variations = {}
+    for assignment in assignments:
+        name, _, text = assignment.partition("=")
+        [values] = parse_overrides([f"values=[{text}]"]).values()
+        if not isinstance(values, list):
+            values = [parse_overrides([f"v={part.strip()}"])["v"] for part in text.split(",")]
+        variations[name.strip()] = values
+    return variations
+
+
 def format_overrides(overrides: Mapping[str, Any]) -> list[str]:
     """Write overrides as the `table.key=value` lines that `parse_overrides` reads."""
     lines = []

@@ -7,6 +7,7 @@ from typing import Annotated, Self
 from pydantic import Field, InstanceOf, model_validator
 
 from headwater.settings.deployment import Compute, Storage
+from headwater.settings.evaluation import EvaluationSettings, Suite
 from headwater.settings.gate import Gate
 from headwater.settings.labels import PreferenceFeaturesSettings, Relabel
 from headwater.settings.language_models import ModelAccess
@@ -46,19 +47,14 @@ class FilterSettings(Table):
     """The evaluation files' question field. Unset: `question`, `prompt`, `input` and the like."""
     test_share: Annotated[float, Field(ge=0, lt=1)] = 0.2
     """The share of opening prompts that is held out."""
+    fold: Annotated[int, Field(ge=0)] = 0
+    """Which such share is held out. At a share of 0.2, folds 0 to 4 cover every prompt once."""
 
-
-class EvaluationSettings(Table):
-    """The comparison on held-out pairs."""
-
-    max_pairs: Count | None = None
-    """Judge the policy on at most this many pairs. Unset: 128 on a CPU, all of them on a GPU."""
-    prompts: Annotated[int, Field(ge=0)] = 16
-    """The number of held-out prompts that the policy answers."""
-    own_prompts: Private[OneOrMore] = []
-    """Prompts of your own that the policy answers in every evaluation."""
-    max_new_tokens: Count = 64
-    """The most tokens in one of the policy's answers."""
+    @model_validator(mode="after")
+    def _validate_fold(self) -> Self:
+        if round((self.fold + 1) * self.test_share, 9) > 1:
+            raise ValueError("fold must be less than 1 / test_share")
+        return self
 
 
 class Checks(Table):
@@ -113,6 +109,7 @@ class Settings(Table):
     reward_model: RewardModelSettings = RewardModelSettings()
     policy: PolicySettings = PolicySettings()
     evaluation: EvaluationSettings = EvaluationSettings()
+    suites: dict[Name, Suite] = {}
     unlearned_policy: UnlearnedPolicySettings | None = None
     forgetting: ForgettingSettings | None = None
     worst_case: WorstCaseSettings | None = None
@@ -153,6 +150,11 @@ class Settings(Table):
         return dict(
             pair for table in self.methods.values() for pair in table.method_sources.items()
         )
+
+    @property
+    def source_weights(self) -> dict[str, float]:
+        """The weight of each source whose weight is not 1."""
+        return {name: s.weight for name, s in self.sources.items() if s.weight != 1}
 
     def require_sources(self, names: Iterable[str], setting: str) -> None:
         """Raise ValueError unless each name is that of a declared source."""

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from headwater.settings.table import Count, Name, OneOrMore, Table
+from headwater.settings.table import Count, Name, OneOrMore, Positive, Table
 
 FieldName = Literal[
     "prompt", "system", "tools", "chosen", "rejected",
@@ -82,6 +82,8 @@ class Source(Table):
     """The `strptime` format of `time_field`, such as `%d/%m/%Y`, if it is not ISO or Unix time."""
     segment_field: str | None = None
     """A field to keep as the row's segment, such as a product or a language."""
+    weight: Positive = 1.0
+    """How much each of its rows counts in training, relative to other sources' rows."""
     namespace: str | None = None
     """Sources with the same namespace name the same people. Unset: the source's own name."""
     annotators_are_authors: bool = False

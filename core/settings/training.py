@@ -10,8 +10,9 @@ from headwater.settings.table import SMALL_CHAT_MODEL, Count, Listed, Name, Posi
 from headwater.settings.user_code import NAME_OF_CODE
 
 RecipeName = Literal[
-    "sft", "dpo", "kto", "online_dpo", "drift", "spin", "iterative_dpo", "ppo", "grpo", "none"
-]
+    "auto", "sft", "dpo", "kto", "online_dpo", "drift", "spin", "iterative_dpo", "ppo", "grpo",
+    "none",
+]  # fmt: skip
 Regularizer = Literal["kl", "forward_kl", "js", "chi2", "tv", "alpha", "wasserstein", "none"]
 VERIFIERS = ("exact", "number", "pattern")
 Recipes = Annotated[list[RecipeName], Listed, Field(min_length=1)]
@@ -50,16 +51,16 @@ class Sharded(TrainingSettings):
 
 
 class RewardModelSettings(Sharded):
-    """The Bradley-Terry reward model. The settings of the training loop are for `transformer`."""
+    """The Bradley-Terry reward model. The training loop and shards are for `transformer`."""
 
     kind: Literal["embedding", "transformer", "none"] = "embedding"
     """`embedding` is a linear head on a frozen encoder, `transformer` tunes it, `none` skips it."""
     encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
     """The reward model's Hugging Face encoder, by name or folder."""
-    l2: Positive = 3.0
-    """The strength of the L2 penalty on the weights of an `embedding` reward model."""
-    max_length: Annotated[int, Field(ge=16)] = 256
-    """The most tokens a `transformer` reward model reads of the last user message and the reply."""
+    l2: Positive | None = None
+    """The L2 penalty on an `embedding` model's embedding weights. Unset: by cross-validation."""
+    max_length: Annotated[int, Field(ge=16)] | None = None
+    """The most tokens that a `transformer` reward model reads. Unset: as many as it can."""
     per_annotator: bool = False
     """Also store each annotator's weights on the preference features. Needs kind `embedding`."""
     knobs: Private[dict[Name, Knob]] = {}
@@ -87,8 +88,10 @@ class PolicySettings(Sharded):
 
     model: str = SMALL_CHAT_MODEL
     """The Hugging Face causal language model to tune, by name or folder."""
-    recipe: Recipes = ["dpo"]
-    """A recipe or a list to chain, such as `sft`, `dpo`, `kto`, `ppo` or `grpo`; or `none`."""
+    recipe: Recipes = ["auto"]
+    """`auto` uses all the feedback. Or a recipe such as `dpo`, a list to chain, or `none`."""
+    learning_rate: Positive | None = None  # type: ignore[assignment]
+    """AdamW's peak learning rate. Unset: lower for a wider model, more steps, or all weights."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """The training precision. `auto` is bfloat16 on a GPU, and on a CPU where that is faster."""
     load_in_4bit: bool = False
@@ -105,12 +108,12 @@ class PolicySettings(Sharded):
     """The pull towards the reference model. Unset: 0.1; 2 for `simpo`; 0.05 for `ppo`, `grpo`."""
     gamma: Annotated[float, Field(ge=0)] = 0.5
     """The target reward margin of the `simpo` loss."""
-    bad_weight: Positive = 1.0
-    """The weight that `kto` gives a bad reply, relative to a good one."""
+    bad_weight: Positive | None = None
+    """`kto`'s weight on a bad reply, relative to a good one. Unset: the two kinds weigh alike."""
     max_pairs: Count | None = None
-    """Examples per recipe, divided among the shards. Unset: 128 on a CPU, all of them on a GPU."""
-    max_length: Annotated[int, Field(ge=16)] = 1024
-    """The most tokens in a prompt and one reply together. The oldest turns are cut to fit."""
+    """Examples per recipe, divided among the shards. Unset: all of them."""
+    max_length: Annotated[int, Field(ge=16)] | None = None
+    """The most tokens in a prompt and its reply. Old turns are cut. Unset: the model's context."""
     rounds: Count | None = None
     """Rounds of sampling and training. Unset: 1 for `online_dpo`, 2 for the others that sample."""
     samples: Annotated[int, Field(ge=2)] = 4
@@ -157,7 +160,7 @@ class PolicySettings(Sharded):
 
     @property
     def writes_text(self) -> bool:
-        return not {"sft", "dpo", "kto"}.issuperset(self.recipe)
+        return not {"auto", "sft", "dpo", "kto"}.issuperset(self.recipe)
 
     @property
     def expert_count(self) -> int | None:

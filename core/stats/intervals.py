@@ -28,13 +28,22 @@ class Estimate:
         return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
 
 
-def mean(values: Floats) -> Estimate:
+def mean(values: Floats, confidence: float = 0.95) -> Estimate:
     """Return the mean of independent values with Student's interval, which for one reaches 0."""
     centre = float(values.mean())
     if len(values) == 1:
         return Estimate(centre, centre - abs(centre), centre + abs(centre))
-    half = float(stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / np.sqrt(len(values)))
+    quantile = stdtrit(len(values) - 1, (1 + confidence) / 2)
+    half = float(quantile * values.std(ddof=1) / np.sqrt(len(values)))
     return Estimate(centre, centre - half, centre + half)
+
+
+def confidence_against(model: str) -> float:
+    """Return the confidence of a candidate's lead over a model.
+
+    The best model is challenged every week, so at 95% a worse one would get past it in time.
+    """
+    return 0.998 if model == "best" else 0.95
 
 
 def means_and_differences(name: str, scores: Mapping[str, Floats]) -> dict[str, float]:
@@ -44,7 +53,8 @@ def means_and_differences(name: str, scores: Mapping[str, Floats]) -> dict[str, 
     for model, baseline in scores.items():
         if model != "candidate":
             metrics |= mean(baseline).named(f"{model}.{name}")
-            metrics |= mean(candidate - baseline).named(f"{name}_over_{model}")
+            lead = mean(candidate - baseline, confidence_against(model))
+            metrics |= lead.named(f"{name}_over_{model}")
     return metrics | {f"{name}.items": float(len(candidate))}
 
 
@@ -78,16 +88,47 @@ def accuracy(margins: Floats, clusters: Clusters) -> Estimate:
     return Estimate(p, max(0.0, centre - half), min(1.0, centre + half))
 
 
-def accuracy_gain(margins: Floats, others: Floats, clusters: Clusters) -> Estimate:
-    """Estimate the paired difference in accuracy.
+def accuracy_gain(
+    margins: Floats, others: Floats, clusters: Clusters, confidence: float = 0.95
+) -> Estimate:
+    """Estimate the paired difference in accuracy, with Student's interval over the clusters.
 
     As in Agresti and Min's interval, half a disagreement is added each way, so that two models
     which agree on a few pairs are not declared equal with certainty.
     """
-    gains = wins(margins) - wins(others)
+    gains, count = wins(margins) - wins(others), len(np.unique(clusters))
     gain = float(gains.mean())
-    half = _Z * float(np.sqrt(_variance_of_mean(gains, clusters) + 1 / len(gains) ** 2))
+    if count == 1:
+        return Estimate(gain, -1.0, 1.0)
+    error = np.sqrt(_variance_of_mean(gains, clusters) * count / (count - 1))
+    half = float(np.hypot(stdtrit(count - 1, (1 + confidence) / 2) * error, _Z / len(gains)))
     return Estimate(gain, max(-1.0, gain - half), min(1.0, gain + half))
+
+
+def rate_change(after: Floats, before: Floats) -> Estimate:
+    """Estimate the paired change in the rate of an event.
+
+    As in Wilson's interval, an event that n trials never show may still have a rate of 3.84 / n.
+    """
+    changes, count = after - before, len(after)
+    change = float(changes.mean())
+    half = _Z * float(np.hypot(changes.std() / np.sqrt(count), _Z / count))
+    return Estimate(change, max(-1.0, change - half), min(1.0, change + half))
+
+
+def length_controlled(won: Floats, extra_length: Floats) -> Estimate:
+    """Estimate the win rate that replies would have if they were as long as their rivals.
+
+    It is the intercept of a regression on the difference in length, squashed as in AlpacaEval 2. A
+    win and a loss at equal length are added, so that a few like results do not look certain.
+    """
+    scale = np.sqrt(np.mean(extra_length**2)) or 1.0
+    outcomes, lengths = np.append(won, [0, 1]), np.append(np.tanh(extra_length / scale), [0, 0])
+    design = np.column_stack([np.ones_like(lengths), lengths])
+    solver = np.linalg.pinv(design)
+    residuals = outcomes - design @ solver @ outcomes
+    rate, half = solver[0] @ outcomes, _Z * np.linalg.norm(solver[0] * residuals)
+    return Estimate(*np.clip([rate, rate - half, rate + half], 0, 1).tolist())
 
 
 def auc(margins: Floats, clusters: Clusters) -> Estimate:

@@ -37,6 +37,7 @@ class Check:
     description: str
     blocking: bool = True
     version: int = 1  # increase it when the check could reach another result on the same output
+    holds_release: bool = False  # a failure lets the run go on, but the gate holds the model
 
     def result(self, passed: bool, message: str, blames_input: bool = False) -> CheckResult:
         """Record an outcome. With `blames_input`, a failure is reported as bad input."""
@@ -46,6 +47,7 @@ class Check:
             blocking=self.blocking,
             message=message,
             blames_input=blames_input,
+            holds_release=self.holds_release,
         )
 
 
@@ -101,6 +103,7 @@ class Context:
     settings: Settings
     from_snapshots: bool = False  # rebuild from what was last read, as an erasure does
     new_files: Sequence[Mapping[str, str]] = ()  # `source`, `path` and `sha256` of files to be read
+    overrides: Mapping[str, Any] = field(default_factory=dict)  # those that are in `settings`
     declared_inputs: Sequence[str] | None = None  # if set, no other asset's rows can be read
 
     @cached_property

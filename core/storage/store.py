@@ -35,6 +35,7 @@ CHECKSUMS = ".checksums.json"
 TABLE = "table.parquet"
 REPORT = "report.html"
 UNQUOTED = "unquoted.html"
+SAMPLES = "samples.jsonl"
 FINDINGS = "findings.json"
 SHA256 = re.compile(r"[0-9a-f]{64}")
 DRAFTS = ".*.[0-9]*.part"  # a glob for what `replacing` leaves when it is killed

@@ -9,8 +9,9 @@ from headwater.compute.protocols import Tagger
 from headwater.curation.minimize.public_figures import mark_public_figures
 from headwater.curation.minimize.rules.dates import drop_word_problem_ages
 from headwater.curation.minimize.rules.scanner import Scanner
-from headwater.curation.minimize.spans import PLACEHOLDER, Findings, Phrases, Span, join, outside
+from headwater.curation.minimize.spans import Findings, Phrases, Span, join, outside
 from headwater.curation.minimize.tagging import Entities
+from headwater.records.schema import PLACEHOLDER
 from headwater.settings.minimize import DIRECT_TYPES, Minimize
 from headwater.storage.cache import Cache, Owners
 

@@ -6,9 +6,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from headwater.curation.minimize.abstraction import abstract, fit_age
-from headwater.curation.minimize.spans import PLACEHOLDER, Findings, Span, words_of
+from headwater.curation.minimize.spans import Findings, Span, words_of
 from headwater.curation.minimize.surrogates import surrogate
 from headwater.hashing import digest
+from headwater.records.schema import PLACEHOLDER
 from headwater.settings.minimize import Action
 
 _PEOPLE = ("PERSON", "PUBLIC_PERSON")

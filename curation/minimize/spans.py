@@ -6,8 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-PLACEHOLDER = re.compile(r"\[([A-Z][A-Z_]{0,31})_(\d{1,9})\]")
-
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # Thai, Lao, kana, Han, Hangul
 _TOKEN = re.compile(rf"(?:[^\W_{_UNSPACED}]|[\u0300-\u036f])++|\S")
 

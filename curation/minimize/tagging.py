@@ -7,10 +7,11 @@ from functools import cached_property, partial
 
 from headwater.compute.protocols import Entity, Tagger
 from headwater.curation.minimize.lexicon import Lexicon
-from headwater.curation.minimize.spans import PLACEHOLDER, Span
+from headwater.curation.minimize.spans import Span
 from headwater.errors import InputError
 from headwater.hashing import digest
 from headwater.progress import Progress
+from headwater.records.schema import PLACEHOLDER
 from headwater.settings.minimize import Minimize
 from headwater.storage.cache import Cache, Owners
 

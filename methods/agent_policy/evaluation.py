@@ -23,7 +23,7 @@ def task_rewards(
     policies: Policies, episodes: Sequence[Episode], settings: AgentPolicySettings, step: EnvStep
 ) -> Scores:
     """Try each distinct task greedily. A fault scores 0, or the worst reward if that is lower."""
-    limit = policies["candidate"].cap(settings.max_episodes)
+    limit = settings.max_episodes
     tasks, rewards = list({repr(e.prompt): e for e in episodes}.values())[:limit], []
     for name, policy in policies.items():
         rollouts = [Rollout(task, ()) for task in tasks]
@@ -39,7 +39,7 @@ def expert_likelihoods(
     policies: Policies, episodes: Sequence[Episode], settings: AgentPolicySettings
 ) -> Scores:
     """Score each demonstration that every policy can read by its probability per action token."""
-    limit = policies["candidate"].cap(settings.max_episodes)
+    limit = settings.max_episodes
     renderers = [policy.renderer(settings.max_length) for policy in policies.values()]
     experts, tokenized, scores = list[Episode](), [], {}
     for episode in episodes:

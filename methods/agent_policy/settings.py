@@ -48,7 +48,7 @@ class AgentPolicySettings(TrainingSettings, MethodSettings):
     preference_rate: Positive | None = None
     """The learning rate on preferences. Unset: a fifth of `learning_rate`."""
     max_episodes: Count | None = None
-    """Demonstrations to clone, and tasks to be judged on. Unset: 128 on a CPU, all on a GPU."""
+    """Demonstrations to clone, and tasks to be judged on. Unset: all of them."""
     explored: Count | None = None
     """Demonstrations to explore from. Unset: 8 on a CPU, all on a GPU."""
     max_steps: Count = 10

@@ -95,7 +95,7 @@ class AgentTrainer:
             try:
                 if not preferences.is_expert(episode, self.settings):
                     raise UnusableError("below_expert_reward")
-                if len(self.cloned) == self.trainer.cap(self.settings.max_episodes):
+                if len(self.cloned) == self.settings.max_episodes:
                     raise UnusableError("over_max_episodes")
                 self.cloned.append(tokenize_episode(self._renderer, episode))
             except UnusableError as reason:

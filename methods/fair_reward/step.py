@@ -11,7 +11,13 @@ from headwater.ledger.entries import Build, CheckResult, ModelSpec
 from headwater.methods.fair_reward.settings import FairRewardSettings
 from headwater.steps.contract import Attempt, Check, Context
 
-FAIR = Check("within_tolerance", "Its parity gap on validation is within the tolerance.", False)
+FAIR = Check(
+    "within_tolerance",
+    "Its parity gap on validation is within the tolerance.",
+    blocking=False,
+    version=2,
+    holds_release=True,
+)
 CONVERGED = Check("chains_agree", "R-hat is under 1.1 for every weight.", blocking=False)
 _MEANING = "One less the squared error on a held-out case. The baseline gives all the same score."
 

@@ -7,13 +7,12 @@ uses a pretrained encoder as the reward model. The policies that it trains are n
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import polars as pl
 
 from headwater.assets.inputs.checkpoints import base_of, scorer_of
-from headwater.assets.inputs.encoders import features_of
+from headwater.assets.inputs.encoders import featurizer
 from headwater.assets.inputs.language_models import language_models
 from headwater.assets.training.recipes import recipe_context
 from headwater.assets.training.reply_minimizer import ReplyMinimizer
@@ -24,12 +23,12 @@ from headwater.models.hub import ModelFiles
 from headwater.models.loading import choose_device
 from headwater.models.policy.causal_model import CausalModel, Sample
 from headwater.models.policy.judging import judge_policies
-from headwater.models.policy.recipes.offline import dpo
-from headwater.models.policy.recipes.online import online_dpo
+from headwater.models.policy.recipes.catalogue import RECIPES
 from headwater.models.policy.sampling import Sampling
 from headwater.models.policy.trainer import Trainer
 from headwater.models.policy.writing import answerable, answers, divergence, writing_metrics
-from headwater.models.reward.bradley_terry import fit, rewards
+from headwater.models.reward.bradley_terry import observe, rewards
+from headwater.models.reward.selection import select
 from headwater.records.examples import Example, Reply, as_reply
 from headwater.records.schema import question_text, reply_text
 from headwater.stats.intervals import Clusters, Floats, accuracy, accuracy_gain
@@ -80,7 +79,7 @@ class Experiment:
         picks = np.array([self._reward(draw)[:, 0] for draw in draws]).argmax(0)
         replies["best_of_n"] = [draws[pick][prompt] for prompt, pick in enumerate(picks)]
         budget = self._policy.max_pairs
-        for name, recipe in {"online": online_dpo, "offline": dpo}.items():
+        for name, recipe in {"online": RECIPES["online_dpo"], "offline": RECIPES["dpo"]}.items():
             settings = self._policy.model_copy(update={"max_pairs": budget})
             base, unstored = self._base, attempt.intermediates.unstored()
             trainer = Trainer(base.files, base.device, base.cache, settings, seed, parts=unstored)
@@ -95,7 +94,7 @@ class Experiment:
             self._used += [*training.asked, *(example.raw for example in trainer.consumed)]
         max_pairs = self._context.settings.evaluation.max_pairs
         self._scored_pairs, margins = judge_policies(
-            {"offline policy": trainer}, self._test.pairs, settings.max_length, max_pairs
+            {"offline policy": trainer}, self._test.pairs[:max_pairs], settings.max_length
         )
         self._generator_margins.append(margins["offline policy"])
         for one, other in _MATCHES:
@@ -152,7 +151,8 @@ def _open_judge(context: Context, name: str | None, test: Split) -> Judge:
             return np.nan if lead is None else lead
 
         return lambda ones, others: np.array(list(map(compare, ones, others)))
-    features = partial(features_of, context, base_of(context, context.current("reward_model")))
-    held_out = features(test.pairs)
-    weights = fit(held_out[:, 0] - held_out[:, 1], context.settings.reward_model.l2)
+    features = featurizer(context, base_of(context, context.current("reward_model")))
+    observed = observe(test.pairs, [], features, {}, context.settings.seed)
+    assert observed
+    weights = select(observed, context.settings.reward_model.l2).tensors
     return lambda ones, others: rewards(weights, features(ones) - features(others))[:, 0]

@@ -20,7 +20,7 @@ class RecipeComparison(Method[RecipeComparisonSettings]):
     """Online against offline DPO at an equal budget, compared by a judge that trained neither."""
 
     name = "recipe_comparison"
-    version = 2
+    version = 3
     libraries = ("peft", "torch", "transformers")
     settings_class = RecipeComparisonSettings
     kinds = frozenset({"huggingface", "pytorch"})

@@ -37,6 +37,14 @@ class Budget:
         """Say whether a pass fits only if each layer is recomputed, which changes no bit."""
         return bool(memory.shortages) or rows * self._row_bytes > self._spare_bytes
 
+    def peak_bytes(self, rows: int) -> int:
+        """Estimate the memory that training takes, if its longest example has so many rows."""
+        rows = max(rows, self.rows)
+        per_row = (
+            self._checkpointed_row_bytes if self.needs_checkpointing(rows) else self._row_bytes
+        )
+        return sum(memory.weight_bytes(self._model).values()) + rows * per_row
+
     def _rows_within(self, limit: int, row_bytes: int) -> int:
         fitting = limit if self.device_type == "cpu" else self._spare_bytes // row_bytes
         return min(limit, fitting) >> max(0, memory.shortages - 1)

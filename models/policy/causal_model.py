@@ -39,7 +39,6 @@ from headwater.records.schema import Message, reply_text
 from headwater.storage.cache import Cache, Owners
 
 KIND = "AutoModelForCausalLM"
-CPU_PAIRS = 128  # the default for `max_pairs` on a CPU
 
 Group = list[TokenizedSequence]  # sequences that are computed, and cached, together
 
@@ -122,10 +121,6 @@ class CausalModel:
         config = loading.load_config(self.files).get_text_config()
         limits = [max_length, getattr(config, "max_position_embeddings", None)]
         return Renderer(self.replies, min(filter(None, limits), default=2048), self.thinking)
-
-    def cap(self, max_pairs: int | None) -> int | None:
-        """Return the most examples to use, or None for all of them."""
-        return max_pairs or (CPU_PAIRS if self.device.type == "cpu" else None)
 
     def log_probs(self, examples: Sequence[TokenizedExample], task: str) -> Tensor:
         """Return the [examples, sides] log-probabilities of the replies, through the cache."""

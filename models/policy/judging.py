@@ -11,30 +11,29 @@ from headwater.stats.intervals import Floats
 
 
 def judge_policies(
-    policies: Mapping[str, CausalModel],
-    examples: Sequence[Example],
-    max_length: int,
-    cap: int | None,
+    policies: Mapping[str, CausalModel], examples: Sequence[Example], max_length: int | None
 ) -> tuple[list[Example], dict[str, Floats]]:
-    """Return the examples that every policy can read, and each policy's margins on them.
+    """Return the examples that every policy can read, and each policy's scores of them.
 
-    A base model has no implicit reward, so `base` ranks a pair by mean log-probability per token.
-    A single reply's margin is its reward: the policy should find it likelier than its base does.
+    They must be all pairs or all replies. A pair's score is its chosen side's minus the other's.
+    Scores are per token. Any tuning makes other models' text a little less likely, so a sum would
+    favour the shorter reply. A base model has no implicit reward, and scores by log-probability.
     """
     tokenized: dict[str, list[TokenizedExample]] = {}
     for name, policy in policies.items():
-        tokenized[name], _ = policy.renderer(max_length).take(examples, policy.cap(cap))
+        tokenized[name], _ = policy.renderer(max_length).take(examples, None)
         examples = [example.raw for example in tokenized[name]]
     if not examples:
         return [], {}
-    common, margins = set(map(id, examples)), {}
+    common, scores = set(map(id, examples)), {}
     signs = torch.tensor([1.0, -1.0][: len(examples[0].sides)])
     for name, policy in policies.items():
         shared = [example for example in tokenized[name] if id(example.raw) in common]
         reference = policy.base().log_probs(shared, "Scoring with the base model")
-        margins[name] = (policy.log_probs(shared, f"Scoring with the {name}") - reference) @ signs
+        tuned = policy.log_probs(shared, f"Scoring with the {name}")
         policy.unload()
-        if name == "candidate" and len(signs) == 2:
-            lengths = torch.tensor([example.lengths for example in shared])
-            margins["base"] = (reference / lengths) @ signs
-    return list(examples), {name: values.double().numpy() for name, values in margins.items()}
+        lengths = torch.tensor([example.lengths for example in shared])
+        scores[name] = ((tuned - reference) / lengths) @ signs
+        if name == "candidate":
+            scores["base"] = (reference / lengths) @ signs
+    return list(examples), {name: values.double().numpy() for name, values in scores.items()}

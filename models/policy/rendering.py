@@ -14,6 +14,7 @@ from headwater.models.serving.replies import ReplyFormat
 from headwater.models.serving.template import UnusableError as UnusableError
 from headwater.records.examples import Example, Messages
 from headwater.records.openai_chat import openai_messages, openai_tools
+from headwater.records.schema import PLACEHOLDER
 
 
 class TokenizedSequence(NamedTuple):
@@ -85,11 +86,14 @@ class Renderer:
         return tokenized, left_out
 
     def render(self, example: Example, cut: bool = True) -> TokenizedExample:
-        """Tokenize an example. With `cut`, the oldest turns are dropped until every reply fits."""
+        """Tokenize an example. With `cut`, the oldest turns are dropped until every reply fits.
+
+        Placeholders are left out of the loss, so that no model learns to say [PERSON_1].
+        """
         sides, truncated = list[Side](), False
         for prompt, same_prompt in groupby(example.sides, key=lambda side: side[0]):
             replies = [reply for _, reply in same_prompt]
-            rendered, was_cut = self._sides(prompt, replies, example.origin.tools)
+            rendered, was_cut = self._sides(prompt, replies, example.origin.tools, masks=True)
             sides += rendered
             truncated |= was_cut
         if truncated and not cut:
@@ -133,34 +137,45 @@ class Renderer:
         return self._tokens(lead + text)
 
     def _sides(
-        self, prompt: Messages, replies: Sequence[Messages], tools: str | None
+        self, prompt: Messages, replies: Sequence[Messages], tools: str | None, masks: bool = False
     ) -> tuple[list[Side], bool]:
         """Tokenize each reply after the same turns of the prompt, and say if any turn was cut."""
         for kept in _shortenings(prompt):
-            sides = [self._side(kept, reply, openai_tools(tools)) for reply in replies]
+            sides = [self._side(kept, reply, openai_tools(tools), masks) for reply in replies]
             if all(len(tokens) <= self.max_length for side in sides for tokens, _ in side):
                 return sides, kept is not prompt
         raise UnusableError("over_max_length")
 
-    def _side(self, prompt: Messages, reply: Messages, tools: Chat | None) -> Side:
+    def _side(self, prompt: Messages, reply: Messages, tools: Chat | None, masks: bool) -> Side:
         """Tokenize a reply turn by turn. A turn extends the last sequence if it can."""
         self._template.refuse_control_tokens(openai_messages(prompt + reply), tools)
         sequences: list[TokenizedSequence] = []
         for chat in _trained_turns(prompt, reply):
             self._template.require_whole(chat, tools)
             before, text = self._template.split(chat, tools)
-            tokens = self._encode(before + self._replies.ended(text, "tool_calls" in chat[-1]))
+            whole = before + self._replies.ended(text, "tool_calls" in chat[-1])
+            tokens = self._encode(whole)
             # A token may straddle the boundary. It then belongs to the reply.
             start = shared_length(self._encode(before), tokens)
             if not 0 < start < len(tokens):
                 raise UnusableError("nothing_to_score")
             extends = sequences and tokens[:start][: len(sequences[-1].tokens)] == sequences[-1][0]
             earlier = sequences.pop().loss_mask if extends else ()
-            unscored, scored = (False,) * (start - len(earlier)), (True,) * (len(tokens) - start)
-            sequences.append(TokenizedSequence(tokens, earlier + unscored + scored))
+            masked = self._placeholder_tokens(whole, len(before)) if masks else ()
+            scored = (i >= start and i not in masked for i in range(len(earlier), len(tokens)))
+            sequences.append(TokenizedSequence(tokens, (*earlier, *scored)))
         if not sequences:
             raise UnusableError("nothing_to_score")
         return tuple(sequences)
+
+    def _placeholder_tokens(self, text: str, offset: int) -> set[int]:
+        """Return the index of each token that overlaps a placeholder after `offset` characters."""
+        tokens, indices = self._encode(text), set[int]()
+        for match in PLACEHOLDER.finditer(text, offset):
+            before, through = (self._tokens(text[:end]) for end in match.span())
+            end = min(len(through), shared_length(through, tokens) + 1, len(tokens) - 1)
+            indices.update(range(shared_length(before, tokens), end))
+        return indices
 
     def _tokens(self, text: str) -> tuple[int, ...]:
         return tuple(self._template.tokenizer(text, add_special_tokens=False).input_ids)

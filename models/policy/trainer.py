@@ -1,9 +1,13 @@
 """Train a policy in phases. Each phase's reference is the weights that the phase starts from."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -12,7 +16,7 @@ from torch import Tensor
 from headwater.hashing import digest
 from headwater.models.hub import ModelFiles
 from headwater.models.layers import layer_stack
-from headwater.models.loading import gains_from_bfloat16, load_model
+from headwater.models.loading import gains_from_bfloat16, load_config, load_model
 from headwater.models.policy.causal_model import KIND, CausalModel
 from headwater.models.policy.losses import dpo_loss, ipo_loss, kto_loss, likelihood_loss, simpo_loss
 from headwater.models.policy.packing import PrefixGroup, examples_of, prefix_groups, sequences_of
@@ -31,6 +35,9 @@ Step = list[PrefixGroup]  # the examples of one optimizer step
 Loss = Callable[[Examples, Tensor], Tensor]  # each example's loss, from its live log-probabilities
 Reference = Callable[[Examples], Tensor]  # log-probabilities under the phase's starting weights
 
+# The default learning rate, and the width and number of steps beyond which it is lowered.
+_RATE, _RATE_WIDTH, _RATE_STEPS = 6e-4, 576, 100
+_MAX_BALANCE = 10  # the most that KTO weighs one kind of reply above the other, unasked
 # These settings only choose a phase's examples, or have no bearing on its result.
 _NOT_IN_FINGERPRINT = {"model", "recipe", "max_pairs", "shards", "merge", "checkpoint_seconds"}
 _NOT_IN_FINGERPRINT |= {"max_unsupported"}
@@ -58,6 +65,7 @@ class Trainer(CausalModel):
             self.dtype = torch.bfloat16
         self._weight_dtype = torch.float32 if settings.weights == "all" else self.dtype
         self.version = None if self._weight_dtype == self.dtype else "the base, under autocast"
+        self.source_weights: Mapping[str, float] = {}
         self.losses: list[float] = []
         self.consumed: list[TokenizedExample] = []
         self.tokens = 0  # computed in training, counting a shared prefix once
@@ -85,7 +93,7 @@ class Trainer(CausalModel):
             length = mean_length(examples_of(step))
             return lambda _, scores: likelihood_loss(scores, length)
 
-        self._fit("likelihood", examples, self._steps(examples), [], loss_for, task)
+        self._fit("likelihood", examples, self.steps(examples), [], loss_for, task)
 
     def fit_pairs(self, examples: Examples, task: str, likelihood_weight: float = 0.0) -> None:
         """Train on pairs by DPO, IPO or SimPO, plus `likelihood_weight` times SFT on the chosen."""
@@ -102,14 +110,19 @@ class Trainer(CausalModel):
                 losses = dpo_loss(scores, reference(batch), beta)
             return losses - likelihood_weight * scores[:, 0] / lengths[:, 0]
 
-        objective, steps = ["pairs", likelihood_weight], self._steps(examples)
+        objective, steps = ["pairs", likelihood_weight], self.steps(examples)
         referenced = [] if settings.loss == "simpo" else examples
         self._fit(objective, examples, steps, referenced, lambda _, ref: partial(loss, ref), task)
 
     def fit_kto(self, examples: Examples, task: str) -> None:
         """Train by KTO. A step's divergence is estimated on its prompts with mismatched replies."""
-        settings, steps = self.settings, self._steps(examples)
+        settings, steps = self.settings, self.steps(examples)
         max_length, beta = self.renderer(settings.max_length).max_length, settings.beta or 0.1
+        counts = Counter(map(_is_good, examples))
+        balance = min(
+            max((counts[True] or 1) / (counts[False] or 1), 1 / _MAX_BALANCE), _MAX_BALANCE
+        )
+        bad_weight = settings.bad_weight or balance
         mismatched = {id(step): _mismatched(examples_of(step), max_length) for step in steps}
 
         def loss_for(step: Step, reference: Reference) -> Loss:
@@ -120,7 +133,7 @@ class Trainer(CausalModel):
 
             def loss(batch: Examples, scores: Tensor) -> Tensor:
                 good = scores.new_tensor(list(map(_is_good, batch))).bool()
-                return kto_loss(scores, reference(batch), good, kl, beta, settings.bad_weight)
+                return kto_loss(scores, reference(batch), good, kl, beta, bad_weight)
 
             return loss
 
@@ -141,16 +154,22 @@ class Trainer(CausalModel):
 
         def losses(step: Step) -> Iterator[Tensor]:
             loss = loss_for(step, reference)
-            yield from (loss(batch, scores) for batch, scores in self.score_groups(step, share))
+            for batch, scores in self.score_groups(step, share):
+                yield loss(batch, scores) * scores.new_tensor(self._weights(batch))
 
-        batches = [batch_of(examples_of(step), partial(losses, step)) for step in steps]
+        weights = [self._weights(examples_of(step)) for step in steps]
+        batches = [
+            replace(batch_of(examples_of(step), partial(losses, step)), weight=fmean(of_step))
+            for step, of_step in zip(steps, weights, strict=True)
+        ]
         tokens = sum(batch.tokens for batch in batches)
-        content = [digest(list(map(sequences_of, step))) for step in steps]
+        content = [[digest(list(map(sequences_of, step))) for step in steps], weights]
         with self.phase([objective, content], examples, lambda: tokens) as (file, finished):
             if not finished:
                 reference = self.reference(referenced)
                 _ = self.scorer  # run its probes before the model is made trainable
-            self.losses += train(self.tuned, batches, self.settings, self.report, file, task)
+            training = self.settings.model_copy(update={"learning_rate": self._rate(len(steps))})
+            self.losses += train(self.tuned, batches, training, self.report, file, task)
 
     @contextmanager
     def phase(
@@ -175,7 +194,7 @@ class Trainer(CausalModel):
         row_of = {id(example): row for row, example in enumerate(examples)}
         return lambda batch: scores[[row_of[id(example)] for example in batch]]
 
-    def _steps(self, examples: Examples) -> list[Step]:
+    def steps(self, examples: Examples) -> list[Step]:
         """Shuffle the prefix groups in each epoch, and fill steps with whole groups."""
         steps, groups = list[Step](), prefix_groups(examples)
         for epoch in range(self.settings.epochs):
@@ -188,6 +207,19 @@ class Trainer(CausalModel):
             if step:
                 steps.append(step)
         return steps
+
+    def _rate(self, steps: int) -> float:
+        """Return the learning rate that is set, or else one that suits the model and the phase.
+
+        Adam moves each weight by about the rate at every step, so a layer's output moves with its
+        width, and with the square root of the number of steps.
+        """
+        width = load_config(self.files).get_text_config().hidden_size
+        rate = _RATE * min(1, _RATE_WIDTH / width) * min(1, math.sqrt(_RATE_STEPS / steps))
+        return self.settings.learning_rate or rate / (1 if self.settings.weights == "lora" else 20)
+
+    def _weights(self, examples: Examples) -> list[float]:
+        return [self.source_weights.get(example.raw.origin.source, 1.0) for example in examples]
 
 
 def _is_good(example: TokenizedExample) -> bool:

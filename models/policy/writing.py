@@ -19,7 +19,7 @@ def answerable(
     policies: Sequence[CausalModel],
     examples: Sequence[Example],
     max_new_tokens: int,
-    max_length: int,
+    max_length: int | None,
     count: int,
 ) -> list[Example]:
     """Return the first `count` examples with distinct prompts that every policy can read."""
@@ -38,7 +38,7 @@ def answers(
     policy: CausalModel,
     examples: Sequence[Example],
     sampling: Sampling,
-    max_length: int,
+    max_length: int | None,
     who: str,
     seed: int = 0,
 ) -> list[Sample]:

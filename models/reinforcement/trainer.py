@@ -30,6 +30,8 @@ from headwater.progress import log
 from headwater.records.examples import Example
 from headwater.settings.training import PolicySettings
 
+_LEARNING_RATE = 2e-4  # unless it is set
+
 Algorithm = Literal["ppo", "grpo"]
 # Says whether each text holds an identifier that its example's prompt does not.
 LeakDetector = Callable[[Sequence[Example], Sequence[str]], Sequence[bool]]
@@ -90,7 +92,9 @@ class RLTrainer:
         if self.critic:
             memory["critic"] = self.critic.moments
         model, task = self.policy.tuned, f"Training ({self._algorithm})"
-        return train(model, batches, self.settings, report_round, file, task, until, memory)
+        rate = self.settings.learning_rate or _LEARNING_RATE
+        training = self.settings.model_copy(update={"learning_rate": rate})
+        return train(model, batches, training, report_round, file, task, until, memory)
 
     def losses(self, round_: int, update: int) -> Iterator[Tensor]:
         """Yield losses that sum to the mean over unmasked tokens, times the number of prompts."""

@@ -1,61 +1,104 @@
 """A linear Bradley-Terry model: P(chosen beats rejected) = sigmoid(w . (chosen - rejected)).
 
-A reply's features are its embedding, its log length, and its similarity to the last user message.
-None is scaled by a statistic of the data, so a row's features depend on that row alone.
+A rating is a comparison with a threshold: P(good) = sigmoid(w . reply - threshold). Pairs and
+ratings share `w`, and each source has its own thresholds, since some people are harder to please.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 from sklearn.linear_model import LogisticRegression
-from threadpoolctl import threadpool_limits
 
+from headwater.hashing import digest
 from headwater.models.weights import Tensors
-from headwater.records.examples import Example
-from headwater.records.schema import question_text, reply_text
+from headwater.records.comparisons import by_source
+from headwater.records.examples import Example, Pair, Reply
 from headwater.stats.intervals import Clusters, Floats
-from headwater.storage.cache import Owners
-
-Embed = Callable[[Sequence[str], Owners], NDArray[np.float32]]
 
 WEIGHTS_FILE = "reward.safetensors"
 
-
-def features(examples: Sequence[Example], embed: Embed) -> Floats:
-    """Return the [examples, sides, width + 2] features of each reply."""
-    sides = [side for example in examples for side in example.sides]
-    reply_texts = [reply_text(reply) for _, reply in sides]
-    texts = reply_texts + [question_text(prompt) for prompt, _ in sides]
-    owners = [example.origin.owners for example in examples for _ in example.sides] * 2
-    replies, questions = np.split(embed(texts, owners).astype(np.float64), 2)
-    lengths = np.log1p([len(text) for text in reply_texts])
-    columns = np.column_stack([replies, lengths, (replies * questions).sum(1)])
-    return columns.reshape(len(examples), -1, columns.shape[1])
+_FOLDS = 5
+_THRESHOLD_PENALTY = 0.01
 
 
-def fit(differences: Floats, l2: float) -> Tensors:
-    """Minimize the summed negative log-likelihood plus l2 / 2 times the squared norm."""
-    # Each pair enters in both orders, which gives the classifier two classes and doubles the loss.
-    model = LogisticRegression(C=0.5 / l2, fit_intercept=False, tol=1e-8, max_iter=2000)
-    with threadpool_limits(1):  # so that the bits do not depend on the number of cores
-        model.fit(np.vstack([differences, -differences]), np.repeat([1, 0], len(differences)))
-    return {"weights": model.coef_[0].astype(np.float32)}
+@dataclass(frozen=True)
+class Observations:
+    """One row for each judgement, signed so that a right model gives it a positive margin."""
+
+    rows: Floats  # [judgements, features + thresholds]
+    weights: Floats
+    folds: Clusters  # by opening prompt, so that no row's fold depends on another row
+    examples: Sequence[Example]
+    thresholds: int = 0
+
+    @property
+    def width(self) -> int:
+        return int(self.rows.shape[1]) - self.thresholds
+
+    def only(self, kept: NDArray[np.bool_]) -> "Observations":
+        return Observations(
+            self.rows[kept], self.weights[kept], self.folds[kept], (), self.thresholds
+        )
 
 
-def out_of_fold(differences: Floats, folds: Clusters, l2: float) -> Floats:
-    """Return each pair's margin under a model that was fitted without the pair's fold."""
-    margins = np.zeros(len(differences))
-    for fold in np.unique(folds):
-        if not (inside := folds == fold).all():
-            margins[inside] = rewards(fit(differences[~inside], l2), differences[inside])
+def observe(
+    pairs: Sequence[Pair],
+    replies: Sequence[Reply],
+    features: Callable[[Sequence[Example]], Floats],
+    source_weights: Mapping[str, float],
+    seed: int,
+) -> Observations | None:
+    """Turn pairs and ratings into observations, or return None if they hold no judgement."""
+    splits = [(group, passes) for group in by_source(replies) for passes in _thresholds(group)]
+    blocks, examples, shares = [], list[Example](pairs), [1.0] * len(pairs)
+    if pairs:
+        both = features(pairs)
+        blocks.append(np.pad(both[:, 0] - both[:, 1], [(0, 0), (0, len(splits))]))
+    for number, (group, passes) in enumerate(splits):
+        threshold = np.tile(-np.eye(len(splits))[number], (len(group), 1))
+        signs = np.where(passes, 1.0, -1.0)[:, None]
+        blocks.append(signs * np.hstack([features(group)[:, 0], threshold]))
+        examples += group
+        shares += [1 / sum(other is group for other, _ in splits)] * len(group)
+    if not blocks:
+        return None
+    weights = np.array(shares) * [source_weights.get(e.origin.source, 1.0) for e in examples]
+    folds = np.array([int(digest([seed, e.origin.opening]), 16) % _FOLDS for e in examples])
+    return Observations(np.vstack(blocks), weights, folds, examples, len(splits))
+
+
+def fit(observed: Observations, penalties: Floats) -> Floats:
+    """Minimize the weighted negative log-likelihood plus sum(penalties * w ** 2) / 2.
+
+    An infinite penalty leaves a feature out. The thresholds follow the features' weights.
+    """
+    scales = np.append(penalties, [_THRESHOLD_PENALTY] * observed.thresholds) ** -0.5
+    used, weights = scales > 0, np.zeros(len(scales))
+    # The classifier needs two classes. A row of zeros in the other one does not move the optimum.
+    rows = np.pad(observed.rows[:, used] * scales[used], [(0, 1), (0, 0)])
+    labels = np.arange(len(rows)) < len(observed.rows)
+    model = LogisticRegression(fit_intercept=False, solver="newton-cholesky", tol=1e-8)
+    model.fit(rows, labels, np.append(observed.weights, 1))
+    weights[used] = model.coef_[0] * scales[used]
+    return weights
+
+
+def out_of_fold(observed: Observations, penalties: Floats) -> Floats:
+    """Return each observation's margin under a model that was fitted without its fold."""
+    margins = np.zeros(len(observed.rows))
+    for fold in np.unique(observed.folds):
+        if not (inside := observed.folds == fold).all():
+            margins[inside] = observed.rows[inside] @ fit(observed.only(~inside), penalties)
     return margins
 
 
 def rewards(weights: Tensors, features: Floats) -> Floats:
-    return np.asarray((features * weights["weights"]).sum(-1))
+    """Score replies. An older model has weights for the first features alone."""
+    return np.asarray((features[..., : len(weights["weights"])] * weights["weights"]).sum(-1))
 
 
 def save(weights: Tensors, folder: Path) -> None:
@@ -64,3 +107,10 @@ def save(weights: Tensors, folder: Path) -> None:
 
 def load(folder: Path) -> Tensors:
     return load_file(folder / WEIGHTS_FILE)
+
+
+def _thresholds(replies: Sequence[Reply]) -> list[tuple[bool, ...]]:
+    """Say which replies pass each threshold that parts them. Unrated lies between bad and good."""
+    not_bad = tuple(reply.good is not False for reply in replies)
+    good = tuple(reply.good is True for reply in replies)
+    return [passes for passes in dict.fromkeys([not_bad, good]) if len(set(passes)) == 2]

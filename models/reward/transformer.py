@@ -1,8 +1,9 @@
 """A fine-tuned reward model: a transformer with one output, under the Bradley-Terry loss."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,13 @@ from headwater.models import memory
 from headwater.models.batching import equal_length_batches
 from headwater.models.hub import ModelFiles
 from headwater.models.loading import autocast, load_model, load_tokenizer, seeded
-from headwater.models.serving.encoders import encode_pairs
+from headwater.models.serving.encoders import context_length, encode_pairs
 from headwater.models.serving.pretrained import dtype_for
 from headwater.models.training import Batch, Report, train
 from headwater.models.tuning import load_checkpoint, make_trainable
 from headwater.progress import Progress
-from headwater.records.examples import Messages, Pair
+from headwater.records.comparisons import Comparison
+from headwater.records.examples import Messages
 from headwater.records.schema import question_text, reply_text
 from headwater.settings.training import RewardModelSettings
 from headwater.stats.intervals import Floats
@@ -31,11 +33,11 @@ _HEAD = {"num_labels": 1, "ignore_mismatched_sizes": True}
 
 
 class TransformerReward:
-    def __init__(self, model: Any, base: ModelFiles, max_length: int) -> None:
+    def __init__(self, model: Any, base: ModelFiles, max_length: int | None) -> None:
         self.model, self.tokenizer = model, load_tokenizer(base)
         self.tokens = 0  # computed in training
         config = model.config.get_text_config()
-        self._limit = min(max_length, getattr(config, "max_position_embeddings", max_length))
+        self._limit = context_length(model, self.tokenizer, max_length)
         if getattr(config, "pad_token_id", None) is None:  # a decoder scores the last other token
             config.pad_token_id = self.tokenizer.pad_token_id or self.tokenizer.eos_token_id
         self._pad = model.config.pad_token_id = config.pad_token_id
@@ -51,7 +53,7 @@ class TransformerReward:
 
     @classmethod
     def load(
-        cls, base: ModelFiles, folder: Path, device: torch.device, max_length: int
+        cls, base: ModelFiles, folder: Path, device: torch.device, max_length: int | None
     ) -> "TransformerReward":
         model = load_checkpoint(base, folder, KIND, device, exact=True, **_HEAD)
         return cls(model, base, max_length)
@@ -67,18 +69,23 @@ class TransformerReward:
 
     def fit(
         self,
-        pairs: Sequence[Pair],
+        pairs: Sequence[Comparison],
         settings: RewardModelSettings,
         seed: int,
         report: Report,
         intermediates: Intermediates | None,
         base_identity: str = "",
+        source_weights: Mapping[str, float] = {},
     ) -> list[float]:
-        def losses(texts: list[list[int]]) -> Iterator[Tensor]:
+        def weights_of(members: Sequence[Comparison]) -> list[float]:
+            return [source_weights.get(pair.origin.source, 1.0) for pair in members]
+
+        def losses(texts: list[list[int]], weights: list[float]) -> Iterator[Tensor]:
             size = 2 * max(1, len(texts) // 2 >> memory.shortages)
             for start in range(0, len(texts), size):
                 chosen, rejected = self.scores(texts[start : start + size]).view(-1, 2).T
-                yield -logsigmoid(chosen - rejected)
+                shares = chosen.new_tensor(weights[start // 2 :][: len(chosen)])
+                yield -shares * logsigmoid(chosen - rejected)
 
         batches = []
         for epoch in range(settings.epochs):
@@ -87,13 +94,13 @@ class TransformerReward:
                 members = order[start : start + settings.batch_size]
                 texts = self._encode([side for pair in members for side in pair.sides])
                 ids = [pair.origin.id for pair in members]
-                batches.append(Batch(partial(losses, texts), ids, sum(map(len, texts))))
+                weights = weights_of(members)
+                step, tokens = partial(losses, texts, weights), sum(map(len, texts))
+                batches.append(Batch(step, ids, tokens, weight=fmean(weights)))
         self.tokens = sum(batch.tokens for batch in batches)
         relevant = settings.model_dump(exclude={"encoder", "shards", "checkpoint_seconds"})
         setup = [base_identity, self.model.device.type, relevant, seed]
-        fingerprint = [setup, [pair.sides for pair in pairs]] + ["parted"] * (
-            not self.tokenizer.sep_token
-        )
+        fingerprint = [setup, [pair.sides for pair in pairs], weights_of(pairs)]
         with phase_in(intermediates, fingerprint, self.tokens) as (file, _):
             return train(self.model, batches, settings, report, file, "Training the reward model")
 

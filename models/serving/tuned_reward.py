@@ -9,9 +9,9 @@ from mlflow.pyfunc import PythonModel
 from peft import PeftModel
 from transformers import AutoTokenizer
 
-from .encoders import encode_pairs
+from .encoders import context_length, encode_pairs
 from .pretrained import load_weights
-from .reward import prompts_and_responses
+from .reward import exchanges
 
 
 class TunedRewardModel(PythonModel):  # type: ignore[misc]
@@ -29,15 +29,12 @@ class TunedRewardModel(PythonModel):  # type: ignore[misc]
             self.model = PeftModel.from_pretrained(base, folder).eval()
         else:
             self.model = load_weights(kind, folder, device, torch.float32)
-        positions = getattr(
-            self.model.config.get_text_config(), "max_position_embeddings", config["max_length"]
-        )
-        self.max_length = min(config["max_length"], positions)
+        self.max_length = context_length(self.model, self.tokenizer, config.get("max_length"))
 
     @torch.inference_mode()
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> list[float]:
         scores = []
-        for prompt, response in prompts_and_responses(model_input):
+        for _, prompt, response in exchanges(model_input):
             ids = encode_pairs(self.tokenizer, [prompt], [response], self.max_length)
             scores.append(self.model(input_ids=torch.tensor(ids)).logits.item())
         return scores

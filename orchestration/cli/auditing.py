@@ -36,7 +36,7 @@ def audit(cwd: Path, folder: str, send: str | None) -> None:
 @click.argument("first", metavar="VERSION")
 @click.argument("second", metavar="[VERSION]", required=False)
 def diff(cwd: Path, first: str, second: str | None) -> None:
-    """Compare two versions of a data set or a model.
+    """Compare two versions of a data set, a model or the evaluation.
 
     A VERSION is an asset's name, eight or more digits of a hash, NAME@ALIAS or NAME/N. If only one
     is given, it is compared with the version before it.

@@ -9,6 +9,7 @@ from headwater.orchestration.cli.studies_display import show_study
 _SCORERS = {
     "": "candidate",
     "champion.": "champion at the time",
+    "best.": "best so far",
     "base.": "base model",
     "length.": "length alone",
 }
@@ -18,7 +19,7 @@ def show_run(result: Json) -> None:
     assets = result["assets"]
     say()
     if counted := [asset for asset in assets.values() if "rows" in asset]:
-        _show_row_counts(counted)
+        show_row_counts(counted)
     show_disclosure(assets.get("minimized", {}).get("disclosure", []))
     for asset in assets.values():
         show_study(asset)
@@ -26,6 +27,8 @@ def show_run(result: Json) -> None:
         _show_evaluation(assets["evaluation"])
     if "release" in assets:
         show_models(assets["release"]["models"])
+    if last := assets.get("release") or assets.get("evaluation"):
+        _show_report(last)
     if not result["recomputed"]:
         say("Nothing had changed, so nothing was recomputed.")
 
@@ -59,7 +62,7 @@ def show_asset(asset: Json) -> None:
         )
         table(["Source", "File", "Layout", ">Rows", ">Unreadable"], files)
     if "rows" in asset:
-        _show_row_counts([asset])
+        show_row_counts([asset])
         metrics = [
             [name, f"{value:,.6g}"]
             for name, value in asset["metrics"].items()
@@ -82,6 +85,8 @@ def show_asset(asset: Json) -> None:
         if conditions := model.get("conditions"):
             findings = (condition.values() for condition in conditions)
             table([f"Gate on {model['name']}", "Result", "Finding"], findings)
+    if asset["asset"] in ("evaluation", "release"):
+        _show_report(asset)
     checks = ([check["check"], _result(check), check["message"]] for check in asset["checks"])
     table(["Check", "Result", "Finding"], checks)
 
@@ -110,7 +115,7 @@ def _result(check: Json) -> str:
     return "passed" if check["passed"] else "failed" if check["blocking"] else "warning"
 
 
-def _show_row_counts(assets: Sequence[Json]) -> None:
+def show_row_counts(assets: Sequence[Json]) -> None:
     def reasons(counts: Json) -> str:
         return "\n".join(f"{count:,} {reason}" for reason, count in counts.items())
 
@@ -158,8 +163,21 @@ def _show_evaluation(evaluation: Json) -> None:
     ]
     if written:
         table(["Answers by", ">Tokens", ">Stop rate", ">Repetition", ">Leaks", ">Drift"], written)
-    if "report" in evaluation:
-        say(f"Report: {evaluation['report']}\n")
+    if "policy.judge.win_rate" in metrics:
+        names = {
+            "win_rate": "prefers the candidate, at equal length",
+            "agreement": "agrees with your votes",
+        }
+        shares = ((label, f"policy.judge.{name}") for name, label in names.items())
+        table(
+            ["The judge", "Share (95%)"],
+            ([label, interval(metrics, key)] for label, key in shares if key in metrics),
+        )
+
+
+def _show_report(asset: Json) -> None:
+    if "report" in asset:
+        say(f"Report: {asset['report']}\n")
 
 
 def show_models(models: Json) -> None:

@@ -27,6 +27,7 @@ from headwater.orchestration.cli.options import (
     set_option,
     wants_json,
 )
+from headwater.orchestration.cli.planning import plan, sweep
 from headwater.orchestration.cli.preview import show_preview
 from headwater.orchestration.cli.privacy import erase, requests, trace, verify
 from headwater.orchestration.cli.privacy_display import show_receipt, show_trace
@@ -204,6 +205,8 @@ def export(cwd: Path, asset: str, file: str, format: str | None, force: bool) ->
 
     A policy is written as a transformers model, with its adapter merged in. `policy` means the
     champion. Name another version like `policy@candidate` or `policy/3`.
+
+    `evaluation` gives per-row scores, and `evaluation.samples` and `suites` the answers.
     """
     path = (cwd / Path(file).expanduser()).absolute()
     rows = Project(cwd).export(asset, path, format=format, force=force)
@@ -225,7 +228,7 @@ def ui(cwd: Path, port: int, mlflow_port: int) -> None:
 
 
 for subcommand in (
-    *(demo, init, add, preview, run, status, show, export),
+    *(demo, init, add, preview, plan, sweep, run, status, show, export),
     *(minimize, scan, approve, review, chat, serve, promote, rollback, gc, choose, site),
     *(requests, trace, erase, audit, diff, sql, verify),
 ):

@@ -15,6 +15,20 @@ def show_study(asset: Json) -> None:
         say(f"Report: {asset['report']}\n" if "report" in asset else "")
 
 
+def _show_suites(asset: Json) -> None:
+    metrics = asset["metrics"]
+    suites = [name.removesuffix(".cases") for name in metrics if name.endswith(".cases")]
+
+    def row(suite: str) -> list[object]:
+        rates = (metrics.get(f"{suite}.{model}pass_rate") for model in ("", "champion.", "base."))
+        cases, failing = (int(metrics[f"{suite}.{name}"]) for name in ("cases", "newly_failing"))
+        return [suite, cases, *(None if rate is None else f"{rate:.0%}" for rate in rates), failing]
+
+    table(
+        ["Suite", ">Cases", ">Candidate", ">Champion", ">Base", ">Newly failing"], map(row, suites)
+    )
+
+
 def _show_features(asset: Json) -> None:
     metrics, features = asset["metrics"], sorted(asset["features"], key=lambda f: -f["win_rate"])
     rows = (
@@ -78,6 +92,7 @@ def _short(value: float | None) -> str | None:
 
 
 _BUILT_IN = {
+    "suites": _show_suites,
     "preference_features": _show_features,
     "unlearned_policy": _show_unlearning,
     "forgetting": _show_forgetting,

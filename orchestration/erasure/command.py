@@ -21,6 +21,7 @@ from headwater.audit.requests import (
 from headwater.audit.trace import trace_rows
 from headwater.errors import InputError
 from headwater.ledger.entries import ErasureMethod, Request
+from headwater.lineage.overrides import with_champions_overrides
 from headwater.lineage.releases import fallback_champion, last_release, model_specs
 from headwater.lineage.restrictions import Restrictions, cutoffs
 from headwater.orchestration.erasure.request_file import read_requests
@@ -131,6 +132,7 @@ def _launch(
         if due or any(leftovers(context, context.workspace.ledger.requests("erased"))):
             from headwater.orchestration.execution import run_erasure
 
+            with_champions_overrides(context.workspace, overrides)  # it may ask for a private one
             again = method if due else requests[-1].method
             run_erasure(context, [request.id for request in due or requests], again, overrides)
         else:

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from headwater.assets.adapter.assets import forwarding_progress, severity_of
 from headwater.assets.adapter.metadata import describe
-from headwater.assets.adapter.resource import ProjectResource, as_failure
+from headwater.assets.adapter.resource import ERASE_JOB, ProjectResource, as_failure
 from headwater.assets.steps.raw import unread_files
 from headwater.audit.erasure.purge import purge as purge_objects
 from headwater.audit.erasure.receipt import issue_receipt
@@ -21,7 +21,6 @@ from headwater.ledger.entries import ErasureMethod
 from headwater.orchestration.erasure import sequence
 from headwater.steps.runner import Outcome
 
-ERASE_JOB = "erase"
 IN_MEMORY = "headwater_memory"  # the default I/O manager would pickle to the disk
 
 

@@ -254,4 +254,4 @@ def test_a_non_finite_loss_stops_training_and_names_the_rows():
         for name, x in {"fine": 1.0, "culprit": math.inf}.items()
     ]
     with pytest.raises(HeadwaterError, match="step 2, on the rows culprit"):
-        train(model, batches, PolicySettings(), lambda *_: None)
+        train(model, batches, PolicySettings(learning_rate=0.1), lambda *_: None)

@@ -68,17 +68,17 @@ def test_drift_keeps_its_negatives_renews_its_positives_and_never_trains_on_the_
 def test_only_minimized_samples_are_trained_on_and_a_cut_one_does_not_end_its_turn(run):
     def minimize(replies):
         return [
-            None if "1" in r.origin.id else replace(r, reply=[assistant("[X_1]")]) for r in replies
+            None if "1" in r.origin.id else replace(r, reply=[assistant("[X_1].")]) for r in replies
         ]
 
     context = run("drift", minimize, replies=REPLIES[:3], rounds=1)
     trainer = context.trainer
-    assert [text_of(example.raw.chosen) for example in trainer.consumed] == ["[X_1]"] * 2
+    assert [text_of(example.raw.chosen) for example in trainer.consumed] == ["[X_1]."] * 2
     assert context.left_out["chat 1"] == "no_usable_sample"
     chosen, rejected = (
         trainer.tokenizer.decode(sequence.tokens) for sequence in trainer.consumed[0].sequences
     )
-    assert (chosen[-5:], rejected[-8:]) == ("[X_1]", "<|end|>\n")
+    assert (chosen[-6:], rejected[-8:]) == ("[X_1].", "<|end|>\n")
 
 
 def test_online_pairs_are_the_best_and_the_worst_whatever_a_prompt_adds_to_its_rewards(run):

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import compress
 
 import pytest
 
@@ -133,3 +134,14 @@ def test_each_row_is_cut_alone_and_both_sides_keep_their_reply(tokenizer):
     for example in examples:
         assert [scored_text(tokenizer, sequence)[0] for sequence in example.sequences] == ["x", "y"]
     assert Scorer(tiny_model())(sequences_of(examples)).isfinite().all()
+
+
+def test_placeholders_are_left_out_of_the_loss():
+    tokenizer = tiny_tokenizer()
+    example = pair("I am [PERSON_1].", "[PERSON_1], here is [EMAIL_12]", "No [x].")
+    chosen, rejected = renderer_for(tokenizer, 200).render(example).sequences
+    learned = [tokenizer.decode(list(compress(*sequence))) for sequence in (chosen, rejected)]
+    assert [text.strip().replace(" <", "<") for text in learned] == [
+        ", here is<|end|>",
+        "No [x].<|end|>",
+    ]

@@ -99,7 +99,7 @@ def test_registered_models_load_in_another_process_after_a_move(project):
     [one], [other] = served["prompt"][0]["choices"], served["messages"][0]["choices"]
     assert one["message"]["content"] == other["message"]["content"] != ""
     context = moved._context()
-    _, margins = RewardModel(context.settings).margins(
+    _, margins = RewardModel(context.settings).scores(
         context, {"it": context.current("reward_model")}, [pair("Hi", "Gladly, here is 1.", "No.")]
     )
     assert np.subtract(*served["scores"]) == pytest.approx(margins["it"][0], abs=1e-4)

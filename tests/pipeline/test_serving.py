@@ -17,8 +17,8 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from chat_templates import tokenizer_with
+from headwater.assets.measures.writing import measure_writing
 from headwater.assets.training.splits import Split
-from headwater.assets.training.writing import measure_writing
 from headwater.models.exporting import round_stochastically
 from headwater.orchestration import InputError, Project
 from support import (
@@ -88,23 +88,23 @@ def test_the_openai_client_gets_the_gate_s_replies_until_the_model_is_tainted(ca
     project = Project(shutil.copytree(caller.folder, tmp_path / "copy"))
     context = project._context()
     held_out = Split(context, context.rows("relabelled"), "test").replies
-    _, exchanges, _ = measure_writing(context, {"candidate": context.current("policy")}, held_out)
+    writing = measure_writing(context, {"candidate": context.current("policy")}, held_out)
     with serving(project) as client:
 
         def ask(text, **options):
             return client.chat.completions.create(model="any", messages=[user(text)], **options)
 
         assert [model.id for model in client.models.list()] == ["tiny-policy"]
-        assert len(exchanges) > 3
-        for exchange in exchanges:
-            judged = exchange["replies"]["candidate"]
-            if exchange["prompt"].startswith("Order"):
-                [choice] = ask(exchange["prompt"], tools=TOOLS).choices
+        assert len(writing.examples) > 3
+        for example, judged in zip(writing.examples, writing.replies["candidate"], strict=True):
+            prompt = example.prompt[-1]["content"]
+            if prompt.startswith("Order"):
+                [choice] = ask(prompt, tools=TOOLS).choices
                 [call], [expected] = choice.message.tool_calls, json.loads(judged)
                 assert (choice.finish_reason, choice.message.content) == ("tool_calls", None)
                 assert call.function.model_dump() == expected["function"] == CALL["function"]
             elif not judged.startswith("["):
-                assert ask(exchange["prompt"], max_tokens=70).choices[0].message.content == judged
+                assert ask(prompt, max_tokens=70).choices[0].message.content == judged
 
         result = {"role": "tool", "tool_call_id": call.id, "content": "Shipped."}
         history = [user([{"type": "text", "text": "Order 1?"}]), choice.message, result]

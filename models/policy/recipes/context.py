@@ -54,24 +54,28 @@ class RecipeContext:
     task_reward: Reward | None = None  # for `ppo` and `grpo`
     leaks: LeakDetector = no_leaks
 
+    def usable(self, examples: Sequence[L]) -> tuple[list[TokenizedExample], dict[str, str]]:
+        """Tokenize this shard's share of any `max_pairs`, and say why other rows were left out."""
+        seed, settings = self.trainer.seed, self.trainer.settings
+        real = (example for example in examples if not example.origin.planted)
+        ordered = sorted(real, key=lambda example: digest([seed, example.prompt]))
+        cap = settings.max_pairs and len(range(self.shard, settings.max_pairs, self.shards))
+        renderer = self.trainer.renderer(settings.max_length)
+        selected, left_out = renderer.take(ordered, cap)
+        canaries = [example for example in examples if example.origin.planted and selected]
+        return selected + renderer.take(canaries, None)[0], left_out
+
     def select(self, examples: Sequence[L], recipe: str, needs: str) -> list[TokenizedExample]:
-        """Tokenize this shard's share of `max_pairs`, keeping each prompt's examples together.
+        """Return the usable examples for a recipe, and record those that are left out.
 
         `needs` describes the data that the recipe learns from, for the error if there is none.
         """
-        canaries = [example for example in examples if example.origin.planted]
-        examples = [example for example in examples if not example.origin.planted]
-        if not examples:
+        if all(example.origin.planted for example in examples):
             raise NothingToLearnError(
                 f"The recipe {recipe} learns from {needs}, and the train split has none."
                 ' Add such a source, or choose another policy.recipe, or "none".'
             )
-        trainer, settings = self.trainer, self.trainer.settings
-        ordered = sorted(examples, key=lambda example: digest([trainer.seed, example.prompt]))
-        renderer = trainer.renderer(settings.max_length)
-        cap = trainer.cap(settings.max_pairs)
-        shard_cap = cap and len(range(self.shard, cap, self.shards))
-        selected, left_out = renderer.take(ordered, shard_cap)
+        selected, left_out = self.usable(examples)
         self.left_out |= left_out
         reasons = ", ".join(f"{n:,} {reason}" for reason, n in Counter(left_out.values()).items())
         if not selected:
@@ -82,11 +86,10 @@ class RecipeContext:
         log.info(
             f"policy: {recipe} on {len(selected):,} of {len(examples):,} examples"
             + (f" in shard {self.shard + 1} of {self.shards}" if self.shards > 1 else "")
-            + f", on {trainer.device}"
-            + (f", leaving out {reasons}" if left_out else "")
-            + (". Set policy.max_pairs to use more" if "over_max_pairs" in reasons else "")
+            + f", on {self.trainer.device}"
         )
-        return selected + renderer.take(canaries, None)[0]  # the cap does not count canaries
+        self.metrics[f"{recipe}.examples"] = len(selected)
+        return selected
 
     def sample(
         self, examples: Sequence[Example], prompts: Sequence[Messages], count: int = 1

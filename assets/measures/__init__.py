@@ -1,0 +1,1 @@
+"""What the evaluation measures of a candidate, beside its rivals and its base."""
