@@ -37,7 +37,10 @@ VALUES = {
 def task(seed: int) -> tuple[str, str]:
     """Return a prompt and its right answer."""
     rng = random.Random(seed)
-    order, asked = {name: rng.choice(values) for name, values in VALUES.items()}, rng.choice([*VALUES])
+    order, asked = (
+        {name: rng.choice(values) for name, values in VALUES.items()},
+        rng.choice([*VALUES]),
+    )
     note = "Order {order number} is a {colour} {item}, and ships on {day}.".format_map(order)
     return f"{note} Give the {asked} only.", order[asked]
 
@@ -69,13 +72,20 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     if not arguments.folder.exists():
         write_project(arguments.folder)
-    project, suite = Project(arguments.folder), {"path": "suite.jsonl", "max_new_tokens": MAX_TOKENS}
+    project, suite = (
+        Project(arguments.folder),
+        {"path": "suite.jsonl", "max_new_tokens": MAX_TOKENS},
+    )
     project.run("suites", overrides={"suites.orders": suite} | parse_overrides(arguments.set))
     samples = Path(project.show("suites")["path"], "samples.jsonl").read_text().splitlines()
     passed = {
         model: np.array([not json.loads(line)["failed"][model] for line in samples], float)
         for model in ("base", "candidate")
     }
-    estimates = {model: accuracy(2 * right - 1, np.arange(CASES)) for model, right in passed.items()}
-    for name, estimate in (estimates | {"gain": rate_change(passed["candidate"], passed["base"])}).items():
+    estimates = {
+        model: accuracy(2 * right - 1, np.arange(CASES)) for model, right in passed.items()
+    }
+    for name, estimate in (
+        estimates | {"gain": rate_change(passed["candidate"], passed["base"])}
+    ).items():
         print(f"{name:<10} {estimate.value:.2f} ({estimate.low:.2f} to {estimate.high:.2f})")

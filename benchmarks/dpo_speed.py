@@ -31,9 +31,12 @@ from headwater.models.policy.trainer import Trainer
 from headwater.settings.training import PolicySettings
 from headwater.storage.cache import Cache
 
+LEARNING_RATE = 2e-4
+
 
 def prepare() -> tuple[Trainer, list]:
-    settings = PolicySettings(batch_size=arguments.step, precision=arguments.precision)
+    options = {"batch_size": arguments.step, "precision": arguments.precision}
+    settings = PolicySettings(learning_rate=LEARNING_RATE, max_length=1024, **options)
     files = locate(settings.model, "policy.model", Path.cwd(), download=True)
     trainer = Trainer(files, choose_device("auto"), Cache(), settings, seed=0)
     pairs = sorted(read_pairs(arguments.file), key=lambda pair: digest(pair.prompt))
@@ -68,7 +71,7 @@ def trl(batch: int, precompute: bool, liger: bool = False) -> dict[str, float]:
 
     disable_progress_bars()
     ours, examples = prepare()
-    pairs = [example.raw for step in ours._steps(examples) for example in examples_of(step)]
+    pairs = [example.raw for step in ours.steps(examples) for example in examples_of(step)]
     rank, start = ours.settings.rank, dict(ours.tuned.named_parameters())
     rows = [{"prompt": p.prompt, "chosen": p.chosen, "rejected": p.rejected} for p in pairs]
     base = AutoModelForCausalLM.from_pretrained(ours.files.folder, dtype=ours.dtype)
@@ -87,7 +90,7 @@ def trl(batch: int, precompute: bool, liger: bool = False) -> dict[str, float]:
             precompute_ref_log_probs=precompute,
             num_train_epochs=1,
             gradient_checkpointing=False,
-            learning_rate=PolicySettings().learning_rate,
+            learning_rate=LEARNING_RATE,
             train_sampling_strategy="sequential",
             logging_steps=1,
             use_liger_kernel=liger,

@@ -70,12 +70,19 @@ def promoted_share(pairs: int, cluster_size: int, shared: float, over_champion: 
 
 
 if __name__ == "__main__":
-    print(f"The champion's largest fall in {HISTORIES} histories of {WEEKS} weeks; the margin is {MARGIN}")
+    print(
+        f"The champion's largest fall in {HISTORIES} histories of {WEEKS} weeks; the margin is {MARGIN}"
+    )
     for pairs in (300, comparisons_needed([])):
         for shared in (0.5, 0.95):
             for weekly_fall in (0.001, 0.01):
                 ours, control = (
-                    np.array([largest_fall(World(pairs, shared, s), weekly_fall, best) for s in range(HISTORIES)])
+                    np.array(
+                        [
+                            largest_fall(World(pairs, shared, s), weekly_fall, best)
+                            for s in range(HISTORIES)
+                        ]
+                    )
                     for best in (True, False)
                 )
                 print(
@@ -83,9 +90,15 @@ if __name__ == "__main__":
                     f" past the margin in {(ours > MARGIN + 1e-9).sum()};"
                     f" control {control.max():.3f}, in {(control > MARGIN + 1e-9).sum()}"
                 )
-    print(f"The share of {TRIALS} real gains of {GAIN} that is promoted, at the size that plan asks for")
+    print(
+        f"The share of {TRIALS} real gains of {GAIN} that is promoted, at the size that plan asks for"
+    )
     for cluster_size in (1, 5):
         pairs = comparisons_needed(["prompt"] * cluster_size)
         for shared in (0.0, 0.5):
-            first, later = (promoted_share(pairs, cluster_size, shared, over) for over in (False, True))
-            print(f"{pairs:>5} pairs, {cluster_size} a prompt, shared {shared}: {first:.1%} over length, {later:.1%} over a champion")
+            first, later = (
+                promoted_share(pairs, cluster_size, shared, over) for over in (False, True)
+            )
+            print(
+                f"{pairs:>5} pairs, {cluster_size} a prompt, shared {shared}: {first:.1%} over length, {later:.1%} over a champion"
+            )

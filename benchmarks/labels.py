@@ -24,14 +24,16 @@ from headwater.hashing import digest
 from headwater.models.autoencoder import fit_features
 from headwater.models.embedding import Embedder
 from headwater.models.hub import locate
-from headwater.models.reward.bradley_terry import features, out_of_fold
+from headwater.models.reward.bradley_terry import Observations
+from headwater.models.reward.features import features
+from headwater.models.reward.selection import select
 from headwater.records.examples import ranked_pairs
 from headwater.settings.labels import PreferenceFeaturesSettings
 from headwater.settings.training import RewardModelSettings
 from headwater.stats.intervals import auc, mean
 from headwater.storage.cache import Cache
 
-REWARD = RewardModelSettings()
+REWARD, L2 = RewardModelSettings(), 3.0
 
 
 def fold_of(opening: str, seed: int) -> int:
@@ -59,10 +61,10 @@ def predict(rows, embed: Embedder, seeds: int) -> None:
             }
             for name, columns in inputs.items():
                 design = votes.oriented(np.column_stack([columns, lengths]))
-                margins[name][held] = design[held] @ logistic(design[~held], REWARD.l2)
+                margins[name][held] = design[held] @ logistic(design[~held], L2)
                 if name != "Length":
                     alone = design[:, :-1]
-                    weights = logistic(alone[~held], REWARD.l2)
+                    weights = logistic(alone[~held], L2)
                     margins[f"{name}, without length"][held] = alone[held] @ weights
             scaled = votes.oriented(scores / scale_of(scores[folds != fold]))
             voters = np.array(votes.annotators)
@@ -97,7 +99,7 @@ def find_errors(rows, embed: Embedder, seeds: int) -> None:
         flipped = rng.permutation(len(pairs)) < len(pairs) // 10
         folds = np.array([fold_of(pair.origin.opening, seed) for pair in pairs])
         noisy = (both[:, 0] - both[:, 1]) * np.where(flipped, -1, 1)[:, None]
-        margins = out_of_fold(noisy, folds, REWARD.l2)
+        margins = select(Observations(noisy, np.ones(len(pairs)), folds, ())).margins
         # cleanlab wants two classes, so each pair is shown to it in a random order.
         labels = rng.integers(2, size=len(pairs))
         second = expit(np.where(labels, margins, -margins))

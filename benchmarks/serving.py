@@ -63,7 +63,7 @@ def train(folder: Path) -> Project:
     project = Project.init(folder / "project")
     project.add(folder / "calls.jsonl", name="calls")
     path = project.folder / "headwater.toml"
-    tables = {"policy": {"model": str(base), "recipe": "sft", "epochs": 2}}
+    tables = {"policy": {"model": str(base), "recipe": "sft", "epochs": 2, "learning_rate": 2e-4}}
     tables |= {"reward_model": {"kind": "none"}, "evaluation": {"own_prompts": PLAIN}}
     path.write_text(tomlkit.dumps(tomlkit.parse(path.read_text()).unwrap() | tables))
     project.run()

@@ -15,7 +15,6 @@ import numpy as np
 
 from headwater.assets.inputs.checkpoints import policy_of
 from headwater.assets.training.splits import Split
-from headwater.models.policy.judging import judge_policies
 from headwater.orchestration import Project
 from headwater.stats.intervals import accuracy, mean
 
@@ -33,7 +32,9 @@ def margins(project: Project, seed: int, shards: int, merge: str) -> np.ndarray:
     context = project._context(overrides)
     pairs = Split(context, context.rows("relabelled"), "test").pairs
     policy = policy_of(context, context.current("policy"))
-    return judge_policies({"policy": policy}, pairs, 1024, HELD_OUT)[1]["policy"]
+    tokenized = policy.renderer().take(pairs, HELD_OUT)[0]
+    rewards = policy.log_probs(tokenized, "Scoring") - policy.base().log_probs(tokenized, "Scoring")
+    return (rewards[:, 0] - rewards[:, 1]).double().numpy()
 
 
 if __name__ == "__main__":

@@ -47,6 +47,14 @@ class GateMetric:
         is_gain = (self.name, other) == ("accuracy", "champion")
         return "gain" if is_gain else f"{self.name}_over_{other}"
 
+    def beats_best(self, metrics: Metrics) -> bool:
+        """Say whether a candidate takes the title: it is the first, faultless, or clearly better.
+
+        A lead that could be luck does not count, or the title would pass to ever worse models.
+        """
+        lows = (metrics.get(f"{self.lead_over(rival)}_low") for rival in ("best", "champion"))
+        return metrics.get("accuracy") == 1 or next((v for v in lows if v is not None), 1) > 0
+
 
 def decisive(conditions: Sequence[Condition]) -> Condition:
     """Return the first condition that holds a model, or else the first that is inconclusive."""

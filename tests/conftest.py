@@ -4,6 +4,7 @@ import shutil
 import pytest
 import torch
 import warm_dbt
+from dagster._core.storage.event_log.sqlite import sqlite_event_log
 from filelock import FileLock
 from hypothesis import settings
 
@@ -21,6 +22,15 @@ os.environ.pop("HEADWATER_KEY", None)
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def reused_engines():
+    """Dagster makes an engine for each query, and so compiles each anew: a third of a tiny run."""
+    create, engines = sqlite_event_log.create_engine, {}
+    sqlite_event_log.create_engine = lambda url, **options: (
+        engines.get(url) or engines.setdefault(url, create(url, **options))
+    )
 
 
 @pytest.fixture(scope="session")

@@ -3,8 +3,10 @@
 Tests that start the installed command still start dbt as users do.
 """
 
+import gc
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -29,16 +31,22 @@ def _server(_pid):
 
 
 def serve():
-    import gc
+    from dbt.cli.main import cli, dbtRunner
 
-    import dbt.task.build  # noqa: F401
-    from dbt.cli.main import cli
+    from headwater.assets.sql import dbt
 
+    statuses = os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    # dbt generates much of its code on first use, so it is given something to parse.
+    with tempfile.TemporaryDirectory() as folder:
+        project = str(shutil.copytree(dbt.parsed_project(), Path(folder, "dbt")))
+        options = ["--project-dir", project, "--profiles-dir", project, "--log-path", project]
+        dbtRunner().invoke(["parse", "--no-send-anonymous-usage-stats", *options])
     gc.freeze()
     for line in sys.stdin:
         arguments, cwd, environment, output = json.loads(line)
         if child := os.fork():
-            print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+            print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), file=statuses, flush=True)
             continue
         os.chdir(cwd)
         os.environ.clear()

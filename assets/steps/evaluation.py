@@ -16,6 +16,7 @@ from headwater.assets.steps.suites import newly_failing
 from headwater.assets.training.rewards import reward_identity
 from headwater.assets.training.splits import Split, judge_identity
 from headwater.audit.reports import body_of
+from headwater.audit.versions import evaluation_of
 from headwater.checks.evidence import GateMetric, decisive, other_conditions, quality_condition
 from headwater.checks.models import check_sample_size, sample_size_check
 from headwater.ledger.entries import Build, CheckResult, Condition
@@ -127,12 +128,8 @@ class Evaluation(Step):
         return {model: [Condition(**fields) for fields in found[model]] for model in found}
 
     def beats_best(self, context: Context, model: str) -> bool:
-        """Say whether the candidate is clearly better than the best model so far, or has none."""
-        rivals, metric = rival_versions(context, model), self._gate_metric(context, model)
-        if not (rivals and metric):
-            return True
-        lead = metric.lead_over("best" if "best" in rivals else "champion")
-        return context.current(self.name).metrics.get(f"{model}.{lead}_low", 1) > 0
+        metric = self._gate_metric(context, model)
+        return not metric or metric.beats_best(evaluation_of(context, context.current(model)))
 
     def _gate_metric(self, context: Context, model: str) -> GateMetric | None:
         if model in self._auxiliary:

@@ -1,11 +1,17 @@
 """Render reports, each as one self-contained page. Whatever they quote is escaped."""
 
+from __future__ import annotations
+
 import html
 import re
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from headwater.storage.store import REPORT, UNQUOTED
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
 NOT_DECLARED = "not declared"
 
@@ -17,9 +23,14 @@ def render(template: str, folder: Path | None = None, /, **values: Any) -> str:
 
     A name like `model_card.md` gives Markdown, and any other name HTML.
     """
+    environment = _environment(folder, is_markdown=template.endswith(".md"))
+    return environment.get_template(f"{template}.jinja").render(values)
+
+
+@cache
+def _environment(folder: Path | None, is_markdown: bool) -> Environment:
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-    is_markdown = template.endswith(".md")
     environment = Environment(
         loader=FileSystemLoader([path for path in (folder, Path(__file__).parent) if path]),
         undefined=StrictUndefined,
@@ -31,7 +42,7 @@ def render(template: str, folder: Path | None = None, /, **values: Any) -> str:
     )
     environment.filters["number"] = "{:,.0f}".format
     environment.filters["declared"] = lambda value: value or NOT_DECLARED
-    return environment.get_template(f"{template}.jinja").render(values)
+    return environment
 
 
 def _escape_markdown(value: Any) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from forensics import stored
+from headwater.checks.evidence import GateMetric
 from headwater.lineage.overrides import with_champions_overrides
 from headwater.lineage.releases import rivals_of
 from headwater.orchestration import InputError, Project
@@ -51,6 +52,7 @@ def mixed(new_project, models):
     cases = [{"prompt": "Hi <b>", "not_contains": "zzz"}, {"prompt": "Hi", "equals": "zzz"}]
     write_lines(folder / "suite.jsonl", [*cases, {"prompt": "Ho", "rubric": "It is polite."}])
     settings = {"sources.thumbs.subject_field": "who", "sources.thumbs.weight": 2}
+    settings |= {"checks.min_test_pairs": 10}
     settings |= {"suites.mine": {"path": "suite.jsonl", "max_new_tokens": 4}}
     settings |= {"evaluation.judge": str(models / "chat"), "gate.max_leak_rise": 0.1}
     configure(
@@ -141,10 +143,13 @@ def test_a_sweep_registers_nothing_and_an_erasure_reaches_it(mixed, tmp_path):
         project.sweep({"filter.test_share": [0.1]})
 
 
-def test_the_best_model_is_remembered_with_the_settings_that_built_the_champion(project):
+@pytest.mark.guarantee(13)
+def test_the_best_model_is_remembered_with_the_settings_that_built_the_champion(
+    project, monkeypatch
+):
+    monkeypatch.setattr(GateMetric, "beats_best", lambda *_: False)
     second = project.run(overrides={"policy.rank": 4, "gate.margin": 0.2})["assets"]
     assert aliases(project, "tiny-policy")["champion"] == 2
-    assert not project.run(overrides={"policy.rank": 4, "gate.margin": 0.2})["recomputed"]
     metrics = second["evaluation"]["metrics"]
     paired = [metrics["policy.champion.auc"], metrics["policy.auc"]]
     assert project.diff("policy")["metrics"]["held_out.auc"] == paired

@@ -38,7 +38,7 @@ def test_a_threshold_holds_the_model_that_it_is_about_and_the_webhook_hears(seco
     assert aliases(project, "tiny-reward") == {"candidate": 2, "champion": 2}
     decision = result["assets"]["release"]["models"]["policy"]
     assert {condition["name"]: condition["result"] for condition in decision["conditions"]} == {
-        **dict.fromkeys(["erasure", "writing", "accuracy", "checks"], "passed"),
+        **dict.fromkeys(["erasure", "writing", "accuracy", "ability", "checks"], "passed"),
         "evaluation.policy.accuracy > 1": "held",
         "filtered.rows >= 240": "passed",
     }

@@ -21,6 +21,8 @@ CHANGED_SINCE |= {"filtered", "minimized", "allocation"}
 CHANGED_SINCE |= {"policy", "agent_policy", "unlearned_policy", "forgetting", "worst_case"}
 CHANGED_SINCE |= {"color_naming", "concept_structure", "incoherence", "leaderboard"}
 CHANGED_SINCE |= {"recipe_comparison", "self_report"}
+# It learns from ratings too, and has more features.
+CHANGED_SINCE |= {"reward_model"}
 
 
 @pytest.mark.guarantee(2, 3)
