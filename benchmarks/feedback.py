@@ -31,9 +31,10 @@ def run_fold(project: Project, fold: int, has_policy: bool, overrides: dict) -> 
     plan, started = project.plan("evaluation", overrides=overrides), time.monotonic()
     assets = project.run("evaluation", overrides=overrides)["assets"]
     if has_policy:
+        tokens, seconds = assets["policy"]["metrics"]["tokens"], time.monotonic() - started
         print(
             f"fold {fold}: planned {plan['policy']['tokens']:,} tokens and {plan['seconds']:.0f} s;"
-            f" took {assets['policy']['metrics']['tokens']:,.0f} and {time.monotonic() - started:.0f} s"
+            f" took {tokens:,.0f} and {seconds:.0f} s"
         )
     for model, conditions in assets["evaluation"]["conditions"].items():
         unmet = [f"{c['result']}: {c['finding']}" for c in conditions if c["result"] != "passed"]

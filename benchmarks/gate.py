@@ -70,9 +70,7 @@ def promoted_share(pairs: int, cluster_size: int, shared: float, over_champion: 
 
 
 if __name__ == "__main__":
-    print(
-        f"The champion's largest fall in {HISTORIES} histories of {WEEKS} weeks; the margin is {MARGIN}"
-    )
+    print(f"The champion's largest fall in {HISTORIES} runs of {WEEKS} weeks, margin {MARGIN}")
     for pairs in (300, comparisons_needed([])):
         for shared in (0.5, 0.95):
             for weekly_fall in (0.001, 0.01):
@@ -90,9 +88,7 @@ if __name__ == "__main__":
                     f" past the margin in {(ours > MARGIN + 1e-9).sum()};"
                     f" control {control.max():.3f}, in {(control > MARGIN + 1e-9).sum()}"
                 )
-    print(
-        f"The share of {TRIALS} real gains of {GAIN} that is promoted, at the size that plan asks for"
-    )
+    print(f"The share of {TRIALS} gains of {GAIN} that is promoted, at the size that plan asks for")
     for cluster_size in (1, 5):
         pairs = comparisons_needed(["prompt"] * cluster_size)
         for shared in (0.0, 0.5):
@@ -100,5 +96,6 @@ if __name__ == "__main__":
                 promoted_share(pairs, cluster_size, shared, over) for over in (False, True)
             )
             print(
-                f"{pairs:>5} pairs, {cluster_size} a prompt, shared {shared}: {first:.1%} over length, {later:.1%} over a champion"
+                f"{pairs:>5} pairs, {cluster_size} a prompt, shared {shared}:"
+                f" {first:.1%} over length, {later:.1%} over a champion"
             )

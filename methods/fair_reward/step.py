@@ -26,7 +26,7 @@ class FairReward(ScorerModel[FairRewardSettings]):
     """A Bayesian scorer under the matched Gibbs posterior, held to score two groups alike."""
 
     name = "fair_reward"
-    version = 1
+    version = 2
     libraries = ("numpy", "scipy", "torch", "transformers")
     model_spec = ModelSpec(
         suffix="fair-reward",
