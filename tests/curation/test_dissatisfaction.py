@@ -4,7 +4,8 @@ import polars as pl
 import pytest
 
 from headwater.curation.dissatisfaction import verdict_in, with_verdicts
-from headwater.records.examples import contrasts, ranked_replies
+from headwater.records.comparisons import comparisons
+from headwater.records.examples import ranked_replies
 from support import assistant, frame_of, user
 
 
@@ -38,5 +39,5 @@ def test_a_rating_outranks_the_next_message_and_a_bad_reply_is_set_against_a_goo
     record["a"][3]["score"] = 1.0
     replies = with_verdicts(ranked_replies(pl.DataFrame([record], rows.schema), "train", 0))
     assert {r.reply[0]["content"]: r.good for r in replies} == {"A": False, "B": True, "C": None}
-    [pair] = contrasts(replies)
+    [pair] = comparisons([], replies)
     assert pair.sides == [(turns[:3], [turns[3]]), (turns[:1], [turns[1]])]
