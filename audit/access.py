@@ -48,7 +48,7 @@ def write_access_file(context: Context, request: Request, path: Path) -> int:
             "models": models[entry["id"]],
         }
         records.append({"id": entry["id"]} | content | facts)
-    written = write_objects(records, path)
+    written = write_objects(lambda: [records], path)
     if records:
         reader = readers_of_rows(context.workspace)[0]
         record_export(context, reader, path, rows=ids, written=written, asset=ACCESS)

@@ -4,11 +4,12 @@ import csv
 import json
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import polars as pl
 
@@ -20,6 +21,9 @@ from headwater.ledger.entries import Build, Export
 from headwater.records.schema import Row, conform, version_of
 from headwater.steps.contract import Context
 from headwater.storage.store import replacing
+
+Batch = TypeVar("Batch")
+Batches = Callable[[], Iterable[Batch]]  # it may be called twice
 
 FORMATS = (*LAYOUTS, "parquet", "csv")
 
@@ -55,24 +59,39 @@ def require_no_erasure(context: Context) -> None:
         )
 
 
-def export_rows(rows: pl.DataFrame, path: Path, format: str | None = None) -> Written:
+def export_rows(frames: Batches[pl.DataFrame], path: Path, format: str | None = None) -> Written:
     """Write rows in `format`. The default follows the file's suffix, and is otherwise TRL."""
     format = format or _format_of(path)
     if format not in FORMATS:
         raise InputError(f"There is no such format. Use one of {', '.join(FORMATS)}.")
-    converted = map(LAYOUTS.get(format, as_trl), rows.iter_rows(named=True))
-    return write_objects([row for row in converted if row is not None], path, format)
+
+    def convert(rows: pl.DataFrame) -> list[Row]:
+        return list(filter(None, map(LAYOUTS.get(format, as_trl), rows.iter_rows(named=True))))
+
+    return write_objects(lambda: map(convert, frames()), path, format)
 
 
-def write_objects(objects: list[Row], path: Path, format: str | None = None) -> Written:
-    format = format or _format_of(path)
-    write = {"csv": write_csv, "parquet": _write_parquet}.get(format, write_json_lines)
+def write_objects(batches: Batches[list[Row]], path: Path, format: str | None = None) -> Written:
+    """Write objects, with one batch in memory at a time."""
+    format, columns, sizes = format or _format_of(path), dict[str, None](), list[int]()
+
+    def noted() -> Iterator[list[Row]]:
+        for batch in batches():
+            columns.update(dict.fromkeys(_columns(batch)))
+            sizes.append(len(batch))
+            yield batch
+
     with writing(path) as draft:
-        write(objects, draft)
-    return Written(format, digest_file(path), _columns(objects), len(objects))
+        if format == "csv":  # the header takes a pass of its own
+            write_csv(chain.from_iterable(batches()), draft, _columns(chain.from_iterable(noted())))
+        elif format == "parquet":
+            _write_parquet(noted(), draft)
+        else:
+            write_json_lines(chain.from_iterable(noted()), draft)
+    return Written(format, digest_file(path), list(columns), sum(sizes))
 
 
-def _columns(objects: list[Row]) -> list[str]:
+def _columns(objects: Iterable[Row]) -> list[str]:
     return list(dict.fromkeys(name for row in objects for name in row))
 
 
@@ -131,7 +150,8 @@ def record_export(
     """Record an export for traces and receipts. Pass `rows` if only some were exported."""
     workspace = context.workspace
     if build.namespace == "rows" or rows is not None:
-        rows = context.rows(build) if rows is None else conform(rows)
+        frames = (c.read("id", "votes") for c in context.chunks(build)) if rows is None else [rows]
+        rows = pl.concat(conform(frame).select("id", "votes") for frame in frames)
         votes = rows.select("votes").explode("votes").unnest("votes").drop_nulls("id")
         ids = pl.concat([rows.select("id"), votes.select("id")]).unique().sort("id")
         table = digest([ids.columns, version_of(ids)])
@@ -148,7 +168,7 @@ def write_json_lines(objects: Iterable[Row], path: Path) -> None:
         file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in objects)
 
 
-def _write_parquet(objects: list[Row], path: Path) -> None:
+def _write_parquet(batches: Iterable[list[Row]], path: Path) -> None:
     """Write Parquet. Tools and tool calls have no fixed shape, so they become JSON text."""
 
     def encode(value: Any, name: str = "") -> Any:
@@ -158,12 +178,19 @@ def _write_parquet(objects: list[Row], path: Path) -> None:
             return {key: encode(child, key) for key, child in value.items()}
         return [encode(child) for child in value] if isinstance(value, list) else value
 
-    pl.DataFrame([encode(row) for row in objects], infer_schema_length=None).write_parquet(path)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
+        scans = [pl.LazyFrame()]
+        for number, batch in enumerate(filter(None, batches)):
+            file = Path(folder, str(number))
+            pl.DataFrame(map(encode, batch), infer_schema_length=None).write_parquet(file)
+            scans.append(pl.scan_parquet(file, glob=False))
+        with path.open("wb") as private:
+            pl.concat(scans, how="diagonal_relaxed").sink_parquet(private)
 
 
-def write_csv(objects: list[Row], path: Path) -> None:
+def write_csv(objects: Iterable[Row], path: Path, columns: list[str] | None = None) -> None:
     with path.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the BOM
-        writer = csv.DictWriter(file, _columns(objects))
+        writer = csv.DictWriter(file, _columns(objects) if columns is None else columns)
         writer.writeheader()
         writer.writerows({name: _cell(name, row[name]) for name in row} for row in objects)
 

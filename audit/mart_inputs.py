@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from headwater.audit.matching import rows_under
+from headwater.audit.matching import rows_per_request
 from headwater.audit.registry import erasure_status
 from headwater.ledger.entries import Build, Release
 from headwater.lineage.releases import model_specs
@@ -41,8 +41,8 @@ def mart_inputs(context: Context) -> Iterator[tuple[str, pl.DataFrame]]:
         if "decisions" in build.tables:
             decisions = context.table(build, "decisions")
             yield "decisions", decisions.with_columns(asset=pl.lit(build.asset), source=source)
-    for request in ledger.requests():
-        yield "covered", rows_under(workspace, [request]).with_columns(request=pl.lit(request.id))
+    if covered := rows_per_request(workspace, ledger.requests()).items():
+        yield "covered", pl.concat(rows.with_columns(request=pl.lit(id)) for id, rows in covered)
     registered = [ledger.build(release.candidate.build) for release in ledger.history(Release)]
     newest_last = [*registered[::-1], *filter(None, map(ledger.current, model_specs(workspace)))]
     checkpoints = {build.version: build for build in newest_last}.values()

@@ -7,10 +7,10 @@ import polars as pl
 from headwater.audit.readings import chunk_paths, scan_records
 from headwater.audit.recognition import stored_copies
 from headwater.ledger.entries import Receipt, Request
-from headwater.lineage.restrictions import covered_by, readers_of_rows
+from headwater.lineage.restrictions import covered_by, mention_keys, readers_of_rows
 from headwater.people.ids import ROLES
 from headwater.people.index import scan_index
-from headwater.records.mentions import find_mentions
+from headwater.records.mentions import rows_by_mention
 from headwater.records.schema import INDEX
 from headwater.steps.contract import Context
 from headwater.workspace.local import Workspace
@@ -40,16 +40,17 @@ def erased_before(workspace: Workspace, requests: Sequence[Request]) -> pl.Expr:
     return covered_by(request for request in workspace.ledger.requests() if request.id in done)
 
 
-def count_per_request(workspace: Workspace, requests: Sequence[Request]) -> list[int]:
-    """Count the rows under each request by itself, from one pass over the indexes."""
-    rows, counts = rows_ever_under(workspace, requests), dict[str, int]()
+def rows_per_request(workspace: Workspace, requests: Sequence[Request]) -> dict[str, pl.DataFrame]:
+    """Select the rows under each request by itself, from one pass over the indexes."""
+    rows = rows_ever_under(workspace, requests)
     by_id = {request.id: request for request in [*workspace.ledger.requests(), *requests]}
     batches = [receipt.requests for receipt in workspace.ledger.history(Receipt)][::-1]
+    found: dict[str, pl.DataFrame] = {}
     for batch in [*batches, [request.id for request in requests]] if rows.height else []:
-        for request_id in set(batch) - counts.keys():
-            counts[request_id] = rows.filter(covered_by([by_id[request_id]])).height
+        for request_id in set(batch) - found.keys():
+            found[request_id] = rows.filter(covered_by([by_id[request_id]]))
         rows = rows.filter(~covered_by(by_id[request_id] for request_id in batch))
-    return [counts.get(request.id, 0) for request in requests]
+    return {request.id: found.get(request.id, rows.clear()) for request in requests}
 
 
 def with_kept_rows(requests: Sequence[Request]) -> list[Request]:
@@ -86,9 +87,11 @@ def with_copies(
         if alike.select(pl.col("copy_key").n_unique().over("content").max()).item() in (None, 1):
             by_content = []  # the usual case: nothing else has the same content
 
+    mentioning = _mentioning(workspace, requests, phrases or {})
+
     def copies(request: Request) -> Iterator[str]:
         if request.target == "mention":
-            yield from _mentioning(workspace, request, (phrases or {}).get(request.id))
+            yield from (copy_key for mention in request.keys for copy_key in mentioning[mention])
         elif request in by_content:
             yield from stored_copies(alike, request, directory)
 
@@ -121,10 +124,16 @@ def unattributed_rows(context: Context, requests: Sequence[Request]) -> pl.DataF
     return misread.join(attributed, on="content", how="anti").unique("copy_key")
 
 
-def _mentioning(workspace: Workspace, request: Request, phrase: str | None) -> Iterator[str]:
-    """Yield the copy key of each stored record that holds the request's phrase."""
-    for snapshot in workspace.store.names("snapshots"):
+def _mentioning(
+    workspace: Workspace, requests: Sequence[Request], phrases: Mapping[str, str]
+) -> dict[str, list[str]]:
+    """List, by mention, the copy key of each stored record that holds it."""
+    ids = [request.id for request in requests if request.target == "mention"]
+    known = [phrases[request_id] for request_id in ids] if phrases.keys() >= set(ids) else []
+    copy_keys: dict[str, list[str]] = {mention: [] for mention in mention_keys(requests)}
+    for snapshot in workspace.store.names("snapshots") if ids else ():
         for path in chunk_paths(workspace, snapshot):
             lines = pl.read_parquet(path, glob=False)
-            mentions = find_mentions(lines, request.keys, workspace.key, phrase)
-            yield from lines["copy_key"].filter(mentions)
+            for mention, rows in rows_by_mention(lines, copy_keys, workspace.key, known).items():
+                copy_keys[mention] += lines["copy_key"].gather(rows).to_list()
+    return copy_keys

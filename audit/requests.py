@@ -180,19 +180,18 @@ def cancel_request(context: Context, request_id: str) -> Request:
 
 def describe_requests(context: Context, requests: Sequence[Request]) -> list[Json]:
     """Describe requests. `rows` counts those that each covers or, once erased, removed."""
-    from headwater.audit.matching import count_per_request
+    from headwater.audit.matching import rows_per_request
 
     def days_left(request: Request) -> int | None:
         waiting = request.action == "erase" and request.state in ("open", "erasing")
         return (request.deadline - today()).days if waiting and request.deadline else None
 
+    rows = rows_per_request(context.workspace, requests)
     facts = {"action", "target", "state", "received", "deadline", "reference", "kept_by", "receipt"}
     return [
         {"id": request.id, **request.model_dump(mode="json", include=facts)}
-        | {"days_left": days_left(request), "rows": rows}
-        for request, rows in zip(
-            requests, count_per_request(context.workspace, requests), strict=True
-        )
+        | {"days_left": days_left(request), "rows": rows[request.id].height}
+        for request in requests
     ]
 
 

@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 import torch
 
-from headwater.assets.training.splits import Split
+from headwater.assets.training.shards import Shards
 from headwater.models.hub import locate
 from headwater.models.policy.causal_model import CausalModel
 from headwater.models.policy.packing import distinct_tokens, prefix_groups, sequences_of
@@ -55,11 +55,11 @@ if __name__ == "__main__":
         project = Project.init(folder, name="cost")
         project.add(arguments.file.absolute(), name="feedback")
         project.run("relabelled", overrides={"minimize.detector": "rules"})
-        context = project._context()
+        context = project._context({"policy.shards": arguments.shards})
         rows, settings = context.rows("relabelled"), context.settings.policy
+        splits = [shard.split() for shard in Shards(context, settings).all]
     files = locate(settings.model, "policy.model", Path.cwd(), download=True)
     renderer = CausalModel(files, torch.device("cpu"), Cache()).renderer(settings.max_length)
-    splits = Split(context, rows, "train").shards(arguments.shards)
     shards = [renderer.take(split.pairs, None)[0] for split in splits]
     print(f"{sum(map(len, shards)):,} pairs. Tokens per shard: {list(map(tokens, shards))}")
     people = pl.col("people").list.eval(pl.element().struct.field("pseudonym"))

@@ -4,9 +4,8 @@
 
 A pair is about a kilobyte of English words. One in ten has an email address or a phone number, and
 one in a hundred each is an exact copy, a near-copy, and another person's vote on an earlier pair.
-Each person has twenty rows, anywhere in the file. The detector is `rules`. The stages' time runs
-from the start of `raw` to the last check of `relabelled`. Memory is the peak of the proportional
-set sizes of all the command's processes together.
+Each person has twenty rows, anywhere in the file. The detector is `rules`. Memory is the peak of
+the proportional set sizes of all the command's processes together.
 """
 
 import argparse
@@ -23,9 +22,7 @@ from pathlib import Path
 import psutil
 from faker.providers.lorem.en_US import Provider
 
-from headwater.ledger.entries import Build, CheckRun
 from headwater.storage.store import size_of
-from headwater.workspace.local import Workspace
 
 WORDS = Provider.word_list
 WEIGHTS = list(accumulate(1 / (rank + 10) for rank in range(len(WORDS))))
@@ -38,7 +35,7 @@ subject_field = "user"
 """
 
 
-def pairs(count, people, seed):
+def pairs(count, people, seed, sentences=6):
     draw, earlier = random.Random(seed), []
 
     def sentence():
@@ -58,13 +55,14 @@ def pairs(count, people, seed):
             copy_near_copy_or_vote = [{}, {"chosen": row["chosen"] + " Thanks."}, {"user": user}]
             row = row | copy_near_copy_or_vote[int(100 * kind)]
         else:
-            row = {"prompt": text(3), "chosen": text(6), "rejected": text(6), "user": user}
+            row = {"prompt": text((sentences + 1) // 2), "chosen": text(sentences)}
+            row |= {"rejected": text(sentences), "user": user}
             if kind > 0.9:
                 contact = f"{user}@corp.io" if kind > 0.95 else phone_number()
                 row["prompt"] += f" Reach me at {contact}"
             if draw.random() < 0.05:
                 earlier.append(row)
-        yield json.dumps(row) + "\n"
+        yield row
 
 
 def measure(folder, *arguments):
@@ -84,12 +82,6 @@ def measure(folder, *arguments):
     return time.perf_counter() - started, peak / 1e9
 
 
-def stages_seconds(folder):
-    ledger = Workspace(folder).ledger
-    raw, last = ledger.latest(Build, "raw"), ledger.latest(CheckRun, "relabelled")
-    return raw.seconds + (last.at - raw.at).total_seconds()
-
-
 def run(folder, count):
     shutil.rmtree(folder, ignore_errors=True)
     (folder / "data").mkdir(parents=True)
@@ -103,13 +95,12 @@ def run(folder, count):
     }.items():
         if rows:
             with (folder / "data" / f"{file}.jsonl").open("a") as lines:
-                lines.writelines(pairs(rows, count // 20, name))
+                lines.writelines(json.dumps(row) + "\n" for row in pairs(rows, count // 20, name))
         seconds, memory = measure(folder, *command)
-        stages = stages_seconds(folder)
-        first, stored = first or stages, size_of([folder / ".headwater"]) / 1e9
+        first, stored = first or seconds, size_of([folder / ".headwater"]) / 1e9
         print(
-            f"{count:,} rows, {name}: {seconds:.0f} s, {stages:.0f} s in the stages"
-            f" ({stages / first:.0%}), {memory:.1f} GB; {stored:.1f} GB stored",
+            f"{count:,} rows, {name}: {seconds:.0f} s ({seconds / first:.0%}),"
+            f" {memory:.1f} GB; {stored:.1f} GB stored",
             flush=True,
         )
 

@@ -1,55 +1,64 @@
-"""Compare a policy merged from shards with one trained whole, on the demo's generated pairs.
+"""Compare a model that is merged from 8 or 50 shards with one that is trained whole, on real votes.
 
-    python benchmarks/shard_quality.py --seeds 3
+    python benchmarks/shard_quality.py path/to/pandalm/testset-v1.json --folder /tmp/pandalm
 
-Each seed draws its own shards and its own 48 training pairs. The margin is the held-out implicit
-reward of the chosen reply less the rejected one's, in nats.
+The votes have no time, so each prompt gets a generated week, one of 25. Eight shards have no
+period, and fifty are two in each week. `--model reward_model` tunes the encoder, since the default
+reward model is fitted whole. The folder may be that of feedback.py, whose training is then reused.
 """
 
 import argparse
-import tempfile
-from collections import defaultdict
+import json
+from datetime import date, timedelta
 from pathlib import Path
 
 import numpy as np
+import polars as pl
+from feedback import FOLDS, shown
 
-from headwater.assets.inputs.checkpoints import policy_of
-from headwater.assets.training.splits import Split
+from headwater.hashing import digest
 from headwater.orchestration import Project
-from headwater.stats.intervals import accuracy, mean
+from headwater.stats.intervals import accuracy, accuracy_gain
 
-CONFIGURATIONS = [(1, "sum"), (4, "sum"), (4, "mean"), (8, "sum"), (8, "mean")]
-HELD_OUT = 32
+LAYOUTS = {1: {}, 8: {"shards": 8}, 50: {"shards": 2, "period": "week"}}
+ALONE = {
+    "policy": {"reward_model.kind": "none", "evaluation.prompts": 1},
+    "reward_model": {"reward_model.kind": "transformer", "policy.recipe": "none"},
+}
 
 
-def margins(project: Project, seed: int, shards: int, merge: str) -> np.ndarray:
-    overrides = {
-        "seed": seed,
-        "minimize.detector": "rules",
-        "policy": {"max_pairs": 48, "shards": shards, "merge": merge},
-    }
-    project.run("policy", overrides=overrides)
-    context = project._context(overrides)
-    pairs = Split(context, context.rows("relabelled"), "test").pairs
-    policy = policy_of(context, context.current("policy"))
-    tokenized = policy.renderer().take(pairs, HELD_OUT)[0]
-    rewards = policy.log_probs(tokenized, "Scoring") - policy.base().log_probs(tokenized, "Scoring")
-    return (rewards[:, 0] - rewards[:, 1]).double().numpy()
+def dated(vote: dict) -> dict:
+    week = int(digest(vote["instruction"]), 16) % 25
+    return vote | {"day": str(date(2025, 1, 6) + timedelta(weeks=week))}
+
+
+def scores(project: Project, model: str, fold: int, shards: int) -> pl.DataFrame:
+    overrides = {f"{model}.{name}": value for name, value in LAYOUTS[shards].items()}
+    overrides |= {"sources.feedback.path": "dated.json", "sources.feedback.time_field": "day"}
+    project.run("evaluation", overrides=overrides | ALONE[model] | {"filter.fold": fold})
+    project.export("evaluation", file := project.folder / "scores.parquet", force=True)
+    return pl.read_parquet(file).with_columns(pl.col("cluster") * FOLDS + fold).sort("id")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=3)
-    results = defaultdict(list)
-    with tempfile.TemporaryDirectory() as folder:
-        project = Project.demo(Path(folder))
-        for seed in range(parser.parse_args().seeds):
-            for configuration in CONFIGURATIONS:
-                results[configuration].append(margins(project, seed, *configuration))
-    for (shards, merge), per_seed in results.items():
-        values = np.concatenate(per_seed)
-        right, margin = accuracy(values, np.arange(len(values))), mean(values)
-        print(
-            f"{shards} shards, {merge:<4}  accuracy {right.value:.2f} ({right.low:.2f} to"
-            f" {right.high:.2f})  margin {margin.value:.2f} ({margin.low:.2f} to {margin.high:.2f})"
-        )
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--folder", type=Path, required=True)
+    parser.add_argument("--model", choices=ALONE, default="policy")
+    parser.add_argument("--folds", type=int, default=FOLDS)
+    arguments = parser.parse_args()
+    project, pooled = Project(arguments.folder), {shards: [] for shards in LAYOUTS}
+    if not arguments.folder.exists():
+        Project.init(arguments.folder).add(arguments.file, name="feedback")
+    votes = json.loads(arguments.file.read_bytes())
+    (project.folder / "dated.json").write_text(json.dumps(list(map(dated, votes))))
+    for fold in range(arguments.folds):
+        for shards, folds in pooled.items():
+            folds.append(scores(project, arguments.model, fold, shards))
+        whole = pl.concat(pooled[1])
+        clusters = np.unique(whole["cluster"].to_numpy(), return_inverse=True)[1]
+        print(f"After fold {fold}, {whole.height} comparisons")
+        for shards, folds in pooled.items():
+            margins = pl.concat(folds)["candidate"].to_numpy()
+            lead = shown(accuracy_gain(margins, whole["candidate"].to_numpy(), clusters))
+            print(f"{shards:>4}: {shown(accuracy(margins, clusters))}, lead {lead}", flush=True)

@@ -1,16 +1,20 @@
 """Run Great Expectations on a narrow frame. It never sees text, and only counts are kept."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from headwater.compute.standby import Standby
 from headwater.errors import HeadwaterError
 from headwater.ledger.entries import CheckResult
 from headwater.steps.contract import Check
 
 if TYPE_CHECKING:
     import polars as pl
+
+_started_early: list[Standby] = []
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,19 @@ class Expectation:
     remedy: str = "This is a bug in Headwater."
 
 
+@contextmanager
+def expectations_standing_by() -> Iterator[None]:
+    """Load Great Expectations in another process now, and have `validate` use that."""
+    _started_early.append(Standby("great_expectations", "polars", __name__))
+    try:
+        yield
+    finally:
+        _started_early.pop().kill()
+
+
 def validate(facts: "pl.DataFrame", suite: Sequence[Expectation]) -> list[CheckResult]:
+    if _started_early:
+        return _started_early[-1].call(validate, facts, suite)
     import great_expectations as gx
     from great_expectations.data_context.types.base import ProgressBarsConfig
 

@@ -1,4 +1,4 @@
-"""Checks on what filtering did to each source, on bias in the labels, and on drift."""
+"""Checks on what filtering did to each source, and on bias in the labels."""
 
 from collections.abc import Mapping
 from math import sqrt
@@ -11,21 +11,19 @@ from headwater.steps.contract import Check
 DROP_RATE = Check("drop_rate", "No source loses more than `checks.max_drop_share`.")
 POSITION = Check("position_bias", "The reply shown first wins about half the time.", blocking=False)
 LENGTH = Check("length_bias", "Length alone does not decide the labels.", blocking=False)
-DRIFT = Check("drift", "The data resembles its previous version.", blocking=False)
-PROFILE_CHECKS = (DROP_RATE, POSITION, LENGTH, DRIFT)
+PROFILE_CHECKS = (DROP_RATE, POSITION, LENGTH)
 
 _MIN_ROWS = 20  # a share of fewer says little
 Shares = Mapping[str, list[int]]  # source -> [count, out of]
 Profile = Mapping[str, Any]
 
 
-def check_profile(profile: Profile, previous: Profile | None, limits: Checks) -> list[CheckResult]:
-    """Run `PROFILE_CHECKS` on the profile of `filtered`, and on its previous one for drift."""
+def check_profile(profile: Profile, limits: Checks) -> list[CheckResult]:
+    """Run `PROFILE_CHECKS` on the profile of `filtered`."""
     return [
         _drop_rate(profile["dropped"], limits.max_drop_share),
         _bias(POSITION, "first", profile["first_wins"], limits.max_position_bias),
         _bias(LENGTH, "longer", profile["longer_wins"], limits.max_length_bias),
-        _drift(profile["mix"], previous["mix"] if previous else None, limits.max_drift),
     ]
 
 
@@ -50,20 +48,6 @@ def _bias(check: Check, which: str, shares: Shares, limit: float) -> CheckResult
     if not shares:
         return check.result(True, "Not measured: no source has pairs that could show it.")
     return check.result(not biased, f"The {which} reply wins: {_format_shares(biased or shares)}.")
-
-
-def _drift(mix: Profile, previous: Profile | None, limit: float) -> CheckResult:
-    if previous is None:
-        return DRIFT.result(True, "Not measured: there is no previous version.")
-    distances = {key: _total_variation(mix[key], previous[key]) for key in mix if key in previous}
-    name = max(sorted(distances), key=distances.__getitem__)
-    message = f"The mix of {name} moved most since the previous version, by {distances[name]:.0%}."
-    return DRIFT.result(distances[name] <= limit, message)
-
-
-def _total_variation(one: Mapping[str, int], other: Mapping[str, int]) -> float:
-    n, m = sum(one.values()) or 1, sum(other.values()) or 1
-    return sum(abs(one.get(k, 0) / n - other.get(k, 0) / m) for k in {*one, *other}) / 2
 
 
 def _format_shares(shares: Shares) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from headwater.ledger.entries import CheckResult
+from headwater.settings.sources import MAX_REPLIES
 from headwater.steps.contract import Check
 
 READABLE = Check("mostly_readable", "No source passes `checks.max_unreadable_share`.")
@@ -13,6 +14,7 @@ NOTHING_SET_ASIDE = Check("nothing_set_aside", "Every line was read.", blocking=
 # Lines that were read, and gave no row. An export is often full of the first three.
 NO_FEEDBACK = ["no_label", "no_ranked_replies", "not_selected", "suppressed"]
 NO_FEEDBACK += ["no_consent", "replaced"]
+_LIMITS = {"too_many_replies": f", where {MAX_REPLIES} is the most"}
 
 
 def check_readable(
@@ -44,5 +46,8 @@ def check_readable(
 
 
 def _first_few(lines: Sequence[Mapping[str, Any]], limit: int = 3) -> str:
-    named = [f"{line['file']}, line {line['line']}: {line['reason']}" for line in lines[:limit]]
+    named = [
+        f"{line['file']}, line {line['line']}: {line['reason']}{_LIMITS.get(line['reason'], '')}"
+        for line in lines[:limit]
+    ]
     return "; ".join(named) + ("; and more" if len(lines) > limit else "")

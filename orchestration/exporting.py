@@ -16,7 +16,7 @@ from headwater.ledger.entries import Build
 from headwater.orchestration.policies import export_policy, names_a_model
 from headwater.orchestration.views import find_build
 from headwater.progress import log
-from headwater.records.schema import Row
+from headwater.records.schema import Row, conform
 from headwater.steps.contract import Context
 from headwater.steps.freshness import require_sound
 from headwater.storage.store import SAMPLES
@@ -36,13 +36,13 @@ def export_asset(context: Context, asset: str, path: Path, format: str | None, f
     require_sound(graph_for(context.settings), context, (name,), f"export {name}", checks=False)
     require_writable(context, path, force)
     if build.namespace == "rows":
-        rows = context.rows(build)
-        written = export_rows(rows, path, format)
-        if left_out := rows.height - written.count:
+        chunks = context.chunks(build)
+        written = export_rows(lambda: (conform(chunk.read()) for chunk in chunks), path, format)
+        if left_out := context.count(name) - written.count:
             log.warning(f"Left out {left_out:,} rows that this format cannot hold.")
     elif format in (None, "csv", "parquet"):
         results = _scores(context, build) if asset == "evaluation" else _samples(context, build)
-        written = write_objects(results, path, format)
+        written = write_objects(lambda: [results], path, format)
     else:
         raise InputError(f"{format} is a format for training. Leave it out, or use csv or parquet.")
     record_export(context, build, path, written=written)

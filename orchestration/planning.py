@@ -1,6 +1,7 @@
 """Say what a run would do, for `Project.plan`. It builds the data stages, and trains nothing."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from headwater.assets.graph import graph_for
@@ -15,7 +16,8 @@ from headwater.models.policy.recipes.offline import OFFLINE
 from headwater.orchestration.running import assets_named, run_assets
 from headwater.orchestration.views import describe_build
 from headwater.steps.contract import Context, with_ancestors
-from headwater.steps.freshness import asset_statuses
+from headwater.steps.freshness import asset_statuses, code_key
+from headwater.storage.intermediates import Intermediates
 
 Json = dict[str, Any]
 
@@ -37,11 +39,17 @@ def plan_run(context: Context, assets: Sequence[str], overrides: Mapping[str, An
             seconds[step.name] = plan[step.name]["seconds"]
             warnings += [] if plan[step.name]["examples"] else [NOTHING_TO_LEARN]
         elif isinstance(step, Policy):
-            plan[step.name] = policy = plan_policy(
-                context, step.base(context), context.rows("relabelled")
-            )
+            stored = Intermediates(Path(), context.workspace.store, code_key(step, context))
+            # Any new row changes the reward model, and with it every shard that it ranks for.
+            cache = None if len(step.inputs) > 1 else step.shard_cache(context, stored)
+            training = context, step.base(context), step.shards(context), cache
+            try:
+                require_expressible(*training)
+            except InputError as error:
+                warnings.append(f"The run would stop. {error}")
+            plan[step.name] = policy = plan_policy(*training)
             plan["summary"] = summary_of(policy)
-            warnings += _policy_warnings(context, step, policy)
+            warnings += _policy_warnings(context, policy)
             if "seconds" in policy:
                 seconds |= {"policy": policy["seconds"], "evaluation": policy["evaluation_seconds"]}
     if plan.keys() & {"policy", "reward_model"}:
@@ -59,12 +67,8 @@ def plan_run(context: Context, assets: Sequence[str], overrides: Mapping[str, An
     return {"steps": planned, "warnings": warnings, "seconds": total} | plan
 
 
-def _policy_warnings(context: Context, step: Policy, plan: Json) -> Iterator[str]:
+def _policy_warnings(context: Context, plan: Json) -> Iterator[str]:
     settings = context.settings.policy
-    try:
-        require_expressible(context, step.base(context), context.rows("relabelled"))
-    except InputError as error:
-        yield f"The run would stop. {error}"
     if not plan["examples"]:
         yield "The policy has nothing to learn from. Check policy.recipe and policy.max_length."
     remedies = {

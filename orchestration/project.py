@@ -131,6 +131,15 @@ class Project:
         context = self._context()
         return locate_decisions(context, views.find_build(context, asset, latest)).to_dicts()
 
+    def changes(self, *, page: StrPath | None = None, force: bool = False) -> Json:
+        """Compare the latest delivery of feedback with the earlier rows, and list past metrics.
+
+        `page` is an HTML file to write them to. `force` overwrites it.
+        """
+        from headwater.orchestration.changes import describe_changes
+
+        return describe_changes(self._context(), Path(page) if page else None, force)
+
     def export(
         self, asset: str, file: StrPath, *, format: str | None = None, force: bool = False
     ) -> int:

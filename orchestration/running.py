@@ -1,21 +1,26 @@
 """Bring assets up to date for `Project.run`, and reach the steps that have their own command."""
 
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import dropwhile
 from typing import Any
 
 from headwater.assets.graph import graph_for, require_known
+from headwater.assets.sql.dbt import dbt_standing_by
+from headwater.checks.expectations import expectations_standing_by
 from headwater.errors import HeadwaterError
 from headwater.ledger.entries import Build
 from headwater.notices import announce
 from headwater.orchestration.views import describe_build
-from headwater.steps.contract import Context, Graph, with_ancestors
+from headwater.steps.contract import Context, Graph, Step, with_ancestors
 from headwater.steps.freshness import require_sound
 
 
 def run_assets(
     context: Context, assets: Sequence[str], overrides: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """Prepare the steps, materialize them in Dagster, and describe the result."""
+    """Prepare the steps, materialize them in Dagster if any is due, and describe the result."""
     graph, ledger = graph_for(context.settings), context.workspace.ledger
     names = assets_named(context, graph, assets)
     steps = with_ancestors(graph, names)
@@ -26,15 +31,36 @@ def run_assets(
         except HeadwaterError as error:
             announce(context.settings, "run_failed", str(error), job="retrain", run=None)
             raise
-        from headwater.orchestration.execution import materialize
+        from headwater.steps.runner import is_settled, report_unchanged
 
         before = {step.name: ledger.latest(Build, step.name) for step in steps}
-        materialize(context, names, overrides)
+        if due := list(dropwhile(lambda step: is_settled(step, context), steps)):
+            with loading_aside(due):
+                from headwater.orchestration.execution import materialize
+
+                materialize(context, names, overrides)
+        else:
+            report_unchanged(context, steps)
         built = {name: describe_build(context, context.current(name)) for name in before}
         recomputed = [name for name in before if ledger.latest(Build, name) != before[name]]
     gates = built["release"]["checks"] if "release" in built else []
     held = not all(gate["passed"] for gate in gates)
     return {"held": held, "recomputed": recomputed, "assets": built}
+
+
+@contextmanager
+def loading_aside(due: Sequence[Step]) -> Iterator[None]:
+    """Start dbt and Great Expectations on other cores if these steps need them.
+
+    That pays only in a new process, which has Dagster and MLflow to load meanwhile.
+    """
+    with ExitStack() as stack:
+        if "dagster" not in sys.modules:
+            if any(step.group == "data" for step in due):
+                stack.enter_context(expectations_standing_by())
+            if any("dbt" in step.kinds for step in due):
+                stack.enter_context(dbt_standing_by())
+        yield
 
 
 def assets_named(context: Context, graph: Graph, assets: Sequence[str]) -> list[str]:

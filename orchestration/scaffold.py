@@ -32,6 +32,7 @@ _EXAMPLES = {
     "learning_rate": "2e-4",
     "max_length": "1024",
     "max_pairs": "512",
+    "period": '"week"',
     "ray": '"127.0.0.1:6379"',
     "reward_pattern": r"'Answer: (\d+)'",
     "rounds": "2",

@@ -17,7 +17,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("history")
-dbt.subprocess = warm_dbt
+dbt._in_another_process = warm_dbt.run
 os.environ.pop("HEADWATER_KEY", None)
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     os.environ["OMP_NUM_THREADS"] = "1"

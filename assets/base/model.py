@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from headwater.assets.inputs.files import model_digest
 from headwater.assets.training.results import TrainedShard, account_for, summed
+from headwater.assets.training.shard_cache import ShardCache
+from headwater.assets.training.shards import Shards
 from headwater.assets.training.splits import judge_identity
 from headwater.checks.models import CHECKPOINT_CHECKS, check_checkpoint
 from headwater.ledger.entries import Build, CheckResult, ModelSpec, PretrainedModel
 from headwater.models.hub import ModelFiles, locate
 from headwater.steps.contract import Check, Context, Files, Step
+from headwater.storage.intermediates import Intermediates
 
 if TYPE_CHECKING:
     import polars as pl
@@ -69,15 +72,28 @@ class FeedbackModel(ModelStep):
     ) -> Scores:
         """Score pairs, or else replies, with each build. A pair's score is its margin."""
 
-    def training_rows(self, context: Context) -> pl.DataFrame:
-        return context.rows("relabelled")
+    def resplit(self, context: Context, rows: pl.DataFrame) -> pl.DataFrame:
+        """Return some of the rows, each with the split that it has for this model."""
+        return rows
+
+    def shards(self, context: Context) -> Shards:
+        return Shards(context, getattr(context.settings, self.table), self.resplit)
+
+    def shard_cache(self, context: Context, intermediates: Intermediates) -> ShardCache | None:
+        """Open the cache of trained shards, unless the model is trained in one piece."""
+        if not getattr(context.settings, self.table).is_divided:
+            return None
+        recipe = self.parameters(context) | {"merge": None, "period": None}
+        models = (context.workspace.ledger.current(name) for name in self.inputs[1:])
+        return ShardCache(intermediates, [recipe, [model and model.version for model in models]])
 
     def base(self, context: Context, download: bool = False) -> ModelFiles:
         return locate(*self._base_name(context), context.workspace.folder, download=download)
 
     def keeps_phases(self, context: Context) -> bool:
-        """Say whether to cache each training phase. Full weights cost more than they would save."""
-        return bool(self._table(context)["weights"] != "all")
+        """Say whether to cache each training phase. Shards are cached whole; full weights never."""
+        settings = getattr(context.settings, self.table)
+        return not (settings.is_divided or settings.weights == "all")
 
     def checkpoint(
         self,
@@ -92,11 +108,13 @@ class FeedbackModel(ModelStep):
         from headwater.models.weights import version_of_weights
 
         consumed, decisions = account_for(context, self.inputs, rows, shards, parent)
+        metrics = summed([shard for shard in shards if shard.tensors is not None])
+        metrics["tokens_trained_now"] = sum(s.tokens - s.reused_tokens for s in shards)
         return Files(
             "weights",
             version_of_weights(tensors),
             decisions,
-            metrics=summed([shard for shard in shards if shard.tensors is not None]),
+            metrics=metrics,
             details={"shard_tokens": [shard.tokens for shard in shards], **details},
             parent=parent,
             base=pretrained(self._table(context)[self.base_setting], self.base(context)),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from headwater.errors import InputError
 from headwater.hashing import digest, digest_file
 from headwater.ledger.entries import SUPPRESSING
 from headwater.people.ids import ROLES
-from headwater.progress import log
+from headwater.progress import Progress, log
 from headwater.settings.sources import TERMS
 from headwater.steps.contract import Context
 
@@ -33,8 +33,10 @@ def read_source(context: Context, name: str) -> list[FileEntry]:
     """Snapshot a source's files. Keep those that were rotated away, unless they were renamed."""
     source, last = context.settings.sources[name], last_read(context, name)
     files = find_files(context.workspace.folder, source)
-    read = _read_batches if source.cursor_field else _read_file
-    present = [entry for file in files.items() for entry in read(context, name, *file)]
+    if source.cursor_field:
+        present = [entry for file in files.items() for entry in _read_batches(context, name, *file)]
+    else:
+        present = list(_read_files(context, name, files))
     arrivals = {file["sha256"]: file.get("arrival", 0) for file in last}
     latest = max(arrivals.values(), default=-1) + 1
     present = [{"arrival": arrivals.get(file["sha256"], latest)} | file for file in present]
@@ -62,30 +64,37 @@ def rotated_files(context: Context, name: str, present: dict[str, SourceFile]) -
 
 
 def source_hashes(context: Context, name: str) -> list[Any]:
-    files = find_files(context.workspace.folder, context.settings.sources[name]).items()
-    hashes = {path: version_of(context, file) for path, file in files}
-    return [hashes, _joined_hashes(context, name)]
+    files = find_files(context.workspace.folder, context.settings.sources[name])
+    return [versions_of(context, files), _joined_hashes(context, name)]
 
 
-def version_of(context: Context, file: SourceFile) -> str:
-    """Return a file's SHA-256, or what stands for it where the file is remote."""
-    if isinstance(file, RemoteFile):
-        return file.version
+def versions_of(context: Context, files: Mapping[str, SourceFile]) -> dict[str, str]:
+    """Return each file's SHA-256, or what stands for it where the file is remote."""
+    local = {name: file for name, file in files.items() if isinstance(file, Path)}
     try:
-        return context.workspace.cache.digest_file(file)
+        hashes = iter(context.workspace.cache.digest_files(list(local.values())))
     except OSError as error:
         message = f"Cannot read {error.filename}: {error.strerror}. Check the file."
         raise InputError(message) from None
+    return {n: f.version if isinstance(f, RemoteFile) else next(hashes) for n, f in files.items()}
 
 
-def _read_file(context: Context, name: str, path: str, file: SourceFile) -> list[FileEntry]:
-    """Describe a file's snapshot, reading the file only if there is none for these bytes."""
-    sha256 = version_of(context, file)
-    snapshot = digest([_reader_key(context, name), sha256])
-    if not context.workspace.store.is_intact("snapshots", snapshot):
-        with _downloaded(context, file) as (local, _):
-            _snapshot(context, name, path, local, snapshot, None if local != file else sha256)
-    return [{"source": name, "path": path, "sha256": sha256, "snapshot": snapshot}]
+def version_of(context: Context, file: SourceFile) -> str:
+    return versions_of(context, {"": file})[""]
+
+
+def _read_files(context: Context, name: str, files: dict[str, SourceFile]) -> Iterator[FileEntry]:
+    """Describe each file's snapshot, reading the file only if there is none for these bytes."""
+    reader_key, progress = _reader_key(context, name), Progress(f"Reading {name}", len(files))
+    earlier = {file["path"]: file["snapshot"] for file in reversed(last_read(context, name))}
+    for path, sha256 in versions_of(context, files).items():
+        snapshot = digest([reader_key, sha256])
+        if not context.workspace.store.is_intact("snapshots", snapshot):
+            with _downloaded(context, files[path]) as (local, _):
+                expected = sha256 if local == files[path] else None
+                _snapshot(context, name, path, local, snapshot, expected, earlier.get(path))
+        progress.advance()
+        yield {"source": name, "path": path, "sha256": sha256, "snapshot": snapshot}
 
 
 def _read_batches(context: Context, name: str, path: str, query: SourceFile) -> list[FileEntry]:
@@ -104,7 +113,8 @@ def _read_batches(context: Context, name: str, path: str, query: SourceFile) -> 
     with _downloaded(context, query, batches[-1]["cursor"] if batches else None) as (local, cursor):
         snapshot = digest([reader_key, digest_file(local)])
         if not store.is_intact("snapshots", snapshot):
-            _snapshot(context, name, path, local, snapshot, None)
+            same_path = (f["snapshot"] for f in last_read(context, name) if f["path"] == path)
+            _snapshot(context, name, path, local, snapshot, None, next(same_path, None))
     entry = {"source": name, "path": path, "sha256": version, "snapshot": snapshot}
     others = [batch for batch in batches if batch["snapshot"] != snapshot]
     arrival = max((batch["arrival"] + 1 for batch in batches), default=0)
@@ -124,7 +134,13 @@ def _downloaded(
 
 
 def _snapshot(
-    context: Context, name: str, path: str, file: Path, snapshot: str, sha256: str | None
+    context: Context,
+    name: str,
+    path: str,
+    file: Path,
+    snapshot: str,
+    sha256: str | None,
+    earlier: str | None,
 ) -> None:
     """Read a file into the store. With `sha256`, refuse if it has changed by the end."""
     from headwater.assets.data.snapshots import take_snapshot
@@ -132,8 +148,7 @@ def _snapshot(
     from headwater.curation.intake.reading import Reader
 
     workspace, source = context.workspace, context.settings.sources[name]
-    same_path = [f["snapshot"] for f in last_read(context, name) if f["path"] == path]
-    earlier, key = next(iter(same_path), None), _reader_key(context, name)
+    key = _reader_key(context, name)
     with workspace.store.scratch() as draft:
         reader = Reader(path, source, workspace.folder, _former_fields(context, name))
         requests = take_snapshot(context, name, reader, file, key, earlier, draft)
@@ -158,7 +173,8 @@ def _judge_labels(context: Context, name: str, files: list[FileEntry]) -> None:
     from headwater.curation.intake.tally import judge_labels
 
     folders = (context.workspace.store.folder("snapshots", file["snapshot"]) for file in files)
-    stored = [json.loads(f.read_bytes()) for folder in folders for f in folder.glob(FIELDS_FILE)]
+    paths = (folder / FIELDS_FILE for folder in folders)
+    stored = [json.loads(path.read_bytes()) for path in paths if path.exists()]
     tallies = [
         (LabelTally(**facts["labels"]), facts["scales"]) for facts in stored if "labels" in facts
     ]

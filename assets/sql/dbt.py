@@ -1,16 +1,18 @@
 """Run the packaged dbt projects, from copies in writable folders."""
 
 import json
+import os
 import re
 import shutil
-import subprocess
-import sysconfig
 import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from headwater.compute.standby import Standby
 from headwater.errors import HeadwaterError, InputError
 from headwater.hashing import digest, digest_package
 from headwater.steps.contract import Check
@@ -23,6 +25,8 @@ LAST_MODEL = "screened"
 # These are raised before any row is read, so they quote SQL and never data.
 _STATIC_ERROR = re.compile(r"(?:Parser|Binder|Catalog) Error: [^\n\\]{1,200}")
 _USER_RULE = re.compile(r"models/rules/rule_(\w+)\.sql")
+_MODULES = ("dbt.cli.main", "dbt.task.build", "dbt.adapters.duckdb", __name__)
+_started_early: list[Standby] = []
 
 
 def parsed_project(package: str = FILTERING) -> Path:
@@ -68,33 +72,55 @@ def data_tests(manifest: dict[str, Any]) -> dict[str, tuple[str, Check]]:
     return tests
 
 
+@contextmanager
+def dbt_standing_by() -> Iterator[None]:
+    """Start dbt now, so that it is ready for the first `invoke`."""
+    _started_early.append(Standby(*_MODULES))
+    try:
+        yield
+    finally:
+        while _started_early:
+            _started_early.pop().kill()
+
+
 def invoke(project: Path, *arguments: str) -> list[dict[str, Any]]:
     """Run dbt and return its results. Its output is hidden: a database error can quote rows."""
     project, target = project.resolve(), project.resolve() / "target"
-    executable = shutil.which("dbt", path=sysconfig.get_path("scripts")) or "dbt"
-    command: list[str | Path] = [executable, *arguments, "--no-send-anonymous-usage-stats"]
+    command: list[str | Path] = [*arguments, "--no-send-anonymous-usage-stats"]
     command += ["--project-dir", project, "--profiles-dir", project, "--target", "scratch"]
     command += ["--target-path", target, "--log-path", target]
-    command += ["--log-format", "json", "--log-level-file", "none"]
-    process = subprocess.run(command, cwd=project, capture_output=True, check=False)
+    command += ["--log-level", "error", "--log-level-file", "none"]
+    errors = _in_another_process(project, list(map(str, command)))
     results_file = target / "run_results.json"
     results = json.loads(results_file.read_bytes())["results"] if results_file.exists() else []
-    if process.returncode:
-        output = (process.stdout + process.stderr).decode(errors="replace")
-        _blame_user_rule(output)
+    if errors is not None:
+        _blame_user_rule(errors)
         broken = [r["unique_id"].split(".")[2] for r in results if r["status"] in ("error", "fail")]
         raise HeadwaterError(
             f"dbt {arguments[0]} failed{' in ' + ', '.join(broken) if broken else ''}."
             " Its output may quote your data, so it is hidden; set HEADWATER_DEBUG=1 to see it."
-        ) from RuntimeError(output)
+        ) from RuntimeError(errors)
     return list(results)
 
 
-def _blame_user_rule(output: str) -> None:
-    """Raise InputError if dbt's JSON log shows that one of the user's rules failed."""
-    lines = (line for line in output.splitlines() if line.startswith("{"))
-    events = (json.loads(line).get("info", {}) for line in lines)
-    errors = "\n".join(event["msg"] for event in events if event.get("level") == "error")
+def _in_another_process(project: Path, command: list[str]) -> str | None:
+    """Give each command its own process, since dbt keeps global state and its database open."""
+    with closing(_started_early.pop() if _started_early else Standby(*_MODULES)) as process:
+        return process.call(_run, project, command)
+
+
+def _run(project: Path, command: list[str]) -> str | None:
+    """Run a dbt command in this process, and return its errors if it fails."""
+    from dbt.cli.main import dbtRunner
+
+    os.chdir(project)
+    events: list[Any] = []
+    result = dbtRunner(callbacks=[events.append]).invoke(command)
+    errors = [event.info.msg for event in events if event.info.level == "error"]
+    return None if result.success else "\n".join([*errors, str(result.exception or "")])
+
+
+def _blame_user_rule(errors: str) -> None:
     if rule := _USER_RULE.search(errors):
         cause = _STATIC_ERROR.search(errors)
         raise InputError(

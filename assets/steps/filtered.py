@@ -9,7 +9,7 @@ from headwater.assets.inputs.files import file_named
 from headwater.checks.labels import PROFILE_CHECKS, check_profile
 from headwater.checks.suites import data_checks
 from headwater.hashing import digest
-from headwater.ledger.entries import Build, CheckResult, CheckRun
+from headwater.ledger.entries import Build, CheckResult
 from headwater.steps.contract import Attempt, Chunks, Context, Step
 
 # Layouts in which the better reply may be on either side.
@@ -86,14 +86,10 @@ class Filtered(Step):
         )
 
     def check(self, context: Context, build: Build) -> list[CheckResult]:
-        ledger, limits = context.workspace.ledger, context.settings.checks
-        runs = ledger.history(CheckRun, self.name)
-        passed = (run for run in runs if not run.failures and run.version != build.version)
-        previous = next((ledger.build(run.build).details["profile"] for run in passed), None)
         return [
             *(CheckResult(**result) for result in build.details["dbt_tests"]),
             *check_version(context, build),
-            *check_profile(build.details["profile"], previous, limits),
+            *check_profile(build.details["profile"], context.settings.checks),
         ]
 
 

@@ -16,7 +16,12 @@ from headwater.assets.inputs.checkpoints import (
     reload_policy,
     serving_config,
 )
-from headwater.assets.training.recipes import new_trainer, require_expressible, shard_recipe_context
+from headwater.assets.training.recipes import (
+    new_trainer,
+    plants_canaries,
+    require_expressible,
+    shard_recipe_context,
+)
 from headwater.assets.training.results import TrainedShard, weights_of
 from headwater.assets.training.rewards import reward_identity, reward_of
 from headwater.assets.training.shard_jobs import ShardOutputs
@@ -42,7 +47,7 @@ class Policy(FeedbackModel):
     """A Hugging Face chat model, tuned by the recipes in `policy.recipe`."""
 
     name = table = "policy"
-    version = 3
+    version = 4
     packaging_version = 2
     libraries = ("peft", "torch", "transformers")
     model_spec = ModelSpec(
@@ -85,26 +90,28 @@ class Policy(FeedbackModel):
         from headwater.assets.training.planning import plan_policy, summary_of
         from headwater.models.merging import save_merged
 
-        settings, rows = context.settings.policy, self.training_rows(context)
-        parent, forgetting = parent_of(context, self.base(context)), context.settings.forgetting
-        require_expressible(context, self.base(context), rows)
+        settings, base, shards = context.settings, self.base(context), self.shards(context)
+        parent, cache = parent_of(context, base), self.shard_cache(context, attempt.intermediates)
+        require_expressible(context, base, shards, cache)
         if self.model_spec and not context.from_snapshots:  # not for a sweep or an erasure
-            for line in summary_of(plan_policy(context, self.base(context), rows)):
+            for line in summary_of(plan_policy(context, base, shards, cache)):
                 log.info(line)
-        shards = train_shards(
+        trained = train_shards(
             context,
             attempt,
             self._train,
-            Split(context, rows, "train").shards(settings.shards),
+            shards.all,
+            cache,
             self.keeps_phases(context),
-            context.settings.compute.replicas,
-            first_differs=bool(forgetting and forgetting.canaries),
+            settings.compute.replicas,
+            first_differs=plants_canaries(context),
         )
-        for position, reason in shards[0].skipped_recipes.items():
-            if all(position in shard.skipped_recipes for shard in shards):
+        fullest = max(trained, key=lambda shard: len(shard.left_out))  # its reasons say most
+        for position, reason in fullest.skipped_recipes.items():
+            if all(position in shard.skipped_recipes for shard in trained):
                 raise InputError(reason)
-        tensors = save_merged(weights_of(shards), settings.merge, attempt.folder)
-        return self.checkpoint(context, tensors, rows, shards, parent)
+        tensors = save_merged(weights_of(trained), settings.policy.merge, attempt.folder)
+        return self.checkpoint(context, tensors, shards.outline, trained, parent)
 
     def check(self, context: Context, build: Build) -> list[CheckResult]:
         return [*super().check(context, build), *check_reinforcement(self.checks, build.metrics)]
@@ -143,7 +150,7 @@ class Policy(FeedbackModel):
                 RECIPES[recipe](recipe_context)
             except NothingToLearnError as error:
                 skipped[position] = str(error)
-                if recipe_context.shards == 1:
+                if not context.settings.policy.is_divided:
                     raise InputError(str(error)) from None
         if trainer.losses:
             save(trainer.tuned, trainer.tokenizer, trainer.files, outputs.folder)
@@ -161,4 +168,5 @@ class Policy(FeedbackModel):
             left_out=recipe_context.left_out,
             changed={e.raw.origin.id: e.change for e in trainer.consumed if e.change},
             skipped_recipes=skipped,
+            reused_tokens=trainer.reused_tokens,
         )

@@ -5,17 +5,19 @@ from __future__ import annotations
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from headwater.assets.data.checking import check_version
 from headwater.assets.data.source_files import (
     NOT_READ,
     READER_VERSION,
+    FileEntry,
     last_read,
     read_source,
     rotated_files,
     source_hashes,
-    version_of,
+    versions_of,
 )
 from headwater.checks.sources import NO_FEEDBACK, NOTHING_SET_ASIDE, READABLE, check_readable
 from headwater.checks.suites import data_checks
@@ -32,6 +34,8 @@ if TYPE_CHECKING:
     import polars as pl
 
     from headwater.records.chunks import Chunk
+
+_MAX_INPUTS = 20
 
 
 class Raw(Step):
@@ -85,34 +89,30 @@ class Raw(Step):
     def compute(self, context: Context, attempt: Attempt) -> Rows | Chunks:
         import polars as pl
 
-        from headwater.audit.suppression import apply_suppressions
+        from headwater.assets.data.bundles import chunks_of
         from headwater.curation.intake import assembly, revisions
         from headwater.records.chunks import by_chunk
         from headwater.records.schema import DECISIONS, INDEX, SCHEMA
         from headwater.steps.work import Work
 
         context = _with_new_files(context)
-        store, sources, to_read = (
-            context.workspace.store,
-            _sources(context),
-            _sources_to_read(context),
-        )
+        sources, to_read = _sources(context), _sources_to_read(context)
         files = [
             dict(file)
             for name in sources
             for file in (read_source if name in to_read else last_read)(context, name)
         ]
+        _count_lines(context, files)
+        _log_inputs(context, attempt, files)
         chunks, origins, outlines = list["Chunk"](), [], []
-        for file, rank in zip(files, ranks := revisions.file_ranks(files), strict=True):
-            name, snapshot = file["source"], file["snapshot"]
-            apply_suppressions(context.workspace, snapshot)
-            file |= _line_counts(store.scan("snapshots", snapshot))
-            for chunk in store.chunks("snapshots", snapshot):
-                lines = chunk.read(*assembly.OUTLINE)
-                outlines.append(assembly.outline(lines, name, len(chunks), rank))
-                origins.append((name, file["path"], assembly.terms_of(sources[name])))
-                chunks.append(chunk)
-            context.tracker.log_input(attempt.run_id, name, file["sha256"])
+        ranks = revisions.file_ranks(files)
+        for chunk, held in chunks_of(context, files):
+            name, lines = files[held[0]]["source"], chunk.read(*assembly.OUTLINE)
+            outlines.append(assembly.outline(lines, name, len(chunks), [ranks[i] for i in held]))
+            origins.append(
+                (name, [files[i]["path"] for i in held], assembly.terms_of(sources[name]))
+            )
+            chunks.append(chunk)
         if not chunks:  # every source was erased before it was read
             rows, decisions = SCHEMA.to_frame(), DECISIONS.to_frame()
             return Rows(rows, decisions, details={"files": []}, index=INDEX.to_frame())
@@ -152,10 +152,8 @@ def unread_files(context: Context) -> list[str]:
     read = {(file["path"], file["sha256"]) for file in raw.details["files"]} if raw else set()
     for source in context.settings.sources.values():
         with suppress(InputError):  # an erasure needs no source to be there
-            files = find_files(context.workspace.folder, source).items()
-            unread += [
-                path for path, file in files if (path, version_of(context, file)) not in read
-            ]
+            versions = versions_of(context, find_files(context.workspace.folder, source))
+            unread += [path for path, version in versions.items() if (path, version) not in read]
     return unread
 
 
@@ -176,10 +174,11 @@ def _sources_to_read(context: Context) -> dict[str, Source]:
 
 def _with_new_files(context: Context) -> Context:
     """Add the current files to the context, whose directory recognizes renamed sources by them."""
+    folder, sources = context.workspace.folder, _sources_to_read(context)
     files = [
-        {"source": name, "path": path, "sha256": version_of(context, file)}
-        for name, source in _sources_to_read(context).items()
-        for path, file in find_files(context.workspace.folder, source).items()
+        {"source": name, "path": path, "sha256": version}
+        for name, source in sources.items()
+        for path, version in versions_of(context, find_files(folder, source)).items()
     ]
     return replace(context, new_files=files)
 
@@ -205,10 +204,34 @@ def _withdrawals(context: Context, lines: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([found, *renamed]).unique().sort("source", "hash")
 
 
-def _line_counts(snapshot: pl.LazyFrame) -> dict[str, Any]:
-    lines = snapshot.select("layout", "problem").collect()
-    return {
-        "layouts": lines["layout"].drop_nulls().unique().sort().to_list(),
-        "rows": lines["problem"].null_count(),
-        "unreadable": int((~lines["problem"].is_in(NO_FEEDBACK)).sum()),
-    }
+def _count_lines(context: Context, files: list[FileEntry]) -> None:
+    """Apply any new erasures to the files' snapshots, and add their counts of lines to `files`."""
+    from headwater.audit.suppression import apply_suppressions
+
+    workspace, last = context.workspace, context.workspace.ledger.current("raw")
+    erasures = workspace.ledger.requests(*SUPPRESSING)
+    is_settled = last and all(request.number < last.number for request in erasures)
+    known = (
+        {file["snapshot"]: file for file in last.details["files"]} if last and is_settled else {}
+    )
+    for file in files:
+        if counted := known.get(file["snapshot"]):
+            file |= {name: counted[name] for name in ("layouts", "rows", "unreadable")}
+            continue
+        apply_suppressions(workspace, file["snapshot"])
+        lines = (
+            workspace.store.scan("snapshots", file["snapshot"])
+            .select("layout", "problem")
+            .collect()
+        )
+        file["layouts"] = lines["layout"].drop_nulls().unique().sort().to_list()
+        file["rows"] = lines["problem"].null_count()
+        file["unreadable"] = int((~lines["problem"].is_in(NO_FEEDBACK)).sum())
+
+
+def _log_inputs(context: Context, attempt: Attempt, files: list[FileEntry]) -> None:
+    """Log each file's hash to MLflow or, for a source with many, one hash of them all."""
+    for name, of_source in groupby(files, lambda file: file["source"]):
+        hashes = [file["sha256"] for file in of_source]
+        for sha256 in hashes if len(hashes) <= _MAX_INPUTS else [digest(hashes)]:
+            context.tracker.log_input(attempt.run_id, name, sha256)

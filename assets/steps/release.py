@@ -20,6 +20,7 @@ from headwater.checks.gate import (
     passed_checks,
     taken_down,
 )
+from headwater.checks.shifts import steady
 from headwater.hashing import digest
 from headwater.ledger.entries import BY_HAND, Build, CheckResult, Condition, Registered, Release
 from headwater.lineage.overrides import to_remember
@@ -74,6 +75,7 @@ class ReleaseStep(Step):
             "name": settings.name,
             "packaging": {model.name: model.packaging_version for model in self._models},
             "min_test_pairs": settings.checks.min_test_pairs,
+            "shifts": settings.checks.model_dump(include={"max_drift", "max_person_share"}),
             "restrictions": Restrictions.in_force(context.workspace, settings).summary(),
             "overrides": next((r.number for r in releases if r.outcome in BY_HAND), None),
             # The models are registered again if MLflow's database has been lost.
@@ -85,9 +87,12 @@ class ReleaseStep(Step):
         models, run_id = self._models, attempt.run_id
         candidates = {m: _register(context, m, context.current(m.name), run_id) for m in models}
         evidence, details, metrics = self._evaluation.conditions(context), {}, {}
+        on_feedback = [m.name for m in models if "unlearned" in context.current(m.name).ancestors]
+        steadiness = _steadiness(context) if on_feedback else []
         for step, candidate in candidates.items():
             model = step.name
-            decision = self._judge(context, context.current(model), evidence[model])
+            conditions = [*evidence[model], *(steadiness if model in on_feedback else ())]
+            decision = self._judge(context, context.current(model), conditions)
             is_best = self._evaluation.beats_best(context, model)
             details[model] = describe_release(
                 _release(context, step, candidate, decision, is_best, run_id)
@@ -152,6 +157,17 @@ class ReleaseStep(Step):
             yield taken_down(release)
         for threshold in self._thresholds[model]:
             yield meets(threshold, context.current(threshold.asset).metrics)
+
+
+def _steadiness(context: Context) -> list[Condition]:
+    """Judge the new feedback, if there is any."""
+    from headwater.assets.measures.shifts import NewRows, deliveries_to_compare
+
+    arrivals = [NewRows(context, earlier) for earlier in deliveries_to_compare(context)]
+    shifts = (
+        shift for new in arrivals for shift in [*new.shifts(), new.top_contributor()] if shift
+    )
+    return [steady(shifts, context.settings.checks)] if arrivals else []
 
 
 def _gate_check(model: str) -> Check:

@@ -13,6 +13,7 @@ from headwater.assets.inputs.encoders import featurizer, pooling_parameter
 from headwater.assets.training.results import TrainedShard, weights_of
 from headwater.assets.training.shard_jobs import ShardOutputs
 from headwater.assets.training.sharding import train_shards
+from headwater.assets.training.shards import Shards
 from headwater.assets.training.splits import Split
 from headwater.checks.approvals import APPROVALS_HOLD, check_approvals
 from headwater.errors import InputError
@@ -62,15 +63,17 @@ class RewardModel(FeedbackModel):
     def compute(self, context: Context, attempt: Attempt) -> Files:
         from headwater.models.merging import save_merged
 
-        settings, rows = context.settings.reward_model, self.training_rows(context)
-        train = Split(context, rows, "train")
-        if settings.kind == "embedding":
-            return self._fit_linear(context, attempt, train)
-        splits = train.shards(settings.shards)
-        shards = train_shards(context, attempt, self._tune, splits, self.keeps_phases(context))
-        if not (weights := weights_of(shards)):
+        shards = self.shards(context)
+        if context.settings.reward_model.kind == "embedding":
+            return self._fit_linear(context, attempt, shards)
+        cache = self.shard_cache(context, attempt.intermediates)
+        trained = train_shards(
+            context, attempt, self._tune, shards.all, cache, self.keeps_phases(context)
+        )
+        if not (weights := weights_of(trained)):
             raise InputError(NOTHING_TO_LEARN)
-        return self.checkpoint(context, save_merged(weights, "mean", attempt.folder), rows, shards)
+        tensors = save_merged(weights, "mean", attempt.folder)
+        return self.checkpoint(context, tensors, shards.outline, trained)
 
     def plan(self, context: Context) -> dict[str, Any]:
         """Count what it would learn from, and estimate the time by embedding a few of the texts."""
@@ -78,7 +81,7 @@ class RewardModel(FeedbackModel):
         from headwater.models.loading import choose_device
         from headwater.records.schema import question_text, reply_text
 
-        train, settings = Split(context, self.training_rows(context), "train"), context.settings
+        train, settings = self.shards(context).split("train"), context.settings
         compared = [comparison for comparison in train.comparisons if len(comparison.sides) == 2]
         sides = (side for comparison in compared for side in comparison.sides)
         texts = [
@@ -121,13 +124,14 @@ class RewardModel(FeedbackModel):
         rewards = {name: scorer_of(context, build)(examples) for name, build in builds.items()}
         return list(examples), {name: values @ signs for name, values in rewards.items()}
 
-    def _fit_linear(self, context: Context, attempt: Attempt, train: Split) -> Files:
+    def _fit_linear(self, context: Context, attempt: Attempt, shards: Shards) -> Files:
         """Fit on all the rows at once. Shards would save nothing, since embeddings are cached."""
         from headwater.models.reward.bradley_terry import observe, save
         from headwater.models.reward.selection import select
         from headwater.stats.intervals import wins
 
         settings, features = context.settings, featurizer(context, self.base(context))
+        train = shards.split("train")
         observed = observe(
             train.pairs, train.replies, features, settings.source_weights, settings.seed
         )
@@ -148,7 +152,7 @@ class RewardModel(FeedbackModel):
             len(set(map(id, observed.examples))),
         )
         shard = TrainedShard(tensors, consumed, count, metrics=metrics)
-        return self.checkpoint(context, tensors, train.rows, [shard], **details)
+        return self.checkpoint(context, tensors, shards.outline, [shard], **details)
 
     def _tune(
         self, context: Context, outputs: ShardOutputs, split: Split, *_: object

@@ -12,7 +12,6 @@ from headwater.assets.base.model import FeedbackModel
 from headwater.assets.reporting import document
 from headwater.assets.steps.policy import Policy
 from headwater.assets.steps.reward_model import RewardModel
-from headwater.assets.training.splits import Split
 from headwater.errors import InputError
 from headwater.hashing import digest
 from headwater.steps.contract import Attempt, Context, Files, Step
@@ -24,13 +23,13 @@ if TYPE_CHECKING:
 _VALIDATION_ONE_IN = 5
 
 
-def with_validation(context: Context) -> pl.DataFrame:
+def with_validation(context: Context, rows: pl.DataFrame) -> pl.DataFrame:
     """Return the rows, with a fifth of the train split's prompts in the split `validation`."""
     import polars as pl
 
     from headwater.records.schema import opening_prompt
 
-    rows, seed = context.rows("relabelled"), context.settings.seed
+    seed = context.settings.seed
     hashes = (
         digest([seed, "validation", text]) for text in rows.select(opening_prompt())["opening"]
     )
@@ -44,7 +43,7 @@ class TrialPolicy(Policy):
 
     name = "trial_policy"
     model_spec = None  # type: ignore[assignment]
-    training_rows = staticmethod(with_validation)
+    resplit = staticmethod(with_validation)
 
 
 class TrialRewardModel(RewardModel):
@@ -52,7 +51,7 @@ class TrialRewardModel(RewardModel):
 
     name = "trial_reward_model"
     model_spec = None  # type: ignore[assignment]
-    training_rows = staticmethod(with_validation)
+    resplit = staticmethod(with_validation)
 
 
 class Trial(Step):
@@ -77,8 +76,8 @@ class Trial(Step):
         from headwater.assets.measures.accuracy import rank
         from headwater.records.comparisons import examples_in
 
-        rows, build = with_validation(context), context.current(self._model.name)
-        splits = Split(context, rows, "train"), Split(context, rows, "validation")
+        shards, build = self._model.shards(context), context.current(self._model.name)
+        splits = shards.split("train"), shards.split("validation")
         ranked = rank(context, self._model, {"candidate": build}, *splits)
         if not ranked.comparisons:
             raise InputError("The train split is too small to spare rows for validation. Add more.")

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any
 
-import polars as pl
-
-from headwater.assets.training.recipes import new_trainer, shard_recipe_context
+from headwater.assets.training.recipes import new_trainer, plants_canaries, shard_recipe_context
+from headwater.assets.training.results import TrainedShard
+from headwater.assets.training.shard_cache import ShardCache
+from headwater.assets.training.shards import Shards
 from headwater.assets.training.splits import Split
 from headwater.models.hub import ModelFiles
 from headwater.models.memory import total_bytes
@@ -38,16 +39,26 @@ _EXTRA_PASSES = {"sft": 0, "dpo": 1, "kto": 3}
 _SAMPLING_PASSES = 3
 
 
-def plan_policy(context: Context, base: ModelFiles, rows: pl.DataFrame) -> Json:
+def plan_policy(
+    context: Context, base: ModelFiles, shards: Shards, cache: ShardCache | None
+) -> Json:
     """Return the policy's examples, tokens, time and memory, and what its test could show."""
     settings, started = context.settings.policy, time.monotonic()
     trainer = new_trainer(context, base, lambda *_: None)
     examples, tokens, used, left_out = Counter[str](), Counter[str](), set[str](), dict[str, str]()
-    steps = longest = 0
-    for number, split in enumerate(Split(context, rows, "train").shards(settings.shards)):
-        shard = shard_recipe_context(context, trainer, split, number, is_first=not examples)
-        for recipe, offered in _phases(shard):
-            selected, unusable = shard.usable(offered)
+    steps = longest = reused = due = 0
+    for shard in shards.all:
+        is_first = plants_canaries(context) and not examples
+        if stored := cache and cache.find(shard, is_first):
+            examples.update(_examples_by_recipe(stored))
+            used.update(stored.consumed.filter(via="trained")["id"])
+            left_out |= stored.left_out
+            reused += stored.tokens
+            continue
+        due += bool(shard.outline.height)
+        data = shard_recipe_context(context, trainer, shard.split(), shard.number, is_first)
+        for recipe, offered in _phases(data):
+            selected, unusable = data.usable(offered)
             left_out |= unusable
             if selected:
                 examples[recipe] += len(selected)
@@ -57,25 +68,27 @@ def plan_policy(context: Context, base: ModelFiles, rows: pl.DataFrame) -> Json:
                 longest = max(longest, *(distinct_tokens(sequences_of([e])) for e in selected))
     reasons = Counter(
         "held_out" if split != "train" else left_out.get(row, "not_for_this_recipe")
-        for row, split in rows.select("id", "split").iter_rows()
+        for row, split in shards.outline.select("id", "split").iter_rows()
         if row not in used
     )
-    test = Split(context, rows, "test")
+    test = shards.split("test")
     plan: Json = {
         "model": settings.model,
         "recipes": dict(examples),
-        "rows": rows.height - reasons.total(),
+        "rows": shards.outline.height - reasons.total(),
         "left_out": dict(reasons.most_common()),
         "examples": examples.total(),
-        "tokens": tokens.total(),
+        "tokens": tokens.total() + reused,
+        "tokens_trained_now": tokens.total(),
         "steps": steps,
+        "shards": due,
         "test": describe_test(context, test),
     }
     if examples and not context.settings.compute.ray:  # a cluster's nodes may differ from this one
-        preparing, speed = time.monotonic() - started, measure_speed(trainer, longest)
+        preparing, speed = time.monotonic() - started, measure_speed(trainer, max(longest, 1))
         passes = sum(tokens[r] * _EXTRA_PASSES.get(r, _SAMPLING_PASSES) for r in tokens)
-        seconds = plan["tokens"] * speed.training + passes * speed.scoring / settings.epochs
-        seconds += 2 * preparing + steps * _STEP_SECONDS + (settings.shards + 1) * speed.loading
+        seconds = tokens.total() * speed.training + passes * speed.scoring / settings.epochs
+        seconds += 2 * preparing + steps * _STEP_SECONDS + (due + 1) * speed.loading
         plan |= {
             "seconds": seconds,
             "evaluation_seconds": _evaluation_seconds(context, trainer, test, speed),
@@ -104,6 +117,11 @@ def summary_of(plan: Json) -> list[str]:
         f"Left out: {left_out or 'none'}.",
         f"That is {plan['tokens']:,} tokens in {plan['steps']:,} steps.",
     ]
+    if plan["tokens_trained_now"] < plan["tokens"]:
+        lines[-1] = (
+            "Of their {tokens:,} tokens, {tokens_trained_now:,} are in shards that are new or"
+            " changed, and take {steps:,} steps."
+        ).format_map(plan)
     if "seconds" in plan:
         lines[-1] += (
             f" On {plan['device']}, expect {duration(plan['seconds'])} and"
@@ -115,6 +133,11 @@ def summary_of(plan: Json) -> list[str]:
         " {detectable_gain:.2f}. To show {0}, it takes {pairs_needed:,}."
     )
     return [*lines, power.format(GAIN, **plan["test"])]
+
+
+def _examples_by_recipe(shard: TrainedShard) -> dict[str, int]:
+    counts = (item for item in shard.metrics.items() if item[0].endswith(".examples"))
+    return {name.removesuffix(".examples"): int(count) for name, count in counts}
 
 
 def _phases(shard: RecipeContext) -> Iterator[tuple[str, Sequence[Example]]]:

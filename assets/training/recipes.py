@@ -13,6 +13,8 @@ from headwater.assets.data.minimizing import detection_parameters
 from headwater.assets.inputs.checkpoints import base_of, scorer_of
 from headwater.assets.training.reply_minimizer import ReplyMinimizer
 from headwater.assets.training.rewards import reward_of
+from headwater.assets.training.shard_cache import ShardCache
+from headwater.assets.training.shards import Shards
 from headwater.assets.training.splits import Split
 from headwater.errors import InputError
 from headwater.hashing import digest
@@ -21,8 +23,6 @@ from headwater.steps.contract import Context
 from headwater.storage.intermediates import Intermediates
 
 if TYPE_CHECKING:
-    import polars as pl
-
     from headwater.models.policy.recipes.context import RecipeContext
     from headwater.models.policy.trainer import Trainer
     from headwater.models.training import Report
@@ -42,24 +42,37 @@ def new_trainer(
     return trainer
 
 
-def require_expressible(context: Context, base: ModelFiles, rows: pl.DataFrame) -> None:
+def plants_canaries(context: Context) -> bool:
+    return bool(context.settings.forgetting and context.settings.forgetting.canaries)
+
+
+def require_expressible(
+    context: Context, base: ModelFiles, shards: Shards, cache: ShardCache | None
+) -> None:
     """Stop before training if the chat template would leave out a large share of the examples."""
     from headwater.models.policy.rendering import UnusableError
 
-    settings, split = context.settings.policy, Split(context, rows, "train")
-    replies = [] if set(settings.recipe) == {"dpo"} else split.replies
-    examples: list[Example] = [*split.pairs, *replies]
-    renderer, reasons = new_trainer(context, base, lambda *_: None).renderer(), Counter[str]()
-    for example in examples:
-        try:
-            renderer.dropped(example)
-        except UnusableError as reason:
-            reasons[str(reason)] += 1
-    if reasons.total() > settings.max_unsupported * len(examples):
+    settings, reasons, total = context.settings.policy, Counter[str](), 0
+    renderer = new_trainer(context, base, lambda *_: None).renderer()
+    for shard in shards.all:
+        if stored := cache and cache.find(shard, is_first=False):
+            reasons.update(why for why in stored.left_out.values() if why.startswith("template_"))
+            total += stored.examples + len(stored.left_out)
+            continue
+        split = shard.split()
+        replies = [] if set(settings.recipe) == {"dpo"} else split.replies
+        examples: list[Example] = [*split.pairs, *replies]
+        total += len(examples)
+        for example in examples:
+            try:
+                renderer.dropped(example)
+            except UnusableError as reason:
+                reasons[str(reason)] += 1
+    if reasons.total() > settings.max_unsupported * total:
         counts = ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common())
         raise InputError(
             f"The chat template of {settings.model} cannot express {reasons.total():,} of"
-            f" {len(examples):,} examples ({counts}). Choose a policy.model that can, or train on"
+            f" {total:,} examples ({counts}). Choose a policy.model that can, or train on"
             " the rest with policy.max_unsupported = 1."
         )
 
@@ -85,6 +98,7 @@ def shard_recipe_context(
 
     settings, result = context.settings, recipe_context(context, trainer, split)
     result.shard, result.shards = shard, settings.policy.shards
+    trainer.is_shard = settings.policy.is_divided
     if settings.policy.reinforces:
         reward, detection = reward_of(context), detection_parameters(context)
         result.task_reward = replace(reward, identity=digest([reward.identity, detection]))
@@ -101,11 +115,11 @@ def replay(context: Context, watch: Callable[[Trainer, int], None]) -> None:
 
     settings, policy = context.settings.policy, context.current("policy")
     first = next(shard for shard, tokens in enumerate(policy.details["shard_tokens"]) if tokens)
-    split = Split(context, context.rows("relabelled"), "train").shards(settings.shards)[first]
+    shard = Shards(context, settings).all[first]
     base = base_of(context, policy)
     trainer: Trainer = new_trainer(context, base, lambda _, step: watch(trainer, step))
     watch(trainer, 0)
-    shard_context = shard_recipe_context(context, trainer, split, first, True)
+    shard_context = shard_recipe_context(context, trainer, shard.split(), shard.number, True)
     for recipe in settings.recipe:
         with suppress(NothingToLearnError):
             RECIPES[recipe](shard_context)

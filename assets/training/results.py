@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
 
@@ -31,6 +32,8 @@ class TrainedShard:
     left_out: Mapping[str, str] = field(default_factory=dict)  # a reason, by row
     changed: Mapping[str, str] = field(default_factory=dict)  # what a row lost, by row
     skipped_recipes: Mapping[int, str] = field(default_factory=dict)  # a reason, by position
+    reused_tokens: int = 0  # those that an earlier run trained on
+    folder: Path | None = None  # where it is cached
 
 
 def weights_of(shards: Sequence[TrainedShard]) -> list[Tensors]:
@@ -54,6 +57,9 @@ def account_for(
     import polars as pl
 
     direct = pl.concat(s.consumed.with_columns(shard=pl.lit(i)) for i, s in enumerate(shards))
+    # In the order of arrival, so that next week's table shares its pieces with this one.
+    direct = direct.join(rows.select("id").with_row_index(), on="id", how="left")
+    direct = direct.sort("shard", "index", "id", "via").drop("index")
     is_vote = (pl.col("via") == "trained") & ~pl.col("id").is_in(rows["id"].implode())
     tables = [
         direct.with_columns(via=pl.when(is_vote).then(pl.lit("relabelled_by")).otherwise("via")),
@@ -67,7 +73,7 @@ def account_for(
         pl.col("id").replace_strict(left_out, default=None, return_dtype=pl.String),
         pl.lit("not_for_this_recipe"),
     )
-    unused = rows.join(consumed.filter(via="trained"), on="id", how="anti")
+    unused = rows.join(consumed.filter(via="trained"), on="id", how="anti", maintain_order="left")
     dropped = unused.select("id", reason=reason, action=pl.lit("dropped"))
     changes = {row: why for shard in shards for row, why in shard.changed.items()}
     change = pl.col("id").replace_strict(changes, default=None, return_dtype=pl.String)

@@ -47,14 +47,6 @@ class Split:
 
         return comparisons(self.pairs, self.replies)
 
-    def shards(self, count: int) -> list[Split]:
-        """Divide the split by owner, so that no shard's rows depend on another shard's people."""
-        from headwater.records.shards import shard_of
-
-        rows = self.rows.filter(split=self._name)
-        shard = shard_of(rows, self._context.settings.seed, count)
-        return [Split(self._context, rows.filter(shard == n), self._name) for n in range(count)]
-
 
 def judge_identity(context: Context) -> str | None:
     name = context.settings.dissatisfaction.judge

@@ -11,7 +11,7 @@ from headwater.audit.erasure.beyond_reach import beyond_reach
 from headwater.audit.erasure.conflicts import describe_protection
 from headwater.audit.erasure.signing import signed
 from headwater.audit.erasure.verification import leftovers, search
-from headwater.audit.matching import count_per_request, rows_under, with_kept_rows
+from headwater.audit.matching import rows_per_request, rows_under, with_kept_rows
 from headwater.audit.reports import render
 from headwater.audit.requests import amend, find_request
 from headwater.audit.trace import SECTIONS
@@ -71,7 +71,7 @@ def _contents(
     purges = [p for p in workspace.ledger.history(Purge) if not ids.isdisjoint(p.requests)]
     checkpoints = filter(None, map(workspace.ledger.current, model_specs(workspace)))
     models = [_describe_model(context, checkpoint, opened) for checkpoint in checkpoints]
-    counts = count_per_request(workspace, requests)
+    counts = [rows.height for rows in rows_per_request(workspace, requests).values()]
     fields = {"target", "received", "deadline", "reference"}
     return {
         "format": FORMAT,

@@ -253,13 +253,16 @@ class Restrictions:
 
     def with_mentions_in(self, raw: pl.DataFrame, key: Key) -> Restrictions:
         """Extend each request for a mention to the matching rows that arrived after it."""
-        from headwater.records.mentions import find_mentions
+        from headwater.records.mentions import rows_by_mention
+
+        pending = (request for request in self.requests if request.state != "erased")
+        found = rows_by_mention(raw, mention_keys(pending), key)
 
         def extend(request: Request) -> Request:
-            if request.state == "erased":
+            rows = [row for mention in mention_keys([request]) for row in found.get(mention, ())]
+            if not rows:
                 return request
-            copy_keys = raw.filter(find_mentions(raw, mention_keys([request]), key))["copy_key"]
-            return request.model_copy(update={"copies": [*request.copies, *copy_keys]})
+            return request.model_copy(update={"copies": [*request.copies, *raw["copy_key"][rows]]})
 
         return replace(self, requests=list(map(extend, self.requests)))
 

@@ -31,6 +31,9 @@ class Chunk:
         wanted = [name for name in columns if name in stored] or None
         return upgraded(pl.read_parquet(self.path, columns=wanted, glob=False))
 
+    def content(self) -> bytes:
+        return self.path.read_bytes()
+
     def hashes(self) -> bytes:
         """Return the rows' hashes. They are computed for format 1, which stored none."""
         path = self.path.with_suffix(HASHES)

@@ -5,7 +5,7 @@ A mention is a run of whole words, whatever their case and accents and whatever 
 
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import polars as pl
 
@@ -19,7 +19,7 @@ MAX_WORDS = 64
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _WORD = rf"[{_UNSPACED}]|[\p{{L}}\p{{M}}--[{_UNSPACED}]]+|\p{{N}}+"
 _MAY_FOLD = r"[\p{L}\p{M}\p{N}\p{So}\p{Cf}--\p{ASCII}]"
-_ESCAPES = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt])")
+_ESCAPES = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt])?")  # it never fails, so never backtracks
 _BATCH_SIZE = 20_000  # texts
 
 
@@ -28,34 +28,40 @@ def mention_key(phrase: str, key: Key) -> str:
     return _encode(_words_of(phrase), key)
 
 
-def find_mentions(
-    rows: pl.DataFrame, keys: Collection[str], key: Key, phrase: str | None = None
-) -> pl.Series:
-    """Return whether each row holds one of the mentions. Passing the `phrase` speeds it up."""
-    matches: set[int] = set()
+def find_mentions(rows: pl.DataFrame, keys: Collection[str], key: Key) -> pl.Series:
+    """Return whether each row holds one of the mentions."""
+    found = rows_by_mention(rows, keys, key).values()
+    return pl.int_range(rows.height, eager=True).is_in([row for of_one in found for row in of_one])
+
+
+def rows_by_mention(
+    rows: pl.DataFrame, keys: Collection[str], key: Key, phrases: Collection[str] = ()
+) -> dict[str, list[int]]:
+    """List the rows that hold each mention, in one scan. Knowing all the `phrases` speeds it up."""
+    found: dict[str, list[int]] = defaultdict(list)
     if keys:
-        texts = _texts(rows)
-        if phrase:
-            texts = _candidates(texts, _words_of(phrase))
+        texts = _candidates(_texts(rows), phrases) if phrases else _texts(rows)
         for batch in texts.iter_slices(_BATCH_SIZE):
-            matches.update(_search(batch, set(keys), key))
-    return pl.int_range(rows.height, eager=True).is_in(list(matches))
+            for mention, row in _search(batch, set(keys), key):
+                found[mention].append(row)
+    return found
 
 
-def _candidates(texts: pl.DataFrame, words: list[str]) -> pl.DataFrame:
-    """Keep the texts that hold the three longest words, or that Unicode folding might change."""
+def _candidates(texts: pl.DataFrame, phrases: Collection[str]) -> pl.DataFrame:
+    """Keep the texts that hold a phrase's longest words, or that Unicode folding might change."""
     text = pl.col("text")
     is_ascii = text.str.len_bytes() == text.str.len_chars()
     plain, others = texts.filter(is_ascii), texts.filter(~is_ascii)
     may_fold = others.select(text.str.contains(_MAY_FOLD)).to_series()
     plain = pl.concat([plain, others.filter(~may_fold)])
-    for word in sorted(words, key=len)[:-4:-1]:
-        plain = plain.filter(text.str.contains_any([word], ascii_case_insensitive=True))
+    longest = (sorted(_words_of(phrase), key=len)[:-4:-1] for phrase in phrases)
+    for words in zip(*longest, strict=False):
+        plain = plain.filter(text.str.contains_any(list(words), ascii_case_insensitive=True))
     return pl.concat([plain, others.filter(may_fold)])
 
 
-def _search(texts: pl.DataFrame, keys: set[str], key: Key) -> list[int]:
-    """Return the `row` of each text that holds one of the mentions."""
+def _search(texts: pl.DataFrame, keys: set[str], key: Key) -> Iterator[tuple[str, int]]:
+    """Yield each mention that a text holds, with that text's `row`."""
     lengths_by_hint = defaultdict(set)
     for count, hint, _ in (mention.split(":") for mention in keys):
         lengths_by_hint[hint].add(int(count))
@@ -65,13 +71,12 @@ def _search(texts: pl.DataFrame, keys: set[str], key: Key) -> list[int]:
     for word in words["word"].unique():
         for length in lengths_by_hint.get(_hint(word, key), ()):
             first_words[length].append(word)
-    matches = []
     for length, candidates in first_words.items():
         for start in words["word"].is_in(candidates).arg_true():
             run = words.slice(start, length)
-            if _encode(run["word"].to_list(), key) in keys and run["text_id"].n_unique() == 1:
-                matches.append(run["row"][0])
-    return matches
+            mention = _encode(run["word"].to_list(), key)
+            if mention in keys and run["text_id"].n_unique() == 1:
+                yield mention, run["row"][0]
 
 
 def _texts(rows: pl.DataFrame) -> pl.DataFrame:

@@ -1,7 +1,7 @@
-"""Assign each conversation to a training shard.
+"""Assign each conversation to a period and to a training shard.
 
-Two installs must agree on it, so it cannot depend on the key. An unkeyed hash of an id could be
-matched against guesses, so a row keeps only one of 1,024 buckets, which many people share.
+Two installs must agree on the shard, so it cannot depend on the key. An unkeyed hash of an id could
+be matched against guesses, so a row keeps only one of 1,024 buckets, which many people share.
 """
 
 from typing import Any
@@ -25,3 +25,9 @@ def shard_of(rows: pl.DataFrame, seed: int, shards: int) -> pl.Series:
     keys = rows.select("owner", opening_prompt()).iter_rows()
     buckets = (bucket(opening) if owner is None else owner for owner, opening in keys)
     return pl.Series("shard", [shard_by_bucket[number] for number in buckets], pl.Int16)
+
+
+def period_of(length: str | None) -> pl.Expr:
+    """Select the first day of a row's day, week or month, in UTC. A week starts on Monday."""
+    every = {"day": "1d", "week": "1w", "month": "1mo"}.get(length or "")
+    return pl.col("time").dt.truncate(every).dt.date() if every else pl.lit(None, pl.Date)

@@ -36,7 +36,7 @@ class FilterSettings(Table):
     max_repetition: Share = 0.7
     """The largest share of a preferred reply's three-word phrases that may repeat earlier ones."""
     languages: OneOrMore = []
-    """The languages to keep, as ISO 639-1 codes such as `en`. Needs the extra `language`."""
+    """The languages to keep, as ISO 639-1 codes such as `en`."""
     block_list: Private[OneOrMore] = []
     """A row with one of these words or phrases is dropped, whatever its case."""
     near_duplicate_similarity: Annotated[float, Field(ge=0.5, le=1)] = 0.75
@@ -71,7 +71,9 @@ class Checks(Table):
     max_length_bias: Share = 0.25
     """Warn if the win rate of the longer reply differs from 0.5 by more than this."""
     max_drift: Share = 0.25
-    """Warn if the mix of sources, kinds or lengths moves this far from the last version."""
+    """Hold the release if a share of a source's new rows is this far from that of its earlier."""
+    max_person_share: Share = 0.25
+    """Hold it if one person supplied this share of the new rows, and twice what anyone had."""
     min_test_pairs: Count = 30
     """An evaluation with fewer held-out pairs than this is inconclusive."""
 

@@ -15,6 +15,7 @@ FieldName = Literal[
     "user_turns", "assistant_turns", "turn_ratings", "conversation_id", "turn", "role", "content",
     "message_id", "parent_id", "deleted", "steps", "reward",
 ]  # fmt: skip
+MAX_REPLIES = 32  # to one prompt, since every two of them make a pair
 TERMS = {"licence", "legal_basis", "purpose", "retention_days"}  # a source's rows carry these
 Origin = Literal["public", "licensed", "private", "crawled", "users", "synthetic", "other"]
 

@@ -42,11 +42,20 @@ class TrainingSettings(Table):
 class Sharded(TrainingSettings):
     shards: Annotated[int, Field(ge=1, le=64)] = 1
     """The number of shards, each trained on different people. An erasure retrains only theirs."""
+    period: Literal["day", "week", "month"] | None = None
+    """Give each `day`, `week` or `month` of the rows' time its own shards, and train it once."""
+
+    @property
+    def is_divided(self) -> bool:
+        return self.shards > 1 or self.period is not None
 
     @model_validator(mode="after")
     def _validate_shards(self) -> Self:
-        if self.shards > 1 and self.weights == "all":
-            raise ValueError('shards merge as adapters, so they need weights = "lora"')
+        if self.is_divided and self.weights == "all":
+            raise ValueError(
+                'shards and periods merge as adapters, so they need weights = "lora".'
+                " To train all weights, remove both settings"
+            )
         return self
 
 
@@ -100,8 +109,8 @@ class PolicySettings(Sharded):
     """Let a reasoning model think before it answers, when it is sampled, judged and served."""
     max_unsupported: Annotated[float, Field(ge=0, le=1)] = 0.2
     """Stop if the model's chat template cannot express more than this share of the examples."""
-    merge: Literal["sum", "mean"] = "sum"
-    """How shards' updates combine: `sum`, or `mean` if each shard trains to convergence."""
+    merge: Literal["auto", "sum", "mean"] = "auto"
+    """How shards' updates combine: `sum`, `mean`, or `auto`, a sum that shrinks as they agree."""
     loss: Literal["sigmoid", "ipo", "simpo"] = "sigmoid"
     """The loss on preference pairs: `sigmoid` (DPO's), `ipo` or `simpo`."""
     beta: Positive | None = None
@@ -111,7 +120,7 @@ class PolicySettings(Sharded):
     bad_weight: Positive | None = None
     """`kto`'s weight on a bad reply, relative to a good one. Unset: the two kinds weigh alike."""
     max_pairs: Count | None = None
-    """Examples per recipe, divided among the shards. Unset: all of them."""
+    """Examples per recipe and period, divided among the shards. Unset: all of them."""
     max_length: Annotated[int, Field(ge=16)] | None = None
     """The most tokens in a prompt and its reply. Old turns are cut. Unset: the model's context."""
     rounds: Count | None = None
@@ -179,8 +188,10 @@ class PolicySettings(Sharded):
             raise ValueError('regularizer and routing_reward need the recipe "ppo" or "grpo"')
         if self.load_in_4bit and (self.weights == "all" or self.expert_count):
             raise ValueError('load_in_4bit needs weights = "lora", without experts')
-        if self.expert_count and (self.weights == "all" or self.shards > 1):
-            raise ValueError('experts need weights = "lora" and, as they do not merge, shards = 1')
+        if self.expert_count and (self.weights == "all" or self.is_divided):
+            raise ValueError(
+                'experts need weights = "lora" and, as they do not merge, shards = 1 and no period'
+            )
         return self
 
 

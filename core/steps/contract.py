@@ -8,9 +8,9 @@ the ledger, and calls `check`. A build that passes becomes the asset's current v
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -112,7 +112,12 @@ class Context:
 
     @property
     def directory(self) -> Directory:
-        return Directory(self.workspace, self.settings, self.new_files)
+        return self._directory_after(len(self.workspace.ledger.lines_of(Build)))
+
+    @cached_property
+    def _directory_after(self) -> Callable[[int], Directory]:
+        """Keep the directory until the number of builds changes."""
+        return lru_cache(1)(lambda _: Directory(self.workspace, self.settings, self.new_files))
 
     def current(self, asset: str) -> Build:
         """Return the asset's latest build that passed its checks."""

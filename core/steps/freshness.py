@@ -22,7 +22,7 @@ def fingerprint_of(step: Step, context: Context) -> Fingerprint:
     """Collect all that the step's output would depend on if it ran now."""
     return Fingerprint(
         code=str(step.version),
-        libraries={name: _minor_version(name) for name in step.libraries},
+        libraries=_libraries(step),
         parameters=_json_parameters(step, context),
         inputs={name: context.current(name).version for name in step.inputs},
     )
@@ -43,6 +43,19 @@ def changes_since(build: Build, current: Fingerprint, context: Context) -> list[
     if built.libraries is not None:  # formats 1 and 2 recorded none
         changes += _differing_keys(built.libraries, current.libraries or {})
     return list(dict.fromkeys(changes))
+
+
+def code_key(step: Step, context: Context) -> str:
+    """Identify the step's code, as part of the cache key of its finished chunks and shards.
+
+    A project from format 2 keeps the key that it used then, so that its shards are found again.
+    """
+    builds, libraries = context.workspace.ledger.history(Build, step.name), _libraries(step)
+    earlier = [build.fingerprint for build in builds if build.step_version == step.version]
+    format_2_keys = [built.code for built in earlier if built.libraries is None]
+    if format_2_keys and all(built.libraries in (None, libraries) for built in earlier):
+        return format_2_keys[0]
+    return digest([step.name, str(step.version), libraries])
 
 
 def checks_hash(step: Step, context: Context) -> str:
@@ -100,6 +113,10 @@ def _predates_restrictions(step: Step, context: Context, restricted_inputs: set[
 def _json_parameters(step: Step, context: Context) -> dict[str, Any]:
     """Return a step's parameters as they would read back from the ledger."""
     return dict(json.loads(canonical(step.parameters(context))))
+
+
+def _libraries(step: Step) -> dict[str, str]:
+    return {name: _minor_version(name) for name in step.libraries}
 
 
 @cache

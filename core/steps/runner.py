@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import compress, islice
 from pathlib import Path
@@ -10,16 +11,22 @@ from urllib.parse import urlsplit
 import polars as pl
 
 from headwater.errors import CheckError, HeadwaterError, InputError, without_text
-from headwater.hashing import digest
 from headwater.ledger.entries import Build, CheckRun, Counts, Fingerprint, Start
 from headwater.lineage.restrictions import Restrictions
 from headwater.progress import duration, log
 from headwater.records.chunks import Chunk, as_parquet, columns_of
 from headwater.records.row_hashes import HASH_BYTES, row_hashes, version_from
-from headwater.records.schema import DECISIONS, conform, version_of
+from headwater.records.schema import DECISIONS, conform
 from headwater.steps.accounting import reconcile
 from headwater.steps.contract import Attempt, Chunks, Context, Files, Graph, Rows, Step
-from headwater.steps.freshness import changes_since, checks_hash, fingerprint_of, require_sound
+from headwater.steps.freshness import (
+    changes_since,
+    checks_hash,
+    code_key,
+    fingerprint_of,
+    require_sound,
+)
+from headwater.steps.tables import put_table
 from headwater.storage.intermediates import Intermediates
 from headwater.storage.store import REPORT, TABLE, ObjectId, Store
 from headwater.workspace.continuity import back_up_requests, require_up_to_date
@@ -62,6 +69,25 @@ def run_step(step: Step, graph: Graph, context: Context) -> Outcome:
     raise failure  # outside the handler, so that the original is not chained into Dagster's logs
 
 
+def is_settled(step: Step, context: Context) -> bool:
+    """Return whether running a step would change nothing, given that its inputs are settled."""
+    check_run = context.workspace.ledger.latest(CheckRun, step.name)
+    if not check_run or check_run.failures or check_run.thresholds != checks_hash(step, context):
+        return False
+    try:
+        reusable = _find_reusable(step, context, fingerprint_of(step, context))
+    except HeadwaterError:  # the run will report it
+        return False
+    return reusable is not None and reusable.number == check_run.build
+
+
+def report_unchanged(context: Context, steps: Iterable[Step]) -> None:
+    """Log what running these settled steps would log."""
+    for step in steps:
+        if check_run := context.workspace.ledger.latest(CheckRun, step.name):
+            _log_outcome(Outcome(context.current(step.name), check_run, skipped=True))
+
+
 def _find_reusable(step: Step, context: Context, fingerprint: Fingerprint) -> Build | None:
     """Return the newest build with this fingerprint, unless it is damaged or tainted."""
     builds = context.workspace.ledger.history(Build, step.name)
@@ -90,12 +116,12 @@ def _compute(step: Step, graph: Graph, context: Context, fingerprint: Fingerprin
     with context.tracker.run(step.name, fingerprint, inputs) as run_id, store.scratch() as folder:
         _record_start(step, context, run_id)
         unfinished = store.unfinished_folder(step.name, fingerprint.digest)
-        intermediates = Intermediates(unfinished, store, _code_key(step, context, fingerprint))
+        intermediates = Intermediates(unfinished, store, code_key(step, context))
         visible = replace(context, declared_inputs=step.inputs) if step.is_confined else context
         output = step.compute(visible, Attempt(folder, run_id, intermediates))
         counts = _count_rows(context, output, inputs[0] if inputs else None)
         namespace, version = _store_output(context, output, folder)
-        tables = _store_tables(store, output)
+        tables = _store_tables(store, output, context.workspace.ledger.latest(Build, step.name))
         metrics = _count_metrics(counts) | output.metrics
         context.tracker.log_result(run_id, version, metrics)
         if (report := store.path(namespace, version) / REPORT).exists():
@@ -132,19 +158,6 @@ def _record_start(step: Step, context: Context, run_id: str) -> None:
     hosts = sorted({urlsplit(url).netloc.rpartition("@")[2] for url in urls})
     context.workspace.ledger.append(Start(asset=step.name, mlflow_run_id=run_id, endpoints=hosts))
     back_up_requests(context.workspace)
-
-
-def _code_key(step: Step, context: Context, fingerprint: Fingerprint) -> str:
-    """Identify the step's code, as part of the cache key of its finished chunks and shards.
-
-    A project from format 2 keeps the key that it used then, so that its shards are found again.
-    """
-    builds = context.workspace.ledger.history(Build, step.name)
-    earlier = [build.fingerprint for build in builds if build.step_version == step.version]
-    format_2_keys = [built.code for built in earlier if built.libraries is None]
-    if format_2_keys and all(built.libraries in (None, fingerprint.libraries) for built in earlier):
-        return format_2_keys[0]
-    return digest([step.name, fingerprint.code, fingerprint.libraries])
 
 
 def _count_rows(context: Context, output: StepOutput, source: Build | None) -> Counts | None:
@@ -185,16 +198,13 @@ def _store_output(context: Context, output: StepOutput, folder: Path) -> ObjectI
     return "rows", version
 
 
-def _store_tables(store: Store, output: StepOutput) -> dict[str, str]:
+def _store_tables(store: Store, output: StepOutput, last: Build | None) -> dict[str, str]:
     """Store an output's per-row tables, and map each one's name to its name in the store."""
     decisions = None if output.decisions is None else conform(output.decisions, DECISIONS)
     standard = {"consumed": output.consumed, "index": output.index, "decisions": decisions}
     tables = output.tables | {name: table for name, table in standard.items() if table is not None}
-    # The hash covers the columns too, or all empty tables would be one object.
-    hashes = {name: digest([table.columns, version_of(table)]) for name, table in tables.items()}
-    for name, table in tables.items():
-        store.put_frame("tables", hashes[name], table)
-    return hashes
+    earlier = last.tables if last else {}
+    return {name: put_table(store, table, earlier.get(name)) for name, table in tables.items()}
 
 
 def _count_metrics(counts: Counts | None) -> dict[str, float]:

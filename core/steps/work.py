@@ -71,7 +71,7 @@ class Work:
         keys = [self._cache_key(label, *job) for job in jobs]
         folders = {n: folder for n, key in enumerate(keys) if (folder := self._cache.find(key))}
         missing = [number for number in range(len(jobs)) if number not in folders]
-        loaded_jobs = ((chunks[number].path.read_bytes(), *jobs[number][1:]) for number in missing)
+        loaded_jobs = ((chunks[number].content(), *jobs[number][1:]) for number in missing)
         compute = self._context.settings.compute if self._is_large and not here else None
         results = run_each(compute, label, partial(_perform, task), loaded_jobs)
         progress = Progress(label, len(missing))

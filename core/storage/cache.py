@@ -111,11 +111,16 @@ class Cache:
             Path(f"{self.path}{suffix}").unlink(missing_ok=True)
 
     def digest_file(self, path: Path) -> str:
-        """Return a file's SHA-256, reading it again only if its size or times have changed."""
-        stat = path.stat()
-        stamp = [str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
-        [value] = self.fetch(_FILE_HASHES, [stamp], lambda _: [(stamp, digest_file(path).encode())])
-        return value.decode()
+        return self.digest_files([path])[0]
+
+    def digest_files(self, paths: Sequence[Path]) -> list[str]:
+        """Return each file's SHA-256, reading it again only if its size or times have changed."""
+        stats = ((path, path.stat()) for path in paths)
+        stamps = [(str(path), s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in stats]
+        values = self.fetch(
+            _FILE_HASHES, stamps, lambda new: ((s, digest_file(Path(s[0])).encode()) for s in new)
+        )
+        return [value.decode() for value in values]
 
     def _rewrite_without(self, rows: Iterable[str]) -> int:
         with self._selecting(rows) as db:

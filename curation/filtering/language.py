@@ -6,7 +6,6 @@ from typing import Any
 import polars as pl
 
 from headwater.errors import InputError
-from headwater.extras import require_extra
 
 _MIN_PROBABILITY = 0.95
 _MIN_BYTES = 30  # below this, any guess is a poor one
@@ -15,7 +14,6 @@ _SAMPLE = 2000  # characters
 
 @cache
 def _identifier() -> Any:
-    require_extra("language", "filter.languages", "py3langid")
     from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
     return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)

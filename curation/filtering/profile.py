@@ -17,7 +17,7 @@ def profile(
     decisions: pl.DataFrame,
     comparison_metrics: Collection[str],
 ) -> dict[str, Any]:
-    """Count drops, label biases and the mix of rows. The rows must have their `lengths`.
+    """Count drops and label biases. The rows must have their `lengths`.
 
     Position bias is counted only in `comparison_metrics` sources, where either side may win.
     """
@@ -31,19 +31,10 @@ def profile(
         counts, totals = _counts(part, pl.col("source")), _counts(whole, pl.col("source"))
         return {source: [counts.get(source, 0), total] for source, total in totals.items()}
 
-    def magnitude(column: str) -> pl.Expr:  # in steps of a factor of four
-        return (pl.col(f"{column}_chars") + 1).log(4).floor()
-
     return {
         "dropped": shares(lost, pl.concat(rows.select("source") for rows in (lost, kept))),
         "first_wins": shares(ordered.filter(pl.col("label") > 0.5), ordered),
         "longer_wins": shares(unequal.filter(lead > 0), unequal),
-        "mix": {
-            "sources": _counts(kept, pl.col("source")),
-            "kinds": _counts(kept, pl.col("kind")),
-            "prompt lengths": _counts(kept, magnitude("prompt")),
-            "reply lengths": _counts(kept, magnitude("chosen")),
-        },
     }
 
 

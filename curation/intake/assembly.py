@@ -22,25 +22,22 @@ def assemble(
     snapshots: Sequence[tuple[str, str, pl.DataFrame]], sources: Mapping[str, Source], key: Key
 ) -> Rows:
     """Build the rows of `raw` in memory, from snapshots given as (source, file, lines)."""
-    outlines = (outline(lines, source, n, n) for n, (source, _, lines) in enumerate(snapshots))
+    outlines = (outline(lines, source, n, [n]) for n, (source, _, lines) in enumerate(snapshots))
     numbering = by_chunk(renumbered(revisions.with_replaced(pl.concat(outlines))), len(snapshots))
     chunks = [
-        identify(key, lines, numbers, source, file, terms_of(sources[source]))
+        identify(key, lines, numbers, source, [file], terms_of(sources[source]))
         for (source, file, lines), numbers in zip(snapshots, numbering, strict=True)
     ]
     tables = {name: pl.concat(chunk[name] for chunk in chunks) for name in chunks[0]}
     return Rows(tables["rows"], tables["decisions"], tables={"index": tables["index"]})
 
 
-def outline(lines: pl.DataFrame, source: str, chunk: int, rank: int) -> pl.DataFrame:
-    """Select the columns that compare a chunk's lines with others. `rank` is that of its file."""
+def outline(lines: pl.DataFrame, source: str, chunk: int, ranks: Sequence[int]) -> pl.DataFrame:
+    """Select the columns that compare a chunk's lines with others. `ranks` are its files'."""
     columns = pl.Schema({name: SNAPSHOT[name] for name in OUTLINE})
-    numbers = {"chunk": pl.lit(chunk, pl.Int32), "rank": pl.lit(rank, pl.Int32)}
-    return (
-        conform(lines, columns)
-        .with_row_index("place")
-        .with_columns(source=pl.lit(source), **numbers)
-    )
+    rank = _by_file(lines, ranks).cast(pl.Int32)
+    lines = conform(lines, columns).with_row_index("place")
+    return lines.with_columns(source=pl.lit(source), chunk=pl.lit(chunk, pl.Int32), rank=rank)
 
 
 def renumbered(outlines: pl.DataFrame) -> pl.DataFrame:
@@ -57,12 +54,17 @@ def renumbered(outlines: pl.DataFrame) -> pl.DataFrame:
 
 
 def identify(
-    key: Key, lines: pl.DataFrame, numbers: pl.DataFrame, source: str, file: str, terms: Row
+    key: Key,
+    lines: pl.DataFrame,
+    numbers: pl.DataFrame,
+    source: str,
+    files: Sequence[str],
+    terms: Row,
 ) -> dict[str, pl.DataFrame]:
     """Give a chunk's records their final ids, and set its unreadable lines aside."""
     declared = pl.lit(pl.Series([terms], dtype=SCHEMA["terms"])).first()
-    lines = conform(with_identities(lines), SNAPSHOT)
-    lines = lines.with_columns(source=pl.lit(source), file=pl.lit(file), terms=declared)
+    file, lines = _by_file(lines, files), conform(with_identities(lines), SNAPSHOT)
+    lines = lines.with_columns(source=pl.lit(source), file=file, terms=declared)
     is_replaced = pl.col("place").is_in(numbers.filter(n=_REPLACED)["place"].implode())
     lines = lines.with_row_index("place").with_columns(
         problem=pl.when(is_replaced).then(pl.lit("replaced")).otherwise("problem"),
@@ -82,6 +84,12 @@ def identify(
         "index": rows.select(INDEX.names()),
         "set_aside": unreadable.filter(pl.col("identities").list.len() > 0).select(INDEX.names()),
     }
+
+
+def _by_file(lines: pl.DataFrame, values: Sequence[int | str]) -> pl.Series:
+    """Give each line its file's value. A chunk of several files numbers them in `member`."""
+    members = lines.get_column("member", default=pl.zeros(lines.height, pl.UInt8, eager=True))
+    return pl.Series(values).gather(members)
 
 
 def terms_of(source: Source) -> Row:

@@ -3,11 +3,12 @@
 Each reply is trained after the very prompt from which it would be served.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 from headwater.models.serving.probes import ANSWER, QUESTION, Chat
 from headwater.models.serving.replies import ReplyFormat
@@ -15,6 +16,8 @@ from headwater.models.serving.template import UnusableError as UnusableError
 from headwater.records.examples import Example, Messages
 from headwater.records.openai_chat import openai_messages, openai_tools
 from headwater.records.schema import PLACEHOLDER
+
+Fit = TypeVar("Fit")
 
 
 class TokenizedSequence(NamedTuple):
@@ -123,13 +126,14 @@ class Renderer:
     ) -> tuple[int, ...]:
         """Return the tokens that the next reply is generated from, leaving room for that reply."""
         schemas = openai_tools(tools)
-        for kept in _shortenings(messages) if cut else [messages]:
+
+        def fitting(kept: Messages) -> tuple[int, ...] | None:
             self._template.refuse_control_tokens(chat := openai_messages(kept), schemas)
             self._template.require_whole(chat, schemas)
             tokens = self._encode(self._template.prompt(chat, schemas, self._thinking))
-            if len(tokens) + max_new_tokens <= self.max_length:
-                return tokens
-        raise UnusableError("over_max_length")
+            return tokens if len(tokens) + max_new_tokens <= self.max_length else None
+
+        return _longest_fit(messages, fitting, cut)[0]
 
     def reply_prefix(self, text: str) -> tuple[int, ...]:
         """Return the tokens that follow a prompt when the reply begins with this text."""
@@ -140,11 +144,13 @@ class Renderer:
         self, prompt: Messages, replies: Sequence[Messages], tools: str | None, masks: bool = False
     ) -> tuple[list[Side], bool]:
         """Tokenize each reply after the same turns of the prompt, and say if any turn was cut."""
-        for kept in _shortenings(prompt):
+
+        def fitting(kept: Messages) -> list[Side] | None:
             sides = [self._side(kept, reply, openai_tools(tools), masks) for reply in replies]
-            if all(len(tokens) <= self.max_length for side in sides for tokens, _ in side):
-                return sides, kept is not prompt
-        raise UnusableError("over_max_length")
+            fits = all(len(tokens) <= self.max_length for side in sides for tokens, _ in side)
+            return sides if fits else None
+
+        return _longest_fit(prompt, fitting)
 
     def _side(self, prompt: Messages, reply: Messages, tools: Chat | None, masks: bool) -> Side:
         """Tokenize a reply turn by turn. A turn extends the last sequence if it can."""
@@ -195,9 +201,21 @@ def _trained_turns(prompt: Messages, reply: Messages) -> Iterator[Chat]:
             yield chat[:end]
 
 
-def _shortenings(prompt: Messages) -> Iterator[Messages]:
-    """Yield the prompt, then ever shorter ones that start at a user turn. A system turn stays."""
-    yield prompt
+def _longest_fit(
+    prompt: Messages, fitting: Callable[[Messages], Fit | None], cut: bool = True
+) -> tuple[Fit, bool]:
+    """Render the longest ending of a prompt that fits, and say whether any turn was cut.
+
+    An ending starts at a user's turn, after any system turn. `fitting` gives None if too long.
+    """
+    if (whole := fitting(prompt)) is not None:
+        return whole, False
     system = prompt[:1] if prompt[0]["role"] == "system" else []
-    user_turns = [index for index, message in enumerate(prompt) if message["role"] == "user"]
-    yield from (system + prompt[index:] for index in user_turns[1:])
+    starts = [index for index, message in enumerate(prompt) if cut and message["role"] == "user"][
+        1:
+    ]
+    from_turn = cache(lambda start: fitting(system + prompt[start:]))
+    first = bisect_left(starts, True, key=lambda start: from_turn(start) is not None)
+    if first == len(starts):
+        raise UnusableError("over_max_length")
+    return cast(Fit, from_turn(starts[first])), True

@@ -37,10 +37,11 @@ Reference = Callable[[Examples], Tensor]  # log-probabilities under the phase's 
 
 # The default learning rate, and the width and number of steps beyond which it is lowered.
 _RATE, _RATE_WIDTH, _RATE_STEPS = 6e-4, 576, 100
+_SHARD_STEPS = 16  # a small shard takes smaller batches, to get this many steps
 _MAX_BALANCE = 10  # the most that KTO weighs one kind of reply above the other, unasked
 # These settings only choose a phase's examples, or have no bearing on its result.
 _NOT_IN_FINGERPRINT = {"model", "recipe", "max_pairs", "shards", "merge", "checkpoint_seconds"}
-_NOT_IN_FINGERPRINT |= {"max_unsupported"}
+_NOT_IN_FINGERPRINT |= {"max_unsupported", "period"}
 
 
 class Trainer(CausalModel):
@@ -66,9 +67,11 @@ class Trainer(CausalModel):
         self._weight_dtype = torch.float32 if settings.weights == "all" else self.dtype
         self.version = None if self._weight_dtype == self.dtype else "the base, under autocast"
         self.source_weights: Mapping[str, float] = {}
+        self.is_shard = False  # whether it will be merged with others
         self.losses: list[float] = []
         self.consumed: list[TokenizedExample] = []
         self.tokens = 0  # computed in training, counting a shared prefix once
+        self.reused_tokens = 0  # those of the phases that were stored already
 
     @cached_property
     def model(self) -> Any:
@@ -182,6 +185,7 @@ class Trainer(CausalModel):
             yield state
         self.consumed += examples
         self.tokens += tokens()
+        self.reused_tokens += tokens() if state[1] else 0
         self.version = version_of_weights(tensors_of(self.tuned))
 
     def report(self, metrics: dict[str, float], step: int = 0) -> None:
@@ -196,12 +200,14 @@ class Trainer(CausalModel):
 
     def steps(self, examples: Examples) -> list[Step]:
         """Shuffle the prefix groups in each epoch, and fill steps with whole groups."""
-        steps, groups = list[Step](), prefix_groups(examples)
+        steps, groups, size = list[Step](), prefix_groups(examples), self.settings.batch_size
+        if self.is_shard:
+            size = min(size, len(examples) // _SHARD_STEPS)
         for epoch in range(self.settings.epochs):
             step: Step = []
             for group in sorted(groups, key=lambda g: digest([self.seed, epoch, sequences_of(g)])):
                 step.append(group)
-                if sum(map(len, step)) >= self.settings.batch_size:
+                if sum(map(len, step)) >= size:
                     steps.append(step)
                     step = []
             if step:

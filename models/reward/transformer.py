@@ -98,7 +98,9 @@ class TransformerReward:
                 step, tokens = partial(losses, texts, weights), sum(map(len, texts))
                 batches.append(Batch(step, ids, tokens, weight=fmean(weights)))
         self.tokens = sum(batch.tokens for batch in batches)
-        relevant = settings.model_dump(exclude={"encoder", "shards", "checkpoint_seconds"})
+        relevant = settings.model_dump(
+            exclude={"encoder", "shards", "period", "checkpoint_seconds"}
+        )
         setup = [base_identity, self.model.device.type, relevant, seed]
         fingerprint = [setup, [pair.sides for pair in pairs], weights_of(pairs)]
         with phase_in(intermediates, fingerprint, self.tokens) as (file, _):

@@ -1,5 +1,7 @@
 """The `headwater` command. Each command calls the `Project` method of the same name."""
 
+import atexit
+import gc as collector
 import logging
 import shlex
 import sys
@@ -14,6 +16,7 @@ from headwater.audit.reports.terminal import HarmlessFormatter, Json, harmless, 
 from headwater.errors import without_text
 from headwater.orchestration.cli import display
 from headwater.orchestration.cli.auditing import audit, diff, sql
+from headwater.orchestration.cli.changes import changes
 from headwater.orchestration.cli.chat import chat, serve
 from headwater.orchestration.cli.labels import approve, review
 from headwater.orchestration.cli.minimizing import minimize, scan
@@ -228,7 +231,7 @@ def ui(cwd: Path, port: int, mlflow_port: int) -> None:
 
 
 for subcommand in (
-    *(demo, init, add, preview, plan, sweep, run, status, show, export),
+    *(demo, init, add, preview, plan, sweep, run, status, show, changes, export),
     *(minimize, scan, approve, review, chat, serve, promote, rollback, gc, choose, site),
     *(requests, trace, erase, audit, diff, sql, verify),
 ):
@@ -236,6 +239,9 @@ for subcommand in (
 
 
 def main() -> None:
+    # Python would spend seconds in searching the libraries for garbage, as they load and at exit.
+    collector.set_threshold(100_000)
+    atexit.register(collector.freeze)
     handler = logging.StreamHandler()
     handler.setFormatter(HarmlessFormatter())
     log.addHandler(handler)

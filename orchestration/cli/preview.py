@@ -8,6 +8,7 @@ import click
 
 from headwater.audit.reports.terminal import Json, harmless, printable, say, table
 from headwater.errors import InputError
+from headwater.settings.sources import MAX_REPLIES
 
 _SHOWN = 5  # records, and lines set aside
 _FACTS = (
@@ -24,6 +25,7 @@ _REMEDIES = {
     "not_a_number": "Say what each rating means: --set labels.great=5.",
     "unknown_role": "Map them: --set \"fields.role=(who == 'me' && 'user') || 'assistant'\".",
     "no_label": "Map its verdict with fields.winner, or its sides with fields.chosen and rejected.",
+    "too_many_replies": f"A row may rank {MAX_REPLIES} replies. Keep the best and the worst.",
     "content_is_not_text": "Headwater reads text, and these hold images, sound or files.",
 }
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from headwater.audit.reports.terminal import Json, printable, say, table
 from headwater.orchestration.cli.display import show_models
+from headwater.progress import duration
 
 _MAX_PEOPLE = 10
 _UNMATCHED = {
@@ -84,6 +85,7 @@ def show_plan(plan: Json) -> None:
     elif plan["rows"]:
         cost = f"{plan['tokens_retrained']:,} of {plan['tokens_total']:,} tokens"
         say(f"These versions would be deleted and the current ones rebuilt, training about {cost}.")
+        say(f"At the speed of the last runs, that takes about {duration(60 * plan['minutes'])}.")
 
 
 def show_receipt(result: Json) -> None:

@@ -6,6 +6,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any, get_args
 
+from headwater.assets.graph import graph_for
 from headwater.audit.erasure.conflicts import conflicts_of
 from headwater.audit.erasure.receipt import PAGE
 from headwater.audit.erasure.verification import leftovers
@@ -20,7 +21,7 @@ from headwater.audit.requests import (
 )
 from headwater.audit.trace import trace_rows
 from headwater.errors import InputError
-from headwater.ledger.entries import ErasureMethod, Request
+from headwater.ledger.entries import Build, ErasureMethod, Request
 from headwater.lineage.overrides import with_champions_overrides
 from headwater.lineage.releases import fallback_champion, last_release, model_specs
 from headwater.lineage.restrictions import Restrictions, cutoffs
@@ -31,6 +32,7 @@ from headwater.orchestration.erasure.sequence import (
     method_for,
     open_erasures,
 )
+from headwater.orchestration.running import loading_aside
 from headwater.progress import log
 from headwater.steps.contract import Context
 from headwater.workspace.continuity import RECEIPT
@@ -106,7 +108,25 @@ def _plan(context: Context, chosen: Sequence[Request], method: ErasureMethod | N
         "receipt": None,
         "tokens_retrained": sum(model["tokens"] for model in reached),
         "tokens_total": int(sum(model.metrics["tokens"] for model in models)),
+        "minutes": _rebuild_seconds(context, reached) / 60 if trace["rows"] else 0.0,
     }
+
+
+def _rebuild_seconds(context: Context, reached: Sequence[Json]) -> float:
+    """Estimate an erasure's time from each step's last, and from each model's speed in training."""
+    ledger, seconds = context.workspace.ledger, 0.0
+    tokens = {model["asset"]: model["tokens"] for model in reached}
+    for build in filter(None, map(ledger.current, graph_for(context.settings))):
+        trained = (b for b in ledger.history(Build, build.asset) if _tokens_trained(b))
+        if last := next(trained, None):
+            seconds += last.seconds * tokens.get(build.asset, 0) / _tokens_trained(last)
+        else:
+            seconds += build.seconds
+    return seconds
+
+
+def _tokens_trained(build: Build) -> float:
+    return build.metrics.get("tokens_trained_now", build.metrics.get("tokens", 0))
 
 
 def _launch(
@@ -130,11 +150,12 @@ def _launch(
         upgraded = {r.id for r in requests if r.method == "unlearn" and method == "retrain"}
         due = [r for r in requests if r.state != "erased" or r.id in widened or r.id in upgraded]
         if due or any(leftovers(context, context.workspace.ledger.requests("erased"))):
-            from headwater.orchestration.execution import run_erasure
-
             with_champions_overrides(context.workspace, overrides)  # it may ask for a private one
             again = method if due else requests[-1].method
-            run_erasure(context, [request.id for request in due or requests], again, overrides)
+            with loading_aside(list(graph_for(context.settings).values())):
+                from headwater.orchestration.execution import run_erasure
+
+                run_erasure(context, [request.id for request in due or requests], again, overrides)
         else:
             log.info("That was erased earlier, and nothing of it has come back.")
     last = find_request(context, (due or requests)[-1].id)

@@ -41,6 +41,11 @@ PAIRS = st.builds(
 )
 
 
+def export(rows, *arguments):
+    """Write each row as a batch of its own, so that batches differ in their columns."""
+    return export_rows(lambda: rows.iter_slices(1), *arguments)
+
+
 def contents(rows):
     return sorted(json.dumps(as_trl(r | {"id": None})) for r in conform(rows).iter_rows(named=True))
 
@@ -53,7 +58,7 @@ def test_export_then_import_keeps_every_pair(tmp_path_factory, format, lines):
     if format in ("openai", "sharegpt"):  # they take one message on each side
         lines = [line | {"rejected": line["rejected"][-1:]} for line in lines]
     rows = frame_of(folder, lines)
-    assert export_rows(rows, folder / "out", format).count == len(lines)
+    assert export(rows, folder / "out", format).count == len(lines)
     assert contents(ingest(folder / "out").rows) == contents(rows)
 
 
@@ -71,12 +76,12 @@ MIXED = [
 @pytest.mark.parametrize("format", ["trl", "sharegpt", "parquet", "csv"])
 def test_ties_ratings_chats_and_episodes_come_back_too(tmp_path, format):
     rows = frame_of(tmp_path, MIXED)
-    export_rows(rows, tmp_path / "out", format)
+    export(rows, tmp_path / "out", format)
     assert contents(ingest(tmp_path / "out").rows) == contents(rows)
 
 
 def test_openai_s_format_leaves_out_what_it_would_misstate(tmp_path):
-    assert export_rows(frame_of(tmp_path, MIXED), tmp_path / "out", "openai").count == 2
+    assert export(frame_of(tmp_path, MIXED), tmp_path / "out", "openai").count == 2
 
 
 def _call(city, **more):
@@ -101,7 +106,7 @@ FUNCTION = {"name": "f", "description": "Weather.", "parameters": {"type": "obje
 
 
 def exported(folder, lines, format):
-    export_rows(frame_of(folder, lines), folder / "out", format)
+    export(frame_of(folder, lines), folder / "out", format)
     return read_lines(folder / "out")
 
 
@@ -136,6 +141,6 @@ def test_sharegpt_s_speakers_alternate_and_its_arguments_are_objects(tmp_path):
 
 
 def test_a_formula_stays_text(tmp_path):
-    export_rows(frame_of(tmp_path, [row("=SUM(A1)", "+1", "@x")]), tmp_path / "out.csv")
+    export(frame_of(tmp_path, [row("=SUM(A1)", "+1", "@x")]), tmp_path / "out.csv")
     [_, cells] = csv.reader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines())
     assert cells[1:] == ["'=SUM(A1)", "'+1", "'@x"]

@@ -1,5 +1,3 @@
-import polars as pl
-
 from headwater.checks.labels import check_profile
 from headwater.curation.filtering.profile import lengths, profile
 from headwater.curation.filtering.texts import plain_texts
@@ -21,7 +19,7 @@ def battles(folder, winners, lengths=lambda n: (1 + n // 2 % 2, 2 - n // 2 % 2))
     return frame_of(folder, lines)
 
 
-def failed(rows, dropped=0, previous=None, reason="empty_reply"):
+def failed(rows, dropped=0, reason="empty_reply"):
     def profile_of(rows):
         decisions = to_frame(
             [{"id": id_, "reason": reason} for id_ in rows["id"][:dropped]], DECISIONS
@@ -29,18 +27,15 @@ def failed(rows, dropped=0, previous=None, reason="empty_reply"):
         rows = rows.with_columns(lengths(plain_texts(rows)))
         return profile(rows, rows[dropped:], decisions, {"s"})
 
-    results = check_profile(
-        profile_of(rows), None if previous is None else profile_of(previous), Checks()
-    )
+    results = check_profile(profile_of(rows), Checks())
     return [result.check for result in results if not result.passed]
 
 
 def test_each_check_fails_on_its_own_fault(tmp_path):
     fair = battles(tmp_path, "ab" * 50)
-    assert failed(fair, previous=fair) == []
+    assert failed(fair) == []
     assert failed(fair, dropped=80) == ["drop_rate"]
     assert failed(fair, dropped=80, reason="exact_duplicate") == []
     assert failed(battles(tmp_path, "a" * 100)) == ["position_bias"]
     assert failed(battles(tmp_path, "a" * 8)) == []
     assert failed(battles(tmp_path, "ab" * 50, lambda n: (2 - n % 2, 1 + n % 2))) == ["length_bias"]
-    assert failed(fair, previous=fair.with_columns(source=pl.lit("other"))) == ["drift"]

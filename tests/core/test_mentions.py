@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from headwater.errors import InputError
-from headwater.records.mentions import find_mentions, mention_key
+from headwater.records.mentions import find_mentions, mention_key, rows_by_mention
 from headwater.records.schema import to_frame
 from support import KEY, user
 
@@ -13,7 +13,8 @@ from support import KEY, user
 def matches(phrase, *rows):
     frame, keys = to_frame(rows), [mention_key(phrase, KEY)]
     by_hash = find_mentions(frame, keys, KEY).to_list()
-    assert find_mentions(frame, keys, KEY, phrase).to_list() == by_hash
+    found = rows_by_mention(frame, keys, KEY, [phrase, "an unrelated phrase"])[keys[0]]
+    assert [row in found for row in range(frame.height)] == by_hash
     return by_hash
 
 
@@ -66,3 +67,8 @@ def test_it_equals_a_search_of_the_plain_words(phrase, texts, gap):
 def test_a_mention_has_a_few_words(phrase):
     with pytest.raises(InputError, match="1 to 64 words"):
         mention_key(phrase, KEY)
+
+
+def test_a_long_run_of_backslashes_hides_no_name():
+    calls = json.dumps([{"function": {"arguments": "\\" * 300_000 + " Zoë Park"}}])
+    assert matches("zoe park", {"a": [user("") | {"tool_calls": calls}]}) == [True]

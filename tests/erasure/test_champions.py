@@ -66,7 +66,7 @@ def test_the_champion_s_fate_comes_first_and_the_gate_still_decides(released, tm
     rest = [row for row in feedback() if row["who"] != "person-3"]
     write_lines(project.folder / "data" / "week1.jsonl", rest)
     held = configure(project, {"gate.margin": 0}).run()["assets"]["release"]["models"]["policy"]
-    assert (held["outcome"], held["champion"]) == ("inconclusive", "1")
+    assert (held["candidate"], held["champion"]) == ("2", "1")
     receipt = project.erase(subject="person-3")
     policy = receipt["models"][1]
     assert (policy["state"], policy["deleted_champion"]) == ("champion deleted", "1")

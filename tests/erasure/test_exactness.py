@@ -70,7 +70,7 @@ def random_history(seed):
 
 
 CASES = [
-    {"policy.recipe": ["sft", "dpo"], "policy.shards": 3},
+    {"policy.recipe": ["sft", "dpo"], "policy.shards": 3, "policy.period": "day"},
     {"policy.recipe": "kto", "reward_model.shards": 3},
     {"policy.recipe": "online_dpo", "policy.shards": 2, "policy.max_new_tokens": 6},
     {"policy.recipe": "spin", "policy.shards": 8, "policy.max_new_tokens": 6},
@@ -88,7 +88,10 @@ CASES = [
 )
 def test_erasing_anyone_from_any_history_equals_never_having_had_them(seed, new_project):
     rows, leaver = random_history(seed)
-    settings = CASES[seed % len(CASES)] | {"sources.desk.annotator_field": "judge"}
+    settings = CASES[seed % len(CASES)] | {
+        "sources.desk.annotator_field": "judge",
+        "sources.desk.time_field": "time",
+    }
     project = configure(new_project(rows), settings)
     project.run("policy", "reward_model")
     project.erase(subject=f"*:{leaver}")

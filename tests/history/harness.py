@@ -40,10 +40,15 @@ def write_sources(project, sources, files):
         id_field = sources[Path(path).parent.name].id_field
         write_lines(project.folder / path, [message.as_row(id_field) for message in messages])
     declared = {
-        source.name: {"path": f"{folder}/*.jsonl", "subject_field": source.id_field}
+        source.name: {
+            "path": f"{folder}/*.jsonl",
+            "subject_field": source.id_field,
+            "time_field": "day",
+        }
         for folder, source in sources.items()
     }
-    return configure(project, {"sources": declared, "policy.max_pairs": 999})
+    policy = {"policy.max_pairs": 999, "policy.period": "week", "policy.shards": 2}
+    return configure(project, {"sources": declared} | policy)
 
 
 class Harness(RuleBasedStateMachine):

@@ -40,7 +40,9 @@ class Message:
 
     def as_row(self, id_field):
         replies = f"Gladly, here is {self.serial}.", f"No. Stop asking {self.serial}!"
-        return row(self.text, *replies, **{id_field: self.written_id})
+        # Three weeks in no order, so that many rows come late. Some have no date.
+        day = f"2025-03-{3 + 7 * (self.serial % 3):02}" if self.serial % 7 else None
+        return row(self.text, *replies, day=day, **{id_field: self.written_id})
 
 
 @dataclass

@@ -145,3 +145,14 @@ def test_placeholders_are_left_out_of_the_loss():
         ", here is<|end|>",
         "No [x].<|end|>",
     ]
+
+
+def test_a_long_chat_is_cut_in_a_few_tries_to_the_most_that_fits(monkeypatch):
+    renderer, exchange = renderer_for(tiny_tokenizer(), 200), [user("Q?"), assistant("A.")]
+    roomy = renderer_for(tiny_tokenizer(), 9999)
+    endings = (roomy.prompt([*exchange * n, user("Q?")], 0) for n in range(30))
+    longest = max((tokens for tokens in endings if len(tokens) <= 200), key=len)
+    encode, texts = renderer._encode, []
+    monkeypatch.setattr(renderer, "_encode", lambda text: texts.append(text) or encode(text))
+    assert renderer.prompt([*exchange * 1000, user("Q?")], 0) == longest
+    assert len(texts) <= 12

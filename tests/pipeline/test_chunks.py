@@ -4,6 +4,7 @@ import pytest
 
 from forensics import files_holding
 from headwater.assets.data import snapshots
+from headwater.assets.data.bundles import chunks_of
 from headwater.steps import work
 from support import DATA_ASSETS, configure, feedback, row, versions, write_lines
 
@@ -64,6 +65,19 @@ def test_after_an_erasure_chunks_give_what_one_table_gives(chunked, new_project,
     }
     for name in DATA_ASSETS[1:]:
         assert chunked.show(name)["dropped"] == shown[name]["dropped"]
+
+
+def test_tiny_files_share_chunks_and_each_row_keeps_its_file(new_project):
+    rows, project = [r | {"key": n % 30} for n, r in enumerate(feedback(40))], new_project([])
+    for number, record in enumerate(rows):
+        write_lines(project.folder / "data" / f"{number}.jsonl", ["", record][number % 2 :])
+    configure(project, {"sources.desk.key_field": "key"}).run("raw")
+    context = project._context()
+    assert len(list(chunks_of(context, context.current("raw").details["files"]))) < 5
+    replaced = {(d["file"], d["line"]) for d in project.decisions("raw")}
+    assert replaced == {(f"data/{n}.jsonl", 2 - n % 2) for n in range(10)}
+    whole = configure(new_project(rows, key_of=project), {"sources.desk.key_field": "key"})
+    assert whole.run("raw")["assets"]["raw"]["version"] == versions(project)["raw"]
 
 
 @pytest.mark.guarantee(3)

@@ -22,8 +22,6 @@ from headwater.curation.intake.values import decode
 from headwater.curation.intake.vocabulary import HISTORY, MESSAGES, PROMPT, SYSTEM
 from headwater.records.schema import Message, Row
 
-MAX_REPLIES = 32  # to one prompt, since every two of them make a pair
-
 Line = tuple[int, MappedRow]
 
 

@@ -8,7 +8,6 @@ from headwater.curation.intake.conversations.messages import parse_turns
 from headwater.curation.intake.conversations.threads import Tree, in_order
 from headwater.curation.intake.labels import RATING_FIELDS, Labels
 from headwater.curation.intake.layouts.base import (
-    MAX_REPLIES,
     GroupedLayout,
     Line,
     has,
@@ -30,6 +29,7 @@ from headwater.curation.intake.vocabulary import (
     TURN,
 )
 from headwater.records.schema import Row
+from headwater.settings.sources import MAX_REPLIES
 
 _SPEAKER = (*ROLE, "sender_type", "is_created_by_user", "is_user", "is_bot")
 _OF_BOTH = ("deleted", "is_deleted", "deleted_at")

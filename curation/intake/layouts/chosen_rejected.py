@@ -10,7 +10,6 @@ from headwater.curation.intake.conversations.messages import (
 )
 from headwater.curation.intake.labels import Labels
 from headwater.curation.intake.layouts.base import (
-    MAX_REPLIES,
     Layout,
     context_of,
     has,
@@ -21,6 +20,7 @@ from headwater.curation.intake.rows import Cell, Fields, UnreadableError, first,
 from headwater.curation.intake.values import decode, is_true, parse_number
 from headwater.curation.intake.vocabulary import CHOSEN, MESSAGES, REJECTED
 from headwater.records.schema import Message, Row
+from headwater.settings.sources import MAX_REPLIES
 
 
 def _read_transcripts(row: Fields, _: Labels) -> list[Row]:

@@ -6,7 +6,7 @@ from typing import Any
 from headwater.curation.intake.conversations.messages import parse_messages
 from headwater.curation.intake.labels import Labels
 from headwater.curation.intake.layouts import base
-from headwater.curation.intake.layouts.base import MAX_REPLIES, Layout, has, pair
+from headwater.curation.intake.layouts.base import Layout, has, pair
 from headwater.curation.intake.questions import UnclearError
 from headwater.curation.intake.rows import (
     Fields,
@@ -30,6 +30,7 @@ from headwater.curation.intake.vocabulary import (
     WINNER,
 )
 from headwater.records.schema import Message, Row
+from headwater.settings.sources import MAX_REPLIES
 
 _SCORE = ("score", "overall_score", "rating", "reward")
 _PICKED = ("selected", "chosen", "is_chosen", "accepted", "is_accepted")

@@ -8,7 +8,6 @@ from typing import Any
 from headwater.curation.intake.conversations.messages import parse_turns
 from headwater.curation.intake.labels import Labels
 from headwater.curation.intake.layouts.base import (
-    MAX_REPLIES,
     GroupedLayout,
     Layout,
     Line,
@@ -18,6 +17,7 @@ from headwater.curation.intake.layouts.base import (
 from headwater.curation.intake.rows import Fields, NumberedRow, UnreadableError, is_blank
 from headwater.curation.intake.values import is_true, parse_number
 from headwater.records.schema import Row
+from headwater.settings.sources import MAX_REPLIES
 
 
 def _ranked_pairs(path: Sequence[Fields], replies: Sequence[Fields]) -> Iterator[Row]:

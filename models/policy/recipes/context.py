@@ -83,11 +83,11 @@ class RecipeContext:
                 f"No example suits the policy ({reasons})."
                 " Check policy.max_length and policy.model."
             )
-        log.info(
-            f"policy: {recipe} on {len(selected):,} of {len(examples):,} examples"
-            + (f" in shard {self.shard + 1} of {self.shards}" if self.shards > 1 else "")
-            + f", on {self.trainer.device}"
-        )
+        if not self.trainer.is_shard:
+            log.info(
+                f"policy: {recipe} on {len(selected):,} of {len(examples):,} examples,"
+                f" on {self.trainer.device}"
+            )
         self.metrics[f"{recipe}.examples"] = len(selected)
         return selected
 

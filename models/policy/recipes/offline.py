@@ -1,6 +1,7 @@
 """Recipes that learn from the stored data, without sampling."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from headwater.models.policy.recipes.context import NothingToLearnError, RecipeContext
 from headwater.models.policy.rendering import Examples
@@ -14,13 +15,16 @@ _NEEDS = {
     "dpo": "preference pairs",
 }
 OFFLINE = tuple(_NEEDS)
+# DPO alone is content if both replies grow less likely, and can end in a model that writes nothing.
+_LIKELIHOOD_WEIGHT = 0.2
 
 
 def offline(recipe: str, context: RecipeContext) -> None:
     """Train each of a recipe's phases. It is an error only if none has anything to learn."""
     trainer, errors, planned = context.trainer, [], phases(recipe, context.pairs, context.replies)
     fit: dict[str, Callable[[Examples, str], None]]
-    fit = {"sft": trainer.fit_likelihood, "kto": trainer.fit_kto, "dpo": trainer.fit_pairs}
+    dpo = partial(trainer.fit_pairs, likelihood_weight=_LIKELIHOOD_WEIGHT * (recipe == "auto"))
+    fit = {"sft": trainer.fit_likelihood, "kto": trainer.fit_kto, "dpo": dpo}
     for name, examples in planned.items():
         try:
             selected = context.select(examples, name, _NEEDS[name])
