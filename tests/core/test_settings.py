@@ -50,8 +50,10 @@ def test_an_override_survives_the_trip_through_dagster(value):
 def test_every_commented_setting_of_a_new_project_is_valid(tmp_path):
     Project.init(tmp_path / "my project")
     text = (tmp_path / "my project" / "headwater.toml").read_text()
-    settings = parse_settings(re.sub(r"(?m)^# (\w+ = )", r"\1", text))
-    assert (settings.name, settings.policy.max_pairs) == ("my-project", 512)
+    marks = re.finditer(r"(?m)^# (?=\w+ = )", text)
+    each = [parse_settings(text[: mark.start()] + text[mark.end() :]) for mark in marks]
+    assert {settings.name for settings in each} == {"my-project"}
+    assert {settings.policy.max_pairs for settings in each} == {None, 512}
 
 
 def test_add_keeps_comments_and_extends_a_source(tmp_path):

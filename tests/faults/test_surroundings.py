@@ -81,6 +81,7 @@ def test_a_damaged_cache_is_named_and_can_be_deleted(project, start):
 
 def test_a_damaged_list_of_dagsters_runs_is_named_and_can_be_deleted(project):
     overwrite((history := project.folder / ".headwater" / "dagster" / "history") / "runs.db", 0)
+    configure(project, {"checks.min_test_pairs": 7})  # so that the run has something to do
     with pytest.raises(HeadwaterError, match=r"Delete the folders history .* \.headwater/dagster"):
         project.run("raw")
     shutil.rmtree(history)

@@ -21,7 +21,8 @@ def second_week(released, tmp_path_factory):
     write_lines(project.folder / "data" / "week2.jsonl", later)
     with listening() as (url, posts):
         require = ["evaluation.policy.accuracy > 1", "filtered.rows >= 240"]
-        configure(project, {"gate.require": require, "gate.margin": 0.2})
+        limits = {"gate.require": require, "gate.margin": 0.2, "checks.max_person_share": 1}
+        configure(project, limits)
         result = project.run(overrides={"notify.webhook": url})
     return project, result, posts
 
@@ -39,6 +40,7 @@ def test_a_threshold_holds_the_model_that_it_is_about_and_the_webhook_hears(seco
     decision = result["assets"]["release"]["models"]["policy"]
     assert {condition["name"]: condition["result"] for condition in decision["conditions"]} == {
         **dict.fromkeys(["erasure", "writing", "accuracy", "ability", "checks"], "passed"),
+        "new feedback": "passed",
         "evaluation.policy.accuracy > 1": "held",
         "filtered.rows >= 240": "passed",
     }

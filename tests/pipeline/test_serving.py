@@ -165,7 +165,7 @@ def test_an_export_keeps_its_base_s_files_and_type_and_thinks_as_judged(project,
     del config["rope_parameters"]  # as transformers 4 wrote it
     (base / "config.json").write_text(json.dumps(config))
     (base / "merges.txt").write_text("#version: 0.2\n")
-    project.run("policy", overrides={"policy.model": str(base), "policy.shards": 3})
+    project.run("policy", overrides={"policy.model": str(base), "policy.rank": 24})
     version = project.show("policy")["version"]
     project.export(f"policy@{version}", out := tmp_path / "out")
 
