@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 
 from headwater.orchestration import Project
+from headwater.orchestration.exporting import export_asset
 from headwater.settings.loading import parse_overrides
 from headwater.stats.intervals import Estimate, accuracy, accuracy_gain
 
@@ -39,8 +40,15 @@ def run_fold(project: Project, fold: int, has_policy: bool, overrides: dict) -> 
     for model, conditions in assets["evaluation"]["conditions"].items():
         unmet = [f"{c['result']}: {c['finding']}" for c in conditions if c["result"] != "passed"]
         print(f"fold {fold}: {model}", *unmet or ["passed"], flush=True)
-    project.export("evaluation", file := project.folder / f"scores-{fold}.parquet", force=True)
-    return pl.read_parquet(file).with_columns(cluster=pl.col("cluster") * FOLDS + fold)
+    return exported_scores(project, overrides, f"scores-{fold}.parquet")
+
+
+def exported_scores(project: Project, overrides: dict, name: str) -> pl.DataFrame:
+    """Export the per-row scores, and number their clusters apart from other folds'."""
+    file = project.folder / name
+    export_asset(project._context(overrides), "evaluation", file, format=None, force=True)
+    cluster = pl.col("cluster") * FOLDS + overrides["filter.fold"]
+    return pl.read_parquet(file).with_columns(cluster).sort("model", "id")
 
 
 def report(scores: pl.DataFrame) -> None:

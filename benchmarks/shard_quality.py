@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from feedback import FOLDS, shown
+from feedback import FOLDS, exported_scores, shown
 
 from headwater.hashing import digest
 from headwater.orchestration import Project
@@ -35,9 +35,9 @@ def dated(vote: dict) -> dict:
 def scores(project: Project, model: str, fold: int, shards: int) -> pl.DataFrame:
     overrides = {f"{model}.{name}": value for name, value in LAYOUTS[shards].items()}
     overrides |= {"sources.feedback.path": "dated.json", "sources.feedback.time_field": "day"}
-    project.run("evaluation", overrides=overrides | ALONE[model] | {"filter.fold": fold})
-    project.export("evaluation", file := project.folder / "scores.parquet", force=True)
-    return pl.read_parquet(file).with_columns(pl.col("cluster") * FOLDS + fold).sort("id")
+    overrides |= ALONE[model] | {"filter.fold": fold}
+    project.run("evaluation", overrides=overrides)
+    return exported_scores(project, overrides, f"{model}-{shards}-{fold}.parquet")
 
 
 if __name__ == "__main__":

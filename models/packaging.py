@@ -88,8 +88,9 @@ def save_pyfunc(
     weights = shutil.copytree(checkpoint, target.with_name("checkpoint"), ignore=ignored)
     package, script = _freeze_code(model_class, target.with_name("code"))
     # MLflow runs the script while saving, before it has put `code_paths` on the import path.
-    with patch.object(sys, "path", [str(package.parent), *sys.path]), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # advice on type hints and examples, meant for notebooks
+    # Its warnings are advice for notebooks. They are recorded, since it overrides any filter.
+    path = [str(package.parent), *sys.path]
+    with patch.object(sys, "path", path), warnings.catch_warnings(record=True):
         mlflow.pyfunc.save_model(
             str(target),
             python_model=str(script),

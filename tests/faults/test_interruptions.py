@@ -69,6 +69,7 @@ def new_week(released, tmp_path_factory):
     leaver_rows = [row(f"{MARKER} {n}?", "Gladly.", "No. Stop!", who="leaver") for n in range(40)]
     write_lines(project.folder / "data" / "week2.jsonl", feedback(20, 200) + leaver_rows)
     configure(project, {"compute": {"piece_rows": 100, "workers": 1}, "policy.shards": 2})
+    configure(project, {"checks.max_drift": 1, "checks.max_person_share": 1})
     return rehearsed(configure(project, {"policy.checkpoint_seconds": 0.01}), folder, "run")
 
 
@@ -171,6 +172,7 @@ def test_two_runs_at_once_do_the_work_once(new_week, tmp_path):
         thread.join()
     output = "".join(run.stderr for run in runs)
     assert [run.returncode for run in runs] == [0, 0], output
+    assert "Warning:" not in output  # from a library
     assert (output.count("Waiting for it"), output.count("policy: built")) == (1, 1)
     assert (state_of(project), project.verify()["problems"]) == (new_week.state, [])
 

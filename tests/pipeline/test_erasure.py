@@ -226,8 +226,10 @@ def test_the_old_weights_are_in_neither_the_store_nor_mlflow(erased):
     with pytest.raises(MlflowException):
         client(erased.project).get_model_version("tiny-policy", "1")
     assert aliases(erased.project, "tiny-reward") == {"candidate": 2, "champion": 2}
-    run = client(erased.project).get_run(erased.backup.show("policy")["mlflow_run_id"])
-    assert (run.data.tags["headwater.purged"], run.data.metrics["examples"]) == ("true", 24)
+    before = erased.backup.show("policy")
+    run = client(erased.project).get_run(before["mlflow_run_id"])
+    assert run.data.tags["headwater.purged"] == "true"
+    assert run.data.metrics["examples"] == before["metrics"]["examples"] > 24
     with pytest.raises(InputError, match="deleted by an erasure"):
         erased.project.chat("1")
 

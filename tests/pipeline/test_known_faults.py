@@ -34,7 +34,7 @@ def hook(event, arguments):
             note(f"reached for {host}")
             raise OSError("This test is offline.")
 
-note(f"started {os.path.basename(sys.orig_argv[min(1, len(sys.orig_argv) - 1)])}")
+note(f"started {sys.orig_argv}")
 sys.addaudithook(hook)
 """
 
@@ -80,7 +80,8 @@ def watched(new_project, models, tmp_path_factory):
 def test_a_whole_run_opens_no_connection_beyond_loopback(watched):
     _, folder, environment, traced = watched
     lines = (folder / "python.log").read_text().splitlines()
-    assert {"started headwater", "started dbt"} <= set(lines)
+    for program in ("bin/headwater'", "'dbt", "'great_expectations"):
+        assert any(program in line for line in lines)
     assert [line for line in lines if not line.startswith("started")] == []
     if traced:
         addresses = re.findall(

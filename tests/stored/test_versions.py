@@ -23,6 +23,8 @@ CHANGED_SINCE |= {"color_naming", "concept_structure", "incoherence", "leaderboa
 CHANGED_SINCE |= {"recipe_comparison", "self_report"}
 # It learns from ratings too, and has more features.
 CHANGED_SINCE |= {"reward_model"}
+# It learns from episodes too.
+CHANGED_SINCE |= {"fair_reward"}
 
 
 @pytest.mark.guarantee(2, 3)

@@ -44,7 +44,7 @@ def describe(project):
     return {
         "versions": versions(project),
         "aliases": {name: aliases(project, name) for name in ("tiny-policy", "tiny-reward")},
-        "rows": read_lines(exported),
+        "rows": sorted(read_lines(exported), key=lambda row: row["id"]),
         "traced": project.trace(subject="person-2")["rows"],
         "requests": [(request["id"], request["state"]) for request in project.requests()],
     }
