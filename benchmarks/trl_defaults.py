@@ -1,66 +1,83 @@
-"""Train TRL's DPOTrainer at its defaults on a project's train split, and score it as the gate does.
+"""Train TRL's RewardTrainer at its defaults, on the same folds and encoder as Headwater's model.
 
     python benchmarks/trl_defaults.py FOLDER    # a project that benchmarks/feedback.py has run
 
-TRL gets the cleaned rows of the first fold. Only settings that leave its gradients as they are
-differ from its defaults, so that it finishes on a CPU: its batch of 8 is accumulated one by one,
-the reference is scored once, and layers are not recomputed.
+TRL gets the cleaned rows. The settings that differ from its defaults are those that this encoder
+needs, and those that make it quicker on a CPU: float32, no layer recomputed, and its batch of 8
+accumulated two at a time, which pads less.
 """
 
 import argparse
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import torch
 from datasets import Dataset
-from feedback import shown
-from trl import DPOConfig, DPOTrainer
+from feedback import FOLDS, shown
+from trl import RewardConfig, RewardTrainer
 
-from headwater.assets.steps.policy import Policy
-from headwater.models.hub import locate
-from headwater.models.policy.causal_model import CausalModel
-from headwater.models.policy.judging import judge_policies
 from headwater.orchestration import Project
-from headwater.records.examples import ranked_pairs
-from headwater.settings.table import SMALL_CHAT_MODEL
+from headwater.records.examples import Pair, ranked_pairs
+from headwater.records.schema import prompt_text, reply_text
+from headwater.settings.training import RewardModelSettings
 from headwater.stats.intervals import accuracy, accuracy_gain
-from headwater.storage.cache import Cache
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    project = Project(parser.parse_args().folder)
-    project.run("relabelled")
-    rows = project._context().rows("relabelled")
-    train, test = (ranked_pairs(rows, split, 0) for split in ("train", "test"))
-    base = locate(SMALL_CHAT_MODEL, "the model", project.folder, download=True)
-    data = [{"prompt": p.prompt, "chosen": p.chosen, "rejected": p.rejected} for p in train]
+END = "[SEP]"
+
+
+def texts_of(pair: Pair) -> dict[str, str]:
+    texts = (prompt_text(prompt) + END + reply_text(reply) + END for prompt, reply in pair.sides)
+    return dict(zip(("chosen", "rejected"), texts, strict=True))
+
+
+def trl_margins(train: list[Pair], test: list[Pair]) -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
-        config = DPOConfig(
+        config = RewardConfig(
             folder,
-            per_device_train_batch_size=1,
-            gradient_accumulation_steps=DPOConfig.per_device_train_batch_size,
-            precompute_ref_log_probs=True,
+            eos_token=END,
+            max_length=512,
+            bf16=False,
             gradient_checkpointing=False,
+            per_device_train_batch_size=2,
+            gradient_accumulation_steps=4,
             use_cpu=not torch.cuda.is_available(),
             save_strategy="no",
             report_to=[],
         )
-        started = time.monotonic()
-        trainer = DPOTrainer(str(base.folder), args=config, train_dataset=Dataset.from_list(data))
+        rows = Dataset.from_list(list(map(texts_of, train)))
+        trainer = RewardTrainer(RewardModelSettings().encoder, config, train_dataset=rows)
         trainer.train()
-        print(f"TRL trained for {time.monotonic() - started:.0f} s")
-        trainer.save_model(folder)
-        policy = CausalModel(base, torch.device("cpu"), Cache(), Path(folder))
-        test, margins = judge_policies({"candidate": policy}, test, None)
-    ours = pl.read_parquet(project.folder / "scores-0.parquet").filter(model="policy")
-    by_id = dict(ours.select("id", "candidate").iter_rows())
-    headwater = np.array([by_id[pair.origin.id] for pair in test])
-    clusters = np.unique([pair.origin.opening for pair in test], return_inverse=True)[1]
-    trl = np.where(abs(margins["candidate"]) < Policy.tie, 0, margins["candidate"])
-    for name, values in {"base": margins["base"], "TRL": trl, "Headwater": headwater}.items():
-        print(f"{name:<10} {shown(accuracy(values, clusters))}")
-    print(f"Headwater's lead over TRL: {shown(accuracy_gain(headwater, trl, clusters))}")
+
+    @torch.inference_mode()
+    def score(text: str) -> float:
+        tokens = trainer.processing_class(text, truncation=True, return_tensors="pt")
+        return trainer.model.eval()(tokens.input_ids.to(trainer.model.device)).logits.item()
+
+    return [score(texts["chosen"]) - score(texts["rejected"]) for texts in map(texts_of, test)]
+
+
+def run_fold(project: Project, fold: int) -> pl.DataFrame:
+    project.run("relabelled", overrides={"filter.fold": fold})
+    rows = project._context().rows("relabelled")
+    train, test = (ranked_pairs(rows, split, 0) for split in ("train", "test"))
+    trl = pl.DataFrame({"id": [pair.origin.id for pair in test], "trl": trl_margins(train, test)})
+    ours = pl.read_parquet(project.folder / f"scores-{fold}.parquet").filter(model="reward_model")
+    return ours.join(trl, "id").with_columns(pl.col("cluster") * FOLDS + fold)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    project, folds = Project(parser.parse_args().folder), []
+    for fold in range(FOLDS):
+        folds.append(run_fold(project, fold))
+        scores = pl.concat(folds)
+        clusters = np.unique(scores["cluster"].to_numpy(), return_inverse=True)[1]
+        ours, trl = scores["candidate"].to_numpy(), scores["trl"].to_numpy()
+        print(
+            f"After fold {fold}, {scores.height} comparisons: TRL {shown(accuracy(trl, clusters))},"
+            f" Headwater's lead {shown(accuracy_gain(ours, trl, clusters))}",
+            flush=True,
+        )

@@ -41,7 +41,7 @@ def inherited(context: Context, checkpoint: Build, via: str | None = None) -> pl
 
     rows = context.table(checkpoint, "consumed").filter(pl.col("via") != "measured")
     new_via = pl.when(via=UNLEARNED).then("via").otherwise(pl.lit(via or checkpoint.asset))
-    return rows.select("id", "opening", via=new_via).unique().sort("id", "via")
+    return rows.select("id", "opening", via=new_via).unique(maintain_order=True)
 
 
 def opening_key(context: Context, opening: str) -> str:

@@ -4,6 +4,7 @@ A rating is a comparison with a threshold: P(good) = sigmoid(w . reply - thresho
 ratings share `w`, and each source has its own thresholds, since some people are harder to please.
 """
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -82,7 +83,9 @@ def fit(observed: Observations, penalties: Floats) -> Floats:
     rows = np.pad(observed.rows[:, used] * scales[used], [(0, 1), (0, 0)])
     labels = np.arange(len(rows)) < len(observed.rows)
     model = LogisticRegression(fit_intercept=False, solver="newton-cholesky", tol=1e-8)
-    model.fit(rows, labels, np.append(observed.weights, 1))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Line search of Newton")  # L-BFGS then finishes the fit
+        model.fit(rows, labels, np.append(observed.weights, 1))
     weights[used] = model.coef_[0] * scales[used]
     return weights
 

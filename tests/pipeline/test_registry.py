@@ -150,8 +150,8 @@ def test_gc_frees_only_what_nothing_needs(project):
     project.gc()
     assert all(data["stored"] for data in project.trace(model="1")["datasets"])
 
-    for model in ("policy", "reward_model"):  # so that no version 1 is a champion's baseline
-        configure(project, {f"{model}.shards": 2, "gate.require": []})
+    # Both models change, so that no version 1 is a champion's baseline.
+    configure(project, {"policy.shards": 2, "reward_model.l2": 7, "gate.require": []})
     project.promote(reason="Fine")
     assert not project.run()["held"]
     plan = project.gc(keep=1, dry_run=True)
