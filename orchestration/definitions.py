@@ -15,6 +15,8 @@ from headwater.settings.schema import Settings
 
 
 def build_definitions(folder: Path, settings: Settings | None = None) -> dg.Definitions:
+    """Return a deployment's definitions or, given its `settings`, those for one command's run."""
+    is_displayed = settings is None
     settings = settings or settings_or_defaults(folder)
     graph = graph_for(settings)
     # Steps share one process: each new one would spend many seconds on imports.
@@ -26,7 +28,7 @@ def build_definitions(folder: Path, settings: Settings | None = None) -> dg.Defi
         executor_def=executor,
     )
     return dg.Definitions(
-        assets=build_assets(graph),
+        assets=build_assets(graph, is_displayed),
         jobs=[retrain, erase_job],
         schedules=schedules(folder, settings.schedule, retrain),
         sensors=sensors(folder, retrain),

@@ -83,7 +83,7 @@ def serve(context: Context, port: int, mlflow_port: int) -> None:
 def _prepare(context: Context, mlflow_port: int) -> None:
     """Check the definitions and create both databases, so that the servers do not race to."""
     workspace = context.workspace
-    build_definitions(workspace.folder, context.settings)
+    build_definitions(workspace.folder)
     with workspace.locked(), open_instance(workspace) as instance:
         cancel_abandoned_runs(instance)
         context.tracker.client.search_experiments()

@@ -8,8 +8,8 @@ from graphlib import TopologicalSorter
 from typing import Any
 
 import dagster as dg
-from dagster_dbt import DagsterDbtTranslator, DagsterDbtTranslatorSettings, build_dbt_asset_specs
 
+from headwater.assets.adapter.dbt_models import bare_models, described_models
 from headwater.assets.adapter.metadata import describe
 from headwater.assets.adapter.resource import ProjectResource, as_failure
 from headwater.assets.graph import graph_for
@@ -20,23 +20,18 @@ from headwater.progress import log
 from headwater.steps.contract import Graph, Step
 from headwater.steps.runner import run_step
 
-# All of dbt's sources map to the one asset `raw`.
-_TRANSLATOR = DagsterDbtTranslator(
-    DagsterDbtTranslatorSettings(enable_duplicate_source_asset_keys=True)
-)
+
+def build_assets(graph: Graph, is_displayed: bool) -> list[dg.AssetsDefinition]:
+    return [_asset(step, is_displayed) for step in graph.values()]
 
 
-def build_assets(graph: Graph) -> list[dg.AssetsDefinition]:
-    return [_asset(step) for step in graph.values()]
-
-
-def _asset(step: Step) -> dg.AssetsDefinition:
+def _asset(step: Step, is_displayed: bool) -> dg.AssetsDefinition:
     checks = [(step.name, check) for check in step.checks]
     specs, parents = [], step.inputs
     if "dbt" in step.kinds:
         # One dbt build makes all the models. Each shows in the graph, ahead of the step's asset.
         parsed = manifest()
-        specs = list(build_dbt_asset_specs(manifest=parsed, dagster_dbt_translator=_TRANSLATOR))
+        specs = described_models(parsed) if is_displayed else bare_models(parsed)
         checks += data_tests(parsed).values()
         parents = (LAST_MODEL,)
     specs.append(
