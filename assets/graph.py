@@ -1,16 +1,19 @@
 """Build the graph that a project's settings ask for: the main line, and any optional methods."""
 
 import difflib
-from collections.abc import Container
+from collections.abc import Collection
 from graphlib import CycleError, TopologicalSorter
 
 from headwater.assets.base.auxiliary import AuxiliaryModel
 from headwater.assets.base.comparison import ModelComparison
 from headwater.assets.base.memory_test import MemoryTest
 from headwater.assets.base.model import FeedbackModel, ModelStep
+from headwater.assets.steps.command_policy import CommandPolicy
+from headwater.assets.steps.deployment import Deployment
 from headwater.assets.steps.evaluation import Evaluation
 from headwater.assets.steps.filtered import Filtered
 from headwater.assets.steps.forgetting import Forgetting
+from headwater.assets.steps.imported_policy import ImportedPolicy
 from headwater.assets.steps.minimized import Minimized
 from headwater.assets.steps.policy import Policy
 from headwater.assets.steps.preference_features import PreferenceFeatures
@@ -22,12 +25,13 @@ from headwater.assets.steps.suites import Suites
 from headwater.assets.steps.unlearned import Unlearned
 from headwater.assets.steps.unlearned_policy import UnlearnedPolicy
 from headwater.assets.steps.worst_case import WorstCase
+from headwater.audit.outside_models import imported_policy
 from headwater.errors import InputError
 from headwater.settings.gate import Threshold
 from headwater.settings.loading import table_of
 from headwater.settings.methods import installed_methods, load_method
 from headwater.settings.schema import Settings
-from headwater.steps.contract import Graph, Step
+from headwater.steps.contract import Context, Graph, Step
 
 _HOW_TO_SWITCH_ON = {
     "reward_model": 'It needs a source, and a reward_model.kind such as "embedding".',
@@ -36,47 +40,75 @@ _HOW_TO_SWITCH_ON = {
 }
 
 
+def graph_of(context: Context, without: Collection[str] = ()) -> Graph:
+    """Return a project's graph: that of its settings, with any policy that was imported."""
+    imported = imported_policy(context.workspace)
+    return graph_for(context.settings, ImportedPolicy(imported) if imported else None, without)
+
+
 def graph_for(
-    settings: Settings, policy: Policy | None = None, without: Container[str] = ()
+    settings: Settings, policy: Policy | None = None, without: Collection[str] = ()
 ) -> Graph:
     """Return the steps by name, each after its inputs.
 
-    `policy` replaces the step that trains the policy. `without` names auxiliary models to omit.
+    `policy` replaces the step that trains the policy. `without` names models to omit, along with
+    the studies of them.
     """
-    methods = [load_method(name)(table) for name, table in settings.methods.items()]
-    auxiliary = [step for step in methods if isinstance(step, AuxiliaryModel)]
-    comparisons = [step.name for step in methods if isinstance(step, ModelComparison)]
-    trained: list[FeedbackModel] = []
-    if settings.sources or not auxiliary:  # an auxiliary model may need no feedback at all
-        if settings.reward_model.kind != "none":
-            trained.append(RewardModel(settings))
-        if settings.policy.recipe != ["none"]:
-            trained.append(policy or Policy(settings))
-    methods = [step for step in methods if step not in auxiliary or step.name not in without]
-    auxiliary = [step for step in auxiliary if step in methods]
+    optional = _optional_steps(settings, policy)
+    omitted = set(without)
+    while reached := {s.name for s in optional if not omitted.isdisjoint(s.inputs)} - omitted:
+        omitted |= reached
+    optional = [step for step in optional if step.name not in omitted]
+    trained = [step for step in optional if isinstance(step, FeedbackModel)]
+    auxiliary = [step for step in optional if isinstance(step, AuxiliaryModel)]
+    comparisons = [step.name for step in optional if isinstance(step, ModelComparison)]
+    suites = [step for step in optional if isinstance(step, Suites)]
+    evaluation = Evaluation(trained, auxiliary, comparisons, bool(suites))
 
     steps: list[Step] = [Raw(), Filtered(), Minimized(), Unlearned()]
     if settings.preference_features:
         steps.append(PreferenceFeatures(settings.preference_features))
-    suites = [Suites()] if settings.suites else []
-    evaluation = Evaluation(trained, auxiliary, comparisons, bool(suites))
-    steps += [Relabelled(settings), *trained, *suites, evaluation, *methods]
+    steps += [Relabelled(settings), *trained, *suites, evaluation, *optional]
+    graph = _sorted({step.name: step for step in steps})
+
+    models: list[ModelStep] = [*trained, *auxiliary]
+    required = [
+        limit
+        for limit in settings.gate.thresholds
+        if omitted.isdisjoint([limit.asset, limit.metric.partition(".")[0]])
+    ]
+    thresholds = {
+        model.name: [limit for limit in required if _subject(limit, graph) in (None, model.name)]
+        for model in models
+    }
+    tests = [s.name for s in graph.values() if isinstance(s, MemoryTest) and s.model == "policy"]
+    last: list[Step] = [ReleaseStep(evaluation, models, thresholds, tests)]
+    if settings.deployment:
+        last.append(Deployment(settings.deployment))
+    return graph | {step.name: step for step in last}
+
+
+def _optional_steps(settings: Settings, policy: Policy | None) -> list[Step]:
+    """List the models and the studies that the settings switch on."""
+    methods = [load_method(name)(table) for name, table in settings.methods.items()]
+    steps: list[Step] = []
+    # An auxiliary model may need no feedback at all.
+    if settings.sources or not any(isinstance(step, AuxiliaryModel) for step in methods):
+        if settings.reward_model.kind != "none":
+            steps.append(RewardModel(settings))
+        if settings.policy.recipe != ["none"]:
+            command = settings.policy.trainer
+            steps.append(policy or (CommandPolicy(command) if command else Policy(settings)))
+    if settings.suites:
+        steps.append(Suites())
+    steps += methods
     if settings.unlearned_policy:
         steps.append(UnlearnedPolicy(settings.unlearned_policy))
     if settings.forgetting:
         steps.append(Forgetting(settings, settings.forgetting))
     if settings.worst_case:
         steps.append(WorstCase(settings, settings.worst_case))
-    graph = _sorted({step.name: step for step in steps})
-
-    models: list[ModelStep] = [*trained, *auxiliary]
-    required = [limit for limit in settings.gate.thresholds if limit.asset not in without]
-    thresholds = {
-        model.name: [limit for limit in required if _subject(limit, graph) in (None, model.name)]
-        for model in models
-    }
-    tests = [s.name for s in graph.values() if isinstance(s, MemoryTest) and s.model == "policy"]
-    return graph | {ReleaseStep.name: ReleaseStep(evaluation, models, thresholds, tests)}
+    return steps
 
 
 def require_known(graph: Graph, asset: str, prefix: str = "") -> str:

@@ -8,6 +8,7 @@ from typing import get_args
 import polars as pl
 
 from headwater.audit import Json
+from headwater.audit.deployments import standing_exports
 from headwater.audit.erasure.survey import history_tables
 from headwater.audit.inventory import Inventory, RegistryVersion
 from headwater.audit.mart_inputs import current_builds
@@ -15,7 +16,7 @@ from headwater.audit.matching import snapshots_under
 from headwater.audit.readings import snapshots_of
 from headwater.audit.versions import latest_releases
 from headwater.errors import InputError
-from headwater.ledger.entries import Build, Export, Purge, Registered, Release, Removed
+from headwater.ledger.entries import Build, Purge, Registered, Release, Removed
 from headwater.lineage.restrictions import upstream_of
 from headwater.steps.contract import Context
 from headwater.storage.store import Namespace
@@ -35,7 +36,7 @@ def collect_garbage(context: Context, keep: int | None, dry_run: bool) -> Json:
     kept = history_tables(workspace) | {key for build in needed for key in build.objects}
     kept |= {("parts", name) for build in current_builds(context) for name in build.intermediates}
     # A mention is found by its text, so whatever a model or an export holds must stay searchable.
-    roots = [*needed, *(ledger.build(export.build) for export in ledger.history(Export))]
+    roots = [*needed, *(ledger.build(export.build) for export in standing_exports(workspace))]
     raws = [raw for root in roots for raw in upstream_of(workspace, root) if raw.asset == "raw"]
     kept |= {("snapshots", name) for raw in raws for name in snapshots_of(raw)}
     # A hold keeps its rows, and an open erasure needs its rows to recognize their copies.
@@ -56,7 +57,7 @@ def collect_garbage(context: Context, keep: int | None, dry_run: bool) -> Json:
     packaged = (folder for folder in inventory.models if folder.run_id in inventory.run_ids)
     artifacts = [folder for folder in packaged if folder not in in_use]
     artifacts += [report for report in inventory.reports if report.run_id not in kept_runs]
-    freed = store.size((o.namespace, o.name) for o in objects) + workspace.artifacts.size(artifacts)
+    freed = store.size((o.namespace, o.name) for o in objects) + inventory.artifacts.size(artifacts)
     versions = [(version.name, version.number) for version in retired]
     if (objects or artifacts or versions) and not dry_run:
         entry = Purge(cause="gc", requests=[], objects=objects, registered=versions)
@@ -65,7 +66,7 @@ def collect_garbage(context: Context, keep: int | None, dry_run: bool) -> Json:
             for name, number in versions:
                 context.tracker.client.delete_model_version(name, number)
         for artifact in artifacts:
-            workspace.artifacts.delete(artifact)
+            inventory.artifacts.delete(artifact)
         for removed in objects:
             store.delete(removed.namespace, removed.name)
     if not dry_run:
@@ -91,9 +92,9 @@ def _retired_versions(context: Context, inventory: Inventory, keep: int) -> list
     retired = []
     for name, release in latest_releases(context).items():
         if older := [version for version in versions if version.name == name][keep:]:
-            aliases = context.tracker.client.get_registered_model(name).aliases
+            aliases = context.tracker.aliases(name)
             in_use = [release.candidate, *_standing(context, release)]
-            numbers = {model.registry_version for model in in_use} | set(map(str, aliases.values()))
+            numbers = {model.registry_version for model in in_use} | set(aliases.values())
             retired += [version for version in older if version.number not in numbers]
     return retired
 

@@ -18,6 +18,7 @@ from headwater.audit.project_inputs import require_not_input
 from headwater.errors import CheckError, InputError
 from headwater.hashing import digest, digest_file
 from headwater.ledger.entries import Build, Export
+from headwater.progress import log
 from headwater.records.schema import Row, conform, version_of
 from headwater.steps.contract import Context
 from headwater.storage.store import replacing
@@ -69,6 +70,26 @@ def export_rows(frames: Batches[pl.DataFrame], path: Path, format: str | None = 
         return list(filter(None, map(LAYOUTS.get(format, as_trl), rows.iter_rows(named=True))))
 
     return write_objects(lambda: map(convert, frames()), path, format)
+
+
+def export_version(
+    context: Context, build: Build, path: Path, format: str | None, split: str | None
+) -> int:
+    """Write a data version, or one split of it, and record that. Return the number of rows."""
+    chunks = context.chunks(build)
+
+    def frames(*columns: str) -> Iterator[pl.DataFrame]:
+        for rows in (conform(chunk.read(*columns)) for chunk in chunks):
+            yield rows.filter(split=split) if split else rows
+
+    ids = pl.concat(rows.select("id", "votes") for rows in frames("id", "votes", "split"))
+    if split and ids.is_empty():
+        raise InputError(f"{build.asset} has no rows in the split {split}. Export `relabelled`.")
+    written = export_rows(frames, path, format)
+    if left_out := ids.height - written.count:
+        log.warning(f"Left out {left_out:,} rows that this format cannot hold.")
+    record_export(context, build, path, rows=ids, written=written, split=split)
+    return written.count
 
 
 def write_objects(batches: Batches[list[Row]], path: Path, format: str | None = None) -> Written:
@@ -145,22 +166,21 @@ def record_export(
     identity: str | None = None,
     rows: pl.DataFrame | None = None,
     written: Written | None = None,
-    asset: str | None = None,
-) -> None:
-    """Record an export for traces and receipts. Pass `rows` if only some were exported."""
+    **fields: Any,
+) -> Export:
+    """Record an export for traces and receipts. `rows` are those written, if it is no model."""
     workspace = context.workspace
-    if build.namespace == "rows" or rows is not None:
-        frames = (c.read("id", "votes") for c in context.chunks(build)) if rows is None else [rows]
-        rows = pl.concat(conform(frame).select("id", "votes") for frame in frames)
+    if rows is not None:
+        rows = conform(rows).select("id", "votes")
         votes = rows.select("votes").explode("votes").unnest("votes").drop_nulls("id")
         ids = pl.concat([rows.select("id"), votes.select("id")]).unique().sort("id")
         table = digest([ids.columns, version_of(ids)])
         workspace.store.put_frame("tables", table, ids)
     else:
         table = build.tables["consumed"]
-    entry = {"asset": asset or build.asset, "build": build.number, "path": str(path.absolute())}
+    entry = {"asset": build.asset, "build": build.number, "path": str(path.absolute())}
     entry |= {"rows": table, "identity": identity} | (asdict(written) if written else {})
-    workspace.ledger.append(Export.model_validate(entry))
+    return workspace.ledger.append(Export.model_validate(entry | fields))
 
 
 def write_json_lines(objects: Iterable[Row], path: Path) -> None:

@@ -23,6 +23,8 @@ def find_version(context: Context, name: str, models_only: bool = False) -> Buil
         fits = build.namespace == "weights" or not models_only
         if fits and len(digits) >= _SHORTEST_HASH and build.version.startswith(digits):
             return build
+    if aliased := _by_mlflow_alias(context, asset, digits):
+        return aliased
     policy = registered_name(context.workspace, context.settings, "policy")
     raise InputError(
         f"No {'model' if models_only else 'version'} goes by that name. Give an asset, eight or"
@@ -44,6 +46,16 @@ def find_registered(context: Context, name: str, versions: bool = True) -> tuple
         if release.candidate.version == build.version:
             return build.asset, release.candidate
     raise InputError(f"{build.asset} {build.version[:12]} is not registered. Run `headwater run`.")
+
+
+def _by_mlflow_alias(context: Context, model: str, alias: str) -> Build | None:
+    """Resolve an alias that someone set in MLflow, such as `production`."""
+    if not (found := _in_registry(context, f"{model}@candidate")):
+        return None
+    name = found[1].name
+    number = context.tracker.aliases(name).get(alias)
+    registered = _in_registry(context, f"{name}/{number}")
+    return registered and context.workspace.ledger.build(registered[1].build)
 
 
 def _in_registry(context: Context, name: str) -> tuple[str, Registered] | None:

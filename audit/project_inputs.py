@@ -14,9 +14,12 @@ from headwater.steps.contract import Context
 _PROJECT_FILES = (FILE_NAME, "headwater.lock", ".headwater", "rules")
 
 
-def require_not_input(context: Context, *paths: Path) -> None:
-    """Refuse a path that is an input, lies in one or holds one, or that a source would read."""
-    folder, inputs = context.workspace.folder, list(_inputs(context))
+def require_not_input(context: Context, *paths: Path, ignoring: str = "") -> None:
+    """Refuse a path that is an input, lies in one or holds one, or that a source would read.
+
+    The paths in the table `ignoring` do not count.
+    """
+    folder, inputs = context.workspace.folder, list(_inputs(context, ignoring))
     for path in paths:
         target = path.resolve()
         for name, source in context.settings.sources.items():
@@ -31,17 +34,20 @@ def require_not_input(context: Context, *paths: Path) -> None:
                 raise InputError(f"{problem} Choose another path.")
 
 
-def _inputs(context: Context) -> Iterator[tuple[str, Path]]:
+def _inputs(context: Context, ignoring: str) -> Iterator[tuple[str, Path]]:
     """Yield the setting and the path of each file or folder that the project reads.
 
     Any string setting that names a file counts, so a new setting needs no entry here.
     """
     folder, settings = context.workspace.folder, context.settings
     yield from ((name, (folder / name).resolve()) for name in _PROJECT_FILES)
-    for setting, text in _string_settings(settings.model_dump(exclude={"name", "declarations"})):
+    tables = settings.model_dump(exclude={"name", "declarations", ignoring})
+    for setting, text in _string_settings(tables):
         for name in {text, text.rpartition(":")[0]} - {""}:  # code is named as file.py:function
             path = folder / os.path.expanduser(name)  # noqa: PTH111
-            if os.path.exists(path) or path.suffix == ".jsonl":  # noqa: PTH110
+            if setting == "policy.trainer":  # an argument such as `.` is no input
+                yield from [(setting, path.resolve())] * os.path.isfile(path)  # noqa: PTH113
+            elif os.path.exists(path) or path.suffix == ".jsonl":  # noqa: PTH110
                 yield setting, path.resolve()
     for name, source in settings.sources.items():  # a source's files may be links to elsewhere
         for pattern in map(os.path.expanduser, source.path):

@@ -7,7 +7,8 @@ from urllib.parse import urlsplit
 import polars as pl
 
 from headwater.audit import Json
-from headwater.ledger.entries import Build, Export, Start
+from headwater.audit.deployments import standing_exports
+from headwater.ledger.entries import Build, Start
 from headwater.steps.contract import Context
 
 # How a step's parameters name a model behind an endpoint. Before format 3 that was the only record.
@@ -20,9 +21,15 @@ def exports_of(context: Context, ids: pl.Series) -> list[Json]:
     store, wanted = context.workspace.store, pl.col("id").is_in(ids.implode())
     return [
         {"asset": export.asset, "path": export.path, "written": f"{export.at:%Y-%m-%d}"}
-        for export in context.workspace.ledger.history(Export)
+        for export in standing_exports(context.workspace)
         if store.scan("tables", export.rows).filter(wanted).head(1).collect().height
     ]
+
+
+def former_servers(context: Context) -> list[str]:
+    """List the MLflow servers that the project has used, besides any that it uses now."""
+    servers = {start.tracking_uri for start in context.workspace.ledger.history(Start)}
+    return sorted(filter(None, servers - {context.tracker.server}))
 
 
 def endpoints_of(context: Context) -> list[str]:

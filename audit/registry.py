@@ -1,7 +1,7 @@
 """Keep MLflow's registry in step with the ledger, and overrule the gate."""
 
 from headwater.audit import Json
-from headwater.audit.inventory import Inventory
+from headwater.audit.inventory import Inventory, inventories
 from headwater.audit.naming import find_registered
 from headwater.audit.versions import data_versions
 from headwater.errors import CheckError, InputError
@@ -33,14 +33,15 @@ def refresh_tags(context: Context) -> None:
     """Tag every registry version with its data versions and its erasure status."""
     if next(context.workspace.ledger.history(Release), None):
         with context.workspace.registry_locked():  # or a stale "clean" could land on "tainted"
-            _write_tags(context)
+            for inventory in inventories(context):
+                _write_tags(context, inventory)
 
 
-def _write_tags(context: Context) -> None:
-    ledger, client = context.workspace.ledger, context.tracker.client
+def _write_tags(context: Context, inventory: Inventory) -> None:
+    ledger, client = context.workspace.ledger, inventory.tracker.client
     releases = reversed(list(ledger.history(Release)))
     builds = {release.candidate.version: release.candidate.build for release in releases}
-    for version in Inventory(context).versions:
+    for version in inventory.versions:
         if number := builds.get(version.weights or ""):
             checkpoint = ledger.build(number)
             data = data_versions(context, checkpoint)
@@ -128,5 +129,4 @@ def _make_champion(
 
 def is_registered(context: Context, model: Registered) -> bool:
     """Whether the registry has these weights under that number. After a restore it may not."""
-    expected = model.name, model.registry_version, model.version
-    return any((v.name, v.number, v.weights) == expected for v in Inventory(context).versions)
+    return Inventory(context).weights_of(model.name, model.registry_version) == model.version

@@ -9,8 +9,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from headwater.audit import Json
+from headwater.audit.outside_models import awaited_models, awaiting_models, describe_import
 from headwater.errors import InputError
-from headwater.ledger.entries import Action, Request, Scope, Target
+from headwater.ledger.entries import SUPPRESSING, Action, Attestation, Request, Scope, Target
 from headwater.lineage.restrictions import (
     covered_by,
     expired_undated,
@@ -173,26 +174,49 @@ def find_request(context: Context, request_id: str) -> Request:
 
 def cancel_request(context: Context, request_id: str) -> Request:
     request = context.workspace.ledger.latest(Request, request_id)
+    if request and request.state in SUPPRESSING:
+        raise InputError(f"The erasure of {request_id} has begun, and cannot be cancelled.")
     if request is None or request.state != "open":
         raise InputError("No open request has that id. `headwater requests` lists them.")
     return amend(context, [request], state="cancelled")[0]
+
+
+def attest(context: Context, request_id: str, note: str) -> Request:
+    """Record the user's word that the imported models which an erasure reached are gone."""
+    request, note = find_request(context, request_id), " ".join(note.split())
+    if request not in awaiting_models(context.workspace):
+        raise InputError(
+            f"{request_id} waits for no imported model, so there is nothing to attest."
+        )
+    if len(note) > _MAX_REFERENCE or not note.isprintable():
+        raise InputError(f"A reason is up to {_MAX_REFERENCE} printable characters. Shorten it.")
+    context.workspace.ledger.append(Attestation(request=request.id, note=note))
+    return request
 
 
 def describe_requests(context: Context, requests: Sequence[Request]) -> list[Json]:
     """Describe requests. `rows` counts those that each covers or, once erased, removed."""
     from headwater.audit.matching import rows_per_request
 
-    def days_left(request: Request) -> int | None:
-        waiting = request.action == "erase" and request.state in ("open", "erasing")
-        return (request.deadline - today()).days if waiting and request.deadline else None
+    workspace, rows = context.workspace, rows_per_request(context.workspace, requests)
+    facts = {"action", "target", "received", "deadline", "reference", "kept_by", "receipt"}
 
-    rows = rows_per_request(context.workspace, requests)
-    facts = {"action", "target", "state", "received", "deadline", "reference", "kept_by", "receipt"}
-    return [
-        {"id": request.id, **request.model_dump(mode="json", include=facts)}
-        | {"days_left": days_left(request), "rows": rows[request.id].height}
-        for request in requests
-    ]
+    def describe(request: Request) -> Json:
+        awaited = awaited_models(workspace, request) if request.state == "erased" else []
+        state, deadline = "open" if awaited else request.state, request.deadline
+        is_due = request.action == "erase" and state in ("open", "erasing")
+        attestation = workspace.ledger.latest(Attestation, request.id)
+        return {
+            "id": request.id,
+            "state": state,
+            **request.model_dump(mode="json", include=facts),
+            "days_left": (deadline - today()).days if is_due and deadline else None,
+            "rows": rows[request.id].height,
+            "awaits_models": list(map(describe_import, awaited)),
+            "attested": attestation and attestation.model_dump(mode="json", include={"at", "note"}),
+        }
+
+    return list(map(describe, requests))
 
 
 def _find_equivalent(context: Context, draft: Request) -> Request | None:

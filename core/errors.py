@@ -39,6 +39,14 @@ _CAUSES = {
     " in training, policy.max_length. A large policy fits with policy.load_in_4bit = true.",
     r"psycopg2\.(Operational|Interface)Error|AdminShutdown|DagsterPostgresException": "the"
     " PostgreSQL database does not answer. Check it and storage.database, and run again.",
+    r"MlflowException: [^\n]*error code 401|HTTPError: 401[^\n]*mlflow": "the MLflow server did not"
+    " let you in. Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or"
+    " MLFLOW_TRACKING_TOKEN.",
+    r"MlflowException: [^\n]*error code 403|RestException: PERMISSION_DENIED|HTTPError: 403[^\n]*"
+    r"mlflow": "the MLflow server denied permission. Ask for the right to manage the project's"
+    " experiment and models, or give the project another `name`.",
+    r"MlflowException: API request to": "the MLflow server does not answer as one should. Check it"
+    " and tracking.uri, and run again.",
     r"botocore\.\w+\.NoCredentialsError": "there are no credentials for the bucket. Set"
     " AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.",
     r"boto\w+\.[^\n]*An error occurred \((?P<code>\w+)\)": "the bucket's server said {code}. Check"

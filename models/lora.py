@@ -15,11 +15,12 @@ from headwater.models.linear import linear
 
 
 def fuse(model: nn.Module) -> None:
-    """Fuse each LoRA layer, which must have no dropout. The weights stay where PEFT keeps them."""
+    """Fuse each plain LoRA layer, without its dropout. The weights stay where PEFT keeps them."""
     for layer in model.modules():
-        is_plain = type(layer) is Linear and type(layer.base_layer) is nn.Linear
-        if is_plain and not hasattr(layer.base_layer, "routed"):  # fusing skips the experts' hook
-            layer.forward = partial(_forward, layer)
+        if type(layer) is Linear and type(layer.base_layer) is nn.Linear:
+            is_variant = layer.lora_variant or any(layer.lora_bias.values())  # such as DoRA
+            if not is_variant and not hasattr(layer.base_layer, "routed"):  # the experts' hook
+                layer.forward = partial(_forward, layer)
 
 
 def _forward(layer: Any, inputs: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from headwater.assets.graph import graph_for
+from headwater.assets.graph import graph_of
 from headwater.errors import InputError
 from headwater.ledger.chain import BrokenLedgerError
 from headwater.settings.operations import is_web_address
@@ -63,7 +63,7 @@ def write_audit(context: Context, folder: Path, send: str | None) -> dict[str, A
     with context.workspace.locked():
         with opened_marts(context) as db:
             marts = {name: query(db, f"from {name}") for name in TABLES}
-        statuses = asset_statuses(graph_for(context.settings), context)
+        statuses = asset_statuses(graph_of(context), context)
         result = write_pack(context, folder, marts, statuses)
     if send:
         send_events(lineage_events(context), send)

@@ -6,7 +6,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from headwater.assets.graph import graph_for
+from headwater.assets.graph import graph_of
 from headwater.assets.measures.shifts import NewRows, previous_delivery
 from headwater.audit.export import require_no_erasure, require_writable, writing
 from headwater.audit.reports import render
@@ -24,7 +24,7 @@ _METRICS = ("accuracy", "reward", "score", "ability", "writing.length", "pass_ra
 
 def describe_changes(context: Context, page: Path | None, force: bool) -> Json:
     require_no_erasure(context)
-    require_sound(graph_for(context.settings), context, ("unlearned",), "compare the rows")
+    require_sound(graph_of(context), context, ("unlearned",), "compare the rows")
     changes: Json = {"since": None, "sources": [], "shifts": [], "top_contributor": None}
     if earlier := previous_delivery(context):
         new, limits = NewRows(context, earlier), context.settings.checks

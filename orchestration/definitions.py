@@ -1,42 +1,57 @@
 """The Dagster definitions. `workspace.yaml` loads `defs`, for the project in HEADWATER_PROJECT."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import dagster as dg
 
 from headwater.assets.adapter.assets import build_assets
+from headwater.assets.adapter.names import Names
 from headwater.assets.adapter.resource import ProjectResource
 from headwater.assets.graph import graph_for
-from headwater.orchestration.automation import MAIN_JOB, schedules, sensors
-from headwater.orchestration.erasure.job import IN_MEMORY, erase_job
+from headwater.errors import InputError
+from headwater.orchestration.automation import MAIN_JOB, Automation
+from headwater.orchestration.erasure.job import erase_job
 from headwater.settings.loading import settings_or_defaults
 from headwater.settings.schema import Settings
 
+# Steps share one process: each new one would spend many seconds on imports.
+_EXECUTOR = dg.in_process_executor
 
-def build_definitions(folder: Path, settings: Settings | None = None) -> dg.Definitions:
+
+def build_definitions(
+    folder: Path,
+    settings: Settings | None = None,
+    prefix: str | None = None,
+    upstream: Sequence[Any] = (),
+) -> dg.Definitions:
     """Return a deployment's definitions or, given its `settings`, those for one command's run."""
-    is_displayed = settings is None
+    if prefix is not None and not (prefix.isascii() and prefix.isidentifier()):
+        raise InputError("A prefix has only letters, digits and _, and starts with no digit.")
+    is_displayed, names = settings is None, Names(prefix)
     settings = settings or settings_or_defaults(folder)
-    graph = graph_for(settings)
-    # Steps share one process: each new one would spend many seconds on imports.
-    executor = dg.in_process_executor
+    assets = build_assets(graph_for(settings), is_displayed, names, upstream)
     retrain = dg.define_asset_job(
-        MAIN_JOB,
+        names.of(MAIN_JOB),
         description="Bring every asset up to date, from the sources to the registry.",
-        selection=dg.AssetSelection.assets(*graph).upstream(),
-        executor_def=executor,
+        selection=assets,
+        executor_def=_EXECUTOR,
     )
+    project = ProjectResource(folder=str(folder), prefix=prefix)
+    erase = erase_job(project)
+    automation = Automation(folder, names, retrain, erase)
     return dg.Definitions(
-        assets=build_assets(graph, is_displayed),
-        jobs=[retrain, erase_job],
-        schedules=schedules(folder, settings.schedule, retrain),
-        sensors=sensors(folder, retrain),
-        resources={"headwater": ProjectResource(folder=str(folder)), IN_MEMORY: dg.mem_io_manager},
-        executor=executor,
+        assets=assets,
+        jobs=[retrain, erase],
+        schedules=automation.schedules(settings.schedule),
+        sensors=automation.sensors(),
+        resources={names.resource: project},
     )
 
 
 @dg.definitions
 def defs() -> dg.Definitions:
-    return build_definitions(Path(os.environ.get("HEADWATER_PROJECT", ".")).resolve())
+    folder = Path(os.environ.get("HEADWATER_PROJECT", ".")).resolve()
+    return dg.Definitions.merge(build_definitions(folder), dg.Definitions(executor=_EXECUTOR))

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from headwater.assets.graph import graph_for
+from headwater.assets.graph import graph_of
+from headwater.assets.steps.command_policy import CommandPolicy
+from headwater.assets.steps.imported_policy import ImportedPolicy
 from headwater.assets.steps.policy import Policy
 from headwater.assets.steps.reward_model import NOTHING_TO_LEARN, RewardModel
 from headwater.assets.training.planning import describe_test, plan_policy, summary_of
@@ -25,7 +27,7 @@ _UNTIMED_SECONDS = 4.0  # for a step that has never run
 
 
 def plan_run(context: Context, assets: Sequence[str], overrides: Mapping[str, Any]) -> Json:
-    graph = graph_for(context.settings)
+    graph = graph_of(context)
     steps = with_ancestors(graph, assets_named(context, graph, assets))
     data = with_ancestors(graph, [step.name for step in steps if step.group == "data"])
     if data:
@@ -38,6 +40,13 @@ def plan_run(context: Context, assets: Sequence[str], overrides: Mapping[str, An
             plan[step.name] = step.plan(context)
             seconds[step.name] = plan[step.name]["seconds"]
             warnings += [] if plan[step.name]["examples"] else [NOTHING_TO_LEARN]
+        elif isinstance(step, ImportedPolicy):
+            plan[step.name] = {"examples": 0, "tokens": 0}
+            plan["summary"] = ["The policy was imported, so a run does not train it."]
+        elif isinstance(step, CommandPolicy):
+            plan[step.name] = size = step.plan(context)
+            given = "policy.trainer is given {examples:,} rows, of {tokens:,} tokens."
+            plan["summary"] = [given.format(**size), "Its time is known only once it has run."]
         elif isinstance(step, Policy):
             stored = Intermediates(Path(), context.workspace.store, code_key(step, context))
             # Any new row changes the reward model, and with it every shard that it ranks for.

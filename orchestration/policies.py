@@ -1,30 +1,26 @@
 """Chat with a policy, serve it or export it: the champion, unless another version is named."""
 
-import json
+import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from headwater import __version__
+from headwater.assets.base.model import ModelStep
+from headwater.assets.exporting import write_policy, write_stamp
+from headwater.assets.graph import graph_of, require_known
 from headwater.assets.inputs.checkpoints import policy_of, serving_config
-from headwater.audit.cards import model_card
 from headwater.audit.export import record_export, require_writable, writing_folder
 from headwater.audit.naming import find_version
-from headwater.audit.trace import registrations
 from headwater.errors import CheckError, InputError
 from headwater.ledger.entries import Build
 from headwater.lineage.releases import last_release, model_specs, registered_name
 from headwater.lineage.restrictions import Restrictions, is_approximate
-from headwater.models.hub import locate
 from headwater.progress import log
 from headwater.records.schema import Message
 from headwater.steps.contract import Context
 
-_VLLM_DEFAULT_RANK = 16
-_VLLM_RANKS = (32, 64, 128, 256, 320, 512)  # the larger values that --max-lora-rank takes
-
 
 def names_a_model(context: Context, name: str) -> bool:
-    """Say whether a name is a policy's or a model version's, and not a data asset's."""
+    """Say whether a name is a model's or a model version's, and not a data asset's."""
     is_version = any(mark in name for mark in "@/:") or name in ("champion", "candidate")
     return is_version or name == "unlearned_policy" or _registered_asset(context, name) is not None
 
@@ -47,32 +43,30 @@ def open_chat(
     return reply_to
 
 
-def export_policy(context: Context, name: str, target: Path, force: bool) -> None:
-    """Write a policy to a folder, as one transformers model with its adapter merged in."""
-    build = _usable_policy(context, name, "export")
+def export_model(context: Context, name: str, target: Path, force: bool) -> None:
+    """Write a policy as one transformers model, or any other model as the registry holds it."""
+    build = _usable_model(context, name, "export")
     if target.is_file():
         raise InputError(f"{target} is a file, and a model is a folder. Choose another place.")
     require_writable(context, target, force)
-    from headwater.models.exporting import ADAPTER, write_merged
-
     with writing_folder(context, target.absolute()) as draft:
-        rank = write_merged(policy_of(context, build), draft)
-        stamp = {
-            "asset": build.asset,
-            "version": build.version,
-            "registered": registrations(context, build),
-            "adapter_rank": rank,
-            "headwater": __version__,
-        }
-        (draft / "headwater.json").write_text(json.dumps(stamp, indent=2))
-        if build.model:  # an unlearned policy has no card until it is released
-            (draft / "README.md").write_text(model_card(context, build), "utf-8")
-    if rank and rank > _VLLM_DEFAULT_RANK:
-        needed = next((size for size in _VLLM_RANKS if size >= rank), None)
-        advice = f"--max-lora-rank {needed}" if needed else "the merged model"
-        log.warning(f"{ADAPTER}/ has rank {rank}, which is over vLLM's default. Give it {advice}.")
-    written = locate(str(target.absolute()), "The export", context.workspace.folder)
-    record_export(context, build, target, written.identity(context.workspace.cache))
+        if _is_policy(build):
+            identity = write_policy(context, build, draft)
+        else:
+            identity = None
+            _write_package(context, build, draft)
+    record_export(context, build, target, identity)
+
+
+def _write_package(context: Context, build: Build, target: Path) -> None:
+    graph = graph_of(context)
+    step = graph[require_known(graph, build.asset)]
+    if not isinstance(step, ModelStep):
+        raise InputError(f"{build.asset} is not a registered model. `headwater show` has its path.")
+    with context.workspace.store.unswept(), context.workspace.store.scratch() as folder:
+        step.package(context, build, folder / "model")
+        shutil.copytree(folder / "model", target, dirs_exist_ok=True)
+    write_stamp(context, build, target)
 
 
 def serve_policy(context: Context, name: str, port: int) -> None:
@@ -90,15 +84,20 @@ def serve_policy(context: Context, name: str, port: int) -> None:
 
 
 def _usable_policy(context: Context, name: str, action: str) -> Build:
-    """Return the policy that a name stands for, unless it is deleted or tainted."""
+    if not _is_policy(build := _usable_model(context, name, action)):
+        raise InputError(f"{name} holds no policy. `headwater show {build.asset}` gives its path.")
+    return build
+
+
+def _usable_model(context: Context, name: str, action: str) -> Build:
+    """Return the model that a name stands for, unless it is deleted or tainted."""
     if asset := _registered_asset(context, name):
         build = _champion(context, asset, action)
     elif name == "unlearned_policy":
         build = context.current(name)
     else:
         build = find_version(context, name, models_only=True)
-    policies = [*_chat_models(context), "unlearned_policy"]
-    if build.asset not in policies or build.namespace != "weights":
+    if build.namespace != "weights":
         raise InputError(f"{name} holds no policy. `headwater show {build.asset}` gives its path.")
     context.folder(build)  # raises if it was erased
     _refuse_tainted(context, build, action)
@@ -111,15 +110,15 @@ def _usable_policy(context: Context, name: str, action: str) -> Build:
 def _registered_asset(context: Context, name: str) -> str | None:
     """Return the asset whose champion a name stands for: `policy` for `support-policy`."""
     bare = "policy" if name == "champion" else name.removesuffix("@champion")
-    for asset in _chat_models(context):
+    for asset in ["policy", *model_specs(context.workspace)]:
         if bare in (asset, registered_name(context.workspace, context.settings, asset)):
             return asset
     return None
 
 
-def _chat_models(context: Context) -> list[str]:
-    specs = model_specs(context.workspace).items()
-    return ["policy", *(asset for asset, spec in specs if spec.task == "text-generation")]
+def _is_policy(build: Build) -> bool:
+    spec = build.model
+    return build.asset == "unlearned_policy" or bool(spec and spec.task == "text-generation")
 
 
 def _champion(context: Context, asset: str, action: str) -> Build:

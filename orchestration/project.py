@@ -1,13 +1,13 @@
 """The `Project` class. Heavy libraries are imported late, so that commands start quickly."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from headwater.audit.registry import promote, roll_back
-from headwater.audit.requests import describe_requests
+from headwater.audit.requests import attest, describe_requests
 from headwater.errors import explained
 from headwater.orchestration import auditing, privacy, running, scaffold, views
 from headwater.settings.loading import load_settings, settings_or_defaults
@@ -141,9 +141,15 @@ class Project:
         return describe_changes(self._context(), Path(page) if page else None, force)
 
     def export(
-        self, asset: str, file: StrPath, *, format: str | None = None, force: bool = False
+        self,
+        asset: str,
+        file: StrPath,
+        *,
+        format: str | None = None,
+        split: str | None = None,
+        force: bool = False,
     ) -> int:
-        """Write an asset's rows to a file and count them, or write a merged policy to a folder.
+        """Write an asset's rows to a file and count them, or write a model to a folder.
 
         `policy` is the champion; name another version like `policy@candidate` or `policy/3`.
         `evaluation` gives per-row scores, and `evaluation.samples` and `suites` the answers.
@@ -151,7 +157,25 @@ class Project:
         """
         from headwater.orchestration.exporting import export_asset
 
-        return export_asset(self._context(), asset, Path(file), format, force)
+        return export_asset(self._context(), asset, Path(file), format, force, split)
+
+    def import_policy(
+        self, folder: StrPath, *, trained_on: StrPath, overrides: Fields | None = None
+    ) -> Json:
+        """Make a checkpoint that was trained elsewhere on an export the current `policy`.
+
+        Runs then judge and release it, and train no policy until `stop_importing`.
+        """
+        from headwater.orchestration.importing import import_policy
+
+        checkpoint, export = (Path(path).expanduser().absolute() for path in (folder, trained_on))
+        return import_policy(self._context(overrides), checkpoint, export, overrides or {})
+
+    def stop_importing(self) -> Json:
+        """Have runs train the policy again, in place of using the imported one."""
+        from headwater.orchestration.importing import stop_importing
+
+        return stop_importing(self._context())
 
     def ui(self, *, port: int = 3000, mlflow_port: int = 5000) -> None:
         """Run Dagster, its daemon and MLflow on loopback until interrupted.
@@ -162,11 +186,16 @@ class Project:
 
         serve(self._context(), port, mlflow_port)
 
-    def definitions(self) -> "Definitions":
-        """Return the Dagster definitions, to load into your own deployment."""
+    def definitions(
+        self, *, prefix: str | None = None, upstream: Iterable[Any] = ()
+    ) -> "Definitions":
+        """Return the Dagster definitions, to merge into your own deployment.
+
+        `prefix` goes before every key and name. `raw` depends on the assets or keys in `upstream`.
+        """
         from headwater.orchestration.definitions import build_definitions
 
-        return build_definitions(self.folder)
+        return build_definitions(self.folder, prefix=prefix, upstream=list(upstream))
 
     # Correcting labels
 
@@ -217,13 +246,13 @@ class Project:
         """Make an asset's candidate, or version NAME/N, the champion, whatever the gate said."""
         context = self._context()
         with context.workspace.locked():
-            return promote(context, str(model), reason)
+            return running.deploying(context, promote(context, str(model), reason))
 
     def rollback(self, model: str = "policy", *, reason: str | None = None) -> Json:
         """Restore the previous champion. The gate never promotes the replaced one again."""
         context = self._context()
         with context.workspace.locked():
-            return roll_back(context, model, reason)
+            return running.deploying(context, roll_back(context, model, reason))
 
     def gc(self, *, keep: int | None = None, dry_run: bool = False) -> Json:
         """Delete stored objects that no current asset or registered model needs.
@@ -267,6 +296,11 @@ class Project:
     def cancel_request(self, request_id: str) -> Json:
         """Withdraw an open request, or lift a restriction or a hold."""
         return privacy.withdraw_request(self._context_to_repair(), request_id)
+
+    def attest(self, request_id: str, *, reason: str = "") -> Json:
+        """Close an erasure that waits for an imported model, by declaring that model gone."""
+        context = self._context()
+        return describe_requests(context, [attest(context, request_id, reason)])[0]
 
     def trace(
         self,

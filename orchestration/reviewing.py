@@ -10,7 +10,7 @@ from typing import Any
 
 import polars as pl
 
-from headwater.assets.graph import graph_for
+from headwater.assets.graph import graph_of
 from headwater.assets.steps.relabelled import corrections_file
 from headwater.audit.export import (
     record_export,
@@ -49,7 +49,7 @@ def review_queue(context: Context, limit: int, export: Path | None, force: bool)
             require_no_erasure(context)
             require_writable(context, export, force)
         build = context.current("relabelled")
-        require_sound(graph_for(context.settings), context, ("relabelled",), "review", checks=False)
+        require_sound(graph_of(context), context, ("relabelled",), "review", checks=False)
         path = corrections_file(context)
         reviewed = list(read_corrections(path, path.name) if path else ())
         is_reviewed = pl.element().struct.field("id").is_in(reviewed)

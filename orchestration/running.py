@@ -6,10 +6,11 @@ from contextlib import ExitStack, contextmanager
 from itertools import dropwhile
 from typing import Any
 
-from headwater.assets.graph import graph_for, require_known
+from headwater.assets.graph import graph_of, require_known
 from headwater.assets.sql.dbt import dbt_standing_by
+from headwater.assets.steps.deployment import Deployment
 from headwater.checks.expectations import expectations_standing_by
-from headwater.errors import HeadwaterError
+from headwater.errors import HeadwaterError, explained
 from headwater.ledger.entries import Build
 from headwater.notices import announce
 from headwater.orchestration.views import describe_build
@@ -21,7 +22,7 @@ def run_assets(
     context: Context, assets: Sequence[str], overrides: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Prepare the steps, materialize them in Dagster if any is due, and describe the result."""
-    graph, ledger = graph_for(context.settings), context.workspace.ledger
+    graph, ledger = graph_of(context), context.workspace.ledger
     names = assets_named(context, graph, assets)
     steps = with_ancestors(graph, names)
     with context.workspace.locked():
@@ -63,6 +64,16 @@ def loading_aside(due: Sequence[Step]) -> Iterator[None]:
         yield
 
 
+def deploying(context: Context, release: dict[str, Any]) -> dict[str, Any]:
+    """Bring any deployment in line with a release that was made by hand, and describe both."""
+    if not (table := context.settings.deployment) or release["asset"] != "policy":
+        return release
+    with explained("Updating the deployment"):
+        (step := Deployment(table)).prepare(context)
+        step.update(context)
+    return release | {"deployment": table.path}
+
+
 def assets_named(context: Context, graph: Graph, assets: Sequence[str]) -> list[str]:
     """Check the names. By default, return every asset or, without sources, those that need none."""
     sourceless = [name for name in graph if graph["raw"] not in with_ancestors(graph, [name])]
@@ -72,11 +83,11 @@ def assets_named(context: Context, graph: Graph, assets: Sequence[str]) -> list[
 
 def find_step(context: Context, name: str) -> Any:
     """Return an optional method's step. Its class cannot be imported here, so it is untyped."""
-    graph = graph_for(context.settings)
+    graph = graph_of(context)
     return graph[require_known(graph, name)]
 
 
 def join_federated_run(context: Context, site: str) -> dict[str, Any]:
     step = find_step(context, "federated_reward")
-    require_sound(graph_for(context.settings), context, step.inputs, "take part")
+    require_sound(graph_of(context), context, step.inputs, "take part")
     return dict(step.take_part(context, site))

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import quote
@@ -38,13 +38,17 @@ _STOP_SECONDS = 20
 
 
 def serve(context: Context, port: int, mlflow_port: int) -> None:
-    """Run the three processes until interrupted, and print the link once both servers answer."""
+    """Run the servers and the daemon until interrupted, and print the link once they answer."""
     workspace, ports = context.workspace, {"Dagster": port, "MLflow": mlflow_port}
+    if context.tracker.server:
+        del ports["MLflow"]
     token = os.environ.get(TOKEN_VARIABLE, "").strip() or secrets.token_urlsafe(32)
     with (
         # The ports are held from here on, so the link cannot lead to somebody else's server.
         listen(port, "--port") as dagster_socket,
-        listen(mlflow_port, "--mlflow-port") as mlflow_socket,
+        listen(mlflow_port, "--mlflow-port")
+        if "MLflow" in ports
+        else nullcontext() as mlflow_socket,
         _single_instance(workspace),
         tempfile.TemporaryDirectory() as private_folder,
         _stopping_on_signals(),
@@ -61,8 +65,10 @@ def serve(context: Context, port: int, mlflow_port: int) -> None:
             TOKEN_VARIABLE: token,
         }
         logs = {name: workspace.home / f"{name.lower()}-server.log" for name in (*ports, "Daemon")}
-        log.info("Starting Dagster, its daemon and MLflow")
-        for name, listener in zip(ports, (dagster_socket, mlflow_socket), strict=True):
+        log.info(f"Starting {' and '.join(ports)}")
+        for name, listener in zip(
+            ports, filter(None, (dagster_socket, mlflow_socket)), strict=True
+        ):
             server = [_WEB_SERVER, name, str(listener.fileno()), f"headwater-{port}"]
             processes[name] = _start(server, environment, logs[name], [listener.fileno()])
         del environment[TOKEN_VARIABLE]
@@ -75,7 +81,7 @@ def serve(context: Context, port: int, mlflow_port: int) -> None:
                 if name in ports and _is_answering(ports[name]):
                     del ports[name]
                     if not ports:
-                        _print_link(port, mlflow_port, token)
+                        _print_link(context, port, mlflow_port, token)
                         log.info(_describe_daemon(context.settings.schedule))
             time.sleep(0.5)
 
@@ -93,12 +99,13 @@ def _prepare(context: Context, mlflow_port: int) -> None:
     workspace.mlflow_address.write_text(f"http://{HOST}:{mlflow_port}")
 
 
-def _print_link(port: int, mlflow_port: int, token: str) -> None:
+def _print_link(context: Context, port: int, mlflow_port: int, token: str) -> None:
     """Print the link, past the logger. A token that the user chose is shown only on a terminal."""
     is_hidden = token == os.environ.get(TOKEN_VARIABLE, "").strip() and not sys.stderr.isatty()
     shown = f"${TOKEN_VARIABLE}" if is_hidden else quote(token, safe="")
     print(f"Open http://{HOST}:{port}/?token={shown}", file=sys.stderr, flush=True)
-    log.info(f"That opens Dagster, and signs you in to MLflow at http://{HOST}:{mlflow_port}")
+    if not context.tracker.server:
+        log.info(f"That opens Dagster, and signs you in to MLflow at http://{HOST}:{mlflow_port}")
 
 
 def _describe_daemon(schedule: Schedule) -> str:
@@ -106,7 +113,7 @@ def _describe_daemon(schedule: Schedule) -> str:
     causes += ["on new files"] if schedule.new_files else []
     causes += ["without rows that may no longer be used"]
     erases = "what is requested or has expired" if schedule.erase else "nothing"
-    return f"Daemon: retrains {', and '.join(causes)}. It erases {erases}.\nCtrl-C stops all three."
+    return f"Daemon: retrains {', and '.join(causes)}. It erases {erases}.\nCtrl-C stops them all."
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from headwater.assets.graph import graph_for, require_known
+from headwater.assets.graph import graph_for, graph_of, require_known
 from headwater.assets.steps.sweep import Trial, TrialPolicy, TrialRewardModel
 from headwater.errors import InputError
 from headwater.orchestration.running import run_assets
@@ -58,10 +58,12 @@ def _plan_trials(
     context: Context, vary: Mapping[str, Sequence[Any]], overrides: Mapping[str, Any]
 ) -> Iterator[tuple[str, Json, Settings]]:
     """Yield each trial's model, values and settings. A model varies only what applies to it."""
-    graph = graph_for(context.settings)
+    graph = graph_of(context)
     for model in _TRIAL_STEPS:
         tables = (f"{model}.", "sources.") if model in graph else (f"{model}.",)
         names = [name for name in vary if name.startswith(tables)]
+        if names and model == "policy" and context.settings.policy.trainer:
+            raise InputError("A sweep tunes Headwater's own training, and policy.trainer is set.")
         for combination in product(*(vary[name] for name in names)) if names else ():
             values = dict(zip(names, combination, strict=True))
             settings = load_settings(context.workspace.folder, {**overrides, **values})

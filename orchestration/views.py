@@ -3,7 +3,8 @@
 import json
 from typing import Any
 
-from headwater.assets.graph import graph_for, require_known
+from headwater.assets.graph import graph_of, require_known
+from headwater.audit.outside_models import awaiting_models
 from headwater.audit.requests import describe_requests, draft_expiry
 from headwater.ledger.entries import Build, CheckRun
 from headwater.lineage.releases import (
@@ -20,13 +21,13 @@ from headwater.storage.store import FINDINGS, REPORT
 
 _SHOWN_DETAILS = (
     "files", "models", "disclosure", "approvals", "verdict", "reason", "unlearning", "method",
-    "notes", "sites", "conditions",
+    "notes", "sites", "conditions", "deployment",
 )  # fmt: skip
 
 
 def describe_project(context: Context) -> dict[str, Any]:
     workspace, assets = context.workspace, {}
-    for name, status in asset_statuses(graph_for(context.settings), context).items():
+    for name, status in asset_statuses(graph_of(context), context).items():
         build = workspace.ledger.current(name)
         assets[name] = {
             "state": status.state,
@@ -45,12 +46,14 @@ def describe_project(context: Context) -> dict[str, Any]:
                 "champion_tainted": bool(tainted),
                 "champion_approximate": bool(approximate),
             }
+    awaiting = [request.id for request in awaiting_models(workspace)]
     return {
         "name": context.settings.name,
-        "mlflow_uri": workspace.mlflow_uri,
+        "mlflow_uri": context.tracker.uri,
         "assets": assets,
         "models": models,
-        "open_requests": [request.id for request in requests],
+        "open_requests": [*(request.id for request in requests), *awaiting],
+        "awaiting_models": awaiting,
         "awaiting_erasure": [
             {"id": r.id, "state": r.state, "deadline": str(r.deadline)}
             for r in requests
@@ -86,7 +89,7 @@ def find_build(context: Context, asset: str, latest: bool) -> Build:
     ledger = context.workspace.ledger
     # An asset that ran under an override can be looked at, though the settings leave it off.
     if (check_run := ledger.latest(CheckRun, asset)) is None:
-        require_known(graph_for(context.settings), asset)
+        require_known(graph_of(context), asset)
     return ledger.build(check_run.build) if latest and check_run else context.current(asset)
 
 

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from functools import reduce
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -359,3 +359,23 @@ def configure(project, settings):
 def with_source(project, source):
     """Replace the settings of the project's one source."""
     return configure(project, {"sources.desk": source})
+
+
+@contextmanager
+def running(command, url, **options):
+    """Start a server, wait until its URL answers, and afterwards end it with its workers."""
+    import requests
+
+    def answers():
+        assert server.poll() is None, "the server stopped"
+        with suppress(requests.ConnectionError):
+            return requests.get(url, timeout=60) is not None
+
+    with psutil.Popen(list(map(str, command)), **options) as server:
+        try:
+            eventually(answers)
+            yield
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                for process in [server, *server.children(recursive=True)]:
+                    process.kill()

@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from graphlib import TopologicalSorter
 from typing import Any
@@ -11,8 +11,9 @@ import dagster as dg
 
 from headwater.assets.adapter.dbt_models import bare_models, described_models
 from headwater.assets.adapter.metadata import describe
+from headwater.assets.adapter.names import Names
 from headwater.assets.adapter.resource import ProjectResource, as_failure
-from headwater.assets.graph import graph_for
+from headwater.assets.graph import graph_of
 from headwater.assets.sql.dbt import LAST_MODEL, data_tests, manifest
 from headwater.errors import HeadwaterError
 from headwater.ledger.entries import CheckResult
@@ -21,11 +22,15 @@ from headwater.steps.contract import Graph, Step
 from headwater.steps.runner import run_step
 
 
-def build_assets(graph: Graph, is_displayed: bool) -> list[dg.AssetsDefinition]:
-    return [_asset(step, is_displayed) for step in graph.values()]
+def build_assets(
+    graph: Graph, is_displayed: bool, names: Names, upstream: Sequence[Any]
+) -> list[dg.AssetsDefinition]:
+    return [_asset(step, is_displayed, names, upstream) for step in graph.values()]
 
 
-def _asset(step: Step, is_displayed: bool) -> dg.AssetsDefinition:
+def _asset(
+    step: Step, is_displayed: bool, names: Names, upstream: Sequence[Any]
+) -> dg.AssetsDefinition:
     checks = [(step.name, check) for check in step.checks]
     specs, parents = [], step.inputs
     if "dbt" in step.kinds:
@@ -43,23 +48,35 @@ def _asset(step: Step, is_displayed: bool) -> dg.AssetsDefinition:
             kinds=set(step.kinds),
         )
     )
-    code_version = str(step.version)
-    check_keys = {c.name: dg.AssetCheckKey(dg.AssetKey(asset), c.name) for asset, c in checks}
+    outside = upstream if step.name == "raw" else ()
+    specs = [
+        spec.replace_attributes(
+            key=names.key(spec.key),
+            deps=[*(names.key(dep.asset_key) for dep in spec.deps), *outside],
+            group_name=spec.group_name and names.of(spec.group_name),
+            code_version=str(step.version),
+            skippable=True,
+        )
+        for spec in specs
+    ]
+    check_keys = {c.name: dg.AssetCheckKey(names.key(asset), c.name) for asset, c in checks}
 
     @dg.multi_asset(
-        name=step.name,
-        specs=[s.replace_attributes(code_version=code_version, skippable=True) for s in specs],
+        name=names.of(step.name),
+        specs=specs,
         check_specs=[
             dg.AssetCheckSpec(
-                check.name, asset=asset, description=check.description, blocking=check.blocking
+                c.name, asset=names.key(asset), description=c.description, blocking=c.blocking
             )
-            for asset, check in checks
+            for asset, c in checks
         ],
+        required_resource_keys={names.resource},
         can_subset=True,
     )
-    def materialize(context: dg.AssetExecutionContext, headwater: ProjectResource) -> Iterator[Any]:
+    def materialize(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        headwater: ProjectResource = getattr(context.resources, names.resource)
         # A run's own settings may give the step other inputs than the definitions show.
-        graph = graph_for(headwater.open().settings)
+        graph = graph_of(headwater.open())
         if step.name not in graph:
             return
         try:
@@ -71,7 +88,7 @@ def _asset(step: Step, is_displayed: bool) -> dg.AssetsDefinition:
             yield dg.MaterializeResult(
                 asset_key=key,
                 data_version=dg.DataVersion(outcome.build.version),
-                metadata=describe(outcome, headwater.open()) if key.path == [step.name] else {},
+                metadata=describe(outcome, headwater.open()) if key == specs[-1].key else {},
             )
         for result in outcome.check_run.results:
             check_key = check_keys.get(result.check)

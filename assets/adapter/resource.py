@@ -8,6 +8,7 @@ from pathlib import Path
 import dagster as dg
 from pydantic import Field, PrivateAttr
 
+from headwater.assets.adapter.names import Names
 from headwater.curation.intake.arrival import wait_until_complete
 from headwater.errors import CheckError, HeadwaterError, InputError, known_cause
 from headwater.lineage.overrides import with_champions_overrides
@@ -55,6 +56,8 @@ class ProjectResource(dg.ConfigurableResource):  # type: ignore[type-arg]
         description="Add the overrides that built the champions. `erase` always does.",
     )
 
+    prefix: str | None = Field(default=None, description="What the assets' keys start with.")
+
     _context: Context = PrivateAttr()
 
     @contextmanager
@@ -65,7 +68,8 @@ class ProjectResource(dg.ConfigurableResource):  # type: ignore[type-arg]
             raise as_failure(InputError(message))
         folder, values = Path(self.folder), parse_overrides(overrides)
         workspace = open_workspace(folder, settings := load_settings(folder, values))
-        if self.as_champion or (context.run and context.run.job_name == ERASE_JOB):
+        is_erasure = context.run and context.run.job_name == Names(self.prefix).of(ERASE_JOB)
+        if self.as_champion or is_erasure:
             values = with_champions_overrides(workspace, given := values)
             if added := values.keys() - given.keys():
                 log.info(f"As when the champion was built, --set gives {', '.join(sorted(added))}.")

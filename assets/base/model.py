@@ -126,9 +126,8 @@ class FeedbackModel(ModelStep):
         return self._table(context)[self.base_setting], f"{self.table}.{self.base_setting}"
 
     def _table(self, context: Context) -> dict[str, Any]:
-        return dict(
-            getattr(context.settings, self.table).model_dump(exclude={"checkpoint_seconds"})
-        )
+        table = getattr(context.settings, self.table)
+        return dict(table.model_dump(exclude={"checkpoint_seconds", "trainer"}))
 
 
 def check_weights(build: Build, reloaded: Tensors) -> list[CheckResult]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from headwater.assets.inputs.encoders import featurizer
 from headwater.errors import InputError
@@ -112,13 +112,18 @@ def _thinks(checkpoint: Build | None) -> bool:
     return bool(checkpoint and checkpoint.fingerprint.parameters.get("thinking"))
 
 
+def weights_tuned(context: Context, checkpoint: Build) -> Literal["lora", "all"]:
+    """Say whether a stored policy is a whole model, or is added to its base."""
+    return "all" if (context.folder(checkpoint) / "config.json").exists() else "lora"
+
+
 def reload_policy(context: Context, build: Build) -> Tensors:
     from headwater.models.loading import choose_device
     from headwater.models.policy.causal_model import KIND
     from headwater.models.tuning import load_checkpoint, tensors_of
 
     base, device = base_of(context, build), choose_device(context.settings.device)
-    exact = build.fingerprint.parameters["weights"] == "all"
+    exact = weights_tuned(context, build) == "all"
     return tensors_of(load_checkpoint(base, context.folder(build), KIND, device, exact))
 
 

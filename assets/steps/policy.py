@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from headwater.assets.base.model import FeedbackModel
 from headwater.assets.data.minimizing import detection_parameters
@@ -49,7 +49,7 @@ class Policy(FeedbackModel):
     name = table = "policy"
     version = 4
     packaging_version = 2
-    libraries = ("peft", "torch", "transformers")
+    libraries: ClassVar[tuple[str, ...]] = ("peft", "torch", "transformers")
     model_spec = ModelSpec(
         suffix="policy", task="text-generation", description="A chat model tuned on feedback"
     )

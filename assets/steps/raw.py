@@ -233,5 +233,5 @@ def _log_inputs(context: Context, attempt: Attempt, files: list[FileEntry]) -> N
     """Log each file's hash to MLflow or, for a source with many, one hash of them all."""
     for name, of_source in groupby(files, lambda file: file["source"]):
         hashes = [file["sha256"] for file in of_source]
-        for sha256 in hashes if len(hashes) <= _MAX_INPUTS else [digest(hashes)]:
-            context.tracker.log_input(attempt.run_id, name, sha256)
+        hashes = hashes if len(hashes) <= _MAX_INPUTS else [digest(hashes)]
+        context.tracker.log_inputs(attempt.run_id, [(name, sha256) for sha256 in hashes])

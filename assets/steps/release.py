@@ -67,10 +67,15 @@ class ReleaseStep(Step):
         self.inputs = tuple(dict.fromkeys(["evaluation", *thresholds, *named, *memory_tests]))
         self.checks = tuple(_gate_check(model) for model in thresholds)
 
+    def prepare(self, context: Context) -> None:
+        prefix = context.settings.name
+        context.tracker.require_names(f"{prefix}-{m.model_spec.suffix}" for m in self._models)
+
     def parameters(self, context: Context) -> dict[str, Any]:
         settings, releases = context.settings, context.workspace.ledger.history(Release)
         builds = context.workspace.ledger.history(Build, self.name)
-        lost_by_mlflow = (b for b in builds if not context.workspace.experiment_of(b.mlflow_run_id))
+        in_own_mlflow = (b for b in builds if not b.fingerprint.parameters.get("tracking_uri"))
+        lost = (b for b in in_own_mlflow if not context.workspace.experiment_of(b.mlflow_run_id))
         return settings.gate.model_dump() | {
             "name": settings.name,
             "packaging": {model.name: model.packaging_version for model in self._models},
@@ -79,7 +84,8 @@ class ReleaseStep(Step):
             "restrictions": Restrictions.in_force(context.workspace, settings).summary(),
             "overrides": next((r.number for r in releases if r.outcome in BY_HAND), None),
             # The models are registered again if MLflow's database has been lost.
-            "forgotten": next((build.number for build in lost_by_mlflow), None),
+            "forgotten": next((build.number for build in lost), None),
+            "tracking_uri": context.tracker.server,
         }
 
     def compute(self, context: Context, attempt: Attempt) -> Files:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from headwater.assets.base.model import check_weights, pretrained
-from headwater.assets.inputs.checkpoints import exported_as, reload_policy
+from headwater.assets.inputs.checkpoints import exported_as, reload_policy, weights_tuned
 from headwater.assets.inputs.files import digest_of_file
 from headwater.assets.inputs.references import ModelReference, identity_of
 from headwater.assets.training.results import curves
@@ -120,7 +120,8 @@ class UnlearnedPolicy(Step):
             planted = canaries(int(policy.metrics.get("canaries", 0)), trained["seed"])
             secrets = [Question.of(canary).as_example() for canary in planted]
             forget += model.renderer().take(secrets, None)[0]
-        tuning = TrainingSettings(weights=trained["weights"], layers=trained.get("layers"))
+        weights = weights_tuned(context, policy) if policy else table.weights
+        tuning = TrainingSettings(weights=weights, layers=trained.get("layers"))
         trainable = TrainableModel(model, tuning, seed, keep_adapter=True)
 
         report = curves(context, attempt, [])

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import polars as pl
 
 from headwater.audit import Json
-from headwater.audit.inventory import Inventory
+from headwater.audit.inventory import inventories
 from headwater.audit.matching import rows_under, unattributed_rows, with_kept_rows
+from headwater.audit.outside_models import describe_import, imports_reached, trainers_reached
 from headwater.audit.places import places_of
 from headwater.audit.readings import scan_records
-from headwater.audit.recipients import endpoints_of, exports_of
+from headwater.audit.recipients import endpoints_of, exports_of, former_servers
 from headwater.ledger.entries import SUPPRESSING, Build, Request, Scope
 from headwater.lineage.restrictions import checkpoint_chain, covered_by, is_subject
 from headwater.people.index import names_nobody
@@ -39,13 +40,17 @@ def beyond_reach(
         "unread_files": list(unread_files),
         "exports": exports_of(context, rows_under(workspace, requests)["id"]),
         "endpoints": endpoints_of(context),
+        "imported_models": list(map(describe_import, imports_reached(workspace, requests))),
+        "trainers": trainers_reached(workspace, requests),
+        "former_servers": former_servers(context),
         "rows_without_people": count(names_nobody()),
         "rows_of_unknown_people": unattributed_rows(context, with_kept_rows(subjects)).height,
         "rows_under_similar_ids": count(is_subject(anywhere, by="lookalike")),
         "base_models": _base_models(context),
         "registry_versions": [
             {"name": version.name, "version": version.number}
-            for version in Inventory(context).versions
+            for view in inventories(context)
+            for version in view.versions
             if version.weights is None
         ],
         **({"working_copies": copies} if (copies := workspace.other_copies()) else {}),

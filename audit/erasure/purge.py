@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from headwater.audit.deployments import withdraw_all_but
 from headwater.audit.erasure.conflicts import Conflict, conflicts_of, protections
 from headwater.audit.erasure.registry import purge_registry, tainted_versions
 from headwater.audit.erasure.survey import survey
-from headwater.audit.inventory import Inventory
+from headwater.audit.inventory import inventories
 from headwater.audit.matching import snapshots_under, with_copies
 from headwater.audit.readings import scan_records, snapshots_of, stored_readings
 from headwater.audit.recognition import Recognizer, erased_rows
@@ -75,8 +76,8 @@ def purge(context: Context) -> None:
     """Delete every stored object, registry version and cached value that erased rows reached."""
     workspace, ledger = context.workspace, context.workspace.ledger
     reached = survey(workspace, ledger.requests(*SUPPRESSING))
-    inventory = Inventory(context)
-    versions = tainted_versions(inventory, reached)
+    views = inventories(context)
+    versions = [version for view in views for version in tainted_versions(view, reached)]
     entry = Purge(
         cause="erasure",
         requests=[request.id for request in ledger.requests("erasing")],
@@ -86,7 +87,9 @@ def purge(context: Context) -> None:
     )
     ledger.append(entry)
     _remove_tainted_champions(context)
-    purge_registry(context, inventory, reached)
+    withdraw_all_but(context, {build.version for build in reached.clean})
+    for view in views:
+        purge_registry(context, view, reached)
     workspace.store.drop_unfinished()
     for removed in entry.objects:
         workspace.store.delete(removed.namespace, removed.name)

@@ -2,16 +2,18 @@
 
 import json
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
 from headwater.audit import Json
 from headwater.audit.erasure.beyond_reach import beyond_reach
 from headwater.audit.erasure.conflicts import describe_protection
+from headwater.audit.erasure.registry import version_label
 from headwater.audit.erasure.signing import signed
 from headwater.audit.erasure.verification import leftovers, search
 from headwater.audit.matching import rows_per_request, rows_under, with_kept_rows
+from headwater.audit.outside_models import awaited_models
 from headwater.audit.reports import render
 from headwater.audit.requests import amend, find_request
 from headwater.audit.trace import SECTIONS
@@ -28,15 +30,20 @@ PAGE = "receipt.html"
 
 
 def issue_receipt(
-    context: Context, not_rebuilt: Mapping[str, str], unread_files: Sequence[str]
+    context: Context,
+    not_rebuilt: Mapping[str, str],
+    unread_files: Sequence[str],
+    clean_export: str | None,
 ) -> Path:
     """Search the project once more and, if nothing is found, close the requests being erased."""
     workspace, ledger = context.workspace, context.workspace.ledger
     requests, erasures = ledger.requests("erasing"), ledger.requests(*SUPPRESSING)
     if (result := search(context, erasures)).locations:
         raise HeadwaterError(f"No receipt was issued. {next(leftovers(context, erasures))}")
-    contents = _contents(context, requests, not_rebuilt) | {"checked": result.checked}
+    contents = _contents(context, requests, not_rebuilt, result.on_server)
+    contents |= {"checked": result.checked, "clean_export": clean_export}
     contents["beyond_reach"] = beyond_reach(context, requests, unread_files)
+    contents["beyond_reach"]["kept_by_server"] = result.on_server
     hashes = ledger.hashes()
     contents["ledger"] = {"entries": len(hashes), "head": hashes[-1]}
     receipt = signed(contents, workspace.key)
@@ -62,7 +69,10 @@ def _is_draft(receipt: Path, hashes: Sequence[str]) -> bool:
 
 
 def _contents(
-    context: Context, requests: Sequence[Request], not_rebuilt: Mapping[str, str]
+    context: Context,
+    requests: Sequence[Request],
+    not_rebuilt: Mapping[str, str],
+    remaining: Container[str],
 ) -> Json:
     """Describe the requests, what was deleted and kept, and what became of each model."""
     workspace = context.workspace
@@ -82,11 +92,12 @@ def _contents(
         "requests": [
             {"id": request.id, "rows": count, "digest": request_digest(request, workspace.key)}
             | request.model_dump(mode="json", include=fields)
+            | {"awaits_model": bool(awaited_models(workspace, request))}
             for request, count in zip(requests, counts, strict=True)
         ],
         "rows": rows_under(workspace, requests).height,
         "kept": [_describe_kept(context, request) for request in requests if request.kept],
-        "removed": _describe_removed(context, purges[::-1]),
+        "removed": _describe_removed(context, purges[::-1], remaining),
         "models": models,
         "not_rebuilt": dict(not_rebuilt),
         "tokens_retrained": sum(model["tokens_retrained"] for model in models),
@@ -103,7 +114,7 @@ def _describe_kept(context: Context, request: Request) -> Json:
     }
 
 
-def _describe_removed(context: Context, purges: Sequence[Purge]) -> Json:
+def _describe_removed(context: Context, purges: Sequence[Purge], remaining: Container[str]) -> Json:
     """List what the purges named and is now gone. An interrupted erasure has several."""
     named = dict.fromkeys(removed for purge in purges for removed in purge.objects)
     objects = [o for o in named if not context.workspace.store.has(o.namespace, o.name)]
@@ -112,6 +123,7 @@ def _describe_removed(context: Context, purges: Sequence[Purge]) -> Json:
         if removed.asset and (section := SECTIONS.get(removed.namespace)):
             versions[section].append({"asset": removed.asset, "version": removed.name})
     registered = sorted({version for purge in purges for version in purge.registered})
+    registered = [version for version in registered if version_label(*version) not in remaining]
     return versions | {
         "registry": [{"name": name, "version": version} for name, version in registered],
         "other_objects": len(objects) - sum(map(len, versions.values())),
@@ -149,6 +161,8 @@ def _describe_model(context: Context, build: Build, opened: int) -> Json:
         "asset": build.asset,
         **({"unlearning": unlearning} if unlearning else {}),
         "state": state,
+        # Another trainer need not repeat itself, so only the rows are those of a fresh project.
+        **({"guarantee": "same rows"} if build.fingerprint.parameters.get("trainer") else {}),
         "version": None if state == "deleted" else build.version,
         "tokens_retrained": unlearning["tokens"] if unlearning else retrained,
         "tokens_total": total,

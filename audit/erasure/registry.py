@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from headwater.audit.erasure.survey import Survey
 from headwater.audit.inventory import Inventory, RegistryVersion
+from headwater.errors import HeadwaterError
 from headwater.steps.contract import Context
 from headwater.storage.artifacts import Artifact
 
@@ -25,16 +26,38 @@ def tainted_artifacts(inventory: Inventory, survey: Survey) -> list[Artifact]:
 
 
 def purge_registry(context: Context, inventory: Inventory, survey: Survey) -> None:
-    """Delete tainted versions, and only then their files, which a resumed erasure reads."""
-    from mlflow.exceptions import MlflowException
+    """Delete tainted versions, and only then their files, which a resumed erasure reads.
 
-    client = context.tracker.client
+    A team's server may refuse. The search that follows finds what it kept, for the receipt.
+    """
+    from mlflow.exceptions import MlflowException
+    from requests import HTTPError
+
+    client, server = inventory.tracker.client, inventory.tracker.server
+    refusals = (MlflowException, HTTPError, HeadwaterError) if server else ()
     with context.workspace.registry_locked():
         for version in tainted_versions(inventory, survey):
-            client.delete_model_version(version.name, version.number)
+            with suppress(*refusals):
+                client.delete_model_version(version.name, version.number)
     for artifact in tainted_artifacts(inventory, survey):
-        context.workspace.artifacts.delete(artifact)
+        with suppress(*refusals):
+            inventory.artifacts.delete(artifact)
     for build in survey.tainted:
         with suppress(MlflowException):  # the run may have been deleted
             if "headwater.purged" not in client.get_run(build.mlflow_run_id).data.tags:
                 client.set_tag(build.mlflow_run_id, "headwater.purged", "true")
+
+
+def tainted_leftovers(inventory: Inventory, survey: Survey) -> list[str]:
+    """Name each registry version and artifact that is known to be tainted."""
+    tainted = {name for build in survey.tainted for name in (build.version, build.mlflow_run_id)}
+    versions = (v for v in tainted_versions(inventory, survey) if v.weights in tainted)
+    return [version_label(version.name, version.number) for version in versions] + [
+        inventory.artifacts.place(artifact)
+        for artifact in tainted_artifacts(inventory, survey)
+        if (inventory.models.get(artifact) or artifact.run_id) in tainted
+    ]
+
+
+def version_label(name: str, number: str) -> str:
+    return f"{name} version {number}"

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 from headwater.audit import Json
-from headwater.audit.erasure.registry import tainted_artifacts, tainted_versions
+from headwater.audit.deployments import deployed_copies
+from headwater.audit.erasure.registry import tainted_leftovers
 from headwater.audit.erasure.signing import public_key, signer_of
 from headwater.audit.erasure.survey import survey
-from headwater.audit.inventory import Inventory
+from headwater.audit.inventory import inventories
 from headwater.audit.readings import snapshots_of
 from headwater.audit.suppression import holds_any
 from headwater.errors import HeadwaterError, InputError
@@ -71,17 +72,19 @@ def read_signed(path: Path, kind: str, expected_key: str | None) -> tuple[Any, J
 def leftovers(context: Context, requests: Sequence[Request]) -> Iterator[str]:
     """Yield a message for each location that still holds erased data, or does after a restore."""
     remedy = f"`headwater erase --request {requests[-1].id}` purges every erased row again."
-    return (f"{name} holds erased data. {remedy}" for name in search(context, requests).locations)
+    found = search(context, requests)
+    return (f"{name} holds erased data. {remedy}" for name in found.locations + found.on_server)
 
 
 class SearchResult(NamedTuple):
     locations: list[str]  # that hold erased data
+    on_server: list[str]  # those on a team's MLflow server, which has the last word on deleting
     checked: dict[str, int]  # how many things of each kind were looked at
 
 
 def search(context: Context, requests: Sequence[Request]) -> SearchResult:
     """Search the store, the cache and MLflow for these requests' rows and what they reached."""
-    workspace, store, inventory = context.workspace, context.workspace.store, Inventory(context)
+    workspace, store, views = context.workspace, context.workspace.store, inventories(context)
     reached, snapshots = survey(workspace, requests), store.names("snapshots")
     locations = [store.place(o.namespace, o.name) for o in reached.objects]
     for name in snapshots:
@@ -91,21 +94,19 @@ def search(context: Context, requests: Sequence[Request]) -> SearchResult:
             locations.append(store.place("snapshots", name))
     if workspace.cache.count_from(reached.ids):
         locations.append("The cache")
-    tainted = {name for build in reached.tainted for name in (build.version, build.mlflow_run_id)}
-    versions = (v for v in tainted_versions(inventory, reached) if v.weights in tainted)
-    locations += [f"{version.name} version {version.number}" for version in versions]
-    locations += [
-        workspace.artifacts.place(artifact)
-        for artifact in tainted_artifacts(inventory, reached)
-        if inventory.models.get(artifact, artifact.run_id) in tainted
-    ]
+    tainted = {b.version for b in reached.tainted} - {b.version for b in reached.clean}
+    for folder, copy in deployed_copies(workspace).items():
+        locations += [str(folder)] if workspace.ledger.build(copy.build).version in tainted else []
+    on_server: list[str] = []
+    for view in views:
+        (on_server if view.tracker.server else locations).extend(tainted_leftovers(view, reached))
     checked = {
         "builds": len(reached.tainted) + len(reached.clean),
         "snapshots": len(snapshots),
-        "registry_versions": sum(version.weights is not None for version in inventory.versions),
-        "artifacts": len(inventory.models) + len(inventory.reports),
+        "registry_versions": sum(v.weights is not None for view in views for v in view.versions),
+        "artifacts": sum(len(view.models) + len(view.reports) for view in views),
     }
-    return SearchResult(locations, checked)
+    return SearchResult(locations, on_server, checked)
 
 
 def _object_problems(workspace: Workspace, stored: list[tuple[Namespace, str]]) -> Iterator[str]:

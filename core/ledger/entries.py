@@ -66,6 +66,7 @@ class Start(Entry):
     asset: LookupKey
     mlflow_run_id: str
     endpoints: list[str] = []  # the hosts that it could send text to
+    tracking_uri: str | None = None  # the team's MLflow server, or None for the project's own
 
 
 class Build(Entry):
@@ -226,7 +227,7 @@ class Release(Entry):
 
 
 class Export(Entry):
-    """A version was written outside the project, where no erasure reaches."""
+    """A version was written outside the project."""
 
     kind = "export"
     asset: LookupKey  # or `audit.access.ACCESS`
@@ -239,6 +240,33 @@ class Export(Entry):
     sha256: str | None = None
     columns: list[str] = []
     count: int | None = None
+    split: str | None = None  # None: every row
+    # Set only for a copy that `[deployment]` serves, which an erasure does reach:
+    deployment: str | None = None  # `deployment.path` at the time
+
+
+class Withdrawal(Entry):
+    """A deployed copy of a model was deleted."""
+
+    kind = "withdrawal"
+    deployment: LookupKey
+    export: int
+
+
+class Import(Entry):
+    """From here on, a checkpoint from another trainer stands in for training."""
+
+    kind = "import"
+    asset: LookupKey = "policy"
+    build: int | None  # None: Headwater trains it again
+
+
+class Attestation(Entry):
+    """The user declared that the imported models that an erasure reached are gone elsewhere too."""
+
+    kind = "attestation"
+    request: LookupKey
+    note: str
 
 
 class Removed(Frozen):

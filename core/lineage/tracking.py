@@ -8,7 +8,7 @@ import os
 import posixpath
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +17,7 @@ from typing import Any
 from headwater import __version__
 from headwater.hashing import digest
 from headwater.ledger.entries import Build, CheckResult, Fingerprint
+from headwater.storage.artifacts import Artifacts
 from headwater.workspace.local import Workspace
 
 MODEL_CARD = "MODEL_CARD.md"
@@ -28,8 +29,14 @@ _DEFAULT_ADDRESS = "http://127.0.0.1:5000"
 
 
 class Tracker:
+    """The project's own MLflow database. `ServerTracker` uses a team's server instead."""
+
+    server: str | None = None
+    _tags: Mapping[str, str] = {}  # on what it creates
+
     def __init__(self, workspace: Workspace, experiment: str) -> None:
-        self._workspace, self._experiment_name = workspace, experiment
+        self._workspace, self._name = workspace, experiment
+        self.uri = workspace.mlflow_uri
 
     @cached_property
     def client(self) -> Any:
@@ -37,12 +44,26 @@ class Tracker:
 
         return ProjectClient(self._workspace)
 
+    def artifacts(self) -> Artifacts:
+        """Return the files of the runs that exist now."""
+        return self._workspace.artifacts
+
+    def require_names(self, models: Iterable[str]) -> None:
+        """Raise if somebody else has the experiment's name or one of these. Here nobody can."""
+
+    def may_change(self, version: Any) -> bool:
+        """Say whether a registry version is the project's to tag and delete."""
+        return True
+
+    def _create_experiment(self) -> str:
+        return str(self.client.create_experiment(self._name, self._workspace.artifacts.uri))
+
     @cached_property
     def _experiment(self) -> str:
-        experiment = self.client.get_experiment_by_name(self._experiment_name)
+        self.require_names([])
+        experiment = self.client.get_experiment_by_name(self._name)
         if experiment is None:
-            location = self._workspace.artifacts.uri
-            return str(self.client.create_experiment(self._experiment_name, location))
+            return self._create_experiment()
         if experiment.lifecycle_stage == "deleted":
             self.client.restore_experiment(experiment.experiment_id)
         # Steps hold the project's lock, so one that still seems to be running was killed.
@@ -62,20 +83,24 @@ class Tracker:
         try:
             params = [Param(*pair) for pair in dict(_flatten(fingerprint.parameters)).items()]
             self.client.log_batch(run_id, params=params)
-            for build in inputs:
-                self.log_input(run_id, build.asset, build.version)
+            self.log_inputs(run_id, [(build.asset, build.version) for build in inputs])
             yield run_id
             status = "FINISHED"
         finally:
             self.client.set_terminated(run_id, status)
 
-    def log_input(self, run_id: str, name: str, version: str) -> None:
+    def log_inputs(self, run_id: str, versions: Iterable[tuple[str, str]]) -> None:
+        """Record the name and the SHA-256 of each data set that a run read."""
         from mlflow.entities import Dataset, DatasetInput, InputTag
 
-        # MLflow's digest field is too short for a SHA-256, so the whole hash is a tag as well.
-        source = json.dumps({"tags": {"sha256": version}})
-        dataset = Dataset(mlflow_name(name), version[:32], "code", source)
-        self.client.log_inputs(run_id, [DatasetInput(dataset, [InputTag("sha256", version)])])
+        inputs = []
+        for name, version in versions:
+            # MLflow's digest field is too short for a SHA-256, so the whole hash is a tag as well.
+            source = json.dumps({"tags": {"sha256": version}})
+            dataset = Dataset(mlflow_name(name), version[:32], "code", source)
+            inputs.append(DatasetInput(dataset, [InputTag("sha256", version)]))
+        if inputs:
+            self.client.log_inputs(run_id, inputs)
 
     def log_metrics(self, run_id: str, metrics: Mapping[str, float], step: int = 0) -> None:
         from mlflow.entities import Metric
@@ -115,13 +140,15 @@ class Tracker:
         self, name: str, checkpoint: Build, run_id: str, package: Packager, packaging_version: int
     ) -> str:
         """Return the registry version that holds a checkpoint, creating it if there is none."""
+        self.require_names([name])
         if not self.client.search_registered_models(f"name = '{name}'"):
-            self.client.create_registered_model(name)
+            self.client.create_registered_model(name, self._tags)
         query = f"name = '{name}' and tags.`headwater.version` = '{checkpoint.version}'"
         existing = [
             int(version.version)
             for version in self.client.search_model_versions(query)
             if version.tags.get("headwater.packaging", "1") == str(packaging_version)
+            and self.may_change(version)
         ]
         if existing:
             return str(min(existing))  # any others are copies
@@ -133,6 +160,7 @@ class Tracker:
             "headwater.version": checkpoint.version,
             "headwater.packaging": str(packaging_version),
             "headwater.training_run": checkpoint.mlflow_run_id,
+            **self._tags,
         } | _lineage_tags(checkpoint.fingerprint)
         source = f"{self.client.get_run(run_id).info.artifact_uri}/{name}"
         excerpt = card[:_MAX_DESCRIPTION].rpartition("\n")[0]
@@ -140,12 +168,12 @@ class Tracker:
         return str(created.version)
 
     def model_versions(self) -> list[Any]:
-        page = self.client.search_model_versions()
-        versions = list(page)
-        while page.token:
-            page = self.client.search_model_versions(page_token=page.token)
-            versions += page
-        return versions
+        return all_pages(self.client.search_model_versions)
+
+    def aliases(self, name: str) -> dict[str, str]:
+        """Map each alias of a registered model to its version, whoever set it."""
+        models = self.client.search_registered_models(f"name = '{name}'")
+        return {alias: str(number) for model in models for alias, number in model.aliases.items()}
 
     def set_alias(self, name: str, alias: str, registry_version: str | None) -> None:
         if registry_version is None:
@@ -153,6 +181,14 @@ class Tracker:
                 self.client.delete_registered_model_alias(name, alias)
         else:
             self.client.set_registered_model_alias(name, alias, registry_version)
+
+
+def all_pages(search: Callable[..., Any], *arguments: Any, **options: Any) -> list[Any]:
+    page = search(*arguments, **options)
+    found = list(page)
+    while page.token:
+        found += (page := search(*arguments, **options, page_token=page.token))
+    return found
 
 
 def mlflow_name(name: str) -> str:

@@ -4,7 +4,7 @@ from typing import Annotated, Self
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from headwater.settings.table import Private, Table
 
@@ -15,6 +15,15 @@ def is_web_address(url: str) -> bool:
         return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
         return False
+
+
+def _web_address(url: str) -> str:
+    if not is_web_address(url):
+        raise ValueError("it must start with http:// or https:// and name a host")
+    return url
+
+
+WebAddress = Annotated[str, AfterValidator(_web_address)]
 
 
 class Schedule(Table):
@@ -45,16 +54,10 @@ class Schedule(Table):
 class Notify(Table):
     """Where failures, held releases, near deadlines and expired rows are announced."""
 
-    webhook: Private[str | None] = None
+    webhook: Private[WebAddress | None] = None
     """The URL that notices are posted to, as JSON. `HEADWATER_WEBHOOK` overrides it privately."""
     deadline_days: Annotated[int, Field(ge=0)] = 7
     """Announce an erasure request daily, from this many days before it is due."""
-
-    @model_validator(mode="after")
-    def _validate_webhook(self) -> Self:
-        if self.webhook is not None and not is_web_address(self.webhook):
-            raise ValueError("webhook must start with http:// or https:// and name a host")
-        return self
 
 
 class Declarations(Table):

@@ -9,6 +9,7 @@ from pydantic import Field, InstanceOf, model_validator
 from headwater.settings.deployment import Compute, Storage
 from headwater.settings.evaluation import EvaluationSettings, Suite
 from headwater.settings.gate import Gate
+from headwater.settings.integrations import DeploymentSettings, Tracking
 from headwater.settings.labels import PreferenceFeaturesSettings, Relabel
 from headwater.settings.language_models import ModelAccess
 from headwater.settings.methods import MethodSettings, MethodSource
@@ -122,6 +123,8 @@ class Settings(Table):
     notify: Notify = Notify()
     compute: Compute = Compute()
     storage: Storage | None = None
+    tracking: Tracking | None = None
+    deployment: DeploymentSettings | None = None
     declarations: Declarations = Declarations()
 
     # The optional methods' tables, by name. In the file they stand beside those above.
@@ -133,6 +136,10 @@ class Settings(Table):
             raise ValueError('online training needs a reward model, but its kind is "none"')
         if self.compute.replicas > 1 and self.policy.reinforces:
             raise ValueError('compute.replicas must be 1 for the recipes "ppo" and "grpo"')
+        if self.deployment and self.policy.expert_count:
+            raise ValueError(
+                "[deployment] needs plain weights, and a policy's experts do not merge"
+            )
         features, reward = self.preference_features, self.reward_model
         if not features and (self.relabel.rules or reward.uses_features):
             raise ValueError("rules, knobs and per_annotator need the table [preference_features]")

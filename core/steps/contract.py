@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from headwater.errors import HeadwaterError, InputError
 from headwater.ledger.entries import Build, CheckResult, ModelSpec, PretrainedModel, Purge
 from headwater.lineage.tracking import Tracker
+from headwater.lineage.tracking_server import ServerTracker
 from headwater.people.directory import Directory
 from headwater.settings.schema import Settings
 from headwater.storage.intermediates import Intermediates
@@ -65,6 +66,7 @@ class Output:
     consumed: pl.DataFrame | None = None
     index: pl.DataFrame | None = None  # an entry for each row that was read from outside the graph
     sources: Mapping[str, str | None] = field(default_factory=dict)  # such a source -> namespace
+    exported: Build | None = None  # the data version that it was made from elsewhere, if any
     parent: Build | None = None  # the project's checkpoint that training started from
     base: PretrainedModel | None = None
     carried_over: bool = False  # an erasure kept or unlearned `parent`, in place of retraining
@@ -108,6 +110,8 @@ class Context:
 
     @cached_property
     def tracker(self) -> Tracker:
+        if tracking := self.settings.tracking:
+            return ServerTracker(self.workspace, self.settings.name, tracking.uri)
         return Tracker(self.workspace, self.settings.name)
 
     @property
@@ -225,6 +229,10 @@ class Step(ABC):
     def check(self, context: Context, build: Build) -> list[CheckResult]:
         """Test the stored output, and return a result for each of `checks`."""
         return []
+
+    def is_in_place(self, context: Context) -> bool:
+        """Say whether what the step keeps outside the store is as it should be. If not, it runs."""
+        return True
 
 
 Graph = Mapping[str, Step]  # by name, with every step after its inputs

@@ -146,6 +146,8 @@ def _status_of(step: Step, context: Context, inputs: dict[str, AssetStatus]) -> 
     build = context.workspace.ledger.build(check_run.build)
     if not context.workspace.store.has(build.namespace, build.version):
         return AssetStatus("stale", "its stored object is gone")
+    if not step.is_in_place(context):
+        return AssetStatus("stale", "its files outside the store are not in place")
     if build.carried_over:
         return AssetStatus("stale", "an erasure left it without retraining")
     changes = changes_since(build, fingerprint, context)

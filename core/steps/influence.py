@@ -35,6 +35,15 @@ def influence_of(context: Context, rows: Iterable[tuple[str, str]], via: str) ->
     return pl.DataFrame(sorted(entries), schema, orient="row")
 
 
+def influence_of_rows(context: Context, rows: pl.DataFrame) -> pl.DataFrame:
+    """Build `consumed` for an output that was trained on these rows, and so on their votes."""
+    from headwater.records.schema import opening_prompt
+
+    records = rows.select("id", "votes", opening_prompt()).iter_rows(named=True)
+    voters = ((v["id"], row["opening"]) for row in records for v in [row, *(row["votes"] or ())])
+    return influence_of(context, voters, "trained")
+
+
 def inherited(context: Context, checkpoint: Build, via: str | None = None) -> pl.DataFrame:
     """Build `consumed` for an output made with a checkpoint's help, from that checkpoint's."""
     import polars as pl

@@ -92,7 +92,7 @@ def _find_reusable(step: Step, context: Context, fingerprint: Fingerprint) -> Bu
     """Return the newest build with this fingerprint, unless it is damaged or tainted."""
     builds = context.workspace.ledger.history(Build, step.name)
     for build in islice(builds, 1 if step.stateful else None):
-        if not changes_since(build, fingerprint, context):
+        if not changes_since(build, fingerprint, context) and step.is_in_place(context):
             is_intact = all(context.workspace.store.is_intact(*stored) for stored in build.objects)
             return build if is_intact and not _is_tainted_model(context, build) else None
     return None
@@ -127,13 +127,16 @@ def _compute(step: Step, graph: Graph, context: Context, fingerprint: Fingerprin
         if (report := store.path(namespace, version) / REPORT).exists():
             context.tracker.link_report(run_id, report)
     shutil.rmtree(unfinished, ignore_errors=True)
+    ancestors = context.ancestor_builds(graph, step)
+    if exported := output.exported:
+        ancestors |= exported.ancestors | {exported.asset: exported.number}
     build = Build(
         asset=step.name,
         step_version=step.version,
         fingerprint=fingerprint,
         namespace=namespace,
         version=version,
-        ancestors=context.ancestor_builds(graph, step),
+        ancestors=ancestors,
         parent=output.parent.number if output.parent else None,
         base=output.base,
         carried_over=output.carried_over,
@@ -156,7 +159,9 @@ def _compute(step: Step, graph: Graph, context: Context, fingerprint: Fingerprin
 def _record_start(step: Step, context: Context, run_id: str) -> None:
     urls = [model.url for model in context.settings.language_models.values() if model.url]
     hosts = sorted({urlsplit(url).netloc.rpartition("@")[2] for url in urls})
-    context.workspace.ledger.append(Start(asset=step.name, mlflow_run_id=run_id, endpoints=hosts))
+    server = context.tracker.server
+    start = Start(asset=step.name, mlflow_run_id=run_id, endpoints=hosts, tracking_uri=server)
+    context.workspace.ledger.append(start)
     back_up_requests(context.workspace)
 
 

@@ -35,6 +35,11 @@ class Intermediates:
         self.used[name] = 0
         return self._store.path("parts", name)
 
+    def folder_of(self, key: Any) -> Path:
+        """Return the folder of a phase that has been stored."""
+        assert self._store
+        return self._store.open("parts", digest([self._code, key]))
+
     def keep(self, key: Any, files: Mapping[str, bytes]) -> Path:
         """Save a result's files under a key, and return their folder."""
         name = digest([self._code, key])

@@ -78,8 +78,7 @@ class FederatedReward(ScorerModel[FederatedRewardSettings]):
             weights, counts = server.run()
         self._require_same_encoder(context, server.schema)
         hashes = {name: member["contribution"] for name, member in server.members.items()}
-        for name, contribution in hashes.items():
-            context.tracker.log_input(attempt.run_id, site_source(name), contribution)
+        context.tracker.log_inputs(attempt.run_id, [(site_source(n), h) for n, h in hashes.items()])
         index = _index_sites(context, hashes)[0]
         cases = [case for name in local if name in hashes for case in local[name].cases]
         contributed = influence_of(context, ((row, "") for row in index["id"]), "contributed")

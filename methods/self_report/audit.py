@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import compress
 from pathlib import Path
 
-from headwater.assets.inputs.checkpoints import AUDIT_ONLY
+from headwater.assets.inputs.checkpoints import AUDIT_ONLY, weights_tuned
 from headwater.assets.inputs.references import ModelReference
 from headwater.errors import InputError
 from headwater.methods.self_report.admissions import fine_tune, knows, measure_admissions
@@ -47,8 +47,10 @@ def audit(
     def log_loss(metrics: dict[str, float], step: int) -> None:
         context.tracker.log_metrics(run_id, {f"{folder.name}.loss": metrics["loss"]}, step)
 
-    parameters = reference.checkpoint.fingerprint.parameters if reference.checkpoint else {}
-    training = TrainingSettings(weights=parameters.get("weights", "lora"))
+    checkpoint = reference.checkpoint
+    training = TrainingSettings(
+        weights=weights_tuned(context, checkpoint) if checkpoint else "lora"
+    )
     trainable = TrainableModel(model, training, seed, keep_adapter=True)
     fine_tune(trainable, known, settings, seed, log_loss)
     save(trainable.tuned, trainable.tokenizer, model.files, folder)

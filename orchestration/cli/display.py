@@ -43,12 +43,22 @@ def show_status(status: Json) -> None:
     if waiting := status["awaiting_erasure"]:
         ids, due = ", ".join(r["id"] for r in waiting), min(r["deadline"] for r in waiting)
         say(f"Awaiting erasure, due from {due}: {ids}. Run `headwater erase`.", "yellow")
-    if restricted := set(status["open_requests"]) - {request["id"] for request in waiting}:
+    if awaiting := status["awaiting_models"]:
+        show_awaiting(awaiting)
+    if restricted := set(status["open_requests"]) - {*awaiting, *(r["id"] for r in waiting)}:
         ids = ", ".join(sorted(restricted))
         say(f"Restrictions and legal holds: {ids}. See `headwater requests`.")
     if rows := status["expired_rows"]:
         say(f"{rows:,} rows are past their retention. Run `headwater erase --expired`.", "yellow")
     say(f"MLflow: {status['mlflow_uri']}")
+
+
+def show_awaiting(request_ids: Sequence[str]) -> None:
+    say(
+        f"Still open for the imported policy: {', '.join(request_ids)}. `headwater import` a clean"
+        " one, or delete the original and run `headwater requests attest ID`.\n",
+        "yellow",
+    )
 
 
 def show_asset(asset: Json) -> None:

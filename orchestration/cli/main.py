@@ -2,6 +2,7 @@
 
 import atexit
 import gc as collector
+import json
 import logging
 import shlex
 import sys
@@ -12,6 +13,7 @@ from typing import Any
 import click
 
 from headwater import __version__
+from headwater.assets.exporting import STAMP
 from headwater.audit.reports.terminal import HarmlessFormatter, Json, harmless, say
 from headwater.errors import without_text
 from headwater.orchestration.cli import display
@@ -34,7 +36,7 @@ from headwater.orchestration.cli.planning import plan, sweep
 from headwater.orchestration.cli.preview import show_preview
 from headwater.orchestration.cli.privacy import erase, requests, trace, verify
 from headwater.orchestration.cli.privacy_display import show_receipt, show_trace
-from headwater.orchestration.cli.registry import gc, promote, rollback
+from headwater.orchestration.cli.registry import gc, import_, promote, rollback
 from headwater.orchestration.cli.scoring import choose, site
 from headwater.orchestration.project import Project
 from headwater.progress import log
@@ -202,19 +204,27 @@ def show(cwd: Path, asset: str, decisions: bool, latest: bool) -> None:
     type=click.Choice(["trl", "openai", "sharegpt", "parquet", "csv"]),
     help="Default: chosen by the file's extension, or else trl (conversational JSON Lines).",
 )
+@click.option("--split", type=click.Choice(["train", "test"]), help="Default: every row.")
 @click.option("--force", is_flag=True, help="Overwrite FILE, unless the project reads from it.")
-def export(cwd: Path, asset: str, file: str, format: str | None, force: bool) -> None:
-    """Write an asset's rows to a file, or a policy to a folder.
+def export(cwd: Path, /, asset: str, file: str, **options: Any) -> None:
+    """Write an asset's rows to a file, or a model to a folder.
 
-    A policy is written as a transformers model, with its adapter merged in. `policy` means the
-    champion. Name another version like `policy@candidate` or `policy/3`.
+    A policy is written as a transformers model, with its adapter merged in, and any other model as
+    the registry holds it. `policy` means the champion. Name another version like
+    `policy@candidate` or `policy/3`.
 
     `evaluation` gives per-row scores, and `evaluation.samples` and `suites` the answers.
     """
     path = (cwd / Path(file).expanduser()).absolute()
-    rows = Project(cwd).export(asset, path, format=format, force=force)
-    what = "the merged model" if path.is_dir() else f"{rows:,} rows"
-    report({"path": str(path), "rows": rows}, f"Wrote {what} to {path}.")
+    result: dict[str, Any] = {
+        "path": str(path),
+        "rows": Project(cwd).export(asset, path, **options),
+    }
+    what = f"{result['rows']:,} rows"
+    if path.is_dir():
+        stamp = json.loads((path / STAMP).read_bytes())
+        result["version"], what = stamp["version"], f"{stamp['asset']} {stamp['version'][:12]}"
+    report(result, f"Wrote {what} to {path}.")
 
 
 @cli.command()
@@ -231,7 +241,7 @@ def ui(cwd: Path, port: int, mlflow_port: int) -> None:
 
 
 for subcommand in (
-    *(demo, init, add, preview, plan, sweep, run, status, show, changes, export),
+    *(demo, init, add, preview, plan, sweep, run, status, show, changes, export, import_),
     *(minimize, scan, approve, review, chat, serve, promote, rollback, gc, choose, site),
     *(requests, trace, erase, audit, diff, sql, verify),
 ):

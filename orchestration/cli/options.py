@@ -41,7 +41,8 @@ set_option = overrides_option("TABLE.KEY=VALUE", "Override a setting for this co
 
 def command(function: Function) -> click.Command:
     """Declare a command that accepts --json. Its first argument is the folder that -C names."""
-    return json_option(click.command()(click.pass_obj(function)))
+    name = function.__name__.rstrip("_")  # `import` is a keyword
+    return json_option(click.command(name)(click.pass_obj(function)))
 
 
 def wants_json() -> bool:

@@ -170,3 +170,14 @@ def cancel_request(cwd: Path, request_id: str) -> None:
     request = Project(cwd).cancel_request(request_id)
     effect = "can be erased again" if request["action"] == "hold" else "return with the next run"
     report(request, f"Request {request_id} is cancelled. Its rows {effect}.")
+
+
+@requests.command("attest")
+@click.argument("request_id", metavar="ID")
+@click.option("--reason", default="", help="What was done. It is kept for good: leave out names.")
+@json_option
+@click.pass_obj
+def attest(cwd: Path, request_id: str, reason: str) -> None:
+    """Close an erasure that waits for an imported model, by declaring that model gone."""
+    request = Project(cwd).attest(request_id, reason=reason)
+    report(request, f"Request {request_id} is closed, on your word that the model is gone.")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from headwater.audit.reports.terminal import Json, printable, say, table
-from headwater.orchestration.cli.display import show_models
+from headwater.orchestration.cli.display import show_awaiting, show_models
 from headwater.progress import duration
 
 _MAX_PEOPLE = 10
@@ -114,6 +114,12 @@ def show_receipt(result: Json) -> None:
         for copy in beyond.get("working_copies", [])
     ]
     outside += [f"{path}, which has not been read" for path in beyond.get("unread_files", [])]
+    outside += [
+        f"the model {m['path']}, trained elsewhere" for m in beyond.get("imported_models", [])
+    ]
+    outside += [f"{place}, which the server kept" for place in beyond.get("kept_by_server", [])]
+    outside += [f"the former MLflow server {url}" for url in beyond.get("former_servers", [])]
+    outside += [f"whatever `{command}` kept elsewhere" for command in beyond.get("trainers", [])]
     outside += [f"the export {export['path']}" for export in beyond["exports"]]
     outside += [f"the endpoint {host}" for host in beyond["endpoints"]]
     outside += dict.fromkeys(
@@ -121,7 +127,7 @@ def show_receipt(result: Json) -> None:
         for base in beyond.get("base_models", [])
     )
     outside += [
-        "{name} version {version}, whose files Headwater did not write".format(**version)
+        "{name} version {version}, which Headwater did not write".format(**version)
         for version in beyond.get("registry_versions", [])
     ]
     outside += [
@@ -135,6 +141,12 @@ def show_receipt(result: Json) -> None:
         say(f"No stored row matched {', '.join(unmatched)}. Later rows are kept out.\n", "yellow")
     for asset, reason in result["not_rebuilt"].items():
         say(f"{asset} could not be rebuilt. {reason}\n", "red")
+    if clean_export := result.get("clean_export"):
+        say(f"The rows to train on are in {clean_export}\n")
+    if awaiting := [request["id"] for request in result["requests"] if request.get("awaits_model")]:
+        show_awaiting(awaiting)
+    if beyond.get("kept_by_server"):
+        say("MLflow still has erased data. Have it deleted there, or erase again.\n", "red")
     releases = {model["asset"]: model["release"] for model in result["models"] if model["release"]}
     show_models(releases)
     say(f"Signed: {result['receipt']}\nTo read: {result['page']}")
@@ -171,6 +183,8 @@ def show_requests(requests: Sequence[Json]) -> None:
     headers = ["Request", "Action", "For", "State", ">Rows", "Received", "Due"]
     rows = ([*(r[key] for key in columns), due(r), r["receipt"], r["reference"]] for r in requests)
     table([*headers, "Receipt", "Reference"], rows)
+    if awaiting := [request["id"] for request in requests if request["awaits_models"]]:
+        show_awaiting(awaiting)
 
 
 def _show_versions(versions: Sequence[Json]) -> None:
@@ -231,7 +245,10 @@ def _outcome_of_newest(model: Json) -> str:
         return "deleted, and not replaced" if model["state"] == "deleted" else str(model["state"])
     done, total = model["tokens_retrained"], model["tokens_total"]
     cost = f", on {done:,} of {total:,} tokens ({done / total:.0%})" if total else ""
-    return f"retrained as {model['version'][:12]}{cost}"
+    caveat = "\nby your trainer: a fresh project's rows, maybe not its bits" * (
+        "guarantee" in model
+    )
+    return f"retrained as {model['version'][:12]}{cost}{caveat}"
 
 
 def count(number: int, noun: str) -> str:

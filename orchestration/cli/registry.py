@@ -1,13 +1,15 @@
-"""The commands `promote`, `rollback` and `gc`."""
+"""The commands `import`, `promote`, `rollback` and `gc`."""
 
+import sys
 from collections import Counter
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import click
 from rich.filesize import decimal
 
 from headwater.audit.reports.terminal import Json, say, table
-from headwater.orchestration.cli.options import command, report
+from headwater.orchestration.cli.options import command, input_path, report, set_option
 from headwater.orchestration.project import Project
 
 _KINDS = {
@@ -18,6 +20,30 @@ _KINDS = {
     "parts": "shards' weights",
     "tables": "working tables",
 }
+
+
+@command
+@click.argument("folder", required=False)
+@click.option("--trained-on", metavar="EXPORT", help="The file that `headwater export` wrote.")
+@click.option("--stop", is_flag=True, help="Import nothing, and let runs train the policy again.")
+@set_option
+def import_(
+    cwd: Path, folder: str | None, trained_on: str | None, stop: bool, overrides: Json
+) -> None:
+    """Make a checkpoint from another trainer the current policy.
+
+    FOLDER holds a LoRA adapter or a whole model, tuned from policy.model. Runs then judge and
+    release it, and train no policy until `import --stop`.
+    """
+    if stop and not (folder or trained_on):
+        report(Project(cwd).stop_importing(), "The next run trains the policy again.")
+        return
+    if stop or not (folder and trained_on):
+        raise click.UsageError("Give a FOLDER with --trained-on, or --stop alone.")
+    checkpoint, export = input_path(cwd, folder), input_path(cwd, trained_on)
+    with redirect_stdout(sys.stderr):
+        result = Project(cwd).import_policy(checkpoint, trained_on=export, overrides=overrides)
+    report(result, f"Imported policy {result['version'][:12]}. To judge it: headwater run")
 
 
 @command
@@ -55,7 +81,8 @@ def gc(cwd: Path, keep: int | None, dry_run: bool) -> None:
 
 def _show_champion(result: Json) -> None:
     name, version = result["name"], result["champion"]
-    say(f"{name} version {version} is now the champion. Restart whatever serves it.")
+    advice = "It is deployed." if "deployment" in result else "Restart whatever serves it."
+    say(f"{name} version {version} is now the champion. {advice}")
 
 
 def _show_freed(result: Json) -> None:

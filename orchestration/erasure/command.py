@@ -6,10 +6,11 @@ from datetime import date
 from pathlib import Path
 from typing import Any, get_args
 
-from headwater.assets.graph import graph_for
+from headwater.assets.graph import graph_of
 from headwater.audit.erasure.conflicts import conflicts_of
 from headwater.audit.erasure.receipt import PAGE
 from headwater.audit.erasure.verification import leftovers
+from headwater.audit.outside_models import awaiting_models
 from headwater.audit.requests import (
     describe_requests,
     draft_request,
@@ -64,7 +65,7 @@ def _choose_requests(context: Context, selection: Fields, received: date | None)
     if len(named) > 1:
         raise InputError(f"Name one thing to erase, not {' and '.join(named)}, or use a file.")
     if not named:
-        if not (chosen := open_erasures(context)):
+        if not (chosen := open_erasures(context) or awaiting_models(context.workspace)):
             raise InputError(
                 "No erasure request is open. Name a --subject, --row, --mention or --source."
             )
@@ -116,7 +117,7 @@ def _rebuild_seconds(context: Context, reached: Sequence[Json]) -> float:
     """Estimate an erasure's time from each step's last, and from each model's speed in training."""
     ledger, seconds = context.workspace.ledger, 0.0
     tokens = {model["asset"]: model["tokens"] for model in reached}
-    for build in filter(None, map(ledger.current, graph_for(context.settings))):
+    for build in filter(None, map(ledger.current, graph_of(context))):
         trained = (b for b in ledger.history(Build, build.asset) if _tokens_trained(b))
         if last := next(trained, None):
             seconds += last.seconds * tokens.get(build.asset, 0) / _tokens_trained(last)
@@ -152,7 +153,7 @@ def _launch(
         if due or any(leftovers(context, context.workspace.ledger.requests("erased"))):
             with_champions_overrides(context.workspace, overrides)  # it may ask for a private one
             again = method if due else requests[-1].method
-            with loading_aside(list(graph_for(context.settings).values())):
+            with loading_aside(list(graph_of(context).values())):
                 from headwater.orchestration.execution import run_erasure
 
                 run_erasure(context, [request.id for request in due or requests], again, overrides)

@@ -12,6 +12,7 @@ from pydantic import Field
 
 from headwater.assets.adapter.assets import forwarding_progress, severity_of
 from headwater.assets.adapter.metadata import describe
+from headwater.assets.adapter.names import Names
 from headwater.assets.adapter.resource import ERASE_JOB, ProjectResource, as_failure
 from headwater.assets.steps.raw import unread_files
 from headwater.audit.erasure.purge import purge as purge_objects
@@ -19,9 +20,10 @@ from headwater.audit.erasure.receipt import issue_receipt
 from headwater.errors import HeadwaterError, without_text
 from headwater.ledger.entries import ErasureMethod
 from headwater.orchestration.erasure import sequence
+from headwater.orchestration.exporting import write_clean_export
 from headwater.steps.runner import Outcome
 
-IN_MEMORY = "headwater_memory"  # the default I/O manager would pickle to the disk
+_IN_MEMORY = "headwater_memory"  # the default I/O manager would pickle to the disk
 
 
 class Selection(dg.Config):
@@ -42,14 +44,14 @@ def suppress(context: dg.OpExecutionContext, config: Selection, headwater: Proje
         sequence.begin(headwater.open(), config.requests, method)
 
 
-@dg.op(ins={"after": dg.In(dg.Nothing)}, out=dg.Out(io_manager_key=IN_MEMORY))
+@dg.op(ins={"after": dg.In(dg.Nothing)}, out=dg.Out(io_manager_key=_IN_MEMORY))
 def rebuild(context: dg.OpExecutionContext, headwater: ProjectResource) -> dict[str, str]:
     """Rebuild every asset without the erased rows. The champion moves only through the gate."""
 
     def announce(outcome: Outcome) -> None:
         version = {"dagster/data_version": outcome.build.version}
         metadata = describe(outcome, headwater.open())
-        asset = dg.AssetKey(outcome.build.asset)
+        asset = Names(headwater.prefix).key(outcome.build.asset)
         context.log_event(dg.AssetMaterialization(asset, None, metadata, tags=version))
         for check in outcome.check_run.results:
             severity = severity_of(check)
@@ -76,15 +78,24 @@ def receipt(
     """Check that nothing is left, and sign a receipt."""
     with _reporting(context, headwater):
         project = headwater.open()
-        path = issue_receipt(project, not_rebuilt, unread_files(project))
+        path = issue_receipt(
+            project, not_rebuilt, unread_files(project), write_clean_export(project)
+        )
     context.add_output_metadata({"receipt": dg.MetadataValue.path(path)})
 
 
-@dg.job(name=ERASE_JOB, executor_def=dg.in_process_executor)
-def erase_job() -> None:
-    """Erase what open requests cover, retrain without it, and issue a receipt."""
-    not_rebuilt = rebuild(suppress())
-    receipt(after=purge(not_rebuilt), not_rebuilt=not_rebuilt)
+def erase_job(project: ProjectResource) -> dg.JobDefinition:
+    @dg.job(
+        name=Names(project.prefix).of(ERASE_JOB),
+        executor_def=dg.in_process_executor,
+        resource_defs={"headwater": project, _IN_MEMORY: dg.mem_io_manager},
+    )
+    def erase() -> None:
+        """Erase what open requests cover, retrain without it, and issue a receipt."""
+        not_rebuilt = rebuild(suppress())
+        receipt(after=purge(not_rebuilt), not_rebuilt=not_rebuilt)
+
+    return erase
 
 
 def ops_config(request_ids: list[str], method: ErasureMethod | None = None) -> dict[str, object]:

@@ -1,17 +1,19 @@
 """The stages of an erasure that need the graph. The caller holds the project's lock."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 import polars as pl
 
 from headwater.assets.base.auxiliary import AuxiliaryModel
-from headwater.assets.graph import graph_for
+from headwater.assets.graph import graph_for, graph_of
 from headwater.assets.steps.adopted_policy import AdoptedPolicy, must_unlearn, settings_for_erasure
+from headwater.assets.steps.imported_policy import AwaitingImportError
 from headwater.audit.erasure.conflicts import conflicts_of, erasable_now, protections, why_blocked
 from headwater.audit.erasure.purge import suppress
 from headwater.audit.matching import rows_under, unattributed_rows, with_copies
+from headwater.audit.outside_models import imported_policy
 from headwater.audit.registry import refresh_tags
 from headwater.audit.requests import find_request, new_request, record
 from headwater.audit.subjects import Subjects
@@ -119,7 +121,8 @@ def rebuild(
                     raise type(error)(f"{error} `--method retrain` needs no unlearning.") from None
                 failed[step.name] = str(error)
                 log.warning(f"{error} The erasure goes on without {step.name}.")
-                if isinstance(step, AuxiliaryModel):  # the other models are still released
+                # The other models are still released.
+                if isinstance(step, AuxiliaryModel) or isinstance(error, AwaitingImportError):
                     return rebuild(original, announce, {**(without or {}), step.name: str(error)})
         skipped.add(step.name)
     return failed
@@ -148,14 +151,14 @@ def _require_known_people(context: Context, requests: Sequence[Request]) -> None
 
 
 def _rebuild_plan(
-    context: Context, method: ErasureMethod, without: Container[str] = ()
+    context: Context, method: ErasureMethod, without: Collection[str] = ()
 ) -> tuple[Context, Graph, list[Step]]:
     """Return the steps to rerun: those of each asset that stems from rows and has a version.
 
     Unlearning is for saving work, so it leaves studies that the gate does not need to the next run.
     """
     context, ledger = replace(context, from_snapshots=True), context.workspace.ledger
-    graph = graph_for(context.settings, without=without)
+    graph = graph_of(context, without)
     builds = filter(None, map(ledger.current, graph))
     names = [
         build.asset
@@ -163,8 +166,13 @@ def _rebuild_plan(
         if any("index" in ancestor.tables for ancestor in upstream_of(context.workspace, build))
     ]
     if method == "unlearn" and "policy" in names:
+        if imported_policy(context.workspace):
+            raise InputError(
+                "The policy was imported, and unlearning would leave its original as it is."
+                " Use `--method retrain`, which writes a clean export to train on."
+            )
         context = replace(context, settings=settings_for_erasure(context.settings))
         graph = graph_for(context.settings, AdoptedPolicy(unlearns=must_unlearn(context)), without)
-        gated = {*model_specs(context.workspace), "evaluation", "release"}
+        gated = {*model_specs(context.workspace), "evaluation", "release", "deployment"}
         names = [name for name in names if name in gated]
     return context, graph, with_ancestors(graph, names)

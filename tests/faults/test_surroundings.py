@@ -139,7 +139,7 @@ def test_any_name_reaches_mlflow_and_stays_apart_from_the_others(project):
         tracker.log_metrics(run_id, {name: index for index, name in enumerate(names)})
         tracker.log_check_results(run_id, [result.model_copy(update={"check": n}) for n in names])
         for name in names:
-            tracker.log_input(run_id, name, "0" * 64)
+            tracker.log_inputs(run_id, [(name, "0" * 64)])
     run = client(project).get_run(run_id)
     assert sorted(run.data.metrics.values()) == list(range(15))
     assert (run.data.metrics["C__"], run.data.metrics["日本語/eu:1"]) == (2, 14)

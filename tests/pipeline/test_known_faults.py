@@ -151,7 +151,7 @@ def test_mlflow_tells_data_sets_apart_by_one_late_message(project):
     tracker, run_id = project._context().tracker, project.show("raw")["mlflow_run_id"]
     versions = {version_of(rows(last)) for last in ("Hello", "Goodbye")}
     for version in versions:
-        tracker.log_input(run_id, "late", version)
+        tracker.log_inputs(run_id, [("late", version)])
     inputs = client(project).get_run(run_id).inputs.dataset_inputs
     logged = {i.dataset.digest: i.tags[0].value for i in inputs if i.dataset.name == "late"}
     assert (len(logged), set(logged.values())) == (2, versions)
