@@ -13,7 +13,7 @@ from headwater.assets.steps.deployment import Deployment
 from headwater.assets.steps.evaluation import Evaluation
 from headwater.assets.steps.filtered import Filtered
 from headwater.assets.steps.forgetting import Forgetting
-from headwater.assets.steps.imported_policy import ImportedPolicy
+from headwater.assets.steps.imported_policy import ImportedPolicy, awaits_import
 from headwater.assets.steps.minimized import Minimized
 from headwater.assets.steps.policy import Policy
 from headwater.assets.steps.preference_features import PreferenceFeatures
@@ -41,7 +41,11 @@ _HOW_TO_SWITCH_ON = {
 
 
 def graph_of(context: Context, without: Collection[str] = ()) -> Graph:
-    """Return a project's graph: that of its settings, with any policy that was imported."""
+    """Return a project's graph: that of its settings, with any policy that was imported.
+
+    A tainted import is left out, so that the other models are still retrained and released.
+    """
+    without = [*without, "policy"] if awaits_import(context) else without
     imported = imported_policy(context.workspace)
     return graph_for(context.settings, ImportedPolicy(imported) if imported else None, without)
 

@@ -21,6 +21,7 @@ def exports_of(context: Context, ids: pl.Series) -> list[Json]:
     store, wanted = context.workspace.store, pl.col("id").is_in(ids.implode())
     return [
         {"asset": export.asset, "path": export.path, "written": f"{export.at:%Y-%m-%d}"}
+        | ({"deployment": export.deployment} if export.deployment else {})
         for export in standing_exports(context.workspace)
         if store.scan("tables", export.rows).filter(wanted).head(1).collect().height
     ]

@@ -3,7 +3,7 @@
 from headwater.audit import Json
 from headwater.audit.inventory import Inventory, inventories
 from headwater.audit.naming import find_registered
-from headwater.audit.versions import data_versions
+from headwater.audit.versions import data_versions, latest_releases
 from headwater.errors import CheckError, InputError
 from headwater.ledger.entries import Build, Registered, Release
 from headwater.lineage.releases import (
@@ -14,6 +14,7 @@ from headwater.lineage.releases import (
     is_tainted,
     last_release,
     may_not_serve,
+    offer_of_rollback,
 )
 from headwater.lineage.restrictions import Restrictions, is_approximate
 from headwater.steps.contract import Context
@@ -64,6 +65,19 @@ def _set_aliases(context: Context, release: Release) -> None:
         model = getattr(release, alias)
         exists = model and is_registered(context, model)  # an erasure may have deleted it
         context.tracker.set_alias(name, alias, model.registry_version if exists else None)
+
+
+def remove_tainted_champions(context: Context, restrictions: Restrictions, cause: str) -> None:
+    """Take down each champion that these restrictions taint, whether or not its model is on."""
+    workspace, ledger = context.workspace, context.workspace.ledger
+    for name, release in latest_releases(context).items():
+        champion = release.champion
+        if champion and restrictions.tainted_rows(workspace, ledger.build(champion.build)):
+            context.tracker.set_alias(name, "champion", None)
+            offer = offer_of_rollback(workspace, context.settings, release.asset)
+            reason = f"{cause} The champion alias was removed.{offer}"
+            vacant = {"champion": None, "predecessor": None, "outcome": "held", "reason": reason}
+            ledger.append(release.model_copy(update=vacant | {"conditions": [], "displaced": None}))
 
 
 def promote(context: Context, model: str, reason: str) -> Json:

@@ -1,7 +1,7 @@
 """The schedule and the sensors. Each launches a run only if the ledger shows work to do."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +12,8 @@ import dagster as dg
 
 from headwater.assets.adapter.names import Names
 from headwater.assets.adapter.resource import failure_of
-from headwater.assets.graph import graph_for
+from headwater.assets.graph import graph_for, graph_of
+from headwater.assets.steps.imported_policy import awaits_import
 from headwater.errors import HeadwaterError, InputError
 from headwater.notices import announce
 from headwater.orchestration import triggers
@@ -37,6 +38,7 @@ class Automation:
 
     folder: Path
     names: Names
+    assets: Sequence[dg.AssetsDefinition]
     retrain: Any
     erase: dg.JobDefinition
 
@@ -111,7 +113,7 @@ class Automation:
         """Decide a tick on freshly read settings. An error becomes the reason for skipping."""
         try:
             settings = load_settings(self.folder)
-            decision = decide(Context(open_workspace(self.folder, settings), settings))
+            decision = decide(context := Context(open_workspace(self.folder, settings), settings))
         except HeadwaterError as error:
             return dg.SkipReason(str(error))
         if isinstance(decision, str):
@@ -121,7 +123,15 @@ class Automation:
             return dg.RunRequest(decision.run_key, config, job_name=self.erase.name)
         resource = {"folder": str(self.folder), "wait_for_files": True, "as_champion": True}
         config = {"resources": {self.names.resource: {"config": resource}}}
-        return dg.RunRequest(decision.run_key, config, job_name=self.retrain.name)
+        selection = self._assets_without_policy(context) if awaits_import(context) else None
+        return dg.RunRequest(
+            decision.run_key, config, job_name=self.retrain.name, asset_selection=selection
+        )
+
+    def _assets_without_policy(self, context: Context) -> list[dg.AssetKey]:
+        """Select what can run. Dagster would skip all that follows a step which builds nothing."""
+        steps = set(map(self.names.of, graph_of(context)))
+        return [key for asset in self.assets if asset.op.name in steps for key in asset.keys]
 
 
 def _retrying(sensor: dg.SensorEvaluationContext, tick: Tick) -> Tick:

@@ -10,12 +10,12 @@ import dagster as dg
 from headwater.assets.adapter.assets import build_assets
 from headwater.assets.adapter.names import Names
 from headwater.assets.adapter.resource import ProjectResource
-from headwater.assets.graph import graph_for
+from headwater.assets.graph import graph_for, graph_of
 from headwater.errors import InputError
 from headwater.orchestration.automation import MAIN_JOB, Automation
 from headwater.orchestration.erasure.job import erase_job
 from headwater.settings.loading import settings_or_defaults
-from headwater.settings.schema import Settings
+from headwater.steps.contract import Context
 
 # Steps share one process: each new one would spend many seconds on imports.
 _EXECUTOR = dg.in_process_executor
@@ -23,16 +23,16 @@ _EXECUTOR = dg.in_process_executor
 
 def build_definitions(
     folder: Path,
-    settings: Settings | None = None,
+    run: Context | None = None,
     prefix: str | None = None,
     upstream: Sequence[Any] = (),
 ) -> dg.Definitions:
-    """Return a deployment's definitions or, given its `settings`, those for one command's run."""
+    """Return a deployment's definitions or, given a command's context, those for its one `run`."""
     if prefix is not None and not (prefix.isascii() and prefix.isidentifier()):
         raise InputError("A prefix has only letters, digits and _, and starts with no digit.")
-    is_displayed, names = settings is None, Names(prefix)
-    settings = settings or settings_or_defaults(folder)
-    assets = build_assets(graph_for(settings), is_displayed, names, upstream)
+    settings, names = run.settings if run else settings_or_defaults(folder), Names(prefix)
+    graph = graph_of(run) if run else graph_for(settings)
+    assets = build_assets(graph, run is None, names, upstream)
     retrain = dg.define_asset_job(
         names.of(MAIN_JOB),
         description="Bring every asset up to date, from the sources to the registry.",
@@ -41,7 +41,7 @@ def build_definitions(
     )
     project = ProjectResource(folder=str(folder), prefix=prefix)
     erase = erase_job(project)
-    automation = Automation(folder, names, retrain, erase)
+    automation = Automation(folder, names, assets, retrain, erase)
     return dg.Definitions(
         assets=assets,
         jobs=[retrain, erase],

@@ -48,7 +48,7 @@ def open_instance(workspace: Workspace) -> dg.DagsterInstance:
 
 def materialize(context: Context, assets: Sequence[str], overrides: Overrides) -> None:
     """Bring these assets and all that they need up to date, or raise the first step's error."""
-    definitions = build_definitions(context.workspace.folder, context.settings)
+    definitions = build_definitions(context.workspace.folder, context)
     selection = dg.AssetSelection.assets(*assets).upstream()
     keys = list(selection.resolve(definitions.resolve_asset_graph()))
     _execute(context, definitions.resolve_job_def(MAIN_JOB), overrides, assets=keys)
@@ -57,7 +57,7 @@ def materialize(context: Context, assets: Sequence[str], overrides: Overrides) -
 def run_erasure(
     context: Context, request_ids: list[str], method: ErasureMethod | None, overrides: Overrides
 ) -> None:
-    job = build_definitions(context.workspace.folder, context.settings).resolve_job_def(ERASE_JOB)
+    job = build_definitions(context.workspace.folder, context).resolve_job_def(ERASE_JOB)
     _execute(context, job, overrides, ops_config(request_ids, method))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from headwater.assets.graph import graph_of
 from headwater.assets.steps.command_policy import CommandPolicy
-from headwater.assets.steps.imported_policy import ImportedPolicy
+from headwater.assets.steps.imported_policy import TAINTED, ImportedPolicy, awaits_import
 from headwater.assets.steps.policy import Policy
 from headwater.assets.steps.reward_model import NOTHING_TO_LEARN, RewardModel
 from headwater.assets.training.planning import describe_test, plan_policy, summary_of
@@ -64,6 +64,7 @@ def plan_run(context: Context, assets: Sequence[str], overrides: Mapping[str, An
     if plan.keys() & {"policy", "reward_model"}:
         plan["test"] = describe_test(context, Split(context, context.rows("relabelled"), "test"))
         warnings += _test_warnings(context, plan["test"])
+    warnings += [TAINTED] * awaits_import(context)
     statuses, planned = asset_statuses(graph, context), list[Json]()
     for step in steps:
         status, last = statuses[step.name], context.workspace.ledger.latest(Build, step.name)

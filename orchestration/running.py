@@ -9,11 +9,13 @@ from typing import Any
 from headwater.assets.graph import graph_of, require_known
 from headwater.assets.sql.dbt import dbt_standing_by
 from headwater.assets.steps.deployment import Deployment
+from headwater.assets.steps.imported_policy import TAINTED, awaits_import
 from headwater.checks.expectations import expectations_standing_by
-from headwater.errors import HeadwaterError, explained
+from headwater.errors import HeadwaterError, InputError, explained
 from headwater.ledger.entries import Build
 from headwater.notices import announce
 from headwater.orchestration.views import describe_build
+from headwater.progress import log
 from headwater.steps.contract import Context, Graph, Step, with_ancestors
 from headwater.steps.freshness import require_sound
 
@@ -46,6 +48,9 @@ def run_assets(
         recomputed = [name for name in before if ledger.latest(Build, name) != before[name]]
     gates = built["release"]["checks"] if "release" in built else []
     held = not all(gate["passed"] for gate in gates)
+    if "release" in built and awaits_import(context):
+        log.warning(TAINTED)
+        held = True
     return {"held": held, "recomputed": recomputed, "assets": built}
 
 
@@ -76,6 +81,8 @@ def deploying(context: Context, release: dict[str, Any]) -> dict[str, Any]:
 
 def assets_named(context: Context, graph: Graph, assets: Sequence[str]) -> list[str]:
     """Check the names. By default, return every asset or, without sources, those that need none."""
+    if "policy" in assets and awaits_import(context):
+        raise InputError(TAINTED)
     sourceless = [name for name in graph if graph["raw"] not in with_ancestors(graph, [name])]
     default = sourceless if sourceless and not context.settings.sources else list(graph)
     return [require_known(graph, asset) for asset in assets] or default

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from headwater.assets.graph import graph_of, require_known
+from headwater.assets.steps.imported_policy import TAINTED, awaits_import
 from headwater.audit.outside_models import awaiting_models
 from headwater.audit.requests import describe_requests, draft_expiry
 from headwater.ledger.entries import Build, CheckRun
@@ -16,7 +17,7 @@ from headwater.lineage.releases import (
 )
 from headwater.lineage.restrictions import is_approximate
 from headwater.steps.contract import Context
-from headwater.steps.freshness import asset_statuses
+from headwater.steps.freshness import AssetStatus, asset_statuses
 from headwater.storage.store import FINDINGS, REPORT
 
 _SHOWN_DETAILS = (
@@ -27,7 +28,10 @@ _SHOWN_DETAILS = (
 
 def describe_project(context: Context) -> dict[str, Any]:
     workspace, assets = context.workspace, {}
-    for name, status in asset_statuses(graph_of(context), context).items():
+    statuses = asset_statuses(graph_of(context), context)
+    if awaits_import(context):
+        statuses["policy"] = AssetStatus("blocked", TAINTED)
+    for name, status in statuses.items():
         build = workspace.ledger.current(name)
         assets[name] = {
             "state": status.state,

@@ -7,7 +7,7 @@ from headwater.assets.inputs.checkpoints import base_of
 from headwater.assets.steps.policy import Policy
 from headwater.assets.steps.unlearned_policy import in_use, tainted_policy
 from headwater.errors import InputError
-from headwater.ledger.entries import Build
+from headwater.ledger.entries import Build, CheckResult
 from headwater.settings.schema import Settings
 from headwater.settings.unlearning import (
     ForgettingSettings,
@@ -59,6 +59,12 @@ class AdoptedPolicy(Policy):
             base=before.base,
             carried_over=True,
         )
+
+    def check(self, context: Context, build: Build) -> list[CheckResult]:
+        ledger, names = context.workspace.ledger, {check.name for check in self.checks}
+        if self._unlearns or not (earlier := ledger.check_run_of(ledger.parent_of(build))):
+            return super().check(context, build)
+        return [result for result in earlier.results if result.check in names]  # the same weights
 
     def _source(self, context: Context) -> tuple[Build, Build]:
         """Return the build whose weights are adopted, and the policy that they came from."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from headwater.assets.base.model import pretrained
 from headwater.assets.inputs.checkpoints import base_of, parent_of, refuse_audit_checkpoint
 from headwater.assets.steps.outside_policy import OutsidePolicy, count_tokens, weights_in
+from headwater.audit.outside_models import imported_policy
 from headwater.errors import InputError
 from headwater.ledger.entries import Build, Export
 from headwater.lineage.restrictions import Restrictions
@@ -24,10 +25,13 @@ _REMEDY = (
     "Train one on a new export and `headwater import` it, or have Headwater train the policy"
     " again with `headwater import --stop`."
 )
+TAINTED = f"The imported policy learned from rows that may no longer be used. {_REMEDY}"
 
 
-class AwaitingImportError(InputError):
-    """The imported policy cannot be used, and only its own trainer can replace it."""
+def awaits_import(context: Context) -> bool:
+    """Say whether the policy is an imported one that is tainted, which no run can replace."""
+    build = imported_policy(context.workspace)
+    return build is not None and _is_tainted(context, build)
 
 
 class ImportedPolicy(OutsidePolicy):
@@ -43,13 +47,10 @@ class ImportedPolicy(OutsidePolicy):
         base_of(context, self._build)
 
     def parameters(self, context: Context) -> dict[str, Any]:
-        if _is_tainted(context, self._build):
-            problem = "The imported policy learned from rows that may no longer be used."
-            raise AwaitingImportError(f"{problem} {_REMEDY}")
         return self._build.fingerprint.parameters
 
     def compute(self, context: Context, attempt: Attempt) -> Files:
-        raise AwaitingImportError(f"The imported policy's stored weights are damaged. {_REMEDY}")
+        raise InputError(f"The imported policy's weights are damaged or tainted. {_REMEDY}")
 
 
 class PolicyImport(OutsidePolicy):

@@ -8,7 +8,13 @@ from typing import Any
 from headwater.assets.base.model import ModelStep
 from headwater.assets.reporting import publish
 from headwater.assets.steps.evaluation import Evaluation
-from headwater.audit.registry import erasure_status, is_registered, record_release, refresh_tags
+from headwater.audit.registry import (
+    erasure_status,
+    is_registered,
+    record_release,
+    refresh_tags,
+    remove_tainted_champions,
+)
 from headwater.audit.reports import body_of
 from headwater.checks.gate import (
     GateDecision,
@@ -104,6 +110,8 @@ class ReleaseStep(Step):
                 _release(context, step, candidate, decision, is_best, run_id)
             )
             metrics[f"{model}.passed"] = float(decision.passed)
+        in_force = Restrictions.in_force(context.workspace, context.settings)
+        remove_tainted_champions(context, in_force, "It is tainted, and no run replaces it.")
         refresh_tags(context)
         (attempt.folder / "release.json").write_text(json.dumps(details, indent=2))
         evaluation = context.current("evaluation")

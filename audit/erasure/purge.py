@@ -12,12 +12,11 @@ from headwater.audit.inventory import inventories
 from headwater.audit.matching import snapshots_under, with_copies
 from headwater.audit.readings import scan_records, snapshots_of, stored_readings
 from headwater.audit.recognition import Recognizer, erased_rows
+from headwater.audit.registry import remove_tainted_champions
 from headwater.audit.requests import TARGETS, amend, new_id, record
 from headwater.audit.suppression import apply_suppressions
-from headwater.audit.versions import latest_releases
 from headwater.compute.cluster import clear_nodes
 from headwater.ledger.entries import SUPPRESSING, ErasureMethod, Purge, Removed, Request
-from headwater.lineage.releases import offer_of_rollback
 from headwater.lineage.restrictions import Restrictions, covered_by
 from headwater.progress import log
 from headwater.steps.contract import Context
@@ -86,7 +85,9 @@ def purge(context: Context) -> None:
         cache_entries=workspace.cache.forget(reached.ids),
     )
     ledger.append(entry)
-    _remove_tainted_champions(context)
+    # The rebuild may have stopped before the gate could do this.
+    erased = Restrictions.of(ledger.requests(*SUPPRESSING))
+    remove_tainted_champions(context, erased, "An erasure left no clean model.")
     withdraw_all_but(context, {build.version for build in reached.clean})
     for view in views:
         purge_registry(context, view, reached)
@@ -110,17 +111,3 @@ def _stray_snapshots(context: Context) -> list[Removed]:
     if strays:
         strays -= snapshots_under(context, protections(context))
     return [Removed(namespace="snapshots", name=name, asset=None) for name in sorted(strays)]
-
-
-def _remove_tainted_champions(context: Context) -> None:
-    """Remove each tainted champion's alias, in case the rebuild stopped before the gate did so."""
-    workspace, ledger = context.workspace, context.workspace.ledger
-    erased = Restrictions.of(ledger.requests(*SUPPRESSING))
-    for name, release in latest_releases(context).items():
-        champion = release.champion
-        if champion and erased.tainted_rows(workspace, ledger.build(champion.build)):
-            context.tracker.set_alias(name, "champion", None)
-            reason = "An erasure left no clean model. The champion alias was removed."
-            reason += offer_of_rollback(workspace, context.settings, release.asset)
-            vacant = {"champion": None, "predecessor": None, "outcome": "held", "reason": reason}
-            ledger.append(release.model_copy(update=vacant | {"conditions": [], "displaced": None}))

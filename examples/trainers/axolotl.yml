@@ -25,3 +25,4 @@ gradient_accumulation_steps: 1
 learning_rate: 0.0002
 optimizer: adamw_torch
 save_strategy: "no"
+bf16: false  # so that it also runs on a CPU. On a GPU, use `auto`

@@ -28,7 +28,8 @@ def show_trace(trace: Json) -> None:
     if not trace["models"]:
         say("No stored model learned from them.\n")
     for export in trace["exports"]:
-        say("Exported from {asset} on {written} to {path}".format(**export))
+        verb = "Deployed" if "deployment" in export else "Exported"
+        say("{verb} from {asset} on {written} to {path}".format(verb=verb, **export))
 
 
 def show_model_trace(trace: Json) -> None:
@@ -133,7 +134,7 @@ def show_receipt(result: Json) -> None:
     outside += [
         f"{count(beyond[key], 'row')} {what}" for key, what in _UNMATCHED.items() if beyond.get(key)
     ]
-    outside.append("backups, and models that are being served")
+    outside.append("backups, and models in a server's memory")
     outcomes = ([model["asset"], _outcome(model)] for model in result["models"])
     table([], [["Deleted", ", ".join(deleted)], *outcomes, ["Beyond reach", "\n".join(outside)]])
     _show_kept([*result.get("kept", []), *result["waiting"]])

@@ -9,7 +9,7 @@ import polars as pl
 from headwater.assets.base.auxiliary import AuxiliaryModel
 from headwater.assets.graph import graph_for, graph_of
 from headwater.assets.steps.adopted_policy import AdoptedPolicy, must_unlearn, settings_for_erasure
-from headwater.assets.steps.imported_policy import AwaitingImportError
+from headwater.assets.steps.imported_policy import TAINTED, awaits_import
 from headwater.audit.erasure.conflicts import conflicts_of, erasable_now, protections, why_blocked
 from headwater.audit.erasure.purge import suppress
 from headwater.audit.matching import rows_under, unattributed_rows, with_copies
@@ -121,11 +121,10 @@ def rebuild(
                     raise type(error)(f"{error} `--method retrain` needs no unlearning.") from None
                 failed[step.name] = str(error)
                 log.warning(f"{error} The erasure goes on without {step.name}.")
-                # The other models are still released.
-                if isinstance(step, AuxiliaryModel) or isinstance(error, AwaitingImportError):
+                if isinstance(step, AuxiliaryModel):  # the other models are still released
                     return rebuild(original, announce, {**(without or {}), step.name: str(error)})
         skipped.add(step.name)
-    return failed
+    return failed | ({"policy": TAINTED} if awaits_import(context) else {})
 
 
 def _require_known_people(context: Context, requests: Sequence[Request]) -> None:
@@ -165,12 +164,12 @@ def _rebuild_plan(
         for build in builds
         if any("index" in ancestor.tables for ancestor in upstream_of(context.workspace, build))
     ]
+    if method == "unlearn" and imported_policy(context.workspace):
+        raise InputError(
+            "The policy was imported, and unlearning would leave its original as it is."
+            " Use `--method retrain`, which writes a clean export to train on."
+        )
     if method == "unlearn" and "policy" in names:
-        if imported_policy(context.workspace):
-            raise InputError(
-                "The policy was imported, and unlearning would leave its original as it is."
-                " Use `--method retrain`, which writes a clean export to train on."
-            )
         context = replace(context, settings=settings_for_erasure(context.settings))
         graph = graph_for(context.settings, AdoptedPolicy(unlearns=must_unlearn(context)), without)
         gated = {*model_specs(context.workspace), "evaluation", "release", "deployment"}

@@ -5,6 +5,7 @@ import shutil
 import sys
 from types import SimpleNamespace
 
+import dagster as dg
 import pytest
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
@@ -178,6 +179,23 @@ def test_only_a_clean_import_or_the_user_s_word_closes_the_request(erased, relea
     assert project.requests()[0]["state"] == "erased"
     with pytest.raises(InputError, match="nothing to attest"):
         project.attest(request["id"])
+
+
+def test_a_restriction_takes_an_import_down_while_the_others_are_retrained(project, tmp_path):
+    project.export("relabelled", export := tmp_path / "train.jsonl", split="train")
+    project.import_policy(adapter_like(project, tmp_path / "model", 0.99), trained_on=export)
+    project.open_request(subject="person-3", restrict=True)
+    with pytest.raises(InputError, match="import --stop"):
+        project.run("policy")
+    definitions = project.definitions()
+    launch = definitions.resolve_sensor_def("requests")(dg.build_sensor_context())
+    job = definitions.resolve_job_def(launch.job_name)
+    configure(project, {"schedule.settle_seconds": 0})
+    assert job.execute_in_process(launch.run_config, asset_selection=launch.asset_selection).success
+    models = project.status()["models"]
+    assert (models["policy"]["champion"], models["reward_model"]["champion"]) == (None, "2")
+    result = project.run()
+    assert (result["held"], result["recomputed"]) == (True, [])
 
 
 def test_a_model_is_not_judged_on_rows_that_its_export_held(project, tmp_path):
