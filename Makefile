@@ -3,6 +3,7 @@ CONDA ?= micromamba
 UV ?= uv
 TEST_SERVERS ?= $(CURDIR)/.servers
 BIN := .venv/bin
+INSTALL ?= $(BIN)/pip install
 FOLDERS := assets audit checks curation dbt_project methods models orchestration
 
 .PHONY: install demo test test-guarantees test-history test-slow test-faults test-cluster lint format reference pins lock
@@ -11,8 +12,8 @@ install: .venv/installed
 
 .venv/installed: requirements.lock cuda.lock pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --requirement requirements.lock
-	$(BIN)/pip install --quiet --no-deps --editable .
+	$(INSTALL) --quiet --requirement requirements.lock
+	$(INSTALL) --quiet --no-deps --editable .
 	touch $@
 
 demo: install

@@ -49,7 +49,7 @@ def describe_import(build: Build) -> Json:
 
 
 def trainers_reached(workspace: Workspace, requests: Sequence[Request]) -> list[str]:
-    """List the commands of `policy.trainer` that were given these requests' rows."""
+    """List the commands of `policy.trainer` that trained on these requests' rows."""
     covered, builds = Restrictions.of(list(requests)), workspace.ledger.history(Build, "policy")
     commands = ((build, build.fingerprint.parameters.get("trainer")) for build in builds)
     return sorted({" ".join(c) for b, c in commands if c and covered.tainted_rows(workspace, b)})

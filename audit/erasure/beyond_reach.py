@@ -34,6 +34,8 @@ def beyond_reach(
         per_key = rows.group_by("source", "copy_key").agg(pl.col("len").max())
         return int(per_key.select(pl.col("len").sum()).collect().item()) if subjects else 0
 
+    # One that failed left no build, and has seen the rows all the same.
+    configured = [" ".join(command)] if (command := context.settings.policy.trainer) else []
     anywhere = [request.model_copy(update={"scopes": [Scope()]}) for request in subjects]
     return {
         "source_files": places_of(workspace, named),
@@ -41,7 +43,7 @@ def beyond_reach(
         "exports": exports_of(context, rows_under(workspace, requests)["id"]),
         "endpoints": endpoints_of(context),
         "imported_models": list(map(describe_import, imports_reached(workspace, requests))),
-        "trainers": trainers_reached(workspace, requests),
+        "trainers": sorted({*trainers_reached(workspace, requests), *configured}),
         "former_servers": former_servers(context),
         "rows_without_people": count(names_nobody()),
         "rows_of_unknown_people": unattributed_rows(context, with_kept_rows(subjects)).height,

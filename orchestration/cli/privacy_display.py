@@ -79,6 +79,8 @@ def show_plan(plan: Json) -> None:
                 " Version {fallback} is clean, and `headwater rollback {asset}` would restore it."
             )
         say(warning.format(**champion), "yellow")
+    for model in plan["imported_models"]:
+        say(f"{model['path']} was trained elsewhere. You would have to replace it.", "yellow")
     if not plan["rows"] and not plan["erased_rows"]:
         say("Check the spelling, and any namespace. Only later rows would be kept out.", "yellow")
     elif plan["rows"] and plan["method"] == "unlearn":

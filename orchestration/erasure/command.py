@@ -10,7 +10,12 @@ from headwater.assets.graph import graph_of
 from headwater.audit.erasure.conflicts import conflicts_of
 from headwater.audit.erasure.receipt import PAGE
 from headwater.audit.erasure.verification import leftovers
-from headwater.audit.outside_models import awaiting_models
+from headwater.audit.outside_models import (
+    awaiting_models,
+    describe_import,
+    imported_policy,
+    imports_reached,
+)
 from headwater.audit.requests import (
     describe_requests,
     draft_request,
@@ -94,6 +99,9 @@ def _plan(context: Context, chosen: Sequence[Request], method: ErasureMethod | N
     specs = model_specs(context.workspace)
     models = filter(None, map(context.workspace.ledger.current, specs))
     reached = [model for model in trace["models"] if model["current"] and model["asset"] in specs]
+    imported = list(map(describe_import, imports_reached(context.workspace, requests)))
+    if imported_policy(context.workspace):  # which is not trained here
+        reached = [model for model in reached if model["asset"] != "policy"]
     described = zip(describe_requests(context, requests), requests, strict=True)
     return trace | {
         "requests": [facts | _unless_recorded(request) for facts, request in described],
@@ -106,6 +114,7 @@ def _plan(context: Context, chosen: Sequence[Request], method: ErasureMethod | N
             for source, day in cutoffs(request).items()
         },
         "champions": list(_champions_lost(context, requests)),
+        "imported_models": imported,
         "receipt": None,
         "tokens_retrained": sum(model["tokens"] for model in reached),
         "tokens_total": int(sum(model.metrics["tokens"] for model in models)),
