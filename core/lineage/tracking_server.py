@@ -32,6 +32,7 @@ class ServerTracker(Tracker):
     def client(self) -> Any:
         # By default it tries for four minutes before it says that the server is down.
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
+        os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
         from mlflow import MlflowClient
 
         logging.getLogger("mlflow").setLevel(logging.CRITICAL)  # its errors come with tracebacks
