@@ -2,9 +2,10 @@
 
     python benchmarks/personal_data.py DATA [--presidio-python PYTHON] [PART ...]
 
-DATA holds the folders presidio-synth, wikigold, wnut17, hh-helpful-base and qa-feedback. The rules
-were written against presidio-synth's even templates, and the odd ones are the result. Presidio runs
-in an environment of its own, with presidio-analyzer and spaCy's en_core_web_lg.
+DATA holds the folders presidio-synth, wikigold, wnut17, exports, tau-bench-airline, gsm8k,
+hh-helpful-base and qa-feedback. The rules were written against presidio-synth's even templates, and
+the odd ones are the result. Presidio runs in an environment of its own, with presidio-analyzer and
+spaCy's en_core_web_lg.
 """
 
 import argparse
@@ -13,7 +14,7 @@ import re
 import subprocess
 import time
 import timeit
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from pairs import read_rows
@@ -21,7 +22,8 @@ from pairs import read_rows
 from headwater.assets.data.minimizing import detector_for
 from headwater.curation.minimize.detector import Detector
 from headwater.curation.minimize.stage import rewrite
-from headwater.curation.minimize.texts import texts_of
+from headwater.curation.minimize.texts import COLUMNS, texts_of
+from headwater.records.schema import PLACEHOLDER
 from headwater.settings.minimize import Minimize
 from headwater.settings.schema import Settings
 from headwater.storage.cache import Cache
@@ -130,6 +132,70 @@ def names() -> None:
             )
 
 
+def minimized(texts: list[str]) -> list[str]:
+    blank = dict.fromkeys(COLUMNS) | {"kind": "chat"}
+    rows = [blank | {"id": str(n), "a": [{"content": text}]} for n, text in enumerate(texts)]
+    return [draft.row["a"][0]["content"] for draft in rewrite(rows, detector())]
+
+
+def support() -> None:
+    """Print how many of the support lines' values go, and how much of what must stay does."""
+    with (arguments.data / "exports/support_lines.jsonl").open() as file:
+        lines = list(map(json.loads, file))
+    gone, kept = defaultdict(list), defaultdict(list)
+    for line, after in zip(lines, minimized([line["text"] for line in lines]), strict=True):
+        for kind in ("all", line["kind"]):
+            gone[kind] += [value not in after for value in line["remove"]]
+            kept[kind] += [value in after for value in line["keep"]]
+    for kind in gone:
+        removed, stayed = (f"{sum(hits)} of {len(hits)}" for hits in (gone[kind], kept[kind]))
+        print(f"support lines, {kind:<8} removed {removed}, kept {stayed}")
+
+
+def structure() -> None:
+    """Print what minimizing breaks: tau-bench's JSON and ids, and GSM8K's numbers."""
+    counts = Counter()
+    for draft in rewrite(read_rows(arguments.data / "tau-bench-airline").to_dicts(), detector()):
+        counts.update(episodes=1, withheld=bool(draft.fault))
+        before, after = (row["prompt"] + row["a"] for row in (draft.original, draft.row))
+        for turn, (old, new) in enumerate(zip(before, after, strict=True)):
+            for name in ("content", "tool_calls"):
+                if old_values := json_values(old[name]):
+                    new_values = json_values(new[name])
+                    is_whole = list(map(type, old_values)) == list(map(type, new_values))
+                    counts.update(json_texts=1, broken=not is_whole)
+                    pairs = zip(old_values, new_values, strict=False) if name != "content" else ()
+                    for value, replaced in pairs:
+                        is_id = re.fullmatch(r"(?=.*\d)\w{5,}", str(value))
+                        if is_id and any(str(value) in m["content"] for m in before[:turn]):
+                            matches = any(str(replaced) in m["content"] for m in after[:turn])
+                            counts.update(ids=1, unmatched=not matches)
+    print("tau-bench-airline", dict(counts))
+    with (arguments.data / "gsm8k/test.jsonl").open() as file:
+        problems = ["{question}\n{answer}".format(**json.loads(line)) for line in file]
+    numbers = answers = 0
+    for old, new in zip(problems, minimized(problems), strict=True):
+        new = PLACEHOLDER.sub("", new)
+        numbers += re.findall(r"\d+", old) != re.findall(r"\d+", new)
+        answers += old.split("####")[-1] != new.split("####")[-1]
+    print(f"gsm8k: of {len(problems):,}, {answers} answers changed, and a number in {numbers}")
+
+
+def json_values(value) -> list:
+    """List the values in a JSON text, at any depth and inside strings. Other text has none."""
+
+    def leaves(node):
+        if isinstance(node, dict | list):
+            children = node.values() if isinstance(node, dict) else node
+            return [leaf for child in children for leaf in leaves(child)]
+        return (isinstance(node, str) and json_values(node)) or [node]
+
+    try:
+        return leaves(json.loads(value)) if value and value[0] in "{[" else []
+    except ValueError:
+        return []
+
+
 def changes() -> None:
     """Print how much of two real data sets the default policy changes."""
     for name in ("hh-helpful-base", "qa-feedback"):
@@ -172,7 +238,7 @@ def speed() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, synthetic, names, changes)}
+    parts = {part.__name__: part for part in (speed, synthetic, names, support, structure, changes)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))

@@ -13,7 +13,8 @@ TypeName = Annotated[str, StringConstraints(to_upper=True, pattern=r"^[A-Za-z][A
 # In order of precedence: findings that overlap are merged under the type that is listed first.
 DIRECT_TYPES = (
     "SECRET", "EMAIL", "PERSONAL_URL", "IBAN", "CARD", "NATIONAL_ID", "IP_ADDRESS", "BIRTH_DATE",
-    "ADDRESS", "PHONE", "POSTCODE", "HANDLE", "PERSON", "DENIED",
+    "ADDRESS", "PHONE", "ACCOUNT_ID", "VEHICLE_ID", "POSTCODE", "HANDLE", "SPECIAL_CATEGORY",
+    "PERSON", "DENIED",
 )  # fmt: skip
 INDIRECT_TYPES = (
     "AGE", "URL", "RESERVED_IP", "PUBLIC_PERSON", "DATE", "ORGANIZATION", "PLACE", "NATIONALITY",

@@ -19,6 +19,8 @@ _GENERIC = {
     "CARD": "a card number",
     "IBAN": "a bank account",
     "NATIONAL_ID": "an id number",
+    "ACCOUNT_ID": "an account number",
+    "SPECIAL_CATEGORY": "something private",
     "IP_ADDRESS": "an IP address",
     "RESERVED_IP": "an IP address",
     "HANDLE": "a user name",

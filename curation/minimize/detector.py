@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
-from itertools import repeat
+from itertools import pairwise, repeat
 from typing import cast
 
 from headwater.compute.protocols import Tagger
 from headwater.curation.minimize.public_figures import mark_public_figures
+from headwater.curation.minimize.rules.cues import answers, question_in
 from headwater.curation.minimize.rules.dates import drop_word_problem_ages
+from headwater.curation.minimize.rules.names import name_in_answer
 from headwater.curation.minimize.rules.scanner import Scanner
 from headwater.curation.minimize.spans import Findings, Phrases, Span, join, outside
 from headwater.curation.minimize.tagging import Entities
@@ -16,7 +18,7 @@ from headwater.settings.minimize import DIRECT_TYPES, Minimize
 from headwater.storage.cache import Cache, Owners
 
 _NEVER_REPEATED = {"AGE", "DATE", "JOB_TITLE", "NATIONALITY", "URL", "RESERVED_IP"}
-_MAX_REPEAT_CHARS = 200
+_MAX_REPEAT_CHARS = _MAX_ANSWER_CHARS = 200
 
 
 class Detector:
@@ -58,12 +60,12 @@ class Detector:
                 by_text[text] = None
 
         def resolve(record: Sequence[str]) -> Findings | None:
-            if by_text.keys().isdisjoint(record):
-                return [[] for _ in record]
-            spans = [by_text.get(text, []) for text in record]
-            if None in spans:
+            found = [by_text.get(text, []) for text in record]
+            if None in found:
                 return None
-            return self._resolve(record, cast(Findings, spans), reported)
+            both = zip(cast(Findings, found), _answers_in(record), strict=True)
+            spans = [[*alone, *answered] for alone, answered in both]
+            return self._resolve(record, spans, reported) if any(spans) else spans
 
         return {id_: resolve(record) for id_, record in records.items()}
 
@@ -88,7 +90,9 @@ class Detector:
         for text, spans in zip(texts, findings, strict=True):
             matches = (span for span in phrases.find(text) if _is_repeat(text, span, values))
             repeats = self._without_exempt(text, list(matches))
-            spans = [*spans, *outside(repeats, join(spans, self._precedence), text)]
+            # One that reaches beyond a finding is taken whole, as an id that spells a name is.
+            known = join(spans, self._precedence)
+            spans = [*spans, *(r for r in repeats if any(outside([r], known, text)))]
             changed = join((s for s in spans if s.type in self._changed), self._precedence)
             retained = join((s for s in spans if s.type not in self._changed), self._precedence)
             resolved.append(sorted([*changed, *outside(retained, changed, text)]))
@@ -102,6 +106,15 @@ class Detector:
         placeholders = [Span(*match.span(), "") for match in PLACEHOLDER.finditer(text)]
         kept = (s for s in spans if s.type == "DENIED" or any(outside([s], allowed, text)))
         return list(outside(kept, placeholders, text))
+
+
+def _answers_in(texts: Sequence[str]) -> Findings:
+    """Find the values that only the question in the text before them makes personal."""
+    findings: Findings = [[] for _ in texts]
+    for index, (before, text) in enumerate(pairwise(texts), start=1):
+        if len(text) <= _MAX_ANSWER_CHARS and (question := question_in(before)):
+            findings[index] += [*answers(question, text), *name_in_answer(question, text)]
+    return findings
 
 
 def _owners(records: Mapping[str, Sequence[str]]) -> Owners:
@@ -121,6 +134,7 @@ def _repeatable_phrases(value: str, type_: str) -> list[str]:
 
 
 def _is_repeat(text: str, span: Span, values: Mapping[str, str]) -> bool:
-    """Return whether a match is the value again. A name needs its capital: Rose is no rose."""
+    """Return whether a match is the value again. Rose is no rose, and Mia is not MIA."""
     value = text[span.start : span.end]
-    return not (value.isalpha() and value.islower()) or value in values
+    is_other_word = value.isalpha() and (value.islower() or (value.isupper() and len(value) == 3))
+    return not is_other_word or value in values

@@ -7,18 +7,25 @@ from importlib import import_module
 
 from faker.providers.person import en_US
 
+from headwater.curation.minimize.rules.dates import RELATIVES
 from headwater.curation.minimize.rules.descriptors import NATIONALITIES
 from headwater.curation.minimize.rules.rule import follows
 from headwater.curation.minimize.spans import Span
 
 _WORD = re.compile(r"(?<![\w'’])[^\W\d_](?:[^\W\d_]|[\u0300-\u036f])*+")
 _ENDING = re.compile("(?:i?es|s|i?ed|ing|i?ly)$")
-_ANNOUNCEMENT = re.compile(r"\b(?:(?:Mrs?|Ms|Miss|Dr|Prof)\.?|I['’]m|I am|Dear|named|Regards,) ")
+_ANNOUNCEMENT = re.compile(
+    rf"\b(?:(?:Mrs?|Ms|Miss|Dr|Prof)\.?|I['’]m|I am|Dear|named|Regards,|[Mm]y {RELATIVES}) "
+)
+_A_RELATIVE = re.compile(rf"(?i)\bmy {RELATIVES} $")
 _ANNOUNCED = re.compile(_ANNOUNCEMENT.pattern + "$")
 _BEFORE_A_THING = re.compile(
-    r"(?i)(?:\b(?:an?|the|some|recipes? for|make|cook|eat|during) |#\d+: )$"
+    r"(?i)(?:\b(?:an?|the|some|recipes? for|make|cook|eat|during|how to) |#\d+: )$"
 )
 _AFTER_A_SURNAME = re.compile(r" (?:family|household|residence|account|case|file|order|booking)\b")
+_ARTICLE = re.compile(r"(?i)\b(?:the|an?|pa(?:y|id) (?:with|by|via)) $")
+_WHO = re.compile(r" (?:who|that|I|you|we|from|in|at)\b")
+_SOFTWARE = {"alexa", "siri", "cortana", "claude", "gemini", "jenkins", "kafka", "django"}
 _BULLET = re.compile(r"(?m)^ *(?:[-*•]|\d+[.)]) *$")
 _MIN_SCORE = 0.9  # the score that one unfamiliar word needs
 _CAPITALIZED_ANYWAY = (
@@ -26,7 +33,15 @@ _CAPITALIZED_ANYWAY = (
     " october november december christmas halloween thanksgiving easter ok oh hm hmm haha lol wow"
     " yeah yep tv us usa uk ai america europe google youtube"
 )
-_NOBODY = set(" ".join([_CAPITALIZED_ANYWAY, *NATIONALITIES.values()]).split())
+# An English tagger takes other languages' greetings and commonest words for names.
+_FOREIGN = (
+    "guten tag morgen abend hallo bitte danke vielen dank viele liebe grüße gruß sehr geehrte damen"
+    " herren ich mein meine mir nicht und ist das die der bestellung lieferung rechnung konto"
+    " passwort telefon bonjour bonsoir salut merci cordialement je mon mes votre commande hola"
+    " buenos buenas días tardes gracias saludos por favor quiero necesito pedido namaste mera meri"
+    " mujhe naam nahi hai aaya kripya bahut jaldi karo bhai kab kya abhi bhej"
+)
+_NOBODY = set(" ".join([_CAPITALIZED_ANYWAY, _FOREIGN, *NATIONALITIES.values()]).split())
 _LOCALES = "en_US en_GB en_IN es_ES fr_FR de_DE it_IT pt_BR nl_NL sv_SE pl_PL tr_TR"
 
 
@@ -63,6 +78,7 @@ class Lexicon:
                 is_name = word in _given_names() or word.title() in known
                 is_name |= is_strange(word) and any(map(is_strange, beside)) and all_lower
                 is_name |= is_strange(word) and not _given_names().isdisjoint(beside[:1])
+                is_name |= is_strange(word) and follows(_A_RELATIVE, sentence, match.start())
                 cased = word.title() if is_name else word
             else:
                 return word
@@ -75,10 +91,15 @@ class Lexicon:
         words = [word.lower() for word in _WORD.findall(text[span.start : span.end])]
         has_given_name = bool(words) and words[0] in _given_names()
         announced = follows(_ANNOUNCED, text, span.start)
+        if self._known and _NOBODY.issuperset(words):
+            return False
         if span.type != "PERSON":
             return span.type in ("ORGANIZATION", "PLACE") and announced and has_given_name
         if not self._known or announced or _AFTER_A_SURNAME.match(text, span.end):
             return True
+        is_thing = follows(_ARTICLE, text, span.start) and not _WHO.match(text, span.end)
+        if is_thing or _SOFTWARE.issuperset(words):  # as in "the Billy bookcase"
+            return False
         if has_given_name and not self._is_ordinary(words[0]):
             return True
         if follows(_BEFORE_A_THING, text, span.start) or not any(map(self._may_be_a_person, words)):

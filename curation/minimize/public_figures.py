@@ -31,7 +31,7 @@ _ROLE = any_of(
     " quarterback striker guitarist drummer character god goddess"
 )
 _CREDITED = re.compile(
-    rf"(?i)\b(?:who (?:is|was|were)|who['’]s|{_ROLE}s?,?|starring|biography of|style of|reign of"
+    rf"(?i)\b(?:{_ROLE}s?,?|starring|biography of|style of|reign of"
     r"|(?:directed|composed|painted|sung|performed|played|portrayed|voiced|invented|discovered"
     r"|founded|coined|novels?|books?|poems?|songs?|albums?|films?|plays?|works?) by) \W?$"
     r"|[\"”] by $"
@@ -82,9 +82,7 @@ def mark_public_figures(texts: Sequence[str], findings: Findings) -> Findings:
         or any(map(_PRIVATE_LIFE.search, texts))
     )
     if impersonal:
-        topics = {word.lower() for text in texts for word in _PUBLIC_LIFE.findall(text)}
-        on_topic = len(topics) + len(public) > 1
-        public |= {name for text, span, name in mentions if _reads_as_public(text, span, on_topic)}
+        public |= {name for text, span, name in mentions if _reads_as_public(text, span)}
     private_words = {word for name in private for word in words_of(name)}
     public_words = {word for name in public - private for word in words_of(name)}
 
@@ -110,18 +108,22 @@ def _is_famous(name: str) -> bool:
     return words in _famous() or (len(words) > 2 and (words[0], words[-1]) in _famous())
 
 
-def _reads_as_public(text: str, name: Span, on_topic: bool) -> bool:
+def _reads_as_public(text: str, name: Span) -> bool:
+    """Return whether this name's own sentence ties it to public life."""
     if follows(_CREDITED, text, name.start) or _LIFE_DATES.match(text, name.end):
         return True
-    nearby = _PUBLIC_LIFE.search(text, max(0, name.start - _REACH), name.end + _REACH)
-    return bool(on_topic or nearby) and not _is_first_hand(text, name)
+    return bool(_PUBLIC_LIFE.search(_around(text, name))) and not _is_first_hand(text, name)
 
 
 def _is_first_hand(text: str, span: Span) -> bool:
     """Return whether the writer refers to themselves in the same sentence."""
+    return _FIRST_HAND.search(_around(text, span)) is not None
+
+
+def _around(text: str, span: Span) -> str:
+    """Return the rest of a span's sentence."""
     before = _SENTENCE_BREAK.split(text[max(0, span.start - _REACH) : span.start])[-1]
-    after = _SENTENCE_BREAK.split(text[span.end : span.end + _REACH])[0]
-    return _FIRST_HAND.search(f"{before} {after}") is not None
+    return f"{before} {_SENTENCE_BREAK.split(text[span.end : span.end + _REACH])[0]}"
 
 
 def _plain_words(name: str) -> tuple[str, ...]:

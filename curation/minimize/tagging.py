@@ -34,7 +34,7 @@ _LABELS = {
     "IGNORE": "MISC CARDINAL ORDINAL QUANTITY PERCENT MONEY TIME EVENT LANGUAGE LAW PRODUCT"
     " WORKOFART",
 }
-_CACHE_VERSION = 1  # raise it when the same tagger would give other spans
+_CACHE_VERSION = 2  # raise it when the same tagger would give other spans
 _NAMED = {"PERSON", "PLACE", "ORGANIZATION", "NATIONALITY"}
 
 # A full stop ends a sentence unless it follows an initial or an abbreviation such as "Mrs".
@@ -43,6 +43,7 @@ _SENTENCE_END = re.compile(
 )
 # A tagger may take a sentence's first word for part of the full name that follows it.
 _LEAD_IN = re.compile(r"(?:Ask|Call|Contact|Dear|Email|Hello|Hi|Meet|Tell|Text|Thanks?) (?=\S+ \S)")
+_POSSESSIVE = re.compile(r"(?<=\w)['’]s$")
 _CHUNK = 512  # texts between two writes to the cache
 _REMEMBERED = 2**17  # sentences
 
@@ -104,7 +105,9 @@ class Entities:
             if not _is_code(text, span):
                 if self._lexicon.is_person(text, span, score):
                     lead_in = _LEAD_IN.match(text, span.start, span.end)
-                    yield Span(lead_in.end() if lead_in else span.start, span.end, "PERSON")
+                    possessive = _POSSESSIVE.search(text, span.start, span.end)
+                    start = lead_in.end() if lead_in else span.start
+                    yield Span(start, possessive.start() if possessive else span.end, "PERSON")
                 elif span.type not in ("PERSON", "IGNORE"):
                     yield span
 
@@ -152,8 +155,8 @@ def _type_of(label: str, types: Sequence[str]) -> str:
 
 
 def _is_code(text: str, span: Span) -> bool:
-    """Return whether a span is part of a call or an import, such as `Flask(` or `np.Tensor`."""
+    """Return whether a span is part of code or a formula, as in `np.Tensor` or `$AB$`."""
     before, after = text[max(0, span.start - 7) : span.start], text[span.end : span.end + 2]
     return " " not in text[span.start : span.end] and bool(
-        re.search(r"(?:\b(?:import|class|def) |<)$", before) or re.match(r"\(|\.[a-z_]", after)
+        re.search(r"(?:\b(?:import|class|def) |[<$])$", before) or re.match(r"\(|\.[a-z_]", after)
     )

@@ -1,6 +1,7 @@
 """Extract the texts of a record as a list, and put rewritten ones back."""
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise, starmap
 from typing import Any
@@ -10,6 +11,12 @@ from headwater.records.schema import CONVERSATION, Row
 Rewrite = Callable[[str], str]
 
 COLUMNS = ("tools", *CONVERSATION, "segment")
+
+_JSON_TOKEN = re.compile(
+    r'(?P<string>"(?:[^"\\]|\\.)*+")(?P<colon>\s*:)?|(?P<number>-?[0-9][\w.+-]*)'
+)
+_FENCED_JSON = re.compile(r"(?<=```json\n)((?:(?!```).)++)", re.DOTALL)
+_WORD_BREAK = re.compile(r"[_:]|(?<=[a-z])(?=[A-Z])")
 
 
 def texts_of(row: Row, columns: Sequence[str] = COLUMNS) -> list[str]:
@@ -40,36 +47,48 @@ def _rewrite(name: str, value: Any, rewrite: Rewrite) -> Any:
         return value
     if name in CONVERSATION:
         return [{k: _rewrite(k, v, rewrite) for k, v in message.items()} for message in value]
-    return _rewrite_json(value, rewrite) if name in ("tools", "tool_calls") else rewrite(value)
+    return _rewrite_text(value, rewrite, "")
+
+
+def _rewrite_text(text: str, rewrite: Rewrite, label: str) -> str:
+    """Rewrite a text whole or, where it is JSON or has a fenced block of it, value by value."""
+    if _is_json(text):
+        return _rewrite_json(text, rewrite)
+    if len(parts := _FENCED_JSON.split(text)) > 1 and all(map(_is_json, parts[1::2])):
+        return "".join(_rewrite_text(part, rewrite, "") for part in parts)
+    # The key goes along as context: it is what marks a password or a bare phone number.
+    after = rewrite(label + text)
+    return after.split(": ", 1)[-1] if label else after
 
 
 def _rewrite_json(text: str, rewrite: Rewrite) -> str:
-    """Rewrite the values inside JSON, so that it stays JSON and escapes hide nothing."""
+    """Rewrite JSON's keys and values in place, so that its layout and its types stay."""
+    label = ""
 
-    def walk(value: Any, label: str = "") -> Any:
-        if isinstance(value, dict):
-            return {rewrite(key): walk(child, _label(key)) for key, child in value.items()}
-        if isinstance(value, list):
-            return [walk(child, label) for child in value]
-        if isinstance(value, str) and _is_object(value):
-            return _rewrite_json(value, rewrite)  # a call's arguments are JSON within JSON
-        # The key goes along as context: it is what marks a password or a bare phone number.
-        after = rewrite(labelled := f"{label}{value}")
-        if after == labelled:
-            return value
-        return after.split(": ", 1)[-1] if label else after
+    def replace(token: re.Match[str]) -> str:
+        nonlocal label
+        if token["number"]:
+            after = _rewrite_text(token[0], rewrite, label)
+            return token[0] if after == token[0] else _as_number(after, token[0])
+        before = json.loads(token["string"])
+        after = _rewrite_text(before, rewrite, "" if token["colon"] else label)
+        if token["colon"]:
+            label = _WORD_BREAK.sub(" ", before) + ": "
+        if after == before:
+            return token[0]
+        return json.dumps(after, ensure_ascii=False) + (token["colon"] or "")
 
-    before = json.loads(text)
-    after = walk(before)
-    return text if after == before else json.dumps(after, sort_keys=True, ensure_ascii=False)
-
-
-def _label(key: str) -> str:
-    return key.replace("_", " ").replace(":", " ") + ": "
+    return _JSON_TOKEN.sub(replace, text)
 
 
-def _is_object(text: str) -> bool:
+def _as_number(replacement: str, original: str) -> str:
+    """Keep a number a number: `[CARD_2]` becomes 2, and "30-something" 30."""
+    digits = re.search(r"[0-9]+", replacement.partition("[")[2] or replacement)
+    return f"{int(digits[0]) if digits else 0}{'' if original.lstrip('-').isdigit() else '.0'}"
+
+
+def _is_json(text: str) -> bool:
     try:
-        return text.lstrip().startswith("{") and isinstance(json.loads(text), dict)
+        return text.lstrip().startswith(("{", "[")) and json.loads(text) is not None
     except (ValueError, RecursionError):
         return False

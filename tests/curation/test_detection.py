@@ -87,6 +87,19 @@ HARMLESS = [
     "A boy is 12 years old, and a girl twice as old.",
     "He was born on February 12, 1809.",
     "my name is not important",
+    "@pytest.fixture",
+    "/var/data/4111111111111111/out.csv and /home/user/app",
+    "My password is incorrect, and my username is too long. The PIN is 4 digits.",
+    "Mein Passwort ist abgelaufen. Mi contraseña es incorrecta.",
+    "password = args.password; user_id: int",
+    "I changed my password yesterday, and the password reset link expired",
+    "The balance of her account is 250000, and pin 13 drives the LED.",
+    "weights = [12.3456, 7.8901] and 0.1234, 0.5678",
+    "Best regards,\nThe support team",
+    "What causes cancer? I have a question about depression.",
+    "Please call about invoice no. 7730019921. My order is under review.",
+    "Tom is 23 years old, so in a year he is 23 + 1 = 24.",
+    "Order 48812907 has error code 5003.",
 ]
 
 
@@ -125,11 +138,65 @@ def test_a_value_is_found_whole(kind, value, sentence):
         ("my name is dana whitfield and I", [("PERSON", "dana whitfield")]),
         ("write to dana [at] example [dot] com", [("EMAIL", "dana [at] example [dot] com")]),
         ("my site is https://danaw.dev.", [("PERSONAL_URL", "https://danaw.dev")]),
+        ("my password is purpleotter", [("SECRET", "purpleotter")]),
+        ("I set the pw to Tr0ut!river, no luck", [("SECRET", "Tr0ut!river")]),
+        ("the password for the portal is 'blue-otter'", [("SECRET", "blue-otter")]),
+        ("PIN 4821 and cvv 318", [("SECRET", "4821"), ("SECRET", "318")]),
+        ("my pin is four eight two one ok", [("SECRET", "four eight two one")]),
+        (r'"{\"Password\": \"purpleotter\"}"', [("SECRET", "purpleotter")]),
+        ("Mi contraseña es nubeverde.", [("SECRET", "nubeverde")]),
+        ("我的密码是Lotus882，登不上", [("SECRET", "Lotus882")]),
+        (
+            "sort code 20-45-11, account 53771902",
+            [("ACCOUNT_ID", "20-45-11"), ("ACCOUNT_ID", "53771902")],
+        ),
+        ("MRN 00482913", [("ACCOUNT_ID", "00482913")]),
+        ("mon numéro de client est FR-220914", [("ACCOUNT_ID", "FR-220914")]),
+        ("the visa ending in 4417", [("CARD", "4417")]),
+        ("https://example.com/j/81?pwd=aB3dE9&lang=en", [("SECRET", "aB3dE9")]),
+        ("I'm at 52.5163, 13.3777 now", [("ADDRESS", "52.5163, 13.3777")]),
+        ("send it to forty two elm street please", [("ADDRESS", "forty two elm street")]),
+        ("请寄到杭州市西湖区文三路90号3栋502室。", [("ADDRESS", "杭州市西湖区文三路90号3栋502室")]),
+        (r"/home/ivarga/a.py, C:\Users\tbrekke\b", [("HANDLE", "ivarga"), ("HANDLE", "tbrekke")]),
+        ("call me312-555-0148", [("PHONE", "312-555-0148")]),
+        ("mail da\u200bna@example.com.", [("EMAIL", "da\u200bna@example.com")]),
+        ("\uff13\uff11\uff12-555-0148", [("PHONE", "\uff13\uff11\uff12-555-0148")]),
+        ("Hola, me llamo Inés Barrera y no llegó", [("PERSON", "Inés Barrera")]),
+        ("我叫林晓梅，手机13800138000", [("PERSON", "林晓梅"), ("PHONE", "13800138000")]),
+        ("मेरा नाम कविता राव है", [("PERSON", "कविता राव")]),
+        ("Ich habe mit Frau Kowalczyk gesprochen", [("PERSON", "Kowalczyk")]),
+        ("it's dana dot w at example dot com", [("EMAIL", "dana dot w at example dot com")]),
+        ("I was just diagnosed with epilepsy", [("SPECIAL_CATEGORY", "epilepsy")]),
+        ("As a devout Sikh I asked twice", [("SPECIAL_CATEGORY", "Sikh")]),
+        ("my son takes fluoxetine", [("SPECIAL_CATEGORY", "fluoxetine")]),
+        ("the booking is under femi adeyemi i think", [("PERSON", "femi adeyemi")]),
+        ("reg LM68 PQZ, expiry 04/29", [("VEHICLE_ID", "LM68 PQZ"), ("CARD", "04/29")]),
+        ("the code you sent me is 771204", [("SECRET", "771204")]),
+        ("es avenida de la paz 9, 2º A, 41003", [("ADDRESS", "avenida de la paz 9, 2º A, 41003")]),
+        ("Nací el 4 de marzo de 1991.", [("BIRTH_DATE", "4 de marzo de 1991")]),
+        ("Please help.\nKind regards,\nnoor haddad", [("PERSON", "noor haddad")]),
         ("邮箱是li@example.com谢谢", [("EMAIL", "li@example.com")]),
     ],
 )
 def test_context_is_used_and_left_alone(text, expected):
     assert detected(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("question", "answer", "values"),
+    [
+        ("What is your PIN?", "4821", ["4821"]),
+        ("Thanks. Please confirm your account number.", "I think it's 5377 1902?", ["5377 1902"]),
+        ("And your password?", "sure, it's purpleotter", ["purpleotter"]),
+        ("Could I have your full name?", "noor haddad", ["noor haddad"]),
+        ("Could I have your full name?", "Why do you need it", []),
+        ("Did you reset your password?", "yes", []),
+        ("How many did you order?", "4821", []),
+    ],
+)
+def test_an_answer_is_read_with_its_question(question, answer, values):
+    asked, answered = RULES_ALONE({"row": [question, answer]})["row"]
+    assert (asked, [answer[span.start : span.end] for span in answered]) == ([], values)
 
 
 @pytest.mark.parametrize("text", HARMLESS)
@@ -159,6 +226,8 @@ def test_what_the_default_retains_is_still_detected():
         ("Explain Einstein's ideas to my son.", False),
         ("The film was directed by Dana Whitfield.", False),
         ("I'm Dana Whitfield, and I loved the film.", True),
+        ("Who is Dana Whitfield?", True),
+        ("The film won an award. Dana Whitfield took the parcel.", True),
         ("Please forward this to Dana Whitfield.", True),
         ("My neighbour Abraham Lincoln is loud.", True),
         ("Who is Dana Whitfield? The number is +44 20 7946 0958.", True),
@@ -175,6 +244,10 @@ def test_a_value_found_in_one_place_is_found_throughout_the_record():
     texts = ["Ask Rose Whitfield. My password is hunter22.", "Whitfield has a rose and hunter22"]
     _, spans = with_names("Rose Whitfield")({"row": texts})["row"]
     assert [texts[1][span.start : span.end] for span in spans] == ["Whitfield", "hunter22"]
+
+
+def test_a_short_code_is_not_taken_for_the_name_that_it_spells():
+    assert detected("I'm Mia, flying to MIA", with_names("Mia")) == [("PERSON", "Mia")]
 
 
 def test_the_user_s_patterns_and_lists():
@@ -291,6 +364,9 @@ REPEATED_UNITS += [
     "eyJ",
     "GB82 ",
     "password:",
+    "pin one ",
+    "account no ",
+    "路",
     "name is ",
     "http://",
     "www.",

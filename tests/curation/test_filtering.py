@@ -31,7 +31,7 @@ def under(system, prompt):
 
 
 P, A, B = prose(1), prose(2), prose(3)
-SAYING = "学而时习之，不亦说乎？有朋自远方来，不亦乐乎？人不知而不愠，不亦君子乎？"  # noqa: RUF001
+SAYING = "学而时习之，不亦说乎？有朋自远方来，不亦乐乎？人不知而不愠，不亦君子乎？"
 JAPANESE = "吾輩は猫である。名前はまだ無い。どこで生れたかとんと見当がつかぬ。"
 CASES = {
     "an edit in each part": (row(P, A, B), row(edited(P), edited(A), edited(B)), True),

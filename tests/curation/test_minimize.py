@@ -107,10 +107,54 @@ def test_tool_calls_are_redacted_and_stay_json(tmp_path):
     [record] = minimize(frame_of(tmp_path, [row("Q", [call])]), DEFAULT).rows.to_dicts()
     [after] = json.loads(record["a"][0]["tool_calls"])
     assert json.loads(after["function"]["arguments"]) == {
-        "card": "[CARD_1]",
+        "card": 1,
         "note": "to\n[EMAIL_1]",
         "n": 2,
     }
+
+
+@pytest.mark.parametrize("wrapping", ["{}", "It gave:\n```json\n{}\n```\nSorry."])
+def test_a_tool_s_result_keeps_its_layout_and_types(wrapping):
+    def result(ssn, password, name):
+        inner = json.dumps({"Password": password, "lastName": name})
+        return wrapping.format(json.dumps({"z": 1.50, "ssn": ssn, "rows": [inner]}, indent=1))
+
+    sides = {"prompt": [user(result(536904399, "purpleotter", "Okafor"))], "a": [assistant("Ok")]}
+    [draft] = rewrite([dict.fromkeys(COLUMNS) | sides | {"id": "1", "kind": "chat"}], DEFAULT)
+    assert draft.row["prompt"][0]["content"] == result(1, "[SECRET_1]", "[PERSON_1]")
+
+
+def types_in(value):
+    if isinstance(value, dict | list):
+        return list(map(types_in, value.values() if isinstance(value, dict) else value))
+    return type(value)
+
+
+@given(
+    st.recursive(
+        st.sampled_from([4111111111111111, 34, -0.5, True, None, "d@corp.io", 'say "Omar"', "\\"]),
+        lambda children: (
+            st.lists(children, max_size=3)
+            | st.dictionaries(
+                st.sampled_from(["ssn", "age", "pin", "a:b", ""]), children, max_size=3
+            )
+        ),
+    )
+)
+def test_what_parsed_before_parses_after_with_the_same_types(value):
+    sides = {"prompt": [user(json.dumps([value]))], "a": [assistant("Ok")]}
+    [draft] = rewrite([dict.fromkeys(COLUMNS) | sides | {"id": "1", "kind": "chat"}], DEFAULT)
+    after = draft.row["prompt"][0]["content"]
+    assert (draft.fault, types_in(json.loads(after))) == (None, types_in([value]))
+    assert "4111" not in after
+    assert "corp" not in after
+
+
+def test_an_id_that_spells_a_name_is_replaced_whole():
+    assert rewritten("My user id is Omar_4821", "Looking up Omar_4821")[:2] == [
+        "My user id is [HANDLE_1]",
+        "Looking up [HANDLE_1]",
+    ]
 
 
 def test_each_dropped_row_has_its_reason(tmp_path):

@@ -7,6 +7,7 @@ finding then grows over the numbers before it and the flat, town, region and pos
 import re
 from collections.abc import Iterator
 
+from headwater.curation.minimize.rules.dates import TEENS, TENS, UNITS
 from headwater.curation.minimize.rules.rule import any_of, follows, rule
 from headwater.curation.minimize.spans import Span
 
@@ -61,6 +62,8 @@ _CORE = re.compile(
     | {_NUMBER},?[ ](?i:{_LEADING})[ ]{_NAMES}
     | {_NUMBER},?[ ](?:rue|rua|calle|avenida|chemin)(?:[ ]{_PARTICLE}){{0,2}}[ ]{_ANY_WORD}
     | (?:(?=[^a-z])(?i:{_LEADING})|ul\.|rue|rua|calle)[ ]{_NAMES},?[ ]{_NUMBER}
+    | (?:calle|avenida|paseo|rua)(?:[ ]{_ANY_WORD}){{1,3}},?[ ]{_NUMBER}
+    | (?i:flat|apt\.?|apartment)[ ]\d{{1,4}}[A-Z]?(?=,[ ][A-Z])
     | (?![a-z]){_LETTER}{{3,30}}?{_JOINED}[ ]{_NUMBER}
     | {_NAMES}[ ](?i:{_APART})[ ]{_NUMBER}
     | (?i:{_BOX})[ ]\#?{_NUMBER}
@@ -109,7 +112,10 @@ _POSTCODE = re.compile(
     rf"({_CODE}|\d{{3}}\b)"
 )
 
-_FLAT = rf"(?:(?i:{_UNIT})\.?[ ]?\#?|\#)(?:{_NUMBER}|[A-Z]\d{{0,3}}\b)"
+_FLAT = (
+    rf"(?:(?:(?i:{_UNIT})\.?[ ]?\#?|\#)(?:{_NUMBER}|[A-Z]\d{{0,3}}\b)"
+    r"|\d\d?[ºª](?:[ ]?[A-Z]\b)?)"
+)
 _BREAK = r"(?:[ ]{0,2}[,\n](?:[\s,>*|?•]){0,8})"
 _TOWN = rf"{_PROPER}(?:[ ]{_NAME}){{0,3}}(?:[ ]\({_NAMES}\))?"
 _BEFORE = re.compile(rf"(?:(?<![\w.$-])\d{{1,6}}[ ]|\b{_FLAT}(?:{_BREAK}|[ ])){{1,2}}$", re.VERBOSE)
@@ -127,7 +133,23 @@ _AFTER = re.compile(
 )
 _CONFIRMING = re.compile(rf"\.?(?:{_BREAK}|[ ])(?!(?i:room|floor|unit)|\#){_FLAT}", re.VERBOSE)
 _ENDS_IN_CODE = re.compile(r"[,\n][^,\n]*(?<!\d)(?!(?:19|20)\d\d\b)\d{4,6}$")
+_ARTICLE, _NOUN = re.compile(r"(?i)\b(?:the|an?) $"), re.compile(r" [A-Z][a-z]")
 _MAX_PARTS = 7
+
+# Four decimals are ten metres. A list of numbers in code has more than two, or square brackets.
+_COORDINATES = re.compile(
+    r"(?<![\w.\[-])(?<!\d, )(?<!\d,)-?[1-8]?\d(?<!\b0)\.\d{4,8}, ?-?(?:1[0-7]|\d)?\d\.\d{4,8}"
+    r"(?!\d|, ?-?\d|\])"
+)
+_COUNT = any_of(" ".join([*UNITS, *TEENS, *TENS, "hundred"]))
+_SPELT_OUT = re.compile(
+    rf"(?i)\b{_COUNT}(?:[ -](?:{_COUNT}|oh|and)){{0,4}}"
+    rf"(?: (?!{_ORDINARY}\b){_ANY_WORD}){{1,2}}? {any_of(_PLAIN + ' close drive crescent')}\b"
+)
+_CHINESE = re.compile(
+    r"(?:(?![是到在址往至])[\u4e00-\u9fff]){2,24}(?:路|街|大道|巷|弄) ?\d{1,5} ?号"
+    r"(?:[\u4e00-\u9fff]{0,8}?\d{1,5}(?:号楼|栋|单元|楼|层|室)){0,4}"
+)
 
 
 @rule(
@@ -135,11 +157,14 @@ _MAX_PARTS = 7
     trigger=rf"\p{{Nd}}[A-Za-z]?,? (({_PARTICLE} )*(.[\'’])?[^a-z\s]\S* )+(?i:{_TRAILING})\b"
     rf"|\p{{Nd}}[A-Za-z]? (\S+ ){{1,2}}{any_of(_PLAIN)}\b|(?i)\p{{Nd}}[a-z]?,? {_LEADING} "
     rf"|({_JOINED}| {_APART}|box|postbus|postfach|apartado|casilla) #?\p{{Nd}}"
-    rf"|(^|[^a-z]){_LEADING} (?-i:(({_PARTICLE} )*(.['’])?[^a-z\s]\S* )+)\p{{Nd}}|corner of|fpo",
+    rf"|(^|[^a-z]){_LEADING} (?-i:(({_PARTICLE} )*(.['’])?[^a-z\s]\S* )+)\p{{Nd}}|corner of|fpo"
+    r"|calle|avenida|paseo|rua |(flat|apt\.?|apartment) \p{Nd}",
 )
 def addresses(text: str) -> Iterator[Span]:
     for match in _CORE.finditer(text):
-        yield _extend(text, match)
+        # "the 4 Port Drive Dock" is a product.
+        if not (follows(_ARTICLE, text, match.start()) and _NOUN.match(text, match.end())):
+            yield _extend(text, match)
 
 
 @rule(
@@ -159,6 +184,19 @@ def unusual_addresses(text: str) -> Iterator[Span]:
                 or (_ENDS_IN_CODE.search(rest) and re.search(_LETTER, rest))
             ):
                 yield span
+
+
+@rule("ADDRESS", trigger=r"\.\p{Nd}{4,8}, ?-?\p{Nd}|\p{Nd} ?号")
+def coordinates_and_chinese_addresses(text: str) -> Iterator[Span]:
+    for pattern in (_COORDINATES, _CHINESE):
+        yield from (Span(*match.span(), "ADDRESS") for match in pattern.finditer(text))
+
+
+@rule("ADDRESS", trigger=rf"(?is)\b{_CUE}\b.*\b{_COUNT}")
+def spelt_out_addresses(text: str) -> Iterator[Span]:
+    for match in _SPELT_OUT.finditer(text):
+        if follows(_ANNOUNCED, text, match.start(), 64):
+            yield _extend(text, match)
 
 
 @rule("POSTCODE", trigger=r"\d[A-Z]? \d[A-Z]|, [A-Z]{2} \p{Nd}{5}|(?i)zip|post(al)?[ _]?code|plz")

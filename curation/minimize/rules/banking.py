@@ -37,6 +37,8 @@ def cards(text: str) -> Iterator[Span]:
     for run in _DIGIT_GROUPS.finditer(text):
         offset, groups = run.start(), list(re.finditer(r"\d+", run[0]))
         announced = follows(_CARD_WORD, text, offset)
+        if text.endswith(("/", "\\"), 0, offset) and len(groups) == 1:
+            continue  # the name of a folder
         for first, opening in enumerate(groups):
             for last in reversed(range(first, min(first + 5, len(groups)))):
                 parts = [group[0] for group in groups[first : last + 1]]

@@ -14,24 +14,36 @@ _EMAIL = re.compile(
 )
 _EMAIL_ANY_SCRIPT = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@(?:[\w-]{1,63}\.){1,8}[^\W\d_]{2,24}")
 _EMAIL_SPELT_OUT = re.compile(
-    r"(?<![\w.+-])[\w.+-]{1,64}(?: ?[(\[{]at[)\]}] ?| at (?=[\w-]{1,63} dot ))"
+    r"(?<![\w.+-])[\w.+-]{1,64}(?: (?:dot|underscore) [\w+-]{1,32}){0,3}"
+    r"(?: ?[(\[{]at[)\]}] ?| at (?=[\w-]{1,63} dot ))"
     r"(?:[\w-]{1,63}(?:\.| ?[(\[{]dot[)\]}] ?| dot )){1,4}[a-z]{2,6}\b",
     re.IGNORECASE,
+)
+_PROVIDER = "(?:gmail|hotmail|yahoo|outlook|icloud|proton(?:mail)?)"
+_EMAIL_AT_PROVIDER = re.compile(
+    rf"(?i)(?:(?<= is )|(?<=: ))[\w.+-]{{3,64}} at {_PROVIDER}(?:\.com)?\b"
 )
 _NOT_A_MAILBOX = re.compile(r"@\dx\.|^git@")  # icon@2x.png, git@host:repository
 
 _PHONE = re.compile(
-    r"(?<![0-9A-Za-z_+$€£#/=])(?<!\d[.,:-])(?:\+ ?|\(\+?)?\d(?:[ \u00a0.()-]{0,2}\d){6,16}"
+    r"(?:(?<![0-9A-Za-z_+$€£#/=])|(?<=[a-z]{2})(?=\d{3}-\d{3}-\d{4}))(?<!\d[.,:-])"
+    r"(?:\+ ?|\(\+?)?\d(?:[ \u00a0.()-]{0,2}\d){6,16}"
     r"(?![0-9_]|[A-Za-wyz]|[.,:-]\d)"
 )
 _NORTH_AMERICAN = re.compile(r"(?:1[ .-])?(?:\([2-9]\d\d\) ?|[2-9]\d\d[.-])\d{3}[ .-]\d{4}")
 _TRUNK_DIALLED = re.compile(r"\(?0[1-9]\d{0,3}\)?(?:[ .-]\d{2,8}){1,4}")
 _PHONE_WORD = re.compile(
-    r"\b(?:(?:tele)?phone|tel|call|mobile|cell|fax|whatsapp|desk|landline|dial|sms"
+    r"(?:电话|電話|手机|फ़?ोन|मोबाइल|\b(?:(?:tele)?phone|tel|call|mobile|cell|fax|whatsapp|desk"
+    r"|landline|dial|sms|(?:telefon|handy|ruf)(?:nummer)?|tel[ée]fono|m[óo]vil|celular|téléphone"
+    r"|portable"
     r"|(?:text|reach|ring|contact|message) (?:me|us|him|her|them)"
-    r"|(?:my|his|her|our|their) number)\b"
+    r"|(?:my|his|her|our|their|mera) number|(?:mi|mon|meine) n[uú]m(?:[eé]ro|mer))\b)"
     r"[^\d\n]{0,20}$",
     re.IGNORECASE,
+)
+_REFERENCE = re.compile(
+    r"(?i)\b(?:order|invoice|ticket|case|ref(?:erence)?|tracking)"
+    r"(?: (?:number|no\.?|id|is))*\W{1,3}$"
 )
 _NOT_A_PHONE = re.compile(
     r"\d{4}[.-]\d\d?[.-]\d\d?\b.*|\d\d?[.-]\d\d?[.-]\d{4}\b.*|\d{1,3}(\.\d{1,3}){3}|\d{4}-\d{4}"
@@ -42,12 +54,13 @@ _PHONE_LABEL = re.compile(
 _EXTENSION = re.compile(r" ?(?:x|ext\.? ?)\d{1,5}\b")
 
 
-@rule("EMAIL", trigger=r"\S@\S|(?i)[(\[{]at[)\]}]| at \S+ dot ")
+@rule("EMAIL", trigger=r"\S@\S|(?i)[(\[{]at[)\]}]| at \S+ dot | at " + _PROVIDER)
 def emails(text: str) -> Iterator[Span]:
     # Latin letters first: in unspaced scripts, the wider pattern would swallow the sentence.
     latin = {text.index("@", m.start()): m for m in _EMAIL.finditer(text)}
     wider = {text.index("@", m.start()): m for m in _EMAIL_ANY_SCRIPT.finditer(text)}
-    for match in [*(wider | latin).values(), *_EMAIL_SPELT_OUT.finditer(text)]:
+    in_words = [*_EMAIL_SPELT_OUT.finditer(text), *_EMAIL_AT_PROVIDER.finditer(text)]
+    for match in [*(wider | latin).values(), *in_words]:
         if not _NOT_A_MAILBOX.search(match[0]):
             yield Span(*match.span(), "EMAIL")
 
@@ -57,6 +70,7 @@ def phones(text: str) -> Iterator[Span]:
     for match in _PHONE.finditer(text):
         is_labelled = bool(_PHONE_LABEL.match(text, match.end()))
         announced = is_labelled or follows(_PHONE_WORD, text, match.start())
+        announced = announced and not follows(_REFERENCE, text, match.start())
         # A bracket may belong to the sentence, and a figure after the number to the next phrase.
         start = match.start() + (match[0].count("(") > match[0].count(")") and match[0][0] == "(")
         ends = [m.start() for m in re.finditer(r" |$", text[start : match.end()])]

@@ -28,6 +28,17 @@ _BIRTH_DATE = re.compile(
     rf"(?<!\w)({_FULL_DATE}|{_YEAR})(?!\w)",
     re.VERBOSE | re.IGNORECASE,
 )
+_BORN_ELSEWHERE = any_of(
+    "geboren geburts(?:datum|tag) nac[íi] nacid[oa] nacimiento née?_le naissance 出生 生日 जन्म"
+)
+_ANY_DATE = (
+    rf"(?:{_FULL_DATE}|{_YEAR}年[01]?\d月[0-3]?\d[日号]"
+    rf"|[0-3]?\d(?:\.|er|[ ]de)?[ ][^\s\d]{{3,10}}(?:[ ]de)?[ ]{_YEAR})"
+)
+_FOREIGN_BIRTH_DATE = re.compile(
+    rf"{_BORN_ELSEWHERE}[^\d\n.;]{{0,24}}?({_ANY_DATE})|(?<!\d)({_ANY_DATE})[ ]?{_BORN_ELSEWHERE}",
+    re.VERBOSE | re.IGNORECASE,
+)
 _LABEL = re.compile(r"(?i)(?!born|birth of)")
 _LONG_AGO = re.compile(r"\b1[5-8]\d\d\b")
 _SOMEONE_CLOSE = re.compile(r"(?i)\b(?:I|we|my|our|you|your|patient|customer|client)\b[^.\n]*$")
@@ -70,7 +81,8 @@ _THING_BEFORE = re.compile(rf"(?i)\b(?:{_THING}|it|that)(?: is| was|['’]s)(?: 
 _THING_AFTER = re.compile(rf"(?i)(?: \w{{1,20}})? {_THING}\b")
 _PUZZLE = re.compile(
     r"(?i)\b(?:(?:times|twice|half) (?:as old|\S+ age)|sum of their ages"
-    r"|how old (?:is|are|was|will) (?!I\b|my\b|too\b))"
+    r"|how old (?:is|are|was|will) (?!I\b|my\b|too\b)|how many years|ages? (?:\w+ ){0,4}ratio"
+    r"|\d{1,9} ?[-+*/] ?\d+ ?=)"
 )
 _FIRST_PERSON = re.compile(r"(?i)\b(?:I|my|our)\b[^.\n]*$")
 
@@ -87,6 +99,13 @@ def birth_dates(text: str) -> Iterator[Span]:
         # A year alone is history, unless it is that of somebody in the conversation.
         if (len(match[1]) > 4 or is_personal) and not _LONG_AGO.search(match[1]):
             yield Span(*match.span(1), "BIRTH_DATE")
+
+
+@rule("BIRTH_DATE", trigger=rf"(?i){_BORN_ELSEWHERE}")
+def foreign_birth_dates(text: str) -> Iterator[Span]:
+    for match in _FOREIGN_BIRTH_DATE.finditer(text):
+        if not _LONG_AGO.search(match[0]):
+            yield Span(*match.span(match.lastindex or 0), "BIRTH_DATE")
 
 
 @rule(

@@ -1,4 +1,4 @@
-"""IP addresses, links and handles."""
+"""IP addresses, links, handles and the user names in paths."""
 
 import re
 from collections.abc import Iterator
@@ -37,7 +37,7 @@ _PROFILE = re.compile(
         | (?:github|gitlab)\.com/(?=[\w-]+/?$)
       )\w
     | /(?:~|@|u/|users?/(?=\d+/\w)|user/|people/|profile/)[\w.-]{2}
-    | [?&](?:e?mail|user(?:name|_?id)?|token|session|sig(?:nature)?)=[^&$]{4}
+    | [?&](?:e?mail|user(?:name|_?id)?)=[^&$]{4}
     """,
     re.VERBOSE | re.IGNORECASE,
 )
@@ -55,12 +55,14 @@ _KEYWORDS = re.compile(
 )
 _CODE = re.compile(r"```(?:(?!```).)*+(?:```)?|`[^`\n]{1,200}`", re.DOTALL)
 _DECORATED = re.compile(r"[ \t]*+\n\s{0,40}(?:@|(?:def|class|async|public|private|fun|export) )")
-_NAMED_HANDLE = re.compile(
-    r"\b(?:my|his|her|their) (?:\w{1,12} )?"
-    r"(?:user ?name|handle|gamertag|screen name|instagram|snapchat|discord|skype|telegram|venmo)"
-    r"(?: is:?|:) {1,3}[\"']?(?=[A-Za-z]{0,30}[\d_#]|[A-Za-z]+\.\w|(?-i:\w[a-z]{0,30}[A-Z]))"
-    r"(\w[\w.#-]{1,38}\w)",
-    re.IGNORECASE,
+_DECORATOR = re.compile(
+    r"(?:pytest|app|functools|torch|click|dataclasses|router|mock|tf|abc|typing|contextlib|api|bot"
+    r"|client|unittest|numba|jax)\.\w+"
+)
+_HOME = re.compile(
+    r"(?:(?<![\w.])/(?:home|Users)/|\b[A-Za-z]:\\{1,2}Users\\{1,2})"
+    r"(?!(?i:user(?:name)?|your\w*|me|name|runner|ubuntu|admin|pi|public|shared|default|app|node"
+    r"|ec2-user|jovyan)\b)(\w[\w.-]{1,30}\w)"
 )
 
 
@@ -92,13 +94,15 @@ def links(text: str) -> Iterator[Span]:
         yield Span(match.start(), match.start() + len(link), "PERSONAL_URL" if personal else "URL")
 
 
-@rule(
-    "HANDLE",
-    trigger=r"@[A-Za-z_]|\bu/|(?i)(name|handle|tag|gram|chat|discord|skype|venmo)( is|:)",
-)
+@rule("HANDLE", trigger=r"@[A-Za-z_]|\bu/")
 def handles(text: str) -> Iterator[Span]:
     prose = _CODE.sub(lambda code: " " * len(code[0]), text)
     for match in _MENTION.finditer(prose):
-        if not _KEYWORDS.fullmatch(match[1]) and not _DECORATED.match(text, match.end()):
+        is_code = _KEYWORDS.fullmatch(match[1]) or _DECORATOR.fullmatch(match[1])
+        if not is_code and not _DECORATED.match(text, match.end()):
             yield Span(*match.span(), "HANDLE")
-    yield from (Span(*match.span(1), "HANDLE") for match in _NAMED_HANDLE.finditer(text))
+
+
+@rule("HANDLE", trigger=r"/home/|[/\\]Users[/\\]")
+def home_folders(text: str) -> Iterator[Span]:
+    yield from (Span(*match.span(1), "HANDLE") for match in _HOME.finditer(text))

@@ -1,4 +1,4 @@
-"""Keys, tokens and passwords."""
+"""Keys and tokens that are known by their shape, or by their place in a request."""
 
 import re
 from collections.abc import Iterator
@@ -24,15 +24,10 @@ _SECRET = re.compile(
     """,
     re.VERBOSE | re.ASCII,
 )
-_NAMED_SECRET = re.compile(
-    r"""
-    (?: (?:password|passwd|passcode|secret|token|(?:api|access|secret|private)[ _-]?key)
-        ["']?[ ]{0,3}(?:[:=]|is\b:?)[ ]{0,3}["']?
-      | \bbearer[ ]
-    )
-    ([^\s"'`,;()\[\]{}<>]{6,}+)(?![(\[])
-    """,
-    re.VERBOSE | re.IGNORECASE,
+_BEARER = re.compile(r"(?i)\bbearer (?=[\w.~+/-]{0,200}?\d)([\w.~+/=-]{6,}+)")
+_URL_PARAMETER = re.compile(
+    r"(?i)[?&](?:pw|pwd|pass(?:word|code)?|(?:api_?)?key|\w{0,12}token|auth|session(?:_?id)?"
+    r"|sig(?:nature)?)=(?!YOUR)([\w.~+/%=-]{4,}+)"
 )
 _URL_PASSWORD = re.compile(r"://[^\s:/@]{0,64}:([^\s/@\[]{1,128})@")
 
@@ -46,13 +41,8 @@ def keys(text: str) -> Iterator[Span]:
     yield from (Span(*match.span(), "SECRET") for match in _SECRET.finditer(text))
 
 
-@rule(
-    "SECRET", trigger=r"(?i)(pass(word|wd|code)|secret|token|key)[\"' ]*([:=]|is)|bearer |://\S*@"
-)
-def passwords(text: str) -> Iterator[Span]:
-    yield from (Span(*match.span(1), "SECRET") for match in _URL_PASSWORD.finditer(text))
-    for match in _NAMED_SECRET.finditer(text):
-        value = match[1].rstrip(".?")
-        # "The password is required" and `token = settings.token` hold no secret.
-        if len(value) >= 6 and any(c.isdigit() for c in value):
-            yield Span(match.start(1), match.start(1) + len(value), "SECRET")
+@rule("SECRET", trigger=r"(?i)bearer |://\S*@|[?&]\w+=")
+def credentials_in_requests(text: str) -> Iterator[Span]:
+    for pattern in (_BEARER, _URL_PARAMETER, _URL_PASSWORD):
+        for match in pattern.finditer(text):
+            yield Span(match.start(1), match.start(1) + len(match[1].rstrip(".")), "SECRET")
