@@ -36,6 +36,7 @@ _EXAMPLES = {
     "ray": '"127.0.0.1:6379"',
     "reward_pattern": r"'Answer: (\d+)'",
     "rounds": "2",
+    "trainer": '["python", "train.py"]',
     "updates": "2",
     "workers": "4",
     "webhook": '"https://example.com/hook"',

@@ -100,7 +100,7 @@ class PolicySettings(Sharded):
     recipe: Recipes = ["auto"]
     """`auto` uses all the feedback. Or a recipe such as `dpo`, a list to chain, or `none`."""
     trainer: Annotated[list[str], Field(min_length=1)] | None = None
-    """[Your own command](trainers.md), such as `["python", "train.py"]`, in place of a recipe."""
+    """Your own training command, as a list of arguments, which runs in place of a recipe."""
     learning_rate: Positive | None = None  # type: ignore[assignment]
     """AdamW's peak learning rate. Unset: lower for a wider model, more steps, or all weights."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
