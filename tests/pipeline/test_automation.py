@@ -13,7 +13,7 @@ from forensics import files_holding
 from headwater.curation.intake.arrival import being_written
 from headwater.lineage.restrictions import today
 from headwater.notices import announce
-from headwater.orchestration import InputError, automation
+from headwater.orchestration import InputError, triggers
 from headwater.orchestration.retries import cancel_abandoned_runs, next_run_key
 from headwater.settings.loading import parse_settings
 from support import client, configure, feedback, listening, row, write_lines
@@ -191,7 +191,7 @@ def test_a_deadline_is_announced_once_a_day_until_it_is_heard(project, monkeypat
     request = project.open_request(subject="person-3", received=date(2026, 3, 1))
 
     def announced(day, cursor=None, status=200):
-        monkeypatch.setattr(automation, "today", lambda: date.fromisoformat(day))
+        monkeypatch.setattr(triggers, "today", lambda: date.fromisoformat(day))
         with listening(status) as (url, received):
             configure(project, {"notify.webhook": url})
             return tick(project, "deadlines", cursor)[1], received

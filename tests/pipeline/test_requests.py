@@ -144,7 +144,7 @@ def test_one_bad_request_refuses_the_file(read, bad):
 
 def test_expiry_launches_the_job_in_batches(read, monkeypatch):
     def tick(day):
-        for module in ("audit.requests", "orchestration.automation", "lineage.restrictions"):
+        for module in ("audit.requests", "orchestration.triggers", "lineage.restrictions"):
             monkeypatch.setattr(f"headwater.{module}.today", lambda: date.fromisoformat(day))
         definitions = read.definitions()
         result = definitions.resolve_sensor_def("retention")(dg.build_sensor_context())
@@ -174,7 +174,7 @@ def test_the_command_shows_its_plan_and_asks(read):
     assert (read.requests(), animals_stored(read)) == ([], ANIMALS)
     done = erase("--json", input="y\n")
     assert (done.returncode, Path(json.loads(done.stdout)["receipt"]).exists()) == (0, True)
-    with pytest.raises(InputError, match="No open request"):
+    with pytest.raises(InputError, match="cannot be cancelled"):
         read.cancel_request(read.requests()[0]["id"])
 
 
