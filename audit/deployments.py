@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Container
 from pathlib import Path
 
+from headwater.hashing import digest_file
 from headwater.ledger.entries import Export, Withdrawal
 from headwater.notices import announce
 from headwater.steps.contract import Context
@@ -45,6 +46,28 @@ def served_folder(link: Path) -> Path | None:
     return link.parent / link.readlink() if link.is_symlink() else None
 
 
+def followed_links(workspace: Workspace) -> dict[Path, Path]:
+    """Map each path that a backup tool turned from a link into a folder to what it duplicates."""
+
+    def content(folder: Path) -> dict[Path, str]:
+        files = filter(Path.is_file, folder.rglob("*"))
+        return {file.relative_to(folder): digest_file(file) for file in files}
+
+    copies = deployed_copies(workspace).items()
+    links = ((link_at(workspace, copy.deployment or ""), folder) for folder, copy in copies)
+    return {
+        link: folder
+        for link, folder in links
+        if link.is_dir() and not link.is_symlink() and content(link) == content(folder)
+    }
+
+
+def restore_links(workspace: Workspace) -> None:
+    for link, folder in followed_links(workspace).items():
+        shutil.rmtree(link)
+        link.symlink_to(folder.name)
+
+
 def withdraw(context: Context, folder: Path, copy: Export) -> None:
     """Delete a deployed copy. If it is being served, take it down first."""
     assert copy.deployment
@@ -58,6 +81,7 @@ def withdraw(context: Context, folder: Path, copy: Export) -> None:
 def withdraw_all_but(context: Context, clean: Container[str]) -> None:
     """Delete each deployed copy that is not of one of these versions, and any unfinished one."""
     workspace, table = context.workspace, context.settings.deployment
+    restore_links(workspace)
     for folder, copy in deployed_copies(workspace).items():
         if workspace.ledger.build(copy.build).version not in clean:
             withdraw(context, folder, copy)

@@ -10,7 +10,9 @@ from headwater.audit.deployments import (
     announce_change,
     deployed_copies,
     draft_for,
+    followed_links,
     link_at,
+    restore_links,
     served_folder,
     withdraw,
 )
@@ -46,6 +48,7 @@ class Deployment(Step):
             is_free = any(Path(copy.path).name == served.name for copy in copies)
         else:
             is_free = not link.exists() or (link.is_dir() and not any(link.iterdir()))
+            is_free = is_free or link in followed_links(context.workspace)
         if not is_free or link.is_mount():
             raise InputError(
                 f"deployment.path is {link}, which Headwater did not write. It must become a link,"
@@ -73,6 +76,7 @@ class Deployment(Step):
         The copy that it replaces stays until the next change, since a server may be loading it.
         """
         workspace, link = context.workspace, link_at(context.workspace, self._path)
+        restore_links(workspace)
         champion, previous = _champion(context), served_folder(link)
         is_due = not self.is_in_place(context)
         if champion and is_due:

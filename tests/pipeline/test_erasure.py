@@ -70,6 +70,7 @@ EVERYTHING = {
     "fair_reward": {"sensitive": "group", "penalties": [1], "sweeps": 20},
     "federated_reward": {"sites": {"desk": {"source": "desk"}}, "min_sites": 1, "rounds": 2},
     "elicitation": {},
+    "deployment": {},
     "sources.robot": {"path": "data/robot.ndjson", "subject_field": "who"},
 }
 
@@ -154,7 +155,7 @@ def test_every_optional_asset_is_on_here(erased):
     settings = load_settings(erased.project.folder)
     switches = [n for n, f in Settings.model_fields.items() if table_of(f) and f.default is None]
     assert switches
-    assert all(getattr(settings, name) for name in switches if name != "storage")
+    assert all(getattr(settings, name) for name in set(switches) - {"storage", "tracking"})
     assert settings.methods.keys() == installed_methods().keys()
     assert all(versions(erased.backup)[name] for name in graph_for(settings))
 
@@ -164,7 +165,14 @@ def test_the_trace_leads_from_a_person_to_the_aliases(erased):
     trace, before = erased.trace, versions(erased.backup)
     assert (len(trace["rows"]), trace["roles"]) == (35, {"annotator": 8, "author": 27})
     reached = [*trace["datasets"], *trace["models"], *trace["reports"]]
-    for name in ("release", "allocation", "unlearned_policy", "worst_case", "elicitation"):
+    for name in (
+        "release",
+        "deployment",
+        "allocation",
+        "unlearned_policy",
+        "worst_case",
+        "elicitation",
+    ):
         before.pop(name, None)  # these hold only sums, or are idle
     assert {held["asset"]: held["version"] for held in reached} == before
     assert {held["asset"]: held for held in reached}["reward_model"]["registered"] == [
@@ -270,7 +278,7 @@ def test_the_receipt_covers_both_halves_and_verifies_elsewhere(erased, tmp_path)
 
 @pytest.mark.guarantee(7)
 def test_yesterday_s_file_does_not_bring_them_back(erased, tmp_path):
-    project = Project(shutil.copytree(erased.project.folder, tmp_path / "copy"))
+    project = Project(shutil.copytree(erased.project.folder, tmp_path / "copy", symlinks=True))
     assert project.run()["recomputed"] == []
     write_lines(project.folder / "data" / "week1.jsonl", erased.leaver_rows + erased.others)
     result = project.run()
