@@ -98,7 +98,9 @@ class Lexicon:
         if not self._known or announced or _AFTER_A_SURNAME.match(text, span.end):
             return True
         is_thing = follows(_ARTICLE, text, span.start) and not _WHO.match(text, span.end)
-        if is_thing or _SOFTWARE.issuperset(words):  # as in "the Billy bookcase"
+        if (is_thing and len(words) == 1) or _SOFTWARE.issuperset(
+            words
+        ):  # as in "the Billy bookcase"
             return False
         if has_given_name and not self._is_ordinary(words[0]):
             return True

@@ -54,7 +54,8 @@ def _rewrite_text(text: str, rewrite: Rewrite, label: str) -> str:
     """Rewrite a text whole or, where it is JSON or has a fenced block of it, value by value."""
     if _is_json(text):
         return _rewrite_json(text, rewrite)
-    if len(parts := _FENCED_JSON.split(text)) > 1 and all(map(_is_json, parts[1::2])):
+    parts = _FENCED_JSON.split(text) if "```json" in text else []
+    if len(parts) > 1 and all(map(_is_json, parts[1::2])):
         return "".join(_rewrite_text(part, rewrite, "") for part in parts)
     # The key goes along as context: it is what marks a password or a bare phone number.
     after = rewrite(label + text)

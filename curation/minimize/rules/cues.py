@@ -53,7 +53,7 @@ _ASKS = re.compile(
     r"(?i)[?？]|\b(?:please|provide|enter|confirm|tell me|give me|send me|share|need|bitte"
     r"|por favor|veuillez)\b|请|कृपया"
 )
-_YOUR = re.compile(r"(?i)\b(?:your|the|ihre?n?|deine?n?|su|tu|votre|ton|ta)\b|[您你]的|आपक")
+_YOURS = re.compile("your |s the | ihr| dein| su | tu |votre |您的|你的|आपक")
 _LEAD_IN = r"(?i:(?:(?:yes|yeah|sure|ok|okay|ja|sí|oui)[,.!]? )?(?:(?:it['’]?s|it is|that['’]s) )?)"
 _SENTENCE = re.compile(r"[^.!?？。\n]+[?？]?")
 _QUESTION_CHARS = 300
@@ -68,7 +68,9 @@ class Cue:
 
     @cached_property
     def rule(self) -> Rule:
-        return Rule((self.type,), rf"(?i)(^|[^a-z]){self._words}", self._find)
+        unspaced = [word for word in self.words.split() if word[0] > "ɏ"]
+        trigger = "|".join([rf"(?i)(^|[^a-z]){self._words}([^a-z]|$)", *unspaced])
+        return Rule((self.type,), trigger, self._find)
 
     def answers(self, question: str, answer: str) -> Iterator[Span]:
         """Find the values in an answer to a question that asks for this kind of value."""
@@ -196,10 +198,9 @@ CUES = (
 
 def question_in(text: str) -> str | None:
     """Return the last sentences of a text that ask the reader for something of theirs."""
-    ending = text[-_QUESTION_CHARS:]
-    if not _ASKS.search(ending):
+    if not _YOURS.search(ending := text[-_QUESTION_CHARS:].lower()):
         return None
-    asking = (s for s in _SENTENCE.findall(ending) if _ASKS.search(s) and _YOUR.search(s))
+    asking = (s for s in _SENTENCE.findall(ending) if _ASKS.search(s))
     return " ".join(asking) or None
 
 
