@@ -2,10 +2,11 @@
 
     python benchmarks/personal_data.py DATA [--presidio-python PYTHON] [PART ...]
 
-DATA holds the folders presidio-synth, wikigold, wnut17, exports, tau-bench-airline, gsm8k,
-hh-helpful-base and qa-feedback. The rules were written against presidio-synth's even templates, and
-the odd ones are the result. Presidio runs in an environment of its own, with presidio-analyzer and
-spaCy's en_core_web_lg.
+DATA holds the folders presidio-synth, wikigold, wnut17, tau-bench-airline, gsm8k, hh-helpful-base
+and qa-feedback. The rules were written against presidio-synth's even templates, WNUT-17's training
+posts and `support_lines/tuning.jsonl`. The results are from the odd templates, the development
+posts and `support_lines/held_out.jsonl`. The support lines are generated and model-labelled.
+Presidio runs in an environment of its own, with presidio-analyzer and spaCy's en_core_web_lg.
 """
 
 import argparse
@@ -14,16 +15,18 @@ import re
 import subprocess
 import time
 import timeit
-from collections import Counter, defaultdict
+from collections import Counter
+from functools import partial
 from pathlib import Path
 
 from pairs import read_rows
+from scipy.stats import binomtest
 
 from headwater.assets.data.minimizing import detector_for
 from headwater.curation.minimize.detector import Detector
 from headwater.curation.minimize.stage import rewrite
 from headwater.curation.minimize.texts import COLUMNS, texts_of
-from headwater.records.schema import PLACEHOLDER
+from headwater.orchestration import Project
 from headwater.settings.minimize import Minimize
 from headwater.settings.schema import Settings
 from headwater.storage.cache import Cache
@@ -31,16 +34,17 @@ from headwater.storage.cache import Cache
 Spans = list[list[tuple[int, int, str]]]
 
 
-def detector(kind: str = "full") -> Detector:
+def detector(kind: str = "full", **policy: str) -> Detector:
     """Return a detector with a cold cache and a warm model."""
-    settings = Settings(name="bench", minimize=Minimize(detector=kind, tagger=arguments.tagger))
+    minimize = Minimize(detector=kind, tagger=arguments.tagger, policy=policy)
+    settings = Settings(name="bench", minimize=minimize)
     detect = detector_for(settings, Path.cwd(), Cache())
     detect({"warm-up": ["Ask Dana about it."]})
     return detect
 
 
 def headwater(texts: list[str], all_types: bool = True) -> tuple[Spans, float]:
-    detect = detector()
+    detect = detector(PUBLIC_PERSON="redact")  # the data sets do not tell them from other people
     started = time.perf_counter()
     findings = detect({str(n): [text] for n, text in enumerate(texts)}, all_types)
     return [spans for [spans] in findings.values()], time.perf_counter() - started
@@ -109,27 +113,23 @@ def read_conll(path: Path) -> tuple[list[str], Spans]:
 
 
 def names() -> None:
-    """Print the share of names that are covered whole, on wikigold and WNUT-17."""
+    """Print the share of names that are covered whole, and of findings that touch a name."""
     for file in ("wikigold/wikigold.conll.txt", "wnut17/emerging.dev.conll"):
-        texts, gold = zip(
-            *((t, s) for t, s in zip(*read_conll(arguments.data / file), strict=True) if s),
-            strict=True,
-        )
-        for name, detect in detectors().items():
-            hits = Counter()
-            for text, truth, spans in zip(texts, gold, detect(list(texts))[0], strict=True):
-                people = covered(
-                    text, [span for span in spans if span[2].endswith(("PERSON", "HANDLE"))]
-                )
-                for span in truth:
-                    letters = covered(text, [span])
-                    hits.update(
-                        all=1, person=letters <= people, any=letters <= covered(text, spans)
-                    )
-            print(
-                f"{name:<10} {file:<30} {hits['all']} names  covered whole as a person"
-                f" {hits['person'] / hits['all']:.3f}, as any type {hits['any'] / hits['all']:.3f}"
-            )
+        texts, gold = read_conll(arguments.data / file)
+        as_in_a_run = {"Headwater": partial(headwater, all_types=False)}
+        for name, detect in (detectors() | as_in_a_run).items():
+            recalled, right = [], []
+            for text, truth, spans in zip(texts, gold, detect(texts)[0], strict=True):
+                people = [span for span in spans if span[2].endswith("PERSON")]
+                found = covered(text, [*people, *(span for span in spans if span[2] == "HANDLE")])
+                recalled += [covered(text, [span]) <= found for span in truth]
+                right += [bool(covered(text, [span]) & covered(text, truth)) for span in people]
+            print(f"{name:<10} {file:<28} recall {share(recalled)}, precision {share(right)}")
+
+
+def share(hits: list[bool]) -> str:
+    low, high = binomtest(sum(hits), len(hits)).proportion_ci(method="wilson")
+    return f"{sum(hits) / len(hits):.3f} ({low:.3f} to {high:.3f}) of {len(hits):,}"
 
 
 def minimized(texts: list[str]) -> list[str]:
@@ -140,16 +140,15 @@ def minimized(texts: list[str]) -> list[str]:
 
 def support() -> None:
     """Print how many of the support lines' values go, and how much of what must stay does."""
-    with (arguments.data / "exports/support_lines.jsonl").open() as file:
-        lines = list(map(json.loads, file))
-    gone, kept = defaultdict(list), defaultdict(list)
-    for line, after in zip(lines, minimized([line["text"] for line in lines]), strict=True):
-        for kind in ("all", line["kind"]):
-            gone[kind] += [value not in after for value in line["remove"]]
-            kept[kind] += [value in after for value in line["keep"]]
-    for kind in gone:
-        removed, stayed = (f"{sum(hits)} of {len(hits)}" for hits in (gone[kind], kept[kind]))
-        print(f"support lines, {kind:<8} removed {removed}, kept {stayed}")
+    for file in sorted(Path(__file__).with_name("support_lines").glob("*.jsonl")):
+        overrides = {"minimize.tagger": arguments.tagger}
+        rows = list(Project(Path.cwd()).scan(file, field="text", overrides=overrides))
+        marks = [mark for row in rows for mark in row.get("marks", ())]
+        removed, kept = ([m["met"] for m in marks if m["mark"] == k] for k in ("remove", "keep"))
+        unread = sum("unread_language" in row for row in rows)
+        print(
+            f"{file.stem}: removed {share(removed)}, kept {share(kept)}, {unread} lines set aside"
+        )
 
 
 def structure() -> None:
@@ -175,7 +174,6 @@ def structure() -> None:
         problems = ["{question}\n{answer}".format(**json.loads(line)) for line in file]
     numbers = answers = 0
     for old, new in zip(problems, minimized(problems), strict=True):
-        new = PLACEHOLDER.sub("", new)
         numbers += re.findall(r"\d+", old) != re.findall(r"\d+", new)
         answers += old.split("####")[-1] != new.split("####")[-1]
     print(f"gsm8k: of {len(problems):,}, {answers} answers changed, and a number in {numbers}")
@@ -215,7 +213,7 @@ def changes() -> None:
         print(
             f"{name:<16} {len(changed) / len(drafts):.1%} of {len(drafts):,} rows"
             f" and {share:.2%} of words"
-            f" changed, {sum(bool(d.fault) for d in drafts)} rows dropped"
+            f" changed, dropped {dict(Counter(d.fault for d in drafts if d.fault))}"
             f"  {dict(types.most_common(5))}"
         )
 
@@ -229,8 +227,11 @@ def speed() -> None:
     rules, records = detector("rules"), {str(n): [text] for n, text in enumerate(texts)}
     first, *later = timeit.repeat(lambda: rules(records), "gc.enable()", number=1, repeat=6)
     times = {"Rules, at first": first, "Rules, later": sorted(later)[2]}
-    times["Full"] = headwater(texts, all_types=False)[1]
-    times["Full, all types"] = headwater(texts)[1]
+    detect, started = detector(), time.perf_counter()
+    detect(records)
+    for text in texts:
+        detect.unread_language([text])
+    times["Full"] = time.perf_counter() - started
     if arguments.presidio_python:
         times["Presidio"] = presidio(texts)[1]
     for name, seconds in times.items():
@@ -243,7 +244,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--presidio-python")
-    parser.add_argument("--tagger", default=Minimize().tagger)
+    parser.add_argument("--tagger", nargs="+", default=Minimize().tagger)
     arguments = parser.parse_intermixed_args()
     for part in arguments.parts:
         parts[part]()

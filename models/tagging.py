@@ -94,7 +94,7 @@ class TokenTagger:
             spans, scores = zip(*subwords, strict=True)
             mean = scores[0] if len(scores) == 1 else np.mean(scores, axis=0)
             label = self.labels[mean[1:].argmax()] if mean[0] < 0.5 else ""
-            words.append(Entity(spans[0][0], spans[-1][1], label, float(1 - mean[0])))
+            words.append(Entity(spans[0][0], spans[-1][1], label, float(mean[1:].max())))
         for label, group in groupby(words, lambda word: word.label):
             run = list(group)
             if label and (value := re.search(r"(?s)\w(?:.*\w)?", text[run[0].start : run[-1].end])):

@@ -8,8 +8,11 @@ from typing import Any
 from headwater.assets.data.minimizing import detector_for, searcher_for
 from headwater.curation.intake.formats.detection import read_rows
 from headwater.curation.intake.paths import ABSENT, look_up
-from headwater.curation.intake.rows import UnreadableError, fold
-from headwater.curation.minimize.stage import rewrite
+from headwater.curation.intake.rows import Fields, UnreadableError, fold
+from headwater.curation.intake.values import decode
+from headwater.curation.minimize.scoring import is_kept, is_removed
+from headwater.curation.minimize.spans import Findings
+from headwater.curation.minimize.stage import UNREAD_LANGUAGE, rewrite
 from headwater.curation.minimize.texts import COLUMNS
 from headwater.errors import HeadwaterError, InputError
 from headwater.settings.loading import settings_or_defaults
@@ -22,7 +25,7 @@ _CHUNK = 1024  # rows
 def scan_file(
     settings: Settings, folder: Path, path: Path, field: str, all_types: bool
 ) -> Iterator[dict[str, Any]]:
-    """Yield each row's line and spans. Raise if no row turns out to have the field."""
+    """Yield each row's line, spans and marks. Raise if no row turns out to have the field."""
     detect = detector_for(settings, folder, Cache())
     names = {fold(field), fold(field.split(".")[0])}
     rows = read_rows(path, path.name, lambda header: not names.isdisjoint(header))
@@ -36,10 +39,17 @@ def scan_file(
         by_path = [dict(_texts_in(value)) for value in values]
         findings = detect({str(i): [*texts.values()] for i, texts in enumerate(by_path)}, all_types)
         scanned = zip(chunk, values, by_path, findings.values(), strict=True)
-        for (line, _), value, texts, spans in scanned:
+        for (line, row), value, texts, spans in scanned:
             result: dict[str, Any] = {"line": line, "spans": []}
             if isinstance(value, UnreadableError) or spans is None:
                 result["problem"] = "detector_error" if spans is None else str(value)
+            elif language := detect.unread_language([*texts.values()]):
+                result["unread_language"] = language
+            if not isinstance(row, UnreadableError) and spans is not None:
+                changed = [
+                    [s for s in found if detect.actions[s.type] != "retain"] for found in spans
+                ]
+                result |= _scored_marks(row, [*texts.values()], changed)
             for (dotted, text), in_text in zip(texts.items(), spans or (), strict=False):
                 result["spans"] += [
                     span._asdict()
@@ -54,6 +64,19 @@ def scan_file(
     if not seen:
         advice = "Check its name, and use dots for a nested field."
         raise InputError(f"No row of {path.name} has the field {field!r}. {advice}")
+
+
+def _scored_marks(row: Fields, texts: Sequence[str], findings: Findings) -> dict[str, Any]:
+    """Judge the values in a row's `remove` and `keep`: each is a list, or has one value a line."""
+    marks = []
+    for name, is_met in {"remove": is_removed, "keep": is_kept}.items():
+        values = decode(row.get(name))
+        lines = values if isinstance(values, list) else str(values or "").splitlines()
+        for value in filter(None, (str(line).strip() for line in lines)):
+            is_there = any(value in text for text in texts)
+            met = is_met(value, texts, findings) if is_there else None
+            marks.append({"mark": name, "text": value, "met": met})
+    return {"marks": marks} if marks else {}
 
 
 def _texts_in(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
@@ -90,6 +113,8 @@ def minimize_prompt(
         "a": [{"role": "assistant", "content": answer or reply or ""}],
     }
     [draft] = rewrite([row], detector_for(settings, folder, cache), searcher)
+    if draft.fault and draft.fault.startswith(UNREAD_LANGUAGE):
+        raise InputError("The tagger cannot read the prompt's language. See minimize.languages.")
     if draft.fault:
         raise HeadwaterError(
             f"The prompt is withheld ({draft.fault}). If it is too long for the model, shorten it."

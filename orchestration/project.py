@@ -68,7 +68,7 @@ class Project:
     def scan(
         self, file: StrPath, *, field: str, all_types: bool = False, overrides: Fields | None = None
     ) -> Iterator[Json]:
-        """Yield the `spans` of personal data in one field of each row."""
+        """Yield the `spans` of personal data in one field of each row, and its scored `marks`."""
         from headwater.orchestration.inspection import scan_file
 
         settings = settings_or_defaults(self.folder, overrides)
@@ -130,6 +130,13 @@ class Project:
 
         context = self._context()
         return locate_decisions(context, views.find_build(context, asset, latest)).to_dicts()
+
+    def replacements(self, *, latest: bool = False) -> Json:
+        """List some rows before and after minimizing, and the terms that were replaced most."""
+        from headwater.audit.replacements import describe_replacements
+
+        context = self._context()
+        return describe_replacements(context, views.find_build(context, "minimized", latest))
 
     def changes(self, *, page: StrPath | None = None, force: bool = False) -> Json:
         """Compare the latest delivery of feedback with the earlier rows, and list past metrics.

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from headwater.assets.inputs.files import model_digest
+from headwater.hashing import Key
 from headwater.models.hub import ModelFiles, locate
 from headwater.models.language.access import LanguageModels
 from headwater.settings.schema import Settings
@@ -20,27 +21,35 @@ if TYPE_CHECKING:
     from headwater.curation.minimize.search.disclosure import Searcher
 
 
-def tagger_files(settings: Settings, folder: Path, download: bool = False) -> ModelFiles | None:
-    if settings.minimize.detector == "rules":
-        return None
-    return locate(settings.minimize.tagger, "minimize.tagger", folder, download=download)
+def tagger_files(settings: Settings, folder: Path) -> list[ModelFiles]:
+    names = settings.minimize.tagger if settings.minimize.detector != "rules" else []
+    return [locate(name, "minimize.tagger", folder, download=True) for name in names]
 
 
 def detector_for(settings: Settings, folder: Path, cache: Cache) -> Detector:
     from headwater.curation.minimize.detector import Detector
 
-    if (files := tagger_files(settings, folder, download=True)) is None:
-        return Detector(settings.minimize, None, cache)
+    if not (files := tagger_files(settings, folder)):
+        return Detector(settings.minimize, [], cache)
+    from headwater.curation.filtering.language import require_known
     from headwater.models.tagging import TokenTagger
 
-    return Detector(settings.minimize, TokenTagger(files, settings.device, cache), cache)
+    if settings.minimize.languages != ["en"]:
+        require_known(settings.minimize.languages, "minimize.languages")
+    taggers = [TokenTagger(model, settings.device, cache) for model in files]
+    return Detector(settings.minimize, taggers, cache)
 
 
-def minimize_in_worker(settings: Settings, rows: pl.DataFrame) -> dict[str, pl.DataFrame]:
+def surrogate_key(context: Context) -> Key:
+    """Derive the key that seeds surrogates. Workers get this one, and never the project's."""
+    return Key(context.workspace.key.hash("surrogates", None).encode())
+
+
+def minimize_in_worker(settings: Settings, key: Key, rows: pl.DataFrame) -> dict[str, pl.DataFrame]:
     """Minimize a chunk in a worker process, which has none of the project's files."""
     from headwater.curation.minimize.stage import minimize_chunk
 
-    return minimize_chunk(rows, detector_for(settings, Path(), Cache()), None)
+    return minimize_chunk(rows, detector_for(settings, Path(), Cache()), None, key)
 
 
 def searcher_for(
@@ -60,8 +69,8 @@ def searcher_for(
 def detection_parameters(context: Context) -> dict[str, Any]:
     """Return the detector's settings as step parameters. Its lists hold names, so are hashed."""
     settings = context.settings.minimize
-    has_tagger = settings.detector != "rules"
-    tagger = model_digest(context, settings.tagger, "minimize.tagger") if has_tagger else None
+    names = settings.tagger if settings.detector != "rules" else []
+    digests = [model_digest(context, name, "minimize.tagger") for name in names]
     lists = settings.model_dump(include={"allow", "deny", "patterns"})
-    hashes = {"lists": context.workspace.key.hash("settings", lists), "tagger_sha256": tagger}
-    return settings.model_dump(exclude={"search", *lists}) | hashes
+    hashes = {"lists": context.workspace.key.hash("settings", lists), "tagger_sha256": digests}
+    return settings.model_dump(exclude={"search", *lists}) | {"policy": settings.actions} | hashes

@@ -23,7 +23,7 @@ from headwater.steps.contract import Context
 # which counts the runs that read something new. A query's batch also has its `cursor` and `reader`.
 FileEntry = dict[str, Any]
 
-READER_VERSION = 2  # raise it whenever the same file and settings could give other records
+READER_VERSION = 3  # raise it whenever the same file and settings could give other records
 NOT_READ = {"withdrawn", "origin", "generated_by", "weight"}  # they have no bearing on `raw`
 # Settings that have no bearing on a file's snapshot.
 _NOT_PARSED = {"path", "annotators_are_authors", "keep_rotated", *NOT_READ, *TERMS}

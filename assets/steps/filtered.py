@@ -32,7 +32,7 @@ class Filtered(Step):
         if languages := context.settings.filter.languages:
             from headwater.curation.filtering.language import require_known
 
-            require_known(languages)
+            require_known(languages, "filter.languages")
 
     def parameters(self, context: Context) -> dict[str, Any]:
         settings, hash_of = context.settings.filter, context.workspace.cache.digest_file

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from headwater.assets.data.minimizing import detector_for
+from headwater.assets.data.minimizing import detector_for, surrogate_key
 from headwater.settings.minimize import DIRECT_TYPES
 from headwater.steps.contract import Context
 
@@ -28,18 +28,25 @@ class ReplyMinimizer:
         return detector_for(self._context.settings, workspace.folder, workspace.cache)
 
     def __call__(self, replies: Sequence[Reply]) -> list[Reply | None]:
-        """Return each reply minimized, or None where that failed."""
+        """Return each reply minimized, or None where that failed.
+
+        What it repeats from its prompt stays, since that is minimized already.
+        """
+        from headwater.curation.minimize.spans import pieces_of
         from headwater.curation.minimize.stage import rewrite
         from headwater.curation.minimize.texts import COLUMNS
+        from headwater.records.schema import prompt_text
 
         rows = [
             dict.fromkeys(COLUMNS)
             | {"id": f"{reply.origin.id}#{i}", "kind": "rating", "a": reply.reply}
+            | {"cleared": pieces_of(prompt_text(reply.prompt))}
             for i, reply in enumerate(replies)
         ]
+        drafts = rewrite(rows, self.detector, key=surrogate_key(self._context))
         return [
             None if draft.fault else replace(reply, reply=draft.row["a"])
-            for reply, draft in zip(replies, rewrite(rows, self.detector), strict=True)
+            for reply, draft in zip(replies, drafts, strict=True)
         ]
 
     def leaks(self, examples: Sequence[Example], texts: Sequence[str]) -> list[bool]:

@@ -16,7 +16,7 @@ from headwater.audit.recipients import endpoints_of
 from headwater.ledger.entries import Build, Export, Receipt
 from headwater.lineage.releases import describe_release, last_release, model_specs
 from headwater.records.schema import MEANINGS
-from headwater.settings.minimize import Minimize
+from headwater.settings.minimize import INDIRECT_TYPES
 from headwater.steps.contract import Context
 from headwater.steps.freshness import AssetStatus
 from headwater.workspace.continuity import RECEIPT
@@ -99,7 +99,8 @@ def _sources(context: Context, reader: Build) -> list[Json]:
 def _minimizing(build: Build) -> Json:
     """Describe what minimizing found, and how it treated each type of personal data."""
     parameters = build.fingerprint.parameters
-    actions = Minimize().actions | parameters["policy"]
+    # Builds of formats 1 and 2 list only the actions that the user set.
+    actions = dict.fromkeys(INDIRECT_TYPES, "retain") | {"AGE": "abstract"} | parameters["policy"]
     metrics = (name for name in build.metrics if name.startswith("found."))
     counts = {name.removeprefix("found.").upper(): int(build.metrics[name]) for name in metrics}
     searched = ", or as the search for least disclosure chose" if "search" in parameters else ""

@@ -58,6 +58,10 @@ _COLUMNS: dict[str, tuple[pl.DataType, str]] = {
     "terms": (_TERMS, "What was declared of its source."),
     "deleted": (pl.Boolean(), "Whether the source marks part of it as deleted."),
     "kept": (pl.String(), "The fields in the source's keep, as JSON. Cleared by filtered."),
+    "identifiers": (
+        pl.List(pl.String),
+        "Its authors' ids, names and emails, where its text has them. Cleared by minimized.",
+    ),
     "copy_key": (pl.String(), "Shared by exact copies, in either order of sides."),
     "split": (pl.String(), "train or test. Set by filtered."),
     "votes": (_VOTES, "Each row that voted on this one, and how. Set by relabelled."),
@@ -126,10 +130,11 @@ def upgraded(rows: pl.DataFrame) -> pl.DataFrame:
     if not old:
         return rows
     rows = rows.cast(dict.fromkeys(old, _MESSAGES), strict=False)
-    if set(SCHEMA) - set(rows.columns) != {"kept"}:
+    added = {name: pl.lit(None, SCHEMA[name]) for name in ("kept", "identifiers")}
+    if set(SCHEMA) - set(rows.columns) != set(added):
         return rows
     others = [name for name in rows.columns if name not in SCHEMA]
-    return rows.with_columns(kept=pl.lit(None, pl.String)).select(*SCHEMA, *others)
+    return rows.with_columns(**added).select(*SCHEMA, *others)
 
 
 def version_of(rows: pl.DataFrame) -> str:

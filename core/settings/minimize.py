@@ -3,7 +3,7 @@
 import difflib
 from typing import Annotated, Literal, Self
 
-from pydantic import StringConstraints, model_validator
+from pydantic import Field, StringConstraints, model_validator
 
 from headwater.settings.table import SMALL_CHAT_MODEL, Count, OneOrMore, Positive, Private, Table
 
@@ -20,6 +20,7 @@ INDIRECT_TYPES = (
     "AGE", "URL", "RESERVED_IP", "PUBLIC_PERSON", "DATE", "ORGANIZATION", "PLACE", "NATIONALITY",
     "JOB_TITLE",
 )  # fmt: skip
+_TAGGERS = ["dslim/distilbert-NER", "dslim/bert-base-NER-uncased"]
 
 
 class Search(Table):
@@ -51,9 +52,11 @@ class Minimize(Table):
     """How `minimized` finds personal data, and what it does with it."""
 
     detector: Literal["full", "rules"] = "full"
-    """`full` adds a tagger to the rules. `rules` finds a name only after cues like "my name is"."""
-    tagger: str = "dslim/distilbert-NER"
-    """The token-classification model of the `full` detector, by Hugging Face name or folder."""
+    """`full` adds taggers to the rules. `rules` finds a name only after cues like "my name is"."""
+    tagger: Annotated[OneOrMore, Field(min_length=1)] = _TAGGERS
+    """Token-classification models, by name or folder. Later ones read what the first may miss."""
+    languages: OneOrMore = ["en"]
+    """The languages that the first tagger reads. A row with any other is set aside."""
     labels: dict[str, TypeName] = {}
     """Maps the tagger's labels to types of personal data or `IGNORE`. Common labels are known."""
     policy: dict[TypeName, Action] = {}
@@ -70,9 +73,9 @@ class Minimize(Table):
     def actions(self) -> dict[str, Action]:
         """The action for every type of personal data, in order of precedence."""
         custom = sorted({*self.patterns, *self.labels.values()} - {"IGNORE", *INDIRECT_TYPES})
-        actions: dict[str, Action] = dict.fromkeys([*custom, *DIRECT_TYPES], "redact")
+        actions: dict[str, Action] = dict.fromkeys([*custom, *DIRECT_TYPES], "surrogate")
         actions |= dict.fromkeys(INDIRECT_TYPES, "retain")
-        actions["AGE"] = "abstract"
+        actions |= {"AGE": "abstract", "SPECIAL_CATEGORY": "abstract"}
         return actions | self.policy
 
     @model_validator(mode="after")

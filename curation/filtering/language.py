@@ -19,17 +19,18 @@ def _identifier() -> Any:
     return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
 
 
-def require_known(languages: list[str]) -> None:
+def require_known(languages: list[str], setting: str) -> None:
     if unknown := set(languages) - set(_identifier().nb_classes):
         raise InputError(
-            f'filter.languages has the unknown code {min(unknown)!r}. Use codes such as "en".'
+            f'{setting} has the unknown code {min(unknown)!r}. Use codes such as "en".'
         )
 
 
-def detect_languages(texts: pl.Series) -> pl.Series:
-    def detect(text: str) -> str | None:
-        language, probability = _identifier().classify(text[:_SAMPLE])
-        is_clear = probability >= _MIN_PROBABILITY and len(text.encode()) >= _MIN_BYTES
-        return language if is_clear else None
+def language_of(text: str) -> str | None:
+    language, probability = _identifier().classify(text[:_SAMPLE])
+    is_clear = probability >= _MIN_PROBABILITY and len(text.encode()) >= _MIN_BYTES
+    return language if is_clear else None
 
-    return pl.Series("language", map(detect, texts), pl.String)
+
+def detect_languages(texts: pl.Series) -> pl.Series:
+    return pl.Series("language", map(language_of, texts), pl.String)

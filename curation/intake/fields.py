@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from headwater.curation.intake.paths import look_up
-from headwater.curation.intake.people import PersonRef
+from headwater.curation.intake.people import PersonRef, identifiers_in_text
 from headwater.curation.intake.questions import UnclearError
 from headwater.curation.intake.rows import (
     Fields,
@@ -64,6 +64,7 @@ def read_fields(
         "model_a": _model_name(record.get("model_a")),
         "model_b": _model_name(record.get("model_b")),
         "kept": json.dumps(kept, sort_keys=True) if kept else None,
+        "identifiers": identifiers_in_text(record, rows[0], people) or None,
     }
 
 

@@ -18,7 +18,8 @@ from headwater.curation.intake.rows import (
 )
 from headwater.curation.intake.values import decode
 from headwater.people.fields import FIELD_SETTINGS, USUAL_FIELDS, field_name
-from headwater.people.ids import FORMER, ROLES, Role, canonical_id, is_rounded
+from headwater.people.ids import FORMER, ROLES, Role, canonical_id, is_placeholder, is_rounded
+from headwater.records.schema import CONVERSATION, Row
 from headwater.settings.sources import Source
 
 _ID = "(id|uuid|guid|name|username|email|login|handle|hash|number)"
@@ -31,6 +32,7 @@ _LOOKS_LIKE = {
     "annotator": f"{_JUDGE}{_ID}?|worker|(annotated|labell?ed|rated|reviewed)by",
 }
 _METADATA = "meta(data)?|context|attributes|properties|extra|info|profile|session"
+_MAY_IDENTIFY = re.compile(r"(?!(?:\d{1,3}|(?:19|20)\d\d|\d+00)$).{3,128}")
 _LONGEST_ID = 128  # characters. A longer value is what the person said
 
 
@@ -104,6 +106,43 @@ class PeopleFinder:
             for rank, (path, ids) in enumerate(people.items())
             for person in ids
         ]
+
+
+def identifiers_in_text(record: Row, row: Fields, people: Sequence[PersonRef]) -> list[str]:
+    """List the authors' ids, names and emails that a record's text holds, for `minimized` to find.
+
+    One that the text does not hold is not stored. A short number or a year could be anything.
+    """
+    values = {ref.person for ref in people if ref.role == "author"} | set(_names_in(row))
+    values |= {word for value in values if " " in value for word in value.split()}
+    values = {v for v in values if _MAY_IDENTIFY.fullmatch(v) and not is_placeholder(v)}
+    if not values:
+        return []
+    turns = [turn for part in CONVERSATION for turn in record.get(part) or ()]
+    texts = (turn.get(name) for turn in turns for name in ("content", "tool_calls"))
+    text = "\n".join(filter(None, texts)).casefold()
+    present = (value for value in values if value.casefold() in text)
+    return sorted(
+        v for v in present if re.search(rf"(?<![^\W_]){re.escape(v.casefold())}(?![^\W_])", text)
+    )
+
+
+def _names_in(row: Fields, is_a_person: bool = False, depth: int = 0) -> Iterator[str]:
+    """Yield the names and emails in a row's fields. A bare `name` may be that of a trace."""
+    for name, value in row.items():
+        if _may_hold_people(name) and depth < 2 and isinstance(nested := decode(value), dict):
+            is_one = not re.fullmatch(_METADATA, name)
+            yield from _names_in(folded(nested), is_one, depth + 1)
+        elif isinstance(value, str) and _holds_a_name(name, is_a_person or "email" in row):
+            yield value.strip()
+
+
+@lru_cache(4096)
+def _holds_a_name(field: str, is_of_a_person: bool) -> bool:
+    whose = f"({_PERSON}|{_OTHER_PERSON}|requester)"
+    which = "(first|last|full|given|family|sur|nick)"
+    pattern = f"{whose}?({which}name|email(address)?)|{whose}(display)?name"
+    return bool(re.fullmatch(pattern, _letters(field))) or (is_of_a_person and field == "name")
 
 
 @lru_cache(4096)

@@ -1,15 +1,18 @@
-"""Find personal data in records, by combining the rules, a tagger and the user's lists."""
+"""Find personal data in records, by combining the rules, the taggers and the user's lists."""
 
+import re
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping, Sequence
-from itertools import pairwise, repeat
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import cast
 
 from headwater.compute.protocols import Tagger
+from headwater.curation.minimize.languages import unread_language
 from headwater.curation.minimize.public_figures import mark_public_figures
-from headwater.curation.minimize.rules.cues import answers, question_in
+from headwater.curation.minimize.rules.answers import answers_in
+from headwater.curation.minimize.rules.cue import others_like
 from headwater.curation.minimize.rules.dates import drop_word_problem_ages
-from headwater.curation.minimize.rules.names import name_in_answer
+from headwater.curation.minimize.rules.numbers import is_quantity
 from headwater.curation.minimize.rules.scanner import Scanner
 from headwater.curation.minimize.spans import Findings, Phrases, Span, join, outside
 from headwater.curation.minimize.tagging import Entities
@@ -18,13 +21,13 @@ from headwater.settings.minimize import DIRECT_TYPES, Minimize
 from headwater.storage.cache import Cache, Owners
 
 _NEVER_REPEATED = {"AGE", "DATE", "JOB_TITLE", "NATIONALITY", "URL", "RESERVED_IP"}
-_MAX_REPEAT_CHARS = _MAX_ANSWER_CHARS = 200
+_MAX_REPEAT_CHARS = 200
 
 
 class Detector:
     """Finds the spans of personal data in each text of a record."""
 
-    def __init__(self, settings: Minimize, tagger: Tagger | None, cache: Cache) -> None:
+    def __init__(self, settings: Minimize, taggers: Sequence[Tagger], cache: Cache) -> None:
         self.actions = settings.actions
         self._precedence = list(self.actions)
         self._changed = {name for name, action in self.actions.items() if action != "retain"}
@@ -32,17 +35,22 @@ class Detector:
         self._finders = {}
         for all_types in (False, True):
             types = set(self.actions) if all_types else {*self._changed, *DIRECT_TYPES}
-            entities = tagger and Entities(tagger, settings, types, cache)
+            entities = Entities(taggers, settings, types, cache) if taggers else None
             self._finders[all_types] = Scanner(types, settings), entities
+        self._entities, self._languages = entities, settings.languages
         self._allowed = Phrases(dict.fromkeys(settings.allow, "ALLOWED"))
 
     def __call__(
-        self, records: Mapping[str, Sequence[str]], all_types: bool = False
+        self,
+        records: Mapping[str, Sequence[str]],
+        all_types: bool = False,
+        known: Mapping[str, Sequence[str]] | None = None,
     ) -> dict[str, Findings | None]:
         """Return each record's findings: those that the policy changes, or all of them.
 
         A record's key is its row's id, followed by `#` and anything else if a model wrote the
-        record. None means that the detector failed, and that the record is not safe.
+        record. `known` has the ids, names and emails of its people, from its other fields. None
+        means that the detector failed, and that the record is not safe.
         """
         scan, entities = self._finders[all_types]
         reported = self.actions if all_types else self._changed
@@ -55,29 +63,64 @@ class Detector:
                 if tagged is None:
                     by_text[text] = None
                 elif spans := [*scan(text), *tagged]:
-                    by_text[text] = spans
+                    by_text[text] = [
+                        *spans,
+                        *(s for span in spans for s in others_like(text, span)),
+                    ]
             except Exception:
                 by_text[text] = None
 
-        def resolve(record: Sequence[str]) -> Findings | None:
+        def resolve(record: Sequence[str], identifiers: Sequence[str]) -> Findings | None:
             found = [by_text.get(text, []) for text in record]
             if None in found:
                 return None
-            both = zip(cast(Findings, found), _answers_in(record), strict=True)
-            spans = [[*alone, *answered] for alone, answered in both]
-            return self._resolve(record, spans, reported) if any(spans) else spans
+            alone, answered = cast(Findings, found), answers_in(record)
+            for value in identifiers:
+                for text, spans in zip(record, answered, strict=True):
+                    spans += self._mentions(text, value)
+            if not any(alone) and not any(answered):
+                return alone
+            return self._resolve(record, alone, answered, reported)
 
-        return {id_: resolve(record) for id_, record in records.items()}
+        known = known or {}
+        return {id_: resolve(record, known.get(id_, ())) for id_, record in records.items()}
+
+    def unread_language(self, texts: Sequence[str]) -> str | None:
+        """Return the language of a sentence that the taggers cannot read, if there is one."""
+        if not self._entities:
+            return None
+        return unread_language(texts, self._languages, self._entities.lexicon)
+
+    def is_plain(self, word: str) -> bool:
+        """Return whether a word in lower case is known to be no name."""
+        return self._entities is not None and not self._entities.lexicon.may_be_a_name(word)
+
+    def _mentions(self, text: str, identifier: str) -> Iterator[Span]:
+        """Find a person's own identifier. A name that is also a word needs its capital."""
+        is_name = not re.search(r"[\d_.@]", identifier)
+        type_ = "PERSON" if is_name else "EMAIL" if "@" in identifier[1:] else "HANDLE"
+        for span in Phrases({identifier: type_}).find(text):
+            value = text[span.start : span.end]
+            is_word = (
+                value.islower() and self._entities and self._entities.lexicon.is_ordinary(value)
+            )
+            if (
+                not is_word
+                and not is_quantity(text, span)
+                and text[span.start - 1 : span.start] != "$"
+            ):
+                yield span
 
     def _resolve(
-        self, texts: Sequence[str], findings: Findings, reported: Container[str]
+        self, texts: Sequence[str], alone: Findings, answered: Findings, reported: Container[str]
     ) -> Findings:
         """Resolve one record's raw spans into sorted findings that do not overlap."""
+        alone = list(map(self._without_exempt, texts, alone))
+        alone = drop_word_problem_ages(texts, mark_public_figures(texts, alone))
         findings = [
-            self._without_exempt(text, spans) for text, spans in zip(texts, findings, strict=True)
+            [span for span in [*spans, *self._without_exempt(text, more)] if span.type in reported]
+            for text, spans, more in zip(texts, alone, answered, strict=True)
         ]
-        findings = drop_word_problem_ages(texts, mark_public_figures(texts, findings))
-        findings = [[span for span in spans if span.type in reported] for spans in findings]
         # A value that was recognized by its context is also replaced where it has none.
         values = {
             value: span.type
@@ -85,6 +128,10 @@ class Detector:
             for span in spans
             for value in _repeatable_phrases(text[span.start : span.end], span.type)
         }
+        if self._entities:
+            names = [value for value, type_ in values.items() if type_ == "PERSON"]
+            is_name = self._entities.lexicon.is_only_a_name
+            values |= {name.lower(): "PERSON" for name in names if is_name(name.lower())}
         phrases = Phrases(dict(sorted(values.items(), key=lambda item: item[1] in self._changed)))
         resolved = []
         for text, spans in zip(texts, findings, strict=True):
@@ -108,15 +155,6 @@ class Detector:
         return list(outside(kept, placeholders, text))
 
 
-def _answers_in(texts: Sequence[str]) -> Findings:
-    """Find the values that only the question in the text before them makes personal."""
-    findings: Findings = [[] for _ in texts]
-    for index, (before, text) in enumerate(pairwise(texts), start=1):
-        if len(text) <= _MAX_ANSWER_CHARS and (question := question_in(before)):
-            findings[index] += [*answers(question, text), *name_in_answer(question, text)]
-    return findings
-
-
 def _owners(records: Mapping[str, Sequence[str]]) -> Owners:
     owners: dict[str, list[str]] = defaultdict(list)
     for id_, texts in records.items():
@@ -126,11 +164,13 @@ def _owners(records: Mapping[str, Sequence[str]]) -> Owners:
 
 
 def _repeatable_phrases(value: str, type_: str) -> list[str]:
-    """Return the phrases to look for elsewhere in the record: a value, and a name's parts."""
+    """Return the phrases to look for elsewhere in the record: a value, and its other forms."""
     if type_ in _NEVER_REPEATED or not 3 <= len(value) <= _MAX_REPEAT_CHARS:
         return []
-    parts = [word for word in value.split() if len(word) > 2 and word[0].isupper()]
-    return [value, *parts] if type_ == "PERSON" else [value]
+    if type_ == "PERSON":
+        return [value, *(word.title() for word in value.split() if len(word) > 2)]
+    is_spaced_number = re.fullmatch(r"[\d ()+.-]{7,}", value)
+    return [value, re.sub(r"\D", "", value)] if is_spaced_number else [value]
 
 
 def _is_repeat(text: str, span: Span, values: Mapping[str, str]) -> bool:

@@ -18,7 +18,7 @@ _ACQUAINTANCE = any_of(
 _CLOSE = rf"(?:my|our|your) (?:[\w-]+ ){{0,2}}(?:{RELATIVES}|{_ACQUAINTANCE})"
 _ADDRESSED = re.compile(
     rf"(?i)\b(?:I['’]?m|I am|name(?: is|['’]s|:)|call me|{_CLOSE}(?:,| is| named| called)?"
-    r"|dear|hi|hello|hey|thanks|thank you|regards|sincerely|cheers|signed|cc:?|e-?mail|contact"
+    r"|dear|hi|hello|hey|thanks|thank you|regards|sincerely|cheers|signed[,:]|cc:?|e-?mail|contact"
     r"|mrs?\.?|ms\.?),?\s{1,3}$"
 )
 _INTRODUCED = re.compile(rf"(?i)(?:,| is| was| \() ?{_CLOSE}\b| and (?:I|me)\b")
@@ -35,6 +35,16 @@ _CREDITED = re.compile(
     r"|(?:directed|composed|painted|sung|performed|played|portrayed|voiced|invented|discovered"
     r"|founded|coined|novels?|books?|poems?|songs?|albums?|films?|plays?|works?) by) \W?$"
     r"|[\"”] by $"
+)
+_GOODS = re.compile(
+    r"(?i)(?: (?:corner|box|lego|signed|live|\d\w*))? "
+    + any_of(
+        "shirt jersey playlist album audiobook novel biography film movie documentary podcast key"
+        " concert tour poster vinyl figure doll costume perfume lipstick grill hoover kettle sofa"
+        " armchair bookcase mattress lamp jacket dress handbag trainers sneakers boots sponge pizza"
+        " salad sauce cocktail bed collection range edition"
+    )
+    + r"s?\b(?! (?:for|to|on) me)"
 )
 _LIFE_DATES = re.compile(r" \((?:c\. )?\d{3,4} ?(?:BCE?)? ?[-–]")
 _PUBLIC_LIFE = re.compile(
@@ -75,7 +85,7 @@ def mark_public_figures(texts: Sequence[str], findings: Findings) -> Findings:
     if not mentions:
         return findings
     private = {name for text, span, name in mentions if _is_addressed(text, span)}
-    public = {name for _, _, name in mentions if _is_famous(name)}
+    public = {name for text, span, name in mentions if _is_famous(name) or _names_goods(text, span)}
     identifying = {*DIRECT_TYPES} - {"PERSON", "BIRTH_DATE"}
     impersonal = not (
         any(span.type in identifying for spans in findings for span in spans)
@@ -105,7 +115,14 @@ def _is_addressed(text: str, name: Span) -> bool:
 
 def _is_famous(name: str) -> bool:
     words = _plain_words(name)
-    return words in _famous() or (len(words) > 2 and (words[0], words[-1]) in _famous())
+    shorter = [(words[0], words[-1]), words[:2]] if len(words) > 2 else []
+    return not _famous().isdisjoint([words, *shorter])
+
+
+def _names_goods(text: str, name: Span) -> bool:
+    """Return whether a name says which product is meant, as in "the Billy bookcase"."""
+    last_word = text.rfind(" ", name.start, name.end)
+    return any(_GOODS.match(text, start) for start in (name.end, last_word) if start >= 0)
 
 
 def _reads_as_public(text: str, name: Span) -> bool:

@@ -1,20 +1,20 @@
 """Rewrite one record, giving each value one replacement throughout."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from headwater.curation.minimize.abstraction import abstract, fit_age
-from headwater.curation.minimize.spans import Findings, Span, words_of
-from headwater.curation.minimize.surrogates import surrogate
-from headwater.hashing import digest
+from headwater.curation.minimize.abstraction import abstract, fit_age, parse_age
+from headwater.curation.minimize.spans import PIECE, Findings, Span, outside, pieces_of, words_of
+from headwater.curation.minimize.surrogates.record import Surrogates
+from headwater.hashing import Key
 from headwater.records.schema import PLACEHOLDER
 from headwater.settings.minimize import Action
 
+WordTest = Callable[[str], bool]
+
 _PEOPLE = ("PERSON", "PUBLIC_PERSON")
 _DIGITS_ONLY = ("PHONE", "CARD", "IBAN", "NATIONAL_ID")
-_REDRAWS = 20
 
 
 class Value(NamedTuple):
@@ -27,11 +27,13 @@ class Value(NamedTuple):
 class Rewriter:
     """Replaces the findings in one record, and remembers what it did across rounds."""
 
-    def __init__(self, policy: Mapping[str, Action], choices: Mapping[Value, Action] | None = None):
+    def __init__(
+        self, policy: Mapping[str, Action], key: Key, choices: Mapping[Value, Action] | None = None
+    ) -> None:
         """Follow `policy` by type, except for the single values in `choices`."""
-        self._policy, self._choices = policy, choices or {}
+        self._policy, self._key, self._choices = policy, key, choices or {}
         self._numbers: Counter[str] = Counter()
-        self._surrogate_words: dict[str, str] = {}
+        self._surrogates = Surrogates()
         self.decisions: dict[Value, tuple[str, Action]] = {}  # with its first spelling
         self.replacements: dict[Value, str] = {}
         self.originals: dict[str, str] = {}  # by replacement
@@ -40,79 +42,77 @@ class Rewriter:
     def __call__(
         self, texts: Sequence[str], findings: Findings, order: Sequence[int] | None = None
     ) -> list[str]:
-        """Return the rewritten texts. Placeholders are numbered taking the texts in `order`."""
+        """Return the rewritten texts. `order` is that in which they were said."""
         for text in texts:
             for name, number in PLACEHOLDER.findall(text):
                 self._numbers[name] = max(self._numbers[name], int(number))
-        values = values_of(texts, findings)
-        record = _Record(texts, findings)
-        rewritten = list(texts)
-        for index in order or range(len(texts)):
-            text, segments, position = texts[index], [], 0
+        order, values = order or range(len(texts)), values_of(texts, findings)
+        for index in order:
             for span, value in zip(findings[index], values[index], strict=True):
                 action = self._choices.get(value) or self._policy[value.type]
-                original = text[span.start : span.end]
-                self.decisions.setdefault(value, (original, action))
+                self.decisions.setdefault(value, (texts[index][span.start : span.end], action))
+        self._keep_ages_apart()
+        surrogates = self._draw([(texts[i], findings[i], values[i]) for i in order])
+        rewritten = list(texts)
+        for index in order:
+            text, segments, position = texts[index], [], 0
+            for span, value in zip(findings[index], values[index], strict=True):
+                original, action = text[span.start : span.end], self.decisions[value][1]
                 if action != "retain" and span.start >= position:
-                    end, new = span.end, self._replace(value, original, action, record)
-                    if value.type == "AGE":
-                        end, new = fit_age(text, span, new)
+                    new = surrogates.get((value.type, original)) or self._blur(value, action)
+                    self.replacements.setdefault(value, new)
+                    end, new = fit_age(text, span, new) if value.type == "AGE" else (span.end, new)
                     segments += [text[position : span.start], new]
                     position = end
                     self.originals.setdefault(new, original)
                     if action != "redact":
-                        self.stand_ins.update(words_of(new))
+                        self.stand_ins.update(pieces_of(new))
             rewritten[index] = "".join([*segments, text[position:]])
         return rewritten
 
-    def _replace(self, value: Value, original: str, action: Action, record: "_Record") -> str:
-        if action == "surrogate" and value.type in _PEOPLE:
-            self.replacements[value] = self._surrogate_name(value.key.split(), record)
-            return self._surrogate_name(words_of(original), record)
-        if value not in self.replacements:
-            if action == "redact":
-                self._numbers[value.type] += 1
-                self.replacements[value] = f"[{value.type}_{self._numbers[value.type]}]"
-            elif action == "abstract":
-                self.replacements[value] = abstract(original, value.type)
-            else:
-                self.replacements[value] = self._draw(original, value.type, record)
-        return self.replacements[value]
+    def _blur(self, value: Value, action: Action) -> str:
+        """Return a value's placeholder or abstraction."""
+        if value in self.replacements:
+            return self.replacements[value]
+        if action == "abstract":
+            return abstract(self.decisions[value][0], value.type)
+        self._numbers[value.type] += 1
+        return f"[{value.type}_{self._numbers[value.type]}]"
 
-    def _surrogate_name(self, words: list[str], record: "_Record") -> str:
-        """Replace a name word by word, so that a given name alone still means the same person."""
-        for position, word in enumerate(words):
-            if word not in self._surrogate_words:
-                kind = "SURNAME" if position and position == len(words) - 1 else "GIVEN_NAME"
-                self._surrogate_words[word] = self._draw(word, kind, record)
-        return " ".join(self._surrogate_words[word] for word in words)
+    def _keep_ages_apart(self) -> None:
+        """Give surrogates to ages that would be abstracted alike, such as 92 and 93."""
+        alike = defaultdict(list)
+        for value, (original, action) in self.decisions.items():
+            if (value.type, action) == ("AGE", "abstract"):
+                alike[abstract(original, "AGE")].append(value)
+        for values in alike.values():
+            if len({parse_age(value.key) for value in values}) > 1:
+                self.decisions |= {v: (self.decisions[v][0], "surrogate") for v in values}
 
-    def _draw(self, original: str, type_: str, record: "_Record") -> str:
-        """Draw a surrogate that is neither in the record nor in use, giving up after 20 redraws."""
-        taken = len(self.replacements), len(self._surrogate_words)
-        for attempt in range(_REDRAWS + 1):
-            made = surrogate(original, type_, f"{record.seed} {taken} {attempt}")
-            words = set(words_of(made))
-            if not (words <= record.words or words <= self.stand_ins):
-                break
-        self.stand_ins |= words
-        return made
+    def _draw(
+        self, turns: Sequence[tuple[str, list[Span], list[Value]]]
+    ) -> dict[tuple[str, str], str]:
+        """Draw a surrogate for each type and spelling that gets one.
 
-
-class _Record:
-    """The record for which surrogates are drawn. Its seed reveals nothing of the hidden values."""
-
-    def __init__(self, texts: Sequence[str], findings: Findings) -> None:
-        self._texts, self._findings = texts, findings
-
-    @cached_property
-    def seed(self) -> str:
-        both = zip(self._texts, self._findings, strict=True)
-        return digest(sorted(outline(text, spans, [s.type for s in spans]) for text, spans in both))
-
-    @cached_property
-    def words(self) -> set[str]:
-        return {word for text in self._texts for word in words_of(text)}
+        A seed is a keyed hash of the conversation up to the value. So rows that share a prompt
+        share its surrogates, other conversations get others, and no guess can be tested.
+        """
+        seeds: dict[tuple[str, str], str] = {}
+        seed = ""
+        for text, spans, values in turns:
+            seed = self._key.hash("surrogates", [seed, text])
+            for span, value in zip(spans, values, strict=True):
+                if self.decisions[value][1] == "surrogate":
+                    seeds.setdefault((value.type, text[span.start : span.end]), seed)
+        if seeds:
+            self._surrogates.avoid(text for text, _, _ in turns)
+        if ages := [spelling for type_, spelling in seeds if type_ == "AGE"]:
+            self._surrogates.draw_ages(ages, seeds["AGE", ages[0]])
+        wholes_first = sorted(seeds, key=lambda found: (found[0] not in _PEOPLE, -len(found[1])))
+        return {
+            (type_, spelling): self._surrogates(spelling, type_, seeds[type_, spelling])
+            for type_, spelling in wholes_first
+        }
 
 
 def outline(text: str, spans: Sequence[Span], labels: Sequence[str]) -> str:
@@ -136,13 +136,22 @@ def values_of(texts: Sequence[str], findings: Findings) -> list[list[Value]]:
 
 
 def unexplained(
-    texts: Sequence[str], findings: Findings, is_stand_in: Callable[[str], bool]
+    texts: Sequence[str], findings: Findings, is_stand_in: WordTest, is_plain: WordTest
 ) -> Findings:
-    """Return the findings that are not just an earlier replacement."""
-    return [
-        [span for span in spans if not all(map(is_stand_in, words_of(text[span.start : span.end])))]
-        for text, spans in zip(texts, findings, strict=True)
-    ]
+    """Return the parts of the findings that no earlier replacement brought in.
+
+    A tagger may take a surrogate name together with a plain word beside it, which then stays.
+    """
+
+    def rest(text: str, span: Span) -> Iterator[Span]:
+        pieces = {m.span(): m[0].casefold() for m in PIECE.finditer(text, span.start, span.end)}
+        holes = {place for place, piece in pieces.items() if is_stand_in(piece)}
+        if holes and span.type in _PEOPLE:
+            holes |= {place for place, piece in pieces.items() if is_plain(piece)}
+        return outside([span], [Span(*place, "") for place in sorted(holes)], text)
+
+    both = zip(texts, findings, strict=True)
+    return [[part for span in spans for part in rest(text, span)] for text, spans in both]
 
 
 def _value(original: str, type_: str) -> Value:

@@ -9,6 +9,13 @@ from typing import NamedTuple
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # Thai, Lao, kana, Han, Hangul
 _TOKEN = re.compile(rf"(?:[^\W_{_UNSPACED}]|[\u0300-\u036f])++|\S")
 
+# A word or a number, also where one is joined to the other.
+PIECE = re.compile(rf"(?:[^\W\d_{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963])++|\d++|[{_UNSPACED}]")
+
+
+class NoAnswer(str):
+    """A text that no user wrote, and that so answers no question of the text before it."""
+
 
 class Span(NamedTuple):
     start: int  # in code points
@@ -41,13 +48,19 @@ def outside(spans: Iterable[Span], holes: Sequence[Span], text: str) -> Iterator
         start = span.start
         while start < span.end:
             hole = holes[index] if index < len(holes) else Span(span.end, span.end, "")
-            if rest := re.search(r"(?s)\w(?:.*\w)?", text[start : min(hole.start, span.end)]):
+            if rest := re.search(
+                r"(?s)[^\W_](?:.*[^\W_])?", text[start : min(hole.start, span.end)]
+            ):
                 yield Span(start + rest.start(), start + rest.end(), span.type)
             start, index = hole.end, index + 1
 
 
 def words_of(text: str) -> list[str]:
     return [token for token in _TOKEN.findall(text.casefold()) if token[0].isalnum()]
+
+
+def pieces_of(text: str) -> list[str]:
+    return [piece.casefold() for piece in PIECE.findall(text)]
 
 
 class Phrases:

@@ -1,5 +1,6 @@
 """The `minimized` stage: rewrite each record until a scan finds nothing more."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,17 +13,20 @@ from headwater.curation.minimize.detector import Detector
 from headwater.curation.minimize.rewriting import Rewriter, Value, outline, unexplained, values_of
 from headwater.curation.minimize.spans import Findings
 from headwater.curation.minimize.texts import COLUMNS, column_ranges, texts_of, with_texts
-from headwater.hashing import digest
+from headwater.hashing import Key, digest
 from headwater.progress import Progress
-from headwater.records.schema import DECISIONS, Row, conform, opening_prompt, to_frame
+from headwater.records.schema import DECISIONS, SCHEMA, Row, conform, opening_prompt, to_frame
 from headwater.settings.minimize import Action
 from headwater.steps.contract import Rows
 
 # Takes a record and all its findings, and returns actions that override the policy for some values.
 Choose = Callable[[Row, Findings], Mapping[Value, Action]]
 
+UNREAD_LANGUAGE = "no_tagger_for"  # opens a reason, which ends with the language's code
+
 _STAND_INS = pl.Schema({"id": pl.String(), "word": pl.String()})
 _COUNTS = pl.Schema({"metric": pl.String(), "value": pl.Float64()})
+_THROWAWAY_KEY = Key(os.urandom(32))  # for surrogates that need not be drawn again
 _ROUNDS = 6
 _CHUNK = 5000  # rows
 
@@ -40,12 +44,14 @@ class Draft:
         self.original = self.row
 
 
-def minimize(rows: pl.DataFrame, detect: Detector, choose: Choose | None = None) -> Rows:
+def minimize(
+    rows: pl.DataFrame, detect: Detector, choose: Choose | None = None, key: Key = _THROWAWAY_KEY
+) -> Rows:
     """Rewrite each row on its own. `leaks` then compares the results across rows."""
     changed, decisions, stand_ins = [], [], []
     counts: Counter[str] = Counter()
-    for chunk in rows.select("id", "kind", "label", *COLUMNS).iter_slices(_CHUNK):
-        for draft in rewrite(chunk.to_dicts(), detect, choose):
+    for chunk in rows.select("id", "kind", "label", "identifiers", *COLUMNS).iter_slices(_CHUNK):
+        for draft in rewrite(chunk.to_dicts(), detect, choose, key):
             id_ = draft.row["id"]
             counts.update(value.type for value in draft.rewriter.replacements)
             stand_ins += [(id_, _hash_word(id_, word)) for word in draft.rewriter.stand_ins]
@@ -57,6 +63,7 @@ def minimize(rows: pl.DataFrame, detect: Detector, choose: Choose | None = None)
     decided, texts = to_frame(decisions, DECISIONS), to_frame(changed).select("id", *COLUMNS)
     rewritten = conform(rows.drop(COLUMNS).join(texts, on="id"))
     kept = pl.concat([rows.join(decided, on="id", how="anti"), rewritten])
+    kept = kept.with_columns(identifiers=pl.lit(None, SCHEMA["identifiers"]))
     return Rows(
         rows.select("id").join(kept, on="id", maintain_order="left"),
         decided,
@@ -65,28 +72,36 @@ def minimize(rows: pl.DataFrame, detect: Detector, choose: Choose | None = None)
     )
 
 
-def rewrite(rows: Sequence[Row], detect: Detector, choose: Choose | None = None) -> list[Draft]:
+def rewrite(
+    rows: Sequence[Row], detect: Detector, choose: Choose | None = None, key: Key = _THROWAWAY_KEY
+) -> list[Draft]:
     """Scan and rewrite the rows in rounds, until a scan finds nothing new.
 
-    Replacing one value can expose its neighbour, or change how a tagger reads the sentence.
+    Replacing one value can expose its neighbour, or change how a tagger reads the sentence. A row
+    may list `identifiers` that are known to be personal, and `cleared` words that are known not to.
     """
-    drafts = {row["id"]: Draft(row, Rewriter(detect.actions)) for row in rows}
-    pending = drafts
+    drafts = {row["id"]: Draft(row, Rewriter(detect.actions, key)) for row in rows}
+    for draft in drafts.values():
+        if language := detect.unread_language(texts_of(draft.row)):
+            draft.fault = f"{UNREAD_LANGUAGE}_{language}"
+    pending = {id_: draft for id_, draft in drafts.items() if not draft.fault}
+    known = {row["id"]: row["identifiers"] for row in rows if row.get("identifiers")}
     for round_ in range(_ROUNDS):
         texts = {id_: texts_of(draft.row) for id_, draft in pending.items()}
         searching = choose if round_ == 0 else None
-        scanned = detect(texts, all_types=searching is not None)
+        scanned = detect(texts, searching is not None, known if round_ == 0 else {})
         progress = Progress("Searching", len(scanned))
         pending = {}
         for id_, findings in scanned.items():
             draft = drafts[id_]
-            is_stand_in = draft.rewriter.stand_ins.__contains__
+            is_stand_in = {*draft.rewriter.stand_ins, *draft.row.get("cleared", ())}.__contains__
             if findings is None:
                 draft.fault = "detector_error"
-            elif any(findings := unexplained(texts[id_], findings, is_stand_in)):
+            elif any(findings := unexplained(texts[id_], findings, is_stand_in, detect.is_plain)):
                 try:
                     if searching:
-                        draft.rewriter = Rewriter(detect.actions, searching(draft.row, findings))
+                        choices = searching(draft.row, findings)
+                        draft.rewriter = Rewriter(detect.actions, key, choices)
                 except RefusedError:
                     draft.fault = "search_error"
                 else:
@@ -110,7 +125,8 @@ def count_findings(rows: pl.DataFrame, stand_ins: pl.DataFrame, detect: Detector
     for chunk in rows.select("id", *COLUMNS).iter_slices(_CHUNK):
         texts = {row["id"]: texts_of(row) for row in chunk.iter_rows(named=True)}
         for id_, findings in detect(texts).items():
-            left = findings and unexplained(texts[id_], findings, partial(is_stand_in, id_))
+            tests = partial(is_stand_in, id_), detect.is_plain
+            left = findings and unexplained(texts[id_], findings, *tests)
             counts.append(1 if left is None else sum(map(len, left)))
     return pl.Series("findings", counts, pl.Int64)
 
@@ -150,10 +166,10 @@ def _differ_in_values_alone(draft: Draft, texts: list[str], findings: Findings) 
 
 
 def minimize_chunk(
-    rows: pl.DataFrame, detect: Detector, choose: Choose | None
+    rows: pl.DataFrame, detect: Detector, choose: Choose | None, key: Key
 ) -> dict[str, pl.DataFrame]:
     """Minimize a chunk. The outline has each row's remaining findings and its prompt's hash."""
-    output = minimize(rows, detect, choose)
+    output = minimize(rows, detect, choose, key)
     kept, openings = output.rows, output.rows.select(opening_prompt()).to_series()
     outline = kept.select("id", "split").with_columns(
         count_findings(kept, output.tables["stand_ins"], detect),
@@ -161,7 +177,8 @@ def minimize_chunk(
     )
     counts = pl.DataFrame(list(output.metrics.items()), _COUNTS, orient="row")
     tables = {"outline": outline, "decisions": output.decisions, "found": counts}
-    return tables | {"rows": kept} if output.decisions.height else tables
+    is_changed = output.decisions.height or rows["identifiers"].is_not_null().any()
+    return tables | {"rows": kept} if is_changed else tables
 
 
 def leaks(outline: pl.DataFrame) -> pl.DataFrame:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise, starmap
 from typing import Any
 
+from headwater.curation.minimize.spans import NoAnswer
 from headwater.records.schema import CONVERSATION, Row
 
 Rewrite = Callable[[str], str]
@@ -15,6 +16,7 @@ COLUMNS = ("tools", *CONVERSATION, "segment")
 _JSON_TOKEN = re.compile(
     r'(?P<string>"(?:[^"\\]|\\.)*+")(?P<colon>\s*:)?|(?P<number>-?[0-9][\w.+-]*)'
 )
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?")
 _FENCED_JSON = re.compile(r"(?<=```json\n)((?:(?!```).)++)", re.DOTALL)
 _WORD_BREAK = re.compile(r"[_:]|(?<=[a-z])(?=[A-Z])")
 
@@ -42,12 +44,18 @@ def with_texts(row: Row, texts: Sequence[str]) -> Row:
     return row | {name: _rewrite(name, row[name], lambda _: next(remaining)) for name in COLUMNS}
 
 
-def _rewrite(name: str, value: Any, rewrite: Rewrite) -> Any:
+def _rewrite(name: str, value: Any, rewrite: Rewrite, is_user: bool = False) -> Any:
     if value is None or name in ("role", "score", "weight"):
         return value
     if name in CONVERSATION:
-        return [{k: _rewrite(k, v, rewrite) for k, v in message.items()} for message in value]
-    return _rewrite_text(value, rewrite, "")
+        return [
+            {
+                k: _rewrite(k, v, rewrite, turn.get("role", "user") == "user")
+                for k, v in turn.items()
+            }
+            for turn in value
+        ]
+    return _rewrite_text(value, rewrite if is_user else lambda text: rewrite(NoAnswer(text)), "")
 
 
 def _rewrite_text(text: str, rewrite: Rewrite, label: str) -> str:
@@ -83,7 +91,9 @@ def _rewrite_json(text: str, rewrite: Rewrite) -> str:
 
 
 def _as_number(replacement: str, original: str) -> str:
-    """Keep a number a number: `[CARD_2]` becomes 2, and "30-something" 30."""
+    """Keep a number a number: a surrogate stays, `[CARD_2]` becomes 2 and "30-something" 30."""
+    if _NUMBER.fullmatch(replacement) and ("." in replacement) == ("." in original):
+        return replacement
     digits = re.search(r"[0-9]+", replacement.partition("[")[2] or replacement)
     return f"{int(digits[0]) if digits else 0}{'' if original.lstrip('-').isdigit() else '.0'}"
 

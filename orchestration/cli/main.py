@@ -21,7 +21,7 @@ from headwater.orchestration.cli.auditing import audit, diff, sql
 from headwater.orchestration.cli.changes import changes
 from headwater.orchestration.cli.chat import chat, serve
 from headwater.orchestration.cli.labels import approve, review
-from headwater.orchestration.cli.minimizing import minimize, scan
+from headwater.orchestration.cli.minimizing import minimize, scan, show_replacements
 from headwater.orchestration.cli.options import (
     HELD,
     command,
@@ -187,10 +187,15 @@ def status(cwd: Path) -> None:
 @command
 @click.argument("asset")
 @click.option("--decisions", is_flag=True, help="List the rows it dropped, merged or changed.")
+@click.option("--replacements", is_flag=True, help="Of minimized: show rows before and after.")
 @click.option("--latest", is_flag=True, help="Take the newest version, even if it failed a check.")
-def show(cwd: Path, asset: str, decisions: bool, latest: bool) -> None:
+def show(cwd: Path, asset: str, decisions: bool, replacements: bool, latest: bool) -> None:
     """Describe an asset's current version."""
-    if decisions:
+    if replacements:
+        if asset != "minimized" or decisions:
+            raise click.UsageError("Use it as `headwater show minimized --replacements`.")
+        report(Project(cwd).replacements(latest=latest), show_replacements)
+    elif decisions:
         report(Project(cwd).decisions(asset, latest=latest), display.show_decisions)
     else:
         report(Project(cwd).show(asset, latest=latest), display.show_asset)

@@ -99,12 +99,14 @@ HARMLESS = [
     "What causes cancer? I have a question about depression.",
     "Please call about invoice no. 7730019921. My order is under review.",
     "Tom is 23 years old, so in a year he is 23 + 1 = 24.",
+    "The PIN pad froze and I was charged 1850. Order 206-555-8817, promo code 482913.",
+    "The account has 1250000 points. Count one two three four five six seven.",
     "Order 48812907 has error code 5003.",
 ]
 
 
 SCANNER = Scanner(Minimize().actions, Minimize())
-RULES_ALONE = Detector(Minimize(detector="rules"), None, Cache())
+RULES_ALONE = Detector(Minimize(detector="rules"), [], Cache())
 
 
 def detected(text, detect=RULES_ALONE, all_types=False):
@@ -113,7 +115,7 @@ def detected(text, detect=RULES_ALONE, all_types=False):
 
 
 def with_names(*names, **settings):
-    return Detector(Minimize(**settings), ListTagger(names), Cache())
+    return Detector(Minimize(**settings), [ListTagger(names)], Cache())
 
 
 @pytest.mark.parametrize(("kind", "value"), [(k, v) for k, vs in PERSONAL.items() for v in vs])
@@ -175,6 +177,18 @@ def test_a_value_is_found_whole(kind, value, sentence):
         ("es avenida de la paz 9, 2º A, 41003", [("ADDRESS", "avenida de la paz 9, 2º A, 41003")]),
         ("Nací el 4 de marzo de 1991.", [("BIRTH_DATE", "4 de marzo de 1991")]),
         ("Please help.\nKind regards,\nnoor haddad", [("PERSON", "noor haddad")]),
+        ("tried 4471 as the pin, twice", [("SECRET", "4471")]),
+        ("my PIN was 4821 and is now 7730", [("SECRET", "4821"), ("SECRET", "7730")]),
+        ("the backup code I have says 7hq2-m9xd", [("SECRET", "7hq2-m9xd")]),
+        ("is Wint3r#Fell88 too weak", [("SECRET", "Wint3r#Fell88")]),
+        ("use 30-94-57 and 41877206", [("ACCOUNT_ID", "30-94-57"), ("ACCOUNT_ID", "41877206")]),
+        ("pay GB83 WEST 1234 5698 7654 32", [("IBAN", "GB83 WEST 1234 5698 7654 32")]),
+        ("it was left at 16 heron way", [("ADDRESS", "16 heron way")]),
+        ("I live at 12 East Side", [("ADDRESS", "12 East Side")]),
+        (
+            "try oh one six three two nine six oh double four",
+            [("PHONE", "oh one six three two nine six oh double four")],
+        ),
         ("邮箱是li@example.com谢谢", [("EMAIL", "li@example.com")]),
     ],
 )
@@ -192,11 +206,27 @@ def test_context_is_used_and_left_alone(text, expected):
         ("Could I have your full name?", "Why do you need it", []),
         ("Did you reset your password?", "yes", []),
         ("How many did you order?", "4821", []),
+        ("Your customer number?", "no only the invoice number, 7730418", []),
+        ("Could you confirm your date of birth?", "6/9/74", ["6/9/74"]),
+        ("What was the name of your first school?", "oakfield i think", ["oakfield"]),
+        ("Can I take your surname?", "Winter, like the season", ["Winter"]),
+        ("What is the zip code of Beverly Hills?", "90210", []),
     ],
 )
 def test_an_answer_is_read_with_its_question(question, answer, values):
     asked, answered = RULES_ALONE({"row": [question, answer]})["row"]
     assert (asked, [answer[span.start : span.end] for span in answered]) == ([], values)
+
+
+def test_a_question_stays_open_until_it_is_answered_or_another_is_asked():
+    def values(*turns):
+        found = RULES_ALONE({"row": turns})["row"]
+        return [
+            turn[s.start : s.end] for turn, spans in zip(turns, found, strict=True) for s in spans
+        ]
+
+    assert values("What is your PIN?", "hang on", "No rush.", "4821") == ["4821"]
+    assert values("What is your PIN?", "forgot it", "Which model is it?", "4821") == []
 
 
 @pytest.mark.parametrize("text", HARMLESS)
@@ -273,14 +303,23 @@ def test_each_distinct_text_is_tagged_once_and_only_where_it_may_hold_a_name():
     tagger, cache = ListTagger(["Dana"], words={"the", "Paris", "parcel", "came", "ask"}), Cache()
     records = {"1": ["The parcel came. Ask Dana."] * 2, "2": ["Ask Dana.", "ask dana"]}
     for _ in range(2):
-        spans = Detector(Minimize(), tagger, cache)(records)
+        spans = Detector(Minimize(), [tagger], cache)(records)
     assert tagger.seen == ["Ask Dana.", "ask Dana"]
     assert [[span[:2] for span in in_text] for in_text in spans["2"]] == [[(4, 8)], [(4, 8)]]
 
 
+def test_a_later_tagger_reads_only_where_a_likely_name_is_left():
+    words = {"ask", "about", "it", "the", "is", "late", "with", "was", "rude"}
+    first, second = ListTagger(["Dana"], words), ListTagger(["oluwaseun"])
+    texts = ["Ask Dana about it.", "The zither is late.", "oluwaseun was rude"]
+    found = Detector(Minimize(), [first, second], Cache())({"1": texts})["1"]
+    assert [[span[:2] for span in spans] for spans in found] == [[(4, 8)], [], [(0, 9)]]
+    assert second.seen == ["oluwaseun was rude"]
+
+
 @pytest.mark.parametrize(("tagged", "start"), [("Ask Dana Solheim", 4), ("Ask Solheim", 0)])
 def test_a_verb_is_taken_off_a_name_only_if_a_full_name_remains(tagged, start):
-    [[span]] = Detector(Minimize(), ListTagger([tagged]), Cache())({"1": [f"{tagged} now."]})["1"]
+    [[span]] = Detector(Minimize(), [ListTagger([tagged])], Cache())({"1": [f"{tagged} now."]})["1"]
     assert span[:2] == (start, len(tagged))
 
 
@@ -288,10 +327,10 @@ def test_an_unknown_label_is_never_ignored_in_silence():
     tagger = ListTagger([])
     tagger.labels = ["PER", "VIN"]
     with pytest.raises(InputError, match=r"minimize\.labels\.VIN"):
-        Detector(Minimize(), tagger, Cache())
+        Detector(Minimize(), [tagger], Cache())
     assert (
-        Detector(Minimize(labels={"VIN": "vehicle"}), tagger, Cache()).actions["VEHICLE"]
-        == "redact"
+        Detector(Minimize(labels={"VIN": "vehicle"}), [tagger], Cache()).actions["VEHICLE"]
+        == "surrogate"
     )
 
 

@@ -1,5 +1,4 @@
 import json
-import re
 
 import polars as pl
 import pytest
@@ -15,21 +14,22 @@ from headwater.curation.minimize.stage import (
     rewrite,
 )
 from headwater.curation.minimize.texts import COLUMNS, texts_of
-from headwater.settings.minimize import Minimize
+from headwater.settings.minimize import DIRECT_TYPES, Minimize
 from headwater.storage.cache import Cache
-from support import ListTagger, assistant, frame_of, row, user
+from support import KEY, ListTagger, assistant, frame_of, row, user
 
 NAMES = ["Dana Whitfield", "Omar", "Abraham Lincoln"]
 
 
 def detector(**policy):
-    return Detector(Minimize(policy=policy), ListTagger(NAMES), Cache())
+    return Detector(Minimize(policy=policy), [ListTagger(NAMES)], Cache())
 
 
 DEFAULT = detector()
+REDACTING = detector(**dict.fromkeys(DIRECT_TYPES, "redact"))
 
 
-def rewritten(prompt, a="Yes", b="No", detect=DEFAULT):
+def rewritten(prompt, a="Yes", b="No", detect=REDACTING):
     sides = {"prompt": [user(prompt)], "a": [assistant(a)], "b": [assistant(b)]}
     [draft] = rewrite([dict.fromkeys(COLUMNS) | sides | {"id": "1", "kind": "pair"}], detect)
     assert draft.fault is None
@@ -51,7 +51,7 @@ def rewritten(prompt, a="Yes", b="No", detect=DEFAULT):
         ("[PERSON_1] met Omar", "[PERSON_1] met [PERSON_2]"),
     ],
 )
-def test_the_default_policy(before, after):
+def test_placeholders_and_abstractions(before, after):
     assert rewritten(before)[0] == (after or before)
 
 
@@ -59,7 +59,7 @@ def test_abstractions_are_true():
     tagger = ListTagger(["Madrid", "Peru"])
     tagger.labels = ["PER"]
     policy = dict.fromkeys(["PLACE", "JOB_TITLE", "NATIONALITY", "BIRTH_DATE"], "abstract")
-    detect = Detector(Minimize(policy=policy, labels={"PER": "PLACE"}), tagger, Cache())
+    detect = Detector(Minimize(policy=policy, labels={"PER": "PLACE"}), [tagger], Cache())
     assert rewritten("I was born on 3 May 1987. Irish nurse in Madrid, not Peru", detect=detect)[
         0
     ] == (
@@ -83,18 +83,6 @@ def test_a_value_has_one_placeholder_across_a_pair():
     ]
 
 
-def test_a_surrogate_is_consistent_and_owes_nothing_to_the_value():
-    detect = detector(person="surrogate", email="surrogate")
-    prompt, a, _ = rewritten("I'm Dana Whitfield, d@corp.io", "Hi Dana at d@corp.io", detect=detect)
-    given_name, _, email = re.fullmatch(r"I'm (\w+) (\w+), (\w+@example\.\w+)", prompt).groups()
-    assert a == f"Hi {given_name} at {email}"
-    assert given_name != "Dana"
-    assert (
-        rewritten("I'm Dana Whitfield, z@else.io", "Hi Dana at z@else.io", detect=detect)[0]
-        == prompt
-    )
-
-
 @pytest.mark.parametrize("action", ["redact", "surrogate"])
 def test_replacements_do_not_betray_the_label(action):
     one, other, detect = "Write to a@corp.io", "Ask b@corp.io", detector(email=action)
@@ -104,7 +92,7 @@ def test_replacements_do_not_betray_the_label(action):
 def test_tool_calls_are_redacted_and_stay_json(tmp_path):
     arguments = json.dumps({"card": 4111111111111111, "note": "to\nb@example.com", "n": 2})
     call = {"role": "assistant", "tool_calls": [{"function": {"arguments": arguments}}]}
-    [record] = minimize(frame_of(tmp_path, [row("Q", [call])]), DEFAULT).rows.to_dicts()
+    [record] = minimize(frame_of(tmp_path, [row("Q", [call])]), REDACTING).rows.to_dicts()
     [after] = json.loads(record["a"][0]["tool_calls"])
     assert json.loads(after["function"]["arguments"]) == {
         "card": 1,
@@ -120,7 +108,7 @@ def test_a_tool_s_result_keeps_its_layout_and_types(wrapping):
         return wrapping.format(json.dumps({"z": 1.50, "ssn": ssn, "rows": [inner]}, indent=1))
 
     sides = {"prompt": [user(result(536904399, "purpleotter", "Okafor"))], "a": [assistant("Ok")]}
-    [draft] = rewrite([dict.fromkeys(COLUMNS) | sides | {"id": "1", "kind": "chat"}], DEFAULT)
+    [draft] = rewrite([dict.fromkeys(COLUMNS) | sides | {"id": "1", "kind": "chat"}], REDACTING)
     assert draft.row["prompt"][0]["content"] == result(1, "[SECRET_1]", "[PERSON_1]")
 
 
@@ -139,14 +127,15 @@ def types_in(value):
                 st.sampled_from(["ssn", "age", "pin", "a:b", ""]), children, max_size=3
             )
         ),
-    )
+    ),
+    st.sampled_from([DEFAULT, REDACTING]),
 )
-def test_what_parsed_before_parses_after_with_the_same_types(value):
+def test_what_parsed_before_parses_after_with_the_same_types(value, detect):
     sides = {"prompt": [user(json.dumps([value]))], "a": [assistant("Ok")]}
-    [draft] = rewrite([dict.fromkeys(COLUMNS) | sides | {"id": "1", "kind": "chat"}], DEFAULT)
+    [draft] = rewrite([dict.fromkeys(COLUMNS) | sides | {"id": "1", "kind": "chat"}], detect)
     after = draft.row["prompt"][0]["content"]
     assert (draft.fault, types_in(json.loads(after))) == (None, types_in([value]))
-    assert "4111" not in after
+    assert "41111111" not in after
     assert "corp" not in after
 
 
@@ -155,6 +144,10 @@ def test_an_id_that_spells_a_name_is_replaced_whole():
         "My user id is [HANDLE_1]",
         "Looking up [HANDLE_1]",
     ]
+
+
+def test_one_side_s_reply_does_not_answer_the_other_s_question():
+    assert rewritten("Hi", "What is your name?", "Hello There")[2] == "Hello There"
 
 
 def test_each_dropped_row_has_its_reason(tmp_path):
@@ -175,7 +168,9 @@ def test_each_dropped_row_has_its_reason(tmp_path):
 def test_prompts_that_minimizing_makes_one_leave_the_test_split(tmp_path):
     rows = frame_of(tmp_path, [row("I am a@example.com"), row("I am b@example.com"), row("Other")])
     rows = rows.with_columns(split=pl.Series(["train", "test", "test"]))
-    assert leaks(minimize_chunk(rows, DEFAULT, None)["outline"])["id"].to_list() == [rows["id"][1]]
+    assert leaks(minimize_chunk(rows, REDACTING, None, KEY)["outline"])["id"].to_list() == [
+        rows["id"][1]
+    ]
 
 
 def test_replies_that_name_different_people_from_the_prompt_still_differ():
@@ -189,7 +184,33 @@ def test_the_rescan_knows_a_surrogate_from_a_leak(tmp_path):
     stand_ins = output.tables["stand_ins"]
     assert count_findings(output.rows, stand_ins, detect).to_list() == [0]
     leaky = output.rows.with_columns(segment=pl.lit("a@corp.io"))
-    assert count_findings(leaky, stand_ins, detect).to_list() == [1]
+    assert count_findings(leaky, stand_ins, detect).item() > 0
+
+
+def test_a_person_s_own_id_and_name_are_found_from_the_row_s_other_fields(tmp_path):
+    fields = {"user_id": "kx-88213", "customer": {"name": "Zuri Vantongeren"}, "email": "z@q.io"}
+    text = "re kx-88213: VANTONGEREN here, order 88213"
+    rows = frame_of(tmp_path, [row(text) | fields, row("Nothing of mine") | fields])
+    assert rows["identifiers"].to_list() == [["Vantongeren", "kx-88213"], None]
+    after = minimize(rows, REDACTING).rows
+    assert texts_of(after.row(0, named=True))[0] == "re [HANDLE_1]: [PERSON_1] here, order 88213"
+    assert after["identifiers"].is_null().all()
+
+
+@pytest.mark.parametrize(
+    ("text", "languages", "fault"),
+    [
+        ("Gestern habe ich mit der netten Kollegin darüber gesprochen.", "en", "no_tagger_for_de"),
+        ("The parcel is late. 请把新卡寄到我的新地址，谢谢你们的帮助", "en", "no_tagger_for_zh"),
+        ("Gestern habe ich mit der netten Kollegin darüber gesprochen.", ["en", "de"], None),
+        ("The parcel with the brie and the camembert is late.", "en", None),
+    ],
+)
+def test_text_that_no_tagger_reads_is_set_aside(text, languages, fault):
+    tagger = ListTagger([], words={"the", "parcel", "with", "and", "is", "late"})
+    detect = Detector(Minimize(languages=languages), [tagger], Cache())
+    record = dict.fromkeys(COLUMNS) | {"id": "1", "kind": "chat", "a": [user(text)]}
+    assert rewrite([record], detect)[0].fault == fault
 
 
 VALUES = ["4111 1111 1111 1111", "+44 20 7946 0958", "d@corp.io", "14 Elm Road", "536-90-4399"]

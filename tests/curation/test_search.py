@@ -83,10 +83,10 @@ class Needs:
 
 
 def run(tmp_path, prompts, models, **search_settings):
-    settings = Minimize(detector="rules")
+    settings = Minimize(detector="rules", policy={"email": "redact"})
     searcher = Searcher(Search(**search_settings), settings.actions, models)
     rows = frame_of(tmp_path, [row(prompt, "good", "bad") for prompt in prompts])
-    return minimize(rows, Detector(settings, None, Cache()), searcher), searcher.tally.summary()
+    return minimize(rows, Detector(settings, [], Cache()), searcher), searcher.tally.summary()
 
 
 @pytest.mark.parametrize("utility", ["likelihood", "answer", "judge"])

@@ -170,6 +170,24 @@ def test_scan_gives_a_line_per_row_in_code_points(tmp_path):
     assert "has the field 'txt'" in headwater("scan", path, "--field", "txt", rules).stderr
 
 
+def test_scan_scores_the_detector_on_a_marked_spreadsheet(tmp_path):
+    path = tmp_path / "marked.csv"
+    path.write_text(
+        "text,remove,keep\n"
+        'Mail d@corp.io or Dana about order 5521,"d@corp.io\nDana",5521\n'
+        'Mail help@corp.io,a typo,"[""help@corp.io""]"\n'
+    )
+    rules = "--set=minimize.detector=rules"
+    lines = headwater("scan", path, "--field", "text", rules, cwd=tmp_path).stdout.splitlines()
+    assert [" ".join(line.split()[1:]) for line in lines if ":" not in line[:6]][:3] == [
+        "missed Dana", "not in the text a typo", "wrongly changed help@corp.io",
+    ]  # fmt: skip
+    assert lines[-2:] == [
+        "Removed 1 of the 2 values to remove (50.0%).",
+        "Kept 1 of the 2 values to keep (50.0%).",
+    ]
+
+
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*/headwater.toml")), ids=str)
 def test_an_example_s_settings_are_valid_and_its_files_exist(example):
     name = example.parent.name  # a method's example is named after its table

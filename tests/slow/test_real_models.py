@@ -25,6 +25,7 @@ def test_the_default_detector_tells_private_people_from_the_rest(tmp_path):
         "Run Flask(__name__) on 127.0.0.1 at 1748503543012.": [],
         "🙂 Merci! Please tell José Núñez that it came.": ["José Núñez"],
         "can you ask marcus oyelaran about it": ["marcus oyelaran"],
+        "spoke to darnell on tuesday about flight MIA, booking HATHAT": ["darnell"],
         "The parcel came late. " * 900 + "Ask Ingrid Solheim.": ["Ingrid Solheim"],
     }
     path = write_lines(tmp_path / "rows.jsonl", [{"text": text} for text in expected])

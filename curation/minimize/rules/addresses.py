@@ -12,9 +12,9 @@ from headwater.curation.minimize.rules.rule import any_of, follows, rule
 from headwater.curation.minimize.spans import Span
 
 # Words that end a street's name in English. The plain ones count in lower case too.
-_PLAIN = "street road avenue lane boulevard st rd ave blvd ln"
+_PLAIN = "street road avenue lane boulevard st rd ave blvd ln crescent cres terrace tce pde mews"
 _TRAILING = any_of(
-    f"{_PLAIN} drive dr court ct place pl way terrace crescent close square sq highway hwy parkway"
+    f"{_PLAIN} drive dr court ct place pl way close square sq highway hwy parkway"
     " pkwy circle cir trail row gardens grove hill park walk mews alley plaza loop pike ridge"
     " heights quay wharf esplanade parade crossing junction turnpike expressway freeway causeway"
     " str rise green view vale point landing cove creek run pass path bypass broadway"
@@ -35,8 +35,15 @@ _JOINED = any_of(
     " singel vej gade str[æa]de v[æa]nget gatan v[äa]gen gr[äa]nd veien vegen gata gaten bakken"
     " katu tie kuja polku braut vegur str[æa]ti"
 )
-_UNIT = any_of("apt apartment suite ste unit flat floor room building")
+_UNIT = any_of("apt apartment suite ste unit flat floor room building blk block")
 _BOX = r"(?:p\.?[ ]?o\.?[ ]?box|post[ ]?box|postbus|postfach|apartado|casilla)"
+
+# What many addresses share, so that a surrogate may keep it.
+COMMON_WORDS = (
+    rf"{_TRAILING}|{_LEADING}|{_APART}|{_UNIT}|[nsew]|[ns][ew]|north|south|east|west|p|o|po|box|no"
+    "|house|apartments|hundred|[ºª]|blk|plot|th|nd|de|del|des|la|the|of|and|corner|号楼?|栋|单元|楼|层|室"
+)
+STREET_ENDING = re.compile(rf"(?:{_JOINED}|路|街|大道)$")
 
 _LETTER = r"(?:[^\W\d_]|[\u0300-\u036f∆])"
 _ANY_WORD = rf"{_LETTER}(?:{_LETTER}|['’-](?={_LETTER})){{0,30}}+"
@@ -52,20 +59,26 @@ _ORDINAL = r"\d{1,3}(?:st|nd|rd|th)"
 _ORDINARY = any_of(
     "a an the this that my your his her our their of on in to at by for from and or is was down up"
     " across along per off miles? km blocks? minutes? hours? days? years? times way lane"
-    " people cars?"
+    " people cars? mountain off hard"
 )
 _CORE = re.compile(
     rf"""(?<![\w$£€%./:-])(?:
       {_NUMBER},?[ ](?:(?:{_NAME}|{_ORDINAL})[ ]){{1,4}}(?=[A-Z])(?i:{_TRAILING})\b
+        (?<!Hard[ ]Drive)(?<!Flash[ ]Drive)(?<!Wheel[ ]Drive)
         (?:[ ](?:[NS][EW]?|[EW]|North|South|East|West)\b)?
     | {_NUMBER}[ ](?:(?!{_ORDINARY}\b)(?:{_ANY_WORD}|{_ORDINAL})[ ]){{1,2}}?{any_of(_PLAIN)}\b
     | {_NUMBER},?[ ](?i:{_LEADING})[ ]{_NAMES}
-    | {_NUMBER},?[ ](?:rue|rua|calle|avenida|chemin)(?:[ ]{_PARTICLE}){{0,2}}[ ]{_ANY_WORD}
+    | {_NUMBER},?[ ](?:rue|rua|calle|avenida|chemin|impasse|all[ée]e|quai)
+        (?:[ ]{_PARTICLE}){{0,2}}[ ]{_ANY_WORD}
     | (?:(?=[^a-z])(?i:{_LEADING})|ul\.|rue|rua|calle)[ ]{_NAMES},?[ ]{_NUMBER}
     | (?:calle|avenida|paseo|rua)(?:[ ]{_ANY_WORD}){{1,3}},?[ ]{_NUMBER}
     | (?i:flat|apt\.?|apartment)[ ]\d{{1,4}}[A-Z]?(?=,[ ][A-Z])
     | (?![a-z]){_LETTER}{{3,30}}?{_JOINED}[ ]{_NUMBER}
-    | {_NAMES}[ ](?i:{_APART})[ ]{_NUMBER}
+    | {_LETTER}{{3,30}}?(?:stra(?:ss|ß)e|str\.?|gasse|weg|allee|straat)[ ]{_NUMBER}
+    | {_NAMES}[ ](?i:{_APART})[ ]{_NUMBER} | {_ANY_WORD}er[ ](?:weg|stra(?:ss|ß)e|platz)[ ]{_NUMBER}
+    | (?<=at[ ]){_NAMES},[ ](?:{_NAME}[ ]){{1,2}}(?=[A-Z])(?i:{any_of(_PLAIN)})\b
+    | (?i:plot(?:[ ]no)?|(?:h|house|flat|door)\.?[ ]?no)\.?[ ]?
+        \d{{1,4}}(?:[/-]\w{{1,4}}){{0,3}}(?=,)
     | (?i:{_BOX})[ ]\#?{_NUMBER}
     | (?i:(?:psc|unit|cmr)[ ]\d{{1,5}},?[ ]box[ ]\d{{1,5}})
     | (?i:us(?:s|ns|nv|cgc)[ ]\w{{1,30}}(?=,?\s{{1,3}}fpo))
@@ -77,7 +90,8 @@ _CORE = re.compile(
 # Any words beside a number will do, once something else says that this is an address.
 _LOOSE = re.compile(
     rf"""(?<![\w$£€%./:-])(?:
-      {_NUMBER}[ ]{_NAMES}(?:[ ]{_NUMBER})? | {_NAMES}[ ]{_NUMBER}
+      {_NUMBER}[ ]{_NAMES}(?:[ ]{_NUMBER})? | {_NAMES}[ ]{_NUMBER}(?!\.\d)
+    | (?:am|im|an[ ]der|auf[ ]der)[ ]{_ANY_WORD}[ ]{_NUMBER}(?=,[ ]\d{{5}})
     | {_NUMBER}(?:[ ](?!{_ORDINARY}\b){_ANY_WORD}){{1,3}}[ ](?:{_NUMBER}|{_TRAILING}\b)
     )""",
     re.VERBOSE,
@@ -86,14 +100,20 @@ _CUE = any_of(
     "address(?:es)? li(?:ve|ves|ved|ving) resid(?:e|es|ing) located moved staying"
     " (?:send|sent|ship|shipped|deliver|delivered|mail|mailed|return|post) meet"
 )
+_AT = re.compile(r"(?i)\b(?:at|to|from|is|it['’]?s|now|not|for):? $|[a-z], $")
+_HOME = re.compile(r"(?i)\b(?:house|home|place|flat|address)\W{1,3}$")
+_IN_LOWER_CASE = re.compile(
+    rf"(?<![\w$£€%./:-]){_NUMBER}(?: (?!{_ORDINARY}\b){_ANY_WORD}){{1,2}} {_TRAILING}\b(?!-)"
+    r"(?<!point)(?<!pass)(?<!run)(?<!path)(?<!loop)(?<!row)"
+)
 _ANNOUNCED = re.compile(
     rf"(?i)\b(?:address(?:es)?(?: is| was|:)|{_CUE}\b[^.\n]{{0,32}}(?:\b(?:at|to|on|is|are)|:))"
     r"\s{1,3}(?:\d{1,6} )?$"
 )
 _CALENDAR = re.compile(
     r"(?i)\b(?:jan(?:uary)?|feb(?:ruary)?|march|april|may|june|july|aug(?:ust)?|sept(?:ember)?"
-    r"|october|november|december|\w+day|[ap]m|[A-Z]{1,2}[SD]T|utc|gmt|version|windows|python|step"
-    r"|chapter|page|level|room|gate|iphone|in|on|at|by|since|the|top)\b"
+    r"|october|november|december|\w+day|[ap]m|(?-i:[A-Z]{1,2}[SD]T)|utc|gmt|version|windows|python|step"
+    r"|chapter|page|level|room|gate|iphone|in|on|at|by|since|the|top|(?:min|minute|hour|hr|mile|star)s?)\b"
 )
 
 _UK = r"[A-PR-UWYZ][A-HK-Y]?\d[A-Z\d]?[ ]\d[ABD-HJLNP-UW-Z]{2}"
@@ -106,10 +126,13 @@ _CODE = (
     rf"(?:(?i:{_UK}|{_CANADA})|\d{{4}}[ ]?[A-Z]{{2}}|\d\d-\d{{3}}|\d{{3}}[ ]\d\d"
     r"|\d{4,6}(?:-\d{3,4})?)(?![\w@]|[ .-]?\d)"
 )
+POSTCODE = rf"\b(?:{_CODE}|(?i:{f'{_UK}|{_CANADA}'.replace('[ ]', '')})\b)"
+_POSTCODE_WORD = r"(?i:zip|zip[ _]?code|post(?:al)?[ _]?code|pin[ _]?code|eircode|plz)"
 _POSTCODE = re.compile(
-    rf"\b({_UK}|{_CANADA})\b|[a-z], {_STATE} (\d{{5}}(?:-\d{{4}})?)\b"
-    rf"|(?i:\b(?:zip|post(?:al)?[ _]?code|zip[ _]?code|plz)(?: is|[:=\"' ]){{1,4}})"
-    rf"({_CODE}|\d{{3}}\b)"
+    rf"\b((?i:{_UK})|{_CANADA})\b(?<![0-9](?i:st|nd|rd|th))"
+    rf"|[a-z],? {_STATE} (\d{{5}}(?:-\d{{4}})?)\b"
+    rf"|\b{_POSTCODE_WORD}(?: is| was| to|[:=\"' ]){{1,4}}({POSTCODE}|\d{{3}}\b"
+    r"|[A-Z]\d\d ?[A-Z\d]{4}\b)"
 )
 
 _FLAT = (
@@ -118,15 +141,19 @@ _FLAT = (
 )
 _BREAK = r"(?:[ ]{0,2}[,\n](?:[\s,>*|?•]){0,8})"
 _TOWN = rf"{_PROPER}(?:[ ]{_NAME}){{0,3}}(?:[ ]\({_NAMES}\))?"
-_BEFORE = re.compile(rf"(?:(?<![\w.$-])\d{{1,6}}[ ]|\b{_FLAT}(?:{_BREAK}|[ ])){{1,2}}$", re.VERBOSE)
+_BEFORE = re.compile(
+    rf"(?:(?<![\w.$-])\d{{1,6}}[ ]|\b{_FLAT}(?:{_BREAK}|[ ])|\b(?:Blk|Block|Van|Am)[ ]){{1,2}}$",
+    re.VERBOSE,
+)
 _AFTER = re.compile(
     rf"""
       \.?(?:{_BREAK}|[ ]){_FLAT}
     | \.?(?:{_BREAK}|[ ]){_CODE}(?:[ ]{_TOWN})?
+    | [ ]\d{{1,3}}(?=[ ]\#) | {_BREAK}{_ORDINAL}[ ]{_NAMES}
     | (?:{_BREAK}|[ ])(?i:[adf]po[ ]a[aep])\b
     | \.?{_BREAK}{_TOWN}(?=[ ]?(?:[,.;!?)\n]|$|\d)
         |[ ](?:and|by|on|for|after|before|in|if|so|but|please)\b)
-    | {_BREAK}(?:{_ANY_WORD}(?:[ ]{_ANY_WORD}){{0,2}}|\d{{1,3}})
+    | {_BREAK}(?!{_POSTCODE_WORD})(?:{_ANY_WORD}(?:[ ]{_ANY_WORD}){{0,2}}|\d{{1,3}})
         (?=(?:{_BREAK}(?:\w{{2,20}}[ ]){{1,2}}|\s{{1,3}}){_CODE})
     """,
     re.VERBOSE,
@@ -144,7 +171,8 @@ _COORDINATES = re.compile(
 _COUNT = any_of(" ".join([*UNITS, *TEENS, *TENS, "hundred"]))
 _SPELT_OUT = re.compile(
     rf"(?i)\b{_COUNT}(?:[ -](?:{_COUNT}|oh|and)){{0,4}}"
-    rf"(?: (?!{_ORDINARY}\b){_ANY_WORD}){{1,2}}? {any_of(_PLAIN + ' close drive crescent')}\b"
+    rf"(?: (?!{_ORDINARY}\b){_ANY_WORD}){{1,3}}?"
+    rf" {any_of(_PLAIN + ' close drive court way place grove gardens')}\b"
 )
 _CHINESE = re.compile(
     r"(?:(?![是到在址往至])[\u4e00-\u9fff]){2,24}(?:路|街|大道|巷|弄) ?\d{1,5} ?号"
@@ -156,9 +184,10 @@ _CHINESE = re.compile(
     "ADDRESS",
     trigger=rf"\p{{Nd}}[A-Za-z]?,? (({_PARTICLE} )*(.[\'’])?[^a-z\s]\S* )+(?i:{_TRAILING})\b"
     rf"|\p{{Nd}}[A-Za-z]? (\S+ ){{1,2}}{any_of(_PLAIN)}\b|(?i)\p{{Nd}}[a-z]?,? {_LEADING} "
-    rf"|({_JOINED}| {_APART}|box|postbus|postfach|apartado|casilla) #?\p{{Nd}}"
+    rf"|({_JOINED}|str| {_APART}|box|postbus|postfach|apartado|casilla) #?\p{{Nd}}"
     rf"|(^|[^a-z]){_LEADING} (?-i:(({_PARTICLE} )*(.['’])?[^a-z\s]\S* )+)\p{{Nd}}|corner of|fpo"
-    r"|calle|avenida|paseo|rua |(flat|apt\.?|apartment) \p{Nd}",
+    rf"|at .*, .* {any_of(_PLAIN)}\b"
+    r"|calle|avenida|paseo|rua |(flat|apt\.?|apartment|plot|no\.?) ?\p{Nd}",
 )
 def addresses(text: str) -> Iterator[Span]:
     for match in _CORE.finditer(text):
@@ -186,20 +215,29 @@ def unusual_addresses(text: str) -> Iterator[Span]:
                 yield span
 
 
+@rule("ADDRESS", trigger=rf"\p{{Nd}}[A-Za-z]? (\S+ ){{1,2}}{_TRAILING}\b")
+def addresses_in_lower_case(text: str) -> Iterator[Span]:
+    for match in _IN_LOWER_CASE.finditer(text):
+        if follows(_AT, text, match.start()) and not _CALENDAR.search(match[0]):
+            yield _extend(text, match)
+
+
 @rule("ADDRESS", trigger=r"\.\p{Nd}{4,8}, ?-?\p{Nd}|\p{Nd} ?号")
 def coordinates_and_chinese_addresses(text: str) -> Iterator[Span]:
     for pattern in (_COORDINATES, _CHINESE):
         yield from (Span(*match.span(), "ADDRESS") for match in pattern.finditer(text))
 
 
-@rule("ADDRESS", trigger=rf"(?is)\b{_CUE}\b.*\b{_COUNT}")
+@rule("ADDRESS", trigger=rf"(?i)\b{_COUNT} (\S+ ){{1,3}}{_TRAILING}\b")
 def spelt_out_addresses(text: str) -> Iterator[Span]:
     for match in _SPELT_OUT.finditer(text):
-        if follows(_ANNOUNCED, text, match.start(), 64):
+        is_announced = follows(_ANNOUNCED, text, match.start(), 64)
+        is_announced |= follows(_AT, text, match.start()) or follows(_HOME, text, match.start())
+        if is_announced and not _CALENDAR.search(match[0]):
             yield _extend(text, match)
 
 
-@rule("POSTCODE", trigger=r"\d[A-Z]? \d[A-Z]|, [A-Z]{2} \p{Nd}{5}|(?i)zip|post(al)?[ _]?code|plz")
+@rule("POSTCODE", trigger=rf" [A-Z]{{2}} \p{{Nd}}{{5}}|{_POSTCODE_WORD}|(?i)\d[A-Z]? \d[A-Z]")
 def postcodes(text: str) -> Iterator[Span]:
     yield from (Span(*m.span(m.lastindex or 0), "POSTCODE") for m in _POSTCODE.finditer(text))
 

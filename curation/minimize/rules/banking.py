@@ -25,6 +25,9 @@ _ISSUERS = re.compile(
 _IBAN = re.compile(
     r"(?<![A-Za-z0-9])[A-Za-z]{2}\d\d(?=((?:[ \u00a0-]?[A-Za-z0-9]){11,31}))", re.ASCII
 )
+_PAYMENT = re.compile(
+    r"(?is)\b(?:iban|bank|account|refund|remit|wire|pay|transfer|send|konto|cuenta|compte).*$"
+)
 _CARD_WORD = re.compile(
     r"\b(?:card|cc|visa|mastercard|amex|maestro)\b(?: ?(?:number|no\.?|is|was|[#:=\"']))* ?$",
     re.IGNORECASE,
@@ -58,9 +61,25 @@ def ibans(text: str) -> Iterator[Span]:
         # The next word looks like one more group, so try each place where the number could end.
         ends = [match.end() + word.end() for word in re.finditer(r"[A-Za-z0-9]+", match[1])]
         for end in ends:
-            if iban.is_valid(text[match.start() : end], check_country=False):
+            candidate = text[match.start() : end]
+            if iban.is_valid(candidate, check_country=False) or (
+                follows(_PAYMENT, text, match.start(), 64) and _is_mistyped_iban(candidate)
+            ):
                 yield Span(match.start(), end, "IBAN")
                 break
+
+
+@rule("ACCOUNT_ID", trigger=r"\d\d-\d\d-\d\d\D{1,12}\d{8}")
+def sort_codes_with_accounts(text: str) -> Iterator[Span]:
+    for match in re.finditer(r"(?a)(?<![\w-])(\d\d-\d\d-\d\d)[^\d\n]{1,12}\b(\d{8})\b", text):
+        yield from (Span(*match.span(group), "ACCOUNT_ID") for group in (1, 2))
+
+
+def _is_mistyped_iban(candidate: str) -> bool:
+    """Say whether it has a country's form, so that only its check digits are wrong."""
+    compact = iban.compact(candidate)
+    corrected = compact[:2] + iban.calc_check_digits(compact) + compact[4:]
+    return bool(iban.is_valid(corrected, check_country=False))
 
 
 def _is_whole_card(digits: str, other_groups: int) -> bool:

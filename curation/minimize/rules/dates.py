@@ -6,37 +6,42 @@ from collections.abc import Iterator, Sequence
 from headwater.curation.minimize.rules.rule import any_of, follows, rule
 from headwater.curation.minimize.spans import Findings, Span
 
-_MONTH = any_of(
+MONTH = any_of(
     "jan(?:uary)? feb(?:ruary)? mar(?:ch)? apr(?:il)? may june? july? aug(?:ust)?"
     " sep(?:t|tember)? oct(?:ober)? nov(?:ember)? dec(?:ember)?"
 )
-_DAY, _YEAR = r"[0-3]?\d(?:st|nd|rd|th)?", r"(?:1[5-9]|20)\d\d"
+ORDINALS = (
+    "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth thirteenth"
+    " fourteenth fifteenth sixteenth seventeenth eighteenth nineteenth twentieth thirtieth"
+)
+_DAY = rf"(?:[0-3]?\d(?:st|nd|rd|th)?|(?:twenty[ -]|thirty[ -])?{any_of(ORDINALS)})"
+_YEAR = r"(?:1[5-9]|20)\d\d"
 _WEEKDAY = r"(?:mon|tues|wednes|thurs|fri|satur|sun)day"
 _FULL_DATE = rf"""
     (?: {_YEAR}[-/.][01]?\d[-/.][0-3]?\d (?:[ T][0-2]\d:\d\d(?::\d\d)?)?
       | [0-3]?\d[-/][0-3]?\d[-/](?:{_YEAR}|\d\d) | [0-3]?\d\.[01]?\d\.{_YEAR}
-      | {_DAY}(?:[ ]of[ ]|[ -]){_MONTH}\b(?:\.?,?[ -]{_YEAR})?
-      | {_MONTH}\.?[ ](?:{_YEAR}|(?:the[ ])?{_DAY}\b(?:,?[ ]{_YEAR})?)
+      | {_DAY}(?:[ ]of[ ]|[ -]){MONTH}\b(?:\.?,?[ -]{_YEAR}|[ ]'?[3-9]\d\b)?
+      | {MONTH}\.?[ ](?:{_YEAR}|(?:the[ ])?{_DAY}\b(?:,?[ ](?:{_YEAR}|'?[3-9]\d\b))?)
     )"""
 _DATE = re.compile(
     rf"(?<![\w$£€#./-])(?:{_FULL_DATE}|{_WEEKDAY}|(?:19|20)\d\d(?:s\b)?)(?![\w%]|[.,/-]\d)",
     re.VERBOSE | re.IGNORECASE,
 )
-_BIRTH = r"(?:born|birth|birth ?da(?:y|te)|b-?day|d\.?o\.?b)"
+_BIRTH = r"(?:born|birth|(?<!a[ ])birth[ _]?da(?:y|te)|b-?day|d\.?o\.?b)"
 _BIRTH_DATE = re.compile(
-    rf"(?:\b|_){_BIRTH.replace(' ', '[ _]')}\b[^\d\n.;]{{0,24}}?[.:]?\s{{0,3}}"
-    rf"(?<!\w)({_FULL_DATE}|{_YEAR})(?!\w)",
+    rf"(?:\b|_){_BIRTH}\b[^\d\n.;]{{0,24}}?[.:]?\s{{0,3}}"
+    rf"(?<!\w)({_FULL_DATE}|\d\d?[. ]\d\d?[. ](?:{_YEAR}|\d\d)|{_YEAR})(?!\w)",
     re.VERBOSE | re.IGNORECASE,
 )
 _BORN_ELSEWHERE = any_of(
     "geboren geburts(?:datum|tag) nac[íi] nacid[oa] nacimiento née?_le naissance 出生 生日 जन्म"
 )
-_ANY_DATE = (
+ANY_DATE = (
     rf"(?:{_FULL_DATE}|{_YEAR}年[01]?\d月[0-3]?\d[日号]"
     rf"|[0-3]?\d(?:\.|er|[ ]de)?[ ][^\s\d]{{3,10}}(?:[ ]de)?[ ]{_YEAR})"
 )
 _FOREIGN_BIRTH_DATE = re.compile(
-    rf"{_BORN_ELSEWHERE}[^\d\n.;]{{0,24}}?({_ANY_DATE})|(?<!\d)({_ANY_DATE})[ ]?{_BORN_ELSEWHERE}",
+    rf"{_BORN_ELSEWHERE}[^\d\n.;]{{0,24}}?({ANY_DATE})|(?<!\d)({ANY_DATE})[ ]?{_BORN_ELSEWHERE}",
     re.VERBOSE | re.IGNORECASE,
 )
 _LABEL = re.compile(r"(?i)(?!born|birth of)")
@@ -54,7 +59,7 @@ YEARS_OLD = r"[ -]?(?:(?:years?|yrs?)[ -](?:old|of[ ]age)|y/?o\b|y\.o\.)"
 RELATIVES = any_of(
     "son daughter kid child baby toddler mother mom mum father dad wife husband partner boyfriend"
     " girlfriend brother sister grand(?:mother|father|ma|pa|son|daughter) aunt uncle cousin niece"
-    " nephew friend"
+    " nephew friend spouse fianc[ée]e? ex hubby nan gran granny bro sis stepson stepdaughter"
 )
 _SUBJECT = (
     rf"(?:I['’]?m|I[ ](?:am|was|turn)|s?he['’]s|(?:s?he|who|my[ ]{RELATIVES})[ ](?:is|was)"
@@ -87,12 +92,12 @@ _PUZZLE = re.compile(
 _FIRST_PERSON = re.compile(r"(?i)\b(?:I|my|our)\b[^.\n]*$")
 
 
-@rule("DATE", trigger=rf"(?i)\p{{Nd}}|{_WEEKDAY}")
+@rule("DATE", trigger=rf"(?i)\p{{Nd}}|{_WEEKDAY}|\b{MONTH}\b")
 def dates(text: str) -> Iterator[Span]:
     yield from (Span(*match.span(), "DATE") for match in _DATE.finditer(text))
 
 
-@rule("BIRTH_DATE", trigger=r"(?is)(born|birth|b-?day|d\.?o\.?b).*\p{Nd}")
+@rule("BIRTH_DATE", trigger=r"(?is)(born|birth|b-?day|d\.?o\.?b).*(\p{Nd}|st|nd|rd|th)")
 def birth_dates(text: str) -> Iterator[Span]:
     for match in _BIRTH_DATE.finditer(text):
         is_personal = follows(_SOMEONE_CLOSE, text, match.start()) or _LABEL.match(match[0])

@@ -1,9 +1,10 @@
-"""National ids that are known by their shape."""
+"""National ids and number plates that are known by their shape."""
 
 import re
 from collections.abc import Iterator
 from importlib import import_module
 
+from headwater.curation.minimize.rules.numbers import is_reference
 from headwater.curation.minimize.rules.rule import rule
 from headwater.curation.minimize.spans import Span
 
@@ -28,6 +29,10 @@ _SHAPES = {
 }
 # The United Kingdom's National Insurance number has no check digit.
 _NINO = r"[A-CEGHJ-PR-TW-Z][A-CEGHJ-NPR-TW-Z] ?\d\d ?\d\d ?\d\d ?[A-D]"
+_BRITISH_PLATE = r"\b[A-HK-PR-Y][A-HJ-PR-Y][0-25-7]\d [A-HJ-PR-Z]{3}\b"
+_OF_CARS = re.compile(
+    r"(?i)\b(?:cars?|vans?|vehicle|park(?:ed|ing)|fine|toll|mot|drove|insured?)\b"
+)
 _ANY_SHAPE = "|".join([_NINO, *_SHAPES.values()])
 _SHAPED = re.compile(rf"(?<![\w.-])(?<!\d )(?:{_ANY_SHAPE})(?![\w-]|[. ]\d{{3}})", re.ASCII)
 
@@ -36,7 +41,13 @@ _SHAPED = re.compile(rf"(?<![\w.-])(?<!\d )(?:{_ANY_SHAPE})(?![\w-]|[. ]\d{{3}})
 def national_ids(text: str) -> Iterator[Span]:
     for match in _SHAPED.finditer(text):
         fitting = (name for name, shape in _SHAPES.items() if re.fullmatch(shape, match[0]))
-        if re.fullmatch(_NINO, match[0]) or any(
-            import_module(f"stdnum.{name}").is_valid(match[0]) for name in fitting
-        ):
+        validators = (import_module(f"stdnum.{name}") for name in fitting)
+        is_valid = re.fullmatch(_NINO, match[0]) or any(v.is_valid(match[0]) for v in validators)
+        if is_valid and not is_reference(text, match.start()):
             yield Span(*match.span(), "NATIONAL_ID")
+
+
+@rule("VEHICLE_ID", trigger=_BRITISH_PLATE)
+def number_plates(text: str) -> Iterator[Span]:
+    if _OF_CARS.search(text):
+        yield from (Span(*m.span(), "VEHICLE_ID") for m in re.finditer(_BRITISH_PLATE, text))

@@ -3,43 +3,47 @@
 import re
 from collections.abc import Iterator
 
-from headwater.curation.minimize.rules.rule import any_of, rule
+from headwater.curation.minimize.rules.rule import any_of, follows, rule
 from headwater.curation.minimize.spans import Span
 
 _WORD = r"[^\W\d_](?:[^\W\d_]|[\u0300-\u036f]|[-'’](?=[^\W\d_]{2})){0,40}+"
 _WORDS = rf"((?:{_WORD} ){{0,3}}{_WORD})"
 _INTRODUCTION = any_of(
     r"(?:my|his|her|their)_(?:\w{3,6}_)?(?:sur)?name(?:_is|['’]s|:) maiden_name(?:_is|:)"
-    r" (?:first|last|full|sur|given|family|customer|passenger|patient)\W?name:"
+    r" (?:first|last|full|sur|given|family|customer|passenger|patient)\W?name(?::|_is)"
     r" (?:under|in)_the_name(?:_of)? name_on_the_\w{3,12}_is (?:card|account)\W?holder(?:_is|:)"
+    r" (?:sur)?name_(?:chang\w{1,3}|updated|corrected)_(?:from|to)"
     " (?:account|booking|order|reservation)(?:_is|_was|['’]s)_under"
     " mein_(?:vor|nach)?name_ist ich_hei(?:ß|ss)e me_llamo mi_nombre_es a_nombre_de"
     " je_m['’]appelle mon_nom_est au_nom_de mi_chiamo meu_nome_é mijn_naam_is mera_naam"
 )
 _INTRODUCED = re.compile(rf"(?i)\b{_INTRODUCTION} {{1,3}}{_WORDS}")
 # After these a name needs its capital, since other words follow them too.
-_TITLE = any_of(r"Frau Herrn? Señora? Sra?\. Monsieur Madame Mme\.? soy [Jj]e_suis")
+_TITLE = any_of(
+    r"Frau Herrn? Señora? Sra?\. Monsieur Madame Mme\.? soy [Jj]e_suis conseill(?:er|ère)"
+)
 _TITLED = re.compile(rf"\b{_TITLE} (?=[A-ZÀ-Þ]){_WORDS}")
 _FAREWELL = any_of(
     "regards sincerely cheers best_wishes yours_(?:truly|faithfully) gr[üu](?:ß|ss)en? saludos"
     " atentamente cordialement"
 )
 _SIGNED = re.compile(
-    rf"(?i)\b{_FAREWELL}(?:,\s{{1,4}}|\s{{0,2}}\n)(?:- ?)?{_WORDS}[ .]{{0,2}}(?:\n|$)"
+    rf"(?i)\b{_FAREWELL}(?:,\s{{1,4}}|\s{{0,2}}\n| (?=(?-i:[A-ZÀ-Þ])))(?:- ?)?{_WORDS}"
+    r"(?:[ .]{0,2}(?:\n|$)| (?:sent )?from my)"
 )
 # JSON and YAML have names of things, so this takes the form in which people type their own.
 _TYPED = re.compile(r"(?m)^name: ([a-zß-ÿ]{2,20} [a-zß-ÿ]{2,20})[.,]")
 _HAN = r"[\u4e00-\u9fff]"
 _IN_OTHER_SCRIPTS = re.compile(
-    r"(?:我叫|名字[是叫]|(?:姓名|收件人|收货人|联系人)[是:] ?"
-    r"|(?:我是|联系)(?=[王李张刘陈杨黄赵吴周徐孙马朱胡林郭何]))"
+    r"(?:我叫|名字[是叫]|(?:姓名|收件人|收货人|联系人|户名|乘客)[是:]?(?![信地姓电手的])"
+    r"(?:[写填]?我的?(?:妈妈|爸爸|老婆|老公|儿子|女儿))? ?"
+    r"|(?:我是|联系)(?=[王李张刘陈杨黄赵吴周徐孙马朱胡林郭何高罗郑梁谢宋唐许韩冯邓曹]))"
     rf"({_HAN}{{2,4}}?)(?!(?![的我电手]){_HAN})"
     r"|(?:मेरा|उनका|उसका) नाम ((?:[\u0900-\u0963]{2,20} ){0,2}?[\u0900-\u0963]{2,20}) है"
 )
-_ASKS_FOR_NAME = re.compile(
-    r"(?i)\b(?:your (?:\w{3,6} )?(?:sur)?name|name on the|ihre?n? name|su nombre|votre nom)"
-)
-_ANSWER = re.compile(rf"(?i)\A(?:(?:yes|sure|ok),? )?(?:it['’]?s |it is |i['’]?m )?{_WORDS}\.?\Z")
+_OPENING = re.compile(_WORDS)
+_SPELT = re.compile(r"(?i)(?<![\w-])[a-z](?:([ .-])[a-z](?:\1[a-z]){2,24})(?![\w-])")
+_SPELLING = re.compile(r"(?i)\b(?:(?:sur)?name\b[^.\n]*|spel(?:t|led)(?: as| like)?:? )$")
 _NOT_A_NAME = re.compile(
     any_of(
         "a also an and as at because but by can do from here how i if in is it just not now of on"
@@ -47,6 +51,7 @@ _NOT_A_NAME = re.compile(
         " with wrong you your actually always often never missing unknown required string str"
         " misspelled incorrect already listed hard long short different synonymous derived well"
         " no yes why my our sure sorry thanks pls und ich nicht y no et je e en hai aur la el le"
+        " sent accounts? customer billing sales support team management"
         " review warranty investigation way maintenance his her their someone another"
     ),
     re.IGNORECASE,
@@ -59,14 +64,24 @@ def introductions(text: str) -> Iterator[Span]:
         yield from (span for match in pattern.finditer(text) for span in _name_in(match))
 
 
-@rule("PERSON", trigger="我[叫是]|名字|姓名|收件人|收货人|联系|नाम")
+@rule("PERSON", trigger="我[叫是]|名字|姓名|收件人|收货人|联系|户名|乘客|नाम")
 def introductions_in_other_scripts(text: str) -> Iterator[Span]:
     for match in _IN_OTHER_SCRIPTS.finditer(text):
         yield Span(*match.span(match.lastindex or 0), "PERSON")
 
 
-def name_in_answer(question: str, answer: str) -> Iterator[Span]:
-    if _ASKS_FOR_NAME.search(question) and (match := _ANSWER.match(answer)):
+@rule("PERSON", trigger=r"(?i)(name|spel).*\b[a-z]([ .-][a-z]){3}")
+def spelt_names(text: str) -> Iterator[Span]:
+    for match in _SPELT.finditer(text):
+        if follows(_SPELLING, text, match.start()):
+            yield Span(*match.span(), "PERSON")
+
+
+def names_opening(answer: str, start: int) -> Iterator[Span]:
+    """Find the names with which an answer to "What is your name?" goes on from `start`."""
+    if spelt := _SPELT.match(answer, start):
+        yield Span(*spelt.span(), "PERSON")
+    elif match := _OPENING.match(answer, start):
         yield from _name_in(match)
 
 

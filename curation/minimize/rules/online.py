@@ -20,7 +20,11 @@ _RESOLVERS = {
 _DOCUMENTATION = [
     ip_network(n) for n in ("192.0.2.0/24", "198.51.100.0/24", "203.0.113.0/24", "2001:db8::/32")
 ]
-_VERSION = re.compile(r"(?:\b(?:version|ver|v|release|build|section)\W{0,3}|==)$", re.IGNORECASE)
+_VERSION = re.compile(
+    r"(?:\b(?:version|ver|v|release|build|section|firmware|app is|updat(?:e|ed|ing) to)"
+    r"\W{0,3}|==)$",
+    re.IGNORECASE,
+)
 _SOMEONES = re.compile(r"\b(?:my|his|her|their|our|logged|login|signed)\b[^.\n]*$", re.IGNORECASE)
 
 _SITES = any_of("com org net edu gov io co me dev app info blog uk de fr es it nl ca au in")
@@ -47,7 +51,9 @@ _PERSONAL_SITE = re.compile(
     re.IGNORECASE,
 )
 
-_MENTION = re.compile(r"(?<![\w@./\\=:-])(?:@|u/)([A-Za-z_]\w{1,29}+(?:\.\w{1,29}+)?+)(?![(/@-])")
+_MENTION = re.compile(
+    r"(?<![\w@./\\=:-])(?:@|u/)([A-Za-z_]\w{1,29}+(?:(?:\.|-(?=[A-Z\d]))\w{1,29}+){0,2}+)(?![(/@-])"
+)
 _KEYWORDS = re.compile(
     r"(?i)param|returns?|throws|see|author|since|deprecated|override|test|media|import|apply|echo"
     r"|keyframes|mixin|include|interface|property|type|example|latest|everyone|here|all|channel"
@@ -73,7 +79,7 @@ def ip_addresses(text: str) -> Iterator[Span]:
             address = ip_address(match[0])
         except ValueError:
             continue
-        if not follows(_VERSION, text, match.start(), 12):
+        if not follows(_VERSION, text, match.start(), 16):
             personal = _is_routed(address) or (
                 any(address in network for network in _DOCUMENTATION)
                 and follows(_SOMEONES, text, match.start())

@@ -44,7 +44,7 @@ class Scanner:
     def __init__(self, types: Collection[str], settings: Minimize) -> None:
         rules = [*RULES, *starmap(_user_rule, settings.patterns.items())]
         if settings.deny:
-            denied = Phrases(dict.fromkeys(map(_undisguised, settings.deny), "DENIED"))
+            denied = Phrases(dict.fromkeys(map(undisguised, settings.deny), "DENIED"))
             rules.append(Rule(("DENIED",), "", denied.find))
         self._rules = [rule for rule in rules if not set(rule.types).isdisjoint(types)]
         self._triggers = re2.Set.SearchSet(_options())
@@ -56,7 +56,7 @@ class Scanner:
         """Return a text's findings, in no order. They may overlap."""
         if text.isascii() or not _DISGUISED.search(text):
             return self._scan(text)
-        plain = _undisguised(text)
+        plain = undisguised(text)
         origins = [
             i for i, character in enumerate(text) if character.isascii() or _plain(character)
         ]
@@ -68,7 +68,7 @@ class Scanner:
         return [span for index in triggered for span in self._rules[index].find(text)]
 
 
-def _undisguised(text: str) -> str:
+def undisguised(text: str) -> str:
     return _DISGUISED.sub(lambda match: _plain(match[0]), text)
 
 

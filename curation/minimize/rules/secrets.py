@@ -24,6 +24,11 @@ _SECRET = re.compile(
     """,
     re.VERBOSE | re.ASCII,
 )
+# Little else has a capital, a word, a digit and a symbol, and nothing more, between two spaces.
+_STRONG_PASSWORD = re.compile(
+    r"(?<!\S)(?=\S{0,31}[A-Z])(?=\S{0,31}[a-z]\S{0,31}[a-z])(?=\S{0,31}\d)(?=\S{1,31}(?:[#$%&@][A-Za-z\d]|![!A-Za-z\d]))"
+    r"[A-Za-z][A-Za-z\d!#$%&@]{7,31}(?=[.,]?(?:\s|$))"
+)
 _BEARER = re.compile(r"(?i)\bbearer (?=[\w.~+/-]{0,200}?\d)([\w.~+/=-]{6,}+)")
 _URL_PARAMETER = re.compile(
     r"(?i)[?&](?:pw|pwd|pass(?:word|code)?|(?:api_?)?key|\w{0,12}token|auth|session(?:_?id)?"
@@ -39,6 +44,11 @@ _URL_PASSWORD = re.compile(r"://[^\s:/@]{0,64}:([^\s/@\[]{1,128})@")
 )
 def keys(text: str) -> Iterator[Span]:
     yield from (Span(*match.span(), "SECRET") for match in _SECRET.finditer(text))
+
+
+@rule("SECRET", trigger=r"[!#$%&*@]\w*\d|\d\w*[!#$%&*@]")
+def strong_passwords(text: str) -> Iterator[Span]:
+    yield from (Span(*match.span(), "SECRET") for match in _STRONG_PASSWORD.finditer(text))
 
 
 @rule("SECRET", trigger=r"(?i)bearer |://\S*@|[?&]\w+=")

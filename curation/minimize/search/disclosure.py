@@ -18,6 +18,7 @@ from headwater.curation.minimize.search.utility import (
 )
 from headwater.curation.minimize.spans import Findings
 from headwater.curation.minimize.texts import column_ranges, texts_of, with_texts
+from headwater.hashing import Key
 from headwater.records.schema import Message, Row
 from headwater.settings.minimize import INDIRECT_TYPES, Action, Search
 
@@ -130,7 +131,8 @@ class Searcher:
         options = [options_for(value.type, self._policy[value.type]) for value in originals]
 
         def rewritten(choice: Choice) -> tuple[Row, Rewriter]:
-            rewriter = Rewriter(self._policy, dict(zip(originals, choice, strict=True)))
+            choices = dict(zip(originals, choice, strict=True))
+            rewriter = Rewriter(self._policy, Key(row["id"].encode()), choices)
             return with_texts(row, rewriter(texts, findings)), rewriter
 
         def render(choice: Choice) -> Prompt:

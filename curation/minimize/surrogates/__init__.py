@@ -1,0 +1,1 @@
+"""Surrogates: generated values that have the form of the ones they replace."""
