@@ -16,6 +16,7 @@ from headwater.curation.minimize.lexicon import (
     surnames,
 )
 from headwater.curation.minimize.rules.dates import RELATIVES
+from headwater.curation.minimize.rules.numbers import IMPERSONAL
 from headwater.curation.minimize.rules.rule import follows
 from headwater.curation.minimize.spans import Span
 
@@ -41,6 +42,7 @@ _ARTICLE = re.compile(
 _TITLED = re.compile(rf"\b(?:Mrs?|Ms|Miss|Dr|Prof|named|Dear|Regards,|{RELATIVES})\.? $")
 _WHO = re.compile(r" (?:who|that|I|you|we|from|in|at)\b")
 _SOFTWARE = {"alexa", "siri", "cortana", "claude", "gemini", "jenkins", "kafka", "django", "authy"}
+_LABELLED = re.compile(rf"(?i)(?:^|: |\b(?:id|to|from) |(?:{IMPERSONAL}) )$")
 _BULLET = re.compile(r"(?m)^ *(?:[-*•]|\d+[.)]) *$")
 # A tagger may take a sentence's first word for part of the full name that follows it.
 _LEAD_IN = re.compile(r"(?:Ask|Call|Contact|Dear|Email|Hello|Hi|Meet|Tell|Text|Thanks?) (?=\S+ \S)")
@@ -132,7 +134,11 @@ def is_person(
         return any(possible) or (is_capitalized and follows(_TITLED, text, span.start))
     if _AFTER_A_SURNAME.match(text, span.end):
         return True
-    if (has_article and len(words) == 1) or _is_a_code(text, span) or _SOFTWARE.issuperset(words):
+    if (
+        (has_article and len(words) == 1)
+        or _is_a_code(sentence, span)
+        or _SOFTWARE.issuperset(words)
+    ):
         return False
     strange = [not lexicon.is_ordinary(word) for word in words if len(word) > 1] or [False]
     if (is_given and strange[0]) or (len(words) > 1 and all(strange) and score > _CERTAIN):
@@ -166,13 +172,12 @@ def whole_name(text: str, span: Span, lexicon: Lexicon) -> Span:
     return Span(start, end, "PERSON")
 
 
-def _is_a_code(text: str, span: Span) -> bool:
-    """Return whether one word in capitals is an airport, a booking or the like."""
-    word = text[span.start : span.end]
-    is_name = len(word) > 3 and is_listed(word.lower())
-    return (
-        word.isupper() and word.isalpha() and not is_name and (text == word or not text.isupper())
-    )
+def _is_a_code(sentence: Sentence, span: Span) -> bool:
+    """Return whether one word in capitals is an airport, a booking or the like, and no shouting."""
+    text, word = sentence.text, sentence.text[span.start : span.end]
+    if not (word.isupper() and word.isalpha()) or (len(word) > 3 and is_listed(word.lower())):
+        return False
+    return not sentence.is_informal or follows(_LABELLED, text, span.start)
 
 
 def _goes_with(word: str, name: str, among: Set[str] | None, lexicon: Lexicon) -> bool:
