@@ -2,11 +2,12 @@ PYTHON ?= python3.11
 CONDA ?= micromamba
 UV ?= uv
 TEST_SERVERS ?= $(CURDIR)/.servers
+AXE := .browser/node_modules/axe-core
 BIN := .venv/bin
 INSTALL ?= $(BIN)/pip install
 FOLDERS := assets audit checks curation dbt_project methods models orchestration
 
-.PHONY: install demo test test-guarantees test-history test-slow test-faults test-cluster lint format reference pins lock
+.PHONY: install demo test test-guarantees test-browser test-history test-slow test-faults test-cluster lint format reference pins lock
 
 install: .venv/installed
 
@@ -25,11 +26,18 @@ test: install
 test-guarantees: install
 	$(BIN)/pytest -m guarantee --numprocesses 2 --dist loadfile
 
+# These need Chromium on PATH, and npm for axe.
+test-browser: install $(AXE)
+	$(BIN)/pytest -m browser tests/console
+
+$(AXE):
+	npm install --prefix .browser --no-save --silent axe-core@4
+
 test-history: install
 	$(BIN)/pytest -m history --numprocesses 2 -rP --show-capture stdout
 
 # The browser, the installs outside the checkout, and the real models.
-test-slow: install
+test-slow: install $(AXE)
 	$(BIN)/pytest -m slow
 
 test-faults: install

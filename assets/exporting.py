@@ -33,11 +33,11 @@ def write_policy(context: Context, build: Build, target: Path) -> str:
 
 def write_stamp(context: Context, build: Build, target: Path, **facts: Any) -> None:
     """Add the model's version and its card to a folder."""
-    from headwater.audit.cards import model_card
+    from headwater.audit.cards import model_cards
     from headwater.audit.trace import registrations
 
     stamp = {"asset": build.asset, "version": build.version, "headwater": __version__}
     registered = {"registered": registrations(context, build)}
     (target / STAMP).write_text(json.dumps(stamp | registered | facts, indent=2))
     if build.model:  # an unlearned policy has no card until it is released
-        (target / "README.md").write_text(model_card(context, build), "utf-8")
+        (target / "README.md").write_text(model_cards(context, build)[0], "utf-8")

@@ -26,12 +26,22 @@ _NOT_STORED = "Only the row's file and line are kept. Its content is in that fil
 
 def write_access_file(context: Context, request: Request, path: Path) -> int:
     """Write a record for each of a request's rows, and return how many there are."""
+    records = access_records(context, request)
+    written = write_objects(lambda: [records], path)
+    if records:
+        ids = pl.DataFrame({"id": [record["id"] for record in records]})
+        reader = readers_of_rows(context.workspace)[0]
+        record_export(context, reader, path, rows=ids, written=written, asset=ACCESS)
+    return len(records)
+
+
+def access_records(context: Context, request: Request, limit: int | None = None) -> list[Row]:
     require_no_erasure(context)
-    entries = rows_under(context.workspace, [request])
-    ids, stored = entries.select("id"), _stored_rows(context, entries)
-    models, exports = _models_by_row(context, ids["id"]), _exports_by_row(context, ids["id"])
+    entries = rows_under(context.workspace, [request]).sort("source", "time", "id")[:limit]
+    ids, stored = entries["id"], _stored_rows(context, entries)
+    models, exports = _models_by_row(context, ids), _exports_by_row(context, ids)
     endpoints, records = endpoints_of(context), []
-    for entry in with_roles(entries, [request]).sort("source", "time", "id").to_dicts():
+    for entry in with_roles(entries, [request]).to_dicts():
         row, roles = stored.get(entry["id"]), set(entry["roles"])
         content = _contribution(row, request, roles) if row else {"note": _NOT_STORED}
         facts = {
@@ -48,11 +58,7 @@ def write_access_file(context: Context, request: Request, path: Path) -> int:
             "models": models[entry["id"]],
         }
         records.append({"id": entry["id"]} | content | facts)
-    written = write_objects(lambda: [records], path)
-    if records:
-        reader = readers_of_rows(context.workspace)[0]
-        record_export(context, reader, path, rows=ids, written=written, asset=ACCESS)
-    return len(records)
+    return records
 
 
 def _contribution(row: Row, request: Request, roles: set[str]) -> Row:

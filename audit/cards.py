@@ -15,9 +15,11 @@ from headwater.lineage.restrictions import learned_from, upstream_of
 from headwater.steps.contract import Context
 
 
-def model_card(context: Context, checkpoint: Build) -> str:
-    model, declared = model_facts(context, checkpoint), context.settings.declarations
-    return render("pack/model_card.md", model=model, declared=declared, release=__version__)
+def model_cards(context: Context, checkpoint: Build) -> tuple[str, str]:
+    """Return the card that goes among a model's files, and a summary of it for the registry."""
+    facts = {"model": model_facts(context, checkpoint), "declared": context.settings.declarations}
+    card = render("pack/model_card.md", release=__version__, **facts)
+    return card, render("registry_card.md", **facts)
 
 
 def model_facts(context: Context, checkpoint: Build) -> Json:

@@ -67,6 +67,8 @@ def collect_garbage(context: Context, keep: int | None, dry_run: bool) -> Json:
                 context.tracker.client.delete_model_version(name, number)
         for artifact in artifacts:
             inventory.artifacts.delete(artifact)
+        for run_id in {artifact.run_id for artifact in artifacts if not artifact.is_folder}:
+            context.tracker.note_deletion(run_id, "headwater gc")
         for removed in objects:
             store.delete(removed.namespace, removed.name)
     if not dry_run:

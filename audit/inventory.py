@@ -32,6 +32,7 @@ class RegistryVersion:
     files: Artifact | None  # None if they lie outside the project's artifacts
     weights: str | None  # the checkpoint's version, if this is one of the project's models
     tags: dict[str, str] = field(compare=False)
+    description: str = field(default="", compare=False)
 
 
 class Inventory:
@@ -116,7 +117,9 @@ class Inventory:
         stored = Path(unquote(location.removeprefix("file://")))
         if stored.parent == self._context.workspace.store.root / "weights":
             weights = stored.name
-        return RegistryVersion(name, number, files, weights, dict(version.tags))
+        return RegistryVersion(
+            name, number, files, weights, dict(version.tags), version.description or ""
+        )
 
 
 def inventories(context: Context) -> list[Inventory]:

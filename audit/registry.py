@@ -1,5 +1,7 @@
 """Keep MLflow's registry in step with the ledger, and overrule the gate."""
 
+import re
+
 from headwater.audit import Json
 from headwater.audit.inventory import Inventory, inventories
 from headwater.audit.naming import find_registered
@@ -20,6 +22,14 @@ from headwater.lineage.restrictions import Restrictions, is_approximate
 from headwater.steps.contract import Context
 
 _MAX_REASON = 500  # characters
+_MAX_REST = 4850  # of a description, which MLflow limits to 5,000 with the status
+# The line that Headwater keeps up to date. In earlier releases it was a row of the card's table.
+_STATUS_LINE = re.compile(r"^(\*\*|\| )Erasure status.*\n*", re.MULTILINE)
+_MEANINGS = {
+    "clean": "It learned from no row that may no longer be used.",
+    "tainted": "It learned from rows that may no longer be used. Do not serve it.",
+    "approximately unlearned": "It was trained to forget some rows, and may still hold them.",
+}
 
 
 def erasure_status(context: Context, checkpoint: Build) -> str:
@@ -31,7 +41,7 @@ def erasure_status(context: Context, checkpoint: Build) -> str:
 
 
 def refresh_tags(context: Context) -> None:
-    """Tag every registry version with its data versions and its erasure status."""
+    """Tag every registry version with its data and its erasure status, which leads its card too."""
     if next(context.workspace.ledger.history(Release), None):
         with context.workspace.registry_locked():  # or a stale "clean" could land on "tainted"
             for inventory in inventories(context):
@@ -47,9 +57,13 @@ def _write_tags(context: Context, inventory: Inventory) -> None:
             checkpoint = ledger.build(number)
             data = data_versions(context, checkpoint)
             tags = {f"headwater.data.{asset}": sha256 for asset, sha256 in data.items()}
-            tags["headwater.erasure_status"] = erasure_status(context, checkpoint)
+            tags["headwater.erasure_status"] = status = erasure_status(context, checkpoint)
             for key, value in tags.items() - version.tags.items():
                 client.set_model_version_tag(version.name, version.number, key, value)
+            rest = _STATUS_LINE.sub("", version.description)[:_MAX_REST]
+            description = f"**Erasure status: {status}.** {_MEANINGS[status]}\n\n{rest}"
+            if description != version.description:
+                client.update_model_version(version.name, version.number, description)
 
 
 def record_release(context: Context, release: Release) -> Release:

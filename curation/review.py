@@ -1,7 +1,7 @@
-"""Present pairs to a reviewer, and read the files in which their answers come back.
+"""Present rows to a reviewer, and read the files in which their answers come back.
 
-The two replies stand in an order that depends on their content alone. It hides the present label,
-and an answer means the same whenever it returns.
+A pair's two replies stand in an order that depends on their content alone. It hides the present
+label, and an answer means the same whenever it returns.
 """
 
 from collections import Counter
@@ -15,9 +15,11 @@ from headwater.curation.intake.paths import search
 from headwater.curation.intake.rows import Fields, UnreadableError, identifiers, is_blank
 from headwater.curation.intake.values import as_list
 from headwater.curation.relabelling import oriented
+from headwater.errors import InputError
 from headwater.records.schema import Row
 
-ANSWERS = ("a", "b", "neither")
+ANSWERS = ("a", "b", "neither")  # of a pair
+_ANSWERS_BY_KIND = {"pair": ANSWERS, "rating": ("good", "bad", "neither")}
 _SPELLINGS = {"left": "a", "right": "b", "reply a": "a", "reply b": "b", "tie": "neither"}
 
 LABEL_STUDIO_VIEW = """\
@@ -41,17 +43,25 @@ class Answer(NamedTuple):
 
 
 def as_question(row: Row) -> Row:
-    """Return a pair as the text that a reviewer is shown."""
-    first, second = ("a", "b") if is_in_order(row) else ("b", "a")
-    sides = {"prompt": row["prompt"], "reply_a": row[first], "reply_b": row[second]}
+    """Return a row as the text that a reviewer is shown."""
+    sides = {"prompt": row["prompt"], "reply": row["a"]}
+    if row["kind"] == "pair":
+        first, second = ("a", "b") if is_in_order(row) else ("b", "a")
+        sides = {"prompt": row["prompt"], "reply_a": row[first], "reply_b": row[second]}
     return {"id": row["id"]} | {name: _transcript(turns) for name, turns in sides.items()}
 
 
-def action_for(row: Row, better: str) -> str:
+def action_for(row: Row, answer: str) -> str:
     """Return the correction that an answer means, relative to the row's label in its source."""
-    if better == "neither":
+    if answer not in (answers := _ANSWERS_BY_KIND.get(row["kind"], ("good", "neither"))):
+        raise InputError(
+            f"The answer for the {row['kind']} {row['id']} is one of {', '.join(answers)}."
+        )
+    if answer == "neither":
         return "drop"
-    return "keep" if (oriented(row, row["label"]) > 0.5) == (better == "a") else "flip"
+    if row["kind"] not in _ANSWERS_BY_KIND:
+        return "keep"
+    return "keep" if (oriented(row, row["label"]) > 0.5) == (answer in ("a", "good")) else "flip"
 
 
 def read_answers(path: Path) -> Iterator[Answer]:

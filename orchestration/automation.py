@@ -1,7 +1,7 @@
 """The schedule and the sensors. Each launches a run only if the ledger shows work to do."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -12,17 +12,18 @@ import dagster as dg
 
 from headwater.assets.adapter.names import Names
 from headwater.assets.adapter.resource import failure_of
+from headwater.assets.adapter.specs import StepSpecs
 from headwater.assets.graph import graph_for, graph_of
 from headwater.assets.steps.imported_policy import awaits_import
 from headwater.errors import HeadwaterError, InputError
 from headwater.notices import announce
 from headwater.orchestration import triggers
 from headwater.orchestration.erasure.job import ops_config
+from headwater.orchestration.mirror import mirror
 from headwater.orchestration.retries import next_run_key
 from headwater.settings.loading import load_settings
 from headwater.settings.operations import Schedule
-from headwater.steps.contract import Context
-from headwater.workspace.opening import open_workspace
+from headwater.steps.contract import Context, open_context
 
 MAIN_JOB = "retrain"
 
@@ -38,7 +39,7 @@ class Automation:
 
     folder: Path
     names: Names
-    assets: Sequence[dg.AssetsDefinition]
+    steps: Mapping[str, StepSpecs]
     retrain: Any
     erase: dg.JobDefinition
 
@@ -60,6 +61,18 @@ class Automation:
         return [schedule]
 
     def sensors(self) -> list[dg.SensorDefinition]:
+        @self._sensor(10)
+        def project_status(context: dg.SensorEvaluationContext) -> Tick:
+            """Records what changed outside Dagster, so that it agrees with `headwater status`."""
+
+            def report(project: Context) -> str:
+                if not project.workspace.ledger.exists():
+                    return "The project has not run yet."
+                mirror(project, context.instance, self.steps, self.names)
+                return "Dagster agrees with `headwater status`."
+
+            return self._tick(report)
+
         @self._sensor(15, job=self.retrain)
         def new_files(context: dg.SensorEvaluationContext) -> Tick:
             """Retrains when a source has new rows, and its files are no longer being written."""
@@ -95,7 +108,7 @@ class Automation:
                 error = failure_of(context.get_step_failure_events(), run.run_id)
                 announce(settings, "run_failed", str(error), job=run.job_name, run=run.run_id)
 
-        return [new_files, requests, retention, deadlines, failures]
+        return [project_status, new_files, requests, retention, deadlines, failures]
 
     def _sensor(
         self, seconds: int, **targets: Any
@@ -112,14 +125,13 @@ class Automation:
     def _tick(self, decide: Callable[[Context], triggers.Decision]) -> Tick:
         """Decide a tick on freshly read settings. An error becomes the reason for skipping."""
         try:
-            settings = load_settings(self.folder)
-            decision = decide(context := Context(open_workspace(self.folder, settings), settings))
+            decision = decide(context := open_context(self.folder))
         except HeadwaterError as error:
             return dg.SkipReason(str(error))
         if isinstance(decision, str):
             return dg.SkipReason(decision)
-        if decision.erasures:
-            config: Any = {"ops": ops_config(list(decision.erasures))}
+        if decision.erasures or decision.expired:
+            config: Any = {"ops": ops_config(list(decision.erasures), expired=decision.expired)}
             return dg.RunRequest(decision.run_key, config, job_name=self.erase.name)
         resource = {"folder": str(self.folder), "wait_for_files": True, "as_champion": True}
         config = {"resources": {self.names.resource: {"config": resource}}}
@@ -130,8 +142,8 @@ class Automation:
 
     def _assets_without_policy(self, context: Context) -> list[dg.AssetKey]:
         """Select what can run. Dagster would skip all that follows a step which builds nothing."""
-        steps = set(map(self.names.of, graph_of(context)))
-        return [key for asset in self.assets if asset.op.name in steps for key in asset.keys]
+        runnable = self.steps.keys() & graph_of(context).keys()
+        return [spec.key for name in runnable for spec in self.steps[name].assets]
 
 
 def _retrying(sensor: dg.SensorEvaluationContext, tick: Tick) -> Tick:

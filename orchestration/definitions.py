@@ -1,24 +1,31 @@
 """The Dagster definitions. `workspace.yaml` loads `defs`, for the project in HEADWATER_PROJECT."""
 
 import os
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
 
-from headwater.assets.adapter.assets import build_assets
+from headwater.assets.adapter.assets import build_asset
 from headwater.assets.adapter.names import Names
+from headwater.assets.adapter.project_assets import DATA_VERSION, project_specs
 from headwater.assets.adapter.resource import ProjectResource
+from headwater.assets.adapter.specs import StepSpecs
 from headwater.assets.graph import graph_for, graph_of
 from headwater.errors import InputError
 from headwater.orchestration.automation import MAIN_JOB, Automation
 from headwater.orchestration.erasure.job import erase_job
+from headwater.orchestration.mirror import observations
+from headwater.orchestration.views import statuses_of
 from headwater.settings.loading import settings_or_defaults
-from headwater.steps.contract import Context
+from headwater.steps.contract import Context, open_context
 
 # Steps share one process: each new one would spend many seconds on imports.
 _EXECUTOR = dg.in_process_executor
+
+warnings.filterwarnings("ignore", ".*(observable_source_asset|ObserveResult)", dg.BetaWarning)
 
 
 def build_definitions(
@@ -32,7 +39,8 @@ def build_definitions(
         raise InputError("A prefix has only letters, digits and _, and starts with no digit.")
     settings, names = run.settings if run else settings_or_defaults(folder), Names(prefix)
     graph = graph_of(run) if run else graph_for(settings)
-    assets = build_assets(graph, run is None, names, upstream)
+    steps = {name: StepSpecs(step, names, upstream, run is None) for name, step in graph.items()}
+    assets = [build_asset(specs, names) for specs in steps.values()]
     retrain = dg.define_asset_job(
         names.of(MAIN_JOB),
         description="Bring every asset up to date, from the sources to the registry.",
@@ -40,15 +48,26 @@ def build_definitions(
         executor_def=_EXECUTOR,
     )
     project = ProjectResource(folder=str(folder), prefix=prefix)
-    erase = erase_job(project)
-    automation = Automation(folder, names, assets, retrain, erase)
+    erase = erase_job(project, steps)
+    automation = Automation(folder, names, steps, retrain, erase)
     return dg.Definitions(
-        assets=assets,
+        assets=[*assets, _project_assets(folder, names)],
         jobs=[retrain, erase],
         schedules=automation.schedules(settings.schedule),
         sensors=automation.sensors(),
         resources={names.resource: project},
     )
+
+
+def _project_assets(folder: Path, names: Names) -> dg.AssetsDefinition:
+    @dg.multi_observable_source_asset(name=names.of("observe_project"), specs=project_specs(names))
+    def observe_project() -> Iterator[dg.ObserveResult]:
+        context = open_context(folder)
+        for seen in observations(context, statuses_of(context), names):
+            version = dg.DataVersion((seen.tags or {})[DATA_VERSION])
+            yield dg.ObserveResult(seen.asset_key, seen.metadata, data_version=version)
+
+    return observe_project
 
 
 @dg.definitions

@@ -9,15 +9,19 @@ from pathlib import Path
 import dagster as dg
 import yaml
 
+from headwater.assets.adapter.names import Names
 from headwater.assets.adapter.resource import ERASE_JOB, failure_of, handing_over
+from headwater.assets.adapter.specs import StepSpecs
+from headwater.assets.graph import graph_for
 from headwater.errors import InputError, explained
 from headwater.ledger.entries import ErasureMethod
 from headwater.notices import announce
 from headwater.orchestration.automation import MAIN_JOB
 from headwater.orchestration.definitions import build_definitions
 from headwater.orchestration.erasure.job import ops_config
+from headwater.orchestration.mirror import mirror
 from headwater.settings.loading import format_overrides
-from headwater.steps.contract import Context
+from headwater.steps.contract import Context, open_context
 from headwater.storage.paths import is_plain
 from headwater.storage.store import replacing
 from headwater.workspace.local import Workspace
@@ -50,7 +54,7 @@ def materialize(context: Context, assets: Sequence[str], overrides: Overrides) -
     """Bring these assets and all that they need up to date, or raise the first step's error."""
     definitions = build_definitions(context.workspace.folder, context)
     selection = dg.AssetSelection.assets(*assets).upstream()
-    keys = list(selection.resolve(definitions.resolve_asset_graph()))
+    keys = list(selection.materializable().resolve(definitions.resolve_asset_graph()))
     _execute(context, definitions.resolve_job_def(MAIN_JOB), overrides, assets=keys)
 
 
@@ -59,6 +63,14 @@ def run_erasure(
 ) -> None:
     job = build_definitions(context.workspace.folder, context).resolve_job_def(ERASE_JOB)
     _execute(context, job, overrides, ops_config(request_ids, method))
+
+
+def report_status(workspace: Workspace) -> None:
+    """Bring the project's own Dagster instance in line with the ledger and the settings' file."""
+    context, names = open_context(workspace.folder), Names()
+    steps = {name: StepSpecs(step, names) for name, step in graph_for(context.settings).items()}
+    with open_instance(workspace) as instance:
+        mirror(context, instance, steps, names)
 
 
 def _make_dagster_home(workspace: Workspace) -> None:

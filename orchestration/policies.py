@@ -74,8 +74,8 @@ def serve_policy(context: Context, name: str, port: int) -> None:
     build = _usable_policy(context, name, "serve")
     from headwater.models.loading import choose_device
     from headwater.models.packaging import open_policy
+    from headwater.orchestration.listening import listen
     from headwater.orchestration.model_server import run_server
-    from headwater.orchestration.servers import listen
 
     with listen(port, "--port") as listener:
         device = {"device": str(choose_device(context.settings.device))}

@@ -15,7 +15,7 @@ from headwater.audit.requests import (
     with_reference,
 )
 from headwater.errors import InputError
-from headwater.ledger.entries import Action
+from headwater.ledger.entries import Action, Request
 from headwater.progress import log
 from headwater.steps.contract import Context
 
@@ -30,13 +30,34 @@ def open_request(
     reference: str | None,
     received: date | None,
 ) -> dict[str, Any]:
+    draft = draft_request(context, *one_target(targets), _action(restrict, legal_hold), received)
+    return _open(context, [with_reference(draft, reference)])[0]
+
+
+def open_requests(
+    context: Context,
+    file: Path,
+    restrict: bool,
+    legal_hold: bool,
+    reference: str | None,
+    received: date | None,
+) -> list[dict[str, Any]]:
+    from headwater.orchestration.erasure.request_file import read_requests
+
+    action = _action(restrict, legal_hold)
+    return _open(context, read_requests(context, file, action, received, reference))
+
+
+def _action(restrict: bool, legal_hold: bool) -> Action:
     if restrict and legal_hold:
         raise InputError("A request is a restriction or a legal hold. For both, open one of each.")
-    action: Action = "hold" if legal_hold else "restrict" if restrict else "erase"
-    draft = draft_request(context, *one_target(targets), action, received)
-    recorded = record(context, [with_reference(draft, reference)])
+    return "hold" if legal_hold else "restrict" if restrict else "erase"
+
+
+def _open(context: Context, drafts: list[Request]) -> list[dict[str, Any]]:
+    recorded = record(context, drafts)
     refresh_tags(context)
-    return describe_requests(context, recorded)[0]
+    return describe_requests(context, recorded)
 
 
 def withdraw_request(context: Context, request_id: str) -> dict[str, Any]:

@@ -8,12 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from headwater.audit.registry import promote, roll_back
 from headwater.audit.requests import attest, describe_requests
-from headwater.errors import explained
 from headwater.orchestration import auditing, privacy, running, scaffold, views
-from headwater.settings.loading import load_settings, settings_or_defaults
-from headwater.steps.contract import Context
+from headwater.settings.loading import settings_or_defaults
+from headwater.steps.contract import Context, open_context
 from headwater.workspace.continuity import require_up_to_date
-from headwater.workspace.opening import open_workspace
 
 if TYPE_CHECKING:
     from dagster import Definitions
@@ -184,14 +182,22 @@ class Project:
 
         return stop_importing(self._context())
 
-    def ui(self, *, port: int = 3000, mlflow_port: int = 5000) -> None:
-        """Run Dagster, its daemon and MLflow on loopback until interrupted.
+    def ui(
+        self, *, port: int = 3000, mlflow_port: int = 5000, console_port: int | None = None
+    ) -> None:
+        """Run Dagster, its daemon, MLflow and the console on loopback until interrupted.
 
-        The printed link holds the token that both ask for. `HEADWATER_CONSOLE_TOKEN` can set it.
+        The printed links hold the token that all ask for. `HEADWATER_CONSOLE_TOKEN` can set it.
         """
         from headwater.orchestration.servers import serve
 
-        serve(self._context(), port, mlflow_port)
+        serve(self._context(), port, mlflow_port, console_port)
+
+    def console(self, *, port: int = 8300) -> None:
+        """Run the web console on loopback until interrupted. Its printed link holds the token."""
+        from headwater.orchestration.console.serving import serve_console
+
+        serve_console(self._context(), port)
 
     def definitions(
         self, *, prefix: str | None = None, upstream: Iterable[Any] = ()
@@ -220,7 +226,10 @@ class Project:
     def answer(
         self, answers: Mapping[str, str] | StrPath, *, by: str | None = None
     ) -> dict[str, int]:
-        """Record a review's answers: a file, or `"a"`, `"b"` or `"neither"` by row id."""
+        """Record a review's answers: a file, or `"a"`, `"b"` or `"neither"` by row id.
+
+        A rating takes `"good"` or `"bad"` in place of the first two, and a chat `"good"`.
+        """
         from headwater.orchestration.reviewing import record_answers
 
         return record_answers(self._context(), answers, by)
@@ -300,6 +309,25 @@ class Project:
         context = self._context_to_repair()
         return privacy.open_request(context, targets, restrict, legal_hold, reference, received)
 
+    def open_requests(
+        self,
+        file: StrPath,
+        *,
+        restrict: bool = False,
+        legal_hold: bool = False,
+        reference: str | None = None,
+        received: date | None = None,
+    ) -> list[Json]:
+        """Open a request for each row of a file. A row's own reference and date come first."""
+        context = self._context_to_repair()
+        return privacy.open_requests(context, Path(file), restrict, legal_hold, reference, received)
+
+    def letter(self, request_id: str) -> str:
+        """Return a plain letter that tells the person what their completed erasure did."""
+        from headwater.audit.erasure.letter import write_letter
+
+        return write_letter(self._context(), request_id)
+
     def cancel_request(self, request_id: str) -> Json:
         """Withdraw an open request, or lift a restriction or a hold."""
         return privacy.withdraw_request(self._context_to_repair(), request_id)
@@ -336,9 +364,10 @@ class Project:
         mention: str | None = None,
         source: str | None = None,
         file: StrPath | None = None,
-        request: str | None = None,
+        request: str | Sequence[str] | None = None,
         expired: bool = False,
         received: date | None = None,
+        reference: str | None = None,
         method: str | None = None,
         dry_run: bool = False,
         overrides: Fields | None = None,
@@ -353,7 +382,7 @@ class Project:
         targets = {"subject": subject, "row": row, "mention": mention, "source": source}
         selection = targets | {"file": file, "request": request, "expired": expired}
         context = self._context_to_repair(overrides)
-        return erase(context, selection, received, method, dry_run, overrides or {})
+        return erase(context, selection, received, reference, method, dry_run, overrides or {})
 
     # Auditing
 
@@ -414,6 +443,4 @@ class Project:
 
     def _context_to_repair(self, overrides: Fields | None = None) -> Context:
         """Open the project even if its ledger has lost requests, to examine or repeat them."""
-        settings = load_settings(self.folder, overrides)
-        with explained("Opening the project"):
-            return Context(open_workspace(self.folder, settings), settings)
+        return open_context(self.folder, overrides)

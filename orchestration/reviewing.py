@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,6 @@ from headwater.audit.export import (
 )
 from headwater.curation.corrections import read_corrections
 from headwater.curation.review import (
-    ANSWERS,
     LABEL_STUDIO_VIEW,
     Answer,
     action_for,
@@ -30,6 +30,7 @@ from headwater.curation.review import (
 )
 from headwater.errors import InputError
 from headwater.orchestration.scaffold import edit_settings
+from headwater.records.chunks import columns_of, gather
 from headwater.records.schema import Row
 from headwater.steps.contract import Context
 from headwater.steps.freshness import require_sound
@@ -38,9 +39,15 @@ from headwater.storage.store import FINDINGS
 _CORRECTIONS = "corrections.jsonl"
 
 
-def review_queue(context: Context, limit: int, export: Path | None, force: bool) -> list[Row]:
-    """Return the unreviewed pairs, least likely label first, and optionally export them."""
-    from headwater.assets.data.label_issues import find_label_issues
+def review_queue(
+    context: Context,
+    limit: int,
+    export: Path | None = None,
+    force: bool = False,
+    kind: str = "pair",
+) -> list[Row]:
+    """Return the unreviewed rows, least likely label first, and optionally export them."""
+    from headwater.assets.data.label_issues import find_doubtful_replies, find_label_issues
 
     if export and export.suffix.lower() not in (".csv", ".json"):
         raise InputError("A review is exported as .csv, or as .json for Label Studio.")
@@ -53,8 +60,12 @@ def review_queue(context: Context, limit: int, export: Path | None, force: bool)
         path = corrections_file(context)
         reviewed = list(read_corrections(path, path.name) if path else ())
         is_reviewed = pl.element().struct.field("id").is_in(reviewed)
-        issues = find_label_issues(context, context.rows(build))
-        rows = issues.filter(~pl.col("votes").list.eval(is_reviewed).list.any()).head(limit)
+        find = find_label_issues if kind == "pair" else partial(find_doubtful_replies, kind=kind)
+        has_answer = pl.col("votes").list.eval(is_reviewed).list.any() | pl.col("id").is_in(
+            reviewed
+        )
+        issues = find(context, context.rows(build))
+        rows = issues.filter(~has_answer.fill_null(False)).head(limit)
         questions = list(map(as_question, rows.to_dicts()))
         if export:
             _export(questions, export)
@@ -68,14 +79,13 @@ def record_answers(
     context: Context, answers: Mapping[str, str] | str | PathLike[str], by: str | None
 ) -> dict[str, int]:
     """Append answers to the corrections, and count them by action. `unknown` rows are gone."""
-    if not isinstance(answers, Mapping):
-        latest = {answer.id: answer for answer in read_answers(Path(answers))}
-    elif set(answers.values()) <= set(ANSWERS):
+    if isinstance(answers, Mapping):
         latest = {id_: Answer(id_, better) for id_, better in answers.items()}
     else:
-        raise InputError(f"An answer is one of {', '.join(ANSWERS)}.")
-    rows = context.rows("unlearned").filter(kind="pair")
-    known = {row["id"]: row for row in rows.filter(rows["id"].is_in(list(latest))).to_dicts()}
+        latest = {answer.id: answer for answer in read_answers(Path(answers))}
+    chunks = context.chunks("unlearned")
+    rows = gather(chunks, columns_of(chunks, "id").filter(pl.col("id").is_in(list(latest))))
+    known = {row["id"]: row for row in rows.to_dicts()}
     lines = [
         {"id": id_, "action": action_for(known[id_], answer.better), "by": answer.by or by}
         for id_, answer in latest.items()

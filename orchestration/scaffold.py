@@ -38,6 +38,8 @@ _EXAMPLES = {
     "rounds": "2",
     "trainer": '["python", "train.py"]',
     "updates": "2",
+    "url": '"https://headwater.example.com"',
+    "user_header": '"X-Forwarded-Email"',
     "workers": "4",
     "webhook": '"https://example.com/hook"',
 }

@@ -1,35 +1,41 @@
-"""Start Dagster, its daemon and MLflow on loopback behind a token, and stop them cleanly."""
+"""Start Dagster, its daemon, MLflow and the console behind a token, and stop them cleanly."""
 
 import json
 import os
-import secrets
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from http.client import HTTPConnection
 from pathlib import Path
-from urllib.parse import quote
 
 from filelock import FileLock, Timeout
 
 from headwater.errors import HeadwaterError, InputError
+from headwater.orchestration.console.serving import note_console
 from headwater.orchestration.definitions import build_definitions
-from headwater.orchestration.execution import open_instance
+from headwater.orchestration.execution import open_instance, report_status
 from headwater.orchestration.guard import TOKEN_VARIABLE
+from headwater.orchestration.listening import (
+    HOST,
+    address_of,
+    listen,
+    print_link,
+    stopping_on_signals,
+    token_for_this_start,
+)
 from headwater.orchestration.retries import cancel_abandoned_runs
 from headwater.progress import log
 from headwater.settings.operations import Schedule
 from headwater.steps.contract import Context
-from headwater.workspace.local import Workspace
+from headwater.workspace.local import PORTS, Workspace
 
 Process = subprocess.Popen[bytes]
 
-HOST = "127.0.0.1"
 _WEB_SERVER = "headwater.orchestration.web_server"
 # The daemon launches the schedule's and the sensors' runs, and listens on no port.
 _DAEMON = ["dagster._daemon", "run", "--log-level=warning", "--workspace", "workspace.yaml"]
@@ -37,24 +43,21 @@ _START_SECONDS = 180
 _STOP_SECONDS = 20
 
 
-def serve(context: Context, port: int, mlflow_port: int) -> None:
-    """Run the servers and the daemon until interrupted, and print the link once they answer."""
-    workspace, ports = context.workspace, {"Dagster": port, "MLflow": mlflow_port}
-    if context.tracker.server:
-        del ports["MLflow"]
-    token = os.environ.get(TOKEN_VARIABLE, "").strip() or secrets.token_urlsafe(32)
-    with (
-        # The ports are held from here on, so the link cannot lead to somebody else's server.
-        listen(port, "--port") as dagster_socket,
-        listen(mlflow_port, "--mlflow-port")
-        if "MLflow" in ports
-        else nullcontext() as mlflow_socket,
-        _single_instance(workspace),
-        tempfile.TemporaryDirectory() as private_folder,
-        _stopping_on_signals(),
-        _processes() as processes,
-    ):
-        _prepare(context, mlflow_port)
+def serve(context: Context, port: int, mlflow_port: int, console_port: int | None) -> None:
+    """Run the servers and the daemon until interrupted, and print the links once they answer."""
+    workspace, token = context.workspace, token_for_this_start()
+    with ExitStack() as stack:
+        # The ports are held from here on, so a link cannot lead to somebody else's server.
+        listeners = {"Dagster": stack.enter_context(listen(port, "--port"))}
+        if not context.tracker.server:
+            listeners["MLflow"] = stack.enter_context(listen(mlflow_port, "--mlflow-port"))
+        listeners["Console"] = stack.enter_context(_console_listener(console_port))
+        addresses = {name: address_of(listener) for name, listener in listeners.items()}
+        stack.enter_context(_single_instance(workspace))
+        private_folder = stack.enter_context(tempfile.TemporaryDirectory())
+        stack.enter_context(stopping_on_signals())
+        processes = stack.enter_context(_processes())
+        _prepare(context, addresses)
         environment = os.environ | {
             "DAGSTER_HOME": str(workspace.dagster_home),
             "HEADWATER_DEBUG": "",  # it prints rows, and the servers' output goes to files
@@ -64,29 +67,37 @@ def serve(context: Context, port: int, mlflow_port: int) -> None:
             "TMPDIR": private_folder,  # Dagster's code servers put their Unix sockets there
             TOKEN_VARIABLE: token,
         }
-        logs = {name: workspace.home / f"{name.lower()}-server.log" for name in (*ports, "Daemon")}
-        log.info(f"Starting {' and '.join(ports)}")
-        for name, listener in zip(
-            ports, filter(None, (dagster_socket, mlflow_socket)), strict=True
-        ):
-            server = [_WEB_SERVER, name, str(listener.fileno()), f"headwater-{port}"]
-            processes[name] = _start(server, environment, logs[name], [listener.fileno()])
+        logs = {n: workspace.home / f"{n.lower()}-server.log" for n in (*listeners, "Daemon")}
+        log.info("Starting the servers")
+        for name, listener in listeners.items():
+            server = [_WEB_SERVER, name, str(listener.fileno()), str(port)]
+            # A job outlives the console, so it cannot use a folder that goes with the console.
+            own = {"TMPDIR": tempfile.gettempdir()} if name == "Console" else {}
+            processes[name] = _start(server, environment | own, logs[name], [listener.fileno()])
         del environment[TOKEN_VARIABLE]
         processes["Daemon"] = _start(_DAEMON, environment, logs["Daemon"])
-        deadline = time.monotonic() + _START_SECONDS
+        deadline, starting = time.monotonic() + _START_SECONDS, set(listeners)
         while True:
             for name, process in processes.items():
-                if process.poll() is not None or (name in ports and time.monotonic() > deadline):
+                if process.poll() is not None or (name in starting and time.monotonic() > deadline):
                     raise HeadwaterError(f"{name} stopped, or never started. See {logs[name]}.")
-                if name in ports and _is_answering(ports[name]):
-                    del ports[name]
-                    if not ports:
-                        _print_link(context, port, mlflow_port, token)
-                        log.info(_describe_daemon(context.settings.schedule))
+                if name in starting and _is_answering(listeners[name].getsockname()[1]):
+                    starting.remove(name)
+                    if not starting:
+                        _print_links(context, addresses, token)
             time.sleep(0.5)
 
 
-def _prepare(context: Context, mlflow_port: int) -> None:
+def _console_listener(port: int | None) -> socket.socket:
+    try:
+        return listen(port or PORTS["console"], "--console-port")
+    except InputError:
+        if port:
+            raise
+        return listen(0, "--console-port")  # a free one, as beside another project's
+
+
+def _prepare(context: Context, addresses: Mapping[str, str]) -> None:
     """Check the definitions and create both databases, so that the servers do not race to."""
     workspace = context.workspace
     build_definitions(workspace.folder)
@@ -96,16 +107,18 @@ def _prepare(context: Context, mlflow_port: int) -> None:
     location = {"module_name": "headwater.orchestration.definitions", "location_name": "headwater"}
     locations = workspace.dagster_home / "workspace.yaml"
     locations.write_text(json.dumps({"load_from": [{"python_module": location}]}))
-    workspace.mlflow_address.write_text(f"http://{HOST}:{mlflow_port}")
+    note_console(context, addresses["Console"])
+    if "MLflow" in addresses:
+        workspace.note_address("mlflow", addresses["MLflow"])
+    report_status(workspace)
 
 
-def _print_link(context: Context, port: int, mlflow_port: int, token: str) -> None:
-    """Print the link, past the logger. A token that the user chose is shown only on a terminal."""
-    is_hidden = token == os.environ.get(TOKEN_VARIABLE, "").strip() and not sys.stderr.isatty()
-    shown = f"${TOKEN_VARIABLE}" if is_hidden else quote(token, safe="")
-    print(f"Open http://{HOST}:{port}/?token={shown}", file=sys.stderr, flush=True)
-    if not context.tracker.server:
-        log.info(f"That opens Dagster, and signs you in to MLflow at http://{HOST}:{mlflow_port}")
+def _print_links(context: Context, addresses: Mapping[str, str], token: str) -> None:
+    print_link("Open", addresses["Dagster"], token)
+    print_link("Or the console:", addresses["Console"], token)
+    if "MLflow" in addresses:
+        log.info(f"Either link signs you in to the other, and to MLflow at {addresses['MLflow']}")
+    log.info(_describe_daemon(context.settings.schedule))
 
 
 def _describe_daemon(schedule: Schedule) -> str:
@@ -128,34 +141,11 @@ def _single_instance(workspace: Workspace) -> Iterator[None]:
         yield
 
 
-def listen(port: int, flag: str) -> socket.socket:
-    try:
-        return socket.create_server((HOST, port))
-    except OSError:
-        raise InputError(f"Port {port} is in use, or reserved. Change it with {flag}.") from None
-
-
 def _is_answering(port: int) -> bool:
     with closing(HTTPConnection(HOST, port, timeout=2)) as probe, suppress(OSError):
         probe.request("HEAD", "/")
         return bool(probe.getresponse())
     return False
-
-
-@contextmanager
-def _stopping_on_signals() -> Iterator[None]:
-    """Turn SIGINT, SIGTERM and SIGHUP into KeyboardInterrupt, so that the servers get stopped.
-
-    They are in their own sessions, so no signal reaches them directly. A shell's background job
-    ignores interrupts, and without a handler here the servers would too.
-    """
-    names = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    previous = [signal.signal(name, signal.default_int_handler) for name in names]
-    try:
-        yield
-    finally:
-        for name, handler in zip(names, previous, strict=True):
-            signal.signal(name, handler)
 
 
 def _start(

@@ -10,7 +10,7 @@ from headwater.assets.graph import graph_of
 from headwater.assets.steps.raw import Raw
 from headwater.audit.outside_models import awaiting_models
 from headwater.audit.registry import refresh_tags
-from headwater.audit.requests import draft_expiry, record
+from headwater.audit.requests import draft_expiry
 from headwater.curation.intake.arrival import being_written, source_files
 from headwater.hashing import digest
 from headwater.ledger.entries import Build, Request
@@ -32,6 +32,7 @@ class Launch:
 
     run_key: str | None
     erasures: tuple[str, ...] = ()
+    expired: bool = False  # erase the rows that are past their retention
 
 
 Decision = Launch | str  # a text is the reason to launch nothing
@@ -124,9 +125,7 @@ def expired_rows(sensor: dg.SensorEvaluationContext, context: Context) -> Decisi
         pause = timedelta(context.settings.erasure.batch_days)
         if any(batch.received and day - batch.received < pause for batch in batches):
             return "The last batch is less than erasure.batch_days old."
-        if not (expiry := draft_expiry(context)):
-            return _NONE_EXPIRED
-        due = record(context, [expiry])
+        return Launch(f"expired {day}", expired=True) if draft_expiry(context) else _NONE_EXPIRED
     return _erase(due)
 
 

@@ -26,12 +26,16 @@ _SHOWN_DETAILS = (
 )  # fmt: skip
 
 
+def statuses_of(context: Context) -> dict[str, AssetStatus]:
+    statuses = asset_statuses(graph_of(context), context)
+    return statuses | (
+        {"policy": AssetStatus("blocked", TAINTED)} if awaits_import(context) else {}
+    )
+
+
 def describe_project(context: Context) -> dict[str, Any]:
     workspace, assets = context.workspace, {}
-    statuses = asset_statuses(graph_of(context), context)
-    if awaits_import(context):
-        statuses["policy"] = AssetStatus("blocked", TAINTED)
-    for name, status in statuses.items():
+    for name, status in statuses_of(context).items():
         build = workspace.ledger.current(name)
         assets[name] = {
             "state": status.state,

@@ -1,19 +1,29 @@
-"""One web server of `headwater ui`: Dagster's or MLflow's ASGI app, behind the token.
+"""One web server of `headwater ui`: Dagster's, MLflow's or the console's app, behind the token.
 
-Their own commands take no middleware, so the apps are built here. The arguments are the server's
-name, the descriptor of a listening socket and the cookie's name. Secrets come in the environment.
+The first two's own commands take no middleware, so their apps are built here. The arguments are the
+server's name, a listening socket's descriptor and Dagster's port. Secrets come in the environment.
 """
 
 import os
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from importlib.resources import files
+from pathlib import Path
+from typing import cast
 
 import uvicorn
-from starlette.types import ASGIApp
+from starlette.responses import HTMLResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from headwater.orchestration.guard import TOKEN_VARIABLE, TokenGuard
+from headwater.orchestration.listening import HOST
+
+# MLflow keeps that choice in the browser, where the user's own then stands.
+_PREFER_MODELS = (
+    """<script>localStorage["mlflow.workflowType_v1"] ??= '"machine_learning"'</script>"""
+)
 
 
 @contextmanager
@@ -35,8 +45,7 @@ def _dagster() -> Iterator[ASGIApp]:
             yield create_app_from_workspace_process_context(workspace)
 
 
-@contextmanager
-def _mlflow() -> Iterator[ASGIApp]:
+def _mlflow() -> ASGIApp:
     from mlflow.server import constants
 
     # What `mlflow server` tells its workers by default.
@@ -50,14 +59,41 @@ def _mlflow() -> Iterator[ASGIApp]:
     }
     from mlflow.server.fastapi_app import app
 
-    yield app
+    return cast(ASGIApp, app)
 
 
-def main(name: str, descriptor: str, cookie_name: str) -> None:
+def _opening_on_models(app: ASGIApp) -> ASGIApp:
+    """Have MLflow open on runs and models, and not on traces, of which Headwater logs none."""
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and scope["path"] == "/":
+            page = (files("mlflow.server") / "js" / "build" / "index.html").read_text()
+            await HTMLResponse(page.replace("<head>", f"<head>{_PREFER_MODELS}"))(
+                scope, receive, send
+            )
+        else:
+            await app(scope, receive, send)
+
+    return serve
+
+
+def main(name: str, descriptor: str, dagster_port: str) -> None:
     token = os.environ.pop(TOKEN_VARIABLE)  # the runs that Dagster launches do not inherit it
-    with {"Dagster": _dagster, "MLflow": _mlflow}[name]() as app:
+    cookie = f"headwater-{dagster_port}"
+    with ExitStack() as stack:
+        if name == "Console":
+            from headwater.orchestration.console.app import console_app
+
+            folder = Path(os.environ["HEADWATER_PROJECT"])
+            app = console_app(folder, token, cookie, f"http://{HOST}:{dagster_port}")
+        elif name == "Dagster":
+            app = TokenGuard(
+                stack.enter_context(_dagster()), token, cookie, "/(runs|asset-groups)?"
+            )
+        else:
+            app = TokenGuard(_opening_on_models(_mlflow()), token, cookie)
         # At a lower level uvicorn logs each address, and the link's has the token in it.
-        config = uvicorn.Config(TokenGuard(app, token, cookie_name), log_level="warning")
+        config = uvicorn.Config(app, log_level="warning")
         uvicorn.Server(config).run([socket.socket(fileno=int(descriptor))])
 
 

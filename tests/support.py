@@ -36,6 +36,8 @@ from headwater.settings.sources import Source
 
 ROOT = Path(__file__).parent.parent
 KEY = Key(b"a key for tests")
+TOKEN = "sesame-token"
+HOSTILE = '"><img src=x onerror=alert(1)>{{ 7 * 7 }}'
 CHAT_TEMPLATE = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
@@ -216,7 +218,7 @@ def listening(status=200, answer=None):
 
 @contextmanager
 def running_ui(project):
-    """`headwater ui`, with its link, token and two addresses. It must leave nothing running."""
+    """`headwater ui`, with its link, token and addresses. It must leave nothing running."""
     ports = [free_port(), free_port()]
     command = [Path(sys.executable).with_name("headwater"), "-C", project.folder, "ui"]
     command += ["--port", str(ports[0]), "--mlflow-port", str(ports[1])]
@@ -226,9 +228,9 @@ def running_ui(project):
             link = re.search(r"http\S+\?token=(\S+)", said)
             assert link, said
             dagster, mlflow = (f"http://127.0.0.1:{port}" for port in ports)
-            yield SimpleNamespace(
-                link=link[0], token=link[1], dagster=dagster, mlflow=mlflow, pid=server.pid
-            )
+            console = re.search(r"console: (http\S+)/\?", said)[1]
+            addresses = {"dagster": dagster, "mlflow": mlflow, "console": console}
+            yield SimpleNamespace(link=link[0], token=link[1], pid=server.pid, **addresses)
         finally:
             children = psutil.Process(server.pid).children(recursive=True)
             server.terminate()

@@ -12,16 +12,21 @@ def described_models(manifest: dict[str, Any]) -> list[dg.AssetSpec]:
     settings = dagster_dbt.DagsterDbtTranslatorSettings(enable_duplicate_source_asset_keys=True)
     translator = dagster_dbt.DagsterDbtTranslator(settings)
     specs = dagster_dbt.build_dbt_asset_specs(manifest=manifest, dagster_dbt_translator=translator)
-    return list(specs)
+    checksums = {spec.key: spec.code_version for spec in bare_models(manifest)}
+    return [spec.replace_attributes(code_version=checksums[spec.key]) for spec in specs]
 
 
 def bare_models(manifest: dict[str, Any]) -> list[dg.AssetSpec]:
-    """Return their keys and parents, which is all that a run needs. dagster-dbt loads slowly."""
+    """Return only what a run needs, since dagster-dbt loads slowly."""
     models = {id_: n for id_, n in manifest["nodes"].items() if n["resource_type"] == "model"}
     names = dict.fromkeys(manifest["sources"], "raw") | {
         id_: n["name"] for id_, n in models.items()
     }
     return [
-        dg.AssetSpec(names[id_], deps={names[parent] for parent in model["depends_on"]["nodes"]})
+        dg.AssetSpec(
+            names[id_],
+            deps={names[parent] for parent in model["depends_on"]["nodes"]},
+            code_version=model["checksum"]["checksum"],
+        )
         for id_, model in models.items()
     ]

@@ -20,7 +20,7 @@ def describe(outcome: Outcome, context: Context) -> dict[str, Any]:
     metadata: dict[str, Any] = {
         "version": build.version,
         "recomputed": not outcome.skipped,
-        "path": dg.MetadataValue.path(folder),
+        "path": str(folder),
         "mlflow_run_id": build.mlflow_run_id,
         "seconds": build.seconds,
         **build.metrics,
@@ -28,9 +28,10 @@ def describe(outcome: Outcome, context: Context) -> dict[str, Any]:
     if run_url := context.tracker.address_of(build.mlflow_run_id):
         metadata["mlflow_run"] = dg.MetadataValue.url(run_url)
     if (report := folder / REPORT).exists():
-        metadata["whole_report"] = dg.MetadataValue.path(report)
-        if run_url:  # a browser follows no link to a file, so this is MLflow's copy
-            metadata["report"] = dg.MetadataValue.url(f"{run_url}/artifacts/{REPORT}")
+        metadata["whole_report"] = str(report)
+        # A browser follows no link to a file, so this is MLflow's copy.
+        if url := context.tracker.address_of(build.mlflow_run_id, f"/artifacts/{REPORT}"):
+            metadata["Report"] = dg.MetadataValue.url(url)
     if build.computed or build.cached:
         metadata |= {"values_computed": build.computed, "values_cached": build.cached}
     if counts := build.counts:

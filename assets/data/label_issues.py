@@ -9,10 +9,10 @@ from headwater.assets.inputs.language_models import language_models
 from headwater.curation.features.contrasts import comparison_key
 from headwater.curation.judge import preference
 from headwater.curation.relabelling import LabelDecision, oriented
-from headwater.models.reward.bradley_terry import observe
+from headwater.models.reward.bradley_terry import observe, rewards
 from headwater.models.reward.selection import select
 from headwater.progress import Progress
-from headwater.records.examples import ranked_pairs
+from headwater.records.examples import ranked_pairs, ranked_replies
 from headwater.records.schema import question_text, reply_text
 from headwater.steps.contract import Context
 
@@ -39,6 +39,31 @@ def find_label_issues(context: Context, rows: pl.DataFrame) -> pl.DataFrame:
     scored = scored.with_columns(chance=expit(log_odds.to_series().to_numpy()))
     by_votes = pl.col("decided_by").fill_null("votes") == "votes"
     return scored.filter(by_votes).sort("chance", maintain_order=True)
+
+
+def find_doubtful_replies(context: Context, rows: pl.DataFrame, kind: str) -> pl.DataFrame:
+    """Return the ratings or chats, least likely first, each with its least likely reply's `chance`.
+
+    A rating's is that of a reward model fitted to other prompts. A source that has no ratings is
+    taken to be good, and its replies are doubted by how far their reward is below the mean.
+    """
+    seed, chances = context.settings.seed, dict[str, float]()
+    wanted = rows.filter(pl.col("decided_by").fill_null("votes") == "votes", kind=kind)
+    features = featurizer(context, encoder_files(context, download=True))
+    pairs, rated = ranked_pairs(rows, "train", seed), ranked_replies(rows, "train", seed)
+    replies = ranked_replies(wanted, "train", seed)
+    if replies and (observed := observe(pairs, rated, features, {}, seed)):
+        selection = select(observed, context.settings.reward_model.l2)
+        margins = list(zip(observed.examples, selection.margins, strict=True))
+        seen = {example.origin.id for example in observed.examples}
+        if others := [reply for reply in replies if reply.origin.id not in seen]:
+            scores = rewards(selection.tensors, features(others)[:, 0])
+            signs = np.array([-1 if reply.good is False else 1 for reply in others])
+            margins += zip(others, signs * (scores - scores.mean()), strict=True)
+        for example, margin in margins:
+            chances[example.origin.id] = min(expit(margin), chances.get(example.origin.id, 1))
+    chance = pl.col("id").replace_strict(chances, default=None, return_dtype=pl.Float64)
+    return wanted.with_columns(chance=chance).drop_nulls("chance").sort("chance", "id")
 
 
 def resolve_label_issues(context: Context, rows: pl.DataFrame) -> dict[str, LabelDecision]:

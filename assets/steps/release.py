@@ -71,7 +71,7 @@ class ReleaseStep(Step):
         self._thresholds, self._memory_tests = thresholds, memory_tests
         named = (threshold.asset for limits in thresholds.values() for threshold in limits)
         self.inputs = tuple(dict.fromkeys(["evaluation", *thresholds, *named, *memory_tests]))
-        self.checks = tuple(_gate_check(model) for model in thresholds)
+        self.checks = tuple(gate_check(model) for model in thresholds)
 
     def prepare(self, context: Context) -> None:
         prefix = context.settings.name
@@ -124,7 +124,7 @@ class ReleaseStep(Step):
 
     def check(self, context: Context, build: Build) -> list[CheckResult]:
         return [
-            _gate_check(model).result(
+            gate_check(model).result(
                 bool(build.metrics[f"{model}.passed"]),
                 f"{release['name']}: {release['outcome']}. {release['reason']}",
             )
@@ -184,18 +184,20 @@ def _steadiness(context: Context) -> list[Condition]:
     return [steady(shifts, context.settings.checks)] if arrivals else []
 
 
-def _gate_check(model: str) -> Check:
+def gate_check(model: str) -> Check:
     return Check(f"{model}_gate", f"The candidate {model} is the champion.", blocking=False)
 
 
 def _register(context: Context, model: ModelStep, build: Build, run_id: str) -> Registered:
     name = registered_name(context.workspace, context.settings, model.name)
 
-    def package(target: Path) -> None:
-        from headwater.audit.cards import model_card
+    def package(target: Path) -> str:
+        from headwater.audit.cards import model_cards
 
         model.package(context, build, target)
-        (target / MODEL_CARD).write_text(model_card(context, build), "utf-8")
+        card, summary = model_cards(context, build)
+        (target / MODEL_CARD).write_text(card, "utf-8")
+        return summary
 
     number = context.tracker.register(name, build, run_id, package, model.packaging_version)
     return Registered(name=name, registry_version=number, version=build.version, build=build.number)

@@ -9,8 +9,8 @@ from headwater.audit.erasure.conflicts import Conflict, conflicts_of, protection
 from headwater.audit.erasure.registry import purge_registry, tainted_versions
 from headwater.audit.erasure.survey import survey
 from headwater.audit.inventory import inventories
-from headwater.audit.matching import snapshots_under, with_copies
-from headwater.audit.readings import scan_records, snapshots_of, stored_readings
+from headwater.audit.matching import rows_per_request, snapshots_under, with_copies
+from headwater.audit.readings import chunk_paths, scan_records, snapshots_of, stored_readings
 from headwater.audit.recognition import Recognizer, erased_rows
 from headwater.audit.registry import remove_tainted_champions
 from headwater.audit.requests import TARGETS, amend, new_id, record
@@ -19,6 +19,7 @@ from headwater.compute.cluster import clear_nodes
 from headwater.ledger.entries import SUPPRESSING, ErasureMethod, Purge, Removed, Request
 from headwater.lineage.restrictions import Restrictions, covered_by
 from headwater.progress import log
+from headwater.records.schema import CONVERSATION
 from headwater.steps.contract import Context
 from headwater.storage.store import Namespace
 
@@ -40,6 +41,7 @@ def suppress(context: Context, requests: Sequence[Request], method: ErasureMetho
     requests = with_copies(context, requests)
     conflicts = {conflict.request.id: conflict for conflict in conflicts_of(context, requests)}
     narrowed = [_exclude_protected(context, r, conflicts.get(r.id)) for r in requests]
+    narrowed = _with_contents(context, narrowed)
     _take_fingerprints(context, narrowed)
     amend(context, narrowed, state="erasing", method=method)
     for name in store.names("snapshots"):
@@ -59,6 +61,30 @@ def _exclude_protected(context: Context, request: Request, conflict: Conflict | 
         record(context, [request.model_copy(update=follow_up)])
     kept = {"kept": sorted(set(conflict.kept)), "kept_by": [r.id for r in conflict.by]}
     return request.model_copy(update=kept)
+
+
+def _with_contents(context: Context, requests: Sequence[Request]) -> list[Request]:
+    """Count what people's rows hold while it is still there, for the receipt and the letter."""
+    workspace = context.workspace
+    personal = [
+        r for r in requests if r.state == "open" and r.target in ("subject", "mention", "row")
+    ]
+    covered = rows_per_request(workspace, personal)
+    keys = [key for rows in covered.values() for key in rows["copy_key"]]
+    paths = [p for name in workspace.store.names("snapshots") for p in chunk_paths(workspace, name)]
+    if not (keys and paths):
+        return list(requests)
+    messages = pl.sum_horizontal(pl.col(*CONVERSATION).list.len())
+    lines = (pl.scan_parquet(p, glob=False).filter(pl.col("copy_key").is_in(keys)) for p in paths)
+    sizes = pl.concat(scan.select("copy_key", "kind", messages=messages) for scan in lines)
+    stored = sizes.unique("copy_key").collect()
+
+    def counted(request: Request) -> Request:
+        rows = covered[request.id].select("copy_key").join(stored, on="copy_key")
+        kinds = dict(rows["kind"].value_counts().sort("kind").iter_rows())
+        return request.model_copy(update={"contents": kinds | {"messages": rows["messages"].sum()}})
+
+    return [counted(request) if request.id in covered else request for request in requests]
 
 
 def _take_fingerprints(context: Context, requests: Sequence[Request]) -> None:

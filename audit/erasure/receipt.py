@@ -82,7 +82,7 @@ def _contents(
     checkpoints = filter(None, map(workspace.ledger.current, model_specs(workspace)))
     models = [_describe_model(context, checkpoint, opened) for checkpoint in checkpoints]
     counts = [rows.height for rows in rows_per_request(workspace, requests).values()]
-    fields = {"target", "received", "deadline", "reference"}
+    fields = {"target", "received", "deadline", "reference", "contents"}
     return {
         "format": FORMAT,
         "id": f"e-{secrets.token_hex(4)}",

@@ -42,6 +42,8 @@ def purge_registry(context: Context, inventory: Inventory, survey: Survey) -> No
     for artifact in tainted_artifacts(inventory, survey):
         with suppress(*refusals):
             inventory.artifacts.delete(artifact)
+            if artifact.run_id in inventory.run_ids:
+                inventory.tracker.note_deletion(artifact.run_id, "an erasure")
     for build in survey.tainted:
         with suppress(MlflowException):  # the run may have been deleted
             if "headwater.purged" not in client.get_run(build.mlflow_run_id).data.tags:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from headwater.audit import Json
 from headwater.ledger.entries import Build
 
-_WIDTH, _HEIGHT, _GAP, _BOXES_PER_ROW = 200, 44, 22, 4
+_WIDTH, _HEIGHT, _GAP, _BOXES_PER_ROW = 176, 44, 22, 4
 _KINDS = {"rows": "data", "weights": "model"}
 
 
@@ -49,6 +49,6 @@ def draw_graph(sources: Sequence[Json], builds: Sequence[Build]) -> Json:
         "nodes": list(nodes.values()),
         "edges": [(nodes[parent], node) for node in nodes.values() for parent in node["parents"]],
         "box": (_WIDTH, _HEIGHT),
-        "width": _BOXES_PER_ROW * (_WIDTH + _GAP),
+        "width": max(map(len, lines), default=1) * (_WIDTH + _GAP),
         "height": len(lines) * (_HEIGHT + _GAP) - _GAP,
     }

@@ -26,7 +26,12 @@ def gather_evidence(
     context: Context, marts: Mapping[str, Sequence[Json]], asset_statuses: Mapping[str, AssetStatus]
 ) -> Json:
     workspace, settings = context.workspace, context.settings
-    builds = {build.asset: build for build in current_builds(context)}
+
+    def exists(build: Build) -> bool:
+        """Whether an asset is switched on, or still has something stored."""
+        return build.asset in asset_statuses or workspace.store.has(build.namespace, build.version)
+
+    builds = {build.asset: build for build in current_builds(context) if exists(build)}
     releases = [last_release(workspace, settings, asset) for asset in model_specs(workspace)]
     readers = (build for build in builds.values() if "index" in build.tables)
     sources = [source for build in readers for source in _sources(context, build)]
@@ -47,9 +52,12 @@ def gather_evidence(
         ],
         "minimizing": _minimizing(builds["minimized"]) if "minimized" in builds else None,
         "composition": _composition(context, builds),
-        "models": [model_facts(context, build) for build in _models(context)],
-        "gates": [describe_release(release) for release in releases if release],
-        "checks": [check for check in marts["check_results"] if check["is_current"]],
+        "models": [
+            model_facts(context, build) for build in models_in_use(context) if exists(build)
+        ],
+        "without_champion": [r.candidate.name for r in releases if r and not r.champion],
+        "gates": [describe_release(r) for r in releases if r and r.asset in builds],
+        "checks": [c for c in marts["check_results"] if c["is_current"] and c["asset"] in builds],
         "releases": marts["releases"],
         "erasures": marts["erasures"],
         "receipts": _receipts(context),
@@ -58,7 +66,7 @@ def gather_evidence(
     }
 
 
-def _models(context: Context) -> list[Build]:
+def models_in_use(context: Context) -> list[Build]:
     """List each champion and candidate, and any newer checkpoint."""
     ledger, checkpoints = context.workspace.ledger, dict[str, Build]()
     for asset in sorted(model_specs(context.workspace)):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeVar, cast
 
 from headwater.errors import HeadwaterError
+from headwater.ledger.actor import current_actor
 from headwater.ledger.entries import Build, CheckRun, Entry, Export, Request, Suppression
 from headwater.ledger.upgrades import upgrade_build
 from headwater.storage.store import ObjectId
@@ -147,7 +148,8 @@ class Ledger:
         return is_valid
 
     def _next_line(self, entry: E) -> tuple[E, bytes]:
-        entry = entry.model_copy(update={"number": len(self._lines) + 1, "at": datetime.now(UTC)})
+        stamp = {"number": len(self._lines) + 1, "at": datetime.now(UTC)}
+        entry = entry.model_copy(update=stamp | {"actor": current_actor.get()})
         body = f'"kind":"{entry.kind}",{entry.model_dump_json()[1:]}\n'.encode()
         return entry, self._with_hash(body)
 

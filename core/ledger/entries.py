@@ -21,6 +21,7 @@ class Entry(Frozen):
 
     number: int = 0  # its line in the ledger, set when it is appended
     at: datetime | None = None
+    actor: str | None = None  # the console's user. None for a command or a sensor
 
 
 class Fingerprint(Frozen):
@@ -167,6 +168,8 @@ class Request(Entry):
     lookalike: str | None = None  # the pseudonym of a subject's id, ignoring case and leading zeros
     kept: list[str] = []  # the copy keys of rows that its erasure had to leave
     kept_by: list[str] = []  # the holds and restrictions that kept them
+    # What its erasure deleted: the number of rows of each kind, and of `messages` in them.
+    contents: dict[str, int] = {}
     reference: str | None = None  # supplied by the user, such as a case number
     state: Literal["open", "cancelled", "erasing", "erased"] = "open"
     method: ErasureMethod = "retrain"  # settled when the erasure begins

@@ -21,11 +21,13 @@ from headwater.storage.artifacts import Artifacts
 from headwater.workspace.local import Workspace
 
 MODEL_CARD = "MODEL_CARD.md"
-Packager = Callable[[Path], None]  # writes a model in MLflow's format to a folder
+Packager = Callable[[Path], str]  # writes a model in MLflow's format, and returns its description
 
-_MAX_NAME, _MAX_DESCRIPTION, _MAX_PARAMETER = 250, 5000, 6000  # characters, MLflow's limits
+_MAX_NAME, _MAX_DESCRIPTION, _MAX_PARAMETER = 250, 4500, 6000  # characters, within MLflow's limits
 _NOT_IN_A_NAME = re.compile(r"[^\w.\- :/]")
-_DEFAULT_ADDRESS = "http://127.0.0.1:5000"
+# Without these, MLflow opens on its pages for traces, which show no runs and no registry.
+EXPERIMENT_KIND = {"mlflow.experimentKind": "custom_model_development"}
+_FOR_TRAINING = "?workflowType=machine_learning"
 
 
 class Tracker:
@@ -56,7 +58,8 @@ class Tracker:
         return True
 
     def _create_experiment(self) -> str:
-        return str(self.client.create_experiment(self._name, self._workspace.artifacts.uri))
+        location = self._workspace.artifacts.uri
+        return str(self.client.create_experiment(self._name, location, EXPERIMENT_KIND))
 
     @cached_property
     def _experiment(self) -> str:
@@ -66,6 +69,8 @@ class Tracker:
             return self._create_experiment()
         if experiment.lifecycle_stage == "deleted":
             self.client.restore_experiment(experiment.experiment_id)
+        for name, kind in EXPERIMENT_KIND.items() - experiment.tags.items():
+            self.client.set_experiment_tag(experiment.experiment_id, name, kind)
         # Steps hold the project's lock, so one that still seems to be running was killed.
         unfinished = "status = 'RUNNING' and tags.`headwater.asset` like '%'"
         for run in self.client.search_runs([experiment.experiment_id], unfinished):
@@ -124,22 +129,43 @@ class Tracker:
 
         passed = {mlflow_name(f"check.{result.check}"): result.passed for result in results}
         tags = [RunTag(name, "passed" if passed[name] else "failed") for name in passed]
-        with _ignoring_deleted():
-            if self.client.get_run(run_id).info.lifecycle_stage == "active":
-                self.client.log_batch(run_id, tags=tags)
+        if self._is_active(run_id):
+            self.client.log_batch(run_id, tags=tags)
 
-    def address_of(self, run_id: str) -> str | None:
-        """Return the URL of a run in MLflow's interface, or None if it was deleted for good."""
-        address_file = self._workspace.mlflow_address
-        last_served = address_file.read_text() if address_file.exists() else _DEFAULT_ADDRESS
-        server = os.environ.get("HEADWATER_MLFLOW_URL") or last_served
-        experiment = self._workspace.experiment_of(run_id)
-        return experiment and f"{server.rstrip('/')}/#/experiments/{experiment}/runs/{run_id}"
+    def _is_active(self, run_id: str) -> bool:
+        with _ignoring_deleted():
+            return bool(self.client.get_run(run_id).info.lifecycle_stage == "active")
+        return False
+
+    def note_deletion(self, run_id: str, cause: str) -> None:
+        """Leave word in a run of what deleted its files, where their links now lead."""
+        if self._is_active(run_id):
+            note = f"This run's files were deleted by {cause}."
+            self.client.set_tag(run_id, "mlflow.note.content", note)
+            with self._workspace.store.scratch() as folder:
+                (file := folder / f"deleted-by-{cause.replace(' ', '-')}.txt").write_text(note)
+                self.client.log_artifact(run_id, str(file))
+
+    def address(self, page: str) -> str:
+        """Return the URL of a page of MLflow's interface, such as `models`."""
+        own = os.environ.get("HEADWATER_MLFLOW_URL") or self._workspace.address_of("mlflow")
+        return f"{(self.server or own).rstrip('/')}/#/{page}{_FOR_TRAINING}"
+
+    def address_of(self, run_id: str, page: str = "") -> str | None:
+        """Return the URL of a run, or of a page within it, or None if it was deleted for good."""
+        experiment = self._experiment_of(run_id)
+        return experiment and self.address(f"experiments/{experiment}/runs/{run_id}{page}")
+
+    def _experiment_of(self, run_id: str) -> str | None:
+        return self._workspace.experiment_of(run_id)
 
     def register(
         self, name: str, checkpoint: Build, run_id: str, package: Packager, packaging_version: int
     ) -> str:
-        """Return the registry version that holds a checkpoint, creating it if there is none."""
+        """Return the registry version that holds a checkpoint, creating it if there is none.
+
+        Its source is the run that trained it or, if that is gone or has a package, `run_id`.
+        """
         self.require_names([name])
         if not self.client.search_registered_models(f"name = '{name}'"):
             self.client.create_registered_model(name, self._tags)
@@ -152,10 +178,12 @@ class Tracker:
         ]
         if existing:
             return str(min(existing))  # any others are copies
+        training_run = checkpoint.mlflow_run_id
+        if self._is_active(training_run) and not self._has_package(training_run, name):
+            run_id = training_run
         with self._workspace.store.scratch() as folder:
-            package(folder / "model")
+            description = package(folder / "model")[:_MAX_DESCRIPTION]
             self.client.log_artifacts(run_id, str(folder / "model"), name)
-            card = (folder / "model" / MODEL_CARD).read_text("utf-8")
         tags = {
             "headwater.version": checkpoint.version,
             "headwater.packaging": str(packaging_version),
@@ -163,9 +191,11 @@ class Tracker:
             **self._tags,
         } | _lineage_tags(checkpoint.fingerprint)
         source = f"{self.client.get_run(run_id).info.artifact_uri}/{name}"
-        excerpt = card[:_MAX_DESCRIPTION].rpartition("\n")[0]
-        created = self.client.create_model_version(name, source, run_id, tags, description=excerpt)
-        return str(created.version)
+        create = self.client.create_model_version
+        return str(create(name, source, run_id, tags, description=description).version)
+
+    def _has_package(self, run_id: str, name: str) -> bool:
+        return bool(self.client.search_model_versions(f"name = '{name}' and run_id = '{run_id}'"))
 
     def model_versions(self) -> list[Any]:
         return all_pages(self.client.search_model_versions)

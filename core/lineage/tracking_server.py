@@ -5,13 +5,14 @@ The project's experiment and registered models carry a tag, by which it knows th
 
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
 from headwater.errors import InputError, explained
-from headwater.ledger.entries import CheckResult, Start
-from headwater.lineage.tracking import Tracker, all_pages
+from headwater.ledger.entries import Start
+from headwater.lineage.releases import model_specs
+from headwater.lineage.tracking import EXPERIMENT_KIND, Tracker, all_pages
 from headwater.progress import log
 from headwater.storage.artifacts import Artifacts
 from headwater.workspace.local import Workspace
@@ -63,18 +64,16 @@ class ServerTracker(Tracker):
         starts = self._workspace.ledger.history(Start)
         return any((s.mlflow_run_id, s.tracking_uri) == (run_id, self.server) for s in starts)
 
-    def log_check_results(self, run_id: str, results: Sequence[CheckResult]) -> None:
-        if self._has_run(run_id):
-            super().log_check_results(run_id, results)
+    def _is_active(self, run_id: str) -> bool:
+        return self._has_run(run_id) and super()._is_active(run_id)
 
-    def address_of(self, run_id: str) -> str | None:
-        if not self._has_run(run_id):
-            return None
-        return f"{self.server}/#/experiments/{self._experiment}/runs/{run_id}"
+    def _experiment_of(self, run_id: str) -> str | None:
+        return self._experiment if self._has_run(run_id) else None
 
     def model_versions(self) -> list[Any]:
         """List the versions of the project's models, and any others that use its runs' files."""
-        runs = [f"'{run.info.run_id}'" for run in self._runs("release")]
+        assets = ["release", *model_specs(self._workspace)]
+        runs = [f"'{run.info.run_id}'" for asset in assets for run in self._runs(asset)]
         batches = (runs[i : i + _RUNS_PER_QUERY] for i in range(0, len(runs), _RUNS_PER_QUERY))
         queries = [f"name = '{name}'" for name in self._model_names()]
         queries += [f"run_id IN ({', '.join(batch)})" for batch in batches]
@@ -104,7 +103,7 @@ class ServerTracker(Tracker):
         return {_OWNER: self._workspace.key.hash("project", None)}
 
     def _create_experiment(self) -> str:
-        return str(self.client.create_experiment(self._name, tags=self._tags))
+        return str(self.client.create_experiment(self._name, tags=self._tags | EXPERIMENT_KIND))
 
     def _model_names(self) -> list[str]:
         models = all_pages(self.client.search_registered_models, filter_string=self._is_ours)

@@ -6,6 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, InstanceOf, model_validator
 
+from headwater.settings.console import Console
 from headwater.settings.deployment import Compute, Storage
 from headwater.settings.evaluation import EvaluationSettings, Suite
 from headwater.settings.gate import Gate
@@ -121,6 +122,7 @@ class Settings(Table):
     erasure: Erasure = Erasure()
     schedule: Schedule = Schedule()
     notify: Notify = Notify()
+    console: Console = Console()
     compute: Compute = Compute()
     storage: Storage | None = None
     tracking: Tracking | None = None

@@ -14,15 +14,17 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from headwater.errors import HeadwaterError, InputError
+from headwater.errors import HeadwaterError, InputError, explained
 from headwater.ledger.entries import Build, CheckResult, ModelSpec, PretrainedModel, Purge
 from headwater.lineage.tracking import Tracker
 from headwater.lineage.tracking_server import ServerTracker
 from headwater.people.directory import Directory
+from headwater.settings.loading import load_settings
 from headwater.settings.schema import Settings
 from headwater.storage.intermediates import Intermediates
 from headwater.storage.store import Namespace
 from headwater.workspace.local import Workspace
+from headwater.workspace.opening import open_workspace
 
 if TYPE_CHECKING:
     import polars as pl
@@ -178,6 +180,13 @@ class Context:
                 f"{build.asset} {build.version[:12]} was deleted by {cause}."
                 " Use a later version, or make one with `headwater run`."
             )
+
+
+def open_context(folder: Path, overrides: Mapping[str, Any] | None = None) -> Context:
+    """Open the project in a folder, with its settings as they are now."""
+    settings = load_settings(folder, overrides)
+    with explained("Opening the project"):
+        return Context(open_workspace(folder, settings), settings)
 
 
 @dataclass(frozen=True)

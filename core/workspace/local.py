@@ -23,6 +23,7 @@ from headwater.storage.store import DRAFTS, Store, replacing
 from headwater.workspace.read_only import ReadOnlyLedger, ReadOnlyStore, shared_lock, write_error
 
 FORMAT = 3  # earlier formats are read as they are; core/README.md has the differences
+PORTS = {"dagster": 3000, "mlflow": 5000, "console": 8300}
 WAITING = "Another run is using this project. Waiting for it to finish."
 
 _RESERVE_BYTES = 4 * 2**20  # set aside, since deleting first takes a ledger entry and journals
@@ -49,7 +50,6 @@ class Workspace:
         self.dagster_database: str | None = None
         self.marts = self.home / "lineage.duckdb"
         self.receipts = self.home / "receipts"
-        self.mlflow_address = self.home / "mlflow-address"  # where `headwater ui` last served it
         self.marker = self.home / "format.json"
 
     def open_project(self) -> None:
@@ -59,6 +59,14 @@ class Workspace:
             _ = self.key
             if not self.is_read_only:
                 self._mlflow_file.follow_move(self.artifacts.uri)
+
+    def address_of(self, server: str) -> str:
+        """Return the URL at which `mlflow` or the `console` was last served, or would be."""
+        path = self.home / f"{server}-address"
+        return path.read_text() if path.exists() else f"http://127.0.0.1:{PORTS[server]}"
+
+    def note_address(self, server: str, url: str) -> None:
+        (self.home / f"{server}-address").write_text(url)
 
     def require_writable(self) -> None:
         if self.is_read_only:

@@ -38,6 +38,7 @@ from headwater.orchestration.cli.privacy import erase, requests, trace, verify
 from headwater.orchestration.cli.privacy_display import show_receipt, show_trace
 from headwater.orchestration.cli.registry import gc, import_, promote, rollback
 from headwater.orchestration.cli.scoring import choose, site
+from headwater.orchestration.cli.servers import console, ui
 from headwater.orchestration.project import Project
 from headwater.progress import log
 from headwater.settings.loading import FILE_NAME
@@ -49,7 +50,7 @@ _SUGGESTIONS = {
     "audit evidence": "the audit pack, with a page to read",
     "show filtered --decisions": "why each row was dropped",
     "export relabelled clean.jsonl": "the data that the models learned from",
-    "ui": "the graph in Dagster, the models in MLflow",
+    "ui": "the console, the graph in Dagster, the models in MLflow",
 }
 
 
@@ -232,23 +233,10 @@ def export(cwd: Path, /, asset: str, file: str, **options: Any) -> None:
     report(result, f"Wrote {what} to {path}.")
 
 
-@cli.command()
-@click.option("--port", type=click.IntRange(1, 65535), default=3000, help="Dagster's port.")
-@click.option("--mlflow-port", type=click.IntRange(1, 65535), default=5000, help="MLflow's port.")
-@click.pass_obj
-def ui(cwd: Path, port: int, mlflow_port: int) -> None:
-    """Start Dagster and MLflow on this machine, and print a link.
-
-    Dagster's daemon starts too, and runs the schedule and the sensors. Every request needs the
-    token in the link. Set HEADWATER_CONSOLE_TOKEN to choose that token.
-    """
-    Project(cwd).ui(port=port, mlflow_port=mlflow_port)
-
-
 for subcommand in (
     *(demo, init, add, preview, plan, sweep, run, status, show, changes, export, import_),
     *(minimize, scan, approve, review, chat, serve, promote, rollback, gc, choose, site),
-    *(requests, trace, erase, audit, diff, sql, verify),
+    *(requests, trace, erase, audit, diff, sql, verify, ui, console),
 ):
     cli.add_command(subcommand)
 

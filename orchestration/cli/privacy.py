@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from headwater.audit.requests import TARGETS
 from headwater.errors import HeadwaterError, InputError
 from headwater.orchestration.cli import privacy_display as display
 from headwater.orchestration.cli.options import (
@@ -36,6 +37,9 @@ def _target_options(function: Callable[..., None]) -> Callable[..., None]:
     return function
 
 
+_reference_option = click.option(
+    "--reference", help="Your ticket or case number. It is kept for good, so leave out names."
+)
 _received_option = click.option(
     "--received",
     type=click.DateTime(["%Y-%m-%d"]),
@@ -61,6 +65,7 @@ def trace(cwd: Path, /, export: str | None, **target: Any) -> None:
 @click.option("--file", metavar="FILE", help="A file of requests, one per row.")
 @click.option("--request", metavar="ID", help="A request that is already recorded.")
 @click.option("--expired", is_flag=True, help="Every row that is past its source's retention.")
+@_reference_option
 @_received_option
 @click.option(
     "--method",
@@ -128,6 +133,7 @@ def requests(context: click.Context) -> None:
 
 @requests.command("open")
 @_target_options
+@click.option("--file", metavar="FILE", help="A file of requests, one per row.")
 @click.option("--restrict", is_flag=True, help="Stop using the data, but prevent its deletion.")
 @click.option(
     "--legal-hold",
@@ -136,17 +142,24 @@ def requests(context: click.Context) -> None:
     metavar="[REFERENCE]",
     help="Keep using the data, and prevent its deletion.",
 )
-@click.option("--reference", help="Your case number. It is kept for good, so leave out names.")
+@_reference_option
 @_received_option
 @json_option
 @click.pass_obj
-def open_request(cwd: Path, /, legal_hold: str | None, **options: Any) -> None:
+def open_request(cwd: Path, /, file: str | None, legal_hold: str | None, **options: Any) -> None:
     """Stop using some data at once, or put a legal hold on it.
 
     Without --restrict or --legal-hold, this opens an erasure, which `headwater erase` completes.
     """
     is_hold = legal_hold is not None
     options["reference"] = options["reference"] or legal_hold
+    if file:
+        targets = [options.pop(target) for target in TARGETS]
+        if any(targets):
+            raise click.UsageError("Give either --file or one thing to cover.")
+        opened = Project(cwd).open_requests(input_path(cwd, file), legal_hold=is_hold, **options)
+        report(opened, display.show_requests)
+        return
     request = Project(cwd).open_request(legal_hold=is_hold, **options)
     if not request["rows"]:
         advice = "If you expected some, check the id and the source's subject_field."
@@ -170,6 +183,16 @@ def cancel_request(cwd: Path, request_id: str) -> None:
     request = Project(cwd).cancel_request(request_id)
     effect = "can be erased again" if request["action"] == "hold" else "return with the next run"
     report(request, f"Request {request_id} is cancelled. Its rows {effect}.")
+
+
+@requests.command("letter")
+@click.argument("request_id", metavar="ID")
+@json_option
+@click.pass_obj
+def letter(cwd: Path, request_id: str) -> None:
+    """Print a letter to send to the person, once their erasure is complete."""
+    text = Project(cwd).letter(request_id)
+    report(text, lambda _: click.echo(text, nl=False))
 
 
 @requests.command("attest")

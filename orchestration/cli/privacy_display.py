@@ -153,6 +153,7 @@ def show_receipt(result: Json) -> None:
     releases = {model["asset"]: model["release"] for model in result["models"] if model["release"]}
     show_models(releases)
     say(f"Signed: {result['receipt']}\nTo read: {result['page']}")
+    say("For a letter to the person: headwater requests letter REQUEST")
 
 
 def show_verification(result: Json) -> None:

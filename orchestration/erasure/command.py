@@ -1,7 +1,7 @@
 """Carry out `Project.erase`: choose the requests, report what they reach, and launch the job."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date
 from pathlib import Path
 from typing import Any, get_args
@@ -12,30 +12,24 @@ from headwater.audit.erasure.receipt import PAGE
 from headwater.audit.erasure.verification import leftovers
 from headwater.audit.outside_models import (
     awaiting_models,
-    describe_import,
-    imported_policy,
-    imports_reached,
 )
 from headwater.audit.requests import (
-    describe_requests,
     draft_request,
     expiry_of,
     find_request,
     one_target,
     record,
     require_past,
+    with_reference,
 )
-from headwater.audit.trace import trace_rows
 from headwater.errors import InputError
-from headwater.ledger.entries import Build, ErasureMethod, Request
+from headwater.ledger.entries import ErasureMethod, Request
 from headwater.lineage.overrides import with_champions_overrides
-from headwater.lineage.releases import fallback_champion, last_release, model_specs
-from headwater.lineage.restrictions import Restrictions, cutoffs
+from headwater.orchestration.erasure.planning import plan_erasure
 from headwater.orchestration.erasure.request_file import read_requests
 from headwater.orchestration.erasure.sequence import (
     expand_requests,
     find_erasure,
-    method_for,
     open_erasures,
 )
 from headwater.orchestration.running import loading_aside
@@ -51,6 +45,7 @@ def erase(
     context: Context,
     selection: Fields,
     received: date | None,
+    reference: str | None,
     method: Any,
     dry_run: bool,
     overrides: Fields,
@@ -58,13 +53,15 @@ def erase(
     """Complete the selected erasure or, with `dry_run`, describe what it would do."""
     if method not in (None, *get_args(ErasureMethod)):
         raise InputError('The method of an erasure is "retrain" or "unlearn".')
-    chosen = _choose_requests(context, selection, received)
+    chosen = _choose_requests(context, selection, received, reference)
     if dry_run:
-        return _plan(context, chosen, method)
+        return plan_erasure(context, chosen, method)
     return _launch(context, chosen, method, overrides)
 
 
-def _choose_requests(context: Context, selection: Fields, received: date | None) -> list[Request]:
+def _choose_requests(
+    context: Context, selection: Fields, received: date | None, reference: str | None
+) -> list[Request]:
     """Return the selected requests and any interrupted erasure, without recording anything."""
     named = [name for name, value in selection.items() if value is not None and value is not False]
     if len(named) > 1:
@@ -75,68 +72,20 @@ def _choose_requests(context: Context, selection: Fields, received: date | None)
                 "No erasure request is open. Name a --subject, --row, --mention or --source."
             )
     elif named == ["file"]:
-        chosen = read_requests(context, Path(selection["file"]), received)
+        chosen = read_requests(context, Path(selection["file"]), "erase", received, reference)
     elif named == ["request"]:
-        chosen = [find_erasure(context, selection["request"])]
+        ids = selection["request"]
+        chosen = [find_erasure(context, id_) for id_ in ([ids] if isinstance(ids, str) else ids)]
     elif named == ["expired"]:
         require_past(context.settings.as_of)
         chosen = [expiry] if (expiry := expiry_of(context)) else []
     else:
-        chosen = [draft_request(context, *one_target(selection), received=received)]
+        draft = draft_request(context, *one_target(selection), received=received)
+        chosen = [with_reference(draft, reference)]
     distinct: dict[tuple[Any, ...], Request] = {}
     for request in [*chosen, *context.workspace.ledger.requests("erasing")]:
         distinct.setdefault((request.target, *request.keys, *(request.scopes or ())), request)
     return list(distinct.values())
-
-
-def _plan(context: Context, chosen: Sequence[Request], method: ErasureMethod | None) -> Json:
-    """Describe what an erasure would do. `tokens_retrained` counts the shards that it reaches."""
-    conflicts = conflicts_of(context, chosen)
-    kept = {conflict.request.id: conflict.kept for conflict in conflicts}
-    expanded = expand_requests(context, chosen)
-    requests = [r.model_copy(update={"kept": kept.get(r.id, r.kept)}) for r in expanded]
-    trace = trace_rows(context, requests)
-    specs = model_specs(context.workspace)
-    models = filter(None, map(context.workspace.ledger.current, specs))
-    reached = [model for model in trace["models"] if model["current"] and model["asset"] in specs]
-    imported = list(map(describe_import, imports_reached(context.workspace, requests)))
-    if imported_policy(context.workspace):  # which is not trained here
-        reached = [model for model in reached if model["asset"] != "policy"]
-    described = zip(describe_requests(context, requests), requests, strict=True)
-    return trace | {
-        "requests": [facts | _unless_recorded(request) for facts, request in described],
-        "method": method_for(context, method),
-        "kept": [conflict.describe() for conflict in conflicts],
-        "cutoffs": {
-            source: day.isoformat()
-            for request in chosen
-            if request.target == "expired"
-            for source, day in cutoffs(request).items()
-        },
-        "champions": list(_champions_lost(context, requests)),
-        "imported_models": imported,
-        "receipt": None,
-        "tokens_retrained": sum(model["tokens"] for model in reached),
-        "tokens_total": int(sum(model.metrics["tokens"] for model in models)),
-        "minutes": _rebuild_seconds(context, reached) / 60 if trace["rows"] else 0.0,
-    }
-
-
-def _rebuild_seconds(context: Context, reached: Sequence[Json]) -> float:
-    """Estimate an erasure's time from each step's last, and from each model's speed in training."""
-    ledger, seconds = context.workspace.ledger, 0.0
-    tokens = {model["asset"]: model["tokens"] for model in reached}
-    for build in filter(None, map(ledger.current, graph_of(context))):
-        trained = (b for b in ledger.history(Build, build.asset) if _tokens_trained(b))
-        if last := next(trained, None):
-            seconds += last.seconds * tokens.get(build.asset, 0) / _tokens_trained(last)
-        else:
-            seconds += build.seconds
-    return seconds
-
-
-def _tokens_trained(build: Build) -> float:
-    return build.metrics.get("tokens_trained_now", build.metrics.get("tokens", 0))
 
 
 def _launch(
@@ -175,24 +124,3 @@ def _launch(
     held = receipt["not_rebuilt"] or any(r["champion"] != r["candidate"] for r in releases)
     files = {"receipt": str(folder / RECEIPT), "page": str(folder / PAGE)}
     return files | {"held": bool(held), "waiting": waiting} | receipt
-
-
-def _champions_lost(context: Context, requests: Sequence[Request]) -> Iterator[Json]:
-    """Yield each champion that would be deleted, with the earlier one that could stand in."""
-    workspace, settings = context.workspace, context.settings
-    erased = Restrictions.of(list(requests))
-    for asset in model_specs(context.workspace):
-        release = last_release(workspace, settings, asset)
-        champion = release and release.champion
-        if champion and erased.tainted_rows(workspace, workspace.ledger.build(champion.build)):
-            fallback = fallback_champion(workspace, settings, asset, requests)
-            yield {
-                "asset": asset,
-                "name": champion.name,
-                "version": champion.registry_version,
-                "fallback": fallback and fallback.registry_version,
-            }
-
-
-def _unless_recorded(request: Request) -> Json:
-    return {} if request.number else {"id": None, "state": "new"}

@@ -1,21 +1,27 @@
-"""Read a file of erasure requests. One bad row refuses the whole file, so that none is missed."""
+"""Read a file of privacy requests. One bad row refuses the whole file, so that none is missed."""
 
 from datetime import date
 from itertools import islice
 from pathlib import Path
 
-from headwater.audit.requests import TARGETS, Drafts
+from headwater.audit.requests import TARGETS, Drafts, with_reference
 from headwater.curation.intake.formats.detection import read_rows
 from headwater.curation.intake.rows import Fields, UnreadableError, identifiers, is_blank
 from headwater.errors import InputError
-from headwater.ledger.entries import Request, Target
+from headwater.ledger.entries import Action, Request, Target
 from headwater.steps.contract import Context
 
 MAX_REQUESTS = 1_000
-_SHAPE = "Each row has one of subject, row, mention and source, and may have a date in received."
+_REFERENCE = ("reference", "ticket")
+_SHAPE = (
+    "Each row has one of subject, row, mention and source, and may have received and reference."
+)
 
 
-def read_requests(context: Context, path: Path, received: date | None) -> list[Request]:
+def read_requests(
+    context: Context, path: Path, action: Action, received: date | None, reference: str | None
+) -> list[Request]:
+    """Draft a request for each row. `received` and `reference` are for rows that lack theirs."""
     reader = read_rows(path, path.name, lambda names: not set(TARGETS).isdisjoint(names))
     rows = list(islice(reader, MAX_REQUESTS + 1))
     if len(rows) > MAX_REQUESTS:
@@ -27,22 +33,27 @@ def read_requests(context: Context, path: Path, received: date | None) -> list[R
         try:
             if isinstance(row, UnreadableError):
                 raise row
-            parsed.append((line, *_parse_row(row, received)))
+            references = (value for name in _REFERENCE for value in identifiers(row.get(name)))
+            parsed.append((line, *_parse_row(row, received), next(references, reference)))
         except UnreadableError as problem:
             message = f"{path.name}, line {line} is unreadable ({problem}). {_SHAPE}"
             raise InputError(message) from None
         except InputError as error:
             raise InputError(f"{path.name}, line {line}: {error}") from None
-    drafts = Drafts(context, [named for _, named, _ in parsed])
+    drafts = Drafts(context, [named for _, named, _, _ in parsed])
     requests, problems = [], []
-    for line, named, day in parsed:
+    for line, named, day, ticket in parsed:
         try:
-            requests.append(drafts.draft(*named, received=day))
+            requests.append(with_reference(drafts.draft(*named, action, day), ticket))
         except InputError as error:
             problems.append(f"{path.name}, line {line}: {error}")
     if problems:
         raise InputError("\n".join([*problems, "Nothing was erased, and no request was recorded."]))
-    return drafts.complete(requests)
+    distinct: dict[object, Request] = {}
+    for request in requests:  # each hold stands by itself, so that each can be lifted
+        case = request.reference if action == "hold" else None
+        distinct.setdefault((request.target, *request.keys, *(request.scopes or ()), case), request)
+    return drafts.complete(list(distinct.values()))
 
 
 def _parse_row(row: Fields, received: date | None) -> tuple[tuple[Target, str], date | None]:

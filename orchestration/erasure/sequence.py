@@ -75,8 +75,6 @@ def method_for(context: Context, requested: ErasureMethod | None) -> ErasureMeth
 def begin(context: Context, request_ids: Sequence[str], method: ErasureMethod | None) -> None:
     """Record the requests, and take their rows out of the stored readings of the sources."""
     requests = [find_erasure(context, request_id) for request_id in request_ids]
-    if not (requests := requests or open_erasures(context)):
-        raise InputError("No erasure request is open. Open one with `headwater requests open`.")
     if not (requests := record(context, expand_requests(context, requests))):
         raise InputError("Every row that is past its retention is kept by a hold or a restriction.")
     ids = {request.id for request in requests}

@@ -18,7 +18,7 @@ def test_two_projects_share_a_deployment_and_follow_the_team_s_asset(project, re
     )
     dg.Definitions.validate_loadable(merged)
     raw, graph = dg.AssetKey(["support", "raw"]), merged.resolve_asset_graph()
-    assert graph.get(raw).parent_keys == {tickets.key}
+    assert tickets.key in graph.get(raw).parent_keys
     for key in graph.get_all_asset_keys() - {raw}:
         assert {parent.path[0] for parent in graph.get(key).parent_keys} <= {key.path[0]}
     retrained = merged.resolve_job_def("support_retrain").asset_layer.executable_asset_keys

@@ -55,7 +55,7 @@ def test_the_link_becomes_a_cookie_for_both_ports(browser):
     response = browser.get("/runs?token=sesame&page=2")
     assert (str(response.url), response.text) == (f"{HOME}/runs?page=2", "served")
     cookie = response.history[0].headers["set-cookie"].lower()
-    assert {"httponly", "samesite=strict"} <= set(cookie.split("; "))
+    assert {"httponly", "samesite=lax"} <= set(cookie.split("; "))
     assert "sesame" not in cookie
     assert browser.post("http://127.0.0.1:5000/api").text == "served"
 

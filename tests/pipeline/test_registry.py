@@ -69,7 +69,8 @@ def test_a_version_describes_itself(project, name):
         assert model["signature"]["inputs"]
         assert json.loads(example.read_text())
     assert version.tags["headwater.version"] in (folder / "MODEL_CARD.md").read_text()
-    assert "| desk |" in version.description
+    assert "from desk" in version.description
+    assert version.run_id == version.tags["headwater.training_run"]
 
 
 def test_the_erasure_tag_follows_a_request(project):

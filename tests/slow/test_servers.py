@@ -71,7 +71,7 @@ def test_the_daemon_does_the_week_s_work_by_itself(project):
 @pytest.mark.guarantee(13)
 def test_only_the_token_opens_what_listens(project, monkeypatch):
     with running_ui(project) as ui:
-        for address in (f"{ui.dagster}/server_info", f"{ui.mlflow}/version"):
+        for address in (f"{ui.dagster}/server_info", f"{ui.mlflow}/version", ui.console):
             assert requests.get(address, timeout=60).status_code == 401
             with requests.Session() as browser:
                 browser.get(ui.link, timeout=60)
@@ -89,7 +89,7 @@ def test_only_the_token_opens_what_listens(project, monkeypatch):
             for connection in process.net_connections()
             if connection.status == psutil.CONN_LISTEN
         }
-        assert ports == {ui.dagster, ui.mlflow}
+        assert ports == {ui.dagster, ui.mlflow, ui.console}
         sockets = [c.laddr for p in processes for c in p.net_connections("unix") if c.laddr]
         assert {Path(path).parent.stat().st_mode & 0o777 for path in sockets} == {0o700}
         assert not any(ui.token in " ".join(process.cmdline()) for process in processes)

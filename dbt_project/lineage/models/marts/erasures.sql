@@ -13,7 +13,10 @@ with requests as (
             null
         ) as completed,
         if((entry ->> 'state') in ('erasing', 'erased'), coalesce(entry ->> 'method', 'retrain'), null) as method,
-        entry ->> 'receipt' as receipt
+        entry ->> 'receipt' as receipt,
+        entry ->> 'reference' as reference,
+        first_value(entry ->> 'actor') over (partition by topic order by number) as opened_by,
+        if((entry ->> 'state') = 'open', null, entry ->> 'actor') as closed_by
     from {{ source('input', 'ledger') }}
     where kind = 'request'
     qualify number = max(number) over (partition by topic)
