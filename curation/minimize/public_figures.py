@@ -42,10 +42,11 @@ _GOODS = re.compile(
         "shirt jersey playlist album audiobook novel biography film movie documentary podcast key"
         " concert tour poster vinyl figure doll costume perfume lipstick grill hoover kettle sofa"
         " armchair bookcase mattress lamp jacket dress handbag trainers sneakers boots sponge pizza"
-        " salad sauce cocktail bed collection range edition"
+        " salad sauce cocktail bed collection range edition suite skin"
     )
     + r"s?\b(?! (?:for|to|on) me)"
 )
+_BOUGHT = re.compile(r"(?i)\b(?:pre-?ordered|refund on|installed|downloaded|storm|hurricane) $")
 _LIFE_DATES = re.compile(r" \((?:c\. )?\d{3,4} ?(?:BCE?)? ?[-–]")
 _PUBLIC_LIFE = re.compile(
     rf"(?i)\b(?:{_ROLE}|"
@@ -122,7 +123,8 @@ def _is_famous(name: str) -> bool:
 def _names_goods(text: str, name: Span) -> bool:
     """Return whether a name says which product is meant, as in "the Billy bookcase"."""
     last_word = text.rfind(" ", name.start, name.end)
-    return any(_GOODS.match(text, start) for start in (name.end, last_word) if start >= 0)
+    is_bought = follows(_BOUGHT, text, name.start) or text.startswith("Storm ", name.start)
+    return is_bought or any(_GOODS.match(text, end) for end in (name.end, last_word) if end >= 0)
 
 
 def _reads_as_public(text: str, name: Span) -> bool:

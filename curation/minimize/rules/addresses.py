@@ -77,6 +77,8 @@ _CORE = re.compile(
     | {_LETTER}{{3,30}}?(?:stra(?:ss|ß)e|str\.?|gasse|weg|allee|straat)[ ]{_NUMBER}
     | {_NAMES}[ ](?i:{_APART})[ ]{_NUMBER} | {_ANY_WORD}er[ ](?:weg|stra(?:ss|ß)e|platz)[ ]{_NUMBER}
     | (?<=at[ ]){_NAMES},[ ](?:{_NAME}[ ]){{1,2}}(?=[A-Z])(?i:{any_of(_PLAIN)})\b
+    | (?:{_PROPER}[ ]){{1,2}}(?:Cottage|Farm|Lodge|Barn|House),[ ](?:{_NAME}[ ]){{1,2}}
+        (?=[A-Z])(?i:{any_of(_PLAIN)})\b
     | (?i:plot(?:[ ]no)?|(?:h|house|flat|door)\.?[ ]?no)\.?[ ]?
         \d{{1,4}}(?:[/-]\w{{1,4}}){{0,3}}(?=,)
     | (?i:{_BOX})[ ]\#?{_NUMBER}
@@ -124,7 +126,7 @@ _STATE = any_of(
 )
 _CODE = (
     rf"(?:(?i:{_UK}|{_CANADA})|\d{{4}}[ ]?[A-Z]{{2}}|\d\d-\d{{3}}|\d{{3}}[ ]\d\d"
-    r"|\d{4,6}(?:-\d{3,4})?)(?![\w@]|[ .-]?\d)"
+    r"|[AC-FHKNPRTV-Y]\d\d[ ](?=\d{0,3}[A-Z])[A-Z\d]{4}|\d{4,6}(?:-\d{3,4})?)(?![\w@]|[ .-]?\d)"
 )
 POSTCODE = rf"\b(?:{_CODE}|(?i:{f'{_UK}|{_CANADA}'.replace('[ ]', '')})\b)"
 _POSTCODE_WORD = r"(?i:zip|zip[ _]?code|post(?:al)?[ _]?code|pin[ _]?code|eircode|plz)"
@@ -159,7 +161,7 @@ _AFTER = re.compile(
     re.VERBOSE,
 )
 _CONFIRMING = re.compile(rf"\.?(?:{_BREAK}|[ ])(?!(?i:room|floor|unit)|\#){_FLAT}", re.VERBOSE)
-_ENDS_IN_CODE = re.compile(r"[,\n][^,\n]*(?<!\d)(?!(?:19|20)\d\d\b)\d{4,6}$")
+_ENDS_IN_CODE = re.compile(rf"[,\n][^,\n]*(?:(?<!\d)(?!(?:19|20)\d\d\b)\d{{4,6}}|{_UK}|{_CANADA})$")
 _ARTICLE, _NOUN = re.compile(r"(?i)\b(?:the|an?) $"), re.compile(r" [A-Z][a-z]")
 _MAX_PARTS = 7
 
@@ -168,9 +170,9 @@ _COORDINATES = re.compile(
     r"(?<![\w.\[-])(?<!\d, )(?<!\d,)-?[1-8]?\d(?<!\b0)\.\d{4,8}, ?-?(?:1[0-7]|\d)?\d\.\d{4,8}"
     r"(?!\d|, ?-?\d|\])"
 )
-_COUNT = any_of(" ".join([*UNITS, *TEENS, *TENS, "hundred"]))
+COUNT = any_of(" ".join([*UNITS, *TEENS, *TENS, "hundred"]))
 _SPELT_OUT = re.compile(
-    rf"(?i)\b{_COUNT}(?:[ -](?:{_COUNT}|oh|and)){{0,4}}"
+    rf"(?i)\b{COUNT}(?:[ -](?:{COUNT}|oh|and)){{0,4}}"
     rf"(?: (?!{_ORDINARY}\b){_ANY_WORD}){{1,3}}?"
     rf" {any_of(_PLAIN + ' close drive court way place grove gardens')}\b"
 )
@@ -186,7 +188,7 @@ _CHINESE = re.compile(
     rf"|\p{{Nd}}[A-Za-z]? (\S+ ){{1,2}}{any_of(_PLAIN)}\b|(?i)\p{{Nd}}[a-z]?,? {_LEADING} "
     rf"|({_JOINED}|str| {_APART}|box|postbus|postfach|apartado|casilla) #?\p{{Nd}}"
     rf"|(^|[^a-z]){_LEADING} (?-i:(({_PARTICLE} )*(.['’])?[^a-z\s]\S* )+)\p{{Nd}}|corner of|fpo"
-    rf"|at .*, .* {any_of(_PLAIN)}\b"
+    rf"|(at .*|cottage|farm|lodge|barn|house), .* {any_of(_PLAIN)}\b"
     r"|calle|avenida|paseo|rua |(flat|apt\.?|apartment|plot|no\.?) ?\p{Nd}",
 )
 def addresses(text: str) -> Iterator[Span]:
@@ -199,7 +201,7 @@ def addresses(text: str) -> Iterator[Span]:
 @rule(
     "ADDRESS",
     trigger=rf"(?i)\b{_CUE}\b[^.]*\p{{Nd}}|\b{_UNIT}\.? ?#?(\p{{Nd}}|(?-i:[A-Z])\d*\b)"
-    r"|\p{Nd}(?s:.*)[,\n][^,\n]*\p{Nd}{4}",
+    r"|\p{Nd}(?s:.*)[,\n][^,\n]*(\p{Nd}{4}|\d[A-Z]? \d[A-Z])",
 )
 def unusual_addresses(text: str) -> Iterator[Span]:
     """Find words beside a number, where a cue, a flat or a postcode marks them as an address."""
@@ -228,7 +230,7 @@ def coordinates_and_chinese_addresses(text: str) -> Iterator[Span]:
         yield from (Span(*match.span(), "ADDRESS") for match in pattern.finditer(text))
 
 
-@rule("ADDRESS", trigger=rf"(?i)\b{_COUNT} (\S+ ){{1,3}}{_TRAILING}\b")
+@rule("ADDRESS", trigger=rf"(?i)\b{COUNT} (\S+ ){{1,3}}{_TRAILING}\b")
 def spelt_out_addresses(text: str) -> Iterator[Span]:
     for match in _SPELT_OUT.finditer(text):
         is_announced = follows(_ANNOUNCED, text, match.start(), 64)

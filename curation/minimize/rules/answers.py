@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from headwater.curation.minimize.rules.addresses import POSTCODE
+from headwater.curation.minimize.rules.addresses import COUNT, POSTCODE
 from headwater.curation.minimize.rules.cues import CUES, PASSWORD, USER_NAME, is_chosen_word
 from headwater.curation.minimize.rules.dates import ANY_DATE
 from headwater.curation.minimize.rules.names import names_opening
-from headwater.curation.minimize.rules.numbers import SPELT_OUT
+from headwater.curation.minimize.rules.numbers import IMPERSONAL, SPELT_OUT
 from headwater.curation.minimize.rules.rule import any_of
 from headwater.curation.minimize.rules.special_categories import HEALTH
 from headwater.curation.minimize.spans import Findings, NoAnswer, Span
@@ -20,11 +20,14 @@ _ASKS = re.compile(
 )
 # A question of general knowledge names its subject, and one about the asker says "my".
 _OF_THE_READER = re.compile(
-    r"(?i)\b(?:your|(?:were|did|call|reach|text|texted|sent|served) you"
+    r"(?i)\b(?:your|you (?:dealt|spoke|talked)|(?:were|did|call|reach|text|texted|sent|served) you"
     r"|ihre?\w*|dein\w*|su|tu|votre)\b"
     r"|[您你]的|आपक"
 )
-_OF_ANOTHER = re.compile(r"\b[Mm]y\b|[a-z] [A-Z][a-z]|\b(?:[Hh]ow|[Ww]hy|an?|some|good|best)\b")
+_OF_ANOTHER = re.compile(
+    r"\b[Mm]y\b|\b(?:of|in) [A-Z][a-z]"
+    r"|\b(?:[Hh]ow|[Ww]hy|an?|some|good|best)\b(?! (?:number|call|contact))"
+)
 _LEAD_IN = re.compile(
     r"(?i)\s*(?:"
     + any_of(
@@ -59,7 +62,14 @@ _ASKED_FOR = [
     (
         r"(?<!mail )(?<!ip )\b(?:address|adresse|anschrift|direcci[óo]n)|house number|street",
         "ADDRESS",
-        r"(?i)\b\d{1,5}[a-z]?,?(?: [^\W\d][\w'’-]*){1,4}(?=[,.]|$)|^[^\W\d][^\d,]{3,40} \d{1,4}\b",
+        rf"(?i)\b(?:\d{{1,5}}[a-z]?|{COUNT}),?"
+        r"(?: [^\W\d][\w'’-]*){1,4}(?=[,.]|$)"
+        r"|^[^\W\d][^\d,]{3,40} \d{1,4}\b",
+    ),
+    (
+        rf"^(?!.*(?:{IMPERSONAL})).*\b(?:number|id)\b",
+        "ACCOUNT_ID",
+        r"\b[A-Z]{0,3}\d(?:[ -]?\d){7,19}[A-Z]{0,2}\b",
     ),
     (r"medic(?:ation|ine)|prescription|condition", "SPECIAL_CATEGORY", rf"(?i)\b{HEALTH}\b"),
     (
@@ -73,7 +83,8 @@ _ASKED_FOR = [
 _NAME = re.compile(
     r"(?i)\b(?:your(?: \w{3,6})?|['’]s|holder|full|first|last|what|whose) (?:sur)?name\b"
     r"|\b(?:sur)?name (?:on|is on|for|should)|who (?:am I|I['’]m|did you|served|helped)"
-    r"|(?:which|what) .{0,12}agent"
+    r"|and you are\?"
+    r"|(?:which|what) .{0,12}(?:agent|advis[eo]r|colleague)"
     r"|\b(?:ihre?n? name|su nombre|votre nom)"
 )
 _NAME_OF_A_THING = re.compile(

@@ -26,8 +26,10 @@ _IBAN = re.compile(
     r"(?<![A-Za-z0-9])[A-Za-z]{2}\d\d(?=((?:[ \u00a0-]?[A-Za-z0-9]){11,31}))", re.ASCII
 )
 _PAYMENT = re.compile(
-    r"(?is)\b(?:iban|bank|account|refund|remit|wire|pay|transfer|send|konto|cuenta|compte).*$"
+    r"(?is)\b(?:iban|bank|account|refund|remit|wire|pay|transfer|send|konto|cuenta|compte"
+    r"|erstatt|überweis|rembours|virement|reembols).*$"
 )
+_CARD_DETAILS = re.compile(r"(?i),? \(?(?:exp|cv[vc]|valid)")
 _CARD_WORD = re.compile(
     r"\b(?:card|cc|visa|mastercard|amex|maestro)\b(?: ?(?:number|no\.?|is|was|[#:=\"']))* ?$",
     re.IGNORECASE,
@@ -39,7 +41,7 @@ def cards(text: str) -> Iterator[Span]:
     """Find card numbers within runs of digit groups, as an expiry date or a code often follows."""
     for run in _DIGIT_GROUPS.finditer(text):
         offset, groups = run.start(), list(re.finditer(r"\d+", run[0]))
-        announced = follows(_CARD_WORD, text, offset)
+        announced = follows(_CARD_WORD, text, offset) or _CARD_DETAILS.match(text, run.end())
         if text.endswith(("/", "\\"), 0, offset) and len(groups) == 1:
             continue  # the name of a folder
         for first, opening in enumerate(groups):

@@ -15,7 +15,9 @@ from headwater.curation.minimize.spans import Span
 
 _WORD_EDGE = "(?:(?<![a-zà-ɏ])|(?![a-zà-ɏ]))"  # unlike \b, it also holds within Chinese
 # Between a cue and its value, as in "password for the portal is: ", and in JSON within JSON.
-_IS = any_of("is its it['’]s was ist lautet war es era est était é è hai 是 为 為 है")
+_IS = any_of(
+    "is its it['’]s was used_to_be c['’]est ist lautet war es era est était é è hai 是 为 為 है"
+)
 _NOUN = any_of(r"number num no\b\.? nr\b\.? code id card numero número numéro 号码? संख्या नंबर")
 _LINK = (
     rf"(?: (?:for|on|of|to|de|du|für)(?: [\w-]{{1,20}}){{1,3}}?(?= {_IS} ))?"
@@ -25,10 +27,13 @@ _LINK = (
 ASSIGNS = re.compile(rf"(?i)(?:{_IS}|[:=]| to)(?: now| still| just)?[ :\\\"'“„«]*$")
 TOKEN = r"[^\s\"'`,;()\[\]{}<>\\“”«»\u3000-\u9fff]{3,200}+(?![(\[])"
 _YEAR = re.compile(r"(?:19|20)\d\d|\d\d00")
-_CLAUSE_END = re.compile(rf"(?i)[.?] |\n|[。？]|{IMPERSONAL}")
+_CLAUSE_END = re.compile(
+    r"(?i)[.?] (?!(?:the|my) (?:new|old|right|correct) (?:one|number)\b)|\n|[。？]"
+    rf"|(?<!lower )(?<!upper )(?:{IMPERSONAL})"
+)
 _IS_THE = (
     r"[\"',]?(?: (?:is|was|as|for|that['’]?s)(?: [a-z]{2,12})? (?:my|the|our)(?: [a-z]{2,12})?"
-    r"|(?<=\b\d{3})) $"
+    r"|(?<=\b\d{3})| (?:pe|par|पर)) $"
 )
 _OF_A_THING = re.compile(rf"(?i)(?:{IMPERSONAL}) $")
 _AFTER_A_CARD = re.compile(r"[ ,]{1,2}([01]\d/(?:20)?[2-4]\d)\b")

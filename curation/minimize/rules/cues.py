@@ -20,11 +20,20 @@ _MIXED = (
     r"(?=\S{0,64}[a-z])(?=\S{0,64}(?:\d|[!#$%&*]\w|[a-z]_[A-Z]|[A-Z]_[a-zA-Z]))"
     r"[^\s\"'`,;()\[\]{}<>\\“”«»\u3000-\u9fff]{6,64}+"
 )
+# What people choose as a user name: "sunnyjo1962", "Grim_Tea#4471", "xiaoyu_0923".
+_NICKNAME = (
+    r"(?!(?i:sha|base|utf|oauth|iphone|windows|python|office|covid|float|u?int|user|player|table))"
+    r"(?:[A-Za-z][a-z]{2,16}(?:[._]?[A-Za-z][a-z]{1,16}){0,2}[_#]?\d{2,4}"
+    r"|[A-Z][a-z]{2,16}_[A-Z][a-z]{2,16})(?:#\d{4})?\b(?![(@=]|[./]\w)"
+)
 _QUOTED = r"(?<=[\"“])(?<=s .)[^\"“”\n]{4,64}(?=[\"”])"
 _MONTH_AND_YEAR = rf"[01]\d ?[/ -] ?(?:20)?[2-4]\d(?![\d/-])|(?i:{MONTH}) (?:20)?[2-4]\d\b"
 _SIX_DIGITS = r"\d{3}[ -]?\d{3}\b(?![ -]\d)"
 _BACKUP_CODE = r"(?=[A-Za-z-]{0,12}\d)[A-Za-z\d]{4,16}(?:-[A-Za-z\d]{4,8}){0,7}\b"
-_ENTERED = "|".join(f"(?<={verb} )" for verb in ("put", "put in", "answered", "typed", "called"))
+_ENTERED = "|".join(
+    f"(?<={verb} )"
+    for verb in ("put", "put in", "answered", "typed", "called", "answer is", "answer was")
+)
 _BARE_NUMBER = r"(?<![-+*=^(] )(?:(?!1[5-9]\d{8}\b)\d{8,12}|\d\d-\d\d-\d\d)\b(?! ?[-+*/=^)])"
 _ON_A_CARD = r"[01]\d/[2-4]\d\b|[3-6]\d{3}(?:[ -]?\d){11,12}\b"
 _PLATE = (
@@ -71,7 +80,8 @@ def is_chosen_word(value: str, link: str) -> bool:
     is_quoted, is_variable = link.endswith(tuple("\"'“„«")), "=" in link or value[0] in "$*%/"
     if not ASSIGNS.search(link) or (is_variable and not is_quoted) or len(value) < 4:
         return False
-    return not any(map(_PREDICATE.fullmatch, re.split("[-/]", value.rstrip("!"))))
+    is_camel_case = re.match(r"[A-Za-z][a-z]+[A-Z][a-z]", value) is not None
+    return is_camel_case or not any(map(_PREDICATE.fullmatch, re.split("[-/]", value.rstrip("!"))))
 
 
 PASSWORD = Cue(
@@ -85,11 +95,12 @@ PASSWORD = Cue(
 )
 USER_NAME = Cue(
     "HANDLE",
-    "user_(?:name|id) (?:my|his|her)_(?:handle|login|user|ign|tag) upi_id gamer_tag battle_tag"
+    "user_(?:name|id) (?:my|his|her)_(?:handle|login|user|ign|tag|psn) upi_id gamer_tag battle_tag"
     " (?:my|me_on)_(?:insta(?:gram)?|snap(?:chat)?|discord|skype|telegram|venmo|tiktok|twitch)"
     " (?:psn|steam|xbox|riot|epic|login|apple)_(?:id|name) (?:screen|display|character)_name"
     " (?:log|sign)(?:ged|ed|ging|ing)?_in_as i_(?:play|sell|post)_as"
-    " benutzername nombre_de_usuario identifiant 用户名"
+    " benutzername nombre_de_usuario identifiant login: 用户名"
+    " mi_usuario mon_pseudo (?:github|twitter|instagram|discord)_handle"
     " 微信号?",
     is_chosen_word,
     TOKEN,
@@ -98,6 +109,14 @@ USER_NAME = Cue(
 CUES = (
     PASSWORD,
     USER_NAME,
+    Cue(
+        "HANDLE",
+        "log_?in account user player profiles? handle nick(?:name)? alias in_game name_from"
+        " psn pseudo usuario benutzer 账号 帐号 账户",
+        lambda value, _: True,
+        _NICKNAME,
+        _NICKNAME,
+    ),
     Cue(
         "SECRET",
         "secret token (?:api|access|secret|private|licen[cs]e|my|our)_key clave",
@@ -147,12 +166,21 @@ CUES = (
         rf"(?:{_ENTERED})(?!in )[^\W_]{{3,24}}",
     ),
     Cue(
+        "SECRET",
+        "memorable_(?:word|place|name) (?:security|secret)_(?:answer|word)",
+        is_chosen_word,
+        "(?!)",
+        r"(?:(?<= is )|(?<= was ))[^\W_]{3,24}(?=[,.;]|$)",
+    ),
+    Cue("PHONE", "port(?:ing|ed) call_k[ai]\\w{1,5} कॉल", _digits(10, 13), _NUMBER, _NUMBER),
+    Cue(
         "NATIONAL_ID",
         "ssn social_security social_insurance my_social national_insurance national_id(?:entity)?"
         " nino ni_(?:number|no) passport (?:driv(?:ing|er.?s?)|my)_licen[cs]e"
         " licen[cs]e_(?:number|no) id_(?:card|number) identity_(?:card|number)"
         " tax_(?:id|number|file_number) tfn utr nhs medica(?:re|id) aadhaa?r pesel bsn cpf dni nie"
         " nif nric curp ppsn? personnummer steuer_(?:id|nummer) codice_fiscale itin my_sin"
+        " (?:the|his|her)_sin ohip travell?er_number"
         " sin_(?:number|no) bvn nin ausweisnummer (?:reise)?passnummer pasaporte passeport"
         " s[ée]curit[ée]_sociale 身份证 护照 आधार",
         _digits(6),
@@ -167,10 +195,17 @@ CUES = (
         "_(?:number|num|no|id|ref|reference) (?:kunden|konto|mitglieds|versicherten|versicherungs)"
         "_(?:nummer|nr) konto cuenta n[úu]mero_de_(?:cliente|socio|p[óo]liza|afiliado) compte"
         " (?:bank|debit)_details club_card nectar adh[ée]rent"
-        " num[ée]ro_(?:de_)?client 账号 帐号 账户 卡号 会员号 खाता पॉलिसी",
+        " num[ée]ro_(?:de_)?client 账号 帐号 账户 卡号 会员号 खाता खाते पॉलिसी",
         _digits(5),
         _NUMBER,
         rf"(?!\d{{5}}\b)(?:{_NUMBER})",
+    ),
+    Cue(
+        "ACCOUNT_ID",
+        "id licen[cs]e member (?:top_up|gift|key)_card उपभोक्ता",
+        _digits(6),
+        # Not "order id", nor an id in code or JSON.
+        rf"(?<!\w[ _]id )(?<![_=:\"'])(?<![:=] )(?=\S{{7}}|\d{{3,4}} \d{{3}})(?:{_NUMBER})",
     ),
     # A long number of which a person says "my", and nothing more, is more often theirs than not.
     Cue("ACCOUNT_ID", "my member", _digits(6), _BARE_NUMBER, _BARE_NUMBER),
@@ -190,7 +225,13 @@ CUES = (
         rf"{_MONTH_AND_YEAR}|(?:0\d|1[0-2])[23]\d\b",
         _MONTH_AND_YEAR,
     ),
-    Cue("CARD", "card visa mastercard amex cv[vc] digits", _digits(4), _ON_A_CARD, _ON_A_CARD),
+    Cue(
+        "CARD",
+        "card visa mastercard amex cv[vc] digits charge_(?:it_)?to",
+        _digits(4),
+        _ON_A_CARD,
+        _ON_A_CARD,
+    ),
     Cue(
         "VEHICLE_ID",
         "plates? vin reg rego registration kennzeichen matr[íi]cula immatriculation 车牌",

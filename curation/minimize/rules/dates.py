@@ -20,7 +20,7 @@ _WEEKDAY = r"(?:mon|tues|wednes|thurs|fri|satur|sun)day"
 _FULL_DATE = rf"""
     (?: {_YEAR}[-/.][01]?\d[-/.][0-3]?\d (?:[ T][0-2]\d:\d\d(?::\d\d)?)?
       | [0-3]?\d[-/][0-3]?\d[-/](?:{_YEAR}|\d\d) | [0-3]?\d\.[01]?\d\.{_YEAR}
-      | {_DAY}(?:[ ]of[ ]|[ -]){MONTH}\b(?:\.?,?[ -]{_YEAR}|[ ]'?[3-9]\d\b)?
+      | {_DAY}(?:[ ]of[ ]|[ -]){MONTH}\b(?:\.?,?[ -]{_YEAR}|[ ]'?[03-9]\d\b(?!:))?
       | {MONTH}\.?[ ](?:{_YEAR}|(?:the[ ])?{_DAY}\b(?:,?[ ](?:{_YEAR}|'?[3-9]\d\b))?)
     )"""
 _DATE = re.compile(

@@ -13,7 +13,7 @@ _INTRODUCTION = any_of(
     r" (?:first|last|full|sur|given|family|customer|passenger|patient)\W?name(?::|_is)"
     r" (?:under|in)_the_name(?:_of)? name_on_the_\w{3,12}_is (?:card|account)\W?holder(?:_is|:)"
     r" (?:sur)?name_(?:chang\w{1,3}|updated|corrected)_(?:from|to)"
-    " (?:account|booking|order|reservation)(?:_is|_was|['’]s)_under"
+    " (?:account|booking|order|reservation|table|room|policy)(?:_is|_was|['’]s)_under"
     " mein_(?:vor|nach)?name_ist ich_hei(?:ß|ss)e me_llamo mi_nombre_es a_nombre_de"
     " je_m['’]appelle mon_nom_est au_nom_de mi_chiamo meu_nome_é mijn_naam_is mera_naam"
 )
@@ -25,10 +25,10 @@ _TITLE = any_of(
 _TITLED = re.compile(rf"\b{_TITLE} (?=[A-ZÀ-Þ]){_WORDS}")
 _FAREWELL = any_of(
     "regards sincerely cheers best_wishes yours_(?:truly|faithfully) gr[üu](?:ß|ss)en? saludos"
-    " atentamente cordialement"
+    r" atentamente cordialement (?:best|thanks|thank_you|warmly|respectfully),\r?\n thx\r?\n"
 )
 _SIGNED = re.compile(
-    rf"(?i)\b{_FAREWELL}(?:,\s{{1,4}}|\s{{0,2}}\n| (?=(?-i:[A-ZÀ-Þ])))(?:- ?)?{_WORDS}"
+    rf"(?i)\b{_FAREWELL}(?:(?<=\n)|,\s{{1,4}}|\s{{0,2}}\n| (?=(?-i:[A-ZÀ-Þ])))(?:- ?)?{_WORDS}"
     r"(?:[ .]{0,2}(?:\n|$)| (?:sent )?from my)"
 )
 # JSON and YAML have names of things, so this takes the form in which people type their own.
@@ -51,7 +51,7 @@ _NOT_A_NAME = re.compile(
         " with wrong you your actually always often never missing unknown required string str"
         " misspelled incorrect already listed hard long short different synonymous derived well"
         " no yes why my our sure sorry thanks pls und ich nicht y no et je e en hai aur la el le"
-        " sent accounts? customer billing sales support team management"
+        " much sent accounts? customer billing sales support team management"
         " review warranty investigation way maintenance his her their someone another"
     ),
     re.IGNORECASE,

@@ -21,7 +21,7 @@ _DOCUMENTATION = [
     ip_network(n) for n in ("192.0.2.0/24", "198.51.100.0/24", "203.0.113.0/24", "2001:db8::/32")
 ]
 _VERSION = re.compile(
-    r"(?:\b(?:version|ver|v|release|build|section|firmware|app is|updat(?:e|ed|ing) to)"
+    r"(?:\b(?:version|ver|v|release|build|section|firmware|app is|updat(?:e|ed|ing)(?: to)?)"
     r"\W{0,3}|==)$",
     re.IGNORECASE,
 )

@@ -26,7 +26,7 @@ _SECRET = re.compile(
 )
 # Little else has a capital, a word, a digit and a symbol, and nothing more, between two spaces.
 _STRONG_PASSWORD = re.compile(
-    r"(?<!\S)(?=\S{0,31}[A-Z])(?=\S{0,31}[a-z]\S{0,31}[a-z])(?=\S{0,31}\d)(?=\S{1,31}(?:[#$%&@][A-Za-z\d]|![!A-Za-z\d]))"
+    r"(?<!\S)(?=\S{0,31}[A-Z])(?=\S{0,31}[a-z]\S{0,31}[a-z])(?=\S{0,31}\d)(?=\S{1,31}(?:[#$%&@][A-Za-z\d]|![!A-Za-z\d]|\d[#$%&@]))"
     r"[A-Za-z][A-Za-z\d!#$%&@]{7,31}(?=[.,]?(?:\s|$))"
 )
 _BEARER = re.compile(r"(?i)\bbearer (?=[\w.~+/-]{0,200}?\d)([\w.~+/=-]{6,}+)")
@@ -35,6 +35,9 @@ _URL_PARAMETER = re.compile(
     r"|sig(?:nature)?)=(?!YOUR)([\w.~+/%=-]{4,}+)"
 )
 _URL_PASSWORD = re.compile(r"://[^\s:/@]{0,64}:([^\s/@\[]{1,128})@")
+_CURL_USER = re.compile(
+    r"\bcurl [^\n]{0,200}?(?:-u|--user) [\"']?(?!user|\$)([\w.@-]{1,64}:[^\s\"']{4,128})"
+)
 
 
 @rule(
@@ -51,8 +54,8 @@ def strong_passwords(text: str) -> Iterator[Span]:
     yield from (Span(*match.span(), "SECRET") for match in _STRONG_PASSWORD.finditer(text))
 
 
-@rule("SECRET", trigger=r"(?i)bearer |://\S*@|[?&]\w+=")
+@rule("SECRET", trigger=r"(?i)bearer |curl |://\S*@|[?&]\w+=")
 def credentials_in_requests(text: str) -> Iterator[Span]:
-    for pattern in (_BEARER, _URL_PARAMETER, _URL_PASSWORD):
+    for pattern in (_BEARER, _URL_PARAMETER, _URL_PASSWORD, _CURL_USER):
         for match in pattern.finditer(text):
             yield Span(match.start(1), match.start(1) + len(match[1].rstrip(".")), "SECRET")
