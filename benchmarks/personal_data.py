@@ -3,9 +3,10 @@
     python benchmarks/personal_data.py DATA [--presidio-python PYTHON] [PART ...]
 
 DATA holds the folders presidio-synth, wikigold, wnut17, tau-bench-airline, gsm8k, hh-helpful-base
-and qa-feedback. The rules were written against presidio-synth's even templates, WNUT-17's training
-posts and `support_lines/tuning.jsonl`. The results are from the odd templates, the development
-posts and `support_lines/held_out.jsonl`. The support lines are generated and model-labelled.
+and qa-feedback. The detector was tuned on presidio-synth's even templates, WNUT-17's training posts
+and even development posts, and `support_lines/tuning.jsonl`. The results are from the odd
+templates, the development posts and `support_lines/held_out.jsonl`. The support lines are
+generated and model-labelled.
 Presidio runs in an environment of its own, with presidio-analyzer and spaCy's en_core_web_lg.
 """
 
@@ -114,8 +115,11 @@ def read_conll(path: Path) -> tuple[list[str], Spans]:
 
 def names() -> None:
     """Print the share of names that are covered whole, and of findings that touch a name."""
-    for file in ("wikigold/wikigold.conll.txt", "wnut17/emerging.dev.conll"):
-        texts, gold = read_conll(arguments.data / file)
+    wikigold = read_conll(arguments.data / "wikigold/wikigold.conll.txt")
+    posts, people_named = read_conll(arguments.data / "wnut17/emerging.dev.conll")
+    sets = {"wikigold": wikigold, "wnut17": (posts, people_named)}
+    sets["wnut17, odd posts"] = posts[1::2], people_named[1::2]
+    for file, (texts, gold) in sets.items():
         as_in_a_run = {"Headwater": partial(headwater, all_types=False)}
         for name, detect in (detectors() | as_in_a_run).items():
             recalled, right = [], []

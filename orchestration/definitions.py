@@ -60,14 +60,17 @@ def build_definitions(
 
 
 def _project_assets(folder: Path, names: Names) -> dg.AssetsDefinition:
-    @dg.multi_observable_source_asset(name=names.of("observe_project"), specs=project_specs(names))
     def observe_project() -> Iterator[dg.ObserveResult]:
         context = open_context(folder)
         for seen in observations(context, statuses_of(context), names):
             version = dg.DataVersion((seen.tags or {})[DATA_VERSION])
             yield dg.ObserveResult(seen.asset_key, seen.metadata, data_version=version)
 
-    return observe_project
+    name, specs = names.of("observe_project"), project_specs(names)
+    assets: dg.AssetsDefinition = dg.multi_observable_source_asset(name=name, specs=specs)(
+        observe_project
+    )
+    return assets
 
 
 @dg.definitions

@@ -131,7 +131,7 @@ class Project:
 
     def replacements(self, *, latest: bool = False) -> Json:
         """List some rows before and after minimizing, and the terms that were replaced most."""
-        from headwater.audit.replacements import describe_replacements
+        from headwater.orchestration.replacements import describe_replacements
 
         context = self._context()
         return describe_replacements(context, views.find_build(context, "minimized", latest))

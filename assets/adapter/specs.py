@@ -75,9 +75,10 @@ class StepSpecs:
 
         `observed` adds to, and overrides, the versions that the build itself records.
         """
-        read = {**build.fingerprint.inputs, self.step.name: build.version}.items()
+        read = {**build.fingerprint.inputs, self.step.name: build.version}
         versions = {s.key: digest([s.code_version, build.fingerprint.digest]) for s in self.assets}
-        versions |= {self._names.key(k): v for k, v in [*read, *versions_read_by(build).items()]}
+        versions |= {self._names.key(asset): version for asset, version in read.items()}
+        versions |= {self._names.key(k): version for k, version in versions_read_by(build).items()}
         versions |= observed
         tags = {}
         for spec in self.assets:

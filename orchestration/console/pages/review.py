@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Form, Query
 from fastapi.responses import Response
 
-from headwater.audit.replacements import ROWS_SHOWN, describe_replacements, marked
 from headwater.orchestration.console.jobs import require_idle
 from headwater.orchestration.console.visit import Privacy, Reading, Releasing, Visit, see
+from headwater.orchestration.replacements import ROWS_SHOWN, describe_replacements, marked
 from headwater.orchestration.reviewing import review_queue
 from headwater.orchestration.scaffold import edit_settings
 
