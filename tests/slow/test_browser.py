@@ -1,14 +1,12 @@
 """Dagster, MLflow and the audit page, in a real browser."""
 
 import json
-import os
-import re
-import shutil
 import time
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from browsing import chromium, new_page
 from support import feedback, headwater, running_ui
 
 pytestmark = pytest.mark.slow
@@ -16,16 +14,8 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def page():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        page = browser.new_page(viewport={"width": 1700, "height": 900})
-        page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
-        yield page
-        if picture := os.environ.get("HEADWATER_TEST_SCREENSHOT"):
-            page.screenshot(path=picture)
-        browser.close()
+    with chromium() as browser:
+        yield new_page(browser, width=1700)
 
 
 @pytest.fixture
@@ -61,10 +51,10 @@ def test_from_the_graph_to_mlflow_and_the_audit_page(served, page, tmp_path):
     page.goto(f"{dagster}/assets/evaluation?view=events")
     run_id = project.show("evaluation")["mlflow_run_id"]
     with page.expect_popup() as opened:
-        page.locator(f'a[href^="{mlflow}"][href$="{run_id}"]').first.click(timeout=60_000)
+        page.locator(f'a[href^="{mlflow}"][href*="{run_id}"]').first.click(timeout=60_000)
     expect(opened.value.get_by_text("policy.accuracy").first).to_be_visible(timeout=60_000)
     with page.expect_popup() as opened:
-        page.locator('a[href$="report.html"]').first.click()
+        page.locator('a[href*="report.html"]').first.click()
     report = opened.value.frame_locator("iframe").first
     expect(report.get_by_text("tiny: evaluation")).to_be_visible(timeout=60_000)
 
