@@ -1,31 +1,32 @@
-"""Pairwise accuracy on Valencia's listings after 25 questions, by space and by prior.
+"""Rank Valencia's listings for simulated users, by the choice of questions, prior and space.
 
-    python benchmarks/elicitation.py DATA/valencia-housing/valencia_sale.csv [PRIORS.json]
+    python benchmarks/elicitation.py DATA/valencia-housing/valencia_sale.csv [--model NAME]
 
-Twenty simulated users each have a linear utility on twelve standardized features, and choose with
-logistic noise. Three features matter most to each, and their description names them. The questions
-are among 2,000 listings, and accuracy is on 200 others. PRIORS.json keeps SmolLM2-135M's priors
-between runs. `true ranks` is what a perfect reader of the user would give.
+Each user has a linear utility on twelve standardized features, and chooses with logistic noise.
+Three features matter most to each, and their description names them. The questions are among 2,000
+listings, and the figures are on 200 others. Regret is the top pick's shortfall, in standard
+deviations of utility. The true ranks are the positive control for a prior.
+
+The spaces are also compared on generated items, whose 100 noisy features stem from four factors.
+There the utility is on the factors, and the positive control sees them.
 """
 
+import argparse
 import csv
-import json
-import sys
-import time
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 from scipy.special import expit
-from scipy.stats import rankdata
-from sklearn.linear_model import LogisticRegression
-from trials import grid, interval
+from scipy.stats import norm, rankdata
+from trials import add_model_arguments, grid, interval, named_model
 
 from headwater.methods.elicitation.latent_space import fit_space
-from headwater.methods.elicitation.prior import PRIOR_PAIRS, Prior, prior_from_model
+from headwater.methods.elicitation.prior import Prior, prior_from_model
 from headwater.methods.elicitation.utility import Utility
 from headwater.models.serving.columns import encode
 from headwater.models.tables import fit_encoding
+from headwater.records.schema import exchange
 
 FEATURES = {  # the column, a name for it, and the paper's static weight
     "PRICE": ("price", -0.3),
@@ -43,9 +44,7 @@ FEATURES = {  # the column, a name for it, and the paper's static weight
 }
 NAMES = [name for name, _ in FEATURES.values()]
 STATIC = np.array([weight for _, weight in FEATURES.values()])
-PRIORS, USERS = ("no prior", "static", "SmolLM2's ranks", "true ranks"), range(20)
-ARMS = [(space, prior, "EUBO") for space in ("raw", "pca", "autoencoder") for prior in PRIORS]
-ARMS += [(space, "no prior", "random") for space in ("raw", "autoencoder", "Bradley-Terry")]
+USERS, SCORED_AT = range(30), (0, 5, 25)
 
 
 def pairwise_accuracy(truth, guess):
@@ -53,22 +52,22 @@ def pairwise_accuracy(truth, guess):
     return (1 + agreement[np.triu_indices(len(truth), 1)].mean()) / 2
 
 
-def ndcg(truth, guess):
-    gains, discounts = (rankdata(truth) - 1) * 5 // len(truth), 1 / np.log2(np.arange(2, 12))
-    return gains[np.argsort(-guess)[:10]] @ discounts / (np.sort(gains)[::-1][:10] @ discounts)
-
-
 @cache
-def listings():
-    with Path(sys.argv[1]).open() as file:
+def listings(path):
+    with path.open() as file:
         rows = list({row["ASSETID"]: row for row in csv.DictReader(file)}.values())
     rows = list(np.random.default_rng(0).permutation(rows)[:2200])
-    return np.split(encode(fit_encoding(rows, list(FEATURES)), rows), [2000])
+    return encode(fit_encoding(rows, list(FEATURES)), rows)
 
 
 @cache
-def space_of(kind):
-    return fit_space(listings()[0], kind, 6, 0)[0]
+def generated_items():
+    """Return the items' hidden factors, and their features."""
+    rng = np.random.default_rng(0)
+    factors = rng.normal(size=(2200, 4))
+    features = np.tanh(factors @ rng.normal(size=(4, 100)) + rng.normal(size=100))
+    features += 0.5 * rng.normal(size=features.shape)
+    return factors, (features - features.mean(0)) / features.std(0)
 
 
 def user(seed):
@@ -81,66 +80,99 @@ def user(seed):
     return weights, "Above all I want a flat with {}. I would also like {} and {}.".format(*wishes)
 
 
-def models_priors():
-    path = Path(sys.argv[2] if len(sys.argv) > 2 else "priors.json")
-    if not path.exists():
-        import torch
-
-        from headwater.models.hub import locate
-        from headwater.models.language.local import LocalModel
-        from headwater.models.policy.causal_model import CausalModel
-        from headwater.settings.table import SMALL_CHAT_MODEL
-        from headwater.storage.cache import Cache
-
-        files = locate(SMALL_CHAT_MODEL, "model", Path.cwd(), download=True)
-        model = LocalModel("it", CausalModel(files, torch.device("cpu"), Cache()))
-        priors = [prior_from_model(model, user(seed)[1], NAMES) for seed in USERS]
-        path.write_text(
-            json.dumps([[prior.ranks.tolist(), prior.upward.tolist()] for prior in priors])
-        )
-    return [Prior(*map(np.array, prior)) for prior in json.loads(path.read_text())]
+def stated_weights(model, description):
+    """The paper's baseline: have the model state each weight, here on a scale of five."""
+    question = (
+        'Someone who is choosing says: "{}"\nWhat weight do they give to a high {}? Answer from'
+        " 1 (very negative) through 3 (none) to 5 (very positive)."
+    )
+    prompts = [exchange(question.format(description, name)) for name in NAMES]
+    answers = model.option_probabilities(prompts, [list("12345")] * len(prompts))
+    return np.array([np.argmax(answer) - 2.0 if answer else 0 for answer in answers])
 
 
-def trial(arm, seed):
-    """Return one user's pairwise accuracy and NDCG, and the seconds of the slowest question."""
-    (space, prior_name, questions), (items, test) = arm, listings()
-    weights, rng = user(seed)[0], np.random.default_rng([1, seed])
-    comparisons, slowest = np.zeros((0, 2, 12)), 0
-    if prior_name != "no prior":
-        assumed = STATIC if prior_name == "static" else weights
-        prior = Prior(rankdata(-abs(assumed)), (np.sign(assumed) + 1) / 2)
-        if "Smol" in prior_name:
-            prior = models_priors()[seed]
-        comparisons = prior.comparisons(items, PRIOR_PAIRS, np.random.default_rng(seed))
-    for _ in range(25):
-        indices, started = rng.choice(len(items), 2, replace=False), time.process_time()
-        if questions == "EUBO":
-            indices = Utility(space_of(space), comparisons).next_pair(items, comparisons, rng)
-        if len(comparisons) > 6:  # the first fits include one-off costs
-            slowest = max(slowest, time.process_time() - started)
-        pair = items[list(indices)]
-        prefers_first = rng.random() < expit(3 * (pair[0] - pair[1]) @ weights)
-        comparisons = np.vstack([comparisons, [pair if prefers_first else pair[::-1]]])
-    if space == "Bradley-Terry":
-        gaps = comparisons[:, 0] - comparisons[:, 1]
-        model = LogisticRegression(fit_intercept=False).fit([*gaps, *-gaps], [1] * 25 + [0] * 25)
-        guess = test @ model.coef_[0]
-    else:
-        guess = Utility(space_of(space), comparisons).predict(test)["utility"]
-    return pairwise_accuracy(test @ weights, guess), ndcg(test @ weights, guess), slowest
+def priors_of(model, items, seed):
+    weights, description = user(seed)
+    true = Prior(rankdata(-abs(weights)), 1.0 * (weights > 0)).slopes(items)
+    stated = stated_weights(model, description)
+    return {
+        "true ranks": true,
+        "reversed ranks": -true,
+        "the model's ranks": prior_from_model(model, description, NAMES).slopes(items),
+        "the model's weights": stated / ((items @ stated).std() or 1),
+    }
+
+
+class Eubo(Utility):
+    """The paper's questions: the pair whose better item is expected to be best."""
+
+    def value_of_asking(self, pairs):
+        lead, variance = self.differences(pairs)
+        spread = np.sqrt(variance) + 1e-9
+        gain = lead * norm.cdf(lead / spread) + spread * norm.pdf(lead / spread)
+        return self.predict(pairs[:, 1])["utility"] + gain
+
+
+class AtRandom(Utility):
+    def value_of_asking(self, pairs):
+        return np.zeros(len(pairs))
+
+
+ASKERS = {"chosen": Utility, "EUBO": Eubo, "random": AtRandom}
+
+
+def trial(worlds, priors, arm, seed):
+    """Return one user's accuracy after each number of questions, and their regret at the end."""
+    (world, questions, prior), rng = arm, np.random.default_rng([1, seed])
+    items, space, factors = worlds[world]
+    weights = user(seed)[0] if factors.shape[1] == len(NAMES) else rng.normal(size=4) * 0.75
+    truth, comparisons, accuracies = factors @ weights, np.zeros((0, 2, items.shape[1])), []
+    for answered in range(SCORED_AT[-1] + 1):
+        utility = ASKERS[questions](space, comparisons, priors[seed].get(prior))
+        if answered in SCORED_AT:
+            guess = utility.predict(items[2000:])["utility"]
+            accuracies.append(pairwise_accuracy(truth[2000:], guess))
+        first, second = pair = utility.next_pair(items[:2000], comparisons, rng)
+        prefers_first = rng.random() < expit(3 * (truth[first] - truth[second]))
+        comparisons = np.vstack([comparisons, items[None, pair if prefers_first else pair[::-1]]])
+    return *accuracies, (truth[2000:].max() - truth[2000 + guess.argmax()]) / truth.std()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", type=Path)
+    add_model_arguments(parser)
+    arguments = parser.parse_args()
+    flats, (factors, features), model = (
+        listings(arguments.file),
+        generated_items(),
+        named_model(arguments),
+    )
+    priors = [priors_of(model, flats, seed) for seed in USERS]
+
+    def world(items, space, truth):
+        return items, fit_space(items[:2000], space, 6, 0)[0], truth
+
+    worlds = {f"flats, {space}": world(flats, space, flats) for space in ("raw", "autoencoder")}
+    for space in ("raw", "pca", "autoencoder"):
+        worlds[f"generated, {space}"] = world(features, space, factors)
+    worlds["generated, the factors"] = world(factors, "raw", factors)
+    arms = [(name, "chosen", "no prior") for name in worlds]
+    arms += [("flats, raw", questions, "no prior") for questions in ("EUBO", "random")]
+    arms += [("flats, raw", "chosen", prior) for prior in priors[0]]
+    results = {
+        arm: np.array(trials).T
+        for arm, trials in grid(partial(trial, worlds, priors), arms, USERS).items()
+    }
+    print("| | Accuracy at 0 | at 5 | at 25 | Regret | Each of the four, less the plain arm's |")
+    for arm, figures in results.items():
+        leads = figures - results[f"{arm[0].partition(',')[0]}, raw", "chosen", "no prior"]
+        print("|", ", ".join(arm), "|", " | ".join(map(interval, [*figures, *leads])), "|")
+    ranks, weights = (
+        results["flats, raw", "chosen", f"the model's {p}"] for p in ("ranks", "weights")
+    )
+    print("The model's ranks less its weights:", *map(interval, ranks - weights))
 
 
 if __name__ == "__main__":
-    ranks, directions = [], []
-    for seed, prior in enumerate(models_priors()):
-        weights = user(seed)[0]
-        main = np.argsort(-abs(weights))[:3]
-        ranks.append(prior.ranks[main].mean())
-        directions.append(((prior.upward > 0.5) == (weights > 0))[main].mean())
-    print("Rank of the three main features:", interval(ranks))
-    print("Their direction is right:", interval(directions))
-    results = {arm: np.array(trials).T for arm, trials in grid(trial, ARMS, USERS).items()}
-    for arm, (accuracy, gain, slowest) in results.items():
-        lead = interval(accuracy - results["raw", "no prior", "random"][0])
-        cells = [", ".join(arm), interval(accuracy), lead, interval(gain), f"{slowest.max():.2f} s"]
-        print("|", " | ".join(cells), "|")
+    main()

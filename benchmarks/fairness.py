@@ -1,10 +1,11 @@
-"""The frontier of accuracy and calibration against the parity gap, on Adult, beside Fairlearn.
+"""Compare fair scorers on Adult at equal parity gaps.
 
     python benchmarks/fairness.py DATA/adult/adult.csv
 
 Each of five seeds trains on 5,000 rows and tests on 10,000 others. Sex is the group, and is no
-feature. Every model is logistic. Fairlearn's reduction bounds the gap in decisions and gives a
-randomized classifier. Its chance of saying yes is taken as its score, and its accuracy is expected.
+feature. Every model is logistic. Each is fitted at several penalties, and its figures are read off
+that frontier at fixed gaps. The paper's baseline is the variational posterior penalized by MMD, on
+batches of 256. The positive control is one penalized by the very gap that is measured.
 """
 
 import csv
@@ -13,25 +14,18 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
-from fairlearn.reductions import DemographicParity, ExponentiatedGradient
-from sklearn.linear_model import LogisticRegression
-from trials import grid, show
+import torch
+from trials import grid, interval
 
 from headwater.methods.fair_reward.frontier import Dataset, Posterior, fit_frontier, problem_of
-from headwater.methods.fair_reward.matched_gibbs import sample_chain
-from headwater.methods.fair_reward.metrics import measure
 from headwater.methods.fair_reward.settings import FairRewardSettings
+from headwater.methods.fair_reward.variational import fit_variational
 from headwater.models.serving.columns import encode
 from headwater.models.tables import fit_encoding
 
-ARMS = [("constant", 0), *(("matched", penalty) for penalty in (0, 0.3, 1, 3, 10, 30))]
-ARMS += [
-    (name, penalty)
-    for name in ("flat prior", "sharp prior", "fixed random matching")
-    for penalty in (1, 3, 10)
-]
-ARMS += [("Fairlearn", bound) for bound in (0.1, 0.05, 0.01)]
-SHOWN = ["parity_gap", "rate_gap", "accuracy", "log_loss", "calibration_error"]
+PENALTIES, GAPS = [1, 3, 10, 30, 100], [0.1, 0.05]
+MEASURES = ["accuracy", "log_loss", "calibration_error"]
+BANDWIDTHS = torch.tensor([0.1, 0.3, 1.0])[:, None, None]
 
 
 @cache
@@ -48,48 +42,49 @@ def split(seed):
     return dataset(rows[:5000]), dataset(rows[5000:15000])
 
 
+def squared_mmd(first, second):
+    first, second = (scores[torch.randperm(len(scores))[:256]] for scores in (first, second))
+
+    def similarity(a, b):
+        return torch.exp(-(((a[:, None] - b) / BANDWIDTHS) ** 2) / 2).mean()
+
+    return similarity(first, first) + similarity(second, second) - 2 * similarity(first, second)
+
+
 def trial(arm, seed):
-    (name, strength), (train, test) = arm, split(seed)
-    if name == "constant":
-        return {
-            name: measure(np.full(len(test.labels), train.labels.mean()), test.labels, test.groups)
-        }
-    if name == "Fairlearn":
-        peer = ExponentiatedGradient(
-            LogisticRegression(max_iter=500), DemographicParity(difference_bound=strength / 2)
-        )
-        scores = peer.fit(train.inputs, train.labels, sensitive_features=train.groups)._pmf_predict(
-            test.inputs
-        )[:, 1]
-        rates = [scores[test.groups == group].mean() for group in (0, 1)]
-        expected = {
-            "accuracy": 1 - abs(scores - test.labels).mean(),
-            "rate_gap": abs(rates[0] - rates[1]),
-        }
-        return {name: measure(scores, test.labels, test.groups) | expected}
-    if name == "fixed random matching":
-        problem, rng = replace(problem_of(train), penalty=strength), np.random.default_rng(seed)
-        draws = sample_chain(problem, rng.permutation(len(problem.first)), None, 400, rng).draws
-        return {name: Posterior(name, strength, draws, {}).evaluate(test)}
-    # The paper's prior is on the mean distance, which is ours at this temperature.
-    temperature = {"flat prior": len(problem_of(train).first), "sharp prior": 0.05}.get(name, 1)
+    """Return each method's frontier: its metrics at each penalty."""
+    train, test = split(seed)
+    if arm == "MMD":
+        torch.manual_seed(seed)
+        problems = (replace(problem_of(train), penalty=penalty / 10) for penalty in PENALTIES)
+        fits = [fit_variational(problem, 200, seed, squared_mmd)[0] for problem in problems]
+        return {arm: [Posterior(arm, 0, draws, 0, {}).evaluate(test) for draws in fits]}
+    temperature = {"sorted": None, "sampled": 1.0}[arm]
     settings = FairRewardSettings(
-        sensitive="sex", penalties=[strength], matching_temperature=temperature
+        sensitive="sex", penalties=PENALTIES, matching_temperature=temperature
     )
-    matched, variational = fit_frontier(train, settings, seed)
-    return {name: matched.evaluate(test) | matched.diagnostics} | (
-        {"variational": variational.evaluate(test)} if name == "matched" else {}
-    )
+    points = [p.evaluate(test) | p.diagnostics for p in fit_frontier(train, settings, seed)]
+    return {arm: points[::2], "control": points[1::2]}
+
+
+def at_gap(frontier, gap, measure):
+    """Interpolate a measure. It is NaN if the frontier does not reach that gap."""
+    points = sorted((point["parity_gap"], point[measure]) for point in frontier)
+    return np.interp(gap, *zip(*points, strict=True), left=np.nan)
 
 
 if __name__ == "__main__":
     results = {
-        f"{name}, {strength:g}": [result[name] for result in trials]
-        for (_, strength), trials in grid(trial, ARMS, range(5)).items()
+        name: [frontiers[name] for frontiers in trials]
+        for trials in grid(trial, ["sorted", "sampled", "MMD"], range(5)).values()
         for name in trials[0]
     }
-    show(results, SHOWN)
-    show(
-        {name: trials for name, trials in results.items() if "r_hat" in trials[0]},
-        ["acceptance", "matching_acceptance", "r_hat"],
-    )
+    print("| Gap | Method |", " | ".join(MEASURES), "| log_loss, less sorted's |")
+    for gap in GAPS:
+        ours = np.array([at_gap(frontier, gap, "log_loss") for frontier in results["sorted"]])
+        for name, frontiers in results.items():
+            values = {m: np.array([at_gap(f, gap, m) for f in frontiers]) for m in MEASURES}
+            cells = [*map(interval, values.values()), interval(values["log_loss"] - ours, 4)]
+            print(f"| {gap} | {name} |", " | ".join(cells), "|")
+    for penalty, *points in zip(PENALTIES, *results["sorted"], strict=True):
+        print(f"Largest R-hat at a penalty of {penalty}: {max(p['r_hat'] for p in points):.2f}")

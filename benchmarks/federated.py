@@ -1,23 +1,31 @@
-"""Manifold calibration beside other ways to add points, under label skew.
+"""Manifold calibration beside other ways to add points, under label and domain skew.
 
     python benchmarks/federated.py
 
-scikit-learn's digits are dealt to five sites with Dirichlet(0.1) shares of each class: all 1,297
-training images, or 250 of them. FedAvg runs 30 rounds and is tested on 500 others, over ten seeds.
-Every way adds the same number of points beside the same rows. `copies` adds them with no noise.
-
-The arc is a noisy unit half-circle at three sites. It shows how far the new points leave it.
+scikit-learn's digits are dealt to five sites. Each draws them in a style of its own, and has 30
+images of each of four classes and two of the rest. The test has 500 other images, in every style.
+Every way adds the same number of points, around the same rows. The positive control adds real images
+of the same classes, in the site's style. The figures are over 20 seeds.
 """
 
 import numpy as np
+from scipy import ndimage
 from sklearn.datasets import load_digits
 from trials import grid, interval
 
-from headwater.methods.federated_reward.calibration import SITE_PATCHES, cluster
 from headwater.methods.federated_reward.server import Server, in_process
 from headwater.methods.federated_reward.settings import FederatedRewardSettings
 from headwater.methods.federated_reward.site import Site
 from headwater.models.serving.predictions import class_probabilities
+
+STYLES = [
+    lambda images: images,
+    lambda images: ndimage.rotate(images, 20, axes=(1, 2), reshape=False, order=1),
+    lambda images: ndimage.rotate(images, -20, axes=(1, 2), reshape=False, order=1),
+    lambda images: ndimage.grey_dilation(images, (1, 1, 2)),
+    lambda images: ndimage.shift(images, (0, 0.5, 0.5), order=1),
+]
+ROUNDS, SEEDS = (3, 30), range(20)
 
 
 def pooled_covariance(parts):
@@ -36,95 +44,61 @@ class Copies(Site):
         return self.points[rows]
 
 
-class Isotropic(Site):
-    def augment(self, rows, message):
-        spread = 0.5 * np.sqrt(self.points.var(0).mean())
-        return self.points[rows] + spread * self.rng.normal(size=self.points[rows].shape)
-
-
 class GlobalLinear(Site):
     def augment(self, rows, message):
-        new = self.points[rows]
-        for label in np.unique(new_labels := self.labels[rows]):
-            parts = [
-                points[labels == label] for points, labels in self.all_parts if label in labels
-            ]
-            zero, count = np.zeros(new.shape[1]), (new_labels == label).sum()
-            new[new_labels == label] += self.rng.multivariate_normal(
-                zero, pooled_covariance(parts), count
-            )
+        new, labels = self.points[rows], self.labels[rows]
+        for label in np.unique(labels):
+            covariance = pooled_covariance([x[y == label] for x, y in self.all_parts])
+            zero, count = np.zeros(len(covariance)), (labels == label).sum()
+            new[labels == label] += self.rng.multivariate_normal(zero, covariance, count)
         return new
 
 
-class LocalPca(Site):
+class RealRows(Site):
     def augment(self, rows, message):
-        new = self.points[rows]
-        count = min(SITE_PATCHES, len(self.points) // self.settings.min_cluster)
-        clusters = cluster(self.points, count)
-        for label in np.unique(clusters[rows]):
-            members, inside = self.points[clusters == label], clusters[rows] == label
-            _, sizes, axes = np.linalg.svd(members - members.mean(0), full_matrices=False)
-            steps = (sizes[:, None] * axes)[: self.settings.components] / np.sqrt(len(members))
-            new[inside] += self.rng.normal(size=(inside.sum(), len(steps))) @ steps
-        return new
+        points, labels = self.everything
+        return points[[self.rng.choice(np.flatnonzero(labels == n)) for n in self.labels[rows]]]
 
 
 METHODS = {
-    "none": Site,
+    "FedAvg": Site,
     "copies": Copies,
-    "isotropic": Isotropic,
     "global linear": GlobalLinear,
-    "local PCA": LocalPca,
     "FedMC": Site,
+    "real rows": RealRows,
 }
 
 
-def federate(method, parts, classes, **overrides):
-    calibration = "none" if method == "none" else "manifold"
+def in_styles(images, labels, styles=STYLES):
+    points = np.vstack([style(images).reshape(len(images), -1) for style in styles])
+    return points, np.tile(labels, len(styles))
+
+
+def trial(arm, seed):
+    (rounds, method), rng, digits = arm, np.random.default_rng(seed), load_digits()
+    test, train = np.split(rng.permutation(len(digits.target)), [500])
+    spare = [iter(train[digits.target[train] == label]) for label in range(10)]
+    parts, classes = [], np.tile(rng.permutation(10), 2).reshape(len(STYLES), -1)
+    for style, common in zip(STYLES, classes, strict=True):
+        rows = [next(spare[n]) for n in range(10) for _ in range(30 if n in common else 2)]
+        parts.append(in_styles(digits.images[rows], digits.target[rows], [style]))
+    calibration = "none" if method == "FedAvg" else "manifold"
     settings = FederatedRewardSettings(
-        sites={"a": {"source": "s"}}, calibration=calibration, **overrides
+        sites={"a": {"source": "s"}}, calibration=calibration, rounds=rounds
     )
-    schema = {"classes": list(range(classes)), "width": parts[0][0].shape[1]}
+    schema = {"classes": list(range(10)), "width": 64}
     sites = {str(n): METHODS[method](part, part, schema, settings) for n, part in enumerate(parts)}
-    for site in sites.values():
+    for site, style in zip(sites.values(), STYLES, strict=True):
         site.all_parts = parts
-    return Server(in_process(sites), settings, list(sites)).run()[0], sites
-
-
-def digits_trial(arm, seed):
-    (size, method), rng = arm, np.random.default_rng(seed)
-    points, labels = (
-        array[np.random.default_rng(seed).permutation(1797)]
-        for array in load_digits(return_X_y=True)
-    )
-    shares = rng.dirichlet([0.1] * 5, 10)
-    site_of = np.array([rng.choice(5, p=shares[label]) for label in labels[:size]])
-    parts = [(points[:size][site_of == site], labels[:size][site_of == site]) for site in range(5)]
-    predicted = class_probabilities(
-        {"weights": federate(method, parts, 10)[0]}, points[-500:]
-    ).argmax(1)
-    return np.mean(predicted == labels[-500:])
-
-
-def arc_trial(method, seed):
-    rng = np.random.default_rng(seed)
-    angles = rng.uniform(0, np.pi, (3, 200))
-    parts = [
-        (np.c_[np.cos(arc), np.sin(arc)] + rng.normal(0, 0.02, (200, 2)), np.zeros(200, int))
-        for arc in angles
-    ]
-    sites = federate(method, parts, 2, rounds=1, components=1)[1]
-    return np.mean([abs(np.linalg.norm(site.points[-200:], axis=1) - 1) for site in sites.values()])
+        site.everything = in_styles(digits.images[train], digits.target[train], [style])
+    weights = Server(in_process(sites), settings, list(sites)).run()[0]
+    points, labels = in_styles(digits.images[test], digits.target[test])
+    return np.mean(class_probabilities({"weights": weights}, points).argmax(1) == labels)
 
 
 if __name__ == "__main__":
-    sizes = (1297, 250)
-    digits = grid(digits_trial, [(n, method) for n in sizes for method in METHODS], range(10))
-    arc = grid(arc_trial, METHODS, range(10))
-    for method in METHODS:
-        gains = (interval(np.subtract(digits[n, method], digits[n, "none"])) for n in sizes)
-        cells = (
-            f"{np.mean(digits[n, method]):.3f} | {gain}"
-            for n, gain in zip(sizes, gains, strict=True)
-        )
-        print("|", method, "|", " | ".join(cells), "|", interval(arc[method]), "|")
+    results = grid(trial, [(rounds, method) for rounds in ROUNDS for method in METHODS], SEEDS)
+    print("| Rounds | New points | Accuracy | Less FedAvg's | Less FedMC's |")
+    for (rounds, method), accuracies in results.items():
+        leads = (np.subtract(accuracies, results[rounds, other]) for other in ("FedAvg", "FedMC"))
+        print(f"| {rounds} | {method} |", " | ".join(map(interval, [accuracies, *leads])), "|")

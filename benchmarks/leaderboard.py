@@ -1,107 +1,79 @@
 """Place each system of a leaderboard as if it were new, with and without correction and matching.
 
-    python benchmarks/leaderboard.py DATA/arena
+    python benchmarks/leaderboard.py DATA/arena/hanna_scores.csv
 
-The truth is a system's rank when people's scores of every system are counted. HANNA has people's
-and ChatGPT's scores of 11 systems' stories. LLMFAO has people's and GPT-4's votes on pairs of 59
-models' answers, so an answer's score there is its share of wins. The last world is simulated, with
-a judge that is random in 40% of its calls. Intervals are over systems, each averaged over seeds.
+HANNA has people's scores of 11 systems' stories, and those of four model judges. The truth is a
+system's rating when people's scores of every system are counted. The positive control makes 40% of
+each judge's calls random, which the correction must notice. Intervals are over the systems, each
+averaged over the judges and seeds.
 """
 
-import argparse
-import tempfile
+import sys
+from functools import cache
 from itertools import product
 from pathlib import Path
 
 import numpy as np
-import polars as pl
+from trials import grid, interval
 
 from headwater.methods.leaderboard.judges import recorded_entrant, recorded_judge
 from headwater.methods.leaderboard.placement import draw_comparisons, place_model
 from headwater.methods.leaderboard.ratings import rate
 from headwater.methods.leaderboard.settings import LeaderboardSettings
 from headwater.methods.leaderboard.votes import read_scores
-from headwater.stats.jackknife import Jackknife
 
-VARIANTS = {
-    "both": {},
-    "no correction": {"correction": False},
-    "no matching": {"matching": False},
-    "neither": {"correction": False, "matching": False},
-}
+JUDGES = ["judge_chatgpt", "judge_beluga_13b", "judge_mistral_7b", "judge_llama_13b"]
+NEITHER = {"correction": False, "matching": False}
+VARIANTS = {"both": {}, "correction alone": {"matching": False}, "neither": NEITHER}
+SEEDS, FEW_CALLS = range(3), 20
+MEASURES = ["Rating error at 20 calls", "Rating error", "Rank error", "Calls", "Covered"]
 
 
-def llmfao(folder):
-    def shares(name, column):
-        votes = pl.read_csv(folder / name)
-        won = pl.col("winner").replace_strict({"left": 1.0, "right": 0.0, "tie": 0.5})
-        left = votes.select("prompt", system="left", share=won)
-        right = votes.select("prompt", system="right", share=1 - won)
-        by_output = pl.concat([left, right]).group_by("prompt", "system")
-        return by_output.agg(pl.col("share").mean().alias(column))
-
-    people = shares("llmfao_crowd_comparisons.csv", "human")
-    return people.join(shares("llmfao_gpt4_crowd_comparisons.csv", "judge"), ["prompt", "system"])
+@cache
+def votes_for(judge):
+    return read_scores(Path(sys.argv[1]), judge, 0)
 
 
-def simulated():
-    rng, strengths = np.random.default_rng(0), np.linspace(15, 35, 30)
-    rows = [
-        (prompt, f"s{n}", rng.normal(mu, 25 / 6))
-        for prompt in range(100)
-        for n, mu in enumerate(strengths)
-    ]
-    return pl.DataFrame(rows, ["prompt", "system", "human"], orient="row").with_columns(
-        judge="human"
-    )
+@cache
+def board_without(system):
+    ballots = votes_for(JUDGES[0]).ballots
+    return rate([win for win in ballot if system not in win] for ballot in ballots)
 
 
-def study(table, noise, seeds):
-    with tempfile.TemporaryDirectory() as folder:
-        table.write_parquet(path := Path(folder, "scores.parquet"))
-        votes = read_scores(path, "judge", 0)
-    truth, rng = list(rate(votes.wins)), np.random.default_rng(0)
+@cache
+def pool_for(judge, system, seed):
+    outputs = votes_for(judge).outputs
+    return draw_comparisons(outputs, board_without(system), LeaderboardSettings(), seed)
+
+
+def place(system, judge_name, seed, noise, options):
+    rng, truth, board = np.random.default_rng(seed), board_without(None), board_without(system)
+    # Ratings have no natural zero, so the truth is moved to the smaller board's.
+    rating = truth[system].mu + np.mean([board[name].mu - truth[name].mu for name in board])
 
     def judge(outputs):
         return rng.random(len(outputs)) if rng.random() < noise else recorded_judge(outputs)
 
-    # For each system: its error in rank, the calls, and the judge's agreement with people.
-    results = {name: np.zeros((len(truth), 3)) for name in VARIANTS}
-    for (rank, system), seed in product(enumerate(truth, start=1), range(seeds)):
-        board = rate(win for win in votes.wins if system not in win)
-        pool = draw_comparisons(votes.outputs, board, LeaderboardSettings(), seed)
-        entrant = recorded_entrant([output for output in votes.outputs if output.system == system])
-        for name, options in VARIANTS.items():
-            settings = LeaderboardSettings(**options)
-            placement = place_model(entrant, judge, pool, board, settings, seed)
-            metrics = placement.metrics(board, settings.sure_at)
-            row = [abs(metrics["rank"] - rank), metrics["calls"], metrics["agreement"]]
-            results[name][rank - 1] += np.array(row) / seeds
-    errors = {name: Jackknife.mean(rows[:, 0]) for name, rows in results.items()}
-    for name, rows in results.items():
-        _, calls, agreement = rows.T
-        error, excess = (
-            "{x:.2f} ({x_low:.2f} to {x_high:.2f})".format(**measured.named("x"))
-            for measured in (errors[name], errors[name] - errors["both"])
-        )
-        print(
-            f"  {name}: rank error {error}, beyond both {excess}; calls {np.median(calls):.0f},"
-            f" under 90 for {np.mean(calls < 90):.0%}; agreement {agreement.mean():.2f}",
-            flush=True,
-        )
+    entrant = recorded_entrant([o for o in votes_for(judge_name).outputs if o.system == system])
+    early, final = (
+        place_model(entrant, judge, pool_for(judge_name, system, seed), board, settings, seed)
+        for settings in (LeaderboardSettings(**options, max_rounds=n) for n in (FEW_CALLS, 150))
+    )
+    rank_error = abs(final.metrics(board, 1)["rank"] - 1 - list(truth).index(system))
+    error = abs(final.rating.mu - rating)
+    return abs(early.rating.mu - rating), error, rank_error, final.calls, error <= final.margin
+
+
+def trial(arm, system):
+    noise, variant = arm
+    runs = product(JUDGES, SEEDS)
+    return np.mean([place(system, *run, noise, VARIANTS[variant]) for run in runs], axis=0)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--seeds", type=int, default=3)
-    options = parser.parse_args()
-    hanna = pl.read_csv(options.data / "hanna_scores.csv").rename({"judge_chatgpt": "judge"})
-    worlds = {
-        "HANNA": (hanna, 0),
-        "LLMFAO": (llmfao(options.data), 0),
-        "Simulated": (simulated(), 0.4),
-    }
-    for name, (table, noise) in worlds.items():
-        print(name)
-        study(table, noise, options.seeds)
+    results = grid(trial, list(product((0, 0.4), VARIANTS)), list(board_without(None)))
+    print("| Random calls | |", " | ".join(MEASURES), "| The three errors, less both's |")
+    for (noise, variant), trials in results.items():
+        excess = (np.array(trials) - results[noise, "both"]).T[:3]
+        cells = (interval(column, 2) for column in [*np.transpose(trials), *excess])
+        print(f"| {noise:.0%} | {variant} |", " | ".join(cells), "|")

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import torch
 import transformers
 
@@ -54,15 +53,10 @@ def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed PyTorch and NumPy within the block, and restore their random states afterwards."""
-    state = np.random.get_state()
+    """Seed PyTorch within the block, and restore its random state afterwards."""
     with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
         torch.manual_seed(seed)
-        np.random.seed(seed % 2**32)  # BoTorch draws from it
-        try:
-            yield
-        finally:
-            np.random.set_state(state)
+        yield
 
 
 @contextmanager

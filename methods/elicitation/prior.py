@@ -14,8 +14,6 @@ from headwater.compute.protocols import LanguageModel
 from headwater.records.schema import exchange
 from headwater.stats.intervals import Floats
 
-PRIOR_PAIRS = 5  # comparisons that the prior answers before the person does
-
 _QUESTIONS = {
     "Does {} matter to them? Answer Yes or No.": ("Yes", "No"),
     "Do they want {} to be higher or lower? Answer Higher or Lower.": ("Higher", "Lower"),
@@ -28,14 +26,10 @@ class Prior:
     ranks: Floats  # 1 for the feature that matters most
     upward: Floats  # the probability that more of a feature is better
 
-    def comparisons(self, items: Floats, count: int, rng: np.random.Generator) -> Floats:
-        """Return random pairs, the better item first, each judged by a fresh draw of weights."""
-        pairs = items[rng.integers(len(items), size=(count, 2))]
-        sizes = np.abs(rng.normal(size=(count, len(self.ranks)))) / np.sqrt(self.ranks)
-        signs = np.where(rng.random(sizes.shape) < self.upward, 1, -1)
-        weights = signs * sizes / sizes.sum(1, keepdims=True)
-        margins = ((pairs[:, 0] - pairs[:, 1]) * weights).sum(1)
-        return np.where(margins[:, None, None] >= 0, pairs, pairs[:, ::-1])
+    def slopes(self, items: Floats) -> Floats:
+        """Return the expected weights, scaled so that the items' utilities have a spread of 1."""
+        weights = (2 * self.upward - 1) / np.sqrt(self.ranks)
+        return np.asarray(weights / ((items @ weights).std() or 1))
 
 
 def prior_from_model(model: LanguageModel, description: str, features: Sequence[str]) -> Prior:

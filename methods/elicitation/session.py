@@ -16,7 +16,7 @@ from headwater.errors import InputError
 from headwater.hashing import digest
 from headwater.methods.elicitation.items import load_items
 from headwater.methods.elicitation.latent_space import fit_space
-from headwater.methods.elicitation.prior import PRIOR_PAIRS, Prior, prior_from_model
+from headwater.methods.elicitation.prior import Prior, prior_from_model
 from headwater.methods.elicitation.settings import ElicitationSettings
 from headwater.methods.elicitation.utility import Utility
 from headwater.models.serving.columns import encode, number_of, text_of
@@ -55,11 +55,8 @@ class Session:
 
     @cached_property
     def utility(self) -> Utility:
-        if not self.prior:
-            return Utility(self.space, self._comparisons)
-        rng = np.random.default_rng(self._seed)
-        synthetic = self.prior.comparisons(self.items.inputs, PRIOR_PAIRS, rng)
-        return Utility(self.space, np.vstack([synthetic, self._comparisons]))
+        slopes = self.prior.slopes(self.items.inputs) if self.prior else None
+        return Utility(self.space, self._comparisons, slopes)
 
     def next_question(self) -> tuple[int, int] | None:
         """Return the indices of two items to compare, or None once every pair has been asked."""

@@ -33,7 +33,7 @@ class ElicitationSettings(MethodSettings):
     """Who chooses, so that `trace` and `erase` reach their answers."""
     answers: str = "choices.jsonl"
     """The file that the answers are appended to."""
-    space: Literal["autoencoder", "pca", "raw"] = "autoencoder"
+    space: Literal["autoencoder", "pca", "raw"] = "raw"
     """Where the utility is learned: `autoencoder`, `pca` or `raw`. Small tables are always raw."""
     dimensions: Count = 6
     """The dimensions of the `autoencoder` or `pca` space."""

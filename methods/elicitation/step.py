@@ -11,7 +11,6 @@ from headwater.assets.training.results import TrainedShard
 from headwater.audit.reports.terminal import Json
 from headwater.audit.versions import registered_versions
 from headwater.errors import InputError
-from headwater.extras import require_extra
 from headwater.hashing import digest
 from headwater.ledger.entries import Build, ModelSpec
 from headwater.lineage.releases import model_specs
@@ -20,14 +19,18 @@ from headwater.steps.contract import Attempt, Context
 from headwater.steps.influence import influence_of
 
 _MODEL = "elicitation.model"
+_PRIOR_SET_ASIDE = (
+    "The answers do not bear out how elicitation.model read the description, so its prior is not"
+    " used. A larger model may read it better."
+)
 
 
 class Elicitation(ScorerModel[ElicitationSettings]):
     """One person's utility over some items, from the answers that they gave `headwater choose`."""
 
     name = "elicitation"
-    version = 1
-    libraries = ("botorch", "torch")
+    version = 2
+    libraries = ("numpy", "scipy", "torch")
     model_spec = ModelSpec(
         suffix="utility",
         task="ranking",
@@ -41,11 +44,10 @@ class Elicitation(ScorerModel[ElicitationSettings]):
         super().__init__(settings, reads_rows=False, embeds=False)
 
     def prepare(self, context: Context) -> None:
-        require_extra("elicitation", self.name, "botorch")
         models = {"policy", "reward_model", *context.settings.methods}
         if self.settings.registry not in {None, *models, *model_specs(context.workspace)}:
             raise InputError(
-                f"The registry has no {self.settings.registry}. Set elicitation.registry to policy,"
+                f"The registry has no {self.settings.registry}. In elicitation.items, name policy,"
                 " reward_model or a method that trains a model."
             )
         if self.settings.description:
@@ -80,6 +82,9 @@ class Elicitation(ScorerModel[ElicitationSettings]):
         method = f"a Gaussian process in the {session.space_kind} space"
         if session.prior:
             method += ", with a prior"
+            metrics["prior_scale"] = session.utility.prior_scale
+            if not metrics["prior_scale"]:
+                notes.append(_PRIOR_SET_ASIDE)
         consumed = influence_of(context, ((row, "") for row in session.ids), "trained")
         shard = TrainedShard(tensors, consumed, session.answered, metrics=metrics)
         page = {"quoted": {"best": session.best_items(10), "leanings": session.feature_slopes()}}

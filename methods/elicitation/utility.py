@@ -1,57 +1,76 @@
-"""Preference elicitation after Eichelbeck et al. (OpenReview ra7CSHcVCv), with BoTorch.
+"""Preference elicitation after Eichelbeck et al. (OpenReview ra7CSHcVCv).
 
-A Gaussian process is fitted to comparisons, and the next question is the pair of real items whose
-better one is expected to be best (EUBO). README.md lists the departures.
+A Gaussian process is fitted to comparisons by Laplace's method (Chu and Ghahramani, 2005). The next
+question is the one whose answer tells most about the utility (Houlsby et al., 2011).
 """
 
-import warnings
+from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
-import torch
-from botorch.acquisition.preference import AnalyticExpectedUtilityOfBestOption
-from botorch.models.pairwise_gp import PairwiseGP, PairwiseLaplaceMarginalLogLikelihood
-from botorch.optim.fit import fit_gpytorch_mll_scipy
-from gpytorch.constraints import Interval
-from gpytorch.kernels import RBFKernel, ScaleKernel
-from gpytorch.priors import LogNormalPrior
 from numpy.random import Generator
+from scipy.spatial.distance import cdist
+from scipy.special import entr, log_ndtr, ndtr
+from threadpoolctl import threadpool_limits
 
-from headwater.models.loading import one_thread, seeded
 from headwater.models.serving.predictions import latent_points, utilities
 from headwater.models.weights import Tensors
 from headwater.stats.intervals import Floats
 
 _CANDIDATE_PAIRS = 500
-_VARIANCE = 16.0  # so that a clear preference can outweigh the noise, which is 1 on each item
+_VARIANCE = 16.0  # so that a clear preference can outweigh the noise
+_NOISE = np.sqrt(2)  # the standard deviation of a difference, from 1 on each item
+_NEWTON_STEPS = 15
+# The answers choose among these by their evidence. Before any answer, the first of each holds.
+_PRIOR_SCALES = (3.0, 6.0, 1.5, 0.0)
+_LENGTHS = (2.0, 1.0)  # times the root of the number of dimensions
+
+
+@dataclass(frozen=True)
+class _Fit:
+    evidence: float
+    prior_scale: float
+    tensors: Tensors  # as `utilities` takes them
 
 
 class Utility:
     """A Gaussian process fitted to `comparisons`, [pairs, 2, features] with the chosen item first.
 
-    Nothing else affects the fit, so a resumed session goes on exactly as an unbroken one would.
+    Its prior mean is linear, with `slopes` times `prior_scale`. That scale falls to zero if the
+    answers contradict the slopes. Nothing else affects the fit, so a resumed session goes on
+    exactly as an unbroken one would.
     """
 
-    def __init__(self, space: Tensors, comparisons: Floats) -> None:
-        self.gp: PairwiseGP | None = None
+    def __init__(self, space: Tensors, comparisons: Floats, slopes: Floats | None = None) -> None:
         items = comparisons.reshape(2 * len(comparisons), comparisons.shape[-1])
-        latent, width = latent_points(space, items), space["projection"].shape[1]
-        points, indices = np.unique(latent.round(9), axis=0, return_inverse=True)
-        pairs, lengthscale = indices.reshape(-1, 2), 2 * np.sqrt(width)
-        self.tensors = dict(space) | {
-            "points": np.zeros((0, width)),
-            "lengths": np.full(width, lengthscale),
-            "variance": np.array([_VARIANCE]),
-            "pulls": np.zeros(0),
-            "shrinkage": np.zeros((0, 0)),
-        }
-        if len(pairs := pairs[pairs[:, 0] != pairs[:, 1]]):
-            # BoTorch warns of jitter, and of the limit on iterations.
-            with seeded(0), one_thread(), warnings.catch_warnings(action="ignore"):
-                self._fit(points, pairs, lengthscale)
+        scales = (0.0,) if slopes is None else _PRIOR_SCALES
+        slopes = np.zeros(items.shape[1]) if slopes is None else slopes
+        with threadpool_limits(1):  # so that the bits do not depend on the number of cores
+            fits = [_fit(space, items, slopes, *choice) for choice in product(scales, _LENGTHS)]
+        best = max(fits, key=lambda fit: fit.evidence)
+        self.tensors, self.prior_scale = best.tensors, best.prior_scale
 
     def predict(self, items: Floats) -> dict[str, Floats]:
         """Return each item's posterior mean as `utility`, and standard deviation as `spread`."""
         return utilities(self.tensors, items)
+
+    def differences(self, pairs: Floats) -> tuple[Floats, Floats]:
+        """Return the mean and variance of the first item's lead in each of [pairs, 2, features]."""
+        tensors, (first, second) = self.tensors, pairs.swapaxes(0, 1)
+        a, b = (latent_points(tensors, side) / tensors["lengths"] for side in (first, second))
+        known = tensors["points"] / tensors["lengths"]
+        cross = _kernel(a, known) - _kernel(b, known)
+        before = 2 * _VARIANCE * (1 - np.exp(-((a - b) ** 2).sum(1) / 2))
+        variance = before - (cross @ tensors["shrinkage"] * cross).sum(1)
+        return cross @ tensors["pulls"] + (first - second) @ tensors["slopes"], variance.clip(0)
+
+    def value_of_asking(self, pairs: Floats) -> Floats:
+        """Return the mutual information, in bits, between each pair's answer and the utility."""
+        lead, variance = self.differences(pairs)
+        lead, variance = lead / _NOISE, variance / _NOISE**2
+        chance, width = ndtr(lead / np.sqrt(1 + variance)), np.pi * np.log(2) / 2
+        if_known = np.sqrt(width / (variance + width)) * np.exp(-(lead**2) / 2 / (variance + width))
+        return np.asarray((entr(chance) + entr(1 - chance)) / np.log(2) - if_known)
 
     def next_pair(self, items: Floats, excluded: Floats, rng: Generator) -> tuple[int, int] | None:
         """Return the indices of the best pair to ask about, or None if all are `excluded`."""
@@ -64,43 +83,35 @@ class Utility:
         pairs = pairs[[len(key) == 2 and key not in seen for key in keys]]
         if not len(pairs):
             return None
-        best = self.expected_best(items[pairs]).argmax() if self.gp else 0
-        first, second = rng.permutation(pairs[best])  # the likelier choice has no fixed side
+        best = pairs[self.value_of_asking(items[pairs]).argmax()]
+        first, second = rng.permutation(best)  # the likelier choice has no fixed side
         return int(first), int(second)
 
-    def expected_best(self, pairs: Floats) -> Floats:
-        """Return the expected utility of the better item in each of [pairs, 2, features]."""
-        latent = torch.tensor(latent_points(self.tensors, pairs.reshape(-1, pairs.shape[-1])))
-        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-            acquisition = AnalyticExpectedUtilityOfBestOption(self.gp)
-            return np.asarray(acquisition(latent.reshape(len(pairs), 2, -1)))
 
-    def _fit(self, points: Floats, pairs: Floats, length: float) -> None:
-        """Fit the process, and keep its Laplace posterior as tensors that NumPy alone can serve."""
-        rbf = RBFKernel(
-            points.shape[1],
-            lengthscale_prior=LogNormalPrior(np.log(length), 0.5),
-            lengthscale_constraint=Interval(length / 20, length * 20, initial_value=length),
-        )
-        kernel = ScaleKernel(
-            rbf,
-            outputscale_prior=LogNormalPrior(np.log(_VARIANCE), 0.5),
-            outputscale_constraint=Interval(0.1, 200, initial_value=_VARIANCE),
-        )
-        data = torch.tensor(points), torch.tensor(pairs)
-        gp = PairwiseGP(*data, covar_module=kernel, consolidate_atol=0)
-        evidence = PairwiseLaplaceMarginalLogLikelihood(gp.likelihood, gp).train()
-        fit_gpytorch_mll_scipy(evidence, options={"maxiter": 8, "maxfun": 16})
-        self.gp = gp.eval()
-        with torch.no_grad():
-            gp._update(gp.datapoints)  # the last point that the optimizer tried may not be its best
-            hessian = gp.likelihood_hess
-            system = torch.eye(len(hessian)) + hessian @ gp.covar
-            fitted = {
-                "points": gp.datapoints,
-                "lengths": rbf.lengthscale[0],
-                "variance": kernel.outputscale[None],
-                "pulls": -gp.likelihood.negative_log_gradient_sum(gp.utility, gp.D),
-                "shrinkage": torch.linalg.solve(system, hessian),
-            }
-        self.tensors |= {name: tensor.detach().double().numpy() for name, tensor in fitted.items()}
+def _kernel(first: Floats, second: Floats) -> Floats:
+    return np.asarray(_VARIANCE * np.exp(-cdist(first, second, "sqeuclidean") / 2))
+
+
+def _fit(space: Tensors, items: Floats, slopes: Floats, prior_scale: float, length: float) -> _Fit:
+    """Find the mode of the chosen items' leads by Newton's method. Every second item was chosen."""
+    points, identity = latent_points(space, items), np.eye(len(items) // 2)
+    lengths = np.full(points.shape[1], length * np.sqrt(points.shape[1]))
+    contrast = np.kron(identity, [1, -1]) / _NOISE  # from the items' utilities to the leads
+    covariance = contrast @ _kernel(points / lengths, points / lengths) @ contrast.T
+    leads = mean = contrast @ items @ slopes * prior_scale
+    for _ in range(_NEWTON_STEPS):
+        gradient = np.exp(-(leads**2) / 2 - log_ndtr(leads)) / np.sqrt(2 * np.pi)
+        curvature = gradient * (gradient + leads)
+        system = identity + curvature[:, None] * covariance
+        pulls = np.linalg.solve(system, curvature * (leads - mean) + gradient)
+        leads = mean + covariance @ pulls
+    evidence = log_ndtr(leads).sum() - (pulls @ (leads - mean) + np.linalg.slogdet(system)[1]) / 2
+    fitted = {
+        "points": points,
+        "lengths": lengths,
+        "variance": np.array([_VARIANCE]),
+        "slopes": slopes * prior_scale,
+        "pulls": pulls @ contrast,
+        "shrinkage": contrast.T @ np.linalg.solve(system, np.diag(curvature)) @ contrast,
+    }
+    return _Fit(float(evidence), prior_scale, dict(space) | fitted)

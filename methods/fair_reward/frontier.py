@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -31,6 +32,7 @@ class Posterior:
     method: str
     penalty: float
     draws: Floats  # [draws, features + 1]
+    elbo: float
     diagnostics: dict[str, float]
 
     def scores(self, data: Dataset) -> Floats:
@@ -53,31 +55,35 @@ def fit_frontier(data: Dataset, settings: FairRewardSettings, seed: int) -> list
     penalties, posteriors = sorted(set(settings.penalties)), []
     progress = Progress("Sampling the posteriors", len(penalties))
     with threadpool_limits(1):  # so that the bits do not depend on the number of cores
-        partners, distances = initial_matching(unpenalized := problem_of(data))
-        costs = distances / settings.matching_temperature
+        unpenalized, partners, costs = problem_of(data), None, None
+        if settings.matching_temperature:
+            partners, distances = initial_matching(unpenalized)
+            costs = distances / settings.matching_temperature
         for penalty in penalties:
             problem = replace(unpenalized, penalty=penalty)
             rngs = (np.random.default_rng([seed, chain]) for chain in range(_CHAINS))
             chains = [sample_chain(problem, partners, costs, settings.sweeps, rng) for rng in rngs]
             diagnostics = {
                 "r_hat": r_hat(np.stack([chain.draws for chain in chains])),
-                "acceptance": float(np.mean([chain.acceptance for chain in chains])),
-                "matching_acceptance": float(np.mean([chain.swap_rate for chain in chains])),
+                "acceptance": fmean(chain.acceptance for chain in chains),
             }
+            if costs is not None:
+                diagnostics["matching_acceptance"] = fmean(chain.swap_rate for chain in chains)
             pooled = np.concatenate([chain.draws for chain in chains])
-            thinned = pooled[:: max(1, len(pooled) // _DRAWS)]
-            posteriors.append(Posterior("matched", penalty, thinned, diagnostics))
-            draws = fit_variational(problem, _DRAWS, seed)
-            posteriors.append(Posterior("variational", penalty, draws, {}))
+            draws = pooled[:: max(1, len(pooled) // _DRAWS)]
+            elbo = problem.evidence_bound(draws, fmean(chain.entropy for chain in chains))
+            posteriors.append(Posterior("matched", penalty, draws, elbo, diagnostics))
+            draws, entropy = fit_variational(problem, _DRAWS, seed)
+            elbo = problem.evidence_bound(draws, entropy)
+            posteriors.append(Posterior("variational", penalty, draws, elbo, {}))
             progress.advance()
     return posteriors
 
 
 def choose(posteriors: Sequence[Posterior], validation: Dataset, tolerance: float) -> Posterior:
-    """Return the posterior with the best log loss within the tolerance, or else the nearest."""
+    """Return the posterior with the best ELBO within the tolerance, or else the nearest."""
 
     def rank(posterior: Posterior) -> tuple[float, float]:
-        metrics = posterior.evaluate(validation)
-        return max(metrics["parity_gap"], tolerance), metrics["log_loss"]
+        return max(posterior.evaluate(validation)["parity_gap"], tolerance), -posterior.elbo
 
     return min(posteriors, key=rank)

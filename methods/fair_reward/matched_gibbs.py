@@ -1,15 +1,17 @@
 """The matched Gibbs posterior (OpenReview sIjFXzEOOH), over weights and a matching of two groups.
 
-This samples the model that the paper states, which its code does not. README.md lists the other
-departures.
+Without `partners`, the matching is always the best one for the weights: the k-th lowest scores of
+the two groups are paired. README.md lists the departures from the paper.
 """
 
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy.linalg import cholesky, solve_triangular
+from scipy.ndimage import uniform_filter1d
 from scipy.optimize import linear_sum_assignment, minimize
 from scipy.spatial.distance import cdist
 from scipy.special import expit
@@ -20,6 +22,7 @@ Indices = NDArray[np.int64]
 
 _LEAPFROG_STEPS = 5
 _SWAP_ROUNDS = 10  # in a sweep; each offers every row one swap
+_NEIGHBOURS = 8  # sorted pairs that trade partners freely, for the purpose of the curvature
 _TARGET_ACCEPTANCE = 0.8  # that warm-up tunes the step size to
 
 
@@ -46,25 +49,39 @@ class Problem:
         """The weight of one pair's squared gap, which is the paper's lambda n / m."""
         return self.penalty * len(self.labels) / len(self.first)
 
-    def energy(self, weights: Floats, partners: Indices) -> tuple[float, Floats]:
+    def pairs(self, scores: Floats, partners: Indices | None) -> tuple[Indices, Indices]:
+        """Return the rows of each group, in the order in which they are matched."""
+        if partners is not None:
+            return self.first, self.second[partners]
+        return self.first[scores[self.first].argsort()], self.second[scores[self.second].argsort()]
+
+    def energy(self, weights: Floats, partners: Indices | None) -> tuple[float, Floats]:
         """Return the negative log density, without the matching's prior, and its gradient."""
         scores, slopes = self.link(logits := self.inputs @ weights)
-        first, second = self.first, self.second[partners]
+        first, second = self.pairs(scores, partners)
         gaps, logit_gradient = scores[first] - scores[second], scores - self.labels
         logit_gradient[first] += 2 * self.pair_weight * gaps * slopes[first]
         logit_gradient[second] -= 2 * self.pair_weight * gaps * slopes[second]
         value = self.log_loss(logits) + self.pair_weight * gaps @ gaps + weights @ weights / 2
         return float(value), logit_gradient @ self.inputs + weights
 
-    def curvature(self, weights: Floats, partners: Indices) -> Floats:
+    def curvature(self, weights: Floats, partners: Indices | None) -> Floats:
         """Return the Gauss-Newton approximation of the energy's Hessian."""
-        jacobian = self.link(self.inputs @ weights)[1][:, None] * self.inputs
-        gaps = jacobian[self.first] - jacobian[self.second[partners]]
+        scores, slopes = self.link(self.inputs @ weights)
+        jacobian, (first, second) = slopes[:, None] * self.inputs, self.pairs(scores, partners)
+        gaps = jacobian[first] - jacobian[second]
+        if partners is None:  # sorting undoes all of a move but what neighbours have in common
+            gaps = uniform_filter1d(gaps, _NEIGHBOURS, axis=0)
         return (
             jacobian.T @ self.inputs + 2 * self.pair_weight * gaps.T @ gaps + np.eye(len(weights))
         )
 
-    def mode(self, partners: Indices) -> Floats:
+    def evidence_bound(self, draws: Floats, entropy: float) -> float:
+        """Return the unpenalized model's ELBO, given a posterior's entropy less the prior's."""
+        energies = [self.log_loss(self.inputs @ draw) + draw @ draw / 2 for draw in draws]
+        return float(entropy + draws.shape[1] / 2 - np.mean(energies))
+
+    def mode(self, partners: Indices | None) -> Floats:
         start = np.zeros(self.inputs.shape[1])
         return np.asarray(minimize(self.energy, start, (partners,), "L-BFGS-B", jac=True).x)
 
@@ -74,6 +91,7 @@ class Chain:
     draws: Floats  # [sweeps after warm-up, features]
     acceptance: float  # the share of the weights' proposals that were accepted
     swap_rate: float  # the share of the matching's
+    entropy: float  # of a Gaussian with the energy's curvature, less that of the prior
 
 
 def initial_matching(problem: Problem) -> tuple[Indices, Floats]:
@@ -102,10 +120,10 @@ def swap_partners(
 
 
 def sample_chain(
-    problem: Problem, partners: Indices, costs: Floats | None, sweeps: int, rng: Generator
+    problem: Problem, partners: Indices | None, costs: Floats | None, sweeps: int, rng: Generator
 ) -> Chain:
     """Alternate Hamiltonian moves of the weights with swaps. Without `costs`, never swap."""
-    partners, weights, step = partners.copy(), problem.mode(partners), 0.5
+    partners, weights, step = copy(partners), problem.mode(partners), 0.5
     draws, moves, swap_rates = [], [], []
     for sweep in range(sweeps):
         if sweep in (0, sweeps // 8, sweeps // 4):  # the metric follows the chain during warm-up
@@ -115,8 +133,9 @@ def sample_chain(
             weights = weights + 2 * rng.normal(size=len(weights)) @ whitening
         proposal, probability = _leapfrog(problem, weights, partners, whitening, step, rng)
         weights = proposal if (moved := rng.random() < probability) else weights
-        scores, rates = problem.link(problem.inputs @ weights)[0], [0.0]
-        if costs is not None:
+        rates = [0.0]
+        if partners is not None and costs is not None:
+            scores = problem.link(problem.inputs @ weights)[0]
             pairs = scores[problem.first], scores[problem.second], problem.pair_weight
             rates = [swap_partners(partners, *pairs, costs, rng) for _ in range(_SWAP_ROUNDS)]
         if sweep < sweeps // 2:
@@ -126,13 +145,14 @@ def sample_chain(
             draws.append(weights)
             moves.append(moved)
             swap_rates += rates
-    return Chain(np.array(draws), float(np.mean(moves)), float(np.mean(swap_rates)))
+    entropy = -float(np.log(root.diagonal()).sum())
+    return Chain(np.array(draws), float(np.mean(moves)), float(np.mean(swap_rates)), entropy)
 
 
 def _leapfrog(
     problem: Problem,
     weights: Floats,
-    partners: Indices,
+    partners: Indices | None,
     whitening: Floats,
     step: float,
     rng: Generator,

@@ -27,8 +27,8 @@ class FairRewardSettings(ScorerSettings):
     """The weights of the fairness penalty to try. The best fit within `tolerance` is taken."""
     method: Literal["matched", "variational"] = "matched"
     """The posterior to register: `matched` or `variational`. The report has both."""
-    matching_temperature: Positive = 1.0
-    """Divides each matched pair's distance in the prior. Lower values favour similar partners."""
+    matching_temperature: Positive | None = None
+    """Sample the matching; lower values favour similar partners. Unset: match by sorted score."""
     sweeps: Annotated[int, Field(ge=20)] = 400
     """Iterations of each Markov chain. The first half is warm-up."""
     max_rows: Count = 5000

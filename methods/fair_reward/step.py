@@ -26,7 +26,7 @@ class FairReward(ScorerModel[FairRewardSettings]):
     """A Bayesian scorer under the matched Gibbs posterior, held to score two groups alike."""
 
     name = "fair_reward"
-    version = 2
+    version = 3
     libraries = ("numpy", "scipy", "torch", "transformers")
     model_spec = ModelSpec(
         suffix="fair-reward",
@@ -70,7 +70,7 @@ class FairReward(ScorerModel[FairRewardSettings]):
         eligible = [posterior for posterior in posteriors if posterior.method == settings.method]
         best = choose(eligible, validation, settings.tolerance)
         metrics = measure_with_intervals(best.scores(test), test.labels, test.groups)
-        metrics |= best.diagnostics | {"penalty": best.penalty}
+        metrics |= best.diagnostics | {"penalty": best.penalty, "elbo": best.elbo}
         metrics["validation_gap"] = best.evaluate(validation)["parity_gap"]
         metrics["base_rate"] = float(train.labels.mean())
         tensors = save_scorer({"draws": best.draws}, splits.schema, attempt.folder)
@@ -82,6 +82,7 @@ class FairReward(ScorerModel[FairRewardSettings]):
             {"method": posterior.method, "penalty": posterior.penalty, "chosen": posterior is best}
             | posterior.evaluate(test)
             | posterior.diagnostics
+            | {"elbo": posterior.elbo}
             for posterior in posteriors
         ]
         return TrainingResult(

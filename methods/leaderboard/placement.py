@@ -1,13 +1,12 @@
 """Place a new model on a leaderboard in few calls to a judge.
 
-Follows K-Sort Eval (arXiv 2602.09411), with a different measure of the opponents' overlap.
+Follows K-Sort Eval (arXiv 2602.09411), with no cost for opponents whose ratings overlap.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
 from random import Random
 from statistics import fmean
 
@@ -27,7 +26,6 @@ Comparison = Sequence[RatedOutput]  # several rated systems' outputs for one pro
 Entrant = Callable[[Sequence[Comparison]], RatedOutput | None]
 Judge = Callable[[Sequence[RatedOutput]], Sequence[float] | None]  # the higher, the better
 
-_OVERLAP_WEIGHT = 0.5  # how much matching avoids opponents that are hard to tell apart
 _TRUST_SLOPE = 5.0  # trust in a call is the sigmoid of this times its agreement with people
 _LOOKAHEAD = 16  # comparisons that an entrant sees at once
 
@@ -39,10 +37,17 @@ class Placement:
     rating: Rating
     agreements: Sequence[float]  # between the judge and people, in each call that gave a ranking
     calls: int
+    prompts: int  # distinct ones, among the calls that gave a ranking
+
+    @property
+    def margin(self) -> float:
+        """Half the rating's interval. Calls on one prompt share an output, so they count as one."""
+        repeats = len(self.agreements) / self.prompts if self.prompts else 1
+        return 1.96 * self.rating.sigma * math.sqrt(repeats)
 
     def metrics(self, board: Board, sure_at: float) -> dict[str, float]:
         mu, sigma = self.rating
-        low, high = mu - 1.96 * sigma, mu + 1.96 * sigma
+        low, high = mu - self.margin, mu + self.margin
         # Rank it with the board's mean deviation, so that having few calls is no handicap.
         penalty = 3 * fmean(rating.sigma for rating in board.values())
 
@@ -59,7 +64,7 @@ class Placement:
 
     def lead_over(self, other: "Placement") -> Estimate:
         lead = self.rating.mu - other.rating.mu
-        margin = 1.96 * math.hypot(self.rating.sigma, other.rating.sigma)
+        margin = math.hypot(self.margin, other.margin)
         return Estimate(lead, lead - margin, lead + margin)
 
 
@@ -112,14 +117,16 @@ def place_model(
     agreements = []
     opponents = [[board[output.system] for output in comparison] for comparison in pool]
     strength = np.array([fmean(opponent.mu for opponent in group) for group in opponents])
-    cost = _OVERLAP_WEIGHT * np.array(list(map(_overlap, opponents)))  # infinite once used
+    prompts = np.array([comparison[0].prompt for comparison in pool])
+    uses, judged = np.zeros(len(pool)), set()  # of each one's prompt; infinite once itself used
     for _ in pool:
         if calls == settings.max_rounds or rating.sigma < settings.sure_at:
             break
-        distance = np.abs(strength - rating.mu) + cost if settings.matching else np.isinf(cost)
-        nearest = np.argsort(distance, kind="stable")[:_LOOKAHEAD]
+        distance = np.abs(strength - rating.mu) * settings.matching
+        nearest = np.lexsort([distance, uses])[:_LOOKAHEAD]
         best = nearest[0]
-        cost[best] = np.inf
+        uses += prompts == prompts[best]
+        uses[best] = np.inf
         if not (new_output := entrant([pool[index] for index in nearest])):
             continue
         outputs = [*pool[best], new_output]
@@ -127,13 +134,8 @@ def place_model(
         calls += 1
         if (shuffled_scores := judge([outputs[index] for index in order])) is not None:
             scores = [shuffled_scores[position] for position in np.argsort(order)]
+            judged.add(prompts[best])
             agreements.append(spearman(scores[:-1], [old.human or 0.0 for old in pool[best]]))
             trust = float(expit(_TRUST_SLOPE * agreements[-1])) if settings.correction else 1.0
             rating = blend(rating, free_for_all([*opponents[best], rating], scores)[-1], trust)
-    return Placement(rating, agreements, calls)
-
-
-def _overlap(ratings: Sequence[Rating]) -> float:
-    """Sum the overlap of every two ratings' intervals of three standard deviations."""
-    ends = [(mu - 3 * sigma, mu + 3 * sigma) for mu, sigma in ratings]
-    return sum(max(0, min(a[1], b[1]) - max(a[0], b[0])) for a, b in combinations(ends, 2))
+    return Placement(rating, agreements, calls, len(judged))

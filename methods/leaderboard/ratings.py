@@ -13,6 +13,8 @@ _BETA, _TAU, _DRAW_PROBABILITY = 25 / 6, 25 / 300, 0.1
 _DRAW_MARGIN = ndtri((1 + _DRAW_PROBABILITY) / 2) * math.sqrt(2) * _BETA
 _SWEEPS = 6
 
+Ballot = Sequence[tuple[str, str]]  # the winners and losers in one vote on two or more outputs
+
 
 class Rating(NamedTuple):
     mu: float = 25.0
@@ -23,16 +25,22 @@ class Rating(NamedTuple):
         return self.mu - 3 * self.sigma
 
 
-def rate(wins: Iterable[tuple[str, str]]) -> dict[str, Rating]:
-    """Return each system's rating, best first, from every vote's winner and loser."""
+def rate(ballots: Iterable[Ballot]) -> dict[str, Rating]:
+    """Return each system's rating, best first. All of one ballot's wins are applied at once."""
     ratings: dict[str, Rating] = defaultdict(Rating)
-    for winner, loser in wins:
-        c = math.sqrt(ratings[winner].sigma ** 2 + ratings[loser].sigma ** 2 + 2 * _BETA**2)
-        v, w = _win_update((ratings[winner].mu - ratings[loser].mu) / c)
-        for name, sign in ((winner, 1), (loser, -1)):
-            mu, sigma = ratings[name]
-            shrinkage = math.sqrt(1 - sigma**2 * w / c**2)
-            ratings[name] = Rating(mu + sign * sigma**2 * v / c, sigma * shrinkage)
+    for ballot in ballots:
+        updates = defaultdict(list)
+        for winner, loser in ballot:
+            c = math.sqrt(ratings[winner].sigma ** 2 + ratings[loser].sigma ** 2 + 2 * _BETA**2)
+            v, w = _win_update((ratings[winner].mu - ratings[loser].mu) / c)
+            for name, sign in ((winner, 1), (loser, -1)):
+                # Precisions add. The paper's sum of variances can fall below zero.
+                scale = c**2 - ratings[name].sigma ** 2 * w
+                updates[name].append((sign * v * c / scale, w / scale))
+        for name, terms in updates.items():
+            pull, precision = map(sum, zip(*terms, strict=True))
+            variance = 1 / (ratings[name].sigma ** -2 + precision)
+            ratings[name] = Rating(ratings[name].mu + variance * pull, math.sqrt(variance))
     return {name: ratings[name] for name in sorted(ratings, key=lambda n: (-ratings[n].score, n))}
 
 

@@ -12,7 +12,7 @@ class LeaderboardSettings(ComparisonSettings):
     """With this table, systems are rated from people's votes, and a judge places new models."""
 
     scores: str | None = None
-    """A file of `prompt`, `system` and `human` scores. Unset: the votes in the project's rows."""
+    """A file of `prompt`, `system`, and `human` scores or `rank`s. Unset: the project's votes."""
     judge: str = "reward_model"
     """The judge: `reward_model`, a language model, or `recorded:COLUMN` of `scores`."""
     opponents: Annotated[int, Field(ge=2, le=8)] = 4

@@ -29,7 +29,7 @@ class Leaderboard(ModelComparison[LeaderboardSettings]):
     """Ratings from people's votes, and where a judge places each new model among them."""
 
     name = "leaderboard"
-    version = 1
+    version = 2
     libraries = ("peft", "torch", "transformers")
     settings_class = LeaderboardSettings
     checks = (Check("sure", "The rating settled before the comparisons ran out.", False),)
@@ -75,7 +75,7 @@ class Leaderboard(ModelComparison[LeaderboardSettings]):
         settings, seed = self.settings, context.settings.seed
         votes = self._votes(context)
         held_out = {name.removeprefix(_SYSTEM) for name in self.models if name.startswith(_SYSTEM)}
-        board = rate(win for win in votes.wins if held_out.isdisjoint(win))
+        board = rate(list(filter(held_out.isdisjoint, ballot)) for ballot in votes.ballots)
         if len(board) < 2:
             raise InputError(
                 "leaderboard needs people's votes between named systems. Add a source with model_a"
@@ -89,7 +89,7 @@ class Leaderboard(ModelComparison[LeaderboardSettings]):
             placed[name] = place_model(entrant, judge, pool, board, settings, seed)
 
         results = {name: placed[name].metrics(board, settings.sure_at) for name in placed}
-        overall: dict[str, float] = {"systems": len(board), "votes": len(votes.wins)}
+        overall: dict[str, float] = {"systems": len(board), "votes": len(votes.ballots)}
         overall["comparisons"] = len(pool)
         labels = labels_for(list(placed))
         first, *others = placed

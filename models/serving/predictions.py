@@ -40,4 +40,5 @@ def utilities(tensors: Arrays, inputs: NDArray[Any]) -> dict[str, NDArray[Any]]:
     squared = (points**2).sum(1)[:, None] + (known**2).sum(1) - 2 * points @ known.T
     kernel = tensors["variance"] * np.exp(-squared / 2)
     variance = tensors["variance"] - (kernel @ tensors["shrinkage"] * kernel).sum(1)
-    return {"utility": kernel @ tensors["pulls"], "spread": np.sqrt(variance.clip(0))}
+    prior_mean = inputs @ tensors.get("slopes", np.zeros(inputs.shape[1]))
+    return {"utility": prior_mean + kernel @ tensors["pulls"], "spread": np.sqrt(variance.clip(0))}

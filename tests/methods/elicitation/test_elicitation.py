@@ -2,15 +2,13 @@
 
 import numpy as np
 import pytest
-import torch
-from scipy.optimize import minimize
+from scipy.optimize import approx_fprime, minimize
 from scipy.spatial.distance import cdist
-from scipy.stats import kendalltau, norm
+from scipy.stats import bernoulli, kendalltau, norm
 from sklearn.decomposition import PCA
-from sklearn.metrics import ndcg_score
 
 from headwater.methods.elicitation.latent_space import fit_autoencoder, fit_space
-from headwater.methods.elicitation.prior import Prior, prior_from_model
+from headwater.methods.elicitation.prior import prior_from_model
 from headwater.methods.elicitation.utility import Utility
 from support import ROOT
 
@@ -27,40 +25,45 @@ def decided(pairs):
 
 @pytest.fixture(scope="module")
 def fitted():
-    return Utility(RAW, decided(ITEMS[:24].reshape(12, 2, 3)))
+    return Utility(RAW, decided(ITEMS[:24].reshape(12, 2, 3)), np.array([0.5, -0.5, 0.5]))
 
 
-def test_the_mode_is_that_of_the_log_posterior_and_botorch_agrees(fitted):
-    pairs, tensors = decided(ITEMS[:24].reshape(12, 2, 3)).reshape(24, 3), fitted.tensors
-    scaled = pairs / tensors["lengths"]
+def test_the_posterior_is_the_gaussian_at_the_mode_that_scipy_finds(fitted):
+    items = np.vstack([decided(ITEMS[:24].reshape(12, 2, 3)).reshape(24, 3), ITEMS[24:30]])
+    scaled, mean = items / fitted.tensors["lengths"], items @ fitted.tensors["slopes"]
     root = np.linalg.cholesky(
-        tensors["variance"] * np.exp(-cdist(scaled, scaled, "sqeuclidean") / 2) + 1e-9 * np.eye(24)
+        16 * np.exp(-cdist(scaled, scaled, "sqeuclidean") / 2) + 1e-9 * np.eye(30)
     )
 
     def energy(white):
-        values = root @ white
+        values = (mean + root @ white)[:24]
         return white @ white / 2 - norm.logcdf((values[::2] - values[1::2]) / np.sqrt(2)).sum()
 
-    assert fitted.predict(pairs)["utility"] == pytest.approx(
-        root @ minimize(energy, np.zeros(24)).x, abs=2e-3
-    )
-    expected, actual = fitted.gp.posterior(torch.tensor(ITEMS[30:])), fitted.predict(ITEMS[30:])
-    assert actual["utility"] == pytest.approx(expected.mean.detach()[:, 0], abs=2e-3)
-    assert actual["spread"] ** 2 == pytest.approx(expected.variance.detach()[:, 0], abs=2e-3)
+    mode = minimize(energy, np.zeros(30)).x
+    hessian = approx_fprime(mode, lambda white: approx_fprime(white, energy, 1e-4), 1e-4)
+    covariance, predicted = root @ np.linalg.inv(hessian) @ root.T, fitted.predict(items)
+    assert mean.any()
+    assert predicted["utility"] == pytest.approx(mean + root @ mode, abs=2e-3)
+    assert predicted["spread"] ** 2 == pytest.approx(covariance.diagonal(), rel=0.01)
+    variance = [1, -1] @ covariance[-2:, -2:] @ [1, -1]
+    assert fitted.differences(items[None, -2:])[1] == pytest.approx(variance, rel=0.01)
 
 
-def test_a_question_s_value_is_the_expected_maximum(fitted):
-    pair = ITEMS[[40, 41]]
-    draws = fitted.gp.posterior(torch.tensor(pair)).rsample(torch.Size([200_000])).detach()
-    unknown, same = np.array([[99.0, 0, 0], [-99, 0, 0]]), np.stack([pair[0], pair[0] + 1e-5])
-    expected = [
-        draws.amax(1).mean().item(),
-        np.sqrt(fitted.tensors["variance"].item() / np.pi),
-        fitted.predict(same)["utility"].max(),
-    ]
-    assert fitted.expected_best(np.stack([pair, unknown, same])) == pytest.approx(
-        expected, abs=0.03
-    )
+def test_a_question_s_value_is_the_information_in_its_answer(fitted):
+    pairs = ITEMS[30:].reshape(15, 2, 3)
+    lead, variance = fitted.differences(pairs)
+    chances = norm.cdf(RANDOM.normal(lead, np.sqrt(variance), (20_000, 15)) / np.sqrt(2))
+    nats = bernoulli.entropy(chances.mean(0)) - bernoulli.entropy(chances).mean(0)
+    assert fitted.value_of_asking(pairs) == pytest.approx(nats / np.log(2), abs=0.01)
+
+
+def test_a_prior_ranks_before_any_answer_and_steps_aside_if_it_is_wrong():
+    slopes, answers = WEIGHTS / (ITEMS @ WEIGHTS).std(), decided(ITEMS[:20].reshape(10, 2, 3))
+    unasked = Utility(RAW, answers[:0], slopes).predict(ITEMS)["utility"]
+    assert unasked.argmax() == (ITEMS @ WEIGHTS).argmax()
+    assert Utility(RAW, answers, slopes).prior_scale >= 3
+    misled, plain = (Utility(RAW, answers, prior).predict(ITEMS) for prior in (-slopes, None))
+    assert misled["utility"] == pytest.approx(plain["utility"])
 
 
 def test_questions_never_repeat_run_out_and_teach_it_the_order():
@@ -74,13 +77,12 @@ def test_questions_never_repeat_run_out_and_teach_it_the_order():
     )
 
 
-def test_the_benchmark_s_measures_are_kendall_s_and_scikit_learn_s(monkeypatch):
+def test_the_benchmark_s_accuracy_is_kendall_s(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    from elicitation import ndcg, pairwise_accuracy
+    from elicitation import pairwise_accuracy
 
     truth, guess = np.arange(50.0), np.arange(50) + 20 * RANDOM.normal(size=50)
     assert pairwise_accuracy(truth, guess) == pytest.approx((1 + kendalltau(truth, guess)[0]) / 2)
-    assert ndcg(truth, guess) == pytest.approx(ndcg_score([truth // 10], [guess], k=10))
 
 
 def test_a_linear_autoencoder_nears_pca_and_never_beats_it():
@@ -105,5 +107,4 @@ def test_the_prior_follows_what_the_description_adds_to_a_model_s_leanings():
     prior = prior_from_model(Reader(), "Somewhere cheap.", ["area", "price"])
     assert prior.ranks.tolist() == [2, 1]
     assert prior.upward == pytest.approx([0.5, 1 / (1 + 9 * 7 / 3)])
-    pairs = Prior(np.array([1, 1e6, 1e6]), np.array([0, 0.5, 0.5])).comparisons(ITEMS, 50, RANDOM)
-    assert (pairs[:, 0, 0] <= pairs[:, 1, 0]).mean() > 0.9
+    assert prior.slopes(ITEMS[:, :2]) == pytest.approx([0, -1 / ITEMS[:, 1].std()])

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import linear_sum_assignment
 from scipy.special import expit
+from scipy.stats import multivariate_normal
 from sklearn.linear_model import LogisticRegression
 
 from headwater.methods.fair_reward.frontier import Dataset, choose, fit_frontier
@@ -56,6 +57,8 @@ def test_every_matching_bounds_the_gap_and_the_best_meets_it():
     assert deviation(linear_sum_assignment((first[:, None] - second) ** 2)[1]) == pytest.approx(
         least
     )
+    sorted_energy = fair.energy(np.ones(1), None)[0] - plain.energy(np.ones(1), None)[0]
+    assert sorted_energy == pytest.approx(least)
 
 
 def test_swaps_visit_each_matching_as_often_as_they_should():
@@ -91,6 +94,12 @@ def test_with_a_linear_model_the_draws_are_the_gaussian_posterior_s():
     draws = sample_chain(
         Linear(inputs, labels, FIRST, SECOND, 0.5), IDENTITY, None, 3000, rng
     ).draws
+    # With no penalty the posterior is exact, so its bound is the evidence itself.
+    chain = sample_chain(plain := Linear(inputs, labels, FIRST, SECOND, 0), None, None, 2000, rng)
+    evidence = multivariate_normal.logpdf(labels, cov=np.eye(40) + inputs @ inputs.T)
+    assert plain.evidence_bound(chain.draws, chain.entropy) == pytest.approx(
+        evidence + 20 * np.log(2 * np.pi), abs=0.2
+    )
     assert draws.mean(0) == pytest.approx(covariance @ inputs.T @ labels, abs=0.01)
     assert np.cov(draws.T) == pytest.approx(covariance, abs=0.15 * covariance.max())
 
@@ -117,6 +126,8 @@ def test_both_posteriors_trade_fit_for_parity_and_the_tolerance_picks_among_them
         assert [
             choose(posteriors, held_out, tolerance).penalty for tolerance in (0.9, 0.15, 1e-6)
         ] == [0, 3, 30]
+    matched, variational = (posterior.evaluate(held_out)["log_loss"] for posterior in frontier[-2:])
+    assert matched == pytest.approx(variational, abs=0.02)
     near, far = posterior_scores({"draws": frontier[0].draws}, np.array([[0, 0], [8, -4]]))[
         "spread"
     ]
