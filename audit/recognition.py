@@ -86,7 +86,7 @@ def stored_copies(records: pl.DataFrame, request: Request, directory: Directory)
     is_named = _named_in_roles().list.set_difference("holders").list.len() > 0
     is_elsewhere = is_named & pl.col("file").ne_missing(pl.col("its_file")) & ~pl.col("is_misread")
     shares_snapshot = pl.col("reading") == pl.col("its_reading")
-    kept = rest.join(originals, on="content").filter(shares_snapshot | is_elsewhere)
+    kept = rest.join(originals, on="content").rechunk().filter(shares_snapshot | is_elsewhere)
     rest = rest.join(kept, on="copy_key", how="anti")
     return rest.filter(_matches(rest, _fingerprints(erased, kept), directory))["copy_key"].to_list()
 
@@ -151,6 +151,7 @@ def _fingerprints(erased: pl.DataFrame, kept: pl.DataFrame) -> pl.DataFrame:
     return (
         erased.join(staying, on="content", how="left")
         .join(twins, on=["content", "people"], how="left")
+        .rechunk()  # Polars' set operations panic on an empty chunk, which a filter can leave
         .with_columns(
             weight=pl.when(pl.col("roles").list.contains("author")).then("weight").otherwise(0),
             is_shared=pl.col("others").is_not_null(),
@@ -169,6 +170,7 @@ def _matches(records: pl.DataFrame, fingerprints: pl.DataFrame, directory: Direc
         records.select("content", "identities", "source", "file", "line", "time")
         .with_row_index("index")
         .join(fingerprints, on="content", suffix="_erased")
+        .rechunk()
         .with_columns(named=_named_in_roles())
     )
     first_names = {name: directory.names_of(name)[0] for name in directory.sources}

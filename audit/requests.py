@@ -11,16 +11,18 @@ from typing import TYPE_CHECKING, Any
 from headwater.audit import Json
 from headwater.audit.outside_models import awaited_models, awaiting_models, describe_import
 from headwater.errors import InputError
-from headwater.ledger.entries import SUPPRESSING, Action, Attestation, Request, Scope, Target
+from headwater.ledger.entries import SUPPRESSING, Action, Attestation, Build, Request, Scope, Target
 from headwater.lineage.restrictions import (
     covered_by,
     expired_undated,
     first_days_kept,
     readers_of_rows,
     today,
+    unlearned_from,
 )
 from headwater.steps.contract import Context
 from headwater.workspace.continuity import back_up_requests
+from headwater.workspace.local import Workspace
 
 if TYPE_CHECKING:
     from headwater.audit.subjects import Subjects
@@ -194,16 +196,38 @@ def attest(context: Context, request_id: str, note: str) -> Request:
     return request
 
 
+def awaiting_retraining(workspace: Workspace) -> list[Request]:
+    """List the erasures whose rows a stored model has only unlearned, which completes none."""
+    ledger = workspace.ledger
+    if not (requests := [r for r in ledger.requests(*SUPPRESSING) if r.method == "unlearn"]):
+        return []
+    from headwater.audit.matching import rows_per_request
+
+    derived = (build for build in ledger.history(Build) if build.parent)
+    stored = (build for build in derived if workspace.store.has(build.namespace, build.version))
+    unlearned = {id_ for build in stored for id_ in unlearned_from(workspace, build)}
+    rows = rows_per_request(workspace, requests)
+    return [request for request in requests if not unlearned.isdisjoint(rows[request.id]["id"])]
+
+
+def pending_requests(workspace: Workspace) -> list[Request]:
+    """List the restrictions and holds in force, and the erasures that have work left here."""
+    unlearned = (request for request in awaiting_retraining(workspace) if request.state == "erased")
+    return [*unlearned, *workspace.ledger.requests("open", "erasing")]
+
+
 def describe_requests(context: Context, requests: Sequence[Request]) -> list[Json]:
     """Describe requests. `rows` counts those that each covers or, once erased, removed."""
     from headwater.audit.matching import rows_per_request
 
     workspace, rows = context.workspace, rows_per_request(context.workspace, requests)
     facts = {"action", "target", "received", "deadline", "reference", "kept_by", "receipt"}
+    unlearned = {r.id for r in awaiting_retraining(workspace) if r.state == "erased"}
 
     def describe(request: Request) -> Json:
         awaited = awaited_models(workspace, request) if request.state == "erased" else []
-        state, deadline = "open" if awaited else request.state, request.deadline
+        state = "open" if awaited or request.id in unlearned else request.state
+        deadline = request.deadline
         is_due = request.action == "erase" and state in ("open", "erasing")
         attestation = workspace.ledger.latest(Attestation, request.id)
         return {
@@ -212,6 +236,7 @@ def describe_requests(context: Context, requests: Sequence[Request]) -> list[Jso
             **request.model_dump(mode="json", include=facts),
             "days_left": (deadline - today()).days if is_due and deadline else None,
             "rows": rows[request.id].height,
+            "awaits_retraining": request.id in unlearned,
             "awaits_models": list(map(describe_import, awaited)),
             "attested": attestation and attestation.model_dump(mode="json", include={"at", "note"}),
         }

@@ -6,7 +6,7 @@ from typing import Any
 from headwater.assets.graph import graph_of, require_known
 from headwater.assets.steps.imported_policy import TAINTED, awaits_import
 from headwater.audit.outside_models import awaiting_models
-from headwater.audit.requests import describe_requests, draft_expiry
+from headwater.audit.requests import describe_requests, draft_expiry, pending_requests
 from headwater.ledger.entries import Build, CheckRun
 from headwater.lineage.releases import (
     describe_release,
@@ -43,7 +43,7 @@ def describe_project(context: Context) -> dict[str, Any]:
             "version": build and build.version,
             "rows": build and build.counts and build.counts.rows,
         }
-    models, requests = {}, workspace.ledger.requests("open", "erasing")
+    models, requests = {}, pending_requests(workspace)
     for asset in model_specs(context.workspace):
         if release := last_release(workspace, context.settings, asset):
             champion = release.champion
@@ -63,7 +63,8 @@ def describe_project(context: Context) -> dict[str, Any]:
         "open_requests": [*(request.id for request in requests), *awaiting],
         "awaiting_models": awaiting,
         "awaiting_erasure": [
-            {"id": r.id, "state": r.state, "deadline": str(r.deadline)}
+            {"id": r.id, "state": "open" if r.state == "erased" else r.state}
+            | {"deadline": str(r.deadline)}
             for r in requests
             if r.action == "erase"
         ],

@@ -10,6 +10,7 @@ import dagster as dg
 
 from headwater.assets.adapter.names import Names
 from headwater.assets.steps.raw import Raw
+from headwater.audit.requests import pending_requests
 from headwater.errors import HeadwaterError
 from headwater.hashing import digest
 from headwater.ledger.entries import Build
@@ -71,7 +72,7 @@ def observe(
         yield SOURCE_FILES, "unreadable", str(error)
     # It is keyed, since settings may hold names.
     yield SETTINGS, workspace.key.hash("settings", repr(settings)), f"The project {settings.name}."
-    waiting = workspace.ledger.requests("open", "erasing")
+    waiting = pending_requests(workspace)
     in_force = Restrictions.in_force(workspace, settings).summary()
     yield REQUESTS, digest(in_force), f"Open requests: {len(waiting):,}."
     due = [

@@ -15,7 +15,7 @@ from headwater.audit.erasure.verification import leftovers, search
 from headwater.audit.matching import rows_per_request, rows_under, with_kept_rows
 from headwater.audit.outside_models import awaited_models
 from headwater.audit.reports import render
-from headwater.audit.requests import amend, find_request
+from headwater.audit.requests import amend, awaiting_retraining, find_request
 from headwater.audit.trace import SECTIONS
 from headwater.errors import HeadwaterError
 from headwater.hashing import digest_file
@@ -82,6 +82,7 @@ def _contents(
     checkpoints = filter(None, map(workspace.ledger.current, model_specs(workspace)))
     models = [_describe_model(context, checkpoint, opened) for checkpoint in checkpoints]
     counts = [rows.height for rows in rows_per_request(workspace, requests).values()]
+    unlearned = {request.id for request in awaiting_retraining(workspace)}
     fields = {"target", "received", "deadline", "reference", "contents"}
     return {
         "format": FORMAT,
@@ -93,6 +94,7 @@ def _contents(
             {"id": request.id, "rows": count, "digest": request_digest(request, workspace.key)}
             | request.model_dump(mode="json", include=fields)
             | {"awaits_model": bool(awaited_models(workspace, request))}
+            | {"awaits_retraining": request.id in unlearned}
             for request, count in zip(requests, counts, strict=True)
         ],
         "rows": rows_under(workspace, requests).height,

@@ -87,8 +87,7 @@ def erase(cwd: Path, /, file: str | None, dry_run: bool, yes: bool, **options: A
         report(plan, display.show_plan)
         return
     with redirect_stdout(sys.stderr):
-        is_upgrade = plan["rows"] or (options["method"] == "retrain" and plan["models"])
-        if is_upgrade or any(request["state"] != "erased" for request in plan["requests"]):
+        if plan["rows"] or any(request["state"] != "erased" for request in plan["requests"]):
             display.show_plan(plan)
             if not yes:
                 _confirm()

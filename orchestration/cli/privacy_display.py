@@ -148,6 +148,7 @@ def show_receipt(result: Json) -> None:
         say(f"The rows to train on are in {clean_export}\n")
     if awaiting := [request["id"] for request in result["requests"] if request.get("awaits_model")]:
         show_awaiting(awaiting)
+    _show_unlearned(result["requests"])
     if beyond.get("kept_by_server"):
         say("MLflow still has erased data. Have it deleted there, or erase again.\n", "red")
     releases = {model["asset"]: model["release"] for model in result["models"] if model["release"]}
@@ -189,6 +190,12 @@ def show_requests(requests: Sequence[Json]) -> None:
     table([*headers, "Receipt", "Reference"], rows)
     if awaiting := [request["id"] for request in requests if request["awaits_models"]]:
         show_awaiting(awaiting)
+    _show_unlearned(requests)
+
+
+def _show_unlearned(requests: Sequence[Json]) -> None:
+    if ids := ", ".join(request["id"] for request in requests if request.get("awaits_retraining")):
+        say(f"Only unlearned, so still open: {ids}. `headwater erase` retrains.\n", "yellow")
 
 
 def _show_versions(versions: Sequence[Json]) -> None:

@@ -10,10 +10,9 @@ from headwater.assets.graph import graph_of
 from headwater.audit.erasure.conflicts import conflicts_of
 from headwater.audit.erasure.receipt import PAGE
 from headwater.audit.erasure.verification import leftovers
-from headwater.audit.outside_models import (
-    awaiting_models,
-)
+from headwater.audit.outside_models import awaiting_models
 from headwater.audit.requests import (
+    awaiting_retraining,
     draft_request,
     expiry_of,
     find_request,
@@ -30,6 +29,7 @@ from headwater.orchestration.erasure.request_file import read_requests
 from headwater.orchestration.erasure.sequence import (
     expand_requests,
     find_erasure,
+    method_for,
     open_erasures,
 )
 from headwater.orchestration.running import loading_aside
@@ -106,7 +106,8 @@ def _launch(
     with context.workspace.locked():
         requests = [r for r in context.workspace.ledger.requests() if r.id in ids]
         # What was unlearned can still be erased exactly, and what was erased exactly stays so.
-        upgraded = {r.id for r in requests if r.method == "unlearn" and method == "retrain"}
+        is_exact = method_for(context, method) == "retrain"
+        upgraded = {r.id for r in awaiting_retraining(context.workspace) if is_exact}
         due = [r for r in requests if r.state != "erased" or r.id in widened or r.id in upgraded]
         if due or any(leftovers(context, context.workspace.ledger.requests("erased"))):
             with_champions_overrides(context.workspace, overrides)  # it may ask for a private one

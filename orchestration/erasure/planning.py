@@ -5,22 +5,13 @@ from typing import Any
 
 from headwater.assets.graph import graph_of
 from headwater.audit.erasure.conflicts import conflicts_of
-from headwater.audit.outside_models import (
-    describe_import,
-    imported_policy,
-    imports_reached,
-)
-from headwater.audit.requests import (
-    describe_requests,
-)
+from headwater.audit.outside_models import describe_import, imported_policy, imports_reached
+from headwater.audit.requests import describe_requests
 from headwater.audit.trace import trace_rows
 from headwater.ledger.entries import Build, ErasureMethod, Request
 from headwater.lineage.releases import fallback_champion, last_release, model_specs
 from headwater.lineage.restrictions import Restrictions, cutoffs
-from headwater.orchestration.erasure.sequence import (
-    expand_requests,
-    method_for,
-)
+from headwater.orchestration.erasure.sequence import expand_requests, method_for
 from headwater.steps.contract import Context
 
 Json = dict[str, Any]

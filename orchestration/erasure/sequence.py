@@ -15,7 +15,7 @@ from headwater.audit.erasure.purge import suppress
 from headwater.audit.matching import rows_under, unattributed_rows, with_copies
 from headwater.audit.outside_models import imported_policy
 from headwater.audit.registry import refresh_tags
-from headwater.audit.requests import find_request, new_request, record
+from headwater.audit.requests import find_request, new_request, pending_requests, record
 from headwater.audit.subjects import Subjects
 from headwater.errors import CheckError, InputError
 from headwater.ledger.entries import ErasureMethod, Request
@@ -29,7 +29,7 @@ from headwater.workspace.continuity import lost_requests
 
 
 def open_erasures(context: Context) -> list[Request]:
-    return [r for r in context.workspace.ledger.requests("open", "erasing") if r.action == "erase"]
+    return [r for r in pending_requests(context.workspace) if r.action == "erase"]
 
 
 def ready_erasures(context: Context) -> list[Request]:

@@ -1,6 +1,7 @@
 """Test `erase --method unlearn`, and what happens later to the model that it leaves."""
 
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -99,9 +100,14 @@ def test_only_a_setting_lets_it_be_champion_and_the_next_run_clears_the_mark(pro
     assert tags["headwater.erasure_status"] == "clean"
 
 
-def test_erasing_again_by_retraining_removes_the_unlearned_weights(project, unlearned):
-    assert project.erase(subject=LEAVER)["id"] == unlearned.receipt["id"]
-    assert project.erase(subject=LEAVER, method="retrain")["models"][0]["state"] == "retrained"
+def test_the_request_stays_open_until_retraining_removes_the_unlearned_weights(project, unlearned):
+    [request] = project.requests()
+    assert (request["state"], request["days_left"] > 0) == ("open", True)
+    assert [waiting["id"] for waiting in project.status()["awaiting_erasure"]] == [request["id"]]
+    assert "Still open until" in Path(unlearned.receipt["page"]).read_text()
+    assert project.erase(subject=LEAVER, method="unlearn")["id"] == unlearned.receipt["id"]
+    assert project.erase()["models"][0]["state"] == "retrained"
+    assert (project.requests()[0]["state"], project.status()["open_requests"]) == ("erased", [])
     assert weights(project).isdisjoint(weights(unlearned.project))
     assert (project.trace(subject=LEAVER)["models"], project.verify()["problems"]) == ([], [])
 
@@ -111,6 +117,7 @@ def test_further_erasures_unlearn_again_or_leave_the_weights_alone(project, tmp_
     before = versions(project)["policy"]
     assert project.erase(subject="nobody", method="unlearn")["models"][0]["state"] == "unaffected"
     assert versions(project)["policy"] == before
+    assert [request["state"] for request in project.requests()].count("open") == 1
     project.erase(subject="person-3", method="unlearn")
     assert versions(project)["policy"] != before
     for person in (LEAVER, "person-3"):
