@@ -4,8 +4,8 @@
 
 scikit-learn's digits are dealt to five sites. Each draws them in a style of its own, and has 30
 images of each of four classes and two of the rest. The test has 500 other images, in every style.
-Every way adds the same number of points, around the same rows. The positive control adds real images
-of the same classes, in the site's style. The figures are over 20 seeds.
+Every way adds the same number of points, around the same rows. The positive control adds real
+images of the same classes, in the site's style. The figures are over 20 seeds.
 """
 
 import numpy as np

@@ -13,34 +13,47 @@ from headwater.records.examples import Reply
 from headwater.records.schema import Message
 
 _YOURS = "(?:that|this|it|these|those|your [a-z]+|the (?:answer|reply|response|code|proof|result))"
+_FEW_WORDS = "(?: [a-z']+){0,3}"
+_SENTENCE_START = r"(?:^|(?<=[.!?,] )|(?<=\n))"
+_EDIT = "(?:fix|correct|remove|delete|take out|leave out|get rid of)"
 _COMPLAINTS = [
     # Negative feedback
     r"^(?:no|nope|nah|ugh)\b(?! (?:problem|worries|thank|need|idea|i (?:have|do|did|am)))",
-    "useless|unhelpful|not helpful|not what i|wtf|you suck",
-    f"i (?:don't|do not|didn't) (?:like|want|agree with) {_YOURS}",
+    f"useless|unhelpful|not helpful|(?:not|isn't){_FEW_WORDS} what i|wtf|you suck",
+    f"i (?:don't|do not|didn't) (?:(?:like|want) (?:{_YOURS}|the|how|where)|agree)|i disagree",
+    "^(?:but|however|actually|wait|not quite|not really)(?! (?:thank|first|can|could))",
     f"{_YOURS}(?: is|'s| was| sounds| seems)(?: [a-z]+)? (?:terrible|awful|rude|nonsense|robotic)",
     # A factual error
     f"(?:{_YOURS}|you)(?:'s|'re| is| are| was| seems)(?: [a-z]+)? (?:wrong|incorrect|false)",
     "^(?:wrong|incorrect)|(?:not|isn't|aren't) (?:quite )?(?:right|correct|true|accurate|valid)",
-    "you (?:made|have) an? (?:[a-z]+ )?(?:mistake|error)|are you sure|shouldn't (?:it|that|this)",
-    "(?:doesn't|does not|didn't|did not|isn't|still not|won't) (?:work|working|help|run|follow)",
+    f"(?:you|there|{_YOURS})(?:'ve|'s| is| has| have)?(?: made)? an?{_FEW_WORDS} (?:mistake|flaw)",
+    "you(?:'ve| have)?(?: made)? an error|(?:mistake|error|problem|typo) (?:in|with) your",
+    f"your{_FEW_WORDS} (?:is|are|was|seems) (?:not|wrong|incorrect|false|flawed|incomplete)",
+    "are you sure|shouldn't (?:it|that|this|you)|(?:double.?|re)check|check (?:your|that again)",
+    "(?:that|this)(?:'s| is| was)(?: not|n't)(?! (?:bad|a problem|necessary|urgent))",
+    "you (?:can't|cannot|can not) (?:just|assume|use|say)|you (?:shouldn't|should not|should have)",
+    "why (?:did|do|would|are|have) you|you(?:'ve| have)? (?:assumed|claimed|confused|mixed up)",
+    "you (?:said|say|stated|wrote|mentioned).{1,200} (?:but|however|twice|times)",
+    "(?:doesn't|does not|didn't|did not|isn't|still not|won't) (?:work(?:ing)?|help|run|follow)",
     "i (?:don't|do not) think (?:that|this|you|so)|contradicts",
     # Being ignored
     "you (?:didn't|did not|haven't|have not|forgot|missed|ignored|misunderstood|keep|never|still)",
     "you (?:(?:just|already) (?:said|asked|told)|removed|deleted|left out)",
     "you(?:'re| are) (?:not|repeating)|stop (?:saying|repeating|asking)",
     "i (?:already|just) (?:said|told|tried|did|answered)|i (?:asked|meant|said)",
-    "i didn't (?:ask|say|mean)|(?:answer|read) (?:my|the) question",
+    "i didn't (?:ask|say|mean)",
+    "(?:answer|read|follow) (?:my|the)(?: [a-z]+)? (?:question|instructions?)",
     # Confusion
     "i(?: still)? (?:don't|do not) (?:understand|get it|follow)|i(?:'m| am)(?: [a-z]+)? confused",
     "(?:makes? no|(?:doesn't|does not) make(?: any)?) sense",
     r"what do you mean|what are you talking about|^(?:huh|what)(?=\?)",
     # A request to revise
     "(?:try|do it|start) (?:again|over)|rewrite|redo|rephrase|reword|shorten",
-    "(?:please|can you|could you) (?:fix|correct|remove)",
+    f"(?:{_SENTENCE_START}|please |can you |could you ){_EDIT}(?= [a-z])(?! (?:my|me|our|us) )",
     "make it (?:[a-z]+ )?(?:less|shorter|simpler)",
     # Detail and style
     "(?:too|overly) (?:long|short|vague|formal|informal|casual|wordy|verbose|generic|complicated)",
+    "^(?:way |far |a bit )?too (?!bad)[a-z]+",
     "too (?:technical|basic|much|many)|not (?:[a-z]+ )?enough|be more specific|(?:is|are) missing",
 ]
 _PRAISES = [

@@ -37,7 +37,7 @@ class RewardModel(FeedbackModel):
     """A Bradley-Terry reward model: linear in embeddings and style, or a fine-tuned transformer."""
 
     name = table = "reward_model"
-    version = 2
+    version = 3
     libraries = ("peft", "scikit-learn", "torch", "transformers")
     model_spec = ModelSpec(
         suffix="reward",

@@ -44,7 +44,7 @@ class AgentPolicy(AuxiliaryModel[AgentPolicySettings]):
     """A language agent: cloning, then preferences between episodes, steps and groups of steps."""
 
     name = "agent_policy"
-    version = 2
+    version = 3
     packaging_version = 2
     libraries = ("peft", "torch", "transformers")
     model_spec = ModelSpec(

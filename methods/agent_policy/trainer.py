@@ -23,7 +23,7 @@ from headwater.methods.agent_policy.settings import AgentPolicySettings
 from headwater.models.policy.losses import dpo_loss, likelihood_loss
 from headwater.models.policy.packing import distinct_tokens, prefix_groups, sequences_of
 from headwater.models.policy.rendering import Renderer, TokenizedExample, UnusableError
-from headwater.models.policy.trainable import mean_length, shuffled_batches
+from headwater.models.policy.trainable import shuffled_batches
 from headwater.models.policy.trainer import Reference, Trainer
 from headwater.models.training import Batch, train
 from headwater.progress import log
@@ -167,8 +167,8 @@ class AgentTrainer:
         """Yield one optimizer step's losses, scaled to add up to the sum of each level's mean."""
         for level, batch in step.items():
             for examples, log_probs in self.trainer.score_groups(prefix_groups(batch)):
-                if level == "cloning":
-                    yield likelihood_loss(log_probs, mean_length(batch)) / len(batch)
+                if level == "cloning":  # summed over tokens like the others, or they undo it
+                    yield likelihood_loss(log_probs, 1) / len(batch)
                 else:
                     yield dpo_loss(log_probs, reference(examples), self.settings.beta) / len(batch)
 
