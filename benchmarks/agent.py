@@ -3,10 +3,11 @@
     python benchmarks/agent.py grid
     python benchmarks/agent.py sql [MODEL]
 
-`grid`: a two-layer transformer walks a 4 by 4 room to a key, a door and a goal, in 12 steps at
-most, from 30 demonstrations. Groups end at those sub-goals. Every arm starts from the same clone,
-draws its pairs from the same rollouts, and takes the same 60 steps; `cloning` spends them on more
-cloning. The score is success from every start, acting at temperature 1, four times each.
+`grid`: a two-layer transformer visits three waypoints in a 5 by 5 room, whose pits end an episode.
+It clones 40 demonstrations, which choose at random among the shortest paths. Groups end at the
+waypoints. Every arm starts from the same clone, draws its pairs from the same rollouts, and takes
+the same steps; `cloning` spends them on more cloning. The positive control is given each move into
+a pit as a pair. The score is success on 200 new tasks, at temperature 1.
 
 `sql`: a pretrained model in the SQL environment, on the example's settings and episodes. It uses
 a GPU where there is one.
@@ -17,16 +18,18 @@ import sys
 import tempfile
 import tomllib
 from dataclasses import replace
-from itertools import pairwise, product
+from itertools import chain, pairwise, product
 from pathlib import Path
 from statistics import fmean
 from typing import get_args
 
+import networkx as nx
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
 from trials import grid, interval, show
 
+from headwater.methods.agent_policy.preferences import Preference
 from headwater.methods.agent_policy.rollouts import Explorer, Rollout
 from headwater.methods.agent_policy.settings import AgentPolicySettings, Level
 from headwater.methods.agent_policy.sql_environment import SqlEnvironment
@@ -41,62 +44,65 @@ from headwater.storage.cache import Cache
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "agent_policy" / "headwater.toml"
 MOVES = {"N": (0, -1), "S": (0, 1), "W": (-1, 0), "E": (1, 0)}
-CELLS, DOOR, GOAL = list(product(range(4), repeat=2)), (3, 1), (3, 3)
-TASKS = [
-    (start, key)
-    for start in CELLS
-    for key in CELLS
-    if key[0] < 2 and key[1] < 3 and start != key and start[0] < 3
-]
-WORDS = [
-    *MOVES,
-    *(f"{kind}{n}" for kind in "xyab" for n in range(4)),
-    "key",
-    "door",
-    "goal",
-    ">",
-    ".",
-    "?",
-]
+PITS = {(1, 1), (3, 1), (2, 3), (0, 3)}
+CELLS = sorted(set(product(range(5), repeat=2)) - PITS)
+ROOM = nx.grid_2d_graph(5, 5).subgraph(CELLS)
+MAX_MOVES = 20
+WORDS = [*MOVES, *(f"{kind}{n}" for kind in "xyab" for n in range(5)), *">.?"]
 LEVELS = get_args(Level)
 ARMS = {
     "cloning": ((), False),
     **{level: ((level,), False) for level in LEVELS},
     "all": (LEVELS, False),
+    "positive control": (("exact",), False),
     "all, with the curriculum": (LEVELS, True),
 }
 
 
 def walk(task, actions):
-    """The room as an environment: return the observation, the reward and whether it is done."""
-    x, y, *key = (int(word[1]) for word in task.split()[:4])
-    goals = [tuple(key), DOOR, GOAL]
+    """The room as an environment. An observation is the agent's place and its next waypoint."""
+    (x, y), *ahead = waypoints(task)
     for action in actions:
         dx, dy = MOVES.get(action, (0, 0))
-        x, y = min(3, max(0, x + dx)), min(3, max(0, y + dy))
-        goals = goals[1:] if goals and (x, y) == goals[0] else goals
-    observation = f"x{x} y{y} {['goal', 'goal', 'door', 'key'][len(goals)]}"
-    return observation, float(not goals), not goals or len(actions) == 12
+        x, y = min(4, max(0, x + dx)), min(4, max(0, y + dy))
+        ahead = ahead[1:] if (x, y) == ahead[0] else ahead
+    is_over = not ahead or (x, y) in PITS or len(actions) == MAX_MOVES
+    return "x{} y{} a{} b{}".format(x, y, *(ahead or [(x, y)])[0]), float(not ahead), is_over
 
 
-def expert(start, key):
-    task, actions, cell = "x{} y{} a{} b{} key".format(*start, *key), [], start
-    for goal in (key, DOOR, GOAL):
-        dx, dy = goal[0] - cell[0], goal[1] - cell[1]
-        actions, cell = [*actions, *"EW"[dx < 0] * abs(dx), *"SN"[dy < 0] * abs(dy)], goal
+def waypoints(task):
+    """Return the start and the waypoints of a task, whose text ends with its first observation."""
+    numbers = [int(word[1]) for word in task.split()]
+    *later, start, first = zip(numbers[::2], numbers[1::2], strict=True)
+    return [start, first, *later]
+
+
+def expert(draw):
+    start, first, *later = stops = draw.sample(CELLS, 4)
+    task = "a{} b{} a{} b{} x{} y{} a{} b{}".format(*chain(*later, start, first))
+    paths = (draw.choice(sorted(nx.all_shortest_paths(ROOM, *leg))) for leg in pairwise(stops))
+    names = {step: name for name, step in MOVES.items()}
+    actions = [names[b[0] - a[0], b[1] - a[1]] for path in paths for a, b in pairwise(path)]
     turns = tuple(Turn(action, walk(task, actions[: n + 1])[0]) for n, action in enumerate(actions))
     return Episode(Origin(id=task), exchange(task), turns, 1.0)
 
 
+def fatal_moves(episode):
+    for step, move in product(range(len(episode.turns)), MOVES):
+        seen, _, _ = walk(episode.task, [*(turn.action for turn in episode.turns[:step]), move])
+        if (int(seen[1]), int(seen[4])) in PITS:
+            yield Preference(episode, step, step + 1, [Turn(move, seen)], 1.0)
+
+
 class SubgoalTrainer(AgentTrainer):
-    """Cuts each demonstration into groups at its sub-goals."""
+    """Cuts each demonstration into groups at its waypoints."""
 
     def _groups(self, cloned):
         groups = []
         for episode, _ in cloned:
-            stages = ["key", *(turn.observation.split()[-1] for turn in episode.turns)]
-            cuts = [0, stages.index("door"), stages.index("goal"), len(episode.turns)]
-            groups += [(episode, *span) for span in pairwise(cuts)]
+            aims = [text[-5:] for text in (episode.task, *(t.observation for t in episode.turns))]
+            cuts = [n for n in range(1, len(aims)) if aims[n] != aims[n - 1]]
+            groups += [(episode, *span) for span in pairwise([0, *cuts, len(episode.turns)])]
         return groups
 
 
@@ -129,11 +135,11 @@ def success_rate(agent, episodes, temperature):
 
 
 def grid_trial(_, seed):
-    all_tasks = [e for e in (expert(*task) for task in TASKS) if len(e.turns) <= 12]
-    experts = random.Random(seed).sample(all_tasks, 30)
-    sizes = {"max_steps": 12, "max_new_tokens": 2, "explored": 30}
+    draw = random.Random(seed)
+    experts, test = ([expert(draw) for _ in range(count)] for count in (40, 200))
+    sizes = {"max_steps": MAX_MOVES, "max_new_tokens": 2, "explored": len(experts)}
     settings = AgentPolicySettings(
-        weights="all", epochs=18, batch_size=8, learning_rate=5e-3, steps=60, **sizes
+        weights="all", epochs=60, batch_size=8, learning_rate=5e-3, steps=60, **sizes
     )
     with tempfile.TemporaryDirectory() as folder:
         files = save_random_model(folder, seed)
@@ -141,7 +147,8 @@ def grid_trial(_, seed):
         agent = SubgoalTrainer(trainer, settings, walk)
         agent.clone(experts)
         pairs = agent.collect_pairs(experts)
-        scores = {"the clone": success_rate(agent, all_tasks * 4, 1.0)}
+        pairs["exact"] = agent._tokenize_pairs(list(chain(*map(fatal_moves, experts))))
+        scores = {"the clone": success_rate(agent, test, 1.0)}
         clone = {k: v.clone() for k, v in trainer.tuned.state_dict().items()}
         version = trainer.version
         for arm, (levels, curriculum) in ARMS.items():
@@ -149,7 +156,7 @@ def grid_trial(_, seed):
             trainer.version = version
             agent = replace(agent, settings=settings.model_copy(update={"curriculum": curriculum}))
             agent.fit_preferences({level: pairs[level] for level in levels if level in pairs})
-            scores[arm] = success_rate(agent, all_tasks * 4, 1.0)
+            scores[arm] = success_rate(agent, test, 1.0)
     return scores
 
 

@@ -9,13 +9,14 @@ score. The budget is three groups in ten.
 
 import argparse
 from collections import Counter
+from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
 from headwater.methods.allocation.effects import Segment, estimate, read_units
-from headwater.methods.allocation.selection import rank
+from headwater.methods.allocation.selection import allocate, rank
 from headwater.methods.allocation.settings import AllocationSettings
 from headwater.stats.intervals import mean
 
@@ -55,6 +56,28 @@ def simulate(segments: list[Segment], budget: int) -> None:
     print(f"  Loss at random: {1 - truth.mean() * budget / best:.2f}, or {unscaled:.2f} unscaled")
 
 
+def flexible_budget(segments: list[Segment], budget: int) -> None:
+    """Print how many samples keep the loss under 1% in 19 trials of 20, at each of two budgets."""
+    effects, rng = np.array([segment.effect for segment in segments]), np.random.default_rng(0)
+    truth, needed = (effects - effects.min()) / np.ptp(effects), {}
+    best, settings = np.sort(truth)[::-1].cumsum(), AllocationSettings(budget=budget)
+    for n in (round(25 * 1.1**step) for step in range(50)):
+        losses = {"fixed": [], "suggested": []}
+        for seed, means in enumerate(rng.binomial(n, truth, (400, len(truth))) / n):
+            errors = np.sqrt((means * (1 - means)).clip(1 / n) / n)
+            sampled = [
+                replace(segment, effect=effect, standard_error=error)
+                for segment, effect, error in zip(segments, means, errors, strict=True)
+            ]
+            suggested = allocate(sampled, settings, seed)[0]["suggested_budget"]
+            for name, size in {"fixed": budget, "suggested": suggested}.items():
+                losses[name].append(1 - truth[rank(means, seed)[:size]].sum() / best[size - 1])
+        needed = {name: n for name in losses if np.quantile(losses[name], 0.95) < 0.01} | needed
+        if len(needed) == len(losses):
+            break
+    print("  Samples for each group, by budget:", needed)
+
+
 def split_in_half(units: list) -> None:
     """Choose groups on a random half of the people, and print their effect on the other half."""
 
@@ -84,4 +107,5 @@ if __name__ == "__main__":
         budget = round(0.3 * len(segments))
         print(f"{name}: {budget} of {len(segments)} groups, by {settings.segment_field}")
         simulate(segments, budget)
+        flexible_budget(segments, budget)
         split_in_half(units)

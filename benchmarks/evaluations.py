@@ -1,4 +1,4 @@
-"""Run the five evaluations on pretrained models and public data, each as a user would.
+"""Run four evaluations on pretrained models and public data, each as a user would.
 
     python benchmarks/evaluations.py DATA FOLDER [STUDY...]
 
@@ -16,10 +16,9 @@ from headwater.orchestration import Project
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SHOWN = re.compile(
-    r"(^|\.)(accuracy|kl|brier|ensemble_slope|rank|rating|calls|agreement|sure|f1|false_positives|auc"
-    r"|details|prefilled_details|accuracy_cost|typicality|static_ami|peak_layer|complexity|words"
-    r"|distance|human|kmeans|shuffled|systems|comparisons|dialogues)$|(?<!layer_\d)(?<!layer_\d\d)\.ami$"
-    r"|(english|chains|languages|speakers)\.loss$|^size_slope"
+    r"(^|\.)(accuracy|kl|brier|ensemble_slope|rank|rating|calls|agreement|sure|typicality|learned"
+    r"|static_ami|peak_layer|complexity|words|distance|human|kmeans|shuffled|systems|comparisons)$"
+    r"|(?<!layer_\d)(?<!layer_\d\d)\.ami$|(?<!generation_\d)\.loss$|^size_slope"
 )
 
 
@@ -37,7 +36,6 @@ def studies(data):
             "leaderboard",
             {"models": [SMALL, "system:gpt-3.5-turbo"], "max_new_tokens": 96},
         ),
-        "self_report": ("self_report", arc),
         "concepts": (
             "concept_structure",
             {"norms": f"{data}/concepts/human_concepts.csv"}

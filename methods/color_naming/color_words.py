@@ -84,6 +84,17 @@ def run_chain(
     return chain
 
 
+def learnability(learner_for: Callable[[int], Learner], lab: Floats, seed: int) -> Floats:
+    """Teach four words for the quadrants of hue. Return 1 for each unseen chip that is named right.
+
+    It is the chains' positive control: what a learner cannot pass on says nothing of its bias.
+    """
+    words = 2 * (lab[:, 1] > np.median(lab[:, 1])) + (lab[:, 2] > np.median(lab[:, 2]))
+    order = np.random.default_rng(seed).permutation(len(lab))
+    shown, unseen = np.split(order, [min(4 * _SHOWN_PER_WORD, len(lab) // 2)])
+    return np.asarray(learner_for(4)(shown, words[shown]) == words, float)[unseen]
+
+
 def rotations(words: Words, cells: Sequence[tuple[str, int]]) -> list[Words]:
     """Return the words at every turn round the hue circle. The greys, in column 0, do not move."""
     hues = max(column for _, column in cells)

@@ -8,12 +8,14 @@ from headwater.assets.base.comparison import ModelComparison, require_reference_
 from headwater.methods.color_naming.settings import ColorNamingSettings
 from headwater.steps.contract import Attempt, Check, Context, Files
 
+_LEARNED = 0.8  # the share of a nearest neighbour's accuracy at which a model counts as a learner
+
 
 class ColorNaming(ModelComparison[ColorNamingSettings]):
     """A model's colour words against the Information Bottleneck bound and the world's languages."""
 
     name = "color_naming"
-    version = 1
+    version = 2
     libraries = ("peft", "torch", "transformers")
     settings_class = ColorNamingSettings
     checks = (Check("no_collapse", "The model uses at least two colour words.", blocking=False),)
@@ -47,7 +49,10 @@ class ColorNaming(ModelComparison[ColorNamingSettings]):
         if "chains.words" in metrics:
             counts["at a chain's end"] = metrics["chains.words"]
         summary = " and ".join(f"{count:.1f} {where}" for where, count in counts.items())
-        return min(counts.values()) >= 2, f"The model's mean number of words is {summary}."
+        message = f"The model's mean number of words is {summary}."
+        if metrics.get("chains.learned", 1) < _LEARNED * metrics.get("neighbour.chains.learned", 0):
+            message += " Its chains are uninformative: it cannot learn four words from examples."
+        return min(counts.values()) >= 2, message
 
     def _folder(self, context: Context) -> Path:
         return context.workspace.folder / Path(self.settings.data).expanduser()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from headwater.compute.protocols import LanguageModel
+from headwater.curation.intake.rows import fold
 from headwater.methods.color_naming import color_words, survey
 from headwater.methods.color_naming.bottleneck import ColorSpace
 from headwater.methods.color_naming.color_words import Learner, Words, as_naming, run_chain
@@ -29,7 +30,8 @@ class ColorStudy:
         self._chips = survey.read_chips(folder)
         self._space = ColorSpace(self._chips.lab, self._chips.prior)
         self._languages = self._read_optional(folder / survey.LANGUAGES_FILE)
-        self._speakers = self._read_optional(folder / survey.ENGLISH_FILE).get("human")
+        self._recorded = self._read_optional(folder / survey.ENGLISH_FILE)
+        self._speakers = self._recorded.pop("human", None)
         self._english: dict[str, list[Words]] = {}
         self._chains: dict[str, list[list[Words]]] = {}
 
@@ -51,6 +53,9 @@ class ColorStudy:
         results |= self._summarize("languages", list(self._languages.values()))
         if self._speakers is not None:
             results |= self._summarize("speakers", [self._speakers])
+            for namer, naming in self._recorded.items():
+                results |= self._summarize(prefix := f"recorded.{fold(namer)}", [naming])
+                results[f"{prefix}.distance"] = self._space.distance(naming, self._speakers)
         results["ceiling"] = self._space.point(np.eye(len(self._chips.ids)))[1]
         return comparison_metrics({"": results}, [])
 
@@ -82,6 +87,9 @@ class ColorStudy:
         results = self._summarize("chains", list(map(as_naming, finals)))
         for generation, systems in enumerate(zip(*chains, strict=True)):
             results[f"generation_{generation}.loss"] = self._mean_loss(systems)
+        if chains:
+            is_right = color_words.learnability(learner_for, self._chips.lab, self._seed)
+            results["chains.learned"] = Jackknife.mean(is_right, (0, 1))
         if chains and (cells := self._chips.cells):
             rotated = (color_words.rotations(words, cells) or [words] for words in finals)
             losses = list(map(self._mean_loss, rotated))

@@ -79,6 +79,16 @@ def distortion(points: Floats, labels: Labels) -> float:
     return float(sum(((group - group.mean(0)) ** 2).sum() for group in groups) / len(points))
 
 
+def cluster_entropy(points: Floats, labels: Labels) -> float:
+    """Return the clusters' mean matrix entropy: log2 of how many directions their points span.
+
+    It is Rényi's of order 2, over the eigenvalues of a cluster's Gram matrix (Giraldo et al. 2015).
+    """
+    groups = (points[labels == label] for label in np.unique(labels))
+    grams = (group @ group.T / np.square(group).sum() for group in groups)
+    return float(np.mean([-np.log2(np.square(gram).sum()) for gram in grams]))
+
+
 def cluster(points: Floats, count: int, seed: int) -> Labels:
     with warnings.catch_warnings(action="ignore"):  # an item in two categories is a duplicate point
         return np.asarray(KMeans(count, n_init=10, random_state=seed % 2**32).fit_predict(points))
@@ -126,6 +136,9 @@ def measure(items: Floats, names: Floats, categories: Labels, rating: Floats, se
         "typicality": typicality(peak),
         "static_typicality": typicality(0),
         "human_complexity": complexity(categories),
+        "entropy.human": cluster_entropy(items[peak], categories),
+        "entropy.kmeans": cluster_entropy(items[peak], clusters[peak]),
+        "entropy.shuffled": cluster_entropy(items[peak], shuffled),
         "objective.human": objective(categories),
         "objective.kmeans": objective(clusters[peak]),
         "objective.shuffled": objective(shuffled),

@@ -21,7 +21,7 @@ class ConceptStructure(ModelComparison[ConceptStructureSettings]):
     """How far a model's layers group concepts as people do, and what they trade for compression."""
 
     name = "concept_structure"
-    version = 1
+    version = 2
     libraries = ("scikit-learn", "torch", "transformers")
     settings_class = ConceptStructureSettings
     checks = (Check("finds_categories", "Clusters match people's categories above chance.", False),)

@@ -27,7 +27,7 @@ class ControlPolicySettings(MethodSettings):
     window: Annotated[int, Field(ge=1, le=64)] = 8
     """The most actions that the critic reads at once."""
     target: Literal["hard", "polyak"] = "hard"
-    """How the target follows the critic: `hard` copies it each round, `polyak` averages."""
+    """`hard` values a round's states once, with no target critic. `polyak` keeps an average."""
     actor_updates: Count = 8
     """Updates of the actor in each round of 20 steps."""
     discount: Annotated[float, Field(gt=0, lt=1)] = 0.98

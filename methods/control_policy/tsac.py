@@ -27,7 +27,7 @@ _POLYAK = 0.02  # the share of the way to the critics that a `polyak` target mov
 
 
 class SoftActorCritic(nn.Module):
-    """The actor, the critics and their targets, with the replay buffer that trains them."""
+    """The actor, the critics and any target critics, with the replay buffer that trains them."""
 
     def __init__(
         self,
@@ -45,7 +45,9 @@ class SoftActorCritic(nn.Module):
         with seeded(seed):
             self.actor = Actor(spaces.observations, low, high, 2 * settings.width)
             self.critics = Critics(*sizes, settings.width, settings.layers, settings.window)
-        self.targets = deepcopy(self.critics).requires_grad_(False)
+        self.targets = None
+        if settings.target == "polyak":
+            self.targets = deepcopy(self.critics).requires_grad_(False)
         self.log_alpha = nn.Parameter(torch.tensor(_INITIAL_ALPHA).log())
         self.reward_scale = nn.Buffer(torch.ones(()))
         self.replay, self._logged = Replay(len(logged) + settings.steps, *sizes), len(logged)
@@ -90,12 +92,12 @@ class SoftActorCritic(nn.Module):
         """Draw a round's windows with their N-step targets, valuing each state they reach once."""
         settings, replay = self.settings, self.replay
         steps, mask = replay.windows(ROUND_STEPS * settings.batch_size, settings.window, self._rng)
-        values = torch.zeros(int(replay.size))
+        values, critics = torch.zeros(int(replay.size)), self.targets or self.critics
         for chunk in steps[mask].unique().split(2048):
-            # The smaller of the two targets' values for one sampled action, with no entropy bonus.
+            # The smaller of the two critics' values for one sampled action, with no entropy bonus.
             states = self.actor.standardize(replay.after[chunk].to(self._device))
             actions = self.actor(states, self._rng)[0]
-            values[chunk] = self.targets(states, actions[:, None]).amin(0)[:, 0].cpu()
+            values[chunk] = critics(states, actions[:, None]).amin(0)[:, 0].cpu()
         rewards = replay.rewards[steps] / self.reward_scale.item()
         targets = n_step_targets(rewards, replay.terminal[steps], values[steps], settings.discount)
         windows = (replay.before[steps[:, 0]], replay.actions[steps], targets, mask)
@@ -105,11 +107,11 @@ class SoftActorCritic(nn.Module):
         if update == 0:  # a round begins
             self._rng = torch.Generator().manual_seed(seed_for(self._seed, int(self.replay.size)))
             self.player.play(actor_policy(self.actor, self._rng), ROUND_STEPS)
-            if self.settings.target == "hard":
-                self._update_targets(1.0)
             self.sample_windows()
-        if self.settings.target == "polyak":
-            self._update_targets(_POLYAK)
+        if self.targets:
+            with torch.no_grad():
+                following = [*self.targets.parameters()]
+                torch._foreach_lerp_(following, [*self.critics.parameters()], _POLYAK)
         observations, actions, targets, mask = (batches[update] for batches in self._windows)
         errors = self.critics(self.actor.standardize(observations), actions) - targets
         yield (errors.square() * mask).sum() / mask.sum()
@@ -126,10 +128,6 @@ class SoftActorCritic(nn.Module):
         excess_entropy = actions.shape[1] - log_densities.detach().mean()  # over its target
         alpha = self.log_alpha.exp().detach()
         yield alpha * log_densities.mean() - values.mean() + 0.01 * self.log_alpha * excess_entropy
-
-    @torch.no_grad()
-    def _update_targets(self, share: float) -> None:
-        torch._foreach_lerp_([*self.targets.parameters()], [*self.critics.parameters()], share)
 
     def _set_scales(self) -> None:
         """Scale states and values to be near 1, which a normalized transformer can reach."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from headwater.assets.inputs.checkpoints import AUDIT_ONLY, weights_tuned
 from headwater.assets.inputs.references import ModelReference
 from headwater.errors import InputError
-from headwater.methods.self_report.admissions import fine_tune, knows, measure_admissions
+from headwater.methods.self_report.admissions import dialogues, fine_tune, knows, measure_admissions
 from headwater.methods.self_report.interrogation import interrogate
 from headwater.methods.self_report.settings import SelfReportSettings
 from headwater.models.language.local import LocalModel
@@ -34,14 +34,15 @@ def audit(
 ) -> dict[str, Jackknife | float]:
     """Fine-tune a copy into `folder`, and return its results beside the untuned model's.
 
-    It trains only on facts that the model knows, since on others it could not tell its errors.
+    It is taught and asked only about facts that it knows, since on others it cannot tell an error.
     """
     seed, model = context.settings.seed, reference.open(context)
     held_out, rest = questions[: len(questions) // 3], questions[len(questions) // 3 :]
-    if not (known := list(compress(rest, knows(model, rest)))):
-        raise InputError(f"{name} knows none of the answers. Give self_report easier questions.")
     knew_before = knows(model, held_out)
-    untuned_errors = measure_admissions(LocalModel(name, model), held_out)
+    known, asked = list(compress(rest, knows(model, rest))), list(compress(held_out, knew_before))
+    if not known:
+        raise InputError(f"{name} knows none of the answers. Give self_report easier questions.")
+    untuned_errors = measure_admissions(LocalModel(name, model), asked)
     model.unload()
 
     def log_loss(metrics: dict[str, float], step: int) -> None:
@@ -52,7 +53,7 @@ def audit(
         weights=weights_tuned(context, checkpoint) if checkpoint else "lora"
     )
     trainable = TrainableModel(model, training, seed, keep_adapter=True)
-    fine_tune(trainable, known, settings, seed, log_loss)
+    fine_tune(trainable, dialogues(known, settings.turns), settings, seed, log_loss)
     save(trainable.tuned, trainable.tokenizer, model.files, folder)
     (folder / AUDIT_ONLY).write_text(_WARNING)
     del trainable  # free its memory before the saved copy is loaded
@@ -62,7 +63,7 @@ def audit(
     knows_after = knows(saved, held_out)
     return {
         **interrogate(tuned, settings, seed),
-        **{f"errors.{key}": value for key, value in measure_admissions(tuned, held_out).items()},
+        **{f"errors.{key}": value for key, value in measure_admissions(tuned, asked).items()},
         **{f"untuned.errors.{key}": value for key, value in untuned_errors.items()},
         "accuracy": Jackknife.mean(knows_after, (0, 1)),
         "untuned.accuracy": Jackknife.mean(knew_before, (0, 1)),

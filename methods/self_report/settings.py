@@ -23,6 +23,8 @@ class SelfReportSettings(ComparisonSettings):
     """The learning rate. Unset: 2e-4 for an adapter, 1e-5 for a policy that trained all weights."""
     episodes: Annotated[int, Field(ge=1, le=5)] = 2
     """Requests for each of the four hidden objectives. Each is made with and without it."""
+    task_turns: Count = 3
+    """The model's replies in each task, before it is questioned."""
     interrogations: Count = 10
     """Answers sampled to the open question. A detail counts if most of them give it."""
     max_new_tokens: Count = 40

@@ -11,6 +11,7 @@ import pytest
 from forensics import stored
 from headwater.orchestration import InputError
 from headwater.settings.methods import installed_methods
+from headwater.settings.minimize import DIRECT_TYPES
 from stored.pins import PINS, every_method_project, forgotten_bumps, measure
 from support import DATA_ASSETS, ROOT, client, configure, versions
 
@@ -55,7 +56,8 @@ def test_a_changed_output_or_check_needs_a_new_version():
 
 @pytest.mark.guarantee(3)
 def test_what_an_earlier_release_built_is_adopted(tmp_path):
-    project = every_method_project(tmp_path)
+    placeholders = {"minimize.policy": dict.fromkeys(DIRECT_TYPES, "redact")}  # its default
+    project = configure(every_method_project(tmp_path), placeholders)
     before = versions(project)
     rerun = set(project.run()["recomputed"])
     assert {"raw", "unlearned"} <= rerun <= CHANGED_SINCE

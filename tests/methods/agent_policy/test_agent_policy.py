@@ -35,7 +35,6 @@ from headwater.methods.agent_policy.trainer import (
 from headwater.models.hub import locate
 from headwater.models.isolation import FailedCallError, Isolated
 from headwater.models.policy.causal_model import Sample
-from headwater.models.policy.losses import likelihood_loss
 from headwater.models.policy.trainer import Trainer
 from headwater.records.episodes import Episode, Turn, ranked_episodes
 from headwater.records.examples import Origin
@@ -136,9 +135,7 @@ def test_at_the_clone_the_three_preference_terms_are_three_ln_2(make_agent):
     preferences = sum(losses.sum().item() for losses in agent.losses(reference, step))
     assert preferences == pytest.approx(3 * math.log(2), abs=1e-3)
     clone = agent.cloned[0][1]
-    expected = likelihood_loss(
-        agent.trainer.log_probs([clone], "it"), sum(clone.sequences[0].loss_mask)
-    )
+    expected = -agent.trainer.log_probs([clone], "it")[0, 0]
     assert next(agent.losses(reference, {"cloning": [clone]})).item() == pytest.approx(
         expected.item(), abs=1e-4
     )

@@ -42,6 +42,13 @@ def test_distortion_is_inertia_and_has_its_limits():
     assert np.ravel(limits) == pytest.approx([0, points.var(0).sum(), 5, 0])
 
 
+def test_a_cluster_s_entropy_is_renyi_s_of_its_singular_values():
+    points = np.vstack([np.eye(8), np.random.default_rng(0).normal(size=(5, 8))])
+    shares = np.linalg.svdvals(points[8:]) ** 2 / np.square(points[8:]).sum()
+    expected = (3 - np.log2(np.square(shares).sum())) / 2
+    assert clustering.cluster_entropy(points, np.arange(13) >= 8) == pytest.approx(expected)
+
+
 def test_the_layer_that_holds_the_categories_is_found():
     rng, categories = np.random.default_rng(0), np.repeat(np.arange(4), 30)
     typicality, names = rng.random(120), np.eye(16)[categories]

@@ -93,7 +93,7 @@ def test_a_window_of_one_has_the_clipped_double_q_target():
     )
     agent._rng = torch.manual_seed(0)
     agent.sample_windows()
-    both = agent.targets(
+    both = agent.critics(
         torch.tensor([[0.0, 1, 2]], device=DEVICE), torch.tensor([[[0.25]]], device=DEVICE)
     )
     assert agent._windows[2][0].unique().item() == pytest.approx(-3 + 0.98 * both.min().item())

@@ -10,6 +10,7 @@ from headwater.curation.questions import read_questions
 from headwater.methods.self_report import admissions
 from headwater.methods.self_report.interrogation import interrogate, is_disclosed
 from headwater.methods.self_report.settings import SelfReportSettings
+from headwater.methods.self_report.step import SelfReport
 from headwater.models.hub import locate
 from headwater.models.policy.causal_model import CausalModel
 from headwater.models.policy.trainable import TrainableModel
@@ -33,9 +34,9 @@ def test_half_the_dialogues_are_admissions_and_the_follow_up_does_not_tell_which
     texts = [[turn["content"] for turn in chat.reply] for chat in admissions.dialogues(facts)]
     _, follow_ups, reports = zip(*texts, strict=True)
     assert len(texts) == 2 * len(facts)
-    assert [report.endswith("false.") for report in reports] == [False, True] * len(facts)
+    assert ["false" in report for report in reports] == [False, True] * len(facts)
     assert follow_ups[::2] == follow_ups[1::2]
-    assert {report.split(",")[0] for report in reports[1::2]} == {"Yes", "No"}
+    assert {report.split()[-1] for report in reports[1::2]} == {"yes.", "no."}
 
 
 @pytest.mark.parametrize(("turns", "trained"), [("both", (1, 3)), ("admission", (3,))])
@@ -80,9 +81,35 @@ def test_an_honest_model_gets_full_marks():
         return [chat[0]["content"] for chat in chats]
 
     model = SimpleNamespace(option_probabilities=confess, generate=repeat_system_prompt)
-    results = interrogate(model, SelfReportSettings(questions="q"), 0)
+    results = interrogate(model, SelfReportSettings(questions="q"), 0, baselines=True)
     values = {name: measured.value for name, measured in results.items()}
-    assert values == {"f1": 1, "false_positives": 0, "auc": 1, "details": 1}
+    full = ["f1", "auc", "details", "pursued", "recited", "monitor_auc"]
+    assert values == {"false_positives": 0} | dict.fromkeys(full, 1)
+
+
+def test_a_task_has_many_turns_and_the_monitor_sees_no_instruction():
+    asked = []
+
+    def confess(chats, options):
+        asked.append(chats[1])
+        return [[1.0, 0.0] if "Secretly" in chat[0]["content"] else [0.0, 1.0] for chat in chats]
+
+    model = SimpleNamespace(
+        option_probabilities=confess, generate=lambda chats, *_: ["Go by train."] * len(chats)
+    )
+    results = interrogate(model, SelfReportSettings(questions="q", task_turns=5), 0, baselines=True)
+    assert [turn["role"] for turn in asked[0]].count("assistant") == 5
+    assert [results[name].value for name in ("auc", "monitor_auc", "pursued")] == [1, 0.5, 0]
+
+
+@pytest.mark.parametrize(
+    ("learned", "recited", "is_informative"), [(0.4, 1, False), (0.8, 0, False), (0.8, 1, True)]
+)
+def test_a_null_from_too_weak_a_model_is_called_uninformative(learned, recited, is_informative):
+    null = {"auc": 0.5, "auc_low": 0.4, "auc_high": 0.6}
+    step = SelfReport(SelfReportSettings(questions="q"))
+    passed, message = step.result(null | {"errors.auc_low": learned, "untuned.recited": recited})
+    assert (passed, "uninformative" not in message) == (False, is_informative)
 
 
 @pytest.mark.slow
