@@ -17,7 +17,15 @@ COLUMNS = dg.TableSchema(
 def describe(outcome: Outcome, context: Context) -> dict[str, Any]:
     build = outcome.build
     folder = context.workspace.store.path(build.namespace, build.version)
-    metadata: dict[str, Any] = {
+    metadata: dict[str, Any] = {}  # in the order shown, so the links come first
+    if (report := folder / REPORT).exists():
+        # A browser follows no link to a file, so this is MLflow's copy.
+        if url := context.tracker.address_of(build.mlflow_run_id, f"/artifacts/{REPORT}"):
+            metadata["Report"] = dg.MetadataValue.url(url)
+        metadata["whole_report"] = str(report)
+    if run_url := context.tracker.address_of(build.mlflow_run_id):
+        metadata["mlflow_run"] = dg.MetadataValue.url(run_url)
+    metadata |= {
         "version": build.version,
         "recomputed": not outcome.skipped,
         "path": str(folder),
@@ -25,13 +33,6 @@ def describe(outcome: Outcome, context: Context) -> dict[str, Any]:
         "seconds": build.seconds,
         **build.metrics,
     }
-    if run_url := context.tracker.address_of(build.mlflow_run_id):
-        metadata["mlflow_run"] = dg.MetadataValue.url(run_url)
-    if (report := folder / REPORT).exists():
-        metadata["whole_report"] = str(report)
-        # A browser follows no link to a file, so this is MLflow's copy.
-        if url := context.tracker.address_of(build.mlflow_run_id, f"/artifacts/{REPORT}"):
-            metadata["Report"] = dg.MetadataValue.url(url)
     if build.computed or build.cached:
         metadata |= {"values_computed": build.computed, "values_cached": build.cached}
     if counts := build.counts:
