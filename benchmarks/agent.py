@@ -4,7 +4,7 @@
     python benchmarks/agent.py sql [MODEL]
 
 `grid`: a two-layer transformer visits three waypoints in a 5 by 5 room, whose pits end an episode.
-It clones 40 demonstrations, which choose at random among the shortest paths. Groups end at the
+It clones 150 demonstrations, which choose at random among the shortest paths. Groups end at the
 waypoints. Every arm starts from the same clone, draws its pairs from the same rollouts, and takes
 the same steps; `cloning` spends them on more cloning. The positive control is given each move into
 a pit as a pair. The score is success on 200 new tasks, at temperature 1.
@@ -57,6 +57,7 @@ ARMS = {
     "positive control": (("exact",), False),
     "all, with the curriculum": (LEVELS, True),
 }
+YARDSTICKS = ["cloning", "all, with the curriculum"]
 
 
 def walk(task, actions):
@@ -114,6 +115,7 @@ def save_random_model(folder, seed):
         "intermediate_size": 64,
         "num_hidden_layers": 2,
         "num_attention_heads": 2,
+        "eos_token_id": WORDS.index("."),
     }
     AutoModelForCausalLM.from_config(LlamaConfig(vocab_size=len(WORDS), **sizes)).save_pretrained(
         folder
@@ -136,10 +138,10 @@ def success_rate(agent, episodes, temperature):
 
 def grid_trial(_, seed):
     draw = random.Random(seed)
-    experts, test = ([expert(draw) for _ in range(count)] for count in (40, 200))
+    experts, test = ([expert(draw) for _ in range(count)] for count in (150, 200))
     sizes = {"max_steps": MAX_MOVES, "max_new_tokens": 2, "explored": len(experts)}
     settings = AgentPolicySettings(
-        weights="all", epochs=60, batch_size=8, learning_rate=5e-3, steps=60, **sizes
+        weights="all", epochs=16, batch_size=8, learning_rate=5e-3, steps=60, **sizes
     )
     with tempfile.TemporaryDirectory() as folder:
         files = save_random_model(folder, seed)
@@ -193,6 +195,7 @@ if __name__ == "__main__":
         )
     else:
         trials = grid(grid_trial, [None], range(10))[None]
+        print("| | Success | Less more cloning's | Less the default's |")
         for arm in trials[0]:
-            lead = interval(trial[arm] - trial["cloning"] for trial in trials)
-            print(f"| {arm} | {interval(trial[arm] for trial in trials)} | {lead} |")
+            leads = ([trial[arm] - trial[other] for trial in trials] for other in YARDSTICKS)
+            print(f"| {arm} |", " | ".join(map(interval, [[t[arm] for t in trials], *leads])), "|")

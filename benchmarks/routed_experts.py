@@ -82,6 +82,7 @@ def pretrain(folder, seed):
         "intermediate_size": 128,
         "num_hidden_layers": 2,
         "num_attention_heads": 4,
+        "eos_token_id": WORDS["."],
     }
     model = AutoModelForCausalLM.from_config(LlamaConfig(vocab_size=len(WORDS), **sizes))
     optimizer, texts, right = torch.optim.AdamW(model.parameters(), 1e-3), encode(TRAIN), 0.0
