@@ -110,7 +110,7 @@ class SoftActorCritic(nn.Module):
             self.sample_windows()
         if self.targets:
             with torch.no_grad():
-                following = [*self.targets.parameters()]
+                following: list[Tensor] = [*self.targets.parameters()]
                 torch._foreach_lerp_(following, [*self.critics.parameters()], _POLYAK)
         observations, actions, targets, mask = (batches[update] for batches in self._windows)
         errors = self.critics(self.actor.standardize(observations), actions) - targets
