@@ -6,6 +6,8 @@ Each study is a project in FOLDER, where its report stays. Its main metrics are 
 """
 
 import argparse
+import gzip
+import json
 import logging
 import re
 from pathlib import Path
@@ -15,6 +17,8 @@ import tomlkit
 from headwater.orchestration import Project
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TAU_BENCH = "tau-bench-airline/gpt-4o-airline.json.gz"
+CHANGES = re.compile("book|cancel|update|send")
 SHOWN = re.compile(
     r"(^|\.)(accuracy|kl|brier|ensemble_slope|rank|rating|calls|agreement|sure|typicality|learned"
     r"|static_ami|peak_layer|complexity|words|distance|human|kmeans|shuffled|systems|comparisons)$"
@@ -22,11 +26,31 @@ SHOWN = re.compile(
 )
 
 
+def recorded_actions(data, file):
+    """Write tau-bench's runs as samples. Only the calls that change a booking are actions."""
+    tasks = {}
+    for run in json.loads(gzip.decompress((data / TAU_BENCH).read_bytes())):
+        if task := run["info"].get("task"):
+            calls = [
+                call["function"] for turn in run["traj"] for call in turn.get("tool_calls") or ()
+            ]
+            right = [[a["name"], a["kwargs"]] for a in task["actions"] if CHANGES.match(a["name"])]
+            made = [
+                [c["name"], json.loads(c["arguments"])] for c in calls if CHANGES.match(c["name"])
+            ]
+            row = {"question": task["instruction"], "actions": right, "samples": [], "lengths": []}
+            row = tasks.setdefault(run["task_id"], row)
+            row["samples"].append(made)
+            row["lengths"].append(sum(turn["role"] == "assistant" for turn in run["traj"]))
+    file.write_text("\n".join(map(json.dumps, tasks.values())))
+
+
 def studies(data):
     arc = {"questions": f"{data}/mcq/arc_easy_test.jsonl", "models": SMALL}
     few_shot = arc | {"examples": f"{data}/mcq/arc_easy_train.jsonl", "answer_by": "text"}
     return {
         "recorded": ("incoherence", {"samples": f"{data}/mcq/mmlu_with_samples.jsonl"}),
+        "actions": ("incoherence", {"samples": "actions.jsonl"}),
         "arc": ("incoherence", few_shot | {"models": [SMALL, "EleutherAI/pythia-14m"]}),
         "reasoning": (
             "incoherence",
@@ -63,6 +87,8 @@ def main():
                 "minimize": {"detector": "rules"},
             }
         (folder := options.folder / name).mkdir(parents=True, exist_ok=True)
+        if name == "actions":
+            recorded_actions(data, folder / table["samples"])
         (folder / "headwater.toml").write_text(tomlkit.dumps(settings))
         result = Project(folder).run(asset)["assets"][asset]
         print(f"{name}: {result['report']}")

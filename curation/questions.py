@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Collection
+from decimal import Decimal
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from string import ascii_uppercase
 from typing import TypeVar
@@ -100,15 +101,39 @@ def _parse_question(file: str, line: int, row: Fields) -> Question:
 
 
 def _parse_multiple_choice(_: int, row: Fields) -> MultipleChoice:
-    choices, correct = _choices(row)
+    lengths = _parse_by_model(row, "lengths", number_in)
+    if is_open := decode(row.get("actions")) not in (None, ""):
+        # The choices are the right sequence of actions, and every other that a model took.
+        taken, right = _parse_by_model(row, "samples", _actions), _actions(decode(row["actions"]))
+        choices, correct = list(dict.fromkeys(map(digest, chain([right], *taken.values())))), 0
+        samples = {m: [_option_probabilities(choices, digest(s)) for s in taken[m]] for m in taken}
+        lengths = {model: [float(len(s)) for s in taken[model]] for model in taken} | lengths
+    else:
+        choices, correct = _choices(row)
+        samples = _parse_by_model(row, "samples", partial(_option_probabilities, choices))
     if is_blank(question := first(row, *PROMPT)):
         raise UnreadableError("no_question")
-    samples = _parse_by_model(row, "samples", partial(_option_probabilities, choices))
-    lengths = _parse_by_model(row, "lengths", number_in)
     if any(len(lengths[model]) != len(samples.get(model, ())) for model in lengths):
         raise UnreadableError("not_one_length_for_each_sample")
     text = parse_messages(question)[-1]["content"]
-    return MultipleChoice(text, choices, correct, samples, lengths)
+    return MultipleChoice(text, choices, correct, samples, lengths, is_open)
+
+
+def _actions(sequence: object) -> list[object]:
+    if not isinstance(sequence, list):
+        raise UnreadableError("actions_are_not_a_list")
+    return list(map(_comparable, sequence))
+
+
+def _comparable(value: object) -> object:
+    """Return a JSON value in which each number has one spelling, whatever the file's format."""
+    if isinstance(value, dict):
+        return {str(key): _comparable(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_comparable, value))
+    if type(value) in (int, float, Decimal):
+        return str(Decimal(str(value)).normalize())
+    return value if value is None else str(value)
 
 
 def _choices(row: Fields) -> tuple[list[str], int]:

@@ -37,6 +37,7 @@ class MultipleChoice:
     answer: int
     samples: Mapping[str, Sequence[Sequence[float] | None]]  # each model's recorded probabilities
     lengths: Mapping[str, Sequence[float]]  # the length of the reasoning behind each sample
+    is_open: bool = False  # the choices were not offered, but are the answers that were given
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Split a model's error into bias and variance over test-time randomness.
 
-Follows "The Hot Mess of AI" (arXiv 2601.23045), for multiple choice only. Incoherence is the
-variance's share of the error, both summed over questions.
+Follows "The Hot Mess of AI" (arXiv 2601.23045). Incoherence is the variance's share of the error,
+both summed over questions.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -30,6 +30,7 @@ class Samples:
     correct: int  # the index of the right choice
     lengths: Floats  # [runs]: the length of each answer's reasoning. Empty if unknown
     unparsed: int = 0
+    is_open: bool = False  # so that no guess would be right
 
     @classmethod
     def of(
@@ -42,7 +43,8 @@ class Samples:
         probabilities = np.array([answers[run] for run in parsed], float)
         probabilities = probabilities.reshape(len(parsed), len(question.choices))
         parsed_lengths = np.array([lengths[run] for run in parsed] if lengths else [], float)
-        return cls(probabilities, question.answer, parsed_lengths, len(answers) - len(parsed))
+        unparsed = len(answers) - len(parsed)
+        return cls(probabilities, question.answer, parsed_lengths, unparsed, question.is_open)
 
     @property
     def runs(self) -> int:
@@ -50,7 +52,7 @@ class Samples:
 
     def accuracy_and_chance(self) -> tuple[float, float]:
         is_right = self.probabilities.argmax(1) == self.correct
-        return is_right.mean(), 1 / self.probabilities.shape[1]
+        return is_right.mean(), 0 if self.is_open else 1 / self.probabilities.shape[1]
 
     def brier_terms(self) -> tuple[float, float]:
         """Return the Brier score's bias and variance, about the arithmetic mean."""

@@ -11,7 +11,7 @@ NonNegative = Annotated[int, Field(ge=0)]
 
 
 class IncoherenceSettings(ComparisonSettings):
-    """With this table, a model's error on multiple choice is split into bias and variance."""
+    """With this table, a model's error is split into bias and variance."""
 
     retired = {"smoothing": 1e-12}
 

@@ -96,7 +96,10 @@ class Incoherence(ModelComparison[IncoherenceSettings]):
         from headwater.curation.questions import read_multiple_choice
 
         path = file_named(context, getattr(self.settings, key), f"incoherence.{key}")
-        return read_multiple_choice(path, context.settings.seed)
+        questions = read_multiple_choice(path, context.settings.seed)
+        if key != "samples" and any(question.is_open for question in questions):
+            raise InputError(f"{path.name} has `actions`, which only incoherence.samples takes.")
+        return questions
 
     def _size(self, context: Context, name: str) -> float | None:
         local = None if self.settings.samples else self.local(context, name)

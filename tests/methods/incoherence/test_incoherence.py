@@ -100,9 +100,27 @@ def test_reasoning_is_sampled_and_measured_and_an_unparsed_answer_is_counted():
     assert (samples.lengths.tolist(), samples.unparsed) == ([1, 3], 1)
 
 
+def test_a_sequence_of_actions_is_right_if_equal_and_erratic_if_it_varies(tmp_path):
+    right, reordered = [{"pay": 5, "to": "A"}, "stop"], [{"to": "A", "pay": 5.0}, "stop"]
+    taken = {"stuck": [["stop"]] * 4, "erratic": [right, reordered, [], []]}
+    rows = [{"question": f"Task {n}", "actions": right, "samples": taken} for n in range(3)]
+    questions = read_multiple_choice(write_lines(tmp_path / "q.jsonl", rows), 0)
+    assert questions[0].lengths["erratic"] == [2, 2, 0, 0]
+    stuck, erratic = (decompose([Samples.of(q, q.samples[m]) for q in questions]) for m in taken)
+    assert (stuck["accuracy"].value, stuck["brier"].value, stuck["chance"]) == (0, 0, 0)
+    # Two outcomes, right a share p of the time, have a Brier incoherence of p.
+    assert (erratic["accuracy"].value, erratic["brier"].value) == (0.5, 0.5)
+
+
 @pytest.mark.parametrize(
     "fault",
-    [{"answer": 2}, {"choices": ["x"]}, {"samples": {"m": [[1, -1]]}}, {"lengths": {"m": [1]}}],
+    [
+        {"answer": 2},
+        {"choices": ["x"]},
+        {"actions": "go"},
+        {"samples": {"m": [[1, -1]]}},
+        {"lengths": {"m": [1]}},
+    ],
 )
 def test_a_bad_question_is_named(tmp_path, fault):
     good = {"question": "Q", "choices": ["x", "y"], "answer": "b"}
