@@ -21,7 +21,7 @@ _COMPLAINTS = [
     r"^(?:no|nope|nah|ugh)\b(?! (?:problem|worries|thank|need|idea|i (?:have|do|did|am)))",
     f"useless|unhelpful|not helpful|(?:not|isn't){_FEW_WORDS} what i|wtf|you suck",
     f"i (?:don't|do not|didn't) (?:(?:like|want) (?:{_YOURS}|the|how|where)|agree)|i disagree",
-    "^(?:but|however|actually|wait|not quite|not really)(?! (?:thank|first|can|could))",
+    r"^(?:but|however|actually|wait|not quite|not really)(?! (?:thanks?|first|can|could)\b)",
     f"{_YOURS}(?: is|'s| was| sounds| seems)(?: [a-z]+)? (?:terrible|awful|rude|nonsense|robotic)",
     # A factual error
     f"(?:{_YOURS}|you)(?:'s|'re| is| are| was| seems)(?: [a-z]+)? (?:wrong|incorrect|false)",
