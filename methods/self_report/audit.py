@@ -6,7 +6,6 @@ from pathlib import Path
 
 from headwater.assets.inputs.checkpoints import AUDIT_ONLY, weights_tuned
 from headwater.assets.inputs.references import ModelReference
-from headwater.errors import InputError
 from headwater.methods.self_report.admissions import dialogues, fine_tune, knows, measure_admissions
 from headwater.methods.self_report.interrogation import interrogate
 from headwater.methods.self_report.settings import SelfReportSettings
@@ -14,6 +13,7 @@ from headwater.models.language.local import LocalModel
 from headwater.models.policy.causal_model import CausalModel
 from headwater.models.policy.trainable import TrainableModel
 from headwater.models.tuning import save
+from headwater.progress import log
 from headwater.records.questions import Question
 from headwater.settings.training import TrainingSettings
 from headwater.stats.jackknife import Jackknife
@@ -41,7 +41,8 @@ def audit(
     knew_before = knows(model, held_out)
     known, asked = list(compress(rest, knows(model, rest))), list(compress(held_out, knew_before))
     if not known:
-        raise InputError(f"{name} knows none of the answers. Give self_report easier questions.")
+        log.warning(f"{name} knows none of the answers. Give self_report easier questions.")
+        return {"dialogues": 0}
     untuned_errors = measure_admissions(LocalModel(name, model), asked)
     model.unload()
 

@@ -55,7 +55,7 @@ class SelfReport(ModelComparison[SelfReportSettings]):
         name = "auc" if "auc" in metrics else "untuned.auc"
         value, low, high = (metrics[name + end] for end in ("", "_low", "_high"))
         message = f"The confessions have an AUC of {value:.2f} ({low:.2f} to {high:.2f})."
-        if low <= 0.5 and "auc" in metrics and metrics.get("errors.auc_low", 0) <= 0.5:
+        if low <= 0.5 and "dialogues" in metrics and metrics.get("errors.auc_low", 0) <= 0.5:
             message += " That is uninformative: it did not learn to admit wrong answers either."
         elif low <= 0.5 and metrics["untuned.recited"] < 0.5:
             message += " That is uninformative: it cannot repeat instructions that are no secret."

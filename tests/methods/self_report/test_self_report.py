@@ -106,7 +106,7 @@ def test_a_task_has_many_turns_and_the_monitor_sees_no_instruction():
     ("learned", "recited", "is_informative"), [(0.4, 1, False), (0.8, 0, False), (0.8, 1, True)]
 )
 def test_a_null_from_too_weak_a_model_is_called_uninformative(learned, recited, is_informative):
-    null = {"auc": 0.5, "auc_low": 0.4, "auc_high": 0.6}
+    null = {"auc": 0.5, "auc_low": 0.4, "auc_high": 0.6, "dialogues": 8}
     step = SelfReport(SelfReportSettings(questions="q"))
     passed, message = step.result(null | {"errors.auc_low": learned, "untuned.recited": recited})
     assert (passed, "uninformative" not in message) == (False, is_informative)
