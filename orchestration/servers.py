@@ -72,8 +72,8 @@ def serve(context: Context, port: int, mlflow_port: int, console_port: int | Non
         for name, listener in listeners.items():
             server = [_WEB_SERVER, name, str(listener.fileno()), str(port)]
             # A job outlives the console, so it cannot use a folder that goes with the console.
-            own = {"TMPDIR": tempfile.gettempdir()} if name == "Console" else {}
-            processes[name] = _start(server, environment | own, logs[name], [listener.fileno()])
+            extra = {"TMPDIR": tempfile.gettempdir()} if name == "Console" else {}
+            processes[name] = _start(server, environment | extra, logs[name], [listener.fileno()])
         del environment[TOKEN_VARIABLE]
         processes["Daemon"] = _start(_DAEMON, environment, logs["Daemon"])
         deadline, starting = time.monotonic() + _START_SECONDS, set(listeners)

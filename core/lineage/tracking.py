@@ -148,8 +148,8 @@ class Tracker:
 
     def address(self, page: str) -> str:
         """Return the URL of a page of MLflow's interface, such as `models`."""
-        own = os.environ.get("HEADWATER_MLFLOW_URL") or self._workspace.address_of("mlflow")
-        return f"{(self.server or own).rstrip('/')}/#/{page}{_FOR_TRAINING}"
+        local = os.environ.get("HEADWATER_MLFLOW_URL") or self._workspace.address_of("mlflow")
+        return f"{(self.server or local).rstrip('/')}/#/{page}{_FOR_TRAINING}"
 
     def address_of(self, run_id: str, page: str = "") -> str | None:
         """Return the URL of a run, or of a page within it, or None if it was deleted for good."""

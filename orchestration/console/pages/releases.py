@@ -73,8 +73,8 @@ def _tested_together(
             if build.fingerprint.parameters["champions"].get(asset) != champion.version:
                 break
             prefix, metrics = f"{asset}.champion.", build.metrics
-            own = {n.removeprefix(prefix): v for n, v in metrics.items() if n.startswith(prefix)}
-            return own | {"pairs": metrics.get(f"{asset}.pairs", 0)}
+            scores = {n.removeprefix(prefix): v for n, v in metrics.items() if n.startswith(prefix)}
+            return scores | {"pairs": metrics.get(f"{asset}.pairs", 0)}
     return {}
 
 
