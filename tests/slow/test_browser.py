@@ -51,7 +51,7 @@ def test_from_the_graph_to_mlflow_and_the_audit_page(served, page, tmp_path):
     page.goto(f"{dagster}/assets/evaluation?view=events")
     run_id = project.show("evaluation")["mlflow_run_id"]
     with page.expect_popup() as opened:
-        page.locator(f'a[href^="{mlflow}"][href$="{run_id}"]').first.click(timeout=60_000)
+        page.locator(f'a[href^="{mlflow}"][href*="{run_id}?"]').first.click(timeout=60_000)
     expect(opened.value.get_by_text("policy.accuracy").first).to_be_visible(timeout=60_000)
     expect(link := page.locator('a[href*="report.html"]').first).to_be_in_viewport()
     with page.expect_popup() as opened:
