@@ -1,5 +1,6 @@
 import os
 import shutil
+from random import Random
 
 import pytest
 import torch
@@ -84,6 +85,8 @@ def new_project(models, empty_mlflow, tmp_path_factory):
         shutil.copy(empty_mlflow, folder / ".headwater")
         if key_of:
             shutil.copy(key_of.folder / ".headwater" / "key", folder / ".headwater")
+        else:  # ids, shards and surrogates follow from the key, so a random one makes tests flaky
+            (folder / ".headwater" / "key").write_text(Random(repr(rows)).randbytes(32).hex())
         write_lines(folder / "data" / "week1.jsonl", rows)
         (folder / "headwater.toml").write_text(
             f"""name = "tiny"

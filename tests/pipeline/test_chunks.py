@@ -25,6 +25,8 @@ LAST = [
     *(vote | {"who": "bo"} for vote in feedback(3, 5)),
     *(row(vote["prompt"], vote["rejected"], vote["chosen"], who="cy") for vote in feedback(3, 7)),
 ]
+# Placeholders make all the prompts about mail equal, in both splits.
+PLACEHOLDERS = {"minimize.policy.EMAIL": "redact"}
 
 
 def data_versions(project):
@@ -33,7 +35,7 @@ def data_versions(project):
 
 @pytest.fixture(scope="module")
 def chunked(new_project):
-    project = new_project(FIRST + feedback(100) + LEAVER + LAST)
+    project = configure(new_project(FIRST + feedback(100) + LEAVER + LAST), PLACEHOLDERS)
     configure(project, {"compute": {"piece_rows": 20, "workers": 2}}).run("relabelled")
     return project
 
@@ -52,7 +54,7 @@ def test_after_an_erasure_chunks_give_what_one_table_gives(chunked, new_project,
     assert all(1 <= tasks_run.count(task) <= 2 for task in ("describe", "minimize_in_worker"))
     assert files_holding(chunked.folder / ".headwater", "zqxplumbago") == []
 
-    whole = new_project(FIRST + feedback(100) + LAST, key_of=chunked)
+    whole = configure(new_project(FIRST + feedback(100) + LAST, key_of=chunked), PLACEHOLDERS)
     shown = whole.run("relabelled")["assets"]
     assert data_versions(chunked) == data_versions(whole)
     reasons = {reason for asset in shown.values() for reason in asset["dropped"]}
