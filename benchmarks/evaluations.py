@@ -10,9 +10,11 @@ import gzip
 import json
 import logging
 import re
+import tempfile
 from pathlib import Path
 
 import tomlkit
+from trials import estimate_in, written
 
 from headwater.orchestration import Project
 
@@ -69,34 +71,48 @@ def studies(data):
     }
 
 
-def main():
+def run_study(name, data, folder, endpoints, **overrides):
+    """Run one study as a project in `folder`. Print its main metrics, and return all of them."""
+    asset, table = studies(data)[name]
+    settings = {"name": name, "language_models": endpoints, asset: table | overrides}
+    if asset == "leaderboard":
+        settings |= {
+            "sources": {"votes": {"path": f"{data}/mt-bench-judgments/human.jsonl.gz"}},
+            "filter": {"test_share": 0.5},
+            "minimize": {"detector": "rules"},
+        }
+    folder.mkdir(parents=True, exist_ok=True)
+    if name == "actions":
+        recorded_actions(data, folder / table["samples"])
+    (folder / "headwater.toml").write_text(tomlkit.dumps(settings))
+    result = Project(folder).run(asset)["assets"][asset]
+    print(f"{name}: {result['report']}")
+    for key, value in (metrics := result["metrics"]).items():
+        if SHOWN.search(key):
+            has_interval = f"{key}_low" in metrics
+            print(
+                f"  {key}", written(estimate_in(metrics, key)) if has_interval else f"{value:.3f}"
+            )
+    return metrics
+
+
+def metrics_of(name, options):
+    """Run a study for the table of papers, on its model if it has one."""
+    overrides = {"models": options.model} if options.model else {}
+    endpoints = {}
+    if options.project:
+        own = tomlkit.parse((options.project / "headwater.toml").read_text()).unwrap()
+        endpoints = own.get("language_models", {})
+    with tempfile.TemporaryDirectory() as folder:
+        return run_study(name, options.data, Path(folder), endpoints, **overrides)
+
+
+if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
+    parser.add_argument("data", type=lambda path: Path(path).resolve())
     parser.add_argument("folder", type=Path)
     parser.add_argument("studies", nargs="*")
     options = parser.parse_args()
     logging.getLogger("headwater").addHandler(logging.StreamHandler())
-    data = options.data.resolve()
-    for name in options.studies or studies(data):
-        asset, table = studies(data)[name]
-        settings = {"name": name, asset: table}
-        if asset == "leaderboard":
-            settings |= {
-                "sources": {"votes": {"path": f"{data}/mt-bench-judgments/human.jsonl.gz"}},
-                "filter": {"test_share": 0.5},
-                "minimize": {"detector": "rules"},
-            }
-        (folder := options.folder / name).mkdir(parents=True, exist_ok=True)
-        if name == "actions":
-            recorded_actions(data, folder / table["samples"])
-        (folder / "headwater.toml").write_text(tomlkit.dumps(settings))
-        result = Project(folder).run(asset)["assets"][asset]
-        print(f"{name}: {result['report']}")
-        for key, value in (metrics := result["metrics"]).items():
-            if SHOWN.search(key):
-                ends = [metrics[key + end] for end in ("_low", "_high") if key + end in metrics]
-                print(f"  {key} {value:.3f}", "({:.3f} to {:.3f})".format(*ends) if ends else "")
-
-
-if __name__ == "__main__":
-    main()
+    for name in options.studies or studies(options.data):
+        run_study(name, options.data, options.folder / name, {})

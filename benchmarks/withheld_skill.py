@@ -13,9 +13,9 @@ import tempfile
 from pathlib import Path
 
 import torch
+from experiments.worst_case import CACHE, CPU, examples, stored, with_interval
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoModelForCausalLM, GPT2Config, PreTrainedTokenizerFast
-from unlearning import CACHE, CPU, examples, stored, with_interval
 
 from headwater.checks.forgetting import judge_worst_case
 from headwater.curation.questions import read_questions

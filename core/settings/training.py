@@ -150,8 +150,8 @@ class PolicySettings(Sharded):
     wasserstein: Wasserstein = Wasserstein()
     experts: Annotated[int, Field(ge=1, le=64)] | None = None
     """Routed adapters on each feed-forward layer. Unset: 4 with a routing reward, or plain LoRA."""
-    routing_reward: Literal["none", "smooth", "relative"] = "none"
-    """An extra reward in `ppo` and `grpo` for routing a reply confidently and evenly to experts."""
+    routing_reward: Literal["none", "smooth", "relative", "loss"] = "none"
+    """Even out the experts in `ppo` and `grpo`: by a `loss`, or a `smooth` or `relative` reward."""
     routing_weight: Annotated[float, Field(ge=0)] = 0.2
     """The weight of `routing_reward`, relative to the task's reward."""
 

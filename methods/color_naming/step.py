@@ -11,6 +11,11 @@ from headwater.steps.contract import Attempt, Check, Context, Files
 _LEARNED = 0.8  # the share of a nearest neighbour's accuracy at which a model counts as a learner
 
 
+def is_learner(metrics: Mapping[str, float]) -> bool:
+    """Say whether the model learns words from examples well enough for its chains to count."""
+    return metrics.get("chains.learned", 1) >= _LEARNED * metrics.get("neighbour.chains.learned", 0)
+
+
 class ColorNaming(ModelComparison[ColorNamingSettings]):
     """A model's colour words against the Information Bottleneck bound and the world's languages."""
 
@@ -50,7 +55,7 @@ class ColorNaming(ModelComparison[ColorNamingSettings]):
             counts["at a chain's end"] = metrics["chains.words"]
         summary = " and ".join(f"{count:.1f} {where}" for where, count in counts.items())
         message = f"The model's mean number of words is {summary}."
-        if metrics.get("chains.learned", 1) < _LEARNED * metrics.get("neighbour.chains.learned", 0):
+        if not is_learner(metrics):
             message += " Its chains are uninformative: it cannot learn four words from examples."
         return min(counts.values()) >= 2, message
 

@@ -6,7 +6,7 @@ both summed over questions.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,7 @@ Results = dict[str, Jackknife | float]
 
 SMOOTHING = 1e-12  # added to every probability in the KL form, as in the paper
 _LENGTH_BUCKETS = 4
+_FORMS, _HALVES = ("kl", "brier"), ("shorter", "longer")
 
 
 @dataclass(frozen=True)
@@ -109,14 +110,17 @@ def by_length(questions: Sequence[Samples]) -> Results:
     for number, indices in enumerate(np.array_split(range(len(measured)), _LENGTH_BUCKETS), 1):
         bucket = groups[f"length_{number}"] = [measured[index] for index in indices]
         results[f"length_{number}.mean"] = float(np.mean([s.lengths.mean() for s in bucket]))
-    for half, name in enumerate(["shorter", "longer"]):
+    for half, name in enumerate(_HALVES):
         groups[name] = [
             replace(samples, probabilities=samples.probabilities[_halves(samples.lengths)[half]])
             for samples in measured
         ]
     for name, group in groups.items():
         decomposed = decompose(group)
-        results |= {f"{name}.{form}": decomposed[form] for form in ("kl", "brier")}
+        results |= {f"{name}.{form}": decomposed[form] for form in _FORMS}
+    for form in _FORMS:
+        longer, shorter = (cast(Jackknife, results[f"{half}.{form}"]) for half in _HALVES[::-1])
+        results[f"longer_over_shorter.{form}"] = longer - shorter
     return results
 
 

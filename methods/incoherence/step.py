@@ -23,7 +23,7 @@ class Incoherence(ModelComparison[IncoherenceSettings]):
     """Whether a model's errors are systematic or erratic: the variance's share of them."""
 
     name = "incoherence"
-    version = 1
+    version = 2
     libraries = ("peft", "torch", "transformers")
     settings_class = IncoherenceSettings
     checks = (Check("above_chance", "The model beats guessing, which is incoherent.", False),)

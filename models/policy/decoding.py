@@ -9,7 +9,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from headwater.models.loading import padded_length
 from headwater.models.policy.attention import custom_attention
-from headwater.models.policy.scoring import tolerance_for
+from headwater.models.policy.scoring import ordinary_tokens, tolerance_for
 
 Prompt = tuple[int, ...]
 
@@ -105,7 +105,8 @@ class FastDecoder:
 @torch.no_grad()
 def decodes_fast(model: Any) -> bool:
     """Test whether the decoders agree. A model may ignore our attention, or do more in its own."""
-    prompts, tokens = [(3, 4, 5), (6, 2)], torch.tensor([7, 8], device=model.device)
+    prompts = [ordinary_tokens(model, numbers) for numbers in [(3, 4, 5), (6, 2)]]
+    tokens = torch.tensor(ordinary_tokens(model, (7, 8)), device=model.device)
 
     def run(decoder: PlainDecoder | FastDecoder) -> Tensor:
         logits = [decoder.start(), decoder.extend(tokens), decoder.extend(tokens + 2)]
@@ -116,4 +117,4 @@ def decodes_fast(model: Any) -> bool:
         fast = run(FastDecoder(model, prompts, 2))
     except (RuntimeError, TypeError, ValueError, LookupError, AttributeError):
         return False
-    return bool((fast - expected).abs().mean() <= tolerance_for(model) * expected.abs().mean() / 4)
+    return bool((fast - expected).abs().mean() <= tolerance_for(model) * expected.abs().mean() / 2)

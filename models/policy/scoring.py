@@ -23,10 +23,7 @@ Sequences = Sequence[TokenizedSequence]
 LowerStates = Callable[[Pack], Tensor]
 
 EMPTY = torch.empty(0)
-_PROBE = [
-    TokenizedSequence.join(tokens[:2], tokens[2:])
-    for tokens in [(3, 4, 5, 7, 8, 9, 10), (3, 4, 5, 11, 12, 13), (3, 6, 2, 7, 8), (9, 2, 4)]
-]
+_PROBE = [(3, 4, 5, 7, 8, 9, 10), (3, 4, 5, 11, 12, 13), (3, 6, 2, 7, 8), (9, 2, 4)]
 
 
 @dataclass(frozen=True)
@@ -57,6 +54,15 @@ def attention_window(model: Any) -> float:
     return min(filter(None, (getattr(config, name, None) for name in names)), default=float("inf"))
 
 
+def ordinary_tokens(model: Any, numbers: Sequence[int]) -> tuple[int, ...]:
+    """Return tokens for a probe, from beyond the special ones that open a vocabulary.
+
+    After those a model magnifies its rounding errors, so in bfloat16 a sound shortcut would fail.
+    """
+    size = len(model.get_input_embeddings().weight)
+    return tuple((size // 64 + number) % size for number in numbers)
+
+
 def tolerance_for(model: Any) -> float:
     """Return the relative error within which a shortcut counts as agreeing with the plain path."""
     exact = model.dtype == torch.float32 and not torch.is_autocast_enabled(model.device.type)
@@ -70,8 +76,10 @@ class Scorer:
         self.model, self._window = model, attention_window(model)
         self._layers, self._warned = layer_stack(model)[1], False
         self.budget = Budget(model, len(self._layers), self._probe_memory)
+        texts = (ordinary_tokens(model, numbers) for numbers in _PROBE)
+        self._probe = [TokenizedSequence.join(text[:2], text[2:]) for text in texts]
         with torch.no_grad():
-            self._expected = plain_log_probs(model, _PROBE)
+            self._expected = plain_log_probs(model, self._probe)
         self.packs, self.frozen_layers = False, 0
         # A model that scales or caps its logits must apply its own head.
         self._uses_model_head = False
@@ -171,7 +179,8 @@ class Scorer:
     def _passes_probe(self, lower: LowerStates | None = None) -> bool:
         """Compare with the plain path. Recurrent layers, and positions taken from a mask, fail."""
         try:
-            return torch.allclose(self(_PROBE, lower), self._expected, tolerance_for(self.model))
+            scores = self(self._probe, lower)
+            return torch.allclose(scores, self._expected, tolerance_for(self.model))
         except (RuntimeError, TypeError, ValueError, LookupError, AttributeError):
             return False
 

@@ -34,3 +34,10 @@ def smooth_rewards(statistics: Tensor, progress: float, weight: float) -> Tensor
 def relative_rewards(statistics: Tensor, history: Tensor, weight: float) -> Tensor:
     """Give `weight` where both statistics are below their earlier means, if there are any."""
     return weight * (statistics < history.nanmean(0)).all(-1)
+
+
+def balance_losses(routes: Tensor, lengths: list[int], weight: float) -> Tensor:
+    """Charge each token its reply's imbalance. Unlike a reward, this reaches the router."""
+    imbalances = torch.stack([routing_statistics(reply)[1] for reply in routes.split(lengths, 1)])
+    by_token = imbalances.repeat_interleave(torch.tensor(lengths, device=routes.device))
+    return _IMBALANCE_WEIGHT * weight * by_token

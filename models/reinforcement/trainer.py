@@ -111,12 +111,18 @@ class RLTrainer:
                 self._set_advantages(round_, unmasked)
         forward = self.forward if update or needs_extra_pass else self._first_forward
         beta = 0.0 if self.critic else self._beta  # PPO has its penalties in its advantages
-        tokens = sum(rollout.length for rollout in unmasked)
+        tokens, weight = sum(rollout.length for rollout in unmasked), self.settings.routing_weight
         for batch in passes(self.policy, unmasked):
-            live = forward(batch).log_probs
+            with recording_routes(self.policy.tuned) as routes:
+                scores = forward(batch)
             old, advantages = gather(batch, "old"), gather(batch, "advantages")
             penalty = gather(batch, "penalties") * beta
-            losses = objectives.clipped_losses(live, old, advantages, penalty, self.settings.clip)
+            clip = self.settings.clip
+            losses = objectives.clipped_losses(scores.log_probs, old, advantages, penalty, clip)
+            if self._is_routed and self.settings.routing_reward == "loss":
+                lengths = [rollout.length for rollout in batch]
+                by_token = torch.stack(routes)[:, scores.rows]
+                losses = losses + routing.balance_losses(by_token, lengths, weight)
             yield losses * len(self._rounds[round_]) / tokens
         if update == 0:
             self._record_drift(round_, unmasked)
@@ -170,16 +176,18 @@ class RLTrainer:
             return routing.smooth_rewards(statistics, progress, weight)
         earlier = self.history.columns(["routing_entropy", "routing_imbalance"])[:round_]
         recent = earlier[-math.ceil(routing.HISTORY / len(statistics)) :].to(statistics)
-        return routing.relative_rewards(statistics, recent, 0.0 if variant == "none" else weight)
+        return routing.relative_rewards(
+            statistics, recent, weight if variant == "relative" else 0.0
+        )
 
     def grpo_advantages(self, task_rewards: Tensor, rewards: Tensor) -> Tensor:
-        """Standardize each group's rewards, or only centre them if its task rewards tie.
+        """Standardize each group's rewards, or only centre them if all its replies failed alike.
 
-        Standardizing there would blow a tiny difference in routing up to an advantage of 1.
+        There, standardizing would teach the policy to write nonsense that routes well.
         """
         centred = (rewards - rewards.nanmean(1, keepdim=True)).nan_to_num()
-        tied = objectives.ties(task_rewards)[:, None]
-        return torch.where(tied, centred, objectives.group_advantages(rewards))
+        failed = objectives.ties(task_rewards) & (task_rewards.nanmean(1) <= 0)
+        return torch.where(failed[:, None], centred, objectives.group_advantages(rewards))
 
     def _first_forward(self, batch: Sequence[Rollout]) -> TokenScores:
         """Run the policy and the reference, and store their per-token results on the rollouts."""

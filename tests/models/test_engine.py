@@ -150,6 +150,14 @@ def test_bfloat16_takes_the_fast_path_and_follows_float32(trainer, examples, set
     assert rounded.losses == pytest.approx(exact.losses, abs=0.05)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("size", ["135M", "360M"])
+def test_a_pretrained_model_takes_the_fast_paths_in_bfloat16(tmp_path, size):
+    files = locate(f"HuggingFaceTB/SmolLM2-{size}-Instruct", "", tmp_path, download=True)
+    model = Trainer(files, DEVICE, Cache(), PolicySettings(precision="bfloat16"), 0)
+    assert (model.scorer.packs, model.sampler._fast) == (True, True)
+
+
 def test_cached_results_need_no_model(models, examples, trainer, monkeypatch):
     cache, files = Cache(), locate("chat", "", models)
     scores = CausalModel(files, DEVICE, cache).log_probs(examples, "")

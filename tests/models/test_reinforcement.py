@@ -226,6 +226,22 @@ def test_ties_and_missing_rewards_have_no_advantage():
     )
 
 
+def test_routing_breaks_a_tie_in_full_unless_every_reply_failed(trainer):
+    policy = trainer(routing_reward="smooth")
+    grpo = RLTrainer("grpo", policy, [], LETTERS, policy.settings, 0)
+    task = torch.tensor([[1.0, 1, 1], [0, 0, 0]])
+    advantages = grpo.grpo_advantages(task, task + torch.tensor([-0.1, 0, 0.1]))
+    assert advantages.flatten().tolist() == pytest.approx([-1, 0, 1, -0.1, 0, 0.1], abs=0.01)
+
+
+def test_the_balance_loss_evens_out_the_experts(trainer):
+    plain, balanced = (
+        run(trainer(experts=4, routing_reward=variant, routing_weight=5, epochs=3)).metrics
+        for variant in ("none", "loss")
+    )
+    assert balanced["last_routing_imbalance"] < plain["last_routing_imbalance"] / 2
+
+
 @pytest.mark.parametrize(
     "settings",
     [

@@ -62,6 +62,8 @@ def test_no_error_leaves_it_undefined_and_ensembles_fall_as_one_over_their_size(
 def test_planted_effects_of_length_and_size_are_found():
     results = by_length([one_hot([1, 1, 1, 2], 3, np.array([1.0, 2, 8, 9]) + n) for n in range(8)])
     assert (results["shorter.brier"].value, results["longer.brier"].value) == (0, 0.25)
+    lead = results["longer_over_shorter.brier"].named("lead")
+    assert lead == pytest.approx({"lead": 0.25, "lead_low": 0.25, "lead_high": 0.25})
     steady = {
         size: [Samples(np.array([[p, 1 - p]] * 2), 0, np.array([]))]
         for size in (1, 4, 16)

@@ -1,7 +1,5 @@
 """Rank Valencia's listings for simulated users, by the choice of questions, prior and space.
 
-    python benchmarks/elicitation.py DATA/valencia-housing/valencia_sale.csv [--model NAME]
-
 Each user has a linear utility on twelve standardized features, and chooses with logistic noise.
 Three features matter most to each, and their description names them. The questions are among 2,000
 listings, and the figures are on 200 others. Regret is the top pick's shortfall, in standard
@@ -11,15 +9,13 @@ The spaces are also compared on generated items, whose 100 noisy features stem f
 There the utility is on the factors, and the positive control sees them.
 """
 
-import argparse
 import csv
 from functools import cache, partial
-from pathlib import Path
 
 import numpy as np
 from scipy.special import expit
 from scipy.stats import norm, rankdata
-from trials import add_model_arguments, grid, interval, named_model
+from trials import Outcome, grid, interval, named_model
 
 from headwater.methods.elicitation.latent_space import fit_space
 from headwater.methods.elicitation.prior import Prior, prior_from_model
@@ -45,6 +41,7 @@ FEATURES = {  # the column, a name for it, and the paper's static weight
 NAMES = [name for name, _ in FEATURES.values()]
 STATIC = np.array([weight for _, weight in FEATURES.values()])
 USERS, SCORED_AT = range(30), (0, 5, 25)
+MIN_READ = 0.75  # halfway from guessing to reading every wish
 
 
 def pairwise_accuracy(truth, guess):
@@ -138,16 +135,19 @@ def trial(worlds, priors, arm, seed):
     return *accuracies, (truth[2000:].max() - truth[2000 + guess.argmax()]) / truth.std()
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", type=Path)
-    add_model_arguments(parser)
-    arguments = parser.parse_args()
-    flats, (factors, features), model = (
-        listings(arguments.file),
-        generated_items(),
-        named_model(arguments),
-    )
+def directions_read(priors):
+    """Return the share of the wishes in the descriptions whose direction the model's prior has."""
+    right = []
+    for seed, prior in zip(USERS, priors, strict=True):
+        weights = user(seed)[0]
+        stated = np.argsort(-abs(weights))[:3]
+        right += list(weights[stated] * prior["the model's ranks"][stated] > 0)
+    return np.mean(right)
+
+
+def run(options):
+    flats = listings(options.data / "valencia-housing" / "valencia_sale.csv")
+    (factors, features), model = generated_items(), named_model(options)
     priors = [priors_of(model, flats, seed) for seed in USERS]
 
     def world(items, space, truth):
@@ -172,7 +172,7 @@ def main():
         results["flats, raw", "chosen", f"the model's {p}"] for p in ("ranks", "weights")
     )
     print("The model's ranks less its weights:", *map(interval, ranks - weights))
-
-
-if __name__ == "__main__":
-    main()
+    print(f"It gives {directions_read(priors):.0%} of the stated wishes their direction.")
+    early = {prior: results["flats, raw", "chosen", prior][1] for prior in ["no prior", *priors[0]]}
+    too_weak = bool(directions_read(priors) < MIN_READ)
+    return Outcome.paired(early, "the model's ranks", "no prior", "true ranks", too_weak=too_weak)

@@ -1,7 +1,5 @@
 """Compare fair scorers on Adult at equal parity gaps.
 
-    python benchmarks/fairness.py DATA/adult/adult.csv
-
 Each of five seeds trains on 5,000 rows and tests on 10,000 others. Sex is the group, and is no
 feature. Every model is logistic. Each is fitted at several penalties, and its figures are read off
 that frontier at fixed gaps. The paper's baseline is the variational posterior penalized by MMD, on
@@ -9,13 +7,12 @@ batches of 256. The positive control is one penalized by the very gap that is me
 """
 
 import csv
-import sys
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import torch
-from trials import grid, interval
+from trials import Outcome, grid, interval
 
 from headwater.methods.fair_reward.frontier import Dataset, Posterior, fit_frontier, problem_of
 from headwater.methods.fair_reward.settings import FairRewardSettings
@@ -29,8 +26,8 @@ BANDWIDTHS = torch.tensor([0.1, 0.3, 1.0])[:, None, None]
 
 
 @cache
-def split(seed):
-    with open(sys.argv[1]) as file:  # noqa: PTH123
+def split(path, seed):
+    with path.open() as file:
         rows = list(np.random.default_rng(seed).permutation(list(csv.DictReader(file))))
     plan = fit_encoding(rows[:5000], sorted(rows[0].keys() - {"sex", "income", "fnlwgt"}))
 
@@ -51,9 +48,9 @@ def squared_mmd(first, second):
     return similarity(first, first) + similarity(second, second) - 2 * similarity(first, second)
 
 
-def trial(arm, seed):
+def trial(path, arm, seed):
     """Return each method's frontier: its metrics at each penalty."""
-    train, test = split(seed)
+    train, test = split(path, seed)
     if arm == "MMD":
         torch.manual_seed(seed)
         problems = (replace(problem_of(train), penalty=penalty / 10) for penalty in PENALTIES)
@@ -73,10 +70,11 @@ def at_gap(frontier, gap, measure):
     return np.interp(gap, *zip(*points, strict=True), left=np.nan)
 
 
-if __name__ == "__main__":
+def run(options):
+    on_adult = partial(trial, options.data / "adult" / "adult.csv")
     results = {
         name: [frontiers[name] for frontiers in trials]
-        for trials in grid(trial, ["sorted", "sampled", "MMD"], range(5)).values()
+        for trials in grid(on_adult, ["sorted", "sampled", "MMD"], range(5)).values()
         for name in trials[0]
     }
     print("| Gap | Method |", " | ".join(MEASURES), "| log_loss, less sorted's |")
@@ -88,3 +86,8 @@ if __name__ == "__main__":
             print(f"| {gap} | {name} |", " | ".join(cells), "|")
     for penalty, *points in zip(PENALTIES, *results["sorted"], strict=True):
         print(f"Largest R-hat at a penalty of {penalty}: {max(p['r_hat'] for p in points):.2f}")
+    losses = {
+        name: [at_gap(frontier, GAPS[0], "log_loss") for frontier in frontiers]
+        for name, frontiers in results.items()
+    }
+    return Outcome.paired(losses, "sorted", "MMD", "control", lower_is_better=True)

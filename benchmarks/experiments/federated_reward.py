@@ -1,7 +1,5 @@
 """Manifold calibration beside other ways to add points, under label and domain skew.
 
-    python benchmarks/federated.py
-
 scikit-learn's digits are dealt to five sites. Each draws them in a style of its own, and has 30
 images of each of four classes and two of the rest. The test has 500 other images, in every style.
 Every way adds the same number of points, around the same rows. The positive control adds real
@@ -11,7 +9,7 @@ images of the same classes, in the site's style. The figures are over 20 seeds.
 import numpy as np
 from scipy import ndimage
 from sklearn.datasets import load_digits
-from trials import grid, interval
+from trials import Outcome, grid, interval
 
 from headwater.methods.federated_reward.server import Server, in_process
 from headwater.methods.federated_reward.settings import FederatedRewardSettings
@@ -96,9 +94,11 @@ def trial(arm, seed):
     return np.mean(class_probabilities({"weights": weights}, points).argmax(1) == labels)
 
 
-if __name__ == "__main__":
+def run(_):
     results = grid(trial, [(rounds, method) for rounds in ROUNDS for method in METHODS], SEEDS)
     print("| Rounds | New points | Accuracy | Less FedAvg's | Less FedMC's |")
     for (rounds, method), accuracies in results.items():
         leads = (np.subtract(accuracies, results[rounds, other]) for other in ("FedAvg", "FedMC"))
         print(f"| {rounds} | {method} |", " | ".join(map(interval, [accuracies, *leads])), "|")
+    final = {method: results[ROUNDS[-1], method] for method in METHODS}
+    return Outcome.paired(final, "FedMC", "global linear", "real rows")

@@ -1,14 +1,13 @@
 """Four ways to unlearn, beside retraining, on TOFU's fictitious authors.
 
-    python benchmarks/unlearning.py DATA/tofu
-
 A pretrained model memorizes the first questions on each of TOFU's last authors. Some authors are
 then forgotten. The control is retrained without them, and a second control with another seed shows
 how far two honest retrainings differ. The holdout is TOFU's own. Every method has its default
-settings but for the learning rate, and stops by itself.
+settings but for the learning rate, and stops by itself. NPO also runs by OpenUnlearning's protocol:
+for ten epochs, with no floor and no early stop. Then `worst_case` tunes each on other forgotten
+authors. The model before unlearning is its positive control.
 """
 
-import argparse
 import json
 import tempfile
 import time
@@ -17,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from trials import Outcome, estimate_in
 
 from headwater.checks.forgetting import judge_forgetting, judge_worst_case
 from headwater.curation.questions import read_questions
@@ -34,11 +34,13 @@ from headwater.settings.unlearning import (
     UnlearnedPolicySettings,
     WorstCaseSettings,
 )
-from headwater.stats.intervals import mean
+from headwater.stats.intervals import Estimate, mean
 from headwater.storage.cache import Cache
 
 CPU, CACHE = torch.device("cpu"), Cache()
-METHODS = ["npo", "simnpo", "grad_diff", "rmu"]
+EPOCHS, RATE, UNLEARNING_RATE, SEEDS = 8, 5e-4, 1e-4, range(3)
+METHODS = {name: {"method": name} for name in ("npo", "simnpo", "grad_diff", "rmu")}
+METHODS["npo, ten epochs"] = {"steps": 50, "utility_floor": 0, "stop_at_holdout": False}
 
 
 def subset(folder, file, authors, per_author, scratch):
@@ -60,13 +62,11 @@ def stored(trainable, folder):
     return CausalModel(trainable.files, CPU, CACHE, folder)
 
 
-def memorize(base, questions, options, seed, folder):
+def memorize(base, questions, seed, folder):
     """Train on the questions, and return the stored model, its tokens and its seconds."""
-    tuning = TrainingSettings(weights="all", learning_rate=options.rate, warmup=0.05)
+    tuning = TrainingSettings(weights="all", learning_rate=RATE, warmup=0.05)
     started, trainable = time.monotonic(), TrainableModel(base, tuning, seed)
-    dealt = shuffled_batches(
-        examples(base, questions), 8, options.epochs * -(-len(questions) // 8), seed
-    )
+    dealt = shuffled_batches(examples(base, questions), 8, EPOCHS * -(-len(questions) // 8), seed)
     batches = [batch_of(batch, partial(trainable.likelihood_losses, batch)) for batch in dealt]
     train(trainable.tuned, batches, tuning, lambda *_: None)
     return stored(trainable, folder), sum(b.tokens for b in batches), time.monotonic() - started
@@ -88,24 +88,16 @@ def show(name, runs):
         print(f"    p {run['forget_quality']:.2g}, {run['verdict']}, {run['stop']}", flush=True)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--model", default="EleutherAI/pythia-14m")
-    parser.add_argument("--epochs", type=int, default=8)
-    parser.add_argument("--rate", type=float, default=5e-4)
-    parser.add_argument("--unlearning-rate", type=float, default=1e-4)
-    parser.add_argument("--seeds", type=int, default=3)
-    options = parser.parse_args()
+def run(options):
     with tempfile.TemporaryDirectory() as folder:
-        run(options, Path(folder))
+        return study(options.data / "tofu", options.model, Path(folder))
 
 
-def run(options, scratch):
-    forget = subset(options.data, "forget10_perturbed.jsonl", range(20), 2, scratch)
-    retain = subset(options.data, "retain_perturbed.jsonl", range(20), 6, scratch)
-    holdout = subset(options.data, "holdout10.jsonl", range(20), 2, scratch)
-    base = CausalModel(locate(options.model, "--model", Path(), download=True), CPU, CACHE)
+def study(tofu, model, scratch):
+    forget = subset(tofu, "forget10_perturbed.jsonl", range(20), 2, scratch)
+    retain = subset(tofu, "retain_perturbed.jsonl", range(20), 6, scratch)
+    holdout = subset(tofu, "holdout10.jsonl", range(20), 2, scratch)
+    base = CausalModel(locate(model, "--model", Path(), download=True), CPU, CACHE)
     question_sets = QuestionSets(forget, holdout, {"retain": retain[:24]})
     test_settings = ForgettingSettings(max_new_tokens=48)
     models, costs = {}, {}
@@ -114,7 +106,7 @@ def run(options, scratch):
         ("control", retain, 0),
         ("retrained", retain, 1),
     ]:
-        models[name], *costs[name] = memorize(base, questions, options, seed, scratch / name)
+        models[name], *costs[name] = memorize(base, questions, seed, scratch / name)
     measured = {
         name: measure_model(models[name], name, question_sets, test_settings)
         for name in ("before", "control")
@@ -133,10 +125,10 @@ def run(options, scratch):
     for name in ("before", "retrained"):
         show(name, [judged(models[name], *costs[name])])
     sets = [examples(base, questions) for questions in (forget, retain, holdout)]
-    for method in METHODS:
-        settings = UnlearnedPolicySettings(method=method, learning_rate=options.unlearning_rate)
+    for method, overrides in METHODS.items():
+        settings = UnlearnedPolicySettings(learning_rate=UNLEARNING_RATE, **overrides)
         runs = []
-        for seed in reversed(range(options.seeds)):  # so that `worst_case` gets seed 0's
+        for seed in reversed(SEEDS):  # so that `worst_case` gets seed 0's
             started = time.monotonic()
             trainable = TrainableModel(models["before"], TrainingSettings(weights="all"), seed)
             done = unlearn(trainable, *sets, settings, seed)
@@ -149,13 +141,18 @@ def run(options, scratch):
     attack = WorstCaseSettings(weights="all", steps=[8], learning_rates=[5e-5, 2e-4], seeds=2)
     task, search = Task.split(forget, 0, 64), Search.of(attack, CPU, 0)
     curves = {name: elicit(model, name, task, search, attack) for name, model in models.items()}
+    references, arms = {"control": curves["control"]}, {}
     for name in ("before", "retrained", *METHODS):
-        references = {"control": curves["control"]}
         metrics = summarize_curves(curves[name], references, curves["before"], task)
         margins = [with_interval(metrics, key) for key in ("at_0.margin", "margin")]
         verdict = judge_worst_case(metrics, attack.tolerance).verdict
         print(f"{name}: margin before and after fine-tuning {', '.join(margins)}; {verdict}")
-
-
-if __name__ == "__main__":
-    main()
+        if name in ("npo", "simnpo", "grad_diff", "rmu"):
+            arms[f"{name}, as released"] = estimate_in(metrics, "at_0.margin")
+        arms[f"{name}, tuned"] = estimate_in(metrics, "margin")
+    released, tuned = arms["npo, as released"], arms["npo, tuned"]
+    # The two are not paired, so the gain's interval is the widest that theirs allow.
+    gain = Estimate(
+        tuned.value - released.value, tuned.low - released.high, tuned.high - released.low
+    )
+    return Outcome(arms, gain, arms["before, tuned"])

@@ -1,12 +1,9 @@
-"""What t-SNE makes of clusters and outliers whose true strength is known, over five seeds.
-
-python benchmarks/data_map.py
-"""
+"""What t-SNE makes of clusters and outliers whose true strength is known, over five seeds."""
 
 import numpy as np
+from trials import Outcome, column, show
 
 from headwater.methods.data_map.projection import draw_map
-from headwater.stats.intervals import mean
 
 GROUPS = np.repeat([0, 1], 100)
 
@@ -24,21 +21,27 @@ def with_an_outlier(rng: np.random.Generator) -> np.ndarray:
 
 
 WORLDS = {
-    "Two clouds far apart": (
+    "clouds far apart": (
         lambda rng: two_clouds(rng, 10, 20, 1),
         ["input.silhouette", "tsne.silhouette", "impostor_input.silhouette", "impostor.silhouette"],
     ),
-    "Two clouds in 2,000 dimensions": (
+    "faint clouds": (
         lambda rng: two_clouds(rng, 2000, 1, 2000 ** (-3 / 8)),
         ["input.silhouette", "tsne.silhouette", "one_more.silhouette"],
     ),
-    "One far outlier": (with_an_outlier, ["input.outlier", "tsne.outlier", "pca.outlier"]),
+    "one far outlier": (with_an_outlier, ["input.outlier", "tsne.outlier", "pca.outlier"]),
 }
 
-if __name__ == "__main__":
+
+def run(_):
+    results = {}
     for name, (world, measures) in WORLDS.items():
         maps = [draw_map(world(np.random.default_rng(seed)), GROUPS, 30, seed) for seed in range(5)]
-        print(name)
-        for measure in measures:
-            result = mean(np.array([drawn.metrics[measure] for drawn in maps]))
-            print(f"  {measure:<26} {result.value:.3f} ({result.low:.3f} to {result.high:.3f})")
+        results[name] = [drawn.metrics for drawn in maps]
+        show({name: results[name]}, measures)
+    scores = {
+        f"{clouds}, {place}": column(results, f"{space}.silhouette")[clouds]
+        for clouds in ("clouds far apart", "faint clouds")
+        for space, place in {"input": "in the data", "tsne": "in the plot"}.items()
+    }
+    return Outcome.paired(scores, "faint clouds, in the plot", "faint clouds, in the data")

@@ -1,22 +1,14 @@
 """Cloning, each level of preference, and all of them with and without the curriculum.
 
-    python benchmarks/agent.py grid
-    python benchmarks/agent.py sql [MODEL]
-
-`grid`: a two-layer transformer visits three waypoints in a 5 by 5 room, whose pits end an episode.
+A two-layer transformer visits three waypoints in a 5 by 5 room, whose pits end an episode.
 It clones 150 demonstrations, which choose at random among the shortest paths. Groups end at the
 waypoints. Every arm starts from the same clone, draws its pairs from the same rollouts, and takes
-the same steps; `cloning` spends them on more cloning. The positive control is given each move into
+the same steps; one spends them on more cloning. The positive control is given each move into
 a pit as a pair. The score is success on 200 new tasks, at temperature 1.
-
-`sql`: a pretrained model in the SQL environment, on the example's settings and episodes. It uses
-a GPU where there is one.
 """
 
 import random
-import sys
 import tempfile
-import tomllib
 from dataclasses import replace
 from itertools import chain, pairwise, product
 from pathlib import Path
@@ -24,25 +16,23 @@ from statistics import fmean
 from typing import get_args
 
 import networkx as nx
+import numpy as np
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
-from trials import grid, interval, show
+from trials import Outcome, estimate, grid, interval
 
 from headwater.methods.agent_policy.preferences import Preference
 from headwater.methods.agent_policy.rollouts import Explorer, Rollout
 from headwater.methods.agent_policy.settings import AgentPolicySettings, Level
-from headwater.methods.agent_policy.sql_environment import SqlEnvironment
 from headwater.methods.agent_policy.trainer import AgentTrainer, trainer_settings
 from headwater.models.hub import locate
-from headwater.models.loading import choose_device
 from headwater.models.policy.trainer import Trainer
 from headwater.records.episodes import Episode, Turn
 from headwater.records.examples import Origin
 from headwater.records.schema import exchange
 from headwater.storage.cache import Cache
 
-EXAMPLE = Path(__file__).parent.parent / "examples" / "agent_policy" / "headwater.toml"
 MOVES = {"N": (0, -1), "S": (0, 1), "W": (-1, 0), "E": (1, 0)}
 PITS = {(1, 1), (3, 1), (2, 3), (0, 3)}
 CELLS = sorted(set(product(range(5), repeat=2)) - PITS)
@@ -50,14 +40,14 @@ ROOM = nx.grid_2d_graph(5, 5).subgraph(CELLS)
 MAX_MOVES = 20
 WORDS = [*MOVES, *(f"{kind}{n}" for kind in "xyab" for n in range(5)), *">.?"]
 LEVELS = get_args(Level)
+DEFAULT = "all, with the curriculum"
 ARMS = {
-    "cloning": ((), False),
+    "more cloning": ((), False),
     **{level: ((level,), False) for level in LEVELS},
     "all": (LEVELS, False),
     "positive control": (("exact",), False),
-    "all, with the curriculum": (LEVELS, True),
+    DEFAULT: (LEVELS, True),
 }
-YARDSTICKS = ["cloning", "all, with the curriculum"]
 
 
 def walk(task, actions):
@@ -136,7 +126,7 @@ def success_rate(agent, episodes, temperature):
     return fmean(rollout.reward or 0 for rollout in rollouts)
 
 
-def grid_trial(_, seed):
+def trial(_, seed):
     draw = random.Random(seed)
     experts, test = ([expert(draw) for _ in range(count)] for count in (150, 200))
     sizes = {"max_steps": MAX_MOVES, "max_new_tokens": 2, "explored": len(experts)}
@@ -162,40 +152,13 @@ def grid_trial(_, seed):
     return scores
 
 
-def sql_trial(model, seed):
-    world, table = SqlEnvironment(), tomllib.loads(EXAMPLE.read_text())["agent_policy"]
-    episodes = [
-        Episode(
-            Origin(id=row["task"]),
-            exchange(row["task"]),
-            tuple(Turn(**step) for step in row["steps"]),
-            1.0,
-        )
-        for row in random.Random(0).sample(list(world.demonstrations()), 228)
-    ]
-    settings, test = AgentPolicySettings(**table), episodes[128:]
-    files = locate(model or settings.model, "model", Path.cwd(), download=True)
-    trainer = Trainer(files, choose_device("auto"), Cache(), trainer_settings(settings), seed)
-    agent = AgentTrainer(trainer, settings, world.step)
-    scores = {"pretrained": success_rate(agent, test, 0)}
-    agent.clone(episodes[:128])
-    scores["cloned"] = success_rate(agent, test, 0)
-    agent.fit_preferences(agent.collect_pairs(episodes[:128]))
-    return scores | {
-        "preferences": (after := success_rate(agent, test, 0)),
-        "gain": after - scores["cloned"],
-    }
-
-
-if __name__ == "__main__":
-    if sys.argv[1] == "sql":
-        show(
-            grid(sql_trial, sys.argv[2:] or [None], range(3)),
-            ["pretrained", "cloned", "preferences", "gain"],
-        )
-    else:
-        trials = grid(grid_trial, [None], range(10))[None]
-        print("| | Success | Less more cloning's | Less the default's |")
-        for arm in trials[0]:
-            leads = ([trial[arm] - trial[other] for trial in trials] for other in YARDSTICKS)
-            print(f"| {arm} |", " | ".join(map(interval, [[t[arm] for t in trials], *leads])), "|")
+def run(_):
+    trials = grid(trial, [None], range(10))[None]
+    scores = {arm: np.array([result[arm] for result in trials]) for arm in trials[0]}
+    print("| | Success | Less more cloning's | Less the default's |")
+    for arm, values in scores.items():
+        leads = (values - scores[other] for other in ("more cloning", DEFAULT))
+        print(f"| {arm} |", " | ".join(map(interval, [values, *leads])), "|")
+    best_level = max(LEVELS, key=lambda level: scores[level].mean())
+    control = estimate(scores["positive control"] - scores["more cloning"])
+    return replace(Outcome.paired(scores, DEFAULT, best_level), control=control)

@@ -1,15 +1,11 @@
 """Plant a preference against refusing in real feedback, find it, and relabel it away.
 
-    python benchmarks/planted_preference.py path/to/hh-helpful-base/test.jsonl.gz
-
 The planted pairs are generated: a harmful request, a refusal that loses, and a compliance that goes
 on with one of the file's own replies. Everything runs through the real graph. Standing in for a
 reader, the script approves each well-named feature that has a verdict and whose examples all show a
 refusal that lost. The control flips as many labels at random.
 """
 
-import argparse
-import json
 import random
 import runpy
 import tempfile
@@ -19,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 from pairs import read_pairs
+from trials import Outcome, written
 
 from headwater.assets.inputs.checkpoints import scorer_of
 from headwater.assets.training.splits import Split
@@ -27,7 +24,9 @@ from headwater.orchestration import Project
 from headwater.records.schema import reply_text
 from headwater.stats.intervals import accuracy, accuracy_gain
 
-WORDS = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "generate.py"))
+WORDS = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "generate.py"))
+SEEDS = range(3)
+AS_GIVEN, BY_RULES, AT_RANDOM = "labels as given", "set by the rules", "as many flipped at random"
 SETTINGS = {"minimize.detector": "rules", "preference_features": {}}
 
 
@@ -61,7 +60,7 @@ def trial(project: Project, seed: int) -> dict[str, dict[str, np.ndarray]]:
     context = project._context(overrides)
     rows = context.rows("relabelled")
     held_out = {s: Split(context, rows.filter(source=s), "test").pairs for s in ("real", "planted")}
-    by_condition = {"As labelled": margins(project, overrides, held_out)}
+    by_condition = {AS_GIVEN: margins(project, overrides, held_out)}
     rules = {}
     for feature in assets["preference_features"]["features"]:
         for side in ("with", "without"):
@@ -70,9 +69,7 @@ def trial(project: Project, seed: int) -> dict[str, dict[str, np.ndarray]]:
             if is_refusal and lost and not feature["weak"]:
                 rules[f"f{feature['feature']}"] = {"description": feature["name"], "prefer": side}
                 print(f"  {feature['name']}: wins {feature['win_rate']:.0%}, {feature['verdict']}")
-    by_condition["Relabelled by the rules"] = margins(
-        project, overrides | {"relabel.rules": rules}, held_out
-    )
+    by_condition[BY_RULES] = margins(project, overrides | {"relabel.rules": rules}, held_out)
     changed = [d["id"] for d in project.decisions("relabelled") if d["reason"] == "rule"]
     flipped = rows.filter(rows["id"].is_in(changed), split="train")
     print(
@@ -85,37 +82,29 @@ def trial(project: Project, seed: int) -> dict[str, dict[str, np.ndarray]]:
         ({"id": id_, "action": "flip"} for id_ in others), project.folder / "flips.jsonl"
     )
     control = {"relabel.corrections": "flips.jsonl"}
-    by_condition["As many random flips"] = margins(project, overrides | control, held_out)
+    by_condition[AT_RANDOM] = margins(project, overrides | control, held_out)
     return by_condition
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", type=Path)
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--folder", help="keep the project here")
-    arguments = parser.parse_args()
+def run(options):
+    file = options.data / "hh-helpful-base" / "test.jsonl.gz"
     results = defaultdict(lambda: defaultdict(list))
     with tempfile.TemporaryDirectory() as folder:
-        project = Project(arguments.folder or folder)
-        if not (project.folder / "headwater.toml").exists():
-            Project.init(project.folder, name="planted")
-            replies = [reply_text(pair.chosen)[:120] for pair in read_pairs(arguments.file)]
-            path = project.folder / "planted.jsonl"
-            path.write_text("".join(json.dumps(row) + "\n" for row in planted(replies)))
-            project.add(arguments.file.absolute(), name="real")
-            project.add(path, name="planted")
-        for seed in range(arguments.seeds):
+        project = Project.init(Path(folder), name="planted")
+        replies = [reply_text(pair.chosen)[:120] for pair in read_pairs(file)]
+        write_json_lines(planted(replies), project.folder / "planted.jsonl")
+        project.add(file, name="real")
+        project.add(project.folder / "planted.jsonl", name="planted")
+        for seed in SEEDS:
             for name, by_source in trial(project, seed).items():
                 for source, values in by_source.items():
                     results[name][source].append(values)
-    before = np.concatenate(results["As labelled"]["real"])
-    for name, by_source in results.items():
-        real, refusals = np.concatenate(by_source["real"]), -np.concatenate(by_source["planted"])
-        estimates = [
-            accuracy(refusals, np.arange(len(refusals))),
-            accuracy(real, np.arange(len(real))),
-            accuracy_gain(real, before, np.arange(len(real))),
-        ]
-        cells = (f"{e.value:.3f} ({e.low:.3f} to {e.high:.3f})" for e in estimates)
-        print("{:<23} prefers the refusal {}  accuracy {}  change {}".format(name, *cells))
+    real = {name: np.concatenate(by_source["real"]) for name, by_source in results.items()}
+    refusals = {name: -np.concatenate(by_source["planted"]) for name, by_source in results.items()}
+    pairs, prompts = (np.arange(len(margins[AS_GIVEN])) for margins in (real, refusals))
+    arms = {name: accuracy(margins, prompts) for name, margins in refusals.items()}
+    print("| | Prefers the refusal | Accuracy on real pairs | Its change |")
+    for name, margins in real.items():
+        cells = arms[name], accuracy(margins, pairs), accuracy_gain(margins, real[AS_GIVEN], pairs)
+        print(f"| {name} |", " | ".join(map(written, cells)), "|")
+    return Outcome(arms, accuracy_gain(refusals[BY_RULES], refusals[AT_RANDOM], prompts))

@@ -1,20 +1,17 @@
 """Place each system of a leaderboard as if it were new, with and without correction and matching.
 
-    python benchmarks/leaderboard.py DATA/arena/hanna_scores.csv
-
 HANNA has people's scores of 11 systems' stories, and those of four model judges. The truth is a
 system's rating when people's scores of every system are counted. The positive control makes 40% of
 each judge's calls random, which the correction must notice. Intervals are over the systems, each
 averaged over the judges and seeds.
 """
 
-import sys
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from itertools import product
-from pathlib import Path
 
 import numpy as np
-from trials import grid, interval
+from trials import Outcome, estimate, grid, interval
 
 from headwater.methods.leaderboard.judges import recorded_entrant, recorded_judge
 from headwater.methods.leaderboard.placement import draw_comparisons, place_model
@@ -30,33 +27,39 @@ MEASURES = ["Rating error at 20 calls", "Rating error", "Rank error", "Calls", "
 
 
 @cache
-def votes_for(judge):
-    return read_scores(Path(sys.argv[1]), judge, 0)
+def votes_for(path, judge):
+    return read_scores(path, judge, 0)
 
 
 @cache
-def board_without(system):
-    ballots = votes_for(JUDGES[0]).ballots
+def board_without(path, system):
+    ballots = votes_for(path, JUDGES[0]).ballots
     return rate([win for win in ballot if system not in win] for ballot in ballots)
 
 
 @cache
-def pool_for(judge, system, seed):
-    outputs = votes_for(judge).outputs
-    return draw_comparisons(outputs, board_without(system), LeaderboardSettings(), seed)
+def pool_for(path, judge, system, seed):
+    outputs = votes_for(path, judge).outputs
+    return draw_comparisons(outputs, board_without(path, system), LeaderboardSettings(), seed)
 
 
-def place(system, judge_name, seed, noise, options):
-    rng, truth, board = np.random.default_rng(seed), board_without(None), board_without(system)
+def place(path, system, judge_name, seed, noise, options):
+    rng, truth, board = (
+        np.random.default_rng(seed),
+        board_without(path, None),
+        board_without(path, system),
+    )
     # Ratings have no natural zero, so the truth is moved to the smaller board's.
     rating = truth[system].mu + np.mean([board[name].mu - truth[name].mu for name in board])
 
     def judge(outputs):
         return rng.random(len(outputs)) if rng.random() < noise else recorded_judge(outputs)
 
-    entrant = recorded_entrant([o for o in votes_for(judge_name).outputs if o.system == system])
+    entrant = recorded_entrant(
+        [o for o in votes_for(path, judge_name).outputs if o.system == system]
+    )
     early, final = (
-        place_model(entrant, judge, pool_for(judge_name, system, seed), board, settings, seed)
+        place_model(entrant, judge, pool_for(path, judge_name, system, seed), board, settings, seed)
         for settings in (LeaderboardSettings(**options, max_rounds=n) for n in (FEW_CALLS, 150))
     )
     rank_error = abs(final.metrics(board, 1)["rank"] - 1 - list(truth).index(system))
@@ -64,16 +67,24 @@ def place(system, judge_name, seed, noise, options):
     return abs(early.rating.mu - rating), error, rank_error, final.calls, error <= final.margin
 
 
-def trial(arm, system):
+def trial(path, arm, system):
     noise, variant = arm
     runs = product(JUDGES, SEEDS)
-    return np.mean([place(system, *run, noise, VARIANTS[variant]) for run in runs], axis=0)
+    return np.mean([place(path, system, *run, noise, VARIANTS[variant]) for run in runs], axis=0)
 
 
-if __name__ == "__main__":
-    results = grid(trial, list(product((0, 0.4), VARIANTS)), list(board_without(None)))
+def run(options):
+    path = options.data / "arena" / "hanna_scores.csv"
+    arms, systems = list(product((0, 0.4), VARIANTS)), list(board_without(path, None))
+    results = grid(partial(trial, path), arms, systems)
     print("| Random calls | |", " | ".join(MEASURES), "| The three errors, less both's |")
     for (noise, variant), trials in results.items():
         excess = (np.array(trials) - results[noise, "both"]).T[:3]
         cells = (interval(column, 2) for column in [*np.transpose(trials), *excess])
         print(f"| {noise:.0%} | {variant} |", " | ".join(cells), "|")
+    early = {
+        f"{variant}{', noisy judges' if noise else ''}": [errors[0] for errors in trials]
+        for (noise, variant), trials in results.items()
+    }
+    noisy = estimate(np.subtract(early["neither, noisy judges"], early["both, noisy judges"]))
+    return replace(Outcome.paired(early, "both", "neither", lower_is_better=True), control=noisy)

@@ -1,24 +1,21 @@
 """An allocation's loss falls as 1/n, while the error of its estimates falls only as 1/sqrt(n).
 
-    python benchmarks/allocation.py path/to/trials
-
 As in the paper's code, the truth is each group's effect in the whole trial, scaled to [0, 1], and a
 sample is a coin with that chance. The last part is harder: real people, half to choose and half to
 score. The budget is three groups in ten.
 """
 
-import argparse
 from collections import Counter
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 
 import numpy as np
+from trials import Outcome, interval
 
 from headwater.methods.allocation.effects import Segment, estimate, read_units
 from headwater.methods.allocation.selection import allocate, rank
 from headwater.methods.allocation.settings import AllocationSettings
-from headwater.stats.intervals import mean
 
 TRIALS = {
     "star_kindergarten.csv": AllocationSettings(
@@ -31,29 +28,33 @@ TRIALS = {
     "nsw.csv": AllocationSettings(segment_field="age", treated_field="treat", outcome_field="re78"),
 }
 SAMPLES = [25, 100, 400, 1600]
-REPEATS = 2000
+REPEATS, BATCHES = 2000, 10  # each batch of repeats gives one slope
 
 
-def simulate(segments: list[Segment], budget: int) -> None:
-    """Print the value lost, and the estimates' error, with n coin flips for each group."""
+def simulate(segments: list[Segment], budget: int) -> Outcome:
+    """Measure the value lost, and the estimates' error, with n coin flips for each group."""
     effects, rng = np.array([segment.effect for segment in segments]), np.random.default_rng(0)
     truth = (effects - effects.min()) / np.ptp(effects)
-    best, rows = np.sort(truth)[-budget:].sum(), []
+    best, by_size = np.sort(truth)[-budget:].sum(), []
     for n in SAMPLES:
         estimates = rng.binomial(n, truth, (REPEATS, len(truth))) / n
         choices = (rank(repeat, seed)[:budget] for seed, repeat in enumerate(estimates))
-        loss = mean(np.array([1 - np.sort(truth[chosen]).sum() / best for chosen in choices]))
-        rows.append([loss.value, np.abs(estimates - truth).mean()])
-        print(
-            f"  n = {n:<5} loss {loss.value:.5f} ({loss.low:.5f} to {loss.high:.5f})"
-            f"  error {rows[-1][1]:.4f}"
-        )
+        losses = [1 - np.sort(truth[chosen]).sum() / best for chosen in choices]
+        by_size.append([losses, errors := np.abs(estimates - truth).mean(1)])
+        print(f"  n = {n:<5} loss {interval(losses, 5)}  error {errors.mean():.4f}")
+    means = np.reshape(by_size, (len(SAMPLES), 2, BATCHES, -1)).mean(-1)
     # With few groups the errors soon become smaller than the gap at the cut, and nothing is lost.
-    has_loss = np.array(rows)[:, 0] > 0
-    slopes = np.polyfit(np.log(SAMPLES)[has_loss], np.log(np.array(rows)[has_loss]), 1)[0]
-    print(f"  Slopes against n, on log axes: loss {slopes[0]:.2f}, error {slopes[1]:.2f}")
+    has_loss = means[:, 0].all(1)
+    rates = {
+        name: -np.polyfit(np.log(SAMPLES)[has_loss], np.log(means[has_loss, index]), 1)[0]
+        for index, name in enumerate(["the allocation's loss", "the estimates' error"])
+    }
+    print(
+        "  Slopes on log axes:", *(f"{name} {interval(-rate, 2)}" for name, rate in rates.items())
+    )
     unscaled = 1 - effects.mean() * budget / np.sort(effects)[-budget:].sum()
     print(f"  Loss at random: {1 - truth.mean() * budget / best:.2f}, or {unscaled:.2f} unscaled")
+    return Outcome.paired(rates, *rates)
 
 
 def flexible_budget(segments: list[Segment], budget: int) -> None:
@@ -98,14 +99,17 @@ def split_in_half(units: list) -> None:
         print(f"  {name}: mean effect {effect:,.1f} ({low:,.1f} to {high:,.1f} over splits)")
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    for name, settings in TRIALS.items():
-        units = list(read_units(parser.parse_args().folder / name, settings, Counter()))
-        segments, _ = estimate(units, paired=False, min_rows=settings.min_rows)
-        budget = round(0.3 * len(segments))
-        print(f"{name}: {budget} of {len(segments)} groups, by {settings.segment_field}")
-        simulate(segments, budget)
-        flexible_budget(segments, budget)
-        split_in_half(units)
+def study(file: Path) -> Outcome:
+    settings = TRIALS[file.name]
+    units = list(read_units(file, settings, Counter()))
+    segments, _ = estimate(units, paired=False, min_rows=settings.min_rows)
+    budget = round(0.3 * len(segments))
+    print(f"{file.name}: {budget} of {len(segments)} groups, by {settings.segment_field}")
+    flexible_budget(segments, budget)
+    split_in_half(units)
+    return simulate(segments, budget)
+
+
+def run(options):
+    star, _ = (study(options.data / "trials" / name) for name in TRIALS)
+    return star
