@@ -1,21 +1,19 @@
-"""Rank Valencia's listings for simulated users, by the choice of questions, prior and space.
+"""Does a language model's reading of a user's wishes save questions about Valencia's flats?
 
-Each user has a linear utility on twelve standardized features, and chooses with logistic noise.
-Three features matter most to each, and their description names them. The questions are among 2,000
-listings, and the figures are on 200 others. Regret is the top pick's shortfall, in standard
-deviations of utility. The true ranks are the positive control for a prior.
-
-The spaces are also compared on generated items, whose 100 noisy features stem from four factors.
-There the utility is on the factors, and the positive control sees them.
+Each generated user has a linear utility on twelve standardized features, and chooses with logistic
+noise. Three features matter most to each, and their description gives those in everyday words. The
+questions are among 2,000 listings, and the figures are on 200 others. The paper's baseline has the
+model state its weights. The true ranks are the positive control.
 """
 
 import csv
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
 from scipy.special import expit
-from scipy.stats import norm, rankdata
-from trials import Outcome, grid, interval, named_model
+from scipy.stats import rankdata
+from trials import Outcome, column, grid, named_model, show, written
 
 from headwater.methods.elicitation.latent_space import fit_space
 from headwater.methods.elicitation.prior import Prior, prior_from_model
@@ -40,7 +38,21 @@ FEATURES = {  # the column, a name for it, and the paper's static weight
 }
 NAMES = [name for name, _ in FEATURES.values()]
 STATIC = np.array([weight for _, weight in FEATURES.values()])
-USERS, SCORED_AT = range(30), (0, 5, 25)
+WISHES = [  # for more and for less of each feature
+    ("expensive", "cheap"),
+    ("poor value for its size", "good value for its size"),
+    ("spacious", "small"),
+    ("many-roomed", "a studio"),
+    ("well supplied with bathrooms", "limited to one bathroom"),
+    ("newly built", "old"),
+    ("in a tall tower", "in a low-rise building"),
+    ("in a large block with many residents", "in a block with few residents"),
+    ("far out in the suburbs", "central"),
+    ("far from any metro station", "next to a metro station"),
+    ("far from the main avenue", "near the main avenue"),
+    ("run-down", "well kept"),
+]
+USERS, ASKED, QUESTIONS = range(60), 2000, 5
 MIN_READ = 0.75  # halfway from guessing to reading every wish
 
 
@@ -57,24 +69,14 @@ def listings(path):
     return encode(fit_encoding(rows, list(FEATURES)), rows)
 
 
-@cache
-def generated_items():
-    """Return the items' hidden factors, and their features."""
-    rng = np.random.default_rng(0)
-    factors = rng.normal(size=(2200, 4))
-    features = np.tanh(factors @ rng.normal(size=(4, 100)) + rng.normal(size=100))
-    features += 0.5 * rng.normal(size=features.shape)
-    return factors, (features - features.mean(0)) / features.std(0)
-
-
 def user(seed):
     """Return a user's weights and description. Nine in ten features point the usual way."""
     random = np.random.default_rng(seed)
     sizes, main = random.uniform(0, 0.25, 12), random.choice(12, 3, replace=False)
     sizes[main] = [1, 0.8, 0.6]
     weights = sizes * np.where(STATIC > 0, 1, -1) * np.where(random.random(12) < 0.9, 1, -1)
-    wishes = [f"a {'high' if weights[i] > 0 else 'low'} {NAMES[i]}" for i in main]
-    return weights, "Above all I want a flat with {}. I would also like {} and {}.".format(*wishes)
+    wishes = [WISHES[index][int(weights[index] < 0)] for index in main]
+    return weights, "Above all, my flat must be {}. It should also be {} and {}.".format(*wishes)
 
 
 def stated_weights(model, description):
@@ -88,51 +90,40 @@ def stated_weights(model, description):
     return np.array([np.argmax(answer) - 2.0 if answer else 0 for answer in answers])
 
 
+def true_prior(items, seed):
+    weights = user(seed)[0]
+    return Prior(rankdata(-abs(weights)), 1.0 * (weights > 0)).slopes(items)
+
+
 def priors_of(model, items, seed):
-    weights, description = user(seed)
-    true = Prior(rankdata(-abs(weights)), 1.0 * (weights > 0)).slopes(items)
-    stated = stated_weights(model, description)
+    stated = stated_weights(model, description := user(seed)[1])
     return {
-        "true ranks": true,
-        "reversed ranks": -true,
+        "true ranks": true_prior(items, seed),
         "the model's ranks": prior_from_model(model, description, NAMES).slopes(items),
         "the model's weights": stated / ((items @ stated).std() or 1),
     }
 
 
-class Eubo(Utility):
-    """The paper's questions: the pair whose better item is expected to be best."""
-
-    def value_of_asking(self, pairs):
-        lead, variance = self.differences(pairs)
-        spread = np.sqrt(variance) + 1e-9
-        gain = lead * norm.cdf(lead / spread) + spread * norm.pdf(lead / spread)
-        return self.predict(pairs[:, 1])["utility"] + gain
-
-
-class AtRandom(Utility):
-    def value_of_asking(self, pairs):
-        return np.zeros(len(pairs))
-
-
-ASKERS = {"chosen": Utility, "EUBO": Eubo, "random": AtRandom}
-
-
-def trial(worlds, priors, arm, seed):
-    """Return one user's accuracy after each number of questions, and their regret at the end."""
-    (world, questions, prior), rng = arm, np.random.default_rng([1, seed])
-    items, space, factors = worlds[world]
-    weights = user(seed)[0] if factors.shape[1] == len(NAMES) else rng.normal(size=4) * 0.75
-    truth, comparisons, accuracies = factors @ weights, np.zeros((0, 2, items.shape[1])), []
-    for answered in range(SCORED_AT[-1] + 1):
-        utility = ASKERS[questions](space, comparisons, priors[seed].get(prior))
-        if answered in SCORED_AT:
-            guess = utility.predict(items[2000:])["utility"]
-            accuracies.append(pairwise_accuracy(truth[2000:], guess))
-        first, second = pair = utility.next_pair(items[:2000], comparisons, rng)
+def interview(utility_for, items, truth, questions, seed):
+    """Yield the utilities fitted after each number of a user's answers, on the held-out items."""
+    rng, comparisons = np.random.default_rng([1, seed]), np.zeros((0, 2, items.shape[1]))
+    for _ in range(questions + 1):
+        utility = utility_for(comparisons)
+        yield utility.predict(items[ASKED:])["utility"]
+        first, second = pair = utility.next_pair(items[:ASKED], comparisons, rng)
         prefers_first = rng.random() < expit(3 * (truth[first] - truth[second]))
         comparisons = np.vstack([comparisons, items[None, pair if prefers_first else pair[::-1]]])
-    return *accuracies, (truth[2000:].max() - truth[2000 + guess.argmax()]) / truth.std()
+
+
+def trial(flats, priors, prior, seed):
+    space, truth = fit_space(flats[:ASKED], "raw", 6, 0)[0], flats @ user(seed)[0]
+
+    def utility_for(comparisons):
+        return Utility(space, comparisons, priors[seed].get(prior))
+
+    first, *_, last = interview(utility_for, flats, truth, QUESTIONS, seed)
+    guesses = {"unasked": first, "asked": last}
+    return {when: pairwise_accuracy(truth[ASKED:], guess) for when, guess in guesses.items()}
 
 
 def directions_read(priors):
@@ -142,37 +133,17 @@ def directions_read(priors):
         weights = user(seed)[0]
         stated = np.argsort(-abs(weights))[:3]
         right += list(weights[stated] * prior["the model's ranks"][stated] > 0)
-    return np.mean(right)
+    return float(np.mean(right))
 
 
 def run(options):
     flats = listings(options.data / "valencia-housing" / "valencia_sale.csv")
-    (factors, features), model = generated_items(), named_model(options)
+    model = named_model(options)
     priors = [priors_of(model, flats, seed) for seed in USERS]
-
-    def world(items, space, truth):
-        return items, fit_space(items[:2000], space, 6, 0)[0], truth
-
-    worlds = {f"flats, {space}": world(flats, space, flats) for space in ("raw", "autoencoder")}
-    for space in ("raw", "pca", "autoencoder"):
-        worlds[f"generated, {space}"] = world(features, space, factors)
-    worlds["generated, the factors"] = world(factors, "raw", factors)
-    arms = [(name, "chosen", "no prior") for name in worlds]
-    arms += [("flats, raw", questions, "no prior") for questions in ("EUBO", "random")]
-    arms += [("flats, raw", "chosen", prior) for prior in priors[0]]
-    results = {
-        arm: np.array(trials).T
-        for arm, trials in grid(partial(trial, worlds, priors), arms, USERS).items()
-    }
-    print("| | Accuracy at 0 | at 5 | at 25 | Regret | Each of the four, less the plain arm's |")
-    for arm, figures in results.items():
-        leads = figures - results[f"{arm[0].partition(',')[0]}, raw", "chosen", "no prior"]
-        print("|", ", ".join(arm), "|", " | ".join(map(interval, [*figures, *leads])), "|")
-    ranks, weights = (
-        results["flats, raw", "chosen", f"the model's {p}"] for p in ("ranks", "weights")
-    )
-    print("The model's ranks less its weights:", *map(interval, ranks - weights))
-    print(f"It gives {directions_read(priors):.0%} of the stated wishes their direction.")
-    early = {prior: results["flats, raw", "chosen", prior][1] for prior in ["no prior", *priors[0]]}
-    too_weak = bool(directions_read(priors) < MIN_READ)
-    return Outcome.paired(early, "the model's ranks", "no prior", "true ranks", too_weak=too_weak)
+    results = grid(partial(trial, flats, priors), ["no prior", *priors[0]], USERS)
+    show(results, ["unasked", "asked"])
+    scores, read = column(results, "asked"), directions_read(priors)
+    lead = Outcome.paired(scores, "the model's ranks", "the model's weights").effect
+    print(f"It reads {read:.0%} of the wishes. Its ranks lead its weights by {written(lead)}.")
+    outcome = Outcome.paired(scores, "the model's ranks", "no prior", "true ranks")
+    return replace(outcome, too_weak=read < MIN_READ and outcome.effect.low <= 0)

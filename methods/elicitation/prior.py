@@ -14,10 +14,8 @@ from headwater.compute.protocols import LanguageModel
 from headwater.records.schema import exchange
 from headwater.stats.intervals import Floats
 
-_QUESTIONS = {
-    "Does {} matter to them? Answer Yes or No.": ("Yes", "No"),
-    "Do they want {} to be higher or lower? Answer Higher or Lower.": ("Higher", "Lower"),
-}
+_QUESTION = "{wishes}\n\nGiven that, do I prefer a high {name} or a low {name}?"
+_ANSWERS = ("You prefer a high {}.", "You prefer a low {}.", "You did not say.")
 _NEUTRAL = "I have no particular wishes."
 
 
@@ -33,18 +31,19 @@ class Prior:
 
 
 def prior_from_model(model: LanguageModel, description: str, features: Sequence[str]) -> Prior:
-    """Ask a language model whether each feature matters to the person, and in which direction."""
-    log_odds, names = [], [feature.replace("_", " ") for feature in features]
-    for question, options in _QUESTIONS.items():
-        prompts = [
-            exchange(f'Someone who is choosing says: "{wishes}"\n{question.format(name)}')
-            for wishes in (description, _NEUTRAL)
-            for name in names
-        ]
-        answers = model.option_probabilities(prompts, [options] * len(prompts))
-        probabilities = [answer[0] / (sum(answer) or 1) if answer else 0.5 for answer in answers]
-        informed, neutral = logit(np.clip(probabilities, 0.02, 0.98)).reshape(2, -1)
-        # A small model leans to one answer whatever it is told, so that bias is subtracted.
-        is_graded = not set(probabilities) <= {0, 0.5, 1}  # an endpoint gives only its answer
-        log_odds.append(informed - neutral if is_graded else informed)
-    return Prior(rankdata(-log_odds[0]), expit(log_odds[1]))
+    """Ask a language model which way the person wants each feature, and rank by its certainty."""
+    names = [feature.replace("_", " ") for feature in features]
+    prompts = [
+        exchange(_QUESTION.format(wishes=wishes, name=name))
+        for wishes in (description, _NEUTRAL)
+        for name in names
+    ]
+    options = [[answer.format(name) for answer in _ANSWERS] for name in names] * 2
+    answers = model.option_probabilities(prompts, options)
+    chances = (answer[:2] if answer else [0, 0] for answer in answers)
+    probabilities = [high / (high + low) if high + low else 0.5 for high, low in chances]
+    informed, neutral = logit(np.clip(probabilities, 1e-3, 1 - 1e-3)).reshape(2, -1)
+    # A model leans to one answer whatever it is told, so that bias is subtracted.
+    is_graded = not set(probabilities) <= {0, 0.5, 1}  # an endpoint gives only its answer
+    leads = informed - neutral if is_graded else informed
+    return Prior(rankdata(-np.abs(leads)), expit(leads))

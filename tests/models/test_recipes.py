@@ -4,6 +4,7 @@ import pytest
 
 from headwater.errors import InputError
 from headwater.models.hub import locate
+from headwater.models.policy.recipes import drift
 from headwater.models.policy.recipes.catalogue import RECIPES
 from headwater.models.policy.recipes.context import RecipeContext
 from headwater.models.policy.trainer import Trainer
@@ -63,6 +64,20 @@ def test_drift_keeps_its_negatives_renews_its_positives_and_never_trains_on_the_
     assert not any("rude" in text_of(p.prompt) or len(p.prompt) > 1 for p in pairs)
     assert {p.origin for p in pairs} == {replace(r.origin, generated=True) for r in REPLIES}
     assert 0 < context.metrics["diversity"] <= 1
+
+
+@pytest.mark.parametrize("heeded", [0.5, 1.0])
+def test_drift_shows_the_complaint_only_to_a_model_that_heeds_one(run, monkeypatch, heeded):
+    asked, sample = [], Trainer.sample
+
+    def recording(trainer, requests, *more):
+        asked.extend(trainer.tokenizer.decode(request.prompt) for request in requests)
+        return sample(trainer, requests, *more)
+
+    monkeypatch.setattr(Trainer, "sample", recording)
+    monkeypatch.setattr(drift, "share_heeded", lambda _: heeded)
+    assert run("drift").metrics["drift.heeded"] == heeded
+    assert {"That is rude" in prompt for prompt in asked} == {heeded == 1}
 
 
 def test_only_minimized_samples_are_trained_on_and_a_cut_one_does_not_end_its_turn(run):

@@ -16,14 +16,14 @@ _NEEDS = {
 }
 OFFLINE = tuple(_NEEDS)
 # DPO alone is content if both replies grow less likely, and can end in a model that writes nothing.
-_LIKELIHOOD_WEIGHT = 0.2
+LIKELIHOOD_WEIGHT = 0.2
 
 
 def offline(recipe: str, context: RecipeContext) -> None:
     """Train each of a recipe's phases. It is an error only if none has anything to learn."""
     trainer, errors, planned = context.trainer, [], phases(recipe, context.pairs, context.replies)
     fit: dict[str, Callable[[Examples, str], None]]
-    dpo = partial(trainer.fit_pairs, likelihood_weight=_LIKELIHOOD_WEIGHT * (recipe == "auto"))
+    dpo = partial(trainer.fit_pairs, likelihood_weight=LIKELIHOOD_WEIGHT * (recipe == "auto"))
     fit = {"sft": trainer.fit_likelihood, "kto": trainer.fit_kto, "dpo": dpo}
     for name, examples in planned.items():
         try:
