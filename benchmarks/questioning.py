@@ -3,8 +3,8 @@
     python benchmarks/questioning.py DATA/valencia-housing/valencia_sale.csv
 
 Thirty of the generated users of experiments/elicitation.py answer 25 questions. Regret is the top
-pick's shortfall, in standard deviations of utility. The spaces are also compared on generated items,
-whose 100 noisy features stem from four factors. There the utility is on the factors, and the
+pick's shortfall, in standard deviations of utility. The spaces are also compared on generated
+items, whose 100 noisy features stem from four factors. There the utility is on the factors, and the
 positive control sees them.
 """
 

@@ -29,7 +29,7 @@ class Elicitation(ScorerModel[ElicitationSettings]):
     """One person's utility over some items, from the answers that they gave `headwater choose`."""
 
     name = "elicitation"
-    version = 2
+    version = 3
     libraries = ("numpy", "scipy", "torch")
     model_spec = ModelSpec(
         suffix="utility",

@@ -95,14 +95,9 @@ def test_a_linear_autoencoder_nears_pca_and_never_beats_it():
 def test_the_prior_follows_what_the_description_adds_to_a_model_s_leanings():
     class Reader:
         def option_probabilities(self, conversations, options):
-            def probability(text, first):
-                is_relevant = "cheap" in text and "price" in text
-                return (0.9 if first == "Yes" else 0.1) if is_relevant else 0.7
-
-            return [
-                [p := probability(c[0]["content"], o[0]), 1 - p]
-                for c, o in zip(conversations, options, strict=True)
-            ]
+            texts = (conversation[0]["content"] for conversation in conversations)
+            chances = (0.1 if "cheap" in text and "price" in text else 0.7 for text in texts)
+            return [[high / 2, (1 - high) / 2, 0.5] for high in chances]
 
     prior = prior_from_model(Reader(), "Somewhere cheap.", ["area", "price"])
     assert prior.ranks.tolist() == [2, 1]
