@@ -84,8 +84,10 @@ def share_heeded(model: CausalModel) -> float:
         (asked, bad), (_, good) = (exchange(question, reply) for reply in (disliked, better))
         prompt = _retry_prompt(Reply(Origin(id=question), [asked], [bad], False, complaint))
         pairs.append(Pair(Origin(id=question), prompt, [good], [bad]))
-    scores = model.log_probs(model.renderer().take(pairs, None)[0], "Testing on complaints")
-    return sum(good > bad for good, bad in scores.tolist()) / len(pairs)
+    if not (examples := model.renderer().take(pairs, None)[0]):  # its context is too short
+        return 0.0
+    scores = model.log_probs(examples, "Testing on complaints")
+    return int((scores[:, 0] > scores[:, 1]).sum()) / len(pairs)
 
 
 def _retry_prompt(complaint: Reply) -> Messages:
