@@ -79,7 +79,7 @@ def test_questions_never_repeat_run_out_and_teach_it_the_order():
 
 def test_the_benchmark_s_accuracy_is_kendall_s(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    from elicitation import pairwise_accuracy
+    from experiments.elicitation import pairwise_accuracy
 
     truth, guess = np.arange(50.0), np.arange(50) + 20 * RANDOM.normal(size=50)
     assert pairwise_accuracy(truth, guess) == pytest.approx((1 + kendalltau(truth, guess)[0]) / 2)

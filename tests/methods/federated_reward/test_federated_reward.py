@@ -77,7 +77,7 @@ def test_no_noise_is_no_move_and_a_linear_kernel_gives_pca_s_noise():
 
 def test_the_global_baseline_s_covariance_is_that_of_the_pooled_points(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    from federated import pooled_covariance
+    from experiments.federated_reward import pooled_covariance
 
     assert pooled_covariance(np.split(POINTS, [5, 22])) == pytest.approx(
         np.cov(POINTS.T, bias=True)
