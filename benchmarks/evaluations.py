@@ -101,8 +101,8 @@ def metrics_of(name, options):
     overrides = {"models": options.model} if options.model else {}
     endpoints = {}
     if options.project:
-        own = tomlkit.parse((options.project / "headwater.toml").read_text()).unwrap()
-        endpoints = own.get("language_models", {})
+        settings = tomlkit.parse((options.project / "headwater.toml").read_text()).unwrap()
+        endpoints = settings.get("language_models", {})
     with tempfile.TemporaryDirectory() as folder:
         return run_study(name, options.data, Path(folder), endpoints, **overrides)
 
