@@ -39,10 +39,8 @@ def mirror(
     if check_run := ledger.latest(CheckRun, "release"):
         for gate in steps["release"].evaluations(context, check_run):
             record = instance.get_latest_asset_check_evaluation_record(gate.asset_check_key)
-            if (
-                not (record and record.evaluation)
-                or record.evaluation.description != gate.description
-            ):
+            # A run that was stopped leaves a check that is only planned, and has no description.
+            if getattr(record and record.evaluation, "description", None) != gate.description:
                 instance.report_runless_asset_event(gate)
 
 
