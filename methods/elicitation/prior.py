@@ -17,6 +17,22 @@ from headwater.stats.intervals import Floats
 _QUESTION = "{wishes}\n\nGiven that, do I prefer a high {name} or a low {name}?"
 _ANSWERS = ("You prefer a high {}.", "You prefer a low {}.", "You did not say.")
 _NEUTRAL = "I have no particular wishes."
+# Generated tests of the model: two opposite wishes, for more and for less of a feature.
+_TESTS = {
+    "top speed": ("My car must be fast.", "My car must be slow."),
+    "noise level": ("I like a loud engine.", "I like a quiet engine."),
+    "commuting time": ("I want to work far from home.", "I want to work close to home."),
+    "weight": ("I need a heavy table.", "I need a light table."),
+    "screen size": ("I need a big display.", "I need a tiny display."),
+    "temperature": ("I want somewhere warm.", "I want somewhere cool."),
+    "rainfall": ("I want somewhere wet.", "I want somewhere dry."),
+    "number of tourists": ("I love crowded resorts.", "I love deserted resorts."),
+    "sugar content": ("I like my wine sweet.", "I like my wine sour."),
+    "age": ("I want an antique clock.", "I want a brand-new clock."),
+    "number of pages": ("I want a thick book.", "I want a slim book."),
+    "cost": ("I want a luxury hotel.", "I want a budget hotel."),
+}
+MIN_READING_SCORE = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -47,3 +63,12 @@ def prior_from_model(model: LanguageModel, description: str, features: Sequence[
     is_graded = not set(probabilities) <= {0, 0.5, 1}  # an endpoint gives only its answer
     leads = informed - neutral if is_graded else informed
     return Prior(rankdata(-np.abs(leads)), expit(leads))
+
+
+def reading_score(model: LanguageModel) -> float:
+    """Return how far opposite test wishes move the model's answer: 0 by chance, and 1 at best."""
+    moves = []
+    for feature, wishes in _TESTS.items():
+        more, less = (prior_from_model(model, wish, [feature]).upward.item() for wish in wishes)
+        moves.append(more - less)
+    return float(np.mean(moves))

@@ -16,10 +16,16 @@ from headwater.errors import InputError
 from headwater.hashing import digest
 from headwater.methods.elicitation.items import load_items
 from headwater.methods.elicitation.latent_space import fit_space
-from headwater.methods.elicitation.prior import Prior, prior_from_model
+from headwater.methods.elicitation.prior import (
+    MIN_READING_SCORE,
+    Prior,
+    prior_from_model,
+    reading_score,
+)
 from headwater.methods.elicitation.settings import ElicitationSettings
 from headwater.methods.elicitation.utility import Utility
 from headwater.models.serving.columns import encode, number_of, text_of
+from headwater.progress import log
 from headwater.steps.contract import Context
 
 _SOURCE = "elicitation"
@@ -47,10 +53,17 @@ class Session:
 
     @cached_property
     def prior(self) -> Prior | None:
+        """What the model reads in the description, unless it is too weak to be believed."""
         if not self._settings.description.strip() or len(self.items.inputs) < 2:
             return None
         models = language_models(self._context)
         model = models.open(self._settings.model, "elicitation.model", minimized=False)
+        if (score := reading_score(model)) < MIN_READING_SCORE:
+            log.warning(
+                f"The description is not used: elicitation.model scores {score:.2f} at reading"
+                f" wishes, and needs {MIN_READING_SCORE:.2f}. Name a larger model, or an endpoint."
+            )
+            return None
         return prior_from_model(model, self._settings.description, self.items.features)
 
     @cached_property

@@ -19,17 +19,13 @@ from headwater.steps.contract import Attempt, Context
 from headwater.steps.influence import influence_of
 
 _MODEL = "elicitation.model"
-_PRIOR_SET_ASIDE = (
-    "The answers do not bear out how elicitation.model read the description, so its prior is not"
-    " used. A larger model may read it better."
-)
 
 
 class Elicitation(ScorerModel[ElicitationSettings]):
     """One person's utility over some items, from the answers that they gave `headwater choose`."""
 
     name = "elicitation"
-    version = 3
+    version = 4
     libraries = ("numpy", "scipy", "torch")
     model_spec = ModelSpec(
         suffix="utility",
@@ -83,8 +79,8 @@ class Elicitation(ScorerModel[ElicitationSettings]):
         if session.prior:
             method += ", with a prior"
             metrics["prior_scale"] = session.utility.prior_scale
-            if not metrics["prior_scale"]:
-                notes.append(_PRIOR_SET_ASIDE)
+        elif self.settings.description.strip():
+            notes.append("The description is not used, since elicitation.model cannot read it.")
         consumed = influence_of(context, ((row, "") for row in session.ids), "trained")
         shard = TrainedShard(tensors, consumed, session.answered, metrics=metrics)
         page = {"quoted": {"best": session.best_items(10), "leanings": session.feature_slopes()}}

@@ -4,9 +4,6 @@ A Gaussian process is fitted to comparisons by Laplace's method (Chu and Ghahram
 question is the one whose answer tells most about the utility (Houlsby et al., 2011).
 """
 
-from dataclasses import dataclass
-from itertools import product
-
 import numpy as np
 from numpy.random import Generator
 from scipy.spatial.distance import cdist
@@ -21,34 +18,28 @@ _CANDIDATE_PAIRS = 500
 _VARIANCE = 16.0  # so that a clear preference can outweigh the noise
 _NOISE = np.sqrt(2)  # the standard deviation of a difference, from 1 on each item
 _NEWTON_STEPS = 15
-# The answers choose among these by their evidence. Before any answer, the first of each holds.
-_PRIOR_SCALES = (3.0, 6.0, 1.5, 0.0)
-_LENGTHS = (2.0, 1.0)  # times the root of the number of dimensions
-
-
-@dataclass(frozen=True)
-class _Fit:
-    evidence: float
-    prior_scale: float
-    tensors: Tensors  # as `utilities` takes them
+# Times the root of the number of dimensions. The answers choose one by its evidence.
+_LENGTHS = (2.0, 1.0)
 
 
 class Utility:
     """A Gaussian process fitted to `comparisons`, [pairs, 2, features] with the chosen item first.
 
-    Its prior mean is linear, with `slopes` times `prior_scale`. That scale falls to zero if the
-    answers contradict the slopes. Nothing else affects the fit, so a resumed session goes on
-    exactly as an unbroken one would.
+    Its prior mean is linear: `slopes` times a scale, which starts at 1 ± 1 and is learned with the
+    rest. Nothing else affects the fit, so a resumed session goes on as an unbroken one would.
     """
 
     def __init__(self, space: Tensors, comparisons: Floats, slopes: Floats | None = None) -> None:
         items = comparisons.reshape(2 * len(comparisons), comparisons.shape[-1])
-        scales = (0.0,) if slopes is None else _PRIOR_SCALES
         slopes = np.zeros(items.shape[1]) if slopes is None else slopes
         with threadpool_limits(1):  # so that the bits do not depend on the number of cores
-            fits = [_fit(space, items, slopes, *choice) for choice in product(scales, _LENGTHS)]
-        best = max(fits, key=lambda fit: fit.evidence)
-        self.tensors, self.prior_scale = best.tensors, best.prior_scale
+            fits = [_fit(space, items, slopes, length) for length in _LENGTHS]
+        _, self.tensors = max(fits, key=lambda fit: fit[0])
+
+    @property
+    def prior_scale(self) -> float:
+        """The posterior mean of the prior's scale."""
+        return 1 + float(self.tensors["prior_means"] @ self.tensors["pulls"])
 
     def predict(self, items: Floats) -> dict[str, Floats]:
         """Return each item's posterior mean as `utility`, and standard deviation as `spread`."""
@@ -59,10 +50,11 @@ class Utility:
         tensors, (first, second) = self.tensors, pairs.swapaxes(0, 1)
         a, b = (latent_points(tensors, side) / tensors["lengths"] for side in (first, second))
         known = tensors["points"] / tensors["lengths"]
-        cross = _kernel(a, known) - _kernel(b, known)
-        before = 2 * _VARIANCE * (1 - np.exp(-((a - b) ** 2).sum(1) / 2))
+        prior_lead = (first - second) @ tensors["slopes"]
+        cross = _kernel(a, known) - _kernel(b, known) + np.outer(prior_lead, tensors["prior_means"])
+        before = 2 * _VARIANCE * (1 - np.exp(-((a - b) ** 2).sum(1) / 2)) + prior_lead**2
         variance = before - (cross @ tensors["shrinkage"] * cross).sum(1)
-        return cross @ tensors["pulls"] + (first - second) @ tensors["slopes"], variance.clip(0)
+        return prior_lead + cross @ tensors["pulls"], variance.clip(0)
 
     def value_of_asking(self, pairs: Floats) -> Floats:
         """Return the mutual information, in bits, between each pair's answer and the utility."""
@@ -92,13 +84,18 @@ def _kernel(first: Floats, second: Floats) -> Floats:
     return np.asarray(_VARIANCE * np.exp(-cdist(first, second, "sqeuclidean") / 2))
 
 
-def _fit(space: Tensors, items: Floats, slopes: Floats, prior_scale: float, length: float) -> _Fit:
-    """Find the mode of the chosen items' leads by Newton's method. Every second item was chosen."""
+def _fit(space: Tensors, items: Floats, slopes: Floats, length: float) -> tuple[float, Tensors]:
+    """Return the log evidence, and the posterior as `utilities` takes it.
+
+    Newton's method finds the mode of the chosen items' leads. Every second item was chosen.
+    """
     points, identity = latent_points(space, items), np.eye(len(items) // 2)
     lengths = np.full(points.shape[1], length * np.sqrt(points.shape[1]))
     contrast = np.kron(identity, [1, -1]) / _NOISE  # from the items' utilities to the leads
-    covariance = contrast @ _kernel(points / lengths, points / lengths) @ contrast.T
-    leads = mean = contrast @ items @ slopes * prior_scale
+    prior_means = items @ slopes
+    kernel = _kernel(points / lengths, points / lengths) + np.outer(prior_means, prior_means)
+    covariance = contrast @ kernel @ contrast.T
+    leads = mean = contrast @ prior_means
     for _ in range(_NEWTON_STEPS):
         gradient = np.exp(-(leads**2) / 2 - log_ndtr(leads)) / np.sqrt(2 * np.pi)
         curvature = gradient * (gradient + leads)
@@ -110,8 +107,9 @@ def _fit(space: Tensors, items: Floats, slopes: Floats, prior_scale: float, leng
         "points": points,
         "lengths": lengths,
         "variance": np.array([_VARIANCE]),
-        "slopes": slopes * prior_scale,
+        "slopes": slopes,
+        "prior_means": prior_means,
         "pulls": pulls @ contrast,
         "shrinkage": contrast.T @ np.linalg.solve(system, np.diag(curvature)) @ contrast,
     }
-    return _Fit(float(evidence), prior_scale, dict(space) | fitted)
+    return float(evidence), dict(space) | fitted

@@ -38,7 +38,9 @@ def utilities(tensors: Arrays, inputs: NDArray[Any]) -> dict[str, NDArray[Any]]:
     points = latent_points(tensors, inputs) / tensors["lengths"]
     known = tensors["points"] / tensors["lengths"]
     squared = (points**2).sum(1)[:, None] + (known**2).sum(1) - 2 * points @ known.T
-    kernel = tensors["variance"] * np.exp(-squared / 2)
-    variance = tensors["variance"] - (kernel @ tensors["shrinkage"] * kernel).sum(1)
+    # The prior's mean may itself be wrong by any factor, which adds a linear term to the kernel.
     prior_mean = inputs @ tensors.get("slopes", np.zeros(inputs.shape[1]))
+    linear = np.outer(prior_mean, tensors.get("prior_means", np.zeros(len(known))))
+    kernel = tensors["variance"] * np.exp(-squared / 2) + linear
+    variance = tensors["variance"] + prior_mean**2 - (kernel @ tensors["shrinkage"] * kernel).sum(1)
     return {"utility": prior_mean + kernel @ tensors["pulls"], "spread": np.sqrt(variance.clip(0))}

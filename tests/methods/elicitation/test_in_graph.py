@@ -10,7 +10,16 @@ from forensics import files_holding
 from support import configure, headwater_here, served
 
 
-def test_choices_are_saved_resumed_held_to_limits_and_erased(example, models):
+def test_a_model_that_cannot_read_wishes_gives_no_prior(example, models):
+    project = example("elicitation", **{"elicitation.model": str(models / "chat")})
+    done = headwater_here("-C", project.folder, "choose", "--json", input="q\n")
+    assert "The description is not used" in done.stderr
+    configure(project, {"elicitation.description": ""})
+    assert project.choose(lambda *_: "quit") == json.loads(done.stdout)
+
+
+def test_choices_are_saved_resumed_held_to_limits_and_erased(example, models, monkeypatch):
+    monkeypatch.setattr("headwater.methods.elicitation.session.reading_score", lambda _: 1.0)
     settings = {
         "model": str(models / "chat"),
         "person": "wren",
@@ -43,7 +52,7 @@ def test_choices_are_saved_resumed_held_to_limits_and_erased(example, models):
     done = headwater_here("-C", project.folder, "choose", "--json", input="what?\ns\nb\n")
     result = json.loads(done.stdout)
     assert (result["answers"], done.stderr.count("Question")) == (7, 3)
-    project.run()
+    assert "prior_scale" in project.run()["assets"]["elicitation"]["metrics"]
     predicted = served(project, "flats-utility").predict(result["best"][0]["item"])
     assert predicted.utility[0] == pytest.approx(result["best"][0]["utility"])
     assert files_holding(project.folder / ".headwater", "zqxwish") == []
