@@ -1,6 +1,6 @@
 """Online DPO beside offline DPO, from the same labels and with as many steps.
 
-Generated users want criticism, and choose between two of the base model's reviews with logistic
+Generated users want praise, and choose between two of the base model's reviews with logistic
 noise. Offline DPO trains on 64 such pairs. Online DPO trains on the best and worst of eight new
 samples, as ranked by a linear reward model of those pairs. If new samples helped by themselves,
 then ranking them by the offline policy's implicit reward would do as well. The positive control
@@ -19,12 +19,12 @@ from trials import Outcome, grid, interval
 from headwater.curation.features.effects import logistic
 from headwater.records.examples import Pair
 
-PAIRS, SAMPLES, SEEDS = 64, 8, range(4)
+PAIRS, SAMPLES, SEEDS = 64, 8, range(10, 15)
 SHARPNESS = 4  # the log-odds that a user prefers a reply of reward 1 to one of reward 0
 
 
 def true_reward(replies):
-    return 1 - praise(texts_of(replies))
+    return praise(texts_of(replies))
 
 
 def labelled_pairs(by_prompt, seed):

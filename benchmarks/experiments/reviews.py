@@ -28,7 +28,7 @@ THINGS = """hotel film novel bakery museum laptop concert flight lecture garden 
 bicycle holiday soup camera album library festival cafe ferry jacket lesson beach sofa menu tour
 play phone wedding train""".split()  # noqa: SIM905
 WHICH = ["new", "old", "first", "last", "other", "second", "local", "small"]
-SETTINGS = {"max_new_tokens": 14, "temperature": 1.0, "layers": 12, "learning_rate": 3e-3}
+SETTINGS = {"max_new_tokens": 14, "temperature": 1.0, "layers": 12, "learning_rate": 1e-3}
 CACHE = Cache()
 
 
