@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from mlflow import MlflowClient
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.store.model_registry.sqlalchemy_store import SqlAlchemyStore as RegistryStore
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
 
 from headwater.workspace.local import Workspace
 
@@ -29,20 +30,17 @@ class ProjectClient(MlflowClient):  # type: ignore[misc]
 
     def log_artifact(self, run_id: str, local_path: str, artifact_path: str | None = None) -> None:
         self._record(run_id, artifact_path, [Path(local_path).name])
-        _forget_location(run_id)
-        super().log_artifact(run_id, local_path, artifact_path)
+        self._files_of(run_id).log_artifact(local_path, artifact_path)
 
     def log_artifacts(self, run_id: str, local_dir: str, artifact_path: str | None = None) -> None:
         files = (path for path in Path(local_dir).rglob("*") if path.is_file())
         self._record(run_id, artifact_path, (path.relative_to(local_dir) for path in files))
-        _forget_location(run_id)
-        super().log_artifacts(run_id, local_dir, artifact_path)
+        self._files_of(run_id).log_artifacts(local_dir, artifact_path)
 
     def _record(self, run_id: str, folder: str | None, files: Iterable[str | Path]) -> None:
         paths = [Path(run_id, "artifacts", folder or "", file).as_posix() for file in files]
         self._workspace.record_artifacts(paths)
 
-
-def _forget_location(run_id: str) -> None:
-    """Drop MLflow's memory of where a run's files go. A moved or copied project keeps the ids."""
-    _artifact_repos_cache.pop(run_id, None)
+    def _files_of(self, run_id: str) -> ArtifactRepository:
+        """Look up where a run's files go. MLflow would remember that from before a move."""
+        return get_artifact_repository(self.get_run(run_id).info.artifact_uri)

@@ -59,6 +59,15 @@ def test_dagster_follows_files_settings_and_requests(project, instance):
     assert card(project, "1").count("Erasure status") == 1
 
 
+def test_a_gate_that_a_stopped_run_only_planned_is_reported_again(project, instance):
+    stale_after_a_tick(project, instance)
+    before = gate(instance)
+    instance.create_run_for_job(project.definitions().resolve_implicit_global_asset_job_def())
+    assert instance.get_latest_asset_check_evaluation_record(GATE).status.value == "PLANNED"
+    stale_after_a_tick(project, instance)
+    assert gate(instance) == before
+
+
 @pytest.mark.guarantee(10)
 def test_dagster_follows_an_erasure_a_promotion_and_a_rollback(project, instance):
     configure(project, {"gate.require": "filtered.rows < 1"})

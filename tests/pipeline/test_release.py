@@ -14,6 +14,7 @@ from headwater.assets.steps import policy as policy_step
 from headwater.assets.steps.reward_model import RewardModel
 from headwater.orchestration import CheckError, InputError, Project
 from headwater.settings.loading import load_settings
+from headwater.workspace.mlflow_client import ProjectClient
 from support import aliases, client, headwater_here, pair, read_lines, versions, write_lines
 
 
@@ -103,6 +104,16 @@ def test_registered_models_load_in_another_process_after_a_move(project):
         context, {"it": context.current("reward_model")}, [pair("Hi", "Gladly, here is 1.", "No.")]
     )
     assert np.subtract(*served["scores"]) == pytest.approx(margins["it"][0], abs=1e-4)
+
+
+def test_a_run_s_files_go_to_the_folder_that_its_project_has_moved_to(project, tmp_path):
+    run_id, note = project.show("evaluation")["mlflow_run_id"], tmp_path / "note.txt"
+    note.touch()
+    ProjectClient(project._context().workspace).log_artifact(run_id, str(note), "before")
+    moved = Project(shutil.move(project.folder, tmp_path / "moved"))
+    ProjectClient(moved._context().workspace).log_artifact(run_id, str(note), "after")
+    assert not project.folder.exists()
+    assert sorted(file.parent.name for file in moved.folder.rglob(note.name)) == ["after", "before"]
 
 
 @pytest.mark.guarantee(4)
