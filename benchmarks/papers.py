@@ -28,8 +28,9 @@ INTRODUCTION = """\
 Each result is the lead over the baseline, with its 95% interval, and is above zero where the claim
 holds. A claim is **reproduced** if the whole interval is. It **needs a larger model** if ours fails
 a test of what the experiment takes for granted. The positive control is the lead of an arm that is
-known to work. Our experiments are far smaller than the authors', so they test the direction of an
-effect and not its size, and a null is no verdict on a paper.
+known to work. Some rows also give the lead over a stricter baseline than the paper's, which does
+not decide the verdict. Our experiments are far smaller than the authors', so they test the
+direction of an effect and not its size, and a null is no verdict on a paper.
 
 {reproduced} of {count} are reproduced.
 
@@ -50,9 +51,10 @@ def run(method, options):
 def load(file):
     """Return a stored outcome, and the name of the model that it is of."""
     stored = json.loads(file.read_text())
-    arms = {name: Estimate(**arm) for name, arm in stored["arms"].items()}
-    effect, control = (stored[key] and Estimate(**stored[key]) for key in ("effect", "control"))
-    return Outcome(arms, effect, control, stored["too_weak"]), stored["model"]
+    arms = {name: Estimate(**arm) for name, arm in stored.pop("arms").items()}
+    model, too_weak = stored.pop("model"), stored.pop("too_weak")
+    leads = {name: Estimate(**lead) for name, lead in stored.items() if lead}
+    return Outcome(arms, too_weak=too_weak, **leads), model
 
 
 def draw(outcome, measure, file):
@@ -73,12 +75,15 @@ def draw(outcome, measure, file):
 
 
 def row(paper, outcome, model):
+    result = f"{paper['measure']}: {written(outcome.effect)}"
+    if outcome.stricter:
+        result += f". Over {paper['stricter']}: {written(outcome.stricter)}"
     cells = [
         f"[{paper['name']}](../../{paper['page']}/README.md)",
         paper["claim"],
         paper["experiment"].format(model=Path(model or "").name),
         paper["baseline"],
-        f"{paper['measure']}: {written(outcome.effect)}",
+        result,
         written(outcome.control) if outcome.control else "",
         f"**{outcome.verdict}**",
     ]

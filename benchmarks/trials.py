@@ -21,6 +21,7 @@ class Outcome:
     effect: Estimate  # above zero where the claim holds
     control: Estimate | None = None  # the same for the positive control
     too_weak: bool = False  # the model failed a test of what the experiment takes for granted
+    stricter: Estimate | None = None  # the lead over a stricter baseline than the paper's
 
     @property
     def verdict(self):

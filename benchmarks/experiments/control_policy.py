@@ -11,13 +11,13 @@ from types import SimpleNamespace
 import gymnasium
 import numpy as np
 import torch
-from trials import Outcome, grid, interval
+from trials import Outcome, estimate, grid, interval
 
 from headwater.methods.control_policy.environment import GymAdapter
 from headwater.methods.control_policy.settings import ControlPolicySettings
 from headwater.methods.control_policy.tsac import SoftActorCritic
 
-LENGTH, STEPS, DISCOUNT, SEEDS = 150, 4500, 0.995, range(5)
+LENGTH, STEPS, DISCOUNT, SEEDS = 150, 4500, 0.995, range(30, 38)
 TARGET_RATES = {"SAC": 0.005, "SAC, with a fast target": 0.05}
 WINDOWS = {"T-SAC, a window of 1": 1, "T-SAC": 8, "T-SAC, rewarded at every step": 8}
 
@@ -82,5 +82,5 @@ def run(_):
     for arm, returns in curves.items():
         columns = areas[arm], np.array(returns)[:, -10:].mean(1), areas[arm] - areas["T-SAC"]
         print(f"| {arm} |", " | ".join(interval(values, 2) for values in columns), "|")
-    baseline = max(TARGET_RATES, key=lambda arm: areas[arm].mean())
-    return Outcome.paired(areas, "T-SAC", baseline, "T-SAC, rewarded at every step")
+    stricter = estimate(areas["T-SAC"] - areas["SAC, with a fast target"])
+    return Outcome.paired(areas, "T-SAC", "SAC", "T-SAC, rewarded at every step", stricter=stricter)

@@ -7,16 +7,20 @@ model state its weights. The true ranks are the positive control.
 """
 
 import csv
-from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
 from scipy.special import expit
 from scipy.stats import rankdata
-from trials import Outcome, column, grid, named_model, show, written
+from trials import Outcome, column, grid, named_model, show
 
 from headwater.methods.elicitation.latent_space import fit_space
-from headwater.methods.elicitation.prior import Prior, prior_from_model
+from headwater.methods.elicitation.prior import (
+    MIN_READING_SCORE,
+    Prior,
+    prior_from_model,
+    reading_score,
+)
 from headwater.methods.elicitation.utility import Utility
 from headwater.models.serving.columns import encode
 from headwater.models.tables import fit_encoding
@@ -52,8 +56,8 @@ WISHES = [  # for more and for less of each feature
     ("far from the main avenue", "near the main avenue"),
     ("run-down", "well kept"),
 ]
-USERS, ASKED, QUESTIONS = range(60), 2000, 5
-MIN_READ = 0.75  # halfway from guessing to reading every wish
+USERS, ASKED, QUESTIONS = range(200, 260), 2000, 5
+INTERVIEWS = 5  # of each user, with other questions and noise
 
 
 def pairwise_accuracy(truth, guess):
@@ -106,7 +110,7 @@ def priors_of(model, items, seed):
 
 def interview(utility_for, items, truth, questions, seed):
     """Yield the utilities fitted after each number of a user's answers, on the held-out items."""
-    rng, comparisons = np.random.default_rng([1, seed]), np.zeros((0, 2, items.shape[1]))
+    rng, comparisons = np.random.default_rng(np.append(1, seed)), np.zeros((0, 2, items.shape[1]))
     for _ in range(questions + 1):
         utility = utility_for(comparisons)
         yield utility.predict(items[ASKED:])["utility"]
@@ -121,29 +125,20 @@ def trial(flats, priors, prior, seed):
     def utility_for(comparisons):
         return Utility(space, comparisons, priors[seed].get(prior))
 
-    first, *_, last = interview(utility_for, flats, truth, QUESTIONS, seed)
-    guesses = {"unasked": first, "asked": last}
-    return {when: pairwise_accuracy(truth[ASKED:], guess) for when, guess in guesses.items()}
-
-
-def directions_read(priors):
-    """Return the share of the wishes in the descriptions whose direction the model's prior has."""
-    right = []
-    for seed, prior in zip(USERS, priors, strict=True):
-        weights = user(seed)[0]
-        stated = np.argsort(-abs(weights))[:3]
-        right += list(weights[stated] * prior["the model's ranks"][stated] > 0)
-    return float(np.mean(right))
+    accuracies = []
+    for number in range(INTERVIEWS):
+        first, *_, last = interview(utility_for, flats, truth, QUESTIONS, [seed, number])
+        accuracies.append([pairwise_accuracy(truth[ASKED:], guess) for guess in (first, last)])
+    return dict(zip(["unasked", "asked"], np.mean(accuracies, 0), strict=True))
 
 
 def run(options):
     flats = listings(options.data / "valencia-housing" / "valencia_sale.csv")
     model = named_model(options)
-    priors = [priors_of(model, flats, seed) for seed in USERS]
-    results = grid(partial(trial, flats, priors), ["no prior", *priors[0]], USERS)
+    priors = {seed: priors_of(model, flats, seed) for seed in USERS}
+    results = grid(partial(trial, flats, priors), ["no prior", *priors[USERS[0]]], USERS)
     show(results, ["unasked", "asked"])
-    scores, read = column(results, "asked"), directions_read(priors)
-    lead = Outcome.paired(scores, "the model's ranks", "the model's weights").effect
-    print(f"It reads {read:.0%} of the wishes. Its ranks lead its weights by {written(lead)}.")
-    outcome = Outcome.paired(scores, "the model's ranks", "no prior", "true ranks")
-    return replace(outcome, too_weak=read < MIN_READ and outcome.effect.low <= 0)
+    print(f"The model scores {(score := reading_score(model)):.2f} at reading wishes.")
+    compare = partial(Outcome.paired, column(results, "asked"), "the model's ranks")
+    stricter, too_weak = compare("no prior").effect, score < MIN_READING_SCORE
+    return compare("the model's weights", "true ranks", stricter=stricter, too_weak=too_weak)
