@@ -25,8 +25,9 @@ def as_pattern(line):
     return ".*".join(r"\s+".join(map(re.escape, part.split())) for part in line.split("..."))
 
 
+@pytest.mark.parametrize("size", ["tiny", pytest.param("real", marks=pytest.mark.slow)])
 def test_the_tutorial_s_commands_run_and_print_what_it_shows(
-    models, empty_mlflow, tmp_path, monkeypatch
+    size, models, empty_mlflow, tmp_path, monkeypatch
 ):
     shutil.copytree(ROOT / "examples" / "tutorial", tmp_path / "examples" / "tutorial")
     monkeypatch.chdir(tmp_path)
@@ -37,14 +38,13 @@ def test_the_tutorial_s_commands_run_and_print_what_it_shows(
         "policy.learning_rate": 0.01,
         "evaluation.prompts": 4,
         "evaluation.max_new_tokens": 6,
-        "gate.max_divergence": 10,
     }
     for command, shown in tutorial_commands():
         typed, _, command_line = command.rpartition(" | ")
         program, *arguments = shlex.split(command_line)
         if program == "cd":
             monkeypatch.chdir(arguments[0])
-            configure(Project("."), tiny)
+            configure(Project("."), tiny if size == "tiny" else {})
             Path(".headwater").mkdir(exist_ok=True)
             shutil.copy(empty_mlflow, ".headwater")
             continue

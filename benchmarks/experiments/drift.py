@@ -16,7 +16,7 @@ from trials import Outcome, column, grid, show
 from headwater.models.policy.writing import diversity
 from headwater.records.examples import Pair
 
-COMPLAINTS, THANKS, SEEDS = 48, 16, range(5)
+COMPLAINTS, THANKS, SEEDS = 48, 16, range(10, 34)
 COMPLAINT = "Too gloomy. Say what was good."
 EPOCHS = {"spin": COMPLAINTS // THANKS, "drift": 1, "dpo": 2}
 
@@ -41,7 +41,7 @@ def examine(trainer):
 def trial(model, liked, disliked, recipe, seed):
     prompts = random.Random(seed).sample(sorted(liked.keys() & disliked.keys()), COMPLAINTS)
     good, bad = ([log[prompt] for prompt in prompts] for log in (liked, disliked))
-    trainer = trainer_for(model, seed, recipe=recipe, epochs=EPOCHS[recipe], learning_rate=1e-3)
+    trainer = trainer_for(model, seed, recipe=recipe, epochs=EPOCHS[recipe])
     if recipe == "dpo":
         pairs = [Pair(a.origin, a.prompt, a.reply, b.reply) for a, b in zip(good, bad, strict=True)]
         return examine(train(trainer, pairs))
