@@ -38,6 +38,7 @@ def test_the_tutorial_s_commands_run_and_print_what_it_shows(
         "policy.learning_rate": 0.01,
         "evaluation.prompts": 4,
         "evaluation.max_new_tokens": 6,
+        "gate.max_divergence": 10,
     }
     for command, shown in tutorial_commands():
         typed, _, command_line = command.rpartition(" | ")

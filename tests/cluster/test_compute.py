@@ -58,6 +58,17 @@ def busy_workers(cluster):
         return [process for process in processes if "ray::_run_job" in " ".join(process.cmdline())]
 
 
+def listens_on(process):
+    return {c.laddr.ip for c in process.net_connections() if c.status == "LISTEN"}
+
+
+def listening_replicas(run):
+    children = run.children(recursive=True)
+    with suppress(psutil.NoSuchProcess):
+        return [child for child in children if "-u" in child.cmdline() and listens_on(child)]
+    return []
+
+
 def test_ray_gives_the_same_versions_though_a_worker_is_killed(
     alone, ray_cluster, new_storage, tmp_path
 ):
@@ -65,7 +76,8 @@ def test_ray_gives_the_same_versions_though_a_worker_is_killed(
     project = twin_of(alone, tmp_path / "twin", compute=compute, storage=new_storage()[1])
     leftovers = ray_cluster.folder / node_folder(project._context().workspace.key).name
     with start(project, "run", *TRAINED) as run:
-        assert any("on Ray" in line and "shard" in line for line in run.stderr)
+        assert "policy: started\n" in run.stderr
+        assert "Training on Ray\n" in run.stderr
         eventually(lambda: len(list(leftovers.glob("*/store"))) == 2 and busy_workers(ray_cluster))
         workers = busy_workers(ray_cluster)
         assert len({worker.ppid() for worker in workers}) == 2  # one on each node
@@ -117,13 +129,10 @@ def test_a_cluster_that_is_down_or_too_small_is_named(ray_cluster):
 def test_replicas_give_the_same_weights_and_end_with_a_killed_run(alone, tmp_path):
     project = twin_of(alone, tmp_path / "twin", compute={"replicas": 2})
     with start(project, "run", *TRAINED) as run:
-        assert any("policy: dpo on" in line for line in run.stderr)
+        assert "policy: started\n" in run.stderr
+        eventually(lambda: len(listening_replicas(run)) == 2)
         children = run.children(recursive=True)
-        assert sum("-u" in child.cmdline() for child in children) == 2
-        listening = [
-            c for child in children for c in child.net_connections() if c.status == "LISTEN"
-        ]
-        assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
+        assert set().union(*map(listens_on, children)) == {"127.0.0.1"}
         run.kill()
     time.sleep(1)
     leftovers = psutil.wait_procs(children, timeout=30)[1]

@@ -7,7 +7,7 @@ import pytest
 
 from forensics import files_holding
 from headwater.orchestration import InputError
-from support import aliases, feedback, with_source
+from support import aliases, configure, feedback, with_source
 
 pytestmark = pytest.mark.cluster
 
@@ -33,9 +33,9 @@ def test_rows_in_postgresql_reach_a_registered_model_and_a_person_is_erased(
     source |= {"cursor_field": "updated_at", "fields": {"prompt": "request"}}
     project = with_source(new_project([]), source)
     assert not project.run()["held"]
-    postgres.query(
-        name, "update votes set chosen = 'Gone.', updated_at = now() where user_id = 'person-1'"
-    )
+    edit = "set chosen = replace(chosen, '.', '!'), updated_at = now() where user_id = 'person-1'"
+    postgres.query(name, f"update votes {edit}")
+    configure(project, {"checks.max_person_share": 1})  # all the edits are one person's
     raw = project.run("raw")["assets"]["raw"]
     assert ([file["rows"] for file in raw["files"]], raw["rows"]) == ([200, 21], 200)
     [table] = project.erase(subject="person-3")["beyond_reach"]["source_files"]
