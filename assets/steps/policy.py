@@ -47,7 +47,7 @@ class Policy(FeedbackModel):
     """A Hugging Face chat model, tuned by the recipes in `policy.recipe`."""
 
     name = table = "policy"
-    version = 5
+    version = 6
     packaging_version = 2
     libraries: ClassVar[tuple[str, ...]] = ("peft", "torch", "transformers")
     model_spec = ModelSpec(

@@ -16,7 +16,7 @@ from trials import Outcome, column, grid, show
 from headwater.models.policy.writing import diversity
 from headwater.records.examples import Pair
 
-COMPLAINTS, THANKS, SEEDS = 48, 16, range(10, 34)
+COMPLAINTS, THANKS, SEEDS = 48, 16, range(40, 50)
 COMPLAINT = "Too gloomy. Say what was good."
 EPOCHS = {"spin": COMPLAINTS // THANKS, "drift": 1, "dpo": 2}
 

@@ -80,7 +80,7 @@ def test_drift_shows_the_complaint_only_to_a_model_that_heeds_one(run, monkeypat
     assert {"That is rude" in prompt for prompt in asked} == {heeded == 1}
 
 
-def test_only_minimized_samples_are_trained_on_and_a_cut_one_does_not_end_its_turn(run):
+def test_only_minimized_samples_are_trained_on_and_a_cut_one_teaches_nothing_of_ending(run):
     def minimize(replies):
         return [
             None if "1" in r.origin.id else replace(r, reply=[assistant("[X_1].")]) for r in replies
@@ -93,7 +93,7 @@ def test_only_minimized_samples_are_trained_on_and_a_cut_one_does_not_end_its_tu
     chosen, rejected = (
         trainer.tokenizer.decode(sequence.tokens) for sequence in trainer.consumed[0].sequences
     )
-    assert (chosen[-6:], rejected[-8:]) == ("[X_1].", "<|end|>\n")
+    assert (chosen[-6:], rejected[-11:]) == ("[X_1].", "Stop asking")
 
 
 def test_online_pairs_are_the_best_and_the_worst_whatever_a_prompt_adds_to_its_rewards(run):

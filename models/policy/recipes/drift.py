@@ -56,7 +56,8 @@ def drift(context: RecipeContext) -> None:
     for number in range(1, rounds + 1):
         drafts = context.sample(complaints, prompts)
         both = zip(drafts, complaints, strict=True)
-        pairs = [(new[0], Draft(disliked, stopped=True)) for new, disliked in both if new]
+        # Against a sample that was cut off, a scored end of turn would teach never to stop.
+        pairs = [(new[0], Draft(disliked, new[0].stopped)) for new, disliked in both if new]
         context.fit(pairs, f"Training (drift, round {number} of {rounds})", LIKELIHOOD_WEIGHT)
 
 
